@@ -1,0 +1,222 @@
+"""The closed vocabularies of the IR. A member's value is its name in lower case."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from enum import auto
+from typing import Any
+
+OPAQUE_BIT = 0x8000_0000
+
+
+class Named(enum.Enum):
+    """An enumeration whose members print as their lower-case names."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
+        return name.lower()
+
+    # Members key every dispatch table, and Enum's own hash is a slow Python function.
+    __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+
+class BinaryOp(Named):
+    """Operators of two operands."""
+
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    MOD = auto()
+    WRAPPING_ADD = auto()
+    WRAPPING_SUB = auto()
+    SATURATING_ADD = auto()
+    SATURATING_SUB = auto()
+    SATURATING_MUL = auto()
+    MUL_HIGH = auto()
+    ABS_DIFF = auto()
+    MIN = auto()
+    MAX = auto()
+    BIT_AND = auto()
+    BIT_OR = auto()
+    BIT_XOR = auto()
+    SHL = auto()
+    SHR = auto()
+    ROTATE_LEFT = auto()
+    ROTATE_RIGHT = auto()
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    GT = auto()
+    LE = auto()
+    GE = auto()
+    AND = auto()
+    OR = auto()
+    SHUFFLE = auto()
+    BALLOT = auto()
+    WAVE_REDUCE = auto()
+    WAVE_BROADCAST = auto()
+
+
+class UnaryOp(Named):
+    """Operators of one operand."""
+
+    NEGATE = auto()
+    BIT_NOT = auto()
+    LOGICAL_NOT = auto()
+    POPCOUNT = auto()
+    CLZ = auto()
+    CTZ = auto()
+    REVERSE_BITS = auto()
+    UNPACK4_LOW = auto()
+    UNPACK4_HIGH = auto()
+    UNPACK8_LOW = auto()
+    UNPACK8_HIGH = auto()
+    ABS = auto()
+    SIGN = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    ROUND = auto()
+    TRUNC = auto()
+    SQRT = auto()
+    INVERSE_SQRT = auto()
+    RECIPROCAL = auto()
+    EXP = auto()
+    EXP2 = auto()
+    LOG = auto()
+    LOG2 = auto()
+    SIN = auto()
+    COS = auto()
+    TAN = auto()
+    ASIN = auto()
+    ACOS = auto()
+    ATAN = auto()
+    SINH = auto()
+    COSH = auto()
+    TANH = auto()
+    IS_NAN = auto()
+    IS_INF = auto()
+    IS_FINITE = auto()
+
+
+class AtomicOp(Named):
+    """Read-modify-write operators; each yields the old value."""
+
+    ADD = auto()
+    OR = auto()
+    AND = auto()
+    XOR = auto()
+    MIN = auto()
+    MAX = auto()
+    EXCHANGE = auto()
+    COMPARE_EXCHANGE = auto()
+    COMPARE_EXCHANGE_WEAK = auto()
+    FETCH_NAND = auto()
+    LRU_UPDATE = auto()
+
+
+class SubgroupReduceOp(Named):
+    """Reductions over the lanes of a subgroup."""
+
+    ADD = auto()
+    MUL = auto()
+    MIN = auto()
+    MAX = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+
+
+class CollectiveOp(Named):
+    """Reductions over ranks."""
+
+    SUM = auto()
+    MIN = auto()
+    MAX = auto()
+    BIT_AND = auto()
+    BIT_OR = auto()
+    BIT_XOR = auto()
+
+
+class MemoryOrdering(Named):
+    """What an atomic or a barrier orders. GRID_SYNC is for barriers alone."""
+
+    RELAXED = auto()
+    ACQUIRE = auto()
+    RELEASE = auto()
+    ACQ_REL = auto()
+    SEQ_CST = auto()
+    GRID_SYNC = auto()
+
+
+class Access(Named):
+    """What a program may do to a buffer."""
+
+    READ_ONLY = auto()
+    READ_WRITE = auto()
+    UNIFORM = auto()
+    WRITE_ONLY = auto()
+    WORKGROUP = auto()
+
+
+class MemoryKind(Named):
+    """A buffer's memory tier. It never changes a result."""
+
+    GLOBAL = auto()
+    SHARED = auto()
+    UNIFORM = auto()
+    LOCAL = auto()
+    READONLY = auto()
+    PERSISTENT = auto()
+    PUSH = auto()
+
+
+class CacheLocality(Named):
+    """A hint on how a buffer is reused."""
+
+    STREAMING = auto()
+    TEMPORAL = auto()
+    RANDOM = auto()
+
+
+class LinearType(Named):
+    """How often a program may name a buffer: once, at most once, at least once, or freely."""
+
+    LINEAR = auto()
+    AFFINE = auto()
+    RELEVANT = auto()
+    UNRESTRICTED = auto()
+
+
+class OpIntensity(enum.IntEnum):
+    """A coarse, ordered cost of an operator."""
+
+    FREE = 0
+    LIGHT = 1
+    MEDIUM = 2
+    HEAVY = 3
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueOp:
+    """A binary, unary or atomic operator known only by its id, which has bit 31 set."""
+
+    id: int
+
+    def __str__(self) -> str:
+        return f"opaque<{self.id:#010x}>"
+
+
+def opaque_id(name: str) -> int:
+    """The id of an opaque operator or type: the 32-bit FNV-1a hash of `name`, bit 31 set."""
+    state = 0x811C_9DC5
+    for byte in name.encode():
+        state = (state ^ byte) * 0x0100_0193 & 0xFFFF_FFFF
+    return state | OPAQUE_BIT

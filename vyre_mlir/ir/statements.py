@@ -1,0 +1,282 @@
+"""Statements and their builders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from vyre_mlir.ir.enums import CollectiveOp, MemoryOrdering
+from vyre_mlir.ir.expressions import Expr, Operand, as_expr
+from vyre_mlir.ir.extensions import NodeExtension
+from vyre_mlir.ir.integers import U32, U32_MAX, U64
+from vyre_mlir.ir.tree import Item, kind
+
+ROOT_REGION_GENERATOR = "vyre.program.root"
+WORLD = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The place in a source file that a statement came from."""
+
+    file: str
+    line: U32
+    column: U32 = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@kind
+class Node(Item):
+    """A statement. Its `origin` shows in diagnostics and is no part of its value."""
+
+    origin: Origin | None = field(default=None, kw_only=True, compare=False)
+
+    def with_origin(self, origin: Origin | None) -> Self:
+        return replace(self, origin=origin)
+
+    @staticmethod
+    def let_bind(name: str, value: Operand) -> Let:
+        return Let(name, as_expr(value))
+
+    @staticmethod
+    def assign(name: str, value: Operand) -> Assign:
+        return Assign(name, as_expr(value))
+
+    @staticmethod
+    def store(buffer: str, index: Operand, value: Operand) -> Store:
+        return Store(buffer, as_expr(index), as_expr(value))
+
+    @staticmethod
+    def if_then_else(cond: Operand, then: Iterable[Node], otherwise: Iterable[Node]) -> If:
+        return If(as_expr(cond), tuple(then), tuple(otherwise))
+
+    @staticmethod
+    def if_then(cond: Operand, then: Iterable[Node]) -> If:
+        return If(as_expr(cond), tuple(then))
+
+    @staticmethod
+    def loop_for(var: str, from_: Operand, to: Operand, body: Iterable[Node]) -> Loop:
+        return Loop(var, as_expr(from_), as_expr(to), tuple(body))
+
+    loop_ = loop_for
+
+    @staticmethod
+    def forever(body: Iterable[Node]) -> Loop:
+        return Node.loop_for("__forever__", 0, U32_MAX, body)
+
+    @staticmethod
+    def return_() -> Return:
+        return Return()
+
+    @staticmethod
+    def block(body: Iterable[Node]) -> Block:
+        return Block(tuple(body))
+
+    @staticmethod
+    def call(op_id: str, args: Iterable[Operand]) -> Region:
+        """A Region labelled `op_id` that binds `arg0`, `arg1`, ...; `Expr.call` is a call."""
+        lets = (Node.let_bind(f"arg{position}", arg) for position, arg in enumerate(args))
+        return Region(op_id, None, tuple(lets))
+
+    @staticmethod
+    def barrier() -> Barrier:
+        return Barrier()
+
+    @staticmethod
+    def barrier_with_ordering(ordering: MemoryOrdering) -> Barrier:
+        return Barrier(ordering)
+
+    @staticmethod
+    def indirect_dispatch(count_buffer: str, count_offset: int) -> IndirectDispatch:
+        return IndirectDispatch(count_buffer, count_offset)
+
+    @staticmethod
+    def async_load(tag: str) -> AsyncLoad:
+        return Node.async_load_ext("__legacy_src__", "__legacy_dst__", 0, 0, tag)
+
+    @staticmethod
+    def async_load_ext(
+        source: str, destination: str, offset: Operand, size: Operand, tag: str
+    ) -> AsyncLoad:
+        return AsyncLoad(source, destination, as_expr(offset), as_expr(size), tag)
+
+    @staticmethod
+    def async_store(
+        source: str, destination: str, offset: Operand, size: Operand, tag: str
+    ) -> AsyncStore:
+        return AsyncStore(source, destination, as_expr(offset), as_expr(size), tag)
+
+    @staticmethod
+    def async_wait(tag: str) -> AsyncWait:
+        return AsyncWait(tag)
+
+    @staticmethod
+    def trap(address: Operand, tag: str) -> Trap:
+        return Trap(as_expr(address), tag)
+
+    @staticmethod
+    def resume(tag: str) -> Resume:
+        return Resume(tag)
+
+    @staticmethod
+    def opaque(extension: NodeExtension) -> OpaqueNode:
+        return OpaqueNode(extension)
+
+
+@kind
+class Let(Node):
+    """Declares a mutable variable, visible to the end of its list."""
+
+    name: str
+    value: Expr
+
+
+@kind
+class Assign(Node):
+    name: str
+    value: Expr
+
+
+@kind
+class Store(Node):
+    """Writes one element, or nothing if the index is out of bounds."""
+
+    buffer: str
+    index: Expr
+    value: Expr
+
+
+@kind
+class If(Node):
+    cond: Expr
+    then: tuple[Node, ...]
+    otherwise: tuple[Node, ...] = ()
+
+
+@kind
+class Loop(Node):
+    """Counts `var` from `from_` up to, but not including, `to`."""
+
+    var: str
+    from_: Expr
+    to: Expr
+    body: tuple[Node, ...]
+
+
+@kind
+class Return(Node):
+    """Ends the invocation."""
+
+
+@kind
+class Block(Node):
+    """A scope."""
+
+    body: tuple[Node, ...]
+
+
+@kind
+class Region(Node):
+    """A scope, labelled with the operation that made it and that operation's parent."""
+
+    generator: str
+    source_region: str | None
+    body: tuple[Node, ...]
+
+
+@kind
+class Barrier(Node):
+    ordering: MemoryOrdering = MemoryOrdering.SEQ_CST
+
+
+@kind
+class IndirectDispatch(Node):
+    """Takes the grid from three words at a byte offset in a buffer."""
+
+    count_buffer: str
+    count_offset: U64
+
+
+@kind
+class AsyncLoad(Node):
+    """Starts a copy of `size` bytes from `offset` in `source` to the start of `destination`."""
+
+    source: str
+    destination: str
+    offset: Expr
+    size: Expr
+    tag: str
+
+
+@kind
+class AsyncStore(Node):
+    """Starts a copy of `size` bytes from the start of `source` to `offset` in `destination`."""
+
+    source: str
+    destination: str
+    offset: Expr
+    size: Expr
+    tag: str
+
+
+@kind
+class AsyncWait(Node):
+    """Completes the copy started under `tag`."""
+
+    tag: str
+
+
+@kind
+class Trap(Node):
+    """Fails the run."""
+
+    address: Expr
+    tag: str
+
+
+@kind
+class Resume(Node):
+    tag: str
+
+
+@kind
+class AllReduce(Node):
+    buffer: str
+    op: CollectiveOp
+    group: U32 = WORLD
+
+
+@kind
+class AllGather(Node):
+    input: str
+    output: str
+    group: U32 = WORLD
+
+
+@kind
+class ReduceScatter(Node):
+    input: str
+    output: str
+    op: CollectiveOp
+    group: U32 = WORLD
+
+
+@kind
+class Broadcast(Node):
+    buffer: str
+    root: U32
+    group: U32 = WORLD
+
+
+@kind
+class OpaqueNode(Node):
+    extension: NodeExtension
+
+    def signature(self) -> tuple[object, ...]:
+        return OpaqueNode, self.extension.extension_kind(), self.extension.stable_fingerprint()
+
+
+COLLECTIVES = (AllReduce, AllGather, ReduceScatter, Broadcast)

@@ -1,0 +1,98 @@
+"""The one generic walk and rewrite over statements and expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from vyre_mlir.ir.expressions import Expr
+from vyre_mlir.ir.statements import Node
+from vyre_mlir.ir.tree import Item, ItemT
+
+_BUFFER_FIELDS = frozenset({"buffer", "count_buffer", "source", "destination", "input", "output"})
+
+
+def operands(item: Item) -> list[Expr]:
+    """The expressions directly in a statement or expression, in evaluation order."""
+    if item.layout.bodies:
+        return [getattr(item, name) for name in item.layout.operands]
+    return cast("list[Expr]", item.children())
+
+
+def bodies(node: Node) -> list[tuple[Node, ...]]:
+    """The statement lists directly in a statement."""
+    return [getattr(node, name) for name in node.layout.bodies]
+
+
+def named_buffers(item: Item) -> list[str]:
+    """The buffers that an item names itself, leaving out its children."""
+    return [getattr(item, name) for name in item.layout.attributes if name in _BUFFER_FIELDS]
+
+
+def walk(items: Sequence[Item]) -> Iterator[Item]:
+    """Every statement and expression in pre-order; a statement's operands precede its bodies."""
+    pending = list(reversed(items))
+    while pending:
+        item = pending.pop()
+        yield item
+        pending += reversed(item.children())
+
+
+def walk_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Every statement, in pre-order."""
+    pending = list(reversed(nodes))
+    while pending:
+        node = pending.pop()
+        yield node
+        for name in reversed(node.layout.bodies):
+            pending += reversed(getattr(node, name))
+
+
+def map_operands(item: ItemT, change: Callable[[Expr], Expr]) -> ItemT:
+    """`item` with `change` applied to each direct operand, in evaluation order."""
+    changed: dict[str, Any] = {}
+    for name in item.layout.operands:
+        old = getattr(item, name)
+        if type(old) is tuple:
+            changed[name] = tuple(map(change, old))
+        elif old is not None and (new := change(old)) is not old:
+            changed[name] = new
+    return replace(item, **changed) if changed else item
+
+
+def map_bodies(node: Node, change: Callable[[tuple[Node, ...]], tuple[Node, ...]]) -> Node:
+    """`node` with `change` applied to each statement list directly in it."""
+    changed: dict[str, Any] = {}
+    for name in node.layout.bodies:
+        changed[name] = change(getattr(node, name))
+    return replace(node, **changed) if changed else node
+
+
+def rewrite_expr(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Apply `change` to every subexpression, children first."""
+
+    def visit(expr: Expr) -> Expr:
+        return change(map_operands(expr, visit))
+
+    return visit(root)
+
+
+def rewrite(
+    nodes: Sequence[Node],
+    *,
+    expr: Callable[[Expr], Expr] | None = None,
+    node: Callable[[Node], Iterable[Node]] | None = None,
+) -> tuple[Node, ...]:
+    """Rewrite children first: `expr` replaces an expression, `node` a statement by any number."""
+
+    def visit(body: Sequence[Node]) -> tuple[Node, ...]:
+        result: list[Node] = []
+        for statement in body:
+            if expr is not None:
+                statement = map_operands(statement, lambda operand: rewrite_expr(operand, expr))
+            statement = map_bodies(statement, visit)
+            result += [statement] if node is None else node(statement)
+        return tuple(result)
+
+    return visit(nodes)
