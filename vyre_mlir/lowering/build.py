@@ -1,0 +1,274 @@
+"""Builds kernel IR at the current insertion point and location.
+
+A Python number stands for a constant of the other operand's type, or else for an `i32`, `f32` or
+`i1`. Integer operators are unsigned unless their name ends in `_signed`.
+"""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+
+from vyre_mlir.dialect.kernel_ops import Words
+from vyre_mlir.dialect.mlir import ir
+
+Term = ir.Value | int | float
+Body = Callable[..., Sequence[Term] | None]
+
+
+def int_type(width: int = 32) -> ir.Type:
+    return ir.IntegerType.get_signless(width)
+
+
+def float_type() -> ir.Type:
+    return ir.F32Type.get()
+
+
+def attribute(value: object) -> ir.Attribute:
+    """The attribute for a Python value."""
+    match value:
+        case bool():
+            return ir.BoolAttr.get(value)
+        case int():
+            return ir.IntegerAttr.get(int_type(64), value)
+        case str():
+            return ir.StringAttr.get(str(value))
+        case list() | tuple():
+            return ir.ArrayAttr.get([attribute(item) for item in value])
+        case dict():
+            return ir.DictAttr.get({key: attribute(item) for key, item in value.items()})
+    return value
+
+
+def create(
+    name: str,
+    operands: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+    attributes: Mapping[str, object] | None = None,
+    regions: int = 0,
+) -> ir.Operation:
+    named = {key: attribute(value) for key, value in attributes.items()} if attributes else None
+    return ir.Operation.create(name, results, operands, named, regions=regions).operation
+
+
+def emit(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: object) -> ir.Value:
+    """An op with one result."""
+    return create(name, operands, [result], attributes).result
+
+
+def constant(number: int | float, type: ir.Type | None = None) -> ir.Value:
+    if type is None:
+        is_float = isinstance(number, float)
+        type = float_type() if is_float else int_type(1 if isinstance(number, bool) else 32)
+    element = type.element_type if isinstance(type, ir.VectorType) else type
+    if isinstance(element, ir.FloatType):
+        value = ir.FloatAttr.get(element, float(number))
+    else:
+        width = 64 if isinstance(element, ir.IndexType) else element.width
+        half = 1 << (width - 1)
+        value = ir.IntegerAttr.get(element, (int(number) + half) % (2 * half) - half)
+    if element != type:
+        value = ir.DenseElementsAttr.get_splat(type, value)
+    return emit("arith.constant", type, value=value)
+
+
+def float_from_bits(bits: int) -> ir.Value:
+    return constant(struct.unpack("<f", struct.pack("<I", bits))[0])
+
+
+def value(term: Term, type: ir.Type | None = None) -> ir.Value:
+    return constant(term, type) if isinstance(term, int | float) else term
+
+
+def alike(*terms: Term) -> list[ir.Value]:
+    """The terms as values of one type."""
+    type = next((term.type for term in terms if not isinstance(term, int | float)), None)
+    return [value(term, type) for term in terms]
+
+
+def shaped_like(model: ir.Value, element: ir.Type) -> ir.Type:
+    """`element`, or a vector of it if `model` is a vector."""
+    type = model.type
+    return ir.VectorType.get(type.shape, element) if isinstance(type, ir.VectorType) else element
+
+
+def elementwise(name: str) -> Callable[..., ir.Value]:
+    """The builder of an op whose operands and result have one type."""
+
+    def build(*terms: Term) -> ir.Value:
+        operands = alike(*terms)
+        return emit(name, operands[0].type, *operands)
+
+    return build
+
+
+add, sub, mul = (elementwise(f"arith.{name}i") for name in ("add", "sub", "mul"))
+and_, or_, xor = (elementwise(f"arith.{name}i") for name in ("and", "or", "xor"))
+div, rem, min_, max_ = (elementwise(f"arith.{name}ui") for name in ("div", "rem", "min", "max"))
+shl, shr, shr_signed = (elementwise(f"arith.{name}") for name in ("shli", "shrui", "shrsi"))
+fadd, fsub, fmul, fdiv = (elementwise(f"arith.{name}f") for name in ("add", "sub", "mul", "div"))
+fneg, fabs, fma = map(elementwise, ("arith.negf", "math.absf", "math.fma"))
+
+# In the order of their numbers in the `arith` dialect.
+INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+FLOAT_PREDICATES = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
+
+
+def compare(predicate: str, left: Term, right: Term) -> ir.Value:
+    a, b = alike(left, right)
+    number = INTEGER_PREDICATES.index(predicate)
+    return emit("arith.cmpi", shaped_like(a, int_type(1)), a, b, predicate=number)
+
+
+def compare_floats(predicate: str, left: Term, right: Term) -> ir.Value:
+    a, b = alike(left, right)
+    number = FLOAT_PREDICATES.index(predicate)
+    return emit("arith.cmpf", shaped_like(a, int_type(1)), a, b, predicate=number)
+
+
+def less(left: Term, right: Term) -> ir.Value:
+    return compare("ult", left, right)
+
+
+def equal(left: Term, right: Term) -> ir.Value:
+    return compare("eq", left, right)
+
+
+def not_(operand: ir.Value) -> ir.Value:
+    return xor(operand, -1)
+
+
+def select(condition: ir.Value, chosen: Term, other: Term) -> ir.Value:
+    a, b = alike(chosen, other)
+    return emit("arith.select", a.type, condition, a, b)
+
+
+def convert(name: str, operand: ir.Value, element: ir.Type) -> ir.Value:
+    """An `arith` cast, such as `extui` or `sitofp`."""
+    return emit(f"arith.{name}", shaped_like(operand, element), operand)
+
+
+def as_bits(operand: ir.Value) -> ir.Value:
+    return convert("bitcast", operand, int_type())
+
+
+def as_float(operand: ir.Value) -> ir.Value:
+    return convert("bitcast", operand, float_type())
+
+
+def _fill(
+    region: ir.Region, types: Sequence[ir.Type], body: Body, last: str = "scf.yield"
+) -> list[ir.Value]:
+    block = region.blocks.append(*types)
+    with ir.InsertionPoint(block):
+        yielded = [value(term) for term in body(*block.arguments) or ()]
+        create(last, yielded)
+    return yielded
+
+
+def branch(
+    condition: ir.Value, then: Body, otherwise: Body | None = None, types: Sequence[ir.Type] = ()
+) -> list[ir.Value]:
+    """`scf.if`. Each arm is a function that builds it and returns what it yields."""
+    op = create("scf.if", [condition], types, regions=2)
+    _fill(op.regions[0], [], then)
+    if otherwise:
+        _fill(op.regions[1], [], otherwise)
+    return list(op.results)
+
+
+def loop(
+    start: Term, stop: Term, body: Body, carried: Sequence[Term] = (), step: Term = 1
+) -> list[ir.Value]:
+    """Unsigned `scf.for`. `body` takes the counter and the carried values, and returns the next."""
+    bounds, initial = alike(start, stop, step), [value(term) for term in carried]
+    types = [item.type for item in initial]
+    unsigned = {"unsignedCmp": ir.UnitAttr.get()}
+    op = create("scf.for", [*bounds, *initial], types, unsigned, regions=1)
+    _fill(op.regions[0], [bounds[0].type, *types], body)
+    return list(op.results)
+
+
+def loop_while(
+    condition: Callable[..., ir.Value], body: Body, carried: Sequence[Term]
+) -> list[ir.Value]:
+    """`scf.while`. Both functions take the carried values, and `body` returns the next."""
+    initial = [value(term) for term in carried]
+    types = [item.type for item in initial]
+    op = create("scf.while", initial, types, regions=2)
+    _fill(op.regions[0], types, lambda *now: [condition(*now), *now], "scf.condition")
+    _fill(op.regions[1], types, body)
+    return list(op.results)
+
+
+def binding(name: str, role: str, size: int) -> ir.Value:
+    return emit("vyre.binding", Words.get(), buffer=name, role=role, bytes=size)
+
+
+def shared(count: int, *, dirty: bool = False) -> ir.Value:
+    """Workgroup memory. It must stand at the top level of its stage."""
+    marks = {"dirty": ir.UnitAttr.get()} if dirty else {}
+    return emit("vyre.shared", Words.get(), count=count, **marks)
+
+
+def extent(words: ir.Value, unit: int = 4) -> ir.Value:
+    return emit("vyre.extent", int_type(), words, unit=unit)
+
+
+def fetch(words: ir.Value, index: Term, mask: Term = True) -> ir.Value:
+    return emit("vyre.fetch", int_type(), words, value(index), value(mask))
+
+
+def read(words: ir.Value, index: Term, mask: Term = True) -> ir.Value:
+    return emit("vyre.read", int_type(), words, value(index), value(mask))
+
+
+def write(words: ir.Value, index: Term, word: Term, mask: Term = True) -> None:
+    create("vyre.write", [words, value(index), value(mask), value(word)])
+
+
+def update(kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True) -> ir.Value:
+    return emit("vyre.update", int_type(), words, value(index), value(mask), value(word), kind=kind)
+
+
+def swap_if(
+    words: ir.Value, index: Term, expected: Term, word: Term, mask: Term = True
+) -> ir.Value:
+    return emit("vyre.swap_if", int_type(), words, *map(value, (index, mask, expected, word)))
+
+
+def sync() -> None:
+    create("vyre.sync")
+
+
+def lane() -> ir.Value:
+    return emit("vyre.lane", int_type())
+
+
+def group(axis: int = 0) -> ir.Value:
+    return emit("vyre.group", int_type(), axis=axis)
+
+
+def grid(axis: int = 0) -> ir.Value:
+    return emit("vyre.grid", int_type(), axis=axis)
+
+
+def launched(axis: int = 0) -> ir.Value:
+    return emit("vyre.launched", int_type(), axis=axis)
+
+
+def flush(operand: ir.Value) -> ir.Value:
+    return emit("vyre.flush", operand.type, operand)
+
+
+# What each `kind` of `vyre.update` and `vyre.combine` does: its `arith` op and its identity.
+REDUCTIONS = {
+    "add": ("arith.addi", 0),
+    "mul": ("arith.muli", 1),
+    "and": ("arith.andi", 0xFFFFFFFF),
+    "or": ("arith.ori", 0),
+    "xor": ("arith.xori", 0),
+    "min": ("arith.minui", 0xFFFFFFFF),
+    "max": ("arith.maxui", 0),
+}

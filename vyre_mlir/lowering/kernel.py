@@ -1,0 +1,150 @@
+"""The shape of a kernel in MLIR, and how a plan for the runtime is read from it.
+
+A kernel is a `builtin.module` marked `vyre.kernel`, inside the top module. Each `func.func` in it
+is a stage, with no arguments and no results. The top module names the target.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import body, children, setting
+from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Extent, Parameter, Plan, Role, Source, Stage
+from vyre_mlir.runtime.target import Target
+
+Extents = tuple[Extent, Extent, Extent]
+WHOLE_GRID: Extents = (Extent(), Extent(), Extent())
+
+
+def attach_target(module: ir.Operation, target: Target, *, fast_math: bool = False) -> None:
+    with module.context:
+        module.attributes["vyre.target"] = build.attribute(dataclasses.asdict(target))
+        module.attributes["vyre.fast_math"] = build.attribute(fast_math)
+
+
+def _top(op: ir.Operation) -> ir.Operation:
+    while op.parent is not None:
+        op = op.parent.operation
+    return op
+
+
+def target_of(op: ir.Operation) -> Target:
+    """The target of the module around `op`; a modest Vulkan device if it names none."""
+    fields = {"kind": "vulkan"} | setting(_top(op), "vyre.target", {})
+    return Target(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+
+
+def fast_math(op: ir.Operation) -> bool:
+    return bool(setting(_top(op), "vyre.fast_math", False))
+
+
+def new_kernel(name: str) -> ir.Operation:
+    """An empty kernel at the insertion point."""
+    marks = {"sym_name": name, "vyre.kernel": ir.UnitAttr.get()}
+    kernel = build.create("builtin.module", attributes=marks, regions=1)
+    kernel.regions[0].blocks.append()
+    return kernel
+
+
+def new_stage(kernel: ir.Operation, threads: int, extents: Extents = WHOLE_GRID) -> ir.Operation:
+    """A stage at the end of `kernel`, holding only its `func.return`."""
+    taken = {setting(stage, "sym_name") for stage in stages_of(kernel)}
+    name = next(f"stage{n}" for n in range(len(taken) + 1) if f"stage{n}" not in taken)
+    signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
+    with ir.InsertionPoint(body(kernel)):
+        attributes = {"sym_name": name, "function_type": signature}
+        stage = build.create("func.func", attributes=attributes, regions=1)
+    with ir.InsertionPoint(stage.regions[0].blocks.append()):
+        build.create("func.return")
+    set_launch(stage, threads, extents)
+    return stage
+
+
+def kernels(module: ir.Operation) -> list[ir.Operation]:
+    return [op for op in children(body(module)) if "vyre.kernel" in op.attributes]
+
+
+def stages_of(kernel: ir.Operation) -> list[ir.Operation]:
+    return [op for op in children(body(kernel)) if op.name == "func.func"]
+
+
+def stages(module: ir.Operation) -> list[ir.Operation]:
+    """The stages of every kernel in the top module."""
+    return [stage for kernel in kernels(module) for stage in stages_of(kernel)]
+
+
+def threads_of(stage: ir.Operation) -> int:
+    threads = setting(stage, "vyre.threads")
+    if not isinstance(threads, int) or threads < 1:
+        raise CompileError(
+            f"{stage.location}: a stage needs its workgroup size. "
+            "Fix: give it an attribute such as `vyre.threads = 256`."
+        )
+    return threads
+
+
+def extents_of(stage: ir.Operation) -> Extents:
+    x, y, z = (Extent(**setting(stage, f"vyre.{axis}", {})) for axis in "xyz")
+    return x, y, z
+
+
+def set_launch(stage: ir.Operation, threads: int, extents: Extents) -> None:
+    stage.attributes["vyre.threads"] = build.attribute(threads)
+    usual = dataclasses.asdict(Extent())
+    for axis, extent in zip("xyz", extents, strict=True):
+        fields = {k: v for k, v in dataclasses.asdict(extent).items() if v != usual[k]}
+        if fields:
+            stage.attributes[f"vyre.{axis}"] = build.attribute(fields)
+        elif f"vyre.{axis}" in stage.attributes:
+            del stage.attributes[f"vyre.{axis}"]
+
+
+def binding_of(op: ir.Operation) -> Binding:
+    """The buffer that a `vyre.binding` names."""
+    return Binding(setting(op, "buffer"), Role(setting(op, "role")), setting(op, "bytes"))
+
+
+def append_to(kernel: ir.Operation, name: str, item: object) -> int:
+    """Add to a list that the kernel keeps, and return the list's length."""
+    items = [*(kernel.attributes[name] if name in kernel.attributes else ()), item]
+    kernel.attributes[name] = build.attribute(items)
+    return len(items)
+
+
+def add_fault(kernel: ir.Operation, message: str) -> int:
+    """The number that the kernel must leave in its status buffer to raise this message."""
+    return append_to(kernel, "vyre.faults", message)
+
+
+def remark(stage: ir.Operation, source: str, text: str) -> None:
+    """Tell the user what the pass `source` did to a stage, or why it did not."""
+    append_to(stage.parent, "vyre.remarks", f"{source}: {setting(stage, 'sym_name')}: {text}")
+
+
+def _parameters(items: Sequence[Sequence[int | str]]) -> tuple[Parameter, ...]:
+    return tuple(Parameter(Source(str(source)), subject) for source, subject in items)
+
+
+def stage_plan(stage: ir.Operation) -> Stage:
+    """What the host needs to launch a stage that has been through `vyre-bind-parameters`."""
+    return Stage(
+        entry=setting(stage, "sym_name"),
+        threads=threads_of(stage),
+        extents=extents_of(stage),
+        bindings=tuple(Binding(n, Role(r), size) for n, r, size in setting(stage, "vyre.bindings")),
+        constants=_parameters(setting(stage, "vyre.constants")),
+        overflow=_parameters(setting(stage, "vyre.overflow", [])),
+        trips=setting(stage, "vyre.trips", UNBOUNDED),
+        needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
+    )
+
+
+def plan_of(kernel: ir.Operation) -> Plan:
+    return Plan(
+        stages=tuple(map(stage_plan, stages_of(kernel))),
+        faults=tuple(setting(kernel, "vyre.faults", [])),
+        remarks=tuple(setting(kernel, "vyre.remarks", [])),
+        overwritten=tuple((name, least) for name, least in setting(kernel, "vyre.overwritten", [])),
+    )

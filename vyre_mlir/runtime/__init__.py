@@ -1,0 +1,1 @@
+"""Artifacts, devices, arrays and launches. Nothing here loads MLIR or the compiler."""

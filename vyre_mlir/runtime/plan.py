@@ -1,0 +1,81 @@
+"""What the host does to run a kernel: the part of the compiler's result that is not code."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+# A kernel that can fault has a status buffer of this many words, zeroed before a run. The first
+# fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
+STATUS_WORDS = 4
+UNBOUNDED = 2**32 - 1
+
+
+class Role(StrEnum):
+    """Who provides a buffer."""
+
+    INPUT = "input"  # The caller, with at least `bytes` bytes. The kernel may also write it.
+    OUTPUT = "output"  # The runtime, with exactly `bytes` bytes of zeros.
+    SCRATCH = "scratch"  # The runtime, with exactly `bytes` bytes of anything.
+    STATUS = "status"
+    PARAMETERS = "parameters"  # The runtime, with the stage's parameters past the push constants.
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A storage buffer. Its name is the user's for an input or output, and ours for the rest."""
+
+    name: str
+    role: Role
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How a stage's number of workgroups on an axis follows from the program's."""
+
+    multiply: int = 1
+    divide: int = 1
+    least: int = 1
+    most: int = UNBOUNDED
+
+    def of(self, grid: int) -> int:
+        return max(self.least, min(self.most, -(-grid * self.multiply // self.divide)))
+
+
+class Source(StrEnum):
+    """Where the value of a parameter comes from."""
+
+    OFFSET = "offset"  # The id of this dispatch's first workgroup on an axis; always a constant.
+    GRID = "grid"
+    LAUNCHED = "launched"
+    BYTES = "bytes"  # The exact size of a buffer, without padding.
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A word that the host passes: `subject` is an axis, or for BYTES an input's name."""
+
+    source: Source
+    subject: int | str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch. A stage sees all that the stages before it wrote."""
+
+    entry: str
+    threads: int
+    extents: tuple[Extent, Extent, Extent]
+    bindings: tuple[Binding, ...]
+    constants: tuple[Parameter, ...]
+    overflow: tuple[Parameter, ...] = ()  # The contents of the PARAMETERS buffer.
+    trips: int = UNBOUNDED  # The most loop iterations that one thread can make.
+    needs_fused_fma: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Stage, ...]
+    faults: tuple[str, ...] = ()  # Located messages, each to be followed by the detail word.
+    remarks: tuple[str, ...] = ()
+    # Outputs that need no zeroing when the grid has at least this many workgroups along x.
+    overwritten: tuple[tuple[str, int], ...] = ()

@@ -1,0 +1,1 @@
+"""The three commands: `vyre-mlir`, `vyre-opt` and `vyre-translate`."""

@@ -1,0 +1,31 @@
+"""Reads a conformance corpus written by upstream Vyre: gzipped JSON Lines, with bytes in base64."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.files import read_file
+
+Record = dict[str, Any]
+
+
+def read_records(folder: Path, name: str) -> list[Record]:
+    """The records of one file, such as `catalog`, that hold a program's bytes."""
+    path = folder / f"{name}.jsonl.gz"
+    try:
+        lines = gzip.decompress(read_file(path)).split(b"\n")
+        records = [json.loads(line) for line in lines if line.strip()]
+    except (OSError, EOFError, ValueError) as error:
+        raise InputError(
+            f"{path} is not gzipped JSON Lines: {error}. Fix: copy the corpus again."
+        ) from None
+    return [record for record in records if record.get("wire") is not None]
+
+
+def buffers(encoded: Mapping[str, str]) -> dict[str, bytes]:
+    """A case's `inputs` or `outputs`."""
+    return {name: base64.b64decode(text) for name, text in encoded.items()}
