@@ -7,6 +7,9 @@ from enum import StrEnum
 # fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
 STATUS_WORDS = 4
 UNBOUNDED = 2**32 - 1
+# Every binding starts at a multiple of this many bytes and is at least as long. On Vulkan it is
+# also padded to a multiple, and on the CPU to a whole word.
+ALIGNMENT = 16
 
 
 class Role(StrEnum):
@@ -79,3 +82,13 @@ class Plan:
     remarks: tuple[str, ...] = ()
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()
+
+
+def load_function(executable: str) -> str:
+    """The host function that loads a kernel's code onto the device."""
+    return f"{executable}_load"
+
+
+def dispatch_function(executable: str, stage: Stage) -> str:
+    """The host function that records one dispatch of a stage."""
+    return f"{executable}_{stage.entry}"

@@ -1,7 +1,22 @@
 """What a device can do, as one immutable value that the compiler can use without the device."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.runtime.plan import UNBOUNDED
+
+# Each level of x86-64 runs the code of those before it.
+X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+
+_LIMITS = {
+    "max_threads": "threads a workgroup",
+    "max_shared_bytes": "bytes of workgroup memory",
+    "max_parameters": "push constants",
+    "max_bindings": "buffers a stage",
+}
+_ABILITIES = {"int64": "64-bit integers", "float64": "64-bit floats", "fused_fma": "a fused Fma"}
 
 
 @dataclass(frozen=True)
@@ -13,11 +28,51 @@ class Target:
     max_groups: tuple[int, int, int] = (65535, 65535, 65535)
     max_shared_bytes: int = 32768
     max_binding_bytes: int = 1 << 27
+    max_bindings: int = 1024
     max_parameters: int = 32  # Push constants, in words.
+    max_trips: int = UNBOUNDED  # Loop iterations after which the driver silently stops a thread.
     compute_units: int = 16  # Cores or multiprocessors: how many workgroups run truly at once.
     int64: bool = True
     float64: bool = False
     fused_fma: bool = True
+    architecture: Literal["x86_64", "aarch64"] = "x86_64"
     cpu: str = ""  # LLVM's name for the processor, and its features.
     cpu_features: str = ""
     vector_bytes: int = 16
+
+    def __post_init__(self) -> None:
+        counts = (self.max_threads, *self.max_groups, self.max_bindings, self.compute_units)
+        sizes = (self.max_shared_bytes, self.max_binding_bytes, self.max_trips, self.subgroup_size)
+        for holds, rule in (
+            (all(0 < count < 2**31 for count in counts), "counts lie between 1 and 2**31 - 1"),
+            (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
+            (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
+            (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
+            (
+                re.fullmatch(r"[a-z0-9_.,+-]*", self.cpu + self.cpu_features),
+                "cpu and cpu_features hold only LLVM's names",
+            ),
+        ):
+            if not holds:
+                raise InputError(f"the target is impossible. Fix: make sure that {rule}.")
+
+    def lack(self, wanted: "Target") -> str | None:
+        """Why code compiled for `wanted` cannot run on this device; None if it can."""
+        if self.kind != wanted.kind:
+            return f"it is for {wanted.kind}, not {self.kind}"
+        if self.kind == "cpu":
+            missing = ", ".join(sorted(wanted._instruction_sets() - self._instruction_sets()))
+            return f"it needs {missing}, which this processor lacks" if missing else None
+        if wanted.subgroup_size not in (0, self.subgroup_size):
+            return f"it needs subgroups of {wanted.subgroup_size} lanes"
+        for field, what in _LIMITS.items():
+            if (needed := getattr(wanted, field)) > (limit := getattr(self, field)):
+                return f"it may need {needed:,} {what}, and the device has {limit:,}"
+        for field, what in _ABILITIES.items():
+            if getattr(wanted, field) and not getattr(self, field):
+                return f"it may need {what}"
+        return None
+
+    def _instruction_sets(self) -> set[str]:
+        levels = X86_LEVELS[: X86_LEVELS.index(self.cpu)] if self.cpu in X86_LEVELS else ()
+        return {self.architecture, self.cpu, *levels, *self.cpu_features.split(",")} - {""}

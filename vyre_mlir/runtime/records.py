@@ -1,0 +1,66 @@
+"""Reads dataclasses back from the JSON that `dataclasses.asdict` gives, checking every field."""
+
+import dataclasses
+import functools
+import json
+from enum import Enum
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+_field_types = functools.cache(get_type_hints)
+
+
+def parse_json(text: bytes | str) -> object:
+    """Raises ValueError on anything but JSON."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def decode(shape: type[T], value: object, place: str) -> T:
+    """`value` as a `shape`. Raises ValueError, naming the place of the first misfit."""
+    result: T = _decode(shape, value, place)
+    return result
+
+
+def _decode(shape: Any, value: object, place: str) -> Any:
+    origin, arguments = get_origin(shape), get_args(shape)
+    if origin is tuple:
+        if isinstance(value, list | tuple):
+            shapes = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+            if len(shapes) == len(value):
+                return tuple(_decode(s, item, place) for s, item in zip(shapes, value, strict=True))
+    elif origin is UnionType:
+        if type(value) in arguments:
+            return _decode(type(value), value, place)
+    elif origin is Literal:
+        if value in arguments:
+            return value
+    elif dataclasses.is_dataclass(shape):
+        if isinstance(value, dict):
+            return _decode_fields(shape, value, place)
+    elif issubclass(shape, Enum):
+        if value in list(shape):
+            return shape(value)
+    elif type(value) is shape and _is_storable(value):
+        return value
+    raise ValueError(f"{place} has the wrong type or value")
+
+
+def _is_storable(value: object) -> bool:
+    if isinstance(value, str):
+        return value == value.encode(errors="replace").decode()  # JSON allows lone surrogates.
+    return not isinstance(value, int) or 0 <= value < 2**63
+
+
+def _decode_fields(shape: Any, value: dict[str, object], place: str) -> Any:
+    types = _field_types(shape)
+    if unknown := value.keys() - types.keys():
+        raise ValueError(f"{place} has no field {min(unknown, key=str)!r}")
+    for field in dataclasses.fields(shape):
+        if field.name not in value and field.default is dataclasses.MISSING:
+            raise ValueError(f"{place} lacks its field {field.name!r}")
+    return shape(**{key: _decode(types[key], v, f"{place}.{key}") for key, v in value.items()})
