@@ -1,0 +1,124 @@
+"""Runs expanded float ops in NumPy, as the worst GPU that Vulkan allows would run them.
+
+The drivers that tests can reach divide exactly, so they would never exercise a correction step.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import run_passes
+from vyre_mlir.dialect.ops import new_context
+from vyre_mlir.lowering import build, floats, kernel  # noqa: F401
+from vyre_mlir.lowering.walk import body, children, setting, terminator
+from vyre_mlir.runtime.target import Target
+
+F32, U32, I32 = np.float32, np.uint32, np.int32
+EXPAND = ("vyre-expand-floats", "canonicalize", "cse")
+
+
+def flush(x):
+    return np.where(abs(x) < np.finfo(F32).tiny, np.copysign(F32(0), x), x)
+
+
+def fma(a, b, c):
+    """The product is exact in binary64, and the sum is rounded to odd so as not to round twice."""
+    product = a.astype(float) * b
+    total = product + c
+    part = total - product
+    error = (product - (total - part)) + (c - part)
+    nudge = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
+    return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total).astype(F32)
+
+
+def wide_product(a, b):
+    product = a.astype(np.uint64) * b
+    return product.astype(U32), (product >> 32).astype(U32)
+
+
+ARITHMETIC = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "fma": fma}
+APPROXIMATE = {"divf": np.divide, "sqrt": np.sqrt, "rsqrt": lambda x: x**-0.5}
+APPROXIMATE |= {name: getattr(np, name) for name in ("exp2", "log2", "sin", "cos")}
+EXACT = {
+    **{"addi": np.add, "subi": np.subtract, "muli": np.multiply, "mului_extended": wide_product},
+    **{"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor},
+    **{"minui": np.minimum, "maxui": np.maximum, "shli": np.left_shift, "shrui": np.right_shift},
+    **{"negf": np.negative, "absf": np.abs, "floor": np.floor, "select": np.where, "flush": flush},
+    "shrsi": lambda a, b: (a.view(I32) >> b.view(I32)).view(U32),
+    "extui": lambda a: a.astype(U32),
+    "sitofp": lambda a: a.view(I32).astype(F32),
+    "bitcast": lambda a: a.view(U32 if a.dtype == F32 else F32),
+}
+COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
+COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal, "no": lambda a, b: (a != a) | (b != b)}
+
+
+@dataclasses.dataclass
+class Machine:
+    kind: str = "vulkan"
+    flushes: bool = False  # Whether arithmetic treats subnormals as zeros.
+    errors: tuple[int, ...] = (0,)  # Approximate instructions are off by one of these, in ULP.
+    fast_math: bool = False
+
+    def run(self, formula, *arrays, passes=EXPAND):
+        """The result of `formula`, which builds kernel IR from one f32 value for each array."""
+        with new_context(), ir.Location.unknown(), np.errstate(all="ignore"):
+            module = ir.Module.create()
+            kernel.attach_target(module.operation, Target(self.kind), fast_math=self.fast_math)
+            with ir.InsertionPoint(module.body):
+                stage = kernel.new_stage(kernel.new_kernel("test"), threads=1)
+            with ir.InsertionPoint(terminator(body(stage))):
+                buffers = [build.binding(str(n), "input", 0) for n in range(len(arrays))]
+                result = formula(*(build.as_float(build.read(words, 0)) for words in buffers))
+                build.write(buffers[0], 0, build.as_bits(result))
+            run_passes(module.operation, passes)
+            module.operation.verify()
+            self.memory = [np.asarray(array, F32).view(U32) for array in arrays]
+            self.values, self.random = {}, np.random.default_rng(0)
+            self.block(body(kernel.stages(module.operation)[0]))
+            self.values.clear()
+            return np.broadcast_to(self.written.view(F32), len(arrays[0]))
+
+    def block(self, block):
+        *ops, last = children(block)
+        for op in ops:
+            results = self.step(op, *(self.values[operand] for operand in op.operands))
+            results = results if isinstance(results, tuple) else (results,)
+            self.values.update(zip(op.results, results, strict=True))
+        return [self.values[operand] for operand in last.operands]
+
+    def step(self, op, *operands):
+        name = op.name.partition(".")[2]
+        if name in EXACT:
+            return EXACT[name](*operands)
+        seen = flush if self.flushes else lambda x: x
+        if name in ARITHMETIC:
+            return seen(ARITHMETIC[name](*np.broadcast_arrays(*map(seen, operands))))
+        if name in APPROXIMATE:
+            exact = APPROXIMATE[name](*(seen(x).astype(float) for x in operands)).astype(F32)
+            off = (exact.view(I32) + self.random.choice(I32(self.errors), exact.shape)).view(F32)
+            return seen(np.where(np.isfinite(exact) & (flush(exact) != 0), off, exact))
+        match name:
+            case "constant":
+                value = setting(op, "value")
+                dtype = {"f32": F32, "i32": U32, "i1": bool}[str(op.result.type)]
+                return np.array([value]).astype(dtype)
+            case "cmpf":
+                predicate = build.FLOAT_PREDICATES[setting(op, "predicate")]
+                return COMPARISONS[predicate[1:]](*map(seen, operands))
+            case "cmpi":
+                predicate = build.INTEGER_PREDICATES[setting(op, "predicate")]
+                return COMPARISONS[predicate.removeprefix("u")](*operands)
+            case "if":
+                arms = (self.block(body(op, arm)) for arm in (0, 1))
+                return tuple(map(functools.partial(np.where, operands[0]), *arms))
+            case "binding":
+                return self.memory[int(setting(op, "buffer"))]
+            case "read":
+                return operands[0]
+            case "write":
+                self.written = operands[-1]
+                return ()
+        raise NotImplementedError(op.name)

@@ -1,0 +1,86 @@
+"""Correctly rounded division and square root, from a GPU's approximations and `fma`.
+
+The work is done at a scale where nothing can overflow or be subnormal.
+"""
+
+import math
+from typing import NamedTuple
+
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats.reals import (
+    EXPONENT,
+    FRACTION,
+    FRACTION_BITS,
+    LEAST_NORMAL,
+    ONE,
+    SIGN,
+    Real,
+    compare,
+    fma,
+    instruction,
+    where,
+)
+
+_TWO = ONE + (1 << FRACTION_BITS)
+
+
+def _with_exponent(x: Real, exponent: int) -> Real:
+    return Real.from_bits(build.or_(build.and_(x.bits, FRACTION), exponent))
+
+
+def _reciprocal(m: Real) -> Real:
+    """1 / m, correctly rounded, for 2 ≤ m < 4."""
+    inverse = 1 / m
+    for _ in range(2):
+        inverse = fma(fma(-m, inverse, 1), inverse, inverse)
+    # Trying every m shows that Newton's method misses only the last, where it stalls on a tie.
+    return where(m < 4 - 2.0**-22, inverse, 0.25 + 2.0**-25)
+
+
+class Divisor(NamedTuple):
+    """The part of a division that depends on the divisor alone, and so can be shared or folded."""
+
+    value: Real
+    significand: Real  # In [2, 4), so that the quotient of significands is below 1.
+    reciprocal: Real
+    up: Real  # significand / value = up·down, with up ≥ 1 ≥ |down|: ∞ for 0, and 0 for ∞.
+    down: Real
+    underflow: Real  # The greatest dividend whose quotient does not round to a normal number.
+
+    @staticmethod
+    def of(value: Real) -> "Divisor":
+        significand, bits, size = _with_exponent(value, _TWO), value.bits, abs(value)
+        scale = build.and_(build.not_(bits), EXPONENT)
+        # The float below `size`; or two below a power of two, where the first is a tie that rounds up.
+        below = fma(size, -0.75 * 2.0**-23, size)
+        return Divisor(
+            value,
+            significand,
+            _reciprocal(significand),
+            up=Real.from_bits(build.max_(scale, ONE)),
+            down=Real.from_bits(build.or_(build.min_(scale, ONE), build.and_(bits, SIGN))),
+            underflow=below * LEAST_NORMAL,
+        )
+
+    def into(self, dividend: Real) -> Real:
+        """The quotient, flushed."""
+        significand = _with_exponent(dividend, ONE)
+        # With a correctly rounded reciprocal, one correction gives the correctly rounded quotient.
+        guess = significand * self.reciprocal
+        ratio = fma(fma(-self.significand, guess, significand), self.reciprocal, guess)
+        kept = build.select(abs(dividend) <= self.underflow, SIGN, SIGN | EXPONENT)
+        result = ratio * self.up * Real.from_bits(build.and_(dividend.bits, kept)) * self.down
+        return where(compare("uno", dividend, self.value), math.nan, result)
+
+
+def sqrt(x: Real) -> Real:
+    small = x < 1
+    scaled = x * where(small, 2.0**64, 1)
+    inverse = instruction("math.rsqrt", scaled)
+    guess = scaled * inverse
+    # Aiming a little low gives the answer or the float below it, and Tuckerman's test tells which.
+    lower = fma(fma(scaled, -(2.0**-30), fma(-guess, guess, scaled)), inverse * 0.5, guess)
+    upper = Real.from_bits(build.add(lower.bits, 1))
+    root = where(fma(-lower, upper, scaled) > 0, upper, lower) * where(small, 2.0**-32, 1)
+    ordinary = build.and_(x > 0, x < math.inf)
+    return where(ordinary, root, where(x < 0, math.nan, x))

@@ -1,0 +1,106 @@
+"""Rewrites the float ops of kernel IR into the instructions that a target has."""
+
+import functools
+import math
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
+from vyre_mlir.lowering.floats.fast import Routine
+from vyre_mlir.lowering.floats.reals import (
+    EXPONENT,
+    LEAST_NORMAL,
+    SIGN,
+    Real,
+    known_float,
+    where,
+)
+from vyre_mlir.lowering.kernel import fast_math, stages, target_of
+from vyre_mlir.lowering.walk import Rule, at_start, nested, producer, rewrite_each
+
+# None of these gives a subnormal for a flushed operand.
+_ARCS: dict[str, Routine] = {"asin": arcs.asin, "acos": arcs.acos, "atan": arcs.atan}
+_ELEMENTARY: dict[str, Routine] = {
+    "exp": exponentials.exp,
+    "exp2": exponentials.exp2,
+    "sinh": exponentials.sinh,
+    "cosh": exponentials.cosh,
+    "tanh": exponentials.tanh,
+    "log": logarithms.log,
+    "log2": logarithms.log2,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+}
+
+
+class _Expansion:
+    """The rules for one stage."""
+
+    def __init__(self, stage: ir.Operation) -> None:
+        self.on_gpu = target_of(stage).kind == "vulkan"
+        self.divisors: dict[ir.Value, division.Divisor] = {}
+        self.flushed: set[ir.Value] = set()
+        self.rules: dict[str, Rule] = {"vyre.flush": self.flush, "arith.divf": self.divide}
+        self.is_fast = fast_math(stage)
+        routines = _ARCS | _ELEMENTARY
+        if self.is_fast:
+            primitives = fast.HARDWARE if self.on_gpu else fast.POLYNOMIALS
+            routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
+        elif self.on_gpu:
+            routines["sqrt"] = division.sqrt
+        for name, routine in routines.items():
+            self.rules[f"math.{name}"] = functools.partial(self.call, routine)
+
+    def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
+        result = routine(Real(op.operands[0])).value
+        if not self.is_fast:
+            self.flushed.add(result)
+        return result
+
+    def divide(self, op: ir.Operation) -> ir.Value | None:
+        dividend, divisor = op.operands
+        if (number := known_float(divisor)) and _has_exact_reciprocal(number):
+            return (Real(dividend) * (1 / number)).value
+        if self.is_fast or not self.on_gpu:
+            return None
+        return self.call(self.prepared(divisor).into, op)
+
+    def prepared(self, divisor: ir.Value) -> division.Divisor:
+        """Built once, beside the divisor, and so outside every loop that does not change it."""
+        if divisor not in self.divisors:
+            source = producer(divisor)
+            with at_start(divisor.owner) if source is None else ir.InsertionPoint.after(source):
+                self.divisors[divisor] = division.Divisor.of(Real(divisor))
+        return self.divisors[divisor]
+
+    def flush(self, op: ir.Operation) -> ir.Value:
+        x = Real(op.operands[0])
+        if x.value in self.flushed:
+            return x.value
+        if self.on_gpu:
+            # Two instructions where a comparison can give a float, and no predicate to wait for.
+            return (x * where(abs(x) >= LEAST_NORMAL, 1, 0)).value
+        bits = x.bits
+        tiny = build.equal(build.and_(bits, EXPONENT), 0)
+        return build.as_float(build.select(tiny, build.and_(bits, SIGN), bits))
+
+
+def _has_exact_reciprocal(number: float) -> bool:
+    return abs(math.frexp(number)[0]) == 0.5 and LEAST_NORMAL <= abs(number) <= 1 / LEAST_NORMAL
+
+
+@named_pass("vyre-expand-floats")
+def expand_floats(module: ir.Operation) -> None:
+    """Expands flushes, transcendental functions, and on Vulkan division and square root.
+
+    Before, `arith.divf` and `math.sqrt` are correctly rounded and the other `math` functions are
+    within 1 ULP. Afterwards each op that remains stands for the device's own instruction, which
+    on a GPU may be an approximation. With `fast_math`, those approximations are used as they are.
+    A stage that is left with a `math.fma` is marked `vyre.needs_fused_fma`.
+    """
+    for stage in stages(module):
+        rewrite_each(stage, _Expansion(stage).rules)
+        if nested(stage, "math.fma"):
+            stage.attributes["vyre.needs_fused_fma"] = build.attribute(True)

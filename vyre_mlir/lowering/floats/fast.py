@@ -1,0 +1,80 @@
+"""The routines for `fast_math`, whose error is mostly absolute rather than relative.
+
+All stand on exp2, log2, sin and cos: instructions on a GPU, and short polynomials on the CPU.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats import logarithms
+from vyre_mlir.lowering.floats.coefficients import FAST_EXP2, FAST_LOG2, FAST_SIN, HALF_PI
+from vyre_mlir.lowering.floats.exponentials import EXP2_RANGE, saturate, times_power_of_two
+from vyre_mlir.lowering.floats.reals import (
+    Real,
+    flip_sign,
+    fma,
+    instruction,
+    nearest_integer,
+    polynomial,
+    where,
+)
+
+Routine = Callable[[Real], Real]
+_LOG2_E = 1 / math.log(2)
+_LINEAR = 2.0**-7  # Below this, x is nearer to sinh x and tanh x than their formulas are.
+
+
+class Primitives(NamedTuple):
+    exp2: Routine
+    log2: Routine
+    sin: Routine
+    cos: Routine
+
+    def exp(self, x: Real) -> Real:
+        return self.exp2(x * _LOG2_E)
+
+    def log(self, x: Real) -> Real:
+        return self.log2(x) * math.log(2)
+
+    def tan(self, x: Real) -> Real:
+        return self.sin(x) / self.cos(x)
+
+    def _half_exp(self, x: Real) -> Real:
+        return self.exp2(fma(x, _LOG2_E, -1))
+
+    def cosh(self, x: Real) -> Real:
+        return self._half_exp(x) + self._half_exp(-x)
+
+    def sinh(self, x: Real) -> Real:
+        return where(abs(x) < _LINEAR, x, self._half_exp(x) - self._half_exp(-x))
+
+    def tanh(self, x: Real) -> Real:
+        decay = self.exp2(abs(x) * (-2 * _LOG2_E))  # At most 1, so nothing overflows.
+        return where(abs(x) >= _LINEAR, flip_sign(fma(1 / (decay + 1), 2, -1), x.bits), x)
+
+
+def _exp2(x: Real) -> Real:
+    n, power = nearest_integer(x, 1)
+    return saturate(x, EXP2_RANGE, times_power_of_two(polynomial(x - n, (1, *FAST_EXP2)), power))
+
+
+def _log2(x: Real) -> Real:
+    n, f = logarithms.reduce(x)
+    return logarithms.with_special_cases(x, fma(f, polynomial(f, FAST_LOG2), n))
+
+
+def _wave(quadrants: int, x: Real) -> Real:
+    """sin(x + quadrants·π/2)"""
+    half_turns, parity = nearest_integer(x + quadrants * math.pi / 2, 1 / math.pi)
+    n = fma(half_turns, -2, quadrants)
+    r = fma(n, HALF_PI[1], fma(n, HALF_PI[0], x))
+    r = where(abs(r) > 2, 0, r)  # Keeps the result within ±1 where x is too large to reduce.
+    square = r * r
+    return flip_sign(fma(square * r, polynomial(square, FAST_SIN), r), build.shl(parity, 31))
+
+
+HARDWARE = Primitives(*(functools.partial(instruction, f"math.{f}") for f in Primitives._fields))
+POLYNOMIALS = Primitives(_exp2, _log2, functools.partial(_wave, 0), functools.partial(_wave, 1))
