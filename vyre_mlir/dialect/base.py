@@ -9,17 +9,24 @@ class Vyre(ext.Dialect, name="vyre"):  # type: ignore[call-arg]
     pass
 
 
-def _memory_trait(name: str, *kinds: Any) -> type:
+def _memory_trait(name: str, meaning: str, *kinds: Any, faults: bool = False) -> type:
     def get_effects(op: ir.Operation, effects: Any) -> None:
         for kind in kinds:
-            # An allocation that names its result can be erased when nothing uses it.
-            effects.append(kind, op.results[0] if kind == ir.MemoryEffect.Allocate else None)
+            effects.append(kind)
+        # A fault ends the run, so it must stay even when the op's result is not used.
+        if faults and op.opview.may_fault():
+            effects.append(ir.MemoryEffect.Write)
 
-    return type(name, (ir.MemoryEffectsOpInterface,), {"get_effects": staticmethod(get_effects)})
+    members = {"get_effects": staticmethod(get_effects), "meaning": meaning, "kinds": kinds}
+    return type(name, (ir.MemoryEffectsOpInterface,), members)
 
+
+_READ, _WRITE = ir.MemoryEffect.Read, ir.MemoryEffect.Write
 
 Pure = ext.Pure
-Allocates = _memory_trait("Allocates", ir.MemoryEffect.Allocate)
-Reads = _memory_trait("Reads", ir.MemoryEffect.Read)
-Writes = _memory_trait("Writes", ir.MemoryEffect.Write)
-Updates = _memory_trait("Updates", ir.MemoryEffect.Read, ir.MemoryEffect.Write)
+Allocates = _memory_trait("Allocates", "allocates", ir.MemoryEffect.Allocate)
+Reads = _memory_trait("Reads", "reads", _READ)
+Writes = _memory_trait("Writes", "writes", _WRITE)
+Updates = _memory_trait("Updates", "reads and writes", _READ, _WRITE)
+MayFault = _memory_trait("MayFault", "none, unless its types let it fault", faults=True)
+ReadsOrFaults = _memory_trait("ReadsOrFaults", "reads, and may fault", _READ, faults=True)

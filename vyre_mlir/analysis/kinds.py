@@ -1,0 +1,188 @@
+"""The kinds that values have at run time, and what each operator makes of them.
+
+These are not the validator's static types: a Bool element loads as a U32, and the BitAnd of two
+I32 is an I32. Each function gives None where the operation faults on its operands' kinds.
+"""
+
+from dataclasses import dataclass
+
+from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, SubgroupReduceOp, UnaryOp
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """`width` is the length of a value's bytes, or None if only a run can tell."""
+
+    name: str
+    width: int | None
+
+    @property
+    def is_raw(self) -> bool:
+        return self.name == "raw"
+
+    @property
+    def is_float(self) -> bool:
+        return self.name in ("f32", "f64")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def raw(width: int | None) -> Kind:
+    """A string of bytes, which takes no operator until it is cast."""
+    return Kind("raw", width)
+
+
+U32 = Kind("u32", 4)
+I32 = Kind("i32", 4)
+U64 = Kind("u64", 8)
+BOOL = Kind("bool", 4)
+F32 = Kind("f32", 8)  # The bytes of any float are those of a binary64.
+F64 = Kind("f64", 8)  # A float that no operator has rounded yet.
+BYTES = raw(None)
+ANY = Kind("any", None)  # Not known before the run.
+
+_INTEGERS = (U32, I32, U64)
+_NUMBERS = (*_INTEGERS, F32)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """The kinds that an operator takes, and the one it gives if that is not its operand's."""
+
+    takes: tuple[Kind, ...]
+    gives: Kind | None = None
+
+
+def _rules(table: dict[str, Rule]) -> dict[str, Rule]:
+    return {name: rule for names, rule in table.items() for name in names.split()}
+
+
+_BINARY = _rules({
+    "add sub mul div min max": Rule(_NUMBERS),
+    "mod wrapping_add wrapping_sub saturating_add saturating_sub saturating_mul": Rule(_INTEGERS),
+    "abs_diff bit_and bit_or bit_xor shl shr": Rule(_INTEGERS),
+    "mul_high": Rule((U32, U64)),
+    "rotate_left rotate_right": Rule((U32,)),
+    "eq ne": Rule((*_NUMBERS, BOOL), BOOL),
+    "lt gt le ge": Rule(_NUMBERS, BOOL),
+    "and or": Rule((*_INTEGERS, BOOL), BOOL),
+})  # fmt: skip
+
+_UNARY = _rules({
+    "negate": Rule(_NUMBERS),
+    "bit_not popcount clz ctz reverse_bits": Rule(_INTEGERS),
+    "logical_not": Rule((*_INTEGERS, BOOL), BOOL),
+    "unpack4_low unpack4_high unpack8_low unpack8_high": Rule((U32, I32), U32),
+    "abs sign floor ceil round trunc sqrt inverse_sqrt reciprocal": Rule((F32,)),
+    "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": Rule((F32,)),
+    "is_nan is_inf is_finite": Rule((F32,), BOOL),
+})  # fmt: skip
+
+_LOADED = {
+    DataType.U32: U32,
+    DataType.I32: I32,
+    DataType.U64: U64,
+    DataType.BOOL: U32,
+    DataType.F16: F32,
+    DataType.BF16: F32,
+    DataType.F32: F32,
+    DataType.F64: F64,
+    DataType.BYTES: BYTES,
+}
+
+_CONVERTED = {
+    **dict.fromkeys((DataType.U8, DataType.U16, DataType.U32), U32),
+    **dict.fromkeys((DataType.I8, DataType.I16, DataType.I32), I32),
+    **dict.fromkeys((DataType.U64, DataType.I64), U64),
+    **dict.fromkeys((DataType.F16, DataType.BF16, DataType.F32), F32),
+    DataType.BOOL: BOOL,
+    DataType.VEC2_U32: raw(8),
+    DataType.VEC4_U32: raw(16),
+}
+
+
+def _rounded(kind: Kind) -> Kind:
+    return F32 if kind == F64 else kind
+
+
+def _apply(rule: Rule | None, *operands: Kind) -> Kind | None:
+    if rule is None:
+        return ANY
+    known = {_rounded(kind) for kind in operands if kind != ANY}
+    if len(known) > 1 or not known.issubset(rule.takes):
+        return None
+    return rule.gives or (ANY if ANY in operands else known.pop())
+
+
+def operator_rule(op: BinaryOp | UnaryOp | OpaqueOp) -> Rule | None:
+    """None for an operator that has a place on the wire but no meaning."""
+    return (_BINARY if isinstance(op, BinaryOp) else _UNARY).get(str(op))
+
+
+def binary_kind(op: BinaryOp | OpaqueOp, left: Kind, right: Kind) -> Kind | None:
+    kind = _apply(operator_rule(op), left, right)
+    return U32 if op is BinaryOp.ABS_DIFF and kind == I32 else kind
+
+
+def unary_kind(op: UnaryOp | OpaqueOp, operand: Kind) -> Kind | None:
+    return _apply(operator_rule(op), operand)
+
+
+def fma_kind(*operands: Kind) -> Kind | None:
+    """A U32 operand is read as the bits of a float."""
+    return F32 if all(kind in (F32, F64, U32, ANY) for kind in operands) else None
+
+
+def subgroup_kind(operand: Kind, op: SubgroupReduceOp | None = None) -> Kind | None:
+    """The kind of a reduction, or of a shuffle if there is no `op`."""
+    bitwise = op in (SubgroupReduceOp.AND, SubgroupReduceOp.OR, SubgroupReduceOp.XOR)
+    return _apply(Rule((U32, I32) if bitwise else (U32, I32, F32)), operand)
+
+
+def load_kind(element: DataType) -> Kind:
+    return _LOADED.get(element) or raw(element.min_bytes())
+
+
+def value_kind(declared: DataType | None) -> Kind:
+    """The kind of a value, such as an extension's result, that is declared to have this type."""
+    if declared is None:
+        return ANY
+    return _CONVERTED.get(declared) or load_kind(declared)
+
+
+def cast_kind(target: DataType, operand: Kind) -> Kind | None:
+    converted = _CONVERTED.get(target)
+    if operand == ANY:
+        return converted or ANY
+    if target in (DataType.F16, DataType.BF16):
+        return F32 if operand.is_float or operand == U32 else None
+    if operand.is_float:
+        if target == DataType.F32:
+            return operand
+        if target == DataType.BYTES:
+            return raw(operand.width)
+        whole = (DataType.U32, DataType.I32, DataType.BOOL, DataType.VEC2_U32, DataType.VEC4_U32)
+        return converted if target in whole else None
+    if operand.is_raw and target in (DataType.U32, DataType.I32, DataType.F32):
+        return converted if (operand.width or 0) <= 4 else None
+    if operand.is_raw and converted == U64:
+        return converted if (operand.width or 0) <= 8 else None
+    return converted or raw(operand.width)
+
+
+def join(first: Kind, second: Kind) -> Kind:
+    """The kind of a value that is one or the other, as the path decides."""
+    if first == second:
+        return first
+    return F64 if first.is_float and second.is_float else ANY
+
+
+def holds(variable: Kind, value: Kind) -> bool:
+    """Whether a variable of one kind may be given a value of another."""
+    return value == ANY or join(variable, value) == variable
+
+
+def is_word(kind: Kind) -> bool:
+    """Whether every value of this kind can be an index or a bound without a fault."""
+    return kind in (U32, BOOL) or (kind.is_raw and kind.width is not None and kind.width <= 4)

@@ -1,0 +1,198 @@
+"""How the fields of Vyre's values are written as MLIR attributes, and read back."""
+
+import dataclasses
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import OpaqueOp, shapes
+from vyre_mlir.ir.enums import OPAQUE_BIT
+
+MAX_PREDICATE_DEPTH = 32
+
+
+class IllFormed(ValueError):
+    """IR that breaks a rule of the dialect. Whoever catches it knows the location."""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """One way to write a field. `read` raises ValueError or TypeError for any other attribute."""
+
+    meaning: str
+    constraint: Any
+    write: Callable[[Any], ir.Attribute]
+    read: Callable[[ir.Attribute], Any]
+
+
+REQUIRED: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """An attribute of an op, left out when it has its default. `field` is its name in Python."""
+
+    name: str
+    form: Form
+    default: Any = REQUIRED
+    field: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.field or self.name
+
+
+def write_settings(settings: Iterable[Setting], fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {s.name: s.form.write(fields[s.key]) for s in settings if fields[s.key] != s.default}
+
+
+def read_settings(settings: Iterable[Setting], op: ir.Operation) -> dict[str, Any]:
+    attributes, fields = op.attributes, {}
+    for setting in settings:
+        if setting.name in attributes:
+            attribute = attributes[setting.name]
+            try:
+                fields[setting.key] = setting.form.read(attribute)
+            except (ValueError, TypeError):
+                raise IllFormed(
+                    f"cannot have `{setting.name} = {str(attribute):.80}`. "
+                    f"Fix: give {setting.form.meaning}."
+                ) from None
+        elif setting.default is REQUIRED:
+            raise IllFormed(f"lacks `{setting.name}`. Fix: give {setting.form.meaning}.")
+        else:
+            fields[setting.key] = setting.default
+    return fields
+
+
+def integer_attribute(value: int, type_: ir.Type | None = None) -> ir.Attribute:
+    if value >= 2**63:  # The bindings take only what fits an int64_t.
+        return ir.Attribute.parse(f"{value:d} : ui64")
+    return ir.IntegerAttr.get(type_ or ir.IntegerType.get_signless(64), value)
+
+
+def _text(attribute: ir.Attribute) -> str:
+    return str(ir.StringAttr(attribute).value)
+
+
+def integer(low: int, high: int) -> Form:
+    def read(attribute: ir.Attribute) -> int:
+        # The printed number is exact at any width, and `true` is no number.
+        value = int(str(ir.IntegerAttr(attribute)).partition(" ")[0])
+        if not low <= value <= high:
+            raise ValueError(value)
+        return value
+
+    return Form(f"an integer from {low} to {high}", ir.IntegerAttr, integer_attribute, read)
+
+
+def choice(members: Iterable[enum.Enum]) -> Form:
+    by_name = {str(member): member for member in members}
+
+    def read(attribute: ir.Attribute) -> enum.Enum:
+        if (member := by_name.get(_text(attribute))) is None:
+            raise ValueError(attribute)
+        return member
+
+    meaning = "one of " + ", ".join(f'"{name}"' for name in by_name)
+    return Form(meaning, ir.StringAttr, lambda member: ir.StringAttr.get(str(member)), read)
+
+
+def row(*forms: Form) -> Form:
+    """An array with one item of each form."""
+
+    def write(values: Iterable[Any]) -> ir.Attribute:
+        return ir.ArrayAttr.get([f.write(value) for f, value in zip(forms, values, strict=True)])
+
+    def read(attribute: ir.Attribute) -> tuple[Any, ...]:
+        return tuple(f.read(item) for f, item in zip(forms, ir.ArrayAttr(attribute), strict=True))
+
+    meanings = [form.meaning for form in forms]
+    items = f"{len(forms)} times {meanings[0]}" if len(set(meanings)) == 1 else "; ".join(meanings)
+    return Form(f"an array of {items}", ir.ArrayAttr, write, read)
+
+
+def many(form: Form) -> Form:
+    return Form(
+        f"an array, each item {form.meaning}",
+        ir.ArrayAttr,
+        lambda values: ir.ArrayAttr.get([form.write(value) for value in values]),
+        lambda attribute: tuple(form.read(item) for item in ir.ArrayAttr(attribute)),
+    )
+
+
+def converted(form: Form, to: Callable[[Any], Any], back: Callable[[Any], Any]) -> Form:
+    """`form`, for values that `to` and `back` turn into its own and back."""
+    return dataclasses.replace(
+        form, write=lambda value: form.write(to(value)), read=lambda it: back(form.read(it))
+    )
+
+
+def either(usual: Form, other: Form, other_class: type) -> Form:
+    """Two forms whose attributes differ in class; `other` is for values of `other_class`."""
+    return Form(
+        f"{usual.meaning}, or {other.meaning}",
+        usual.constraint | other.constraint,
+        lambda value: (other if isinstance(value, other_class) else usual).write(value),
+        lambda it: (other if isinstance(it, other.constraint) else usual).read(it),
+    )
+
+
+def _flag(attribute: ir.Attribute) -> bool:
+    return isinstance(attribute, ir.UnitAttr) or bool(ir.BoolAttr(attribute).value)
+
+
+def _sizes(attribute: ir.Attribute) -> tuple[int, ...]:
+    sizes = tuple(ir.DenseI64ArrayAttr(attribute))
+    if len(sizes) != 3 or not all(0 < size < 2**32 for size in sizes):
+        raise ValueError(sizes)
+    return sizes
+
+
+U8, U32, U64 = (integer(0, 2**bits - 1) for bits in (8, 32, 64))
+I64 = integer(-(2**63), 2**63 - 1)
+TEXT = Form("a UTF-8 string", ir.StringAttr, ir.StringAttr.get, _text)
+HEX = dataclasses.replace(converted(TEXT, bytes.hex, bytes.fromhex), meaning="bytes in hex digits")
+FLAG = Form("the name alone", ir.UnitAttr, lambda _: ir.UnitAttr.get(), _flag)
+SIZES = Form("`array<i64: x, y, z>`, each at least 1", Any, ir.DenseI64ArrayAttr.get, _sizes)
+OPAQUE_ID = integer(OPAQUE_BIT, 2**32 - 1)
+OPAQUE_OP = converted(OPAQUE_ID, lambda op: op.id, OpaqueOp)
+
+
+def _write_predicate(predicate: Any) -> ir.Attribute:
+    name, forms = next((n, f) for n, (cls, *f) in _PREDICATES.items() if type(predicate) is cls)
+    fields = [getattr(predicate, field.name) for field in dataclasses.fields(predicate)]
+    return row(TEXT, *forms).write([name, *fields])
+
+
+def _read_predicate(attribute: ir.Attribute) -> Any:
+    items = list(ir.ArrayAttr(attribute))
+    depth = max(itertools.accumulate((c == "[") - (c == "]") for c in str(attribute)))
+    if not items or _text(items[0]) not in _PREDICATES or depth > MAX_PREDICATE_DEPTH:
+        raise ValueError(attribute)
+    cls, *forms = _PREDICATES[_text(items[0])]
+    return cls(*row(TEXT, *forms).read(attribute)[1:])
+
+
+PREDICATE = Form(
+    'a name and its arguments, such as `["and", ["at_least", 4], ["multiple_of", 2]]`, '
+    f"at most {MAX_PREDICATE_DEPTH} deep",
+    ir.ArrayAttr,
+    _write_predicate,
+    _read_predicate,
+)
+
+_PREDICATES: dict[str, tuple[Any, ...]] = {
+    "at_least": (shapes.AtLeast, U32),
+    "at_most": (shapes.AtMost, U32),
+    "exactly": (shapes.Exactly, U32),
+    "multiple_of": (shapes.MultipleOf, U32),
+    "mod_equals": (shapes.ModEquals, U32, U32),
+    "affine_range": (shapes.AffineRange, I64, I64, I64, I64),
+    "and": (shapes.And, PREDICATE, PREDICATE),
+    "or": (shapes.Or, PREDICATE, PREDICATE),
+    "not": (shapes.Not, PREDICATE),
+}

@@ -1,0 +1,205 @@
+"""From ops to a `Program` that computes the same.
+
+An op takes effect where it stands, while an expression is evaluated where it is used. So each value
+waits as a tree until its use, and is bound to a Let only if waiting would change what it sees, or if
+repeating it would repeat an effect or grow the program too much. IR that came from a program never
+needs such a Let, and gives that program back.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir import ir as model
+from vyre_mlir.dialect import expression_ops, statement_ops
+from vyre_mlir.dialect.attributes import read_settings
+from vyre_mlir.dialect.buffers import buffer_decl
+from vyre_mlir.dialect.locations import describe, origin_of
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.order import Order, order_of
+from vyre_mlir.dialect.source_op import Expression, SourceOp, Statement
+from vyre_mlir.errors import ValidationError
+from vyre_mlir.program import Program
+
+MAX_REPEATED = 256  # The size of the largest tree that is written out again at each use.
+MAX_HEIGHT = 129  # The validator's limit on an expression.
+
+
+def export_program(op: ir.Operation) -> Program:
+    """The program of a verified `vyre.program`. Statements outside a region are left so."""
+    view = op.operation.opview
+    fields, exporter = view.fields(), _Exporter()
+    entry = exporter.block(view.body.blocks[0])
+    program = Program.from_raw_parts(exporter.buffers, fields["workgroup_size"], entry)
+    if fields["op_id"] is not None:
+        program = program.with_entry_op_id(fields["op_id"])
+    return program.with_non_composable_with_self(True) if fields["non_composable"] else program
+
+
+def extension_of(op: ir.Operation) -> Any:
+    """The extension that a `vyre.opaque` or a `vyre.opaque_statement` holds."""
+    kind, payload = read_settings(statement_ops.EXTENSION_SETTINGS, op).values()
+    decoders = model.EXPR_DECODERS if op.results else model.NODE_DECODERS
+    if kind not in decoders:
+        raise ValidationError(
+            f"{describe(op.location)}: no extension is registered for {kind!r}. "
+            "Fix: register its decoder first."
+        )
+    try:
+        return decoders[kind](payload)
+    except Exception as error:  # A decoder may raise anything to reject a payload.
+        raise ValidationError(
+            f"{describe(op.location)}: extension {kind!r} rejects its payload: {error}. "
+            "Fix: correct the payload."
+        ) from None
+
+
+def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
+    """The statement or expression of an op. A handle's operand is a `Var` or a `BufferRef`."""
+    if isinstance(op, expression_ops.Get):
+        return operands[0]
+    if isinstance(op, expression_ops.Constant):
+        return op.fields()["value"]
+    if isinstance(op, expression_ops.Opaque | statement_ops.OpaqueStatement):
+        return op.models(extension_of(op), **more)
+    fields, layout = op.fields() | more, op.models.layout
+    handles = [each.attributes()[0] for each in operands[: op.handle_count]]
+    values: list[Any] = list(operands[op.handle_count :])
+    if isinstance(op, expression_ops.Call):
+        values = [tuple(values)]
+    elif isinstance(op, expression_ops.Atomic) and len(values) == 2:
+        values.insert(1, None)
+    fields.update(zip([n for n in layout.attributes if n not in fields], handles, strict=True))
+    return op.models(**fields, **dict(zip(layout.operands, values, strict=True)))
+
+
+@dataclass(slots=True)
+class _Tree:
+    expr: model.Expr
+    order: Order = Order.FREE
+    size: int = 1
+    height: int = 1
+    uses: int = 0  # Those still to come, counted while the tree waits.
+    origin: model.Origin | None = None
+
+
+class _Exporter:
+    def __init__(self) -> None:
+        self.buffers: list[model.BufferDecl] = []
+        self.trees: dict[ir.Value, _Tree] = {}
+        self.waiting: dict[ir.Value, _Tree] = {}  # The trees that are not free, in op order.
+        self.writers = 0  # How many of those write.
+        self.visible: dict[str, None] = {}
+        self.numbers = itertools.count()
+        self.statements: list[model.Node] = []
+
+    def block(self, block: ir.Block) -> tuple[model.Node, ...]:
+        outer, self.statements = self.statements, []
+        declared = len(self.visible)
+        for op in block.operations:
+            if isinstance(op, Expression):
+                self.expression(op)
+            elif isinstance(op, Statement):
+                self.statement(op)
+            elif isinstance(op, statement_ops.Buffer):
+                self.buffers.append(buffer_decl(op))
+                self.trees[op.result] = _Tree(model.BufferRef(self.buffers[-1].name))
+        while len(self.visible) > declared:
+            self.visible.popitem()
+        inner, self.statements = self.statements, outer
+        return tuple(inner)
+
+    def declare(self, value: ir.Value, wanted: str | None) -> str:
+        """Give a value a name that hides no other."""
+        name = wanted
+        while name is None or name in self.visible:
+            name = f"{wanted or ''}_{next(self.numbers)}"
+        self.visible[name] = None
+        self.trees[value] = _Tree(model.Var(name))
+        return name
+
+    def bind(self, value: ir.Value, tree: _Tree) -> None:
+        self.statements.append(model.Let(self.declare(value, None), tree.expr, origin=tree.origin))
+
+    def settle(self) -> None:
+        """Evaluate every waiting tree now."""
+        for value, tree in self.waiting.items():
+            self.bind(value, tree)
+        self.waiting, self.writers = {}, 0
+
+    def take(self, operands: Sequence[ir.Value]) -> None:
+        """Count one use of each operand, having settled everything if their order is not the ops'."""
+        taken = [value for value in operands if value in self.waiting]
+        if self.writers and taken and not self.in_order(taken):
+            self.settle()
+            return
+        for value in taken:
+            tree = self.waiting[value]
+            tree.uses -= 1
+            if not tree.uses:
+                self.writers -= tree.order is Order.WRITES
+                del self.waiting[value]
+
+    def in_order(self, taken: list[ir.Value]) -> bool:
+        """Whether these trees may be evaluated, in this order, after all the others that wait."""
+        passed, missing = [], set(taken)
+        for value in reversed(self.waiting):
+            passed.append(value)
+            missing.discard(value)
+            if not missing:
+                break
+        if all(self.waiting[value].order is not Order.WRITES for value in passed):
+            return True
+        return passed[::-1] == taken and all(self.waiting[value].uses == 1 for value in taken)
+
+    def expression(self, op: Expression) -> None:
+        values = list(op.operands)
+        self.take(values)
+        below = [self.trees[value] for value in values]
+        counted = below[op.handle_count :]
+        tree = _Tree(
+            item_for(op, [each.expr for each in below]),
+            max([order_of(op), *(each.order for each in below)]),
+            1 + sum(each.size for each in counted),
+            1 + max((each.height for each in counted), default=0),
+        )
+        result = op.result
+        users = [use.owner for use in result.uses]
+        tree.uses = len(users)
+        if tree.order is Order.FREE:
+            if not users:
+                return
+        else:
+            tree.origin = origin_of(op.location)
+        repeatable = tree.order is not Order.WRITES and tree.size <= MAX_REPEATED
+        too_tall = tree.height >= MAX_HEIGHT and any(isinstance(u, Expression) for u in users)
+        if too_tall or not (len(users) == 1 or (users and repeatable)):
+            self.settle()
+            self.bind(result, tree)
+            return
+        self.trees[result] = tree
+        if tree.order is not Order.FREE:
+            self.waiting[result] = tree
+            self.writers += tree.order is Order.WRITES
+
+    def statement(self, op: Statement) -> None:
+        values = list(op.operands)
+        self.take(values)
+        declares = op.models is model.Let
+        # Reads may wait past a declaration that writes nothing; `cse` merges them across one.
+        if not declares or self.writers or self.trees[values[0]].order is Order.WRITES:
+            self.settle()
+        operands = [self.trees[value].expr for value in values]
+        more: dict[str, Any] = {"origin": origin_of(op.location)}
+        if declares:
+            more["name"] = self.declare(op.result, op.fields()["name"])
+        elif isinstance(op, statement_ops.Loop):
+            body = op.body.blocks[0]
+            more["var"] = self.declare(body.arguments[0], op.fields()["var"])
+            more["body"] = self.block(body)
+            self.visible.popitem()
+        else:
+            for field, region in zip(op.models.layout.bodies, op.regions, strict=True):
+                more[field] = self.block(region.blocks[0]) if region.blocks else ()
+        self.statements.append(item_for(op, operands, **more))

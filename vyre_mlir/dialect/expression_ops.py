@@ -1,0 +1,368 @@
+"""The ops of expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vyre_mlir import ir as model
+from vyre_mlir.analysis import kinds
+from vyre_mlir.analysis.kinds import Kind
+from vyre_mlir.dialect import attributes as forms
+from vyre_mlir.dialect.attributes import IllFormed, Setting
+from vyre_mlir.dialect.base import MayFault, Pure, Reads, ReadsOrFaults, Updates
+from vyre_mlir.dialect.constants import LITERAL, literal_kind
+from vyre_mlir.dialect.source_op import (
+    BufferHandle,
+    Expression,
+    Fields,
+    Result,
+    Value,
+    VarHandle,
+    kind_through,
+)
+from vyre_mlir.dialect.statement_ops import EXTENSION_SETTINGS, check_access, ordering_but
+from vyre_mlir.dialect.types import ELEMENT, BufferType, held_type, kind_of, spelling
+from vyre_mlir.ir import (
+    Access,
+    AtomicOp,
+    BinaryOp,
+    DataType,
+    MemoryOrdering,
+    OpaqueOp,
+    SubgroupReduceOp,
+    UnaryOp,
+)
+
+
+class Constant(Expression, name="constant", traits=[Pure]):
+    """A literal, to the bit. An si64 literal gives a ui64 value."""
+
+    settings = (Setting("value", LITERAL),)
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return literal_kind(fields["value"])
+
+
+class Get(Expression, name="get", traits=[Reads]):
+    """The value that a variable has now."""
+
+    models = model.Var
+    variable: VarHandle
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return operands[0]
+
+
+class Load(Expression, name="load", traits=[ReadsOrFaults]):
+    """One element, or zero if the index is out of bounds. An index that is no word faults."""
+
+    models = model.Load
+    buffer: BufferHandle
+    index: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return operands[0]
+
+    def may_fault(self) -> bool:
+        return not kinds.is_word(kind_of(self.index.type))
+
+
+class BufLen(Expression, name="buf_len", traits=[Pure]):
+    """The number of elements that a buffer has in this run."""
+
+    models = model.BufLen
+    buffer: BufferHandle
+    out: Result
+
+
+class _Id(Expression, traits=[Pure]):
+    settings = (Setting("axis", forms.integer(0, 2)),)
+    out: Result
+
+
+class InvocationId(_Id, name="invocation_id"):
+    """The invocation's position in the grid."""
+
+    models = model.InvocationId
+
+
+class WorkgroupId(_Id, name="workgroup_id"):
+    """The workgroup's position in the grid."""
+
+    models = model.WorkgroupId
+
+
+class LocalId(_Id, name="local_id"):
+    """The invocation's position in its workgroup."""
+
+    models = model.LocalId
+
+
+class SubgroupLocalId(Expression, name="subgroup_local_id", traits=[Pure]):
+    """The invocation's lane in its subgroup."""
+
+    models = model.SubgroupLocalId
+    out: Result
+
+
+class SubgroupSize(Expression, name="subgroup_size", traits=[Pure]):
+    """The number of lanes in a subgroup, which is 32 on every device."""
+
+    models = model.SubgroupSize
+    out: Result
+
+
+class Select(Expression, name="select", traits=[Pure]):
+    """`true_value` if `cond` is not zero, and else `false_value`."""
+
+    models = model.Select
+    cond: Value
+    true_value: Value
+    false_value: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.join(*operands[1:])
+
+
+class Cast(Expression, name="cast", traits=[MayFault]):
+    """Converts to the element type `to`. The result has that type's kind: ui8 gives ui32."""
+
+    models, settings = model.Cast, (Setting("to", ELEMENT, field="target"),)
+    value: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.cast_kind(fields["target"], operands[0])
+
+    @classmethod
+    def takes(cls) -> str:
+        return "a value that converts to its target, by way of ui32 or f32"
+
+    def may_fault(self) -> bool:
+        source, target = kind_of(self.value.type), self.fields()["target"]
+        if source == kinds.U64:
+            return target in (DataType.U32, DataType.I32)
+        return source.width is None
+
+
+class Fma(Expression, name="fma", traits=[Pure]):
+    """`a * b + c`, rounded once. A ui32 operand is read as the bits of an f32."""
+
+    models = model.Fma
+    a: Value
+    b: Value
+    c: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.fma_kind(*operands)
+
+    @classmethod
+    def takes(cls) -> str:
+        return "floats"
+
+
+class Atomic(Expression, name="atomic", traits=[Updates]):
+    """Updates one ui32 element indivisibly, and gives its old value.
+
+    `values` is the operand, after the expected value if `op` is a compare-exchange.
+    """
+
+    models = model.Atomic
+    settings = (
+        Setting("op", forms.either(forms.choice(AtomicOp), forms.OPAQUE_OP, OpaqueOp)),
+        ordering_but(MemoryOrdering.GRID_SYNC),
+    )
+    buffer: BufferHandle
+    index: Value
+    values: Sequence[Value]
+    out: Result
+
+    def check(self, operands: Sequence[Kind], fields: Fields) -> None:
+        super().check(operands, fields)
+        check_access(self.buffer, Access.READ_WRITE)
+        if str(element := held_type(self.buffer.type)) != "ui32":
+            raise IllFormed(f"cannot update elements of {element}. Fix: use a buffer of ui32.")
+        counts = {AtomicOp.COMPARE_EXCHANGE: (2,), AtomicOp.COMPARE_EXCHANGE_WEAK: (1, 2)}
+        if len(self.values) not in counts.get(fields["op"], (1,)):
+            raise IllFormed(
+                f"has {len(self.values)} values after its index. "
+                "Fix: give one, or for a compare-exchange the expected and the new."
+            )
+
+
+class AcrossLanes(Expression, traits=[Updates]):
+    """These are not pure: `cse` would merge two that different lanes reach."""
+
+    @classmethod
+    def takes(cls) -> str:
+        return "ui32 or si32, or f32 unless it is bitwise"
+
+
+class SubgroupBallot(AcrossLanes, name="subgroup_ballot"):
+    """A word with bit i set if `cond` is true in lane i.
+
+    Like the operand of the other subgroup ops, `cond` is computed anew in every lane, even in one
+    that took another branch: back to the lets and variables that it is made of.
+    """
+
+    models = model.SubgroupBallot
+    cond: Value
+    out: Result
+
+
+class SubgroupShuffle(AcrossLanes, name="subgroup_shuffle"):
+    """`value` as the given lane sees it, or zero if there is no such lane."""
+
+    models = model.SubgroupShuffle
+    value: Value
+    lane: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.subgroup_kind(operands[0])
+
+
+class SubgroupReduce(AcrossLanes, name="subgroup_reduce"):
+    """`value` combined over every lane, in lane order."""
+
+    models, settings = model.SubgroupReduce, (Setting("op", forms.choice(SubgroupReduceOp)),)
+    value: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.subgroup_kind(operands[0], fields["op"])
+
+
+class _Foreign(Expression, traits=[Updates]):
+    """Its meaning lies elsewhere, so its result may be declared to have any kind."""
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.ANY
+
+    def check(self, operands: Sequence[Kind], fields: Fields) -> None:
+        kind_of(self.result.type)
+
+
+class Call(_Foreign, name="call"):
+    """The result of the program `callee`, for values and whole buffers as its arguments."""
+
+    models, settings = model.Call, (Setting("callee", forms.TEXT, field="op_id"),)
+    arguments: Sequence[Value]
+    out: Result
+
+    def operand_kinds(self) -> list[Kind]:
+        return [
+            kind_through(value) if isinstance(value.type, BufferType) else kind_of(value.type)
+            for value in self.operands
+        ]
+
+
+class Opaque(_Foreign, name="opaque"):
+    """An expression defined by the extension that is registered for `kind`."""
+
+    models, settings = model.OpaqueExpr, EXTENSION_SETTINGS
+    out: Result
+
+
+class Operator(Expression):
+    """An operator, whose types are those of its row in `analysis/kinds.py`."""
+
+    @classmethod
+    def takes(cls) -> str:
+        rule = kinds.operator_rule(cls.fixed["op"])
+        return f"operands of one type among {', '.join(map(spelling, rule.takes if rule else ()))}"
+
+
+class Binary(Operator):
+    models = model.BinOp
+    lhs: Value
+    rhs: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.binary_kind(fields["op"], *operands)
+
+    def may_fault(self) -> bool:
+        """Only a signed division can."""
+        return kind_of(self.result.type) in (kinds.I32, kinds.ANY)
+
+
+class Unary(Operator):
+    models = model.UnOp
+    operand: Value
+    out: Result
+
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.unary_kind(fields["op"], *operands)
+
+
+_OPAQUE_OPERATOR = (Setting("id", forms.OPAQUE_OP, field="op"),)
+
+
+class OpaqueBinary(Binary, name="opaque_binary", traits=[Updates]):
+    """An operator that is known only by its id. It cannot run."""
+
+    settings = _OPAQUE_OPERATOR
+
+
+class OpaqueUnary(Unary, name="opaque_unary", traits=[Updates]):
+    """An operator that is known only by its id. It cannot run."""
+
+    settings = _OPAQUE_OPERATOR
+
+
+_MEANINGS = {
+    "add sub mul wrapping_add wrapping_sub negate": "Integers wrap.",
+    "div": "Unsigned x / 0 is all ones; signed x / 0 and MIN / -1 fault.",
+    "mod": "Has the dividend's sign. Unsigned x mod 0 is 0; signed, it faults as `div` does.",
+    "saturating_add saturating_sub saturating_mul": "Clamps to the type's range.",
+    "mul_high": "The high half of the product.",
+    "abs_diff": "The distance, which is unsigned.",
+    "min max": "Ignores a NaN unless both operands are one.",
+    "bit_and bit_or bit_xor bit_not": "Bit by bit.",
+    "shl shr rotate_left rotate_right": "The amount is taken modulo the width.",
+    "eq ne lt gt le ge": "With a NaN, only `ne` is true.",
+    "and or logical_not": "Logical: an integer is true if it is not zero.",
+    "shuffle ballot wave_reduce wave_broadcast": "Has a tag on the wire, but cannot run.",
+    "popcount": "The number of bits set.",
+    "clz ctz": "Leading or trailing zeros; the width for 0.",
+    "reverse_bits": "The bits in reverse order.",
+    "unpack4_low unpack4_high": "Bits 0 to 3, and 4 to 7.",
+    "unpack8_low unpack8_high": "Bits 0 to 7, and 24 to 31.",
+    "abs floor ceil trunc": "Exact.",
+    "sign": "1, -1, +0 for either zero, or NaN.",
+    "round": "Halves go away from zero.",
+    "sqrt reciprocal": "Correctly rounded.",
+    "inverse_sqrt": "The reciprocal of `sqrt`, so rounded twice.",
+    "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": "As in C, within the tolerance.",
+    "is_nan is_inf is_finite": "Classifies a float.",
+}
+
+
+def _declare(family: type, op: BinaryOp | UnaryOp) -> Any:
+    meaning = next(text for names, text in _MEANINGS.items() if str(op) in names.split())
+    trait = MayFault if op in (BinaryOp.DIV, BinaryOp.MOD) else Pure
+    members = {"__doc__": meaning, "__module__": __name__, "fixed": {"op": op}}
+    title = op.name.title().replace("_", "")
+    return type(title, (family,), members, name=str(op), traits=[trait])
+
+
+OPERATORS: dict[BinaryOp | UnaryOp, Any] = {
+    **{op: _declare(Binary, op) for op in BinaryOp},
+    **{op: _declare(Unary, op) for op in UnaryOp},
+}

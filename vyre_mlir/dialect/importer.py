@@ -1,0 +1,235 @@
+"""From a `Program` to ops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir import ir as model
+from vyre_mlir.analysis import kinds
+from vyre_mlir.analysis.kinds import Kind
+from vyre_mlir.dialect import expression_ops, statement_ops
+from vyre_mlir.dialect.attributes import write_settings
+from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.buffers import buffer_fields, fields_of
+from vyre_mlir.dialect.constants import typed_bits
+from vyre_mlir.dialect.locations import describe, describe_errors, location_for
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.source_op import TERMINATOR, Fields, SourceOp
+from vyre_mlir.dialect.types import BufferType, VarType, element_type, kind_type
+from vyre_mlir.errors import ValidationError
+from vyre_mlir.program import Program
+
+# The op of each kind of item; for an operator, the one that takes an opaque id.
+_OPS = {cls.models: cls for cls in Vyre.operations if issubclass(cls, SourceOp) and not cls.fixed}
+
+# Widening one variable can widen the next. After this many rounds, all that change become `any`.
+_ROUNDS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Bound:
+    """An SSA value and its kind; for a handle, the kind of what is read through it."""
+
+    value: ir.Value
+    kind: Kind
+    variable: int | None = None  # For a variable's handle, the number of its Let.
+
+
+def import_program(program: Program, module: ir.Module, name: str | None = None) -> ir.Operation:
+    """Append a verified `vyre.program` to a module whose context has the dialect loaded.
+
+    `name` becomes its `sym_name`. Raises `ValidationError`, with the place, if the program names
+    something undeclared or would fault on the kinds of its values.
+    """
+    with module.context:
+        op = build_program(program, name)
+        module.body.append(op)
+        return op
+
+
+def build_program(program: Program, name: str | None) -> ir.Operation:
+    """A verified `vyre.program` that stands nowhere yet."""
+    program.check_limits()
+    assigned = _assigned_lets(program.entry())
+    variables: dict[int, Kind] = {}
+    for round_ in range(_ROUNDS + 1):
+        before = dict.fromkeys(assigned, kinds.ANY) if round_ == _ROUNDS else variables
+        importer = _Importer(assigned, before)
+        op = importer.program(program, name)
+        if not importer.widened:
+            break
+        variables = before | importer.widened
+    verify(op)
+    return op
+
+
+def verify(op: ir.Operation) -> None:
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        raise ValidationError(describe_errors(error.error_diagnostics)) from None
+
+
+def _assigned_lets(entry: Sequence[model.Node]) -> set[int]:
+    """The Lets that some Assign changes, numbered in pre-order."""
+    latest: dict[str, int] = {}
+    assigned, count = set(), 0
+    # No name is bound while it is visible, so a visible name's Let is the latest with that name.
+    for node in model.walk_nodes(entry):
+        if isinstance(node, model.Let):
+            latest[node.name], count = count, count + 1
+        elif isinstance(node, model.Assign) and node.name in latest:
+            assigned.add(latest[node.name])
+    return assigned
+
+
+class _Importer:
+    def __init__(self, assigned: set[int], variables: dict[int, Kind]) -> None:
+        self.assigned, self.variables = assigned, variables
+        self.widened: dict[int, Kind] = {}  # Variables given a value that they cannot hold.
+        self.lets = 0
+        self.buffers: dict[str, _Bound] = {}
+        self.visible: dict[str, _Bound] = {}
+        self.types: dict[Kind, ir.Type] = {}
+        self.location = ir.Location.name("program")
+        self.point: ir.InsertionPoint | bool = False
+
+    def program(self, program: Program, name: str | None) -> ir.Operation:
+        fields = {
+            "workgroup_size": list(program.workgroup_size()),
+            "sym_name": name,
+            "op_id": program.entry_op_id(),
+            "non_composable": program.is_non_composable_with_self(),
+        }
+        op = self.create(statement_ops.Program, fields, regions=1)
+        block = op.regions[0].blocks.append()
+        self.point = ir.InsertionPoint(block)
+        for position, buffer in enumerate(program.buffers()):
+            self.location = ir.Location.name(f"buffers[{position}]")
+            handle = BufferType.get(element_type(buffer.element))
+            declared = self.create(statement_ops.Buffer, buffer_fields(buffer), result=handle)
+            self.buffers[buffer.name] = _Bound(declared.result, kinds.load_kind(buffer.element))
+        self.location = op.location
+        self.fill(block, program.entry(), "entry")
+        return op
+
+    def create(
+        self,
+        cls: Any,
+        fields: Fields,
+        operands: Sequence[_Bound] = (),
+        result: ir.Type | None = None,
+        regions: int = 0,
+    ) -> ir.Operation:
+        return ir.Operation.create(
+            cls.OPERATION_NAME,
+            results=[] if result is None else [result],
+            operands=[operand.value for operand in operands],
+            attributes=write_settings(cls.settings, fields),
+            regions=regions,
+            loc=self.location,
+            ip=self.point,
+        ).operation
+
+    def type_of(self, kind: Kind) -> ir.Type:
+        if kind not in self.types:
+            self.types[kind] = kind_type(kind)
+        return self.types[kind]
+
+    def refuse(self, problem: str) -> ValidationError:
+        return ValidationError(f"{describe(self.location)}: {problem}")
+
+    def bind(self, name: str, bound: _Bound) -> None:
+        if name in self.visible:
+            raise self.refuse(f"{name!r} is already a variable here. Fix: rename one of them.")
+        self.visible[name] = bound
+
+    def variable(self, name: str) -> _Bound:
+        if name not in self.visible:
+            raise self.refuse(f"no variable {name!r} is visible. Fix: declare it with a Let.")
+        return self.visible[name]
+
+    def operands(self, item: model.Node | model.Expr) -> list[_Bound]:
+        found = []
+        for name in model.named_buffers(item):
+            if name not in self.buffers:
+                raise self.refuse(f"there is no buffer {name!r}. Fix: declare it.")
+            found.append(self.buffers[name])
+        for operand in model.operands(item):
+            found.append(self.expression(operand))
+        return found
+
+    def fill(self, block: ir.Block, body: Sequence[model.Node], path: str) -> None:
+        outer = self.point, self.location
+        declared = len(self.visible)
+        self.point = ir.InsertionPoint(block)
+        for position, node in enumerate(body):
+            self.statement(node, f"{path}[{position}]")
+        ir.Operation.create(TERMINATOR, loc=outer[1], ip=self.point)
+        self.point, self.location = outer
+        while len(self.visible) > declared:
+            self.visible.popitem()
+
+    def statement(self, node: model.Node, path: str) -> None:
+        self.location = location_for(node.origin, path)
+        operands, fields = self.operands(node), _fields(node)
+        if isinstance(node, model.Let):
+            self.bind(node.name, self.let(fields, *operands))
+            return
+        if isinstance(node, model.Assign):
+            operands.insert(0, self.assignable(node.name, operands[0].kind))
+        op = self.create(_OPS[type(node)], fields, operands, regions=len(node.layout.bodies))
+        for region, field in zip(op.regions, node.layout.bodies, strict=True):
+            if isinstance(node, model.Loop):
+                block = region.blocks.append(self.type_of(kinds.U32), arg_locs=[self.location])
+                self.bind(node.var, _Bound(block.arguments[0], kinds.U32))
+                self.fill(block, node.body, f"{path}.{field}")
+                del self.visible[node.var]
+            elif fields[field] or field != "otherwise":
+                self.fill(region.blocks.append(), fields[field], f"{path}.{field}")
+
+    def let(self, fields: Fields, value: _Bound) -> _Bound:
+        number, self.lets = self.lets, self.lets + 1
+        if number not in self.assigned:
+            op = self.create(statement_ops.Let, fields, [value], self.type_of(value.kind))
+            return _Bound(op.result, value.kind)
+        kind = kinds.join(value.kind, self.variables.get(number, value.kind))
+        op = self.create(statement_ops.Var, fields, [value], VarType.get(self.type_of(kind)))
+        return _Bound(op.result, kind, number)
+
+    def assignable(self, name: str, kind: Kind) -> _Bound:
+        if name in self.buffers and name not in self.visible:
+            raise self.refuse(f"{name!r} is a buffer and cannot be assigned. Fix: use a Store.")
+        target = self.variable(name)
+        if target.variable is None:
+            raise self.refuse(f"{name!r} counts a loop and cannot be assigned. Fix: copy it.")
+        if not kinds.holds(target.kind, kind):
+            so_far = self.widened.get(target.variable, target.kind)
+            self.widened[target.variable] = kinds.join(so_far, kind)
+        return target
+
+    def expression(self, expr: model.Expr) -> _Bound:
+        cls: Any
+        if isinstance(expr, model.Var):
+            bound = self.variable(expr.name)
+            if bound.variable is None:
+                return bound
+            cls, fields, operands = expression_ops.Get, {}, [bound]
+        elif typed_bits(expr):
+            cls, fields, operands = expression_ops.Constant, {"value": expr}, []
+        else:
+            fields, operands = _fields(expr), self.operands(expr)
+            if isinstance(expr, model.BufferRef):
+                return operands[0]
+            cls = expression_ops.OPERATORS.get(fields.get("op")) or _OPS[type(expr)]  # type: ignore[arg-type]
+        if isinstance(expr, model.OpaqueExpr):
+            kind = kinds.value_kind(expr.extension.result_type())
+        else:  # The verifier reports operands that give no kind.
+            kind = cls.infer([operand.kind for operand in operands], fields) or kinds.ANY
+        return _Bound(self.create(cls, fields, operands, self.type_of(kind)).result, kind)
+
+
+def _fields(item: model.Node | model.Expr) -> Fields:
+    if isinstance(item, model.OpaqueNode | model.OpaqueExpr):
+        return {"kind": item.extension.extension_kind(), "payload": item.extension.wire_payload()}
+    return fields_of(item)

@@ -1,0 +1,79 @@
+"""Whole modules of programs, to and from MLIR's text and bytecode."""
+
+from collections.abc import Mapping
+
+from vyre_mlir.dialect import statement_ops
+from vyre_mlir.dialect.exporter import export_program
+from vyre_mlir.dialect.importer import import_program, verify
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.ops import new_context
+from vyre_mlir.dialect.text import parse_module, print_module
+from vyre_mlir.errors import InputError
+from vyre_mlir.program import Program
+
+Source = str | bytes | ir.Module | ir.Operation
+
+
+def programs_in(module: ir.Operation) -> list[ir.Operation]:
+    ops = module.regions[0].blocks[0].operations
+    return [op.operation for op in ops if isinstance(op, statement_ops.Program)]
+
+
+def name_of(program: ir.Operation) -> str | None:
+    """The name that calls know a `vyre.program` by."""
+    fields = program.opview.fields()
+    name: str | None = fields["op_id"] if fields["sym_name"] is None else fields["sym_name"]
+    return name
+
+
+def build_module(programs: Program | Mapping[str, Program]) -> ir.Module:
+    """A module in the current context, of one program or of several by name."""
+    module = ir.Module.create(ir.Location.unknown())
+    named = {None: programs} if isinstance(programs, Program) else programs
+    if not isinstance(named, Mapping) or not all(isinstance(p, Program) for p in named.values()):
+        raise InputError(
+            f"cannot make MLIR of this {type(programs).__name__}. "
+            "Fix: pass a Program, or a mapping from names to Programs."
+        )
+    for name, program in named.items():
+        import_program(program, module, name)
+    return module
+
+
+def to_mlir(programs: Program | Mapping[str, Program], *, locations: bool = False) -> str:
+    """A program, or several by name, as a module in the `vyre` dialect."""
+    with new_context():
+        return print_module(build_module(programs).operation, locations=locations)
+
+
+def from_mlir(source: Source, name: str | None = None, *, file: str = "<input>") -> Program:
+    """The program in MLIR text, bytecode or a live module; `name` picks one of several.
+
+    Each statement's origin is its op's location, which for text is a place in `file`.
+    """
+    if isinstance(source, str | bytes | bytearray | memoryview):
+        with new_context():
+            return _export(parse_module(source, file).operation, name)
+    if not isinstance(source, ir.Module | ir.Operation | ir.OpView):
+        raise InputError(
+            f"cannot read MLIR from this {type(source).__name__}. "
+            "Fix: pass text, bytecode or a module."
+        )
+    with source.context:
+        verify(source.operation)
+        return _export(source.operation, name)
+
+
+def _export(module: ir.Operation, name: str | None) -> Program:
+    if module.name == "builtin.module":
+        programs = programs_in(module)
+    else:
+        programs = [module] if isinstance(module.opview, statement_ops.Program) else []
+    chosen = [op for op in programs if name is None or name_of(op) == name]
+    if len(chosen) == 1:
+        return export_program(chosen[0])
+    if not programs:
+        raise InputError("the module holds no `vyre.program`. Fix: give IR in the `vyre` dialect.")
+    wanted = "several programs" if name is None else f"{len(chosen)} programs named {name!r}"
+    names = ", ".join(repr(name_of(op)) for op in programs[:10])
+    raise InputError(f"the module holds {wanted}. Fix: name one of {names}.")

@@ -1,0 +1,40 @@
+"""Every op of the dialect, and how it is loaded into a context."""
+
+import threading
+
+from vyre_mlir.dialect import kernel_ops  # noqa: F401  # Declaring an op adds it to the dialect.
+from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.expression_ops import OPERATORS
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import BinaryOp, UnaryOp
+
+_BY_NAME = {cls.OPERATION_NAME: op for op, cls in OPERATORS.items()}
+BINARY_OPS = {name: op for name, op in _BY_NAME.items() if isinstance(op, BinaryOp)}
+UNARY_OPS = {name: op for name, op in _BY_NAME.items() if isinstance(op, UnaryOp)}
+
+# The bindings keep a dialect's definition on its class while they load it.
+_LOADING = threading.Lock()
+
+
+def load_dialect(context: ir.Context) -> None:
+    """Register the `vyre` dialect in a context, if it is not there yet.
+
+    This turns the context's multithreading off: worker threads would deadlock on our verifiers.
+    """
+    with _LOADING, context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        if not context.is_dialect_loaded(Vyre.name):
+            Vyre.load()
+
+
+def new_context() -> ir.Context:
+    """A context with the dialect loaded. Use each from one thread at a time."""
+    context = ir.Context()
+    load_dialect(context)
+    return context
+
+
+def irdl_definition() -> str:
+    """The dialect as `mlir-opt --irdl-file` takes it."""
+    with ir.Context():
+        return str(Vyre._emit_module())

@@ -1,0 +1,130 @@
+"""Reading and printing MLIR. Its readers trust their input, so limits are checked here first."""
+
+import codecs
+import io
+import re
+import subprocess
+import sys
+
+from vyre_mlir.dialect.locations import concrete, describe, one_line
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import InputError, ValidationError
+
+MAX_MLIR_BYTES = 64 * 2**20  # Counted with each use of an alias written out.
+MAX_MLIR_NESTING = 600  # Open brackets, through aliases too. A region takes two.
+BYTECODE_SECONDS = 60
+
+_BYTECODE_MAGIC = b"ML\xefR"
+_UNNAMED = "-"  # What the bindings call text that is not read from a file.
+
+_TOKEN = re.compile(
+    rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n\r]*|->|>='
+    rb"|(?P<open>[(\[{<])|(?P<close>[)\]}>])|(?P<newline>\n)"
+    rb"|(?P<alias>[#!][\w$.-]++)(?P<defined>(?:\s|//[^\n\r]*+)*+=\s*+)?"
+)
+_AFFINE_OPERATOR = re.compile(rb"[-+*]|mod|div")
+_STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n\r]*')
+
+
+def is_bytecode(data: bytes) -> bool:
+    return data.startswith(_BYTECODE_MAGIC)
+
+
+def parse_module(source: str | bytes, file: str = "<input>") -> ir.Module:
+    """A verified module in the current context, from text or bytecode that was read from `file`."""
+    data = source.encode(errors="replace") if isinstance(source, str) else bytes(source)
+    if is_bytecode(data):
+        data = _bytecode_as_text(data, file)
+    data = data.removeprefix(codecs.BOM_UTF8)
+    _check_limits(data, file)
+    file = file.encode(errors="replace").decode()
+    try:
+        module = ir.Module.parse(data)
+    except ir.MLIRError as error:
+        problems = [
+            f"{describe(_relocated(each.location, file))}: {one_line(each)}"
+            for each in error.error_diagnostics
+        ]
+        raise ValidationError("\n".join(problems) or f"{file}: this is not MLIR.") from None
+
+    def relocate(op: ir.Operation) -> ir.WalkResult:
+        op.location = _relocated(op.location, file)
+        for block in (block for region in op.regions for block in region.blocks):
+            for argument in block.arguments:
+                argument.set_location(_relocated(argument.location, file))
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(relocate)
+    return module
+
+
+def _relocated(location: ir.Location, file: str) -> ir.Location:
+    location = concrete(location)
+    if isinstance(location, ir.FileLineColLoc) and str(location).startswith(f'loc("{_UNNAMED}":'):
+        return ir.Location.file(file, location.start_line, location.start_col)
+    return location
+
+
+def _check_limits(text: bytes, file: str) -> None:
+    def refusal(position: int, problem: str) -> InputError:
+        line = text.count(b"\n", 0, position) + 1
+        column = position - text.rfind(b"\n", 0, position)
+        return InputError(f"{file}:{line}:{column}: the IR {problem}. Fix: split it up.")
+
+    too_large = f"is larger than {MAX_MLIR_BYTES >> 20} MiB"
+    too_deep = f"nests deeper than {MAX_MLIR_NESTING} brackets"
+    if len(text) > MAX_MLIR_BYTES:
+        raise refusal(0, too_large)
+    aliases: dict[bytes, tuple[int, int]] = {}  # The depth and size of each, written out.
+    depth, size = 0, len(text)
+    defining, deepest, start = b"", 0, 0
+    for token in _TOKEN.finditer(text):
+        reached = depth
+        match token.lastgroup:
+            case "open":
+                reached = depth = depth + 1
+            case "close":
+                depth = max(depth - 1, 0)
+            case "defined" | "newline" if not depth:
+                if defining:
+                    aliases[defining] = deepest, token.start() + size - start
+                defining, deepest, start = token["alias"], 0, token.end() + size
+            case "alias":
+                levels, length = aliases.get(token["alias"], (0, 0))
+                reached, size = depth + levels, size + length
+        deepest = max(deepest, reached)
+        if reached > MAX_MLIR_NESTING or size > MAX_MLIR_BYTES:
+            raise refusal(token.start(), too_deep if size <= MAX_MLIR_BYTES else too_large)
+    if b"affine" in text:  # An affine expression nests without brackets, and holds no separator.
+        for part in re.split(rb"[,:=]", _STRING_OR_COMMENT.sub(b"", text)):
+            if len(part) > MAX_MLIR_NESTING < len(_AFFINE_OPERATOR.findall(part)):
+                raise refusal(0, f"has an expression of more than {MAX_MLIR_NESTING} operators")
+
+
+def _bytecode_as_text(data: bytes, file: str) -> bytes:
+    """Bytecode cannot be measured without reading it, so a process that may crash does that."""
+    command = [sys.executable, "-P", "-m", "vyre_mlir.dialect.bytecode"]
+    try:
+        done = subprocess.run(command, input=data, capture_output=True, timeout=BYTECODE_SECONDS)
+    except subprocess.TimeoutExpired:
+        done = None
+    if done is None or done.returncode:
+        raise InputError(
+            f"{file}: the bytecode is damaged, too large or nested too deeply. "
+            "Fix: write it again with `vyre-opt --emit-bytecode`."
+        )
+    return done.stdout
+
+
+def print_module(module: ir.Operation, *, locations: bool = False, generic: bool = False) -> str:
+    """The text of a module that is known to verify."""
+    text = module.get_asm(
+        enable_debug_info=locations, print_generic_op_form=generic, assume_verified=True
+    )
+    return str(text).rstrip() + "\n"
+
+
+def bytecode_of(module: ir.Operation) -> bytes:
+    stream = io.BytesIO()
+    module.write_bytecode(stream)
+    return stream.getvalue()
