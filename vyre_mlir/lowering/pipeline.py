@@ -29,7 +29,19 @@ _FOR_THE_DEVICE = (
 
 TO_TARGET = {
     "vulkan": (*_FOR_THE_DEVICE, "vyre-to-vulkan", "vyre-to-hal"),
-    "cpu": (*_FOR_THE_DEVICE, "vyre-to-cpu", "vyre-to-hal"),
+    "cpu": (
+        "vyre-emulate-subgroups",
+        "vyre-expand-floats",
+        *CLEAN_UP,
+        "vyre-loop-over-lanes",
+        "vyre-batch-workgroups",
+        "vyre-bind-parameters",
+        *CLEAN_UP,
+        "vyre-vectorize-lanes",
+        *CLEAN_UP,
+        "vyre-to-cpu",
+        "vyre-to-hal",
+    ),
 }
 
 

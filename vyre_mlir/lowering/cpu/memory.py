@@ -1,0 +1,105 @@
+"""Loads and stores, as `llvm` ops: IREE would expand a `vector.gather` into a branch a lane."""
+
+import enum
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.cpu import simd
+from vyre_mlir.lowering.walk import known
+
+LINE_WORDS = 16  # The size of a cache line.
+_DYNAMIC_INDEX = -(1 << 31)
+
+
+class Layout(enum.Enum):
+    """Where the words lie that some lanes access."""
+
+    SAME = enum.auto()
+    CONSECUTIVE = enum.auto()
+    SCATTERED = enum.auto()
+
+    @staticmethod
+    def of(offsets: Sequence[int]) -> "Layout":
+        steps = {(b - a) % (1 << 32) for a, b in zip(offsets, offsets[1:], strict=False)}
+        if steps == {1}:
+            return Layout.CONSECUTIVE
+        return Layout.SCATTERED if any(steps) else Layout.SAME
+
+
+def runs(offsets: Sequence[int], native: int) -> list[tuple[range, Layout]]:
+    """Cuts a vector's lanes into equal runs that each take one access, or else leaves it whole."""
+    width = size = len(offsets)
+    while size >= min(width, max(4, native // 2)):
+        pieces = [range(start, start + size) for start in range(0, width, size)]
+        layouts = [Layout.of(offsets[piece.start : piece.stop]) for piece in pieces]
+        if Layout.SCATTERED not in layouts:
+            return list(zip(pieces, layouts, strict=True))
+        size //= 2
+    return [(range(width), Layout.SCATTERED)]
+
+
+def intrinsic(name: str, *operands: ir.Value, result: ir.Type | None = None) -> ir.Operation:
+    """Calls LLVM's intrinsic by name: the bindings and IREE disagree on the ops that wrap some."""
+    attributes = {
+        "intrin": f"llvm.{name}",
+        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
+    }
+    return build.create("llvm.call_intrinsic", operands, [result] if result else [], attributes)
+
+
+def pointer_type() -> ir.Type:
+    return ir.Type.parse("!llvm.ptr")
+
+
+def address(words: ir.Value, index: ir.Value) -> ir.Value:
+    """The address of a word, or of one for each lane.
+
+    The index counts as signed. No buffer is long enough for that to matter to a lane that is in
+    bounds, and a run of words whose first lanes are masked off may then start below 0.
+    """
+    return build.emit(
+        "llvm.getelementptr",
+        build.shaped_like(index, pointer_type()),
+        build.emit("builtin.unrealized_conversion_cast", pointer_type(), words),
+        index,
+        elem_type=ir.TypeAttr.get(build.int_type()),
+        rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
+    )
+
+
+def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
+    """Needs no branch: every buffer has a word 0 that can be read in place of a masked-off one."""
+    if known(mask):
+        return build.emit("llvm.load", build.int_type(), address(words, index))
+    word = build.emit("llvm.load", build.int_type(), address(words, build.select(mask, index, 0)))
+    return build.select(mask, word, 0)
+
+
+def store_word(words: ir.Value, index: ir.Value, mask: ir.Value, word: ir.Value) -> None:
+    def store() -> None:
+        build.create("llvm.store", [word, address(words, index)])
+
+    if known(mask):
+        store()
+    else:
+        build.branch(mask, store)
+
+
+def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: int) -> ir.Value:
+    """Consecutive words from a scalar index, or the words at a vector of indices."""
+    name = "masked.gather" if isinstance(index.type, ir.VectorType) else "masked.load"
+    zeros = build.constant(0, simd.vector_type(width))
+    at = address(words, index)
+    return intrinsic(name, at, _explicit(mask, width), zeros, result=zeros.type).result
+
+
+def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: ir.Value) -> None:
+    name = "masked.scatter" if isinstance(index.type, ir.VectorType) else "masked.store"
+    intrinsic(name, value, address(words, index), _explicit(mask, simd.width_of(value)))
+
+
+def _explicit(mask: ir.Value | None, width: int) -> ir.Value:
+    """LLVM makes a plain access of one whose mask is all true."""
+    return mask or build.constant(True, simd.vector_type(width, build.int_type(1)))

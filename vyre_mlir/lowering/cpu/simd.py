@@ -1,0 +1,60 @@
+"""Builds the `vector` ops that move values between lanes."""
+
+import array
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+
+_REDUCTION_NAMES = {"min": "minui", "max": "maxui"}
+
+
+def width_of(vector: ir.Value) -> int:
+    return int(vector.type.shape[0])
+
+
+def vector_type(width: int, element: ir.Type | None = None) -> ir.Type:
+    return ir.VectorType.get([width], element or build.int_type())
+
+
+def numbers(words: Sequence[int]) -> ir.Value:
+    type = vector_type(len(words))
+    value = ir.DenseElementsAttr.get(array.array("I", words), type=type)
+    return build.emit("arith.constant", type, value=value)
+
+
+def broadcast(scalar: ir.Value, width: int) -> ir.Value:
+    return build.emit("vector.broadcast", vector_type(width, scalar.type), scalar)
+
+
+def shuffle(positions: Sequence[int], first: ir.Value, second: ir.Value | None = None) -> ir.Value:
+    type = vector_type(len(positions), first.type.element_type)
+    mask = ir.DenseI64ArrayAttr.get(list(positions))
+    return build.emit("vector.shuffle", type, first, second or first, mask=mask)
+
+
+def part(vector: ir.Value, lanes: range) -> ir.Value:
+    return vector if len(lanes) == width_of(vector) else shuffle(lanes, vector)
+
+
+def concatenate(parts: Sequence[ir.Value]) -> ir.Value:
+    """Equal parts, whose number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
+    return shuffle(range(2 * width_of(low)), low, high)
+
+
+def reduce(kind: str, vector: ir.Value) -> ir.Value:
+    """Combines the lanes by one of `build.REDUCTIONS`."""
+    name = ir.Attribute.parse(f"#vector.kind<{_REDUCTION_NAMES.get(kind, kind)}>")
+    return build.emit("vector.reduction", vector.type.element_type, vector, kind=name)
+
+
+def any_lane(mask: ir.Value) -> ir.Value:
+    return reduce("or", mask)
+
+
+def mask_bits(mask: ir.Value) -> ir.Value:
+    """An integer with bit n set where lane n is."""
+    return build.emit("llvm.bitcast", build.int_type(width_of(mask)), mask)
