@@ -2,8 +2,7 @@
 
 Memory is made of 32-bit words. Every access has a mask, which holds its bounds guard and its
 predicate: where the mask is false a load gives 0 and nothing is written. A load or store of a
-`vector<Nxi32>` covers N consecutive words from an index that is a multiple of N, with a mask of
-one `i1` for them all or of one for each word.
+`vector<Nxi32>` covers N consecutive words from an index that is a multiple of N.
 """
 
 from typing import Any
@@ -46,7 +45,7 @@ class Extent(Vyre.Operation, name="extent", traits=[Pure]):
 class _Access(Vyre.Operation):
     words: Operand[Words]
     index: Operand[Word]
-    mask: Operand[Any]
+    mask: Operand[Flag]
 
 
 class Fetch(_Access, name="fetch", traits=[Pure]):
@@ -107,7 +106,7 @@ class Grid(_OnAxis, name="grid"):
 
 
 class Launched(_OnAxis, name="launched"):
-    """This stage's number of workgroups on an axis, which an optimiser may set apart from the grid."""
+    """This stage's number of workgroups on an axis, which the optimiser sets apart from the grid."""
 
 
 class Parameter(Vyre.Operation, name="parameter", traits=[Pure]):

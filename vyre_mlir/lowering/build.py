@@ -157,6 +157,15 @@ def as_float(operand: ir.Value) -> ir.Value:
     return convert("bitcast", operand, float_type())
 
 
+def vector(items: Sequence[ir.Value]) -> ir.Value:
+    return emit("vector.from_elements", ir.VectorType.get([len(items)], items[0].type), *items)
+
+
+def element(items: ir.Value, position: int) -> ir.Value:
+    at = ir.DenseI64ArrayAttr.get([position])
+    return emit("vector.extract", items.type.element_type, items, static_position=at)
+
+
 def _fill(
     region: ir.Region, types: Sequence[ir.Type], body: Body, last: str = "scf.yield"
 ) -> list[ir.Value]:

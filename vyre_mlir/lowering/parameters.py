@@ -5,7 +5,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, extents_of, stages, target_of
 from vyre_mlir.lowering.walk import at_start, body, nested, producer, rewrite_each, setting
-from vyre_mlir.runtime.plan import Binding, Parameter, Role, Source
+from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Parameter, Role, Source
 
 _OVERFLOW = Binding("parameters", Role.PARAMETERS, 0)
 
@@ -30,7 +30,7 @@ class _Parameters:
 
     def group(self, op: ir.Operation) -> ir.Value:
         axis = setting(op, "axis")
-        if self.extents[axis].most == 1:
+        if self.extents[axis].of(UNBOUNDED) == 1:
             return build.constant(0)
         return build.add(build.group(axis), self.get(Source.OFFSET, axis))
 
@@ -38,7 +38,7 @@ class _Parameters:
         axis = setting(op, "axis")
         extent = self.extents[axis]
         if extent.least == extent.most:
-            return build.constant(extent.most)
+            return build.constant(extent.of(1))
         return self.get(Source.LAUNCHED, axis)
 
     def grid(self, op: ir.Operation) -> ir.Value:

@@ -7,6 +7,8 @@ from enum import StrEnum
 # fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
 STATUS_WORDS = 4
 UNBOUNDED = 2**32 - 1
+# The most invocations along an axis. The gap below 2³² lets a launch round up without ids wrapping.
+MAX_LANES = 2**32 - 2**24
 # Every binding starts at a multiple of this many bytes and is at least as long. On Vulkan it is
 # also padded to a multiple, and on the CPU to a whole word.
 ALIGNMENT = 16
@@ -18,6 +20,7 @@ class Role(StrEnum):
     INPUT = "input"  # The caller, with at least `bytes` bytes. The kernel may also write it.
     OUTPUT = "output"  # The runtime, with exactly `bytes` bytes of zeros.
     SCRATCH = "scratch"  # The runtime, with exactly `bytes` bytes of anything.
+    SPILL = "spill"  # Like SCRATCH, but with `bytes` bytes for each workgroup of the program's grid.
     STATUS = "status"
     PARAMETERS = "parameters"  # The runtime, with the stage's parameters past the push constants.
 
@@ -39,9 +42,11 @@ class Extent:
     divide: int = 1
     least: int = 1
     most: int = UNBOUNDED
+    times: int = 1
 
     def of(self, grid: int) -> int:
-        return max(self.least, min(self.most, -(-grid * self.multiply // self.divide)))
+        scaled = -(-grid * self.multiply // self.divide)
+        return max(self.least, min(self.most, scaled)) * self.times
 
 
 class Source(StrEnum):
@@ -78,7 +83,7 @@ class Stage:
 @dataclass(frozen=True)
 class Plan:
     stages: tuple[Stage, ...]
-    faults: tuple[str, ...] = ()  # Located messages, each to be followed by the detail word.
+    faults: tuple[str, ...] = ()  # Messages. The last {detail} or {signed} is the detail word.
     remarks: tuple[str, ...] = ()
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()

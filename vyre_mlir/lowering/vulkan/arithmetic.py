@@ -1,0 +1,82 @@
+"""Arithmetic that IREE would not convert as it stands."""
+
+from functools import partial
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import Rule
+
+# Drivers fuse and reassociate these unless they are marked.
+_ROUNDED = {
+    "arith.addf": "spirv.FAdd",
+    "arith.subf": "spirv.FSub",
+    "arith.mulf": "spirv.FMul",
+    "math.fma": "spirv.GL.Fma",
+}
+
+# IREE would expand these to polynomials; by now they mean the hardware's own instruction.
+_NATIVE = {
+    "math.exp": "spirv.GL.Exp",
+    "math.exp2": "spirv.GL.Exp2",
+    "math.log": "spirv.GL.Log",
+    "math.log2": "spirv.GL.Log2",
+    "math.sin": "spirv.GL.Sin",
+    "math.cos": "spirv.GL.Cos",
+    "math.tan": "spirv.GL.Tan",
+    "math.asin": "spirv.GL.Asin",
+    "math.acos": "spirv.GL.Acos",
+    "math.atan": "spirv.GL.Atan",
+    "math.sinh": "spirv.GL.Sinh",
+    "math.cosh": "spirv.GL.Cosh",
+    "math.tanh": "spirv.GL.Tanh",
+    "math.sqrt": "spirv.GL.Sqrt",
+    "math.rsqrt": "spirv.GL.InverseSqrt",
+    "math.floor": "spirv.GL.Floor",
+    "math.ceil": "spirv.GL.Ceil",
+    "math.trunc": "spirv.GL.Trunc",
+    "math.roundeven": "spirv.GL.RoundEven",
+}
+
+
+def _rename(name: str, op: ir.Operation, **marks: object) -> ir.Value:
+    return build.emit(name, op.result.type, *op.operands, **marks)
+
+
+def _ones(word: ir.Value) -> ir.Value:
+    return build.emit("spirv.BitCount", word.type, word)
+
+
+def _leading_zeros(word: ir.Value) -> ir.Value:
+    return build.sub(31, build.emit("spirv.GL.FindUMsb", word.type, word))  # −1 for 0.
+
+
+def _trailing_zeros(word: ir.Value) -> ir.Value:
+    return build.min_(build.emit("spirv.GL.FindILsb", word.type, word), 32)
+
+
+_COUNTS = {"math.ctpop": _ones, "math.ctlz": _leading_zeros, "math.cttz": _trailing_zeros}
+
+
+def _count_bits(op: ir.Operation) -> ir.Value:
+    """Vulkan counts the bits of 32-bit words only."""
+    count, operand = _COUNTS[op.name], op.operands[0]
+    if operand.type.width == 32:
+        return count(operand)
+    low, high = (
+        count(build.convert("trunci", half, build.int_type()))
+        for half in (operand, build.shr(operand, 32))
+    )
+    total = build.add(low, high)
+    if op.name != "math.ctpop":
+        first = high if op.name == "math.ctlz" else low
+        total = build.select(build.equal(first, 32), total, first)
+    return build.convert("extui", total, operand.type)
+
+
+def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
+    marks = {"no_contraction": ir.UnitAttr.get()} if exact else {}
+    return {
+        **{name: partial(_rename, spirv, **marks) for name, spirv in _ROUNDED.items()},
+        **{name: partial(_rename, spirv) for name, spirv in _NATIVE.items()},
+        **dict.fromkeys(_COUNTS, _count_bits),
+    }

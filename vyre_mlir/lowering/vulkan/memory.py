@@ -1,0 +1,171 @@
+"""Buffers as SPIR-V variables, and masked accesses to them."""
+
+from collections.abc import Callable
+from functools import partial
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import threads_of
+from vyre_mlir.lowering.vulkan.lanes import enum
+from vyre_mlir.lowering.walk import Rule, known, nested, producer, setting, users
+
+_ATOMICS = {
+    "add": "IAdd",
+    "and": "And",
+    "or": "Or",
+    "xor": "Xor",
+    "min": "UMin",
+    "max": "UMax",
+    "exchange": "Exchange",
+}
+_LOADS = ("vyre.fetch", "vyre.read")
+
+
+def zero_shared_memory(stage: ir.Operation) -> None:
+    """Vulkan leaves workgroup memory as the last kernel had it."""
+    threads = threads_of(stage)
+
+    def clear(words: ir.Value, count: int, start: ir.Value) -> None:
+        index = build.add(start, build.lane())
+        build.write(words, index, 0, count % threads == 0 or build.less(index, count))
+
+    arrays = [op for op in nested(stage, "vyre.shared") if "dirty" not in op.attributes]
+    if arrays:
+        with ir.InsertionPoint.after(arrays[-1]):
+            for op in arrays:
+                count = setting(op, "count")
+                build.loop(0, count, partial(clear, op.result, count), step=threads)
+            build.sync()
+
+
+def _width(type: ir.Type) -> int:
+    return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
+
+
+def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: bool) -> list[ir.Value]:
+    if known(mask) == 1:
+        return action()
+    if gives:
+        return build.branch(mask, action, lambda: [0], [build.int_type()])
+    return build.branch(mask, action)
+
+
+class Memory:
+    """The variables of one stage: one for each buffer and each width at which it is accessed."""
+
+    def __init__(self, stage: ir.Operation) -> None:
+        self._stage = stage
+        self._handles = nested(stage, "vyre.binding", "vyre.shared")
+        self._uses = {op.result: {user.name for user in users(op.result)} for op in self._handles}
+        self._widths = {op.result: self._widths_of(op.result) for op in self._handles}
+        self._synchronises = bool(nested(stage, "vyre.sync"))
+        self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
+        bindings = [op for op in self._handles if op.name == "vyre.binding"]
+        bindings.sort(key=lambda op: setting(op, "slot"))
+        self.writable = tuple(self._is_written(op.result) for op in bindings)
+
+    def rules(self) -> dict[str, Rule]:
+        return {
+            **dict.fromkeys(_LOADS, self._load),
+            "vyre.write": self._store,
+            "vyre.update": self._update,
+            "vyre.swap_if": self._swap_if,
+        }
+
+    def erase_handles(self) -> None:
+        for op in self._handles:
+            op.erase()
+
+    @staticmethod
+    def _widths_of(words: ir.Value) -> set[int]:
+        moved = (op.operands[3] if op.name == "vyre.write" else op.result for op in users(words))
+        return {_width(value.type) for value in moved}
+
+    def _is_written(self, words: ir.Value) -> bool:
+        return not self._uses[words].issubset(_LOADS)
+
+    def _decorations(self, words: ir.Value) -> list[str]:
+        if not self._is_written(words):
+            return ["non_writable"]
+        wanted = {
+            "aliased": len(self._widths[words]) > 1,
+            # Only a coherent variable is sure to show one thread's writes to another.
+            "coherent": self._synchronises and "vyre.read" in self._uses[words],
+        }
+        return [name for name, holds in wanted.items() if holds]
+
+    def _declare(self, words: ir.Value, element: ir.Type) -> tuple[ir.Attribute, ir.Type]:
+        handle, width = producer(words), _width(element)
+        attributes: dict[str, object] = {}
+        if handle.name == "vyre.shared":
+            array = f"!spirv.array<{setting(handle, 'count')} x {element}>"
+            pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
+        else:
+            array = f"!spirv.rtarray<{element}, stride={4 * width}>"
+            pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array} [0])>, StorageBuffer>")
+            attributes = {
+                "descriptor_set": ir.IntegerAttr.get(build.int_type(), 0),
+                "binding": ir.IntegerAttr.get(build.int_type(), setting(handle, "slot")),
+                **dict.fromkeys(self._decorations(words), ir.UnitAttr.get()),
+            }
+        name = f"{setting(self._stage, 'sym_name')}_memory{len(self._variables)}"
+        attributes |= {"sym_name": name, "type": ir.TypeAttr.get(pointer)}
+        with ir.InsertionPoint(self._stage):
+            build.create("spirv.GlobalVariable", attributes=attributes)
+        return ir.FlatSymbolRefAttr.get(name), pointer
+
+    def _pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
+        width = _width(element)
+        if (words, width) not in self._variables:
+            self._variables[words, width] = self._declare(words, element)
+        symbol, pointer = self._variables[words, width]
+        storage = "Workgroup" if producer(words).name == "vyre.shared" else "StorageBuffer"
+        word = build.int_type()
+        return build.emit(
+            "spirv.AccessChain",
+            ir.Type.parse(f"!spirv.ptr<{element}, {storage}>"),
+            build.emit("spirv.mlir.addressof", pointer, variable=symbol),
+            build.emit("spirv.Constant", word, value=ir.IntegerAttr.get(word, 0)),
+            index if width == 1 else build.shr(index, width.bit_length() - 1),
+        )
+
+    def _load(self, op: ir.Operation) -> ir.Value:
+        """No branch, so that loads overlap: where the mask is off, word 0 is read and dropped."""
+        words, index, mask = op.operands
+        type, always = op.result.type, known(mask) == 1
+        if not always:
+            index = build.select(mask, index, 0)
+        loaded = build.emit("spirv.Load", type, self._pointer(words, index, type))
+        return loaded if always else build.select(mask, loaded, 0)
+
+    def _store(self, op: ir.Operation) -> list[ir.Value]:
+        words, index, mask, value = op.operands
+
+        def store() -> list[ir.Value]:
+            build.create("spirv.Store", [self._pointer(words, index, value.type), value])
+            return []
+
+        return _when(mask, store, gives=False)
+
+    def _atomic(
+        self, op: ir.Operation, name: str, values: list[ir.Value], *orderings: str
+    ) -> list[ir.Value]:
+        words, index, mask = op.operands[:3]
+        scope = enum("scope", "Workgroup" if producer(words).name == "vyre.shared" else "Device")
+        relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
+
+        def apply() -> list[ir.Value]:
+            word = build.int_type()
+            pointer = self._pointer(words, index, word)
+            return [build.emit(name, word, pointer, *values, memory_scope=scope, **relaxed)]
+
+        return _when(mask, apply, gives=True)
+
+    def _update(self, op: ir.Operation) -> list[ir.Value]:
+        name = f"spirv.Atomic{_ATOMICS[setting(op, 'kind')]}"
+        return self._atomic(op, name, [op.operands[3]], "semantics")
+
+    def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
+        expected, value = op.operands[3:]
+        orderings = ("equal_semantics", "unequal_semantics")
+        return self._atomic(op, "spirv.AtomicCompareExchange", [value, expected], *orderings)
