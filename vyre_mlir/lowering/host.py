@@ -124,7 +124,9 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
 
 
 @named_pass("vyre-attach-target")
-def attach(module: ir.Operation, *, target: str = "vulkan-baseline", fast_math: bool = False) -> None:
+def attach(
+    module: ir.Operation, *, target: str = "vulkan-baseline", fast_math: bool = False
+) -> None:
     """Names the device to compile for: a profile, or a file of what `vyre-mlir devices` prints."""
     attach_target(module, find_target(target), fast_math=fast_math)
 

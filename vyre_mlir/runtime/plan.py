@@ -20,7 +20,9 @@ class Role(StrEnum):
     INPUT = "input"  # The caller, with at least `bytes` bytes. The kernel may also write it.
     OUTPUT = "output"  # The runtime, with exactly `bytes` bytes of zeros.
     SCRATCH = "scratch"  # The runtime, with exactly `bytes` bytes of anything.
-    SPILL = "spill"  # Like SCRATCH, but with `bytes` bytes for each workgroup of the program's grid.
+    SPILL = (
+        "spill"  # Like SCRATCH, but with `bytes` bytes for each workgroup of the program's grid.
+    )
     STATUS = "status"
     PARAMETERS = "parameters"  # The runtime, with the stage's parameters past the push constants.
 

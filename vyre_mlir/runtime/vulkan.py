@@ -12,13 +12,18 @@ from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.plan import ALIGNMENT, UNBOUNDED
 from vyre_mlir.runtime.target import Target
 
-HOW_TO_GET_A_DRIVER = (
-    "install the Vulkan loader (libvulkan1 on Debian) and your GPU's driver, or without a GPU "
+BETTER_LAVAPIPE = (
     "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
-    'point VK_DRIVER_FILES at its lvp_icd file; or use the device "cpu"'
+    "point VK_DRIVER_FILES at its lvp_icd file"
+)
+_HOW_TO_GET_A_DRIVER = (
+    "install the Vulkan loader (libvulkan1 on Debian) and your GPU's driver; without a GPU, "
+    f'use the device "cpu", or {BETTER_LAVAPIPE}'
 )
 
-_LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(sys.platform, "libvulkan.so.1")
+_LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
+    sys.platform, "libvulkan.so.1"
+)
 _VERSION_1_3 = 1 << 22 | 3 << 12
 _DEVICE_TYPES = (2, 1, 3, 0, 4)  # Discrete, integrated, virtual, other, software: best first.
 _LAVAPIPE = 13
@@ -138,7 +143,7 @@ def adapters() -> list[Adapter]:
     """The usable devices, best first. Raises DeviceError if there is none."""
 
     def absent(reason: str) -> DeviceError:
-        return DeviceError(f"there is no Vulkan device: {reason}. Fix: {HOW_TO_GET_A_DRIVER}.")
+        return DeviceError(f"there is no Vulkan device: {reason}. Fix: {_HOW_TO_GET_A_DRIVER}.")
 
     try:
         loader = ctypes.CDLL(_LOADER)

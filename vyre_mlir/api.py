@@ -1,0 +1,238 @@
+"""Loading programs, compiling them, and loading what was compiled."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeVar, overload
+
+from vyre_mlir import wire
+from vyre_mlir.compilation import Job, Settings, compile_all, compile_one, needing_the_compiler
+from vyre_mlir.errors import CompileError, DeviceError, InputError, VyreError, WireError
+from vyre_mlir.files import PathLike, read_file
+from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.runtime import kernel
+from vyre_mlir.runtime.array import Array
+from vyre_mlir.runtime.artifact import MAGIC, Artifact, Options, Outdated, Source, read_artifact
+from vyre_mlir.runtime.cpu import core_count
+from vyre_mlir.runtime.device import DeviceLike, devices, find_device, find_device_for
+from vyre_mlir.runtime.profiles import TargetLike, find_target
+
+__all__ = ["Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"]
+
+T = TypeVar("T")
+
+
+class Kernel(kernel.Kernel):
+    """A compiled program. Only `ir` needs the compiler."""
+
+    def ir(self, after: str | None = None) -> str:
+        """The MLIR after a pass, or at "import"; by default at every point, under headings."""
+        with needing_the_compiler():
+            from vyre_mlir.lowering.compiler import snapshots
+
+        taken = snapshots(self.prepared, self.target, self.artifact.source.options)
+        if after is None:
+            return "\n".join(f"// ----- after {name}\n{text}" for name, text in taken)
+        last = dict(taken)
+        if after not in last:
+            raise InputError(f"no pass {after!r} has run. Fix: name one of {', '.join(last)}.")
+        return last[after]
+
+
+def parse_program(data: bytes, name: str) -> Program:
+    """A program in any of its forms. `name` is for messages."""
+    try:
+        if data.startswith(MAGIC):
+            return Program.from_lossless(read_artifact(data, name).source.written)
+        if wire.is_wire(data):
+            return Program.from_wire(data)
+        if wire.is_wire_text(data):
+            return Program.from_text(data)
+    except WireError as error:
+        raise WireError(f"{name}: {error}", error.offset, error.kind) from None
+    if b"vyre" not in data:
+        raise WireError(
+            f"{name} holds no Vyre program. Fix: give wire bytes, wire text, or MLIR in the `vyre` "
+            "dialect.",
+            0,
+        )
+    with needing_the_compiler():
+        from vyre_mlir.dialect import from_mlir
+
+    return from_mlir(data, name)
+
+
+def load(path: PathLike) -> Program:
+    """Read a program from wire bytes, wire text, MLIR text or bytecode, or a saved kernel.
+
+    This runs no code from the file.
+    """
+    return parse_program(read_file(path), str(path))
+
+
+def _settle(
+    device: DeviceLike,
+    target: TargetLike | None,
+    registry: Registry | None,
+    options: Options,
+    cache: bool,
+) -> tuple[DeviceLike, Settings]:
+    if target is None:
+        device = find_device(device)
+        return device, Settings(device.target, options, registry, cache)
+    described = find_target(target)
+    if device != "auto":
+        device = find_device_for(described, device)
+    return device, Settings(described, options, registry, cache)
+
+
+def _kernel_of(job: Job, device: DeviceLike) -> Kernel:
+    assert job.artifact
+    made = Kernel(job.artifact, device, job.prepared)
+    made.program = job.program
+    return made
+
+
+def compile(
+    program: Program,
+    device: DeviceLike = "auto",
+    *,
+    target: TargetLike | None = None,
+    registry: Registry | None = None,
+    fast_math: bool = False,
+    optimize: bool = True,
+    cache: bool = True,
+) -> Kernel:
+    """Compile a program for a device of this machine, or for a `target` that need not be here.
+
+    `registry` holds the operations that the program calls. `fast_math` relaxes floats only.
+    """
+    options = Options(bool(fast_math), bool(optimize))
+    device, settings = _settle(device, target, registry, options, cache)
+    job = Job(program, settings)
+    compile_one(job)
+    return _kernel_of(job, device)
+
+
+def _with_progress(items: Iterator[T], total: int) -> Iterable[T]:
+    if sys.stderr is None or not sys.stderr.isatty():
+        return items
+    try:
+        from tqdm import tqdm
+    except ImportError:
+        return items
+    shown: Iterable[T] = tqdm(items, "compiling", total, leave=False, unit="kernel", delay=0.5)
+    return shown
+
+
+@overload
+def compile_many(
+    programs: Iterable[Program],
+    device: DeviceLike = ...,
+    *,
+    target: TargetLike | None = ...,
+    registry: Registry | None = ...,
+    fast_math: bool = ...,
+    optimize: bool = ...,
+    cache: bool = ...,
+    jobs: int | None = ...,
+    return_errors: Literal[False] = ...,
+) -> list[Kernel]: ...
+
+
+@overload
+def compile_many(
+    programs: Iterable[Program],
+    device: DeviceLike = ...,
+    *,
+    target: TargetLike | None = ...,
+    registry: Registry | None = ...,
+    fast_math: bool = ...,
+    optimize: bool = ...,
+    cache: bool = ...,
+    jobs: int | None = ...,
+    return_errors: Literal[True],
+) -> list[Kernel | VyreError]: ...
+
+
+def compile_many(
+    programs: Iterable[Program],
+    device: DeviceLike = "auto",
+    *,
+    target: TargetLike | None = None,
+    registry: Registry | None = None,
+    fast_math: bool = False,
+    optimize: bool = True,
+    cache: bool = True,
+    jobs: int | None = None,
+    return_errors: bool = False,
+) -> list[Kernel] | list[Kernel | VyreError]:
+    """As `compile`, for many programs at once, on `jobs` cores: by default, all.
+
+    The first failure stops the rest, unless `return_errors` puts each error in its kernel's place.
+    """
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise InputError(f"`jobs` is {jobs!r}. Fix: give a whole number from 1 up, or None.")
+    options = Options(bool(fast_math), bool(optimize))
+    device, settings = _settle(device, target, registry, options, cache)
+    work = [Job(program, settings) for program in programs]
+    results: dict[int, Kernel | VyreError] = {}
+    with contextlib.closing(compile_all(work, jobs or core_count())) as finished:
+        for number, error in _with_progress(finished, len(work)):
+            if error and not return_errors:
+                error.args = (f"program {number}: {error}",)
+                raise error
+            results[number] = error or _kernel_of(work[number], device)
+    return [results[number] for number in range(len(work))]
+
+
+def _compile_again(found: Artifact | Outdated, device: DeviceLike, reason: str) -> Kernel:
+    source, options = found.source, found.source.options
+    try:
+        made = compile(
+            Program.from_lossless(source.prepared), device, **dataclasses.asdict(options)
+        )
+    except CompileError as error:
+        raise CompileError(f"{reason}, and compiling it again failed: {error}") from None
+    return Kernel(dataclasses.replace(made.artifact, source=source), made.device)
+
+
+def kernel_from_bytes(data: bytes, device: DeviceLike = "auto", name: str = "the data") -> Kernel:
+    found = read_artifact(data, name)
+    if isinstance(found, Outdated):
+        return _compile_again(found, device, f"{name} is from another release ({found.convention})")
+    try:
+        return Kernel(found, find_device_for(found.target, device))
+    except DeviceError as error:
+        reason = f"{name}: {str(error).partition('. Fix:')[0]}"
+    return _compile_again(found, find_device(device), reason)
+
+
+def load_kernel(path: PathLike, device: DeviceLike = "auto") -> Kernel:
+    """Read a saved kernel. It holds machine code, so load only what you trust.
+
+    With "auto" it takes the best device that can run the code. One from another release, or that
+    the device cannot run, is compiled again from the program inside it.
+    """
+    return kernel_from_bytes(read_file(path), device, str(path))
+
+
+def compile_kernel_ir(
+    text: str, program: Program, device: DeviceLike = "auto", *, optimize: bool = True
+) -> Kernel:
+    """Compile MLIR that was made from `program` and has been lowered as far as kernel IR.
+
+    This is for trying passes: `program` gives the buffers and the grid, and `text` all the code.
+    """
+    with needing_the_compiler():
+        from vyre_mlir.lowering.compiler import lower_kernel_ir
+        from vyre_mlir.lowering.iree import compile_module
+        from vyre_mlir.lowering.processes import Processes
+
+    device, options, prepared = find_device(device), Options(optimize=optimize), prepare(program)
+    lowered, plan = lower_kernel_ir(text, device.target, options)
+    with Processes() as processes:
+        module = compile_module(lowered, device.target.kind, processes)
+    source = Source(program.to_lossless(), prepared.to_lossless(), options)
+    return Kernel(Artifact(source, device.target, plan, module), device, prepared)

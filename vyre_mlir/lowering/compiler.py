@@ -1,0 +1,83 @@
+"""Runs the pipeline on a program, as far as the text that IREE's compiler takes."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+
+from vyre_mlir.dialect import import_program, new_context
+from vyre_mlir.dialect.locations import describe_errors
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import run_passes
+from vyre_mlir.dialect.text import parse_module
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
+from vyre_mlir.program import Program
+from vyre_mlir.runtime.artifact import Options
+from vyre_mlir.runtime.plan import Plan
+from vyre_mlir.runtime.target import Target
+
+# Our ops and passes are Python, so threads would gain nothing inside MLIR and could race in it.
+_lock = threading.RLock()
+
+Lowered = tuple[str, Plan]  # IREE's input, and what the runtime needs beside IREE's output.
+
+
+@contextlib.contextmanager
+def _module(source: Program | str, target: Target, options: Options) -> Iterator[ir.Operation]:
+    with _lock, new_context(), ir.Location.unknown():
+        if isinstance(source, str):
+            module = parse_module(source)
+        else:
+            module = ir.Module.create()
+            import_program(source, module)
+        attach_target(module.operation, target, fast_math=options.fast_math)
+        yield module.operation
+
+
+def _check_bindings(plan: Plan, target: Target) -> None:
+    most = max((len(stage.bindings) for stage in plan.stages), default=0)
+    if most > target.max_bindings:
+        raise CompileError(
+            f"a stage of the kernel uses {most} buffers, and {target.name or 'the target'} allows "
+            f"{target.max_bindings}. Fix: merge some buffers, or split the program."
+        )
+
+
+def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowered:
+    *early, wrapping = passes
+    run_passes(module, early)
+    (kernel,) = kernels(module)
+    plan = plan_of(kernel)  # Wrapping the kernel for IREE removes what this reads.
+    _check_bindings(plan, target)
+    run_passes(module, [wrapping])
+    try:
+        module.verify()
+    except ir.MLIRError as error:
+        raise CompileError(
+            f"lowering left IR that is not valid: {describe_errors(error.error_diagnostics)} "
+            "Fix: try optimize=False, and report the program."
+        ) from None
+    return module.get_asm(assume_verified=True), plan
+
+
+def lower(prepared: Program, target: Target, options: Options) -> Lowered:
+    with _module(prepared, target, options) as module:
+        return _finish(module, pipeline.pipeline(target.kind, optimize=options.optimize), target)
+
+
+def lower_kernel_ir(text: str, target: Target, options: Options) -> Lowered:
+    """Finish a module that has already been through the passes of `pipeline.TO_KERNELS`."""
+    passes = pipeline.pipeline(target.kind, optimize=options.optimize)
+    with _module(text, target, options) as module:
+        return _finish(module, passes[len(pipeline.TO_KERNELS) :], target)
+
+
+def snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
+    """The IR as imported, and after each pass, with that pass's name."""
+    with _module(prepared, target, options) as module:
+        taken = [("import", module.get_asm())]
+        for name in pipeline.pipeline(target.kind, optimize=options.optimize):
+            run_passes(module, [name])
+            taken.append((name.partition("{")[0], module.get_asm()))
+        return taken

@@ -1,0 +1,185 @@
+"""A compiled program, and the three ways to run it: on host data, on device arrays, and timed."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.files import PathLike, write_file
+from vyre_mlir.program import Bindings, Program
+from vyre_mlir.program.arrays import numpy_dtype, returned_range
+from vyre_mlir.runtime.array import Array, wrap
+from vyre_mlir.runtime.artifact import Artifact
+from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
+from vyre_mlir.runtime.target import Target
+
+if TYPE_CHECKING:
+    from vyre_mlir.runtime.launcher import Launcher
+    from vyre_mlir.runtime.memory import Block
+    from vyre_mlir.runtime.recording import Recording
+    from vyre_mlir.runtime.timing import Benchmark
+
+GridLike = int | Sequence[int] | None
+
+
+class Kernel:
+    """A program compiled for a target. Its code reaches the device on first use."""
+
+    def __init__(
+        self, artifact: Artifact, device: DeviceLike = "auto", prepared: Program | None = None
+    ) -> None:
+        """`prepared` is the artifact's program, where the caller has it at hand."""
+        self.artifact, self._wanted, self._known = artifact, device, prepared
+        self._launcher: Launcher | None = None
+
+    @functools.cached_property
+    def device(self) -> Device:
+        """Where it runs. Raises DeviceError if it was compiled for a device that is not here."""
+        return find_device_for(self.target, self._wanted)
+
+    @property
+    def target(self) -> Target:
+        return self.artifact.target
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """What the optimiser did, or why it did not."""
+        return self.artifact.plan.remarks
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The program as it was given to `compile`."""
+        return Program.from_lossless(self.artifact.source.written)
+
+    @functools.cached_property
+    def prepared(self) -> Program:
+        """The program that runs: wrapped, with its calls inlined."""
+        if self._known is not None:
+            return self._known
+        return Program.from_lossless(self.artifact.source.prepared)
+
+    @functools.cached_property
+    def bindings(self) -> Bindings:
+        return Bindings.of(self.prepared)
+
+    def run(self, inputs: Mapping[str, Any], grid: GridLike = None) -> dict[str, NDArray[Any]]:
+        """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
+        from vyre_mlir.runtime.transfer import download
+
+        data = self.bindings.inputs(inputs)
+        launcher = self._ready()
+        recording = launcher.recording()
+        blocks = launcher.record(recording, data, grid)
+        returned = {buffer.name: blocks[buffer.name] for buffer in self.bindings.returned}
+        if recording.pool.queue.is_cpu:
+            recording.submit()
+            return self.bindings.outputs({name: np.asarray(it) for name, it in returned.items()})
+        downloads = {name: download(recording, block) for name, block in returned.items()}
+        recording.submit(wait=True)
+        return self.bindings.outputs({name: finish() for name, finish in downloads.items()})
+
+    def launch(self, arrays: Mapping[str, Any], grid: GridLike = None) -> dict[str, Array]:
+        """Start a run on device arrays, which it updates in place, and return the results.
+
+        Host data may stand for any input. An output gets a new array unless one is given for it.
+        """
+        launcher = self._ready()
+        recording = launcher.recording()
+        blocks = launcher.record(recording, arrays, grid)
+        results = self._results(recording, arrays, blocks)
+        recording.submit()
+        return results
+
+    def record(
+        self, recording: "Recording", arrays: Mapping[str, Any], grid: GridLike = None
+    ) -> dict[str, Array]:
+        """As `launch`, but it happens each time that the recording is submitted."""
+        if recording.pool is not self.device.pool:
+            raise InputError(
+                f"a kernel on {self.device} cannot join work on {recording.pool.queue.name}. "
+                "Fix: compile every kernel for the same device."
+            )
+        return self._results(recording, arrays, self._ready().record(recording, arrays, grid))
+
+    def benchmark(
+        self,
+        inputs: Mapping[str, Any],
+        grid: GridLike = None,
+        *,
+        zero: Collection[str] | None = None,
+    ) -> "Benchmark":
+        """Time launches, back to back, on a resident copy of the inputs.
+
+        Each launch clears what a run would clear, or else the returned buffers named in `zero`.
+        Other buffers that the kernel writes carry over from one launch to the next.
+        """
+        from vyre_mlir.runtime.timing import measure
+
+        returned = [buffer.name for buffer in self.bindings.returned]
+        if zero is not None and (isinstance(zero, str) or not set(zero) <= set(returned)):
+            raise InputError(f"`zero` is {zero!r}. Fix: give a list of names from {returned}.")
+        launcher, data = self._ready(), self.bindings.inputs(inputs)
+        arrays = {
+            buffer.name: self._array(buffer.name, Array(data[buffer.name], self.device)._block)
+            for buffer in self.bindings.supplied
+        }
+        size = sum(array.nbytes for array in arrays.values())
+        first = launcher.recording()
+        blocks = launcher.record(first, arrays, grid)
+        first.submit()
+        arrays |= {name: self._array(name, blocks[name]) for name in returned}
+        size += sum(arrays[name].nbytes for name in returned)
+        record = functools.partial(launcher.record, values=arrays, grid=grid, zero=zero)
+        return measure(self.device, record, size, self.remarks)
+
+    def spirv(self) -> list[bytes]:
+        """The SPIR-V that a Vulkan device runs; nothing for the CPU."""
+        return self.artifact.spirv()
+
+    def to_bytes(self) -> bytes:
+        """The artifact. It holds machine code."""
+        return self.artifact.to_bytes()
+
+    def save(self, path: PathLike) -> None:
+        write_file(path, self.to_bytes())
+
+    def __repr__(self) -> str:
+        place = self._wanted if isinstance(self._wanted, Device) else self.target.name
+        return f"<Kernel of {len(self.artifact.plan.stages)} stage(s) for {place}>"
+
+    def _ready(self) -> "Launcher":
+        launcher = self._launcher
+        if launcher is None or launcher.pool is not launcher.device.pool:  # Or after a fork.
+            from vyre_mlir.runtime.launcher import Launcher
+
+            launcher = self._launcher = Launcher(self.artifact, self.bindings, self.device)
+        return launcher
+
+    def _array(self, name: str, block: "Block") -> Array:
+        dtype = self._dtypes[name]
+        if block.size % dtype.itemsize:
+            dtype = np.dtype(np.uint8)
+        return wrap(block, self.device, dtype, (block.size // dtype.itemsize,))
+
+    @functools.cached_property
+    def _dtypes(self) -> dict[str, np.dtype[Any]]:
+        buffers = (*self.bindings.supplied, *self.bindings.returned)
+        return {buffer.name: numpy_dtype(buffer.element) for buffer in buffers}
+
+    def _results(
+        self, recording: "Recording", given: Mapping[str, Any], blocks: Mapping[str, "Block"]
+    ) -> dict[str, Array]:
+        results = {}
+        for buffer in self.bindings.returned:
+            name, block = buffer.name, blocks[buffer.name]
+            if buffer.output_byte_range is not None:
+                start, end = returned_range(buffer, block.size)
+                if end - start != block.size:
+                    results[name] = self._array(name, recording.slice(block, start, end))
+                    continue
+            value = given.get(name)
+            results[name] = value if isinstance(value, Array) else self._array(name, block)
+        return results

@@ -1,0 +1,201 @@
+"""Records the launches of one kernel on one device."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.program import Bindings
+from vyre_mlir.program.arrays import as_bytes, check_dtype
+from vyre_mlir.runtime.array import Array, block_of
+from vyre_mlir.runtime.artifact import Artifact
+from vyre_mlir.runtime.device import Device
+from vyre_mlir.runtime.memory import Block, Bytes, Place
+from vyre_mlir.runtime.plan import Binding, Role, dispatch_function, load_function
+from vyre_mlir.runtime.queue import IREE_ERRORS, device_error
+from vyre_mlir.runtime.recording import Recording
+from vyre_mlir.runtime.schedule import Schedule, Step, check_grid, check_soundness, schedule
+from vyre_mlir.runtime.transfer import read, upload
+
+_EXECUTABLE = "kernel0"
+_SMALL_BYTES = 1024  # Read-only data up to this size, such as scalars, is written straight in.
+_MOST_SETUPS = 64
+_USERS = (Role.INPUT, Role.OUTPUT)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """What is the same for all launches with one grid and the same sizes and types of data."""
+
+    schedule: Schedule
+    outputs: tuple[tuple[str, int], ...]  # The buffers that start as zeros, and their sizes.
+
+
+class Launcher:
+    def __init__(self, artifact: Artifact, bindings: Bindings, device: Device) -> None:
+        self.plan, self.bindings, self.device = artifact.plan, bindings, device
+        check_soundness(self.plan, device.target)
+        self.pool = device.pool
+        self._declared = {
+            buffer.name: buffer for buffer in (*bindings.supplied, *bindings.returned)
+        }
+        self._written = frozenset(buffer.name for buffer in bindings.returned)
+        x, y, z = map(min, artifact.target.max_groups, device.target.max_groups)
+        self._limits = (x, y, z)
+        self._setups: dict[tuple[object, ...], _Setup] = {}
+        try:
+            self._load(artifact.module)
+        except IREE_ERRORS as error:
+            fix = "compile it again, update the driver, or use another device"
+            raise device_error(f"{device} refused the kernel", error, fix) from None
+
+    def recording(self) -> Recording:
+        return Recording(self.pool)
+
+    def record(
+        self,
+        recording: Recording,
+        values: Mapping[str, Any],
+        grid: Any = None,
+        zero: Collection[str] | None = None,
+    ) -> dict[str, Block]:
+        """Record one launch, and return the memory of each buffer.
+
+        A value is a device array, which is used in place, or host data, which is never changed.
+        `zero` names the buffers to clear first, in place of those that a run would clear.
+        """
+        blocks: dict[str, Block] = {}
+        hosted: dict[str, Bytes] = {}
+        setup = self._sort(values, grid, blocks, hosted)
+        self._check_aliases(blocks)
+        for name, data in hosted.items():
+            blocks[name] = self._place(recording, name, data)
+        for name, size in setup.outputs:
+            if name not in blocks:
+                blocks[name] = self.pool.take(size)
+            if zero is None and name not in setup.schedule.overwritten:
+                recording.zero(blocks[name])
+        for name in zero or ():
+            recording.zero(blocks[name])
+        recording.barrier()
+        for step in setup.schedule.steps:
+            function = self._functions[step.stage.entry]
+            bound = [
+                blocks[it.name] if it.role in _USERS else self._own(recording, setup, step, it)
+                for it in step.stage.bindings
+            ]
+            for numbers in step.dispatches:
+                recording.dispatch(self._context, function, self._code, numbers, bound)
+            recording.barrier()
+        return blocks
+
+    def _load(self, module: bytes) -> None:
+        queue = self.pool.queue
+        loaded, self._context = queue.load(module)
+        self._functions = {
+            stage.entry: loaded.lookup_function(dispatch_function(_EXECUTABLE, stage))
+            for stage in self.plan.stages
+        }
+        load = loaded.lookup_function(load_function(_EXECUTABLE))
+        if load is None or None in self._functions.values():
+            raise ValueError("its module lacks a function that its plan names")
+        self._code = queue.call(self._context, load, ()).get_as_ref(0)
+
+    def _sort(
+        self,
+        values: Mapping[str, Any],
+        grid: Any,
+        blocks: dict[str, Block],
+        hosted: dict[str, Bytes],
+    ) -> _Setup:
+        """Sort the values into `blocks` and `hosted`, and find the setup that fits them."""
+        if not (isinstance(values, dict | Mapping) and values.keys() <= self._declared.keys()):
+            self.bindings.inputs(values)  # This names what is wrong.
+        key: list[object] = [grid if type(grid) is tuple or grid is None else repr(grid)]
+        for name, value in values.items():
+            if isinstance(value, Array):
+                block = blocks[name] = block_of(value, self.device)
+                key += name, block.size, value.dtype
+            else:
+                data = hosted[name] = as_bytes(self._declared[name], value)
+                key += name, len(data)
+        try:
+            return self._setups[tuple(key)]
+        except (KeyError, TypeError):
+            pass
+        setup, lasting = self._set_up(values, grid, blocks, hosted)
+        if lasting:
+            if len(self._setups) >= _MOST_SETUPS:
+                self._setups.clear()
+            self._setups[tuple(key)] = setup
+        return setup
+
+    def _set_up(
+        self,
+        values: Mapping[str, Any],
+        grid: Any,
+        blocks: dict[str, Block],
+        hosted: dict[str, Bytes],
+    ) -> tuple[_Setup, bool]:
+        """Check the data. Also says whether the setup holds whatever the buffers contain."""
+        for name in blocks:
+            check_dtype(self._declared[name], values[name].dtype)
+        outputs = [name for name, buffer in self._declared.items() if not buffer.is_supplied()]
+        given = {name: block.size for name, block in blocks.items() if name not in outputs}
+        sizes = self.bindings.sizes(given | {name: len(data) for name, data in hosted.items()})
+        for name, size in sizes.items():
+            self.pool.check_size(size, f"buffer {name!r}")
+            if name in blocks and blocks[name].size != size:
+                raise InputError(
+                    f"output {name!r} has {size:,} bytes, and the array given for it has "
+                    f"{blocks[name].size:,}. Fix: pass an array of that size, or none."
+                )
+        lasting = True
+
+        def contents(name: str, offset: int, size: int) -> bytes:
+            nonlocal lasting
+            lasting = False
+            data = hosted[name] if name in hosted else read(blocks[name])
+            return data[offset : offset + size].tobytes()
+
+        counts = self.bindings.grid(sizes, grid, contents)
+        check_grid(counts, self.bindings.workgroup_size)
+        planned = schedule(self.plan, sizes, counts, self._limits)
+        for size in planned.temporaries.values():
+            self.pool.check_size(size, f"the kernel's working memory for the grid {counts}")
+        return _Setup(planned, tuple((name, sizes[name]) for name in outputs)), lasting
+
+    def _check_aliases(self, blocks: Mapping[str, Block]) -> None:
+        """The compiler assumes that a write to one buffer changes no other."""
+        for name in self._written.intersection(blocks):
+            for other, block in blocks.items():
+                if other != name and block.overlaps(blocks[name]):
+                    raise InputError(
+                        f"buffers {name!r} and {other!r} were given the same memory, and the kernel "
+                        f"may write {name!r}. Fix: pass a copy as one of them."
+                    )
+
+    def _place(self, recording: Recording, name: str, data: Bytes) -> Block:
+        """Host data as a block that the kernel can use."""
+        if name not in self._written:
+            if len(data) <= _SMALL_BYTES:
+                return self._small(data.data)
+            if borrowed := self.pool.borrow(data):
+                return borrowed
+        block = self.pool.take(len(data))
+        upload(recording, block, data)
+        return block
+
+    def _small(self, data: bytes | memoryview) -> Block:
+        block = self.pool.take(len(data), Place.WINDOW)
+        block.write(data)
+        return block
+
+    def _own(self, recording: Recording, setup: _Setup, step: Step, binding: Binding) -> Block:
+        """A buffer that the user never sees."""
+        if binding.role is Role.STATUS:
+            return recording.status(self.plan.faults)
+        if binding.role is Role.PARAMETERS:
+            return self._small(step.overflow)
+        key = (binding.role, binding.name)
+        return recording.temporary(key, setup.schedule.temporaries[key])

@@ -1,0 +1,176 @@
+"""A device's memory, pooled: allocating costs milliseconds, and fresh pages are slow to touch."""
+
+import collections
+import ctypes
+import gc
+import threading
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import DeviceError
+from vyre_mlir.runtime.plan import ALIGNMENT
+from vyre_mlir.runtime.queue import IREE_ERRORS, Queue, device_error, iree
+
+Bytes = NDArray[np.uint8]
+
+_USAGE = int(iree.BufferUsage.DEFAULT)
+_MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
+_MOST_IDLE_BYTES = 1 << 30
+_SMALLEST = 256
+
+
+class Place(IntEnum):
+    """Where a block lies. The host can reach the last two, and on the CPU there is only HOST."""
+
+    DEVICE = iree.MemoryType.DEVICE_LOCAL
+    HOST = iree.MemoryType.HOST_LOCAL | iree.MemoryType.HOST_CACHED | iree.MemoryType.DEVICE_VISIBLE
+    # Device memory that the host can write directly. It is scarce, and slow for the host to read.
+    WINDOW = DEVICE | iree.MemoryType.HOST_VISIBLE | iree.MemoryType.HOST_COHERENT
+
+
+class _Allocation(NamedTuple):
+    buffer: Any
+    reference: Any
+    mapped: Bytes | None
+    capacity: int
+    place: Place
+
+
+def padded(size: int) -> int:
+    return max(ALIGNMENT, size + -size % ALIGNMENT)
+
+
+class Block:
+    """`size` bytes, and padding. Its memory goes back to the pool when nothing refers to it."""
+
+    __slots__ = ("_allocation", "_owner", "buffer", "mapped", "pool", "reference", "size")
+
+    def __init__(self, pool: "Pool", allocation: _Allocation, size: int, owner: object = None):
+        self.pool, self.size, self._allocation, self._owner = pool, size, allocation, owner
+        self.buffer, self.reference, self.mapped, _, _ = allocation
+
+    @property
+    def span(self) -> int:
+        """The size with its padding."""
+        return min(padded(self.size), self._allocation.capacity)
+
+    def view(self) -> memoryview:
+        """The contents of a mapped block, with the padding."""
+        assert self.mapped is not None
+        return self.mapped.data[: self.span]
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Fill a small, mapped block with `data` and then zeros."""
+        view = self.view()
+        view[:] = bytes(data).ljust(len(view), b"\0")
+
+    def overlaps(self, other: "Block") -> bool:
+        if self._owner is None and other._owner is None:
+            return self is other
+        return np.may_share_memory(self.mapped, other.mapped)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Through this, an array that views mapped memory keeps the block from being reused."""
+        assert self.mapped is not None
+        return self.mapped[: self.size].__array_interface__
+
+    def __del__(self) -> None:
+        if self._owner is None:
+            self.pool.give_back(self._allocation)
+
+
+class Pool:
+    """Hands out blocks on the device, and blocks that both the host and the device can reach.
+
+    A queue runs its work in order, so a block on the device can be reused while work that used it
+    is still pending. Whoever submits a mapped block must keep it until that work ends.
+    """
+
+    def __init__(self, queue: Queue, largest: int) -> None:
+        self.queue, self.largest = queue, largest
+        self._allocator = queue.device.allocator
+        # The garbage collector may give a block back at any moment, even while this is held.
+        self._lock = threading.RLock()
+        self._idle: dict[tuple[int, Place], list[_Allocation]] = collections.defaultdict(list)
+        self._idle_bytes = 0
+
+    def take(self, size: int, place: Place = Place.DEVICE) -> Block:
+        """A block with any contents."""
+        self.check_size(size)
+        key = (self._capacity(size), Place.HOST if self.queue.is_cpu else place)
+        if place is not Place.DEVICE and not self._idle[key]:
+            self.queue.release_finished()
+        with self._lock:
+            if self._idle[key]:
+                self._idle_bytes -= key[0]
+                return Block(self, self._idle[key].pop(), size)
+        try:
+            return Block(self, self._allocate(*key), size)
+        except IREE_ERRORS:
+            self._free_all()
+        try:
+            return Block(self, self._allocate(*key), size)
+        except IREE_ERRORS as error:
+            what = f"{self.queue.name} has no room for {size:,} more bytes"
+            raise device_error(what, error, "drop arrays that you no longer need") from None
+
+    def borrow(self, data: Bytes) -> Block | None:
+        """The caller's own memory as a block, if the device can use it where it lies."""
+        size = data.nbytes
+        if not self.queue.is_cpu or size == 0 or size % 4:
+            return None
+        address = data.__array_interface__["data"][0]
+        if address % ALIGNMENT:  # Aligned, even a short buffer has that many readable bytes.
+            return None
+        self.check_size(size)
+        # IREE imports only writable memory, though a kernel never writes a read-only buffer.
+        alias = (ctypes.c_uint8 * size).from_address(address)
+        buffer = self._allocator.import_host_allocation(alias, int(Place.HOST), _MAPPED_USAGE)
+        return Block(
+            self, _Allocation(buffer, buffer.ref, data, size, Place.HOST), size, owner=data
+        )
+
+    def check_size(self, size: int, what: str = "a buffer") -> None:
+        if size > self.largest:
+            raise DeviceError(
+                f"{what} has {size:,} bytes, past the limit of {self.largest:,} bytes for one "
+                f"binding on {self.queue.name}. Fix: split the data, or use a larger device."
+            )
+
+    def give_back(self, allocation: _Allocation) -> None:
+        with self._lock:
+            if self._idle_bytes + allocation.capacity > _MOST_IDLE_BYTES:
+                self._idle.clear()  # Sizes that are still in use will soon be back.
+                self._idle_bytes = 0
+            if allocation.capacity <= _MOST_IDLE_BYTES:
+                self._idle[allocation.capacity, allocation.place].append(allocation)
+                self._idle_bytes += allocation.capacity
+
+    def _capacity(self, size: int) -> int:
+        """Sizes come in steps of an eighth, so that blocks of nearly one size are shared."""
+        if size <= _SMALLEST:
+            return _SMALLEST
+        return min(size + -size % (1 << size.bit_length() - 4), max(self.largest, padded(size)))
+
+    def _allocate(self, capacity: int, place: Place) -> _Allocation:
+        if place is Place.DEVICE:
+            buffer = self._allocator.allocate_buffer(int(place), _USAGE, capacity)
+            return _Allocation(buffer, buffer.ref, None, capacity, place)
+        try:
+            buffer = self._allocator.allocate_buffer(int(place), _MAPPED_USAGE, capacity)
+        except IREE_ERRORS:  # Not every device has a window.
+            buffer = self._allocator.allocate_buffer(int(Place.HOST), _MAPPED_USAGE, capacity)
+        view = buffer.map().asarray([capacity], np.dtype(np.uint8))
+        return _Allocation(buffer, buffer.ref, view, capacity, place)
+
+    def _free_all(self) -> None:
+        self.queue.wait()
+        gc.collect()
+        with self._lock:
+            self._idle.clear()
+            self._idle_bytes = 0
+        self._allocator.trim()

@@ -1,0 +1,184 @@
+"""An open device: the only module that calls IREE's runtime to run things."""
+
+import atexit
+import collections
+import ctypes
+import functools
+import re
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from vyre_mlir.errors import DeviceError
+
+try:
+    import iree.runtime as iree
+except ImportError as missing:
+    raise DeviceError(
+        f"IREE's runtime cannot be loaded: {missing}. Fix: install iree-base-runtime."
+    ) from None
+
+IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
+
+_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE = 0, 3, -1
+_ALL_BEFORE, _ALL_AFTER = 28, 13  # Stage masks: every kind of command, on each side of a barrier.
+_MOST_IN_FLIGHT = 256
+_SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
+_NAP_NANOSECONDS = 100_000_000  # Between naps, Python can notice Ctrl-C.
+# LLVM's spills in a large kernel can pass the default of 128 KiB.
+_CPU_FLAGS = ("--task_worker_stack_size=16777216",)
+
+
+def device_error(what: str, error: Exception, fix: str) -> DeviceError:
+    """IREE's message begins with a place in its own source, which means nothing to a user."""
+    reason = re.sub(r"^.*?:\d+: [A-Z_]+; ", "", str(error).partition("\n")[0])
+    return DeviceError(f"{what}: {reason}. Fix: {fix}.")
+
+
+def keep_forever(value: object) -> None:
+    """IREE's objects crash if they outlive their device, and Python ends in no set order."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+@functools.cache
+def _instance() -> Any:
+    iree._binding.disable_leak_checker()
+    iree.flags.parse_flags(*_CPU_FLAGS)
+    instance = iree.VmInstance()
+    keep_forever(instance)
+    return instance
+
+
+def _open(uuid: str | None) -> tuple[Any, Any]:
+    # A driver of our own, not IREE's cached one: its threads would be missing after a fork.
+    driver = iree._binding.create_hal_driver("local-task" if uuid is None else "vulkan")
+    if uuid is None:
+        return driver, driver.create_default_device()
+    for listed in driver.query_available_devices():
+        if listed["path"].replace("-", "").endswith(uuid):
+            return driver, driver.create_device(listed["device_id"])
+    raise RuntimeError("IREE does not list it")
+
+
+class Queue:
+    """Runs command buffers in the order of their submission. Each must end with a barrier."""
+
+    def __init__(self, name: str, uuid: str | None, *, is_gpu: bool) -> None:
+        """`uuid` names a Vulkan device, and None the CPU."""
+        self.name, self.is_cpu, self.is_gpu = name, uuid is None, is_gpu
+        self.lock = threading.RLock()
+        try:
+            instance = _instance()
+            self._driver, self.device = _open(uuid)
+            self._hal = iree.create_hal_module(instance, self.device)
+            self._context = iree.VmContext(instance, [self._hal])
+            self._semaphore = self.device.create_semaphore(0)
+        except IREE_ERRORS as error:
+            fix = 'update the driver, or use another device, such as "cpu"'
+            raise device_error(f"{name} cannot be opened", error, fix) from None
+        keep_forever(self)
+        function = self._hal.lookup_function
+        self._create = function("command_buffer.create")
+        self._barrier = function("command_buffer.execution_barrier")
+        self._reference = self.call(self._context, function("devices.get"), (), (0,)).get_as_ref(0)
+        self._submitted = 0
+        self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
+        atexit.register(self._drain)
+
+    def call(
+        self,
+        context: Any,
+        function: Any,
+        first: Sequence[Any],
+        numbers: Sequence[int] = (),
+        last: Sequence[Any] = (),
+    ) -> Any:
+        """Call a host function with some references, some numbers and more references."""
+        arguments, results = iree.VmVariantList(8), iree.VmVariantList(0)
+        for reference in first:
+            arguments.push_ref(reference)
+        for number in numbers:
+            arguments.push_int(number)
+        for reference in last:
+            arguments.push_ref(reference)
+        with self.lock:
+            context.invoke(function, arguments, results)
+        return results
+
+    def load(self, module: bytes) -> tuple[Any, Any]:
+        """A compiled module, and the context in which to call it."""
+        with self.lock:
+            loaded = iree.VmModule.copy_buffer(_instance(), module)
+            return loaded, iree.VmContext(_instance(), [self._hal, loaded])
+
+    def begin(self) -> tuple[Any, Any]:
+        """A command buffer that can be submitted many times, and a reference to it."""
+        options = (_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE, 0)
+        reference = self.call(self._context, self._create, (self._reference,), options).get_as_ref(
+            0
+        )
+        return reference.deref(iree.HalCommandBuffer), reference
+
+    def barrier(self, reference: Any) -> None:
+        self.call(self._context, self._barrier, (reference,), (_ALL_BEFORE, _ALL_AFTER, 0))
+
+    def submit(self, commands: Any, keep: object = None) -> int:
+        """Start the commands, keep `keep` alive until they end, and return a ticket to wait on."""
+        with self.lock:
+            ticket = self._submitted + 1
+            # A Vulkan queue keeps the order by itself. Waiting on the last submission would send
+            # each one through IREE's completion thread, at four times the cost.
+            after = [(self._semaphore, ticket - 1)] if self.is_cpu else []
+            try:
+                self.device.queue_execute(commands, after, [(self._semaphore, ticket)])
+            except IREE_ERRORS as error:
+                raise self._failure(error) from None
+            self._submitted = ticket
+            if keep:
+                self._in_flight.append((ticket, keep))
+        if ticket % _MOST_IN_FLIGHT == 0:
+            self.wait(ticket - _MOST_IN_FLIGHT)
+        return ticket
+
+    def wait(self, ticket: int | None = None, spin: float = _SPIN_SECONDS) -> None:
+        """Until that submission has ended; by default, the latest."""
+        if ticket is None:
+            ticket = self._submitted
+        try:
+            if self.is_gpu:
+                deadline = time.perf_counter() + spin
+                while self._semaphore.query() < ticket and time.perf_counter() < deadline:
+                    pass
+            while not self._semaphore.wait(ticket, _NAP_NANOSECONDS):
+                pass
+        except IREE_ERRORS as error:
+            raise self._failure(error) from None
+        self._release(ticket)
+
+    def release_finished(self) -> None:
+        """Let go of what finished submissions were keeping alive."""
+        if self._in_flight:
+            try:
+                self._release(self._semaphore.query())
+            except IREE_ERRORS as error:
+                raise self._failure(error) from None
+
+    def abandon(self) -> None:
+        """In a forked child, where the threads that would finish the work do not exist."""
+        atexit.unregister(self._drain)
+
+    def _release(self, ticket: int) -> None:
+        with self.lock:
+            while self._in_flight and self._in_flight[0][0] <= ticket:
+                self._in_flight.popleft()
+
+    def _drain(self) -> None:
+        """Give running work a moment at exit: a driver may crash if it is unloaded under it."""
+        try:
+            self._semaphore.wait(self._submitted, 20 * _NAP_NANOSECONDS)
+        except IREE_ERRORS:
+            return
+
+    def _failure(self, error: Exception) -> DeviceError:
+        return device_error(f"{self.name} failed", error, "start a new process to use it again")

@@ -1,0 +1,124 @@
+"""Commands that are recorded once and run as one submission, any number of times."""
+
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from vyre_mlir.errors import KernelFault
+from vyre_mlir.runtime.memory import Block, Place, Pool
+from vyre_mlir.runtime.plan import STATUS_WORDS
+
+_ZERO_WORD = bytes(4)
+
+
+def _fault_message(faults: Sequence[str], number: int, detail: int) -> str:
+    if number > len(faults):
+        return f"the kernel raised fault {number}, which it lacks. Fix: compile it again."
+    message = faults[number - 1]
+    for mark, value in (("{detail}", detail), ("{signed}", detail - (detail >> 31 << 32))):
+        before, found, after = message.rpartition(mark)
+        if found:
+            message = f"{before}{value}{after}"
+    return message
+
+
+class Recording:
+    """Commands between two barriers may run at once. The first `submit` ends the recording.
+
+    It keeps alive every block that it uses. Only one thread may use it at a time.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self._queue = pool, pool.queue
+        self._commands, self._reference = self._queue.begin()
+        self._blocks: list[Block] = []
+        self._temporaries: dict[Hashable, Block] = {}
+        self._statuses: dict[Sequence[str], Block] = {}
+        self._is_open, self._needs_barrier = True, False
+
+    def zero(self, block: Block) -> None:
+        self._commands.fill(block.buffer, _ZERO_WORD, 0, block.span)
+        self._blocks.append(block)
+        self._needs_barrier = True
+
+    def copy(self, source: Block, target: Block, size: int, start: int = 0, to: int = 0) -> None:
+        if size:
+            self._commands.copy(source.buffer, target.buffer, start, to, size)
+            self._blocks += source, target
+            self._needs_barrier = True
+
+    def slice(self, block: Block, start: int, end: int) -> Block:
+        """A new block with a copy of part of another."""
+        part = self.pool.take(end - start)
+        self.zero(part)
+        self.barrier()
+        self.copy(block, part, part.size, start)
+        self.barrier()
+        return part
+
+    def dispatch(
+        self, context: Any, function: Any, code: Any, numbers: Sequence[int], blocks: list[Block]
+    ) -> None:
+        """Call a kernel's host function that records one dispatch."""
+        buffers = [block.reference for block in blocks]
+        self._queue.call(context, function, (self._reference, code), numbers, buffers)
+        self._blocks += blocks
+        self._needs_barrier = True
+
+    def barrier(self) -> None:
+        """What follows sees all that came before."""
+        if self._needs_barrier:
+            self._queue.barrier(self._reference)
+            self._needs_barrier = False
+
+    def temporary(self, name: Hashable, size: int) -> Block:
+        """Working memory for one launch, which later launches in this recording use again."""
+        if (name, size) not in self._temporaries:
+            self._temporaries[name, size] = self.pool.take(size)
+        return self._temporaries[name, size]
+
+    def status(self, faults: Sequence[str]) -> Block:
+        """The buffer in which a kernel reports one of these faults."""
+        if faults not in self._statuses:
+            self._statuses[faults] = self.pool.take(4 * STATUS_WORDS, Place.HOST)
+        return self._statuses[faults]
+
+    def submit(self, *, wait: bool = False) -> int:
+        """Start the commands, and return the queue's ticket for them.
+
+        It also waits if a kernel can fault, so as to raise KernelFault here, and on the CPU,
+        where NumPy may be looking at the memory.
+        """
+        ticket = self._start()
+        if wait or self._statuses or self._queue.is_cpu:
+            self._queue.wait(ticket)
+            self._raise_fault()
+        return ticket
+
+    def time(self) -> float:
+        """Run the commands, and return the seconds that they took."""
+        self._queue.wait()
+        start = time.perf_counter()
+        ticket = self._start()
+        if self._queue.is_gpu:
+            # IREE spends microseconds a command inside a submission, while the GPU is still idle.
+            start = time.perf_counter()
+        self._queue.wait(ticket, spin=1.0)
+        seconds = time.perf_counter() - start
+        self._raise_fault()
+        return seconds
+
+    def _start(self) -> int:
+        if self._is_open:
+            self.barrier()
+            self._commands.end()
+            self._is_open = False
+        for block in self._statuses.values():
+            block.write(b"")
+        return self._queue.submit(self._commands, [b for b in self._blocks if b.mapped is not None])
+
+    def _raise_fault(self) -> None:
+        for faults, block in self._statuses.items():
+            number, detail = block.view()[:8].cast("I")
+            if number:
+                raise KernelFault(_fault_message(faults, number, detail))

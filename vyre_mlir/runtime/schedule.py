@@ -1,0 +1,117 @@
+"""Works out a launch from a plan, the sizes of the buffers and the grid. No device takes part."""
+
+import itertools
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vyre_mlir.errors import DeviceError, InputError
+from vyre_mlir.runtime.plan import (
+    MAX_LANES,
+    UNBOUNDED,
+    Binding,
+    Parameter,
+    Plan,
+    Role,
+    Source,
+    Stage,
+)
+from vyre_mlir.runtime.target import Target
+from vyre_mlir.runtime.vulkan import BETTER_LAVAPIPE
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stage, ready to record."""
+
+    stage: Stage
+    # Each dispatch is three counts and then the push constants, as signed words.
+    dispatches: tuple[tuple[int, ...], ...]
+    overflow: bytes
+
+
+@dataclass(frozen=True)
+class Schedule:
+    grid: Grid
+    steps: tuple[Step, ...]
+    temporaries: Mapping[tuple[Role, str], int]  # The size of each.
+    overwritten: frozenset[str]
+
+
+def check_soundness(plan: Plan, device: Target) -> None:
+    """Refuse a kernel that the driver's known faults could make wrong."""
+    for stage in plan.stages:
+        if stage.trips >= device.max_trips and device.max_trips != UNBOUNDED:
+            fault = f"stops a thread after {device.max_trips:,} loop iterations, and this kernel "
+            fault += "may need more"
+        elif stage.needs_fused_fma and not device.fused_fma:
+            fault = "does not fuse Fma, which this kernel needs"
+        else:
+            continue
+        raise DeviceError(
+            f"the driver of {device.name} {fault}, so its results could be wrong. "
+            f'Fix: use the device "cpu", or {BETTER_LAVAPIPE}.'
+        )
+
+
+def check_grid(grid: Grid, workgroup_size: Grid) -> None:
+    most = MAX_LANES // math.prod(workgroup_size)
+    if max(grid) > most:
+        raise InputError(
+            f"the grid {grid} passes the limit of {most:,} workgroups an axis, or {MAX_LANES:,} "
+            "lanes. Fix: use a smaller grid, and loop over the data."
+        )
+
+
+def _step(stage: Stage, sizes: Mapping[str, int], grid: Grid, limits: Grid) -> Step:
+    launched = [extent.of(count) for extent, count in zip(stage.extents, grid, strict=True)]
+    if math.prod(launched) > UNBOUNDED:
+        raise InputError(
+            f"the grid {grid} needs {math.prod(launched):,} workgroups, past the limit of "
+            f"{UNBOUNDED:,}. Fix: use a smaller grid."
+        )
+
+    def word(parameter: Parameter, offsets: tuple[int, ...] = (0, 0, 0)) -> int:
+        if isinstance(parameter.subject, str):
+            value = sizes[parameter.subject]
+        else:
+            values = {Source.OFFSET: offsets, Source.GRID: grid, Source.LAUNCHED: launched}
+            value = values[parameter.source][parameter.subject]
+        return value - (value >> 31 << 32)
+
+    # A grid past the device's limit runs as several dispatches, each told where it begins.
+    starts = [range(0, count, limit) for count, limit in zip(launched, limits, strict=True)]
+    dispatches = tuple(
+        (
+            *(min(limits[axis], launched[axis] - offsets[axis]) for axis in range(3)),
+            *(word(parameter, offsets) for parameter in stage.constants),
+        )
+        for offsets in itertools.product(*starts)
+    )
+    overflow = struct.pack(f"<{len(stage.overflow)}i", *map(word, stage.overflow))
+    return Step(stage, dispatches, overflow)
+
+
+def _temporary_size(binding: Binding, grid: Grid) -> int:
+    return binding.bytes * (math.prod(grid) if binding.role is Role.SPILL else 1)
+
+
+def schedule(plan: Plan, sizes: Mapping[str, int], grid: Grid, limits: Grid) -> Schedule:
+    """`limits` are the most workgroups on each axis of one dispatch."""
+    if 0 in grid:
+        return Schedule(grid, (), {}, frozenset())
+    temporaries: dict[tuple[Role, str], int] = {}
+    for stage in plan.stages:
+        for binding in stage.bindings:
+            if binding.role in (Role.SCRATCH, Role.SPILL):
+                key = (binding.role, binding.name)
+                temporaries[key] = max(temporaries.get(key, 0), _temporary_size(binding, grid))
+    return Schedule(
+        grid,
+        tuple(_step(stage, sizes, grid, limits) for stage in plan.stages),
+        temporaries,
+        frozenset(name for name, least in plan.overwritten if grid[0] >= least),
+    )
