@@ -58,6 +58,9 @@ from vyre_mlir.ir.extensions import (
     register_node_extension,
 )
 from vyre_mlir.ir.integers import U32_MAX, U64_MAX
+from vyre_mlir.ir.limits import MAX_ITEMS, MAX_NESTING
+from vyre_mlir.ir.parts import ProgramParts
+from vyre_mlir.ir.printer import describe, format_expr, format_program, format_statement
 from vyre_mlir.ir.shapes import (
     AffineRange,
     And,
@@ -115,6 +118,8 @@ __all__ = [
     "COLLECTIVES",
     "EXPR_DECODERS",
     "LITERALS",
+    "MAX_ITEMS",
+    "MAX_NESTING",
     "NODE_DECODERS",
     "PLAIN_TYPES",
     "ROOT_REGION_GENERATOR",
@@ -182,6 +187,7 @@ __all__ = [
     "Operand",
     "Or",
     "Origin",
+    "ProgramParts",
     "Quantization",
     "ReduceScatter",
     "Region",
@@ -205,6 +211,10 @@ __all__ = [
     "WorkgroupId",
     "as_expr",
     "bodies",
+    "describe",
+    "format_expr",
+    "format_program",
+    "format_statement",
     "map_bodies",
     "map_operands",
     "named_buffers",

@@ -33,7 +33,7 @@ def as_expr(value: Operand) -> Expr:
     if isinstance(value, bool):
         # `a == b` compares two trees in Python, and must not pass for a condition.
         raise InputError(
-            "A Python bool is not an expression. "
+            "a Python bool is not an expression. "
             "Fix: compare with `Expr.eq(a, b)`, or write the constant as `Expr.bool(...)`."
         )
     if isinstance(value, Integral):
@@ -41,7 +41,7 @@ def as_expr(value: Operand) -> Expr:
     if isinstance(value, Real):
         return Expr.f32(value)
     raise InputError(
-        f"A {type(value).__name__} is not an expression. Fix: pass an Expr or a number."
+        f"a {type(value).__name__} is not an expression. Fix: pass an Expr or a number."
     )
 
 
@@ -94,7 +94,7 @@ class Expr(Item):
 
     def __bool__(self) -> NoReturn:
         raise InputError(
-            "An expression has no truth value until the program runs. "
+            "an expression has no truth value until the program runs. "
             "Fix: use `Node.if_then`, `Expr.select`, `Expr.and_` or `Expr.or_`."
         )
 

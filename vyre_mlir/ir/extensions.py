@@ -60,6 +60,30 @@ class NodeExtension(Extension):
     __slots__ = ()
 
 
+@dataclass(frozen=True, slots=True)
+class UnresolvedExtension(ExprExtension, NodeExtension):
+    """Stands in for an extension that has no decoder here: it can be stored, but not run."""
+
+    kind: str
+    payload: bytes
+    fingerprint: bytes = bytes(32)
+
+    def extension_kind(self) -> str:
+        return self.kind
+
+    def wire_payload(self) -> bytes:
+        return self.payload
+
+    def stable_fingerprint(self) -> bytes:
+        return self.fingerprint
+
+    def result_type(self) -> None:
+        return None
+
+    def validate_extension(self) -> str:
+        return "its kind has no decoder. Fix: register one before loading the program."
+
+
 _WIDE_FORMATS = {DataType.U64: "<Q", DataType.I64: "<q", DataType.F64: "<d"}
 
 
@@ -76,7 +100,7 @@ class WideLiteral(ExprExtension):
             return WideLiteral.decode(type, struct.pack(_WIDE_FORMATS[type], value))
         except (struct.error, OverflowError):
             raise InputError(
-                f"The value given is not a {type}. Fix: pass a number in that type's range."
+                f"the value given is not a {type}. Fix: pass a number in that type's range."
             ) from None
 
     @staticmethod
@@ -126,5 +150,5 @@ def register_node_extension(kind: str, decode: Callable[[bytes], NodeExtension])
 def _require_same(kind: str, registered: object, offered: object) -> None:
     if registered != offered:
         raise InputError(
-            f"Extension kind {kind!r} already has a decoder. Fix: choose a name of your own."
+            f"extension kind {kind!r} already has a decoder. Fix: choose a name of your own."
         )

@@ -89,6 +89,20 @@ _KINDS_BY_BITS = {
 }
 _BITS = {kind: bits for bits, kinds in _KINDS_BY_BITS.items() for kind in kinds}
 
+TYPE_FORMS = {
+    TypeKind.ARRAY: (False, 1, 64),
+    TypeKind.HANDLE: (False, 1, 32),
+    TypeKind.VEC: (True, 1, 8),
+    TypeKind.TENSOR_SHAPED: (True, None, 32),
+    TypeKind.SPARSE_CSR: (True, 0, 32),
+    TypeKind.SPARSE_COO: (True, 0, 32),
+    TypeKind.SPARSE_BSR: (True, 2, 32),
+    TypeKind.DEVICE_MESH: (False, None, 32),
+    TypeKind.QUANTIZED: (True, 0, 32),
+    TypeKind.OPAQUE: (False, 1, 32),
+}
+"""For each kind with a builder: has it an element, how many parameters (None: any), their bits."""
+
 # How each kind that takes parameters prints; the others print as their names.
 _SPELLINGS = {
     TypeKind.VEC2_U32: "vec2<u32>",
@@ -223,14 +237,25 @@ class DataType:
         bits = self.bit_width() or 8 * (self.size_bytes() or 0)
         return 8 * byte_length // bits if bits else 0
 
+    def is_well_formed(self) -> bool:
+        """Whether the fields are those that the kind's builder fills, and in range."""
+        has_element, count, bits = TYPE_FORMS.get(self.kind, (False, 0, 0))
+        quantized = self.kind is TypeKind.QUANTIZED
+        return (
+            (self.element is not None) == has_element
+            and (self.scale is not None) == (self.zero_point is not None) == quantized
+            and count in (None, len(self.parameters))
+            and all(parameter < 2**bits for parameter in self.parameters)
+        )
+
     def validate_layout(self) -> None:
         """Raise `InputError` if a dimension is zero or a quantized type is ill-formed."""
         if self.element is not None:
             self.element.validate_layout()
         if self.kind not in (TypeKind.HANDLE, TypeKind.OPAQUE) and 0 in self.parameters:
-            raise InputError(f"Type {self} has a dimension of 0. Fix: make it at least 1.")
+            raise InputError(f"type {self} has a dimension of 0. Fix: make it at least 1.")
         if self.kind is TypeKind.DEVICE_MESH and not self.parameters:
-            raise InputError("A device mesh has no axes. Fix: give it at least one.")
+            raise InputError("a device mesh has no axes. Fix: give it at least one.")
         if problem := self.quantization_problem():
             raise InputError(problem)
 
@@ -240,14 +265,14 @@ class DataType:
             return None
         if self.element not in _QUANTIZED_STORAGE:
             legal = ", ".join(map(str, _QUANTIZED_STORAGE))
-            return f"Type {self} has illegal storage. Fix: use one of {legal}."
+            return f"type {self} has illegal storage. Fix: use one of {legal}."
         if self.scale.granularity is Granularity.ABSENT:
-            return f"Type {self} has no scale. Fix: give one per tensor, channel or group."
+            return f"type {self} has no scale. Fix: give one per tensor, channel or group."
         for part in (self.scale, self.zero_point):
             if part.granularity is Granularity.PER_GROUP and part.parameter == 0:
-                return f"Type {self} has a group size of 0. Fix: make it at least 1."
+                return f"type {self} has a group size of 0. Fix: make it at least 1."
             if part.granularity not in _PARAMETER_LABELS and part.parameter != 0:
-                return f"In type {self}, {part} takes no parameter. Fix: leave it at 0."
+                return f"in type {self}, {part} takes no parameter. Fix: leave it at 0."
         return None
 
     def _packed(self) -> tuple[DataType, int] | None:
@@ -267,7 +292,7 @@ class DataType:
         return f"DataType.{self.kind.name}" if self.kind in PLAIN_TYPES else f"<DataType {self}>"
 
 
-PLAIN_TYPES = {kind: DataType(kind) for kind in TypeKind if kind.name in DataType.__annotations__}
+PLAIN_TYPES = {kind: DataType(kind) for kind in TypeKind if kind not in TYPE_FORMS}
 """The types that take no parameters, by kind."""
 
 for _kind, _type in PLAIN_TYPES.items():

@@ -1,0 +1,49 @@
+"""How many workgroups run when the caller does not say."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vyre_mlir import ir
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class GridRule:
+    """One invocation for each element of the longest of `buffers`, and at least `minimum`."""
+
+    workgroup_size: Grid
+    buffers: tuple[ir.BufferDecl, ...]
+    minimum: int = 1
+
+    @staticmethod
+    def of(parts: ir.ProgramParts) -> GridRule:
+        bound = tuple(each for each in parts.buffers if each.access is not ir.Access.WORKGROUP)
+        returned = tuple(each for each in bound if each.is_returned())
+        # A program that reduces has fewer outputs than it needs invocations.
+        inputs_count = (
+            not returned
+            or len(bound) < len(parts.buffers)
+            or ir.Atomic in map(type, ir.walk(parts.entry))
+        )
+        graph_nodes = [each.count for each in bound if (each.name, each.binding) == ("pg_nodes", 0)]
+        minimum = max([1, *graph_nodes])
+        return GridRule(parts.workgroup_size, bound if inputs_count else returned, minimum)
+
+    def grid(self, sizes: Mapping[str, int]) -> Grid:
+        """The workgroup counts for buffers of these sizes in bytes."""
+        counts = [each.element.element_count(sizes[each.name]) for each in self.buffers]
+        return self.covering(max([self.minimum, *counts]))
+
+    def covering(self, elements: int) -> Grid:
+        """Enough workgroups for that many invocations, spread evenly over the axes in use."""
+        workgroups = -(-elements // math.prod(self.workgroup_size))
+        axes = sum(size > 1 for size in self.workgroup_size)
+        if axes == 0:
+            return workgroups, 1, 1
+        side = math.ceil(math.pow(workgroups, 1 / axes))  # In floats, as upstream rounds.
+        x, y, z = (side if size > 1 else 1 for size in self.workgroup_size)
+        return x, y, z

@@ -1,0 +1,115 @@
+"""Which values are the same in every invocation of a workgroup, and what barriers need of that."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
+
+from vyre_mlir import ir
+
+_UNIFORM_KINDS = frozenset({
+    *ir.LITERALS, ir.BufLen, ir.BufferRef, ir.WorkgroupId,
+    ir.BinOp, ir.UnOp, ir.Cast, ir.Select, ir.Fma,
+})  # fmt: skip
+_ACQUIRING = (ir.MemoryOrdering.ACQUIRE, ir.MemoryOrdering.ACQ_REL, ir.MemoryOrdering.SEQ_CST)
+_WRITTEN_FIELDS: dict[type[ir.Item], str] = {
+    **dict.fromkeys((ir.Store, ir.Atomic, ir.AllReduce, ir.Broadcast), "buffer"),
+    **dict.fromkeys((ir.AsyncLoad, ir.AsyncStore), "destination"),
+    **dict.fromkeys((ir.AllGather, ir.ReduceScatter), "output"),
+}
+
+
+def is_uniform(
+    exprs: Sequence[ir.Expr],
+    variable: Callable[[str], bool],
+    buffer: Callable[[str], bool] = lambda _: False,
+) -> bool:
+    """Whether all `exprs` are uniform, given which variables and which buffers' contents are."""
+    for item in ir.walk(exprs):
+        if type(item) is ir.Var:
+            uniform = variable(item.name)
+        elif type(item) is ir.Load:
+            uniform = buffer(item.buffer)
+        else:
+            uniform = type(item) in _UNIFORM_KINDS
+        if not uniform:
+            return False
+    return True
+
+
+def may_leave_barrier_loop(loop: ir.Loop, uniform_at_entry: Callable[[str], bool]) -> bool:
+    """Whether some invocations can return while the others go round to a barrier again."""
+    if not (_contains(loop.body, ir.Barrier) and _contains(loop.body, ir.Return)):
+        return False
+    after_barrier: list[ir.Node] = []
+    for step in reversed(list(_steps(loop.body))):
+        if isinstance(step, ir.Barrier):
+            path = _Path(uniform_at_entry, settled=step.ordering in _ACQUIRING)
+            return not path.returns_uniformly(after_barrier[::-1], converged=True)
+        after_barrier.append(step)
+    return True
+
+
+def _contains(nodes: Sequence[ir.Node], kind: type[ir.Node]) -> bool:
+    return kind in map(type, ir.walk_nodes(nodes))
+
+
+def _steps(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
+    for node in nodes:
+        if isinstance(node, ir.Block | ir.Region):
+            yield from _steps(node.body)
+        else:
+            yield node
+
+
+@dataclass
+class _Path:
+    """What is uniform along one path from the loop's last barrier."""
+
+    uniform_at_entry: Callable[[str], bool]
+    settled: bool
+    dirty: frozenset[str] = frozenset()
+    assigned: ChainMap[str, bool] = field(default_factory=ChainMap)
+
+    def returns_uniformly(self, nodes: Sequence[ir.Node], *, converged: bool) -> bool:
+        for node in _steps(nodes):
+            operands = ir.operands(node)
+            uniform = is_uniform(operands, self._variable, self._buffer)
+            for item in (*ir.walk(operands), node):
+                if written := _WRITTEN_FIELDS.get(type(item)):
+                    self.dirty |= {getattr(item, written)}
+            match node:
+                case ir.Return() if not converged:
+                    return False
+                case ir.Let(name) | ir.Assign(name):
+                    self.assigned[name] = uniform
+                case ir.Barrier(ordering) if ordering in _ACQUIRING:
+                    self.settled, self.dirty = True, frozenset()
+                case ir.OpaqueNode():
+                    self.settled = False
+                case ir.If() | ir.Loop():
+                    # A loop is a choice between its body and nothing.
+                    arms = [self._fork({node.var: uniform} if isinstance(node, ir.Loop) else {})]
+                    arms.append(self._fork({}))
+                    for arm, body in zip(arms, ir.bodies(node), strict=False):
+                        if not arm.returns_uniformly(body, converged=converged and uniform):
+                            return False
+                    self._join(*arms)
+        return True
+
+    def _variable(self, name: str) -> bool:
+        return self.assigned[name] if name in self.assigned else self.uniform_at_entry(name)
+
+    def _buffer(self, name: str) -> bool:
+        return self.settled and name not in self.dirty
+
+    def _fork(self, bound: MutableMapping[str, bool]) -> _Path:
+        assigned = self.assigned.new_child(bound)
+        return _Path(self.uniform_at_entry, self.settled, self.dirty, assigned)
+
+    def _join(self, one: _Path, other: _Path) -> None:
+        self.settled = one.settled and other.settled
+        self.dirty = one.dirty | other.dirty
+        for name in (*one.assigned.maps[0], *other.assigned.maps[0]):
+            self.assigned[name] = one._variable(name) and other._variable(name)

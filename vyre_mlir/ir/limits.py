@@ -1,0 +1,157 @@
+"""The gate between values built in Python and the code that recurses over them.
+
+Constructors check nothing, so a program may hold a field of the wrong type, nest deeper than
+Python's stack allows, or share subtrees until it is too large to walk. One pass, driven by the
+fields' annotations, rules all that out.
+"""
+
+from __future__ import annotations
+
+import functools
+import reprlib
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.ir.expressions import Expr
+from vyre_mlir.ir.extensions import Extension
+from vyre_mlir.ir.parts import ProgramParts
+from vyre_mlir.ir.statements import Node
+from vyre_mlir.ir.types import DataType
+
+MAX_NESTING = 200
+"""Levels of statements and expressions together. The deepest valid program has 194."""
+
+MAX_ITEMS = 2**22
+"""Statements and expressions, counting a shared subtree at each use."""
+
+_BYTES_PER_ITEM = 64  # Long names and payloads count towards MAX_ITEMS at this rate.
+_WORTH_REMEMBERING = 32  # Smaller subtrees are cheaper to measure again than to look up.
+
+Check = Callable[[Any], bool]
+
+
+class LimitError(InputError):
+    """A program past a limit. `code` is the validator's nearest rule."""
+
+    def __init__(self, message: str, code: str = "V019") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Extent(NamedTuple):
+    """How a program measures against `MAX_NESTING` and `MAX_ITEMS`."""
+
+    nesting: int
+    items: int
+
+
+def check_limits(parts: ProgramParts) -> Extent:
+    """Raise `InputError` unless the program is well-formed and within the limits."""
+    measured: dict[int, tuple[int, int]] = {}
+
+    def measure(value: Any, level: int, statements: int) -> tuple[int, int]:
+        """The height and size of a value that stands `level` deep, inside that many statements."""
+        height, size = measured.get(id(value), (1, 0))
+        if level + height - 1 > MAX_NESTING:
+            raise _too_deep(statements)
+        if size:
+            return height, size
+        size = 1
+        statements += isinstance(value, Node)
+        for name, expected, check in _field_checks(type(value)):
+            field = getattr(value, name)
+            if not check(field):
+                raise InputError(
+                    f"{type(value).__name__}.{name} is {_show(field)}. Fix: give it {expected}."
+                )
+            for part in field if type(field) is tuple else (field,):
+                if isinstance(part, str):
+                    size += len(part) // _BYTES_PER_ITEM
+                elif isinstance(part, Extension):
+                    size += len(part.wire_payload()) // _BYTES_PER_ITEM
+                elif _is_record(type(part)):
+                    part_height, part_size = measure(part, level + 1, statements)
+                    height = max(height, part_height + 1)
+                    size += part_size
+        if size > MAX_ITEMS:
+            raise LimitError(
+                f"the program has more than {MAX_ITEMS:,} statements and expressions, counting "
+                "each use of a shared one. Fix: bind a value that is used twice with "
+                "`Node.let_bind`, and write repetition as a loop."
+            )
+        if isinstance(value, DataType) and not value.is_well_formed():
+            raise InputError(
+                f"a DataType of kind {value.kind} has the wrong parameters, or one out of range. "
+                "Fix: make it with DataType's builder for that kind."
+            )
+        if size >= _WORTH_REMEMBERING:
+            measured[id(value)] = height, size
+        return height, size
+
+    height, size = measure(parts, 0, 0)
+    return Extent(height - 1, size)
+
+
+def _too_deep(statements: int) -> LimitError:
+    problem = f"the program nests more than {MAX_NESTING} levels deep."
+    if statements > MAX_NESTING // 2:
+        return LimitError(f"{problem} Fix: flatten its nested statements.", "V018")
+    return LimitError(f"{problem} Fix: split long expressions with `Node.let_bind`.", "V033")
+
+
+@functools.cache
+def _is_record(cls: Any) -> bool:
+    return is_dataclass(cls)
+
+
+@functools.cache
+def _field_checks(cls: Any) -> list[tuple[str, str, Check]]:
+    if cls in (Node, Expr) or not cls.__module__.startswith(__package__):
+        raise InputError(
+            f"{cls.__name__} is not one of the IR's kinds. Fix: use a builder, or an extension."
+        )
+    hints = get_type_hints(cls, include_extras=True)
+    return [(field.name, *_check(hints[field.name])) for field in fields(cls)]
+
+
+def _check(hint: Any) -> tuple[str, Check]:
+    """A description and a test of the values that an annotation admits."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        legal = arguments[1]
+        return (
+            f"an int from {legal[0]} to {legal[-1]}",
+            lambda value: type(value) is int and value in legal,
+        )
+    if origin in (Union, UnionType):
+        (first, is_first), (second, is_second) = map(_check, arguments)
+        return f"{first}, or {second}", lambda value: is_first(value) or is_second(value)
+    if origin is tuple:
+        element, check = _check(arguments[0])
+        length = None if arguments[-1] is ... else len(arguments)
+        return (
+            f"a tuple of {length or 'any number of'} items, each {element}",
+            lambda value: (
+                type(value) is tuple and length in (None, len(value)) and all(map(check, value))
+            ),
+        )
+    if hint is str:
+        return "a str that is valid Unicode", _is_text
+    return f"a value of type {hint.__name__}", lambda value: isinstance(value, hint)
+
+
+def _is_text(value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    return value.isascii() or value.encode(errors="replace").decode() == value
+
+
+def _show(value: object) -> str:
+    # Python refuses to print an int of thousands of digits, and a predicate may be of any depth.
+    try:
+        return reprlib.repr(value)
+    except (ValueError, RecursionError):
+        return f"a huge {type(value).__name__}"

@@ -1,0 +1,46 @@
+"""`Program` and its services, the operation registry, and the steps that every run starts with."""
+
+from vyre_mlir.analysis import Parameter, Signature
+from vyre_mlir.analysis.regions import (
+    SELF_EXCLUSIVE_REGION_SUFFIX,
+    duplicate_self_exclusive_regions,
+    mark_self_exclusive_region,
+    self_exclusive_region_key,
+)
+from vyre_mlir.program.accuracy import tolerance
+from vyre_mlir.program.bindings import Bindings
+from vyre_mlir.program.composition import (
+    reparent_program_children,
+    tag_program,
+    wrap_anonymous_region,
+    wrap_child_region,
+    wrap_region,
+)
+from vyre_mlir.program.inlining import InlineError, inline_calls
+from vyre_mlir.program.preparation import prepare
+from vyre_mlir.program.program import Program, Provenance, validate
+from vyre_mlir.program.registry import Operation, Registry
+
+__all__ = [
+    "SELF_EXCLUSIVE_REGION_SUFFIX",
+    "Bindings",
+    "InlineError",
+    "Operation",
+    "Parameter",
+    "Program",
+    "Provenance",
+    "Registry",
+    "Signature",
+    "duplicate_self_exclusive_regions",
+    "inline_calls",
+    "mark_self_exclusive_region",
+    "prepare",
+    "reparent_program_children",
+    "self_exclusive_region_key",
+    "tag_program",
+    "tolerance",
+    "validate",
+    "wrap_anonymous_region",
+    "wrap_child_region",
+    "wrap_region",
+]

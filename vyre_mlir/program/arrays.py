@@ -1,0 +1,123 @@
+"""One buffer's contents, between the caller's arrays and little-endian bytes."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.ir import BufferDecl, DataType, TypeKind
+
+Bytes = NDArray[np.uint8]
+
+# Every other type, the packed 4-bit ones included, travels as its bytes.
+_DTYPES: dict[TypeKind, Any] = {
+    TypeKind.I8: np.int8,
+    TypeKind.U16: np.uint16,
+    TypeKind.I16: np.int16,
+    TypeKind.U32: np.uint32,
+    TypeKind.I32: np.int32,
+    TypeKind.U64: np.uint64,
+    TypeKind.I64: np.int64,
+    TypeKind.F16: np.float16,
+    TypeKind.F32: np.float32,
+    TypeKind.F64: np.float64,
+    TypeKind.BF16: ml_dtypes.bfloat16,
+    TypeKind.F8E4M3: ml_dtypes.float8_e4m3fn,
+    TypeKind.F8E5M2: ml_dtypes.float8_e5m2,
+    TypeKind.BOOL: np.uint32,
+    TypeKind.VEC2_U32: np.uint32,
+    TypeKind.VEC4_U32: np.uint32,
+    TypeKind.HANDLE: np.uint32,
+}
+
+
+def numpy_dtype(element: DataType) -> np.dtype[Any]:
+    """The dtype of a buffer's arrays. A vector is its components in a row; a Bool is a word."""
+    if element.element is not None and element.kind in (TypeKind.VEC, TypeKind.QUANTIZED):
+        return numpy_dtype(element.element)
+    dtype: np.dtype[Any] = np.dtype(_DTYPES.get(element.kind, np.uint8))
+    return dtype
+
+
+def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
+    """Raise `InputError` unless `dtype` is the buffer's, in either byte order."""
+    wanted = numpy_dtype(buffer.element)
+    if (dtype if dtype.isnative else dtype.newbyteorder()) != wanted:
+        raise InputError(
+            f"buffer {buffer.name!r} holds {buffer.element} but its array is {dtype}. "
+            f"Fix: convert it with `.astype('{wanted}')`, or pass `.tobytes()` for its raw bytes."
+        )
+
+
+def as_bytes(buffer: BufferDecl, value: object) -> Bytes:
+    """A flat, contiguous, read-only view of the value in C order; a copy only if it must be."""
+    if isinstance(value, bytes | bytearray | memoryview) and memoryview(value).format in "Bc":
+        array = np.asarray(memoryview(value)).view(np.uint8)
+    else:
+        array = np.asarray(_typed(buffer, value), numpy_dtype(buffer.element))
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    data.flags.writeable = False
+    return data
+
+
+def returned_range(buffer: BufferDecl, size: int) -> tuple[int, int]:
+    """The bytes to hand back: the declared range if it lies within `size`, or else all."""
+    start, end = buffer.output_byte_range or (0, size)
+    return (start, end) if start <= end <= size else (0, size)
+
+
+def as_result(buffer: BufferDecl, data: Bytes) -> NDArray[Any]:
+    """A typed view of the bytes to hand back; plain bytes if they are not whole elements."""
+    start, end = returned_range(buffer, data.size)
+    dtype = numpy_dtype(buffer.element)
+    whole = start % dtype.itemsize == end % dtype.itemsize == 0
+    return data[start:end].view(dtype) if whole else data[start:end]
+
+
+def _typed(buffer: BufferDecl, value: object) -> NDArray[Any]:
+    if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
+        return _exact(buffer, value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # As a tensor on a GPU raises.
+        raise InputError(
+            f"the data for buffer {buffer.name!r} is not an array: {error}. "
+            "Fix: pass a NumPy array or bytes."
+        ) from None
+    if isinstance(value, str) or (array.dtype == object and array is not value):
+        raise InputError(
+            f"the data for buffer {buffer.name!r} is a {type(value).__name__}. "
+            "Fix: pass a NumPy array or bytes."
+        )
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise InputError(
+            f"the array for buffer {buffer.name!r} has masked elements. Fix: pass `.filled(...)`."
+        )
+    if array.dtype != np.bool_ or buffer.element != DataType.BOOL:
+        check_dtype(buffer, array.dtype)
+    return array
+
+
+def _exact(buffer: BufferDecl, value: object) -> NDArray[Any]:
+    """Python numbers, which have no dtype, in the buffer's type if that changes none of them."""
+    dtype = numpy_dtype(buffer.element)
+    try:
+        numbers = np.array(value, object).reshape(-1)
+        if all(isinstance(number, Real) for number in numbers):
+            given = [each.item() if isinstance(each, np.generic) else each for each in numbers]
+            with np.errstate(all="ignore"):
+                array = np.array(given, dtype if dtype.kind in "iu" else float).astype(dtype)
+            pairs = zip(given, array.tolist(), strict=True)
+            if all(old == new or (old != old and new != new) for old, new in pairs):
+                return array
+    except (OverflowError, ValueError):
+        pass
+    raise InputError(
+        f"the values for buffer {buffer.name!r} are not all numbers that {buffer.element} holds "
+        f"exactly. Fix: pass `numpy.array(values, '{dtype}')` if they should be converted."
+    )

@@ -1,0 +1,138 @@
+"""A run's data and grid, checked once for the interpreter and the devices alike."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vyre_mlir import ir
+from vyre_mlir.analysis.grid import Grid, GridRule
+from vyre_mlir.errors import InputError
+from vyre_mlir.program.arrays import Bytes, as_bytes, as_result
+from vyre_mlir.program.program import Program
+
+GridArgument = int | Iterable[int] | None
+
+_COUNTS = struct.Struct("<3I")
+
+
+@dataclass(frozen=True, slots=True)
+class Bindings:
+    """What a prepared program takes and returns. `buffers` leaves out workgroup memory."""
+
+    buffers: tuple[ir.BufferDecl, ...]
+    supplied: tuple[ir.BufferDecl, ...]
+    returned: tuple[ir.BufferDecl, ...]
+    rule: GridRule
+    indirect: ir.IndirectDispatch | None = None
+
+    @staticmethod
+    def of(program: Program) -> Bindings:
+        parts = program.check_limits()
+        buffers = tuple(each for each in parts.buffers if each.access is not ir.Access.WORKGROUP)
+        nodes = ir.walk_nodes(parts.entry)
+        return Bindings(
+            buffers,
+            tuple(buffer for buffer in buffers if buffer.is_supplied()),
+            tuple(buffer for buffer in buffers if buffer.is_returned()),
+            GridRule.of(parts),
+            next((node for node in nodes if isinstance(node, ir.IndirectDispatch)), None),
+        )
+
+    @property
+    def workgroup_size(self) -> Grid:
+        return self.rule.workgroup_size
+
+    def bind(
+        self, inputs: Mapping[str, object], grid: GridArgument = None
+    ) -> tuple[dict[str, Bytes], dict[str, int], Grid]:
+        """The `inputs`, `sizes` and `grid` of a run whose data is on the host."""
+        data = self.inputs(inputs)
+        sizes = self.sizes({name: array.size for name, array in data.items()})
+        counts = self.grid(sizes, grid, lambda name, at, size: data[name][at : at + size].tobytes())
+        return data, sizes, counts
+
+    def inputs(self, inputs: Mapping[str, object]) -> dict[str, Bytes]:
+        """Each supplied buffer as read-only bytes, which may share the caller's memory."""
+        self.check_names(inputs)
+        return {buffer.name: as_bytes(buffer, inputs[buffer.name]) for buffer in self.supplied}
+
+    def check_names(self, inputs: Mapping[str, object]) -> None:
+        """Raise `InputError` unless `inputs` names exactly the supplied buffers."""
+        wanted = dict.fromkeys(buffer.name for buffer in self.supplied)
+        if not isinstance(inputs, Mapping):
+            problem = f"the inputs are a {type(inputs).__name__}, not a dict by buffer name"
+        elif strays := [name for name in inputs if name not in wanted]:
+            is_output = any(buffer.name == strays[0] for buffer in self.returned)
+            reason = (
+                "an output that the run creates" if is_output else "not an input of the program"
+            )
+            problem = f"{strays[0]!r} is {reason}"
+        elif missing := [name for name in wanted if name not in inputs]:
+            problem = f"there is no data for {_listed(missing)}"
+        else:
+            return
+        raise InputError(f"{problem}. Fix: give data for {_listed(wanted)}.")
+
+    def sizes(self, supplied: Mapping[str, int]) -> dict[str, int]:
+        """Every buffer's size in bytes, from those of the supplied ones, which must suffice."""
+        self.check_names(supplied)
+        sizes = {}
+        for buffer in self.buffers:
+            declared = buffer.static_byte_len() or 0
+            size = sizes[buffer.name] = supplied.get(buffer.name, declared)
+            if size < declared:
+                raise InputError(
+                    f"the data for buffer {buffer.name!r} is too short: {size:,} bytes, where "
+                    f"{buffer.count:,} elements of {buffer.element} take {declared:,}. "
+                    "Fix: pass at least that many."
+                )
+        return sizes
+
+    def grid(
+        self, sizes: Mapping[str, int], grid: GridArgument, read: Callable[[str, int, int], bytes]
+    ) -> Grid:
+        """The workgroup counts. Only an IndirectDispatch can make one 0, and then nothing runs.
+
+        `read(name, offset, size)` fetches the counts of an IndirectDispatch from a supplied buffer.
+        """
+        if grid is not None:
+            return _explicit_grid(grid)
+        if self.indirect is None:
+            return self.rule.grid(sizes)
+        name, offset = self.indirect.count_buffer, self.indirect.count_offset
+        if offset + _COUNTS.size > sizes[name]:
+            raise InputError(
+                f"buffer {name!r} has {sizes[name]} bytes, too few for the three counts of "
+                f"{ir.describe(self.indirect)}. Fix: make it longer, or pass `grid=`."
+            )
+        if all(buffer.name != name for buffer in self.supplied):
+            return 0, 0, 0
+        return _COUNTS.unpack(read(name, offset, _COUNTS.size))
+
+    def outputs(self, data: Mapping[str, Bytes]) -> dict[str, NDArray[Any]]:
+        """The returned buffers as typed views of `data`, each cut to its byte range."""
+        return {buffer.name: as_result(buffer, data[buffer.name]) for buffer in self.returned}
+
+
+def _explicit_grid(grid: int | Iterable[int]) -> Grid:
+    try:
+        counts = list(map(operator.index, grid if isinstance(grid, Iterable) else [grid]))
+    except TypeError:
+        counts = []
+    if not 1 <= len(counts) <= 3 or not all(0 <= count <= ir.U32_MAX for count in counts):
+        raise InputError(
+            f"the grid is {grid!r}. Fix: give one to three workgroup counts, each an int "
+            f"from 1 to {ir.U32_MAX:,}."
+        )
+    x, y, z = (count or 1 for count in [*counts, 1, 1][:3])
+    return x, y, z
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, names)) or "no buffer at all"

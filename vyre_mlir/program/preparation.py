@@ -1,0 +1,130 @@
+"""What the interpreter and the compiler both do to a program before anything runs."""
+
+from __future__ import annotations
+
+import itertools
+
+from vyre_mlir import analysis, ir
+from vyre_mlir.analysis.issues import raise_if_any
+from vyre_mlir.errors import InputError, ValidationError
+from vyre_mlir.ir.limits import LimitError
+from vyre_mlir.program.inlining import InlineError, inline_calls
+from vyre_mlir.program.program import Program, report
+from vyre_mlir.program.registry import Registry
+
+MAX_WORKGROUP_BYTES = 2**26
+
+
+def prepare(
+    program: Program,
+    registry: Registry | None = None,
+    *,
+    ranks: int | None = 1,
+    lower_collectives: bool = False,
+) -> Program:
+    """The program wrapped, inlined and validated, or else a `ValidationError`.
+
+    For one rank, collectives are judged as the copies that they amount to, and replaced by them
+    if `lower_collectives`. For several ranks, or None for any number, they stay as they are.
+    """
+    if not isinstance(program, Program):
+        raise InputError(
+            f"a {type(program).__name__} is not a program. Fix: load or build a Program first."
+        )
+    try:
+        program.check_limits()
+    except LimitError:
+        raise_if_any(report(program, analysis.Options()).errors)
+    program = _wrap(program)
+    lowered = _for_one_rank(program) if ranks == 1 else program
+    inlined = inline_calls(lowered, registry)
+    _require_no_calls(inlined)
+    options = analysis.Options(
+        supports_subgroup_ops=True,
+        supports_weak_compare_exchange=True,
+        supports_distributed_collectives=ranks != 1,
+    )
+    raise_if_any(report(inlined, options).errors)
+    _require_storage(inlined)
+    _require_one_grid(inlined)
+    return inlined if lower_collectives or lowered is program else inline_calls(program, registry)
+
+
+def _wrap(program: Program) -> Program:
+    entry = program.entry()
+    # Upstream wraps any other entry itself, but takes these two for a mistake.
+    if not entry or isinstance(entry[0], ir.Store):
+        raise_if_any(report(program, analysis.Options()).errors[:1])
+    return program.reconcile_runnable_top_level()
+
+
+def _for_one_rank(program: Program) -> Program:
+    if not program.stats().distributed_collectives():
+        return program
+    numbers = itertools.count()
+
+    def lower(node: ir.Node) -> list[ir.Node]:
+        if not isinstance(node, ir.COLLECTIVES):
+            return [node]
+        if node.group != ir.WORLD or (isinstance(node, ir.Broadcast) and node.root != 0):
+            raise ValidationError(
+                f"{ir.describe(node)} needs more than one rank. "
+                "Fix: use group 0 and root 0, or run the program on several ranks."
+            )
+        if isinstance(node, ir.AllReduce | ir.Broadcast):
+            return []
+        index = ir.Var(f"__vyre_single_rank_collective_idx_{next(numbers)}")
+        in_bounds = index.lt(ir.BufLen(node.input)).and_(index.lt(ir.BufLen(node.output)))
+        copy = ir.Store(node.output, index, ir.Load(node.input, index), origin=node.origin)
+        body = (ir.Let(index.name, ir.Expr.gid_x()), ir.If(in_bounds, (copy,), origin=node.origin))
+        return [ir.Block(body)]
+
+    return program.with_rewritten_entry(ir.rewrite(program.entry(), node=lower))
+
+
+def _require_no_calls(program: Program) -> None:
+    if not program.stats().call_count:
+        return
+    for node in ir.walk_nodes(program.entry()):
+        if ir.Call in map(type, ir.walk(ir.operands(node))):
+            raise InlineError(
+                f"cannot inline the call in {ir.describe(node)}: it is an operand of a subgroup "
+                "operation, an async copy or a Trap. Fix: bind its result with a Let first."
+            )
+
+
+def _require_storage(program: Program) -> None:
+    """Refuse valid declarations for which no run could set up memory."""
+    shared = 0
+    for buffer in program.buffers():
+        if buffer.element.size_bytes() is None:
+            raise ValidationError(
+                f"buffer {buffer.name!r} has the unsized element {buffer.element}. "
+                "Fix: declare it with a scalar or vector element."
+            )
+        if buffer.access is ir.Access.WORKGROUP:
+            shared += buffer.static_byte_len() or 0
+        try:
+            buffer.require_static_readback_size()
+        except InputError as error:
+            raise ValidationError(str(error)) from None
+    if shared > MAX_WORKGROUP_BYTES:
+        raise ValidationError(
+            f"the workgroup buffers take {shared:,} bytes, over the limit of "
+            f"{MAX_WORKGROUP_BYTES:,}. Fix: make them smaller."
+        )
+
+
+def _require_one_grid(program: Program) -> None:
+    if not program.has_indirect_dispatch():
+        return
+    nodes = [
+        each for each in ir.walk_nodes(program.entry()) if isinstance(each, ir.IndirectDispatch)
+    ]
+    shared = {buffer.name for buffer in program.buffers() if buffer.access is ir.Access.WORKGROUP}
+    for node in nodes:
+        if node != nodes[0] or node.count_buffer in shared:
+            raise ValidationError(
+                f"{ir.describe(node)} cannot give the grid. "
+                "Fix: take it from one place, in a buffer that the caller supplies."
+            )

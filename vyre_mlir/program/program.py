@@ -1,0 +1,429 @@
+"""`Program`: a kernel's value, with its memoised services and its validation state."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import operator
+import struct
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from blake3 import blake3
+
+from vyre_mlir import analysis, ir, wire
+from vyre_mlir.analysis import statistics
+from vyre_mlir.analysis.issues import RULES, raise_if_any
+from vyre_mlir.errors import InputError, ValidationError, WireError
+from vyre_mlir.ir.limits import LimitError, check_limits
+from vyre_mlir.ir.parts import region_violation, wrap_entry
+from vyre_mlir.ir.tree import equal
+
+if TYPE_CHECKING:
+    from vyre_mlir.program.registry import Registry
+
+T = TypeVar("T")
+Size = tuple[int, int, int]
+
+
+class Provenance(enum.IntEnum):
+    """What last changed a program. Under UNKNOWN, nothing is taken as validated."""
+
+    CLEAN = 0
+    NON_COMPOSABLE_FLAG = 1
+    WORKGROUP_SIZE = 2
+    PARALLEL_REGION_SIZE = 3
+    ENTRY_MUTATION = 4
+    INTERNAL_SHAPE_MUTATION = 5
+    UNKNOWN = 255
+
+    @classmethod
+    def _missing_(cls, value: object) -> Provenance:
+        return cls.UNKNOWN
+
+
+class Program:
+    """One compute kernel: buffers, a workgroup size and the statements that every invocation runs.
+
+    No constructor validates. Methods named `with_*` return a new program; only `set_*`, `mark_*`
+    and `entry_mut` change this one. `Program()` is the empty program.
+    """
+
+    def __init__(self, parts: ir.ProgramParts | None = None) -> None:
+        self._parts = parts or ir.ProgramParts((), (1, 1, 1), wrap_entry(()))
+        self._lent_entry: list[ir.Node] | None = None
+        self._reset(Provenance.CLEAN)
+
+    # Construction
+
+    @staticmethod
+    def from_raw_parts(
+        buffers: Iterable[ir.BufferDecl], workgroup_size: Iterable[int], entry: Iterable[ir.Node]
+    ) -> Program:
+        return Program(ir.ProgramParts(tuple(buffers), _size(workgroup_size), tuple(entry)))
+
+    @staticmethod
+    def wrapped(
+        buffers: Iterable[ir.BufferDecl], workgroup_size: Iterable[int], entry: Iterable[ir.Node]
+    ) -> Program:
+        """The usual constructor: puts the entry in a root Region unless it is made of Regions."""
+        return Program.from_raw_parts(buffers, workgroup_size, wrap_entry(tuple(entry)))
+
+    @staticmethod
+    def empty() -> Program:
+        return Program()
+
+    def with_entry_op_id(self, op_id: str | None) -> Program:
+        program = self._with(entry_op_id=op_id)
+        program._reset(Provenance.INTERNAL_SHAPE_MUTATION)
+        return program
+
+    def with_non_composable_with_self(self, flag: bool) -> Program:
+        program = self._with(non_composable_with_self=flag)
+        program._reset(Provenance.NON_COMPOSABLE_FLAG)
+        return program
+
+    def with_rewritten_entry(self, entry: Iterable[ir.Node]) -> Program:
+        return self._with(entry=tuple(entry))
+
+    def with_rewritten_wrapped_entry(self, entry: Iterable[ir.Node]) -> Program:
+        return self._with(entry=wrap_entry(tuple(entry)))
+
+    def map_entry(self, change: Callable[[list[ir.Node]], Iterable[ir.Node]]) -> Program:
+        return self.with_rewritten_entry(change(list(self.entry())))
+
+    def with_rewritten_buffers(self, buffers: Iterable[ir.BufferDecl]) -> Program:
+        return self._with(buffers=tuple(buffers))
+
+    def with_rewritten_workgroup_size_and_entry(
+        self, workgroup_size: Iterable[int], entry: Iterable[ir.Node]
+    ) -> Program:
+        return self._with(workgroup_size=_size(workgroup_size), entry=tuple(entry))
+
+    def reconcile_runnable_top_level(self) -> Program:
+        """This program if its entry is made of Regions, or else a wrapped one."""
+        if self.is_top_level_region_wrapped():
+            return self
+        return self.with_rewritten_wrapped_entry(self.entry())
+
+    # Bytes and text
+
+    @staticmethod
+    def from_wire(data: bytes | bytearray | memoryview) -> Program:
+        return Program._decoded(wire.decode(_bytes(data)), Provenance.NON_COMPOSABLE_FLAG)
+
+    @staticmethod
+    def from_text(text: str | bytes) -> Program:
+        parts = wire.decode_text(text if isinstance(text, str) else _bytes(text))
+        return Program._decoded(parts, Provenance.NON_COMPOSABLE_FLAG)
+
+    @staticmethod
+    def from_lossless(data: bytes | bytearray | memoryview) -> Program:
+        return Program._decoded(wire.decode_lossless(_bytes(data)), Provenance.CLEAN)
+
+    def to_wire(self) -> bytes:
+        """Version 6 bytes. They turn -0.0 and subnormal literals into +0.0."""
+        return wire.encode(self._writable_parts())
+
+    def to_text(self) -> str:
+        """The wire bytes as a hex dump; `str(program)` is the readable form."""
+        return wire.encode_text(self._writable_parts("WireEncodeFailed"))
+
+    def to_lossless(self, *, origins: bool = True) -> bytes:
+        """Bytes that only this package reads, and that keep every bit of any program."""
+        return wire.encode_lossless(self.check_limits(), origins=origins)
+
+    # Fields
+
+    def parts(self) -> ir.ProgramParts:
+        """The program's value as it stands now."""
+        lent, entry = self._lent_entry, self._parts.entry
+        if lent is not None and (len(lent) != len(entry) or any(map(operator.is_not, lent, entry))):
+            self._parts = replace(self._parts, entry=tuple(lent))
+            self._reset(self._provenance)
+        return self._parts
+
+    def buffers(self) -> tuple[ir.BufferDecl, ...]:
+        return self._parts.buffers
+
+    def buffer(self, name: str) -> ir.BufferDecl | None:
+        """The first buffer of that name."""
+        return self._memo(_buffers_by_name).get(name)
+
+    def has_buffer(self, name: str) -> bool:
+        return self.buffer(name) is not None
+
+    def buffer_count(self) -> int:
+        return len(self._parts.buffers)
+
+    def entry(self) -> tuple[ir.Node, ...]:
+        return self.parts().entry
+
+    def entry_op_id(self) -> str | None:
+        return self._parts.entry_op_id
+
+    def is_non_composable_with_self(self) -> bool:
+        return self._parts.non_composable_with_self
+
+    def workgroup_size(self) -> Size:
+        return self._parts.workgroup_size
+
+    entry_arc = entry
+    parallel_region_size = workgroup_size
+
+    # Queries
+
+    def check_limits(self) -> ir.ProgramParts:
+        """The parts, once known to be safe to recurse over. Raises `InputError` otherwise."""
+        parts = self.parts()
+        if not self._within_limits:
+            check_limits(parts)
+            self._within_limits = True
+        return parts
+
+    def is_top_level_region_wrapped(self) -> bool:
+        return self.top_level_region_violation() is None
+
+    def top_level_region_violation(self) -> str | None:
+        return region_violation(self.entry())
+
+    def is_explicit_noop(self) -> bool:
+        match self.parts():
+            case ir.ProgramParts(buffers=(), entry=(ir.Region(body=()),)):
+                return True
+        return False
+
+    def output_buffer_indices(self) -> list[int]:
+        return [position for position, buffer in enumerate(self.buffers()) if buffer.is_writable()]
+
+    def has_indirect_dispatch(self) -> bool:
+        return self.stats().indirect_dispatch()
+
+    def estimate_peak_vram_bytes(self) -> int:
+        return statistics.peak_vram_bytes(self.check_limits().buffers)
+
+    def peak_intensity(self) -> ir.OpIntensity:
+        return statistics.peak_intensity(self.check_limits().entry)
+
+    def stats(self) -> analysis.Stats:
+        self.check_limits()
+        return self._memo(statistics.stats)
+
+    # Identity
+
+    def canonicalized(self) -> Program:
+        """The form that is hashed. It is an identity, and may not compute what this one does."""
+        return Program(wire.canonicalize(self.check_limits()))
+
+    def canonical_wire_bytes(self) -> bytes:
+        """The bytes that upstream hashes, even where no reader would accept them."""
+        return wire.canonical_bytes(self._writable_parts())
+
+    def canonical_wire_hash(self) -> bytes:
+        return blake3(self.canonical_wire_bytes()).digest()
+
+    def fingerprint(self) -> bytes:
+        """32 bytes that upstream shares, or private ones if the program cannot be encoded."""
+        self.parts()
+        if self._fingerprint is None:
+            self._fingerprint = self._fresh_fingerprint()
+        return self._fingerprint
+
+    content_hash = fingerprint
+
+    def vsa_fingerprint(self) -> list[int]:
+        return list(struct.unpack("<8I", self.fingerprint()))
+
+    def structural_eq(self, other: Program) -> bool:
+        """Equality up to the order of buffers, with float literals compared as numbers."""
+        ours, theirs = self.parts(), other.parts()
+        return (
+            replace(ours, buffers=(), entry=()) == replace(theirs, buffers=(), entry=())
+            and self._memo(_buffer_keys) == other._memo(_buffer_keys)
+            and (ours.entry is theirs.entry or equal(ours.entry, theirs.entry, _numeric_signature))
+        )
+
+    # Mutation
+
+    def set_workgroup_size(self, size: Iterable[int]) -> None:
+        self._parts = replace(self._parts, workgroup_size=_size(size))
+        self._reset(Provenance.WORKGROUP_SIZE)
+
+    def set_parallel_region_size(self, size: Iterable[int]) -> None:
+        self.set_workgroup_size(size)
+        self._reset(Provenance.PARALLEL_REGION_SIZE)
+
+    def entry_mut(self) -> list[ir.Node]:
+        """The entry as a list. Changing it, now or later, changes this program alone."""
+        if self._lent_entry is None:
+            self._lent_entry = list(self._parts.entry)
+        self._reset(Provenance.ENTRY_MUTATION)
+        return self._lent_entry
+
+    def mark_unknown_mutation_provenance(self) -> None:
+        self._reset(Provenance.UNKNOWN)
+
+    def validation_mutation_provenance(self) -> Provenance:
+        return self._provenance
+
+    # The validation cache
+
+    def validate(self, registry: Registry | None = None) -> None:
+        """Raise `ValidationError` unless the program is valid under the default options."""
+        if self._provenance is Provenance.UNKNOWN:
+            raise ValidationError(
+                "the program was changed in an unknown way, so it cannot be validated. "
+                "Fix: rebuild it, for example with `with_rewritten_entry`."
+            )
+        if not self.is_structurally_validated():
+            raise_if_any(validate(self, registry=registry).errors)
+            if registry is None or not self.stats().call_count:  # Registries differ.
+                self.mark_structurally_validated()
+
+    def mark_structurally_validated(self) -> None:
+        self._token = self._fresh_token()
+        self._provenance = Provenance.CLEAN
+
+    def is_structurally_validated(self) -> bool:
+        self.parts()
+        if self._token is not None and self._token != self._fresh_token():
+            self._token = None
+        return self._token is not None
+
+    def mark_validated_on(self, backend: str) -> None:
+        if self._provenance is not Provenance.UNKNOWN:
+            key = self._backend_key(backend)
+            self._backends = self._backends or set()
+            self._backends.add(key)
+
+    def is_validated_on(self, backend: str) -> bool:
+        return self._backend_key(backend) in (self._backends or ())
+
+    # Python's protocols
+
+    def __eq__(self, other: object) -> bool:
+        return self.structural_eq(other) if isinstance(other, Program) else NotImplemented
+
+    def __copy__(self) -> Program:
+        """The copy keeps the validation state, and shares a set of back ends if there is one."""
+        twin = Program(self.parts())
+        vars(twin).update(vars(self), _lent_entry=None, _memos=dict(self._memos))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return copy.copy(self)
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Program], tuple[bytes]]:
+        return Program.from_lossless, (self.to_lossless(),)
+
+    def __str__(self) -> str:
+        return ir.format_program(self.check_limits())
+
+    def __repr__(self) -> str:
+        name = "" if self.entry_op_id() is None else f" {self.entry_op_id()!r}"
+        return f"<Program{name}: {self.buffer_count()} buffers, workgroup {self.workgroup_size()}>"
+
+    @staticmethod
+    def _decoded(parts: ir.ProgramParts, provenance: Provenance) -> Program:
+        program = Program(parts)
+        program._provenance = provenance
+        program._within_limits = True  # A reader builds only well-formed trees, of bounded depth.
+        return program
+
+    def _with(self, **changes: Any) -> Program:
+        return Program(replace(self.parts(), **changes))
+
+    def _reset(self, provenance: Provenance) -> None:
+        self._provenance = provenance
+        self._token: int | None = None
+        self._backends: set[str] | None = None
+        self._fingerprint: bytes | None = None
+        self._within_limits = False
+        self._memos: dict[object, Any] = {}
+
+    def _memo(self, service: Callable[[ir.ProgramParts], T]) -> T:
+        parts = self.parts()
+        if service not in self._memos:
+            self._memos[service] = service(parts)
+        result: T = self._memos[service]
+        return result
+
+    def _writable_parts(self, kind: str = "WireFormatValidation") -> ir.ProgramParts:
+        try:
+            return self.check_limits()
+        except LimitError as error:
+            raise WireError(f"cannot write the program: {error}", kind=kind) from None
+
+    def _fresh_fingerprint(self) -> bytes:
+        try:
+            return self.canonical_wire_hash()
+        except WireError as error:
+            return wire.fallback_fingerprint(self.parts(), str(error))
+
+    def _fresh_token(self) -> int:
+        return int.from_bytes(self._fresh_fingerprint()[:8], "little") or 1
+
+    def _backend_key(self, backend: str) -> str:
+        return f"{backend}:{self._fresh_fingerprint().hex()}"
+
+
+def validate(
+    program: Program,
+    *,
+    registry: Registry | None = None,
+    supports_subgroup_ops: bool = False,
+    supports_distributed_collectives: bool = False,
+    allow_shadowing: bool = False,
+    cast_targets: Iterable[ir.DataType] | None = None,
+) -> analysis.Report:
+    """Every error and warning of the program as it is written. Never raises."""
+    options = analysis.Options(
+        supports_subgroup_ops=supports_subgroup_ops,
+        supports_distributed_collectives=supports_distributed_collectives,
+        allow_shadowing=allow_shadowing,
+        cast_targets=None if cast_targets is None else frozenset(cast_targets),
+        signatures={} if registry is None else registry.signatures(),
+    )
+    return report(program, options)
+
+
+def report(program: Program, options: analysis.Options) -> analysis.Report:
+    """The validator's report. A program too large or ill-formed to examine gets one error."""
+    try:
+        parts = program.check_limits()
+    except InputError as error:
+        code = error.code if isinstance(error, LimitError) else "V129"
+        cause, _, fix = str(error).rpartition(". Fix: ")
+        phase = RULES[code][0] if code in RULES else "program"
+        return analysis.Report([analysis.Issue(code, phase, cause, fix.rstrip("."))], [])
+    return analysis.validate(parts, options)
+
+
+def _size(size: Iterable[int]) -> Size:
+    try:
+        x, y, z = map(operator.index, size)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the workgroup size is {size!r}. Fix: give three ints, such as (64, 1, 1)."
+        ) from None
+    return x, y, z
+
+
+def _bytes(data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InputError(f"a {type(data).__name__} holds no program. Fix: pass the file's bytes.")
+    return bytes(data)
+
+
+def _buffers_by_name(parts: ir.ProgramParts) -> dict[str, ir.BufferDecl]:
+    return {buffer.name: buffer for buffer in reversed(parts.buffers)}
+
+
+def _buffer_keys(parts: ir.ProgramParts) -> list[bytes]:
+    check_limits(replace(parts, entry=()))
+    return sorted(map(wire.buffer_key, parts.buffers))
+
+
+def _numeric_signature(item: ir.Item) -> object:
+    return item.value if isinstance(item, ir.LitF32) else item.signature()
