@@ -9,8 +9,8 @@ import functools
 import numpy as np
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.ops import new_context
+from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.lowering import build, floats, kernel  # noqa: F401
 from vyre_mlir.lowering.walk import body, children, setting, terminator
 from vyre_mlir.runtime.target import Target

@@ -1,4 +1,4 @@
-"""Floats on every target: flushing, exact division and square root, and transcendental functions."""
+"""Floats on every target: flushes, exact division and square root, and transcendentals."""
 
 from vyre_mlir.lowering.floats import expand, flushes
 

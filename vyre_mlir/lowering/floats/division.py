@@ -18,6 +18,7 @@ from vyre_mlir.lowering.floats.reals import (
     compare,
     fma,
     instruction,
+    known_float,
     where,
 )
 
@@ -28,8 +29,10 @@ def _with_exponent(x: Real, exponent: int) -> Real:
     return Real.from_bits(build.or_(build.and_(x.bits, FRACTION), exponent))
 
 
-def _reciprocal(m: Real) -> Real:
-    """1 / m, correctly rounded, for 2 ≤ m < 4."""
+def _reciprocal(divisor: Real, m: Real) -> Real:
+    """1 / m, correctly rounded, where m is the divisor's significand, in [2, 4)."""
+    if (number := known_float(divisor.value)) and math.isfinite(number):
+        return Real(build.constant(0.25 / abs(math.frexp(number)[0])))
     inverse = 1 / m
     for _ in range(2):
         inverse = fma(fma(-m, inverse, 1), inverse, inverse)
@@ -51,12 +54,12 @@ class Divisor(NamedTuple):
     def of(value: Real) -> "Divisor":
         significand, bits, size = _with_exponent(value, _TWO), value.bits, abs(value)
         scale = build.and_(build.not_(bits), EXPONENT)
-        # The float below `size`; or two below a power of two, where the first is a tie that rounds up.
+        # One float below `size`; two below a power of two, where one would be a tie that rounds up.
         below = fma(size, -0.75 * 2.0**-23, size)
         return Divisor(
             value,
             significand,
-            _reciprocal(significand),
+            _reciprocal(value, significand),
             up=Real.from_bits(build.max_(scale, ONE)),
             down=Real.from_bits(build.or_(build.min_(scale, ONE), build.and_(bits, SIGN))),
             underflow=below * LEAST_NORMAL,

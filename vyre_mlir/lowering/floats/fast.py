@@ -71,7 +71,7 @@ def _wave(quadrants: int, x: Real) -> Real:
     half_turns, parity = nearest_integer(x + quadrants * math.pi / 2, 1 / math.pi)
     n = fma(half_turns, -2, quadrants)
     r = fma(n, HALF_PI[1], fma(n, HALF_PI[0], x))
-    r = where(abs(r) > 2, 0, r)  # Keeps the result within ±1 where x is too large to reduce.
+    r = where(abs(r) > 2, 1, r)  # Keeps the result within ±1 where x is too large to reduce.
     square = r * r
     return flip_sign(fma(square * r, polynomial(square, FAST_SIN), r), build.shl(parity, 31))
 

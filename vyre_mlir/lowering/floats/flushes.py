@@ -13,7 +13,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.floats.reals import known_float
 from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.walk import body, nested, replace, setting, terminator
+from vyre_mlir.lowering.walk import body, nested, replace, setting, terminator, users
 
 _SUBNORMAL, _NORMAL, _INFINITE = -149, -126, 128
 
@@ -205,6 +205,19 @@ def _blind_spot(value: ir.Value, spots: dict[ir.Value, int]) -> int:
     return spot
 
 
+def _is_flushed_again(value: ir.Value) -> bool:
+    """Whether it is only shrunk and then flushed, so that a subnormal ends as the same zero."""
+
+    def shrinks(op: ir.Operation) -> bool:
+        factors = filter(None, map(known_float, op.operands))
+        return op.name == "arith.mulf" and any(abs(factor) <= 1 for factor in factors)
+
+    return all(
+        shrinks(op) and all(user.name == "vyre.flush" for user in users(op.result))
+        for op in users(value)
+    )
+
+
 def _drop_from(stage: ir.Operation, flushes: Sequence[ir.Operation]) -> None:
     facts = _facts(stage)
     for op in [op for op in flushes if facts[op.operands[0]].least >= _NORMAL]:
@@ -215,7 +228,7 @@ def _drop_from(stage: ir.Operation, flushes: Sequence[ir.Operation]) -> None:
     for op in reversed(nested(stage, *_UNARY, *_BINARY)):
         if _is_float(op.result):
             spot = _blind_spot(op.result, spots)
-            if op.name == "vyre.flush" and spot >= _NORMAL:
+            if op.name == "vyre.flush" and (spot >= _NORMAL or _is_flushed_again(op.result)):
                 replace(op, op.operands)
             else:
                 spots[op.result] = spot

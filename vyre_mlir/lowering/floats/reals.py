@@ -147,7 +147,7 @@ def exact_sum(large: Real, small: Real) -> Pair:
 
 
 def exact_fma(a: Operand, b: Operand, large: Operand) -> Pair:
-    """a·b + large and its rounding error, if that is within a factor 2 of `large`, or `large` is 0."""
+    """a·b + large and its rounding error, if `large` is 0 or within a factor 2 of the sum."""
     total = fma(a, b, large)
     return Pair(total, fma(a, b, large - total))
 

@@ -1,5 +1,6 @@
 """sin, cos and tan: |x| = n·π/2 + r, with |r| ≤ π/4 known to about 30 bits for every float."""
 
+import itertools
 import math
 
 from vyre_mlir.dialect.mlir import ir
@@ -48,7 +49,7 @@ def _window(excess: ir.Value) -> list[ir.Value]:
     right = build.xor(left, _WORD - 1)  # One short of 32 − left, since a shift by 32 is undefined.
     return [
         build.or_(build.shl(a, left), build.shr(build.shr(b, 1), right))
-        for a, b in zip(words, words[1:], strict=False)
+        for a, b in itertools.pairwise(words)
     ]
 
 

@@ -1,0 +1,127 @@
+// RUN: vyre-opt %s --split-input-file --vyre-expand-floats --canonicalize --cse | FileCheck %s
+
+// The divisor's part of a division is done once, outside the loop. The quotient needs no flush.
+// CHECK-LABEL: module @invariant_divisor
+// CHECK: vyre.needs_fused_fma = true
+// CHECK: arith.divf
+// CHECK: scf.for
+// CHECK-NOT: arith.divf
+// CHECK-NOT: arith.cmpf oge
+// CHECK: return
+module attributes {vyre.target = {kind = "vulkan"}} {
+  module @invariant_divisor attributes {vyre.kernel} {
+    func.func @stage0(%x: f32, %y: f32, %n: i32) -> f32 {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %last = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> f32 : i32 {
+        %q = arith.divf %a, %y : f32
+        %r = arith.divf %q, %y : f32
+        %flushed = "vyre.flush"(%r) : (f32) -> f32
+        scf.yield %flushed : f32
+      }
+      return %last : f32
+    }
+  }
+}
+
+// -----
+
+// Division by a power of two is a multiplication, which may underflow. By 3 it takes corrections.
+// CHECK-LABEL: module @constant_divisors
+// CHECK-NOT: vyre.needs_fused_fma
+// CHECK: %[[QUARTER:.*]] = arith.constant 2.500000e-01 : f32
+// CHECK: %[[Q:.*]] = arith.mulf %{{.*}}, %[[QUARTER]]
+// CHECK: math.absf %[[Q]]
+// CHECK: func.func @stage1{{.*}}vyre.needs_fused_fma = true
+// CHECK-NOT: arith.divf
+// CHECK: return
+module attributes {vyre.target = {kind = "vulkan"}} {
+  module @constant_divisors attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> f32 {
+      %four = arith.constant 4.0 : f32
+      %q = arith.divf %x, %four : f32
+      %flushed = "vyre.flush"(%q) : (f32) -> f32
+      return %flushed : f32
+    }
+    func.func @stage1(%x: f32) -> f32 {
+      %three = arith.constant 3.0 : f32
+      %q = arith.divf %x, %three : f32
+      return %q : f32
+    }
+  }
+}
+
+// -----
+
+// The CPU's own division and square root are exact.
+// CHECK-LABEL: module @native
+// CHECK-NEXT: func.func
+// CHECK-NEXT: arith.divf
+// CHECK-NEXT: math.sqrt
+// CHECK-NEXT: return
+module attributes {vyre.target = {kind = "cpu"}} {
+  module @native attributes {vyre.kernel} {
+    func.func @stage0(%x: f32, %y: f32) -> f32 {
+      %q = arith.divf %x, %y : f32
+      %root = math.sqrt %q : f32
+      return %root : f32
+    }
+  }
+}
+
+// -----
+
+// With fast_math, a GPU's approximations are used as they are.
+// CHECK-LABEL: module @fast
+// CHECK-NOT: vyre.needs_fused_fma
+// CHECK: arith.divf
+// CHECK-NEXT: math.sqrt
+// CHECK-NEXT: arith.mulf
+// CHECK-NEXT: math.exp2
+// CHECK-NEXT: math.sin
+// CHECK-NEXT: return
+module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
+  module @fast attributes {vyre.kernel} {
+    func.func @stage0(%x: f32, %y: f32) -> f32 {
+      %q = arith.divf %x, %y : f32
+      %root = math.sqrt %q : f32
+      %power = math.exp %root : f32
+      %sine = math.sin %power : f32
+      return %sine : f32
+    }
+  }
+}
+
+// -----
+
+// The sine and cosine of one value share a reduction, and only huge arguments take its long way.
+// CHECK-LABEL: module @sine_and_cosine
+// CHECK-NOT: arith.mului_extended
+// CHECK: scf.if
+// CHECK: arith.mului_extended
+// CHECK-NOT: scf.if
+// CHECK-NOT: math.sin
+// CHECK: return
+module attributes {vyre.target = {kind = "cpu"}} {
+  module @sine_and_cosine attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> (f32, f32) {
+      %sine = math.sin %x : f32
+      %cosine = math.cos %x : f32
+      return %sine, %cosine : f32, f32
+    }
+  }
+}
+
+// -----
+
+// The program's own Fma needs fusing too.
+// CHECK-LABEL: module @own_fma
+// CHECK-NEXT: vyre.needs_fused_fma = true
+module {
+  module @own_fma attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> f32 {
+      %y = math.fma %x, %x, %x : f32
+      return %y : f32
+    }
+  }
+}

@@ -1,0 +1,65 @@
+"""`vyre-drop-flushes` on random formulas, over values around the least normal number."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from benchmarks.accuracy import mismatches
+from tests.floats.machine import EXPAND, Machine
+from vyre_mlir.lowering import build
+
+POWERS = 2.0 ** np.array([-127, -126, -125, -104, -103, -102, -75, -63, -1, 0, 23, 127])
+SIZES = np.float32([0, 1e-45, np.inf, np.nan, *np.outer(POWERS, [1, 1 + 2**-23, 2 - 2**-23]).flat])
+X, Y = np.float32(list(itertools.product([*SIZES, *-SIZES], repeat=2))).T
+CONSTANTS = [float(size) for size in SIZES if not 0 < size < 2.0**-126]
+UNARY = [
+    *map(build.elementwise, ("arith.negf", "math.absf", "math.floor", "math.sqrt")),
+    *map(build.elementwise, ("math.exp", "math.tanh", "math.cosh", "math.atan")),
+    lambda a: build.fmul(a, a),
+]
+BINARY = [
+    *[build.fadd, build.fsub, build.fmul] * 3,
+    build.fdiv,
+    lambda a, b: build.select(build.compare_floats("olt", a, b), a, b),
+    lambda a, b: build.select(build.compare_floats("ogt", a, b), 1.0, 2.0),
+]
+
+
+def formula(seed):
+    def emit(*inputs):
+        choose = random.Random(seed)
+
+        def term(depth):
+            if depth == 0:
+                return build.flush(choose.choice(inputs))
+            a = term(depth - 1)
+            if choose.random() < 0.25:
+                return build.flush(choose.choice(UNARY)(a))
+            constant = choose.choice(CONSTANTS) * choose.choice([1, -1])
+            b = constant if choose.random() < 0.6 else term(choose.randrange(depth))
+            return build.flush(choose.choice(BINARY)(*choose.sample([a, b], 2)))
+
+        return term(choose.randint(1, 4))
+
+    return emit
+
+
+def changes(emit, machine):
+    wanted = machine.run(emit, X, Y)
+    return mismatches(machine.run(emit, X, Y, passes=("vyre-drop-flushes", *EXPAND)), wanted).any()
+
+
+@pytest.mark.parametrize(("kind", "seeds"), [("vulkan", range(60)), ("cpu", range(60, 120))])
+def test_dropping_flushes_changes_no_random_formula(kind, seeds):
+    assert [seed for seed in seeds if changes(formula(seed), Machine(kind))] == []
+
+
+def test_a_sum_with_a_constant_keeps_its_flushes_where_they_matter():
+    for constant in (2.0**exponent for exponent in range(-106, -99)):
+
+        def emit(x, y, constant=constant):
+            return build.flush(build.fsub(build.flush(x), constant))
+
+        assert not changes(emit, Machine()), constant

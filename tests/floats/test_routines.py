@@ -1,0 +1,87 @@
+"""The expansions, on a model of a GPU whose approximations are as bad as Vulkan allows."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import accuracy
+from benchmarks.accuracy import FUNCTIONS, mismatches
+from tests.floats.machine import Machine
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats import coefficients
+
+ARGUMENTS = accuracy.arguments(2**15)
+ERRORS = (-3, -2, -1, 0, 1, 2, 3)
+GPUS = {"keeps": Machine(errors=ERRORS), "flushes": Machine(errors=ERRORS, flushes=True)}
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(params=GPUS.values(), ids=GPUS)
+def gpu(request):
+    return request.param
+
+
+def flushed(name):
+    return lambda *operands: build.flush(build.emit(name, ir.F32Type.get(), *operands))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_are_well_within_one_ulp(gpu, name):
+    results = gpu.run(flushed(f"math.{name}"), ARGUMENTS)
+    assert accuracy.ulp_errors(name, ARGUMENTS, results).max() < 0.9
+
+
+def test_division_is_correctly_rounded(gpu):
+    a, b = accuracy.divisions(2**17)
+    assert not mismatches(gpu.run(flushed("arith.divf"), a, b), a / b).any()
+
+
+@pytest.mark.parametrize("error", [-3, -1, 1, 3])
+def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded(error):
+    b = np.arange(2**23, 2**24, dtype=float)
+    b = np.float32(b[abs(2.0**47 / b % 1 - 0.5) < 2**-12])
+    results = Machine(errors=(error,)).run(lambda x: build.fdiv(1.0, x), b)
+    assert not mismatches(results, 1 / b).any()
+
+
+@pytest.mark.parametrize(
+    "divisor", [3, -0.1, 1.9999999, -4, 2.0**127, 2.0**-126, 3e38, 0, -0.0, np.inf, np.nan]
+)
+def test_division_by_a_constant_is_correctly_rounded(gpu, divisor):
+    results = gpu.run(lambda x: build.flush(build.fdiv(x, float(divisor))), ARGUMENTS)
+    assert not mismatches(results, ARGUMENTS / np.float32(divisor)).any()
+
+
+def test_square_root_is_correctly_rounded(gpu):
+    x = accuracy.roots(2**16)
+    assert not mismatches(gpu.run(flushed("math.sqrt"), x), np.sqrt(x)).any()
+
+
+@pytest.mark.parametrize("kind", ["vulkan", "cpu"])
+@pytest.mark.parametrize("flushes", [False, True])
+def test_a_flush_keeps_the_sign_and_all_that_is_not_subnormal(kind, flushes):
+    x = np.concatenate([ARGUMENTS, np.float32([1e-45, -1e-45, 1.1754942e-38, -1.1754942e-38])])
+    assert not mismatches(Machine(kind, flushes).run(build.flush, x), x).any()
+
+
+@pytest.mark.parametrize("kind", ["vulkan", "cpu"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_fast_functions_are_close_and_give_nan_only_outside_their_domain(kind, name):
+    results = Machine(kind, fast_math=True).run(build.elementwise(f"math.{name}"), ARGUMENTS)
+    assert accuracy.fast_error(name, ARGUMENTS, results) < 3e-6
+    finite = np.isfinite(ARGUMENTS)
+    assert (np.isnan(results) == np.isnan(getattr(np, name)(ARGUMENTS)))[finite].all()
+
+
+def test_the_coefficients_are_those_that_the_script_derives():
+    pytest.importorskip("mpmath")
+    script = Path(__file__).parents[2] / "scripts" / "fit_polynomials.py"
+    derived = {}
+    exec(subprocess.run([sys.executable, script], capture_output=True, check=True).stdout, derived)
+    for name in filter(str.isupper, vars(coefficients)):
+        # Another LAPACK may round a fit differently.
+        assert derived[name] == pytest.approx(getattr(coefficients, name), rel=1e-2), name
