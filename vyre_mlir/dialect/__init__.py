@@ -1,1 +1,22 @@
-"""The `vyre` MLIR dialect."""
+"""The `vyre` MLIR dialect, and what it takes to use it in a context of one's own."""
+
+from vyre_mlir.dialect import canonicalize, inline  # noqa: F401  # These register their passes.
+from vyre_mlir.dialect.exporter import export_program
+from vyre_mlir.dialect.importer import import_program
+from vyre_mlir.dialect.mlir import ir, rewrite
+from vyre_mlir.dialect.modules import from_mlir, to_mlir
+from vyre_mlir.dialect.ops import load_dialect, new_context
+from vyre_mlir.dialect.passes import named_pass, run_passes
+
+__all__ = [
+    "export_program",
+    "from_mlir",
+    "import_program",
+    "ir",
+    "load_dialect",
+    "named_pass",
+    "new_context",
+    "rewrite",
+    "run_passes",
+    "to_mlir",
+]

@@ -111,7 +111,7 @@ class _OrderOperands:
     def evaluate_last(self, root: ir.Value, user: ir.Operation) -> None:
         """Move the ops that only `root` needs, and that share `user`'s statement, up to `user`."""
         if user not in self.statement_of:
-            for op in reversed(list(user.block.operations)):
+            for op in reversed(list(user.operation.block.operations)):
                 if not isinstance(op, Expression):
                     statement = op
                 self.statement_of[op] = statement

@@ -27,11 +27,12 @@ MAX_HEIGHT = 129  # The validator's limit on an expression.
 
 
 def export_program(op: ir.Operation) -> Program:
-    """The program of a verified `vyre.program`. Statements outside a region are left so."""
+    """The program of a verified `vyre.program`."""
     view = op.operation.opview
     fields, exporter = view.fields(), _Exporter()
     entry = exporter.block(view.body.blocks[0])
-    program = Program.from_raw_parts(exporter.buffers, fields["workgroup_size"], entry)
+    build = Program.from_raw_parts if fields["unwrapped"] else Program.wrapped
+    program = build(exporter.buffers, fields["workgroup_size"], entry)
     if fields["op_id"] is not None:
         program = program.with_entry_op_id(fields["op_id"])
     return program.with_non_composable_with_self(True) if fields["non_composable"] else program

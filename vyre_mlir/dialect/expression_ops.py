@@ -193,9 +193,9 @@ class Atomic(Expression, name="atomic", traits=[Updates]):
         if str(element := held_type(self.buffer.type)) != "ui32":
             raise IllFormed(f"cannot update elements of {element}. Fix: use a buffer of ui32.")
         counts = {AtomicOp.COMPARE_EXCHANGE: (2,), AtomicOp.COMPARE_EXCHANGE_WEAK: (1, 2)}
-        if len(self.values) not in counts.get(fields["op"], (1,)):
+        if (given := len(operands) - 2) not in counts.get(fields["op"], (1,)):
             raise IllFormed(
-                f"has {len(self.values)} values after its index. "
+                f"has {given} values after its index. "
                 "Fix: give one, or for a compare-exchange the expected and the new."
             )
 

@@ -100,6 +100,7 @@ class _Importer:
             "sym_name": name,
             "op_id": program.entry_op_id(),
             "non_composable": program.is_non_composable_with_self(),
+            "unwrapped": not program.is_top_level_region_wrapped(),
         }
         op = self.create(statement_ops.Program, fields, regions=1)
         block = op.regions[0].blocks.append()

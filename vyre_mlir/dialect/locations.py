@@ -1,6 +1,6 @@
 """Where an op came from, and MLIR's diagnostics as text."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Origin
@@ -55,5 +55,13 @@ def one_line(diagnostic: ir.DiagnosticInfo) -> str:
         return "the text here is not UTF-8. Fix: save the file in that encoding."
 
 
-def describe_errors(diagnostics: Iterable[ir.DiagnosticInfo]) -> str:
-    return "\n".join(f"{describe(each.location)}: {one_line(each)}" for each in diagnostics)
+def describe_errors(
+    diagnostics: Iterable[ir.DiagnosticInfo], place: Callable[[ir.Location], str] = describe
+) -> str:
+    """A line for each error, and for each note that does more than print the op again."""
+    lines = []
+    for error in diagnostics:
+        lines.append(f"{place(error.location)}: {one_line(error)}")
+        notes = [note for note in error.notes if "see current operation" not in one_line(note)]
+        lines += [f"{place(note.location)}: note: {one_line(note)}" for note in notes]
+    return "\n".join(lines)

@@ -47,10 +47,14 @@ class SourceOp(Vyre.Operation):
         # An attribute gets an accessor, and that of `name` would hide the op's own name.
         cls.__annotations__ |= {s.name: s.form.constraint for s in required if s.name != "name"}
         super().__init_subclass__(**keywords)
-        cls.handle_count = sum(
-            isinstance(field, ext.OperandDef) and field.constraint in (BufferType, VarType)
-            for field in cls._fields
-        )
+        operands = [field for field in cls._fields if isinstance(field, ext.OperandDef)]
+        if operands and operands[-1].variadicity is ext.Variadicity.variadic:
+            setattr(cls, operands[-1].name, property(lambda op: op.operands[len(operands) - 1 :]))
+        cls.handle_count = sum(field.constraint in (BufferType, VarType) for field in operands)
+
+    @staticmethod
+    def _generate_segments(fields: object) -> None:
+        """Only an op's last operand is ever variadic, so none needs `operandSegmentSizes`."""
 
     def fields(self) -> Fields:
         """The op's attributes, and what its name implies, as Python values."""

@@ -53,7 +53,8 @@ def _check_body(op: SourceOp) -> None:
 class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
     """One kernel: its buffers, then the statements that every invocation runs.
 
-    A `vyre.call` finds it by `sym_name`, or by `op_id` if it has no `sym_name`.
+    A `vyre.call` finds it by `sym_name`, or by `op_id` if it has no `sym_name`. On export,
+    statements that stand in no `vyre.region` get one around them, unless it is marked `unwrapped`.
     """
 
     settings = (
@@ -61,6 +62,7 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
         Setting("sym_name", forms.TEXT, None),
         Setting("op_id", forms.TEXT, None),
         Setting("non_composable", forms.FLAG, False),
+        Setting("unwrapped", forms.FLAG, False),
     )
     body: ext.Region
 

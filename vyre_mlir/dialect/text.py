@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from vyre_mlir.dialect.locations import concrete, describe, one_line
+from vyre_mlir.dialect.locations import concrete, describe, describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
 
@@ -41,11 +41,10 @@ def parse_module(source: str | bytes, file: str = "<input>") -> ir.Module:
     try:
         module = ir.Module.parse(data)
     except ir.MLIRError as error:
-        problems = [
-            f"{describe(_relocated(each.location, file))}: {one_line(each)}"
-            for each in error.error_diagnostics
-        ]
-        raise ValidationError("\n".join(problems) or f"{file}: this is not MLIR.") from None
+        problems = describe_errors(
+            error.error_diagnostics, lambda at: describe(_relocated(at, file))
+        )
+        raise ValidationError(problems or f"{file}: this is not MLIR.") from None
 
     def relocate(op: ir.Operation) -> ir.WalkResult:
         op.location = _relocated(op.location, file)

@@ -1,0 +1,31 @@
+"""The pipelines that `vyre-opt` and `run_passes` know by name."""
+
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.passes import named_pipeline
+from vyre_mlir.lowering import pipeline
+
+
+def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
+    attach = f'vyre-attach-target{{target="{target}" fast-math={str(fast_math).lower()}}}'
+    return (attach, *pipeline.pipeline(kind, optimize=optimize))
+
+
+@named_pipeline("vyre-kernel-pipeline")
+def to_kernels() -> Sequence[str]:
+    """From the `vyre` dialect to kernel IR, which is the same for every target."""
+    return pipeline.TO_KERNELS
+
+
+@named_pipeline("vyre-vulkan-pipeline")
+def to_vulkan(
+    *, target: str = "vulkan-baseline", fast_math: bool = False, optimize: bool = True
+) -> Sequence[str]:
+    """From the `vyre` dialect to what `iree-compile` takes for a Vulkan device."""
+    return _for_target("vulkan", target, fast_math, optimize)
+
+
+@named_pipeline("vyre-cpu-pipeline")
+def to_cpu(*, target: str = "cpu", fast_math: bool = False, optimize: bool = True) -> Sequence[str]:
+    """From the `vyre` dialect to what `iree-compile` takes for a CPU."""
+    return _for_target("cpu", target, fast_math, optimize)

@@ -1,0 +1,95 @@
+"""What `vyre-opt` and `vyre-translate` share: `mlir-opt`'s flags, streams and exit status."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from vyre_mlir import __version__
+from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.files import read_file, write_file
+from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
+
+STANDARD_STREAM = "-"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False)
+        self.add_argument("--version", action="version", version=f"{prog} {__version__}")
+        self.add_argument(
+            "-o", "--o", dest="output", default=STANDARD_STREAM, metavar="FILE", help="the output"
+        )
+        self.switch("--emit-bytecode", "write MLIR as bytecode")
+        self.switch("--mlir-print-debuginfo", "print locations")
+
+    def switch(self, flag: str, meaning: str, default: bool = False) -> None:
+        self.add_argument(flag, action="store_true", default=default, help=meaning)
+
+    def parse(self, arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
+        """The options, and the flags that are not ours without their dashes.
+
+        As in LLVM's tools, any flag takes one dash or two, and a switch may be given `=true`.
+        """
+        ours, others, switches = [], [], {}
+        awaits_value = False
+        for argument in sys.argv[1:] if arguments is None else arguments:
+            if awaits_value or not argument.startswith("-") or argument == STANDARD_STREAM:
+                ours.append(argument)
+                awaits_value = False
+                continue
+            name, equals, value = argument.removeprefix("-").removeprefix("-").partition("=")
+            action = self._option_string_actions.get("-h" if name == "h" else f"--{name}")
+            if action is None:
+                others.append(name + equals + value)
+            elif action.const is True and equals:
+                if value.lower() not in ("true", "1", "false", "0"):
+                    self.error(f"--{name} takes true or false, not {value!r}")
+                switches[action.dest] = value.lower() in ("true", "1")
+            else:
+                ours.append(action.option_strings[-1] + equals + value)
+                awaits_value = action.nargs is None and not equals
+        options = self.parse_intermixed_args(ours)
+        vars(options).update(switches)
+        return options, others
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Fix: see `{self.prog} --help`.")
+
+
+class Input:
+    """A file or standard input."""
+
+    def __init__(self, path: str) -> None:
+        standard = path == STANDARD_STREAM
+        self.name = "<stdin>" if standard else path.encode(errors="replace").decode()
+        self.data = sys.stdin.buffer.read() if standard else read_file(path)
+
+    def report(self, diagnostics: Sequence[Diagnostic]) -> None:
+        lines = self.data.decode("utf-8-sig", "replace").split("\n") if diagnostics else []
+        sys.stderr.writelines(each.render(self.name, lines) for each in diagnostics)
+
+
+def write_output(path: str, data: bytes) -> None:
+    if path != STANDARD_STREAM:
+        write_file(path, data)
+        return
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit would flush again.
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write the output: {error.strerror}. Fix: use -o.") from None
+
+
+def exit_status(command: Callable[[], bool]) -> int:
+    """0 if the command says that it succeeded. Our errors are reported, never raised."""
+    try:
+        return 0 if command() else 1
+    except VyreError as error:
+        sys.stderr.writelines(each.render("", []) for each in diagnostics_in(str(error)))
+        return 1
+    except KeyboardInterrupt:
+        return 130

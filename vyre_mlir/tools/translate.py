@@ -1,0 +1,95 @@
+"""Converts a program between wire bytes, wire text and MLIR. The input's form is recognised."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+from vyre_mlir import wire
+from vyre_mlir.dialect.modules import build_module, from_mlir
+from vyre_mlir.dialect.ops import irdl_definition, new_context
+from vyre_mlir.dialect.text import bytecode_of, print_module
+from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.program import Program
+from vyre_mlir.tools.diagnostics import diagnostics_in
+from vyre_mlir.tools.mlir_command import STANDARD_STREAM, Input, Parser, exit_status, write_output
+
+Translation = Callable[[Sequence[Input], argparse.Namespace], bytes]
+
+
+def _read(source: Input, name: str | None) -> Program:
+    if wire.is_wire(source.data):
+        return Program.from_wire(source.data)
+    if wire.is_wire_text(source.data):
+        return Program.from_text(source.data)
+    return from_mlir(source.data, name, file=source.name)
+
+
+def _only(sources: Sequence[Input], options: argparse.Namespace) -> Program:
+    if len(sources) > 1:
+        raise InputError("this translation takes one program. Fix: give one input.")
+    return _read(sources[0], options.program)
+
+
+def _to_mlir(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write the `vyre` dialect; several inputs make one module, each named by its op id or file"""
+    programs = [_read(source, options.program) for source in sources]
+    named = {
+        program.entry_op_id() or PurePath(source.name).stem: program
+        for source, program in zip(sources, programs, strict=True)
+    }
+    if len(named) < len(programs):
+        raise InputError("two inputs have the same op id or file name. Fix: rename one.")
+    with new_context():
+        module = build_module(named if len(programs) > 1 else programs[0]).operation
+        if options.emit_bytecode:
+            return bytecode_of(module)
+        return print_module(module, locations=options.mlir_print_debuginfo).encode()
+
+
+def _to_wire(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write wire bytes"""
+    return _only(sources, options).to_wire()
+
+
+def _to_wire_text(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write wire text"""
+    return _only(sources, options).to_text().encode()
+
+
+def _to_irdl(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write the dialect's definition, for `mlir-opt --irdl-file`; takes no input"""
+    return irdl_definition().encode()
+
+
+_TRANSLATIONS: dict[str, Translation] = {
+    "to-mlir": _to_mlir,
+    "to-wire": _to_wire,
+    "to-wire-text": _to_wire_text,
+    "to-irdl": _to_irdl,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: _main(arguments))
+
+
+def _main(arguments: Sequence[str] | None) -> bool:
+    parser = Parser("vyre-translate", __doc__)
+    parser.add_argument("inputs", nargs="*", metavar="input", help="standard input by default")
+    for flag, translation in _TRANSLATIONS.items():
+        parser.switch(f"--{flag}", translation.__doc__ or "")
+    parser.add_argument("--program", metavar="NAME", help="which of a module's programs to take")
+    options, unknown = parser.parse(arguments)
+    chosen = [f for flag, f in _TRANSLATIONS.items() if vars(options)[flag.replace("-", "_")]]
+    if unknown or len(chosen) != 1:
+        problem = f"there is no flag --{unknown[0]}" if unknown else "one translation is needed"
+        raise InputError(f"{problem}. Fix: give one of --{', --'.join(_TRANSLATIONS)}.")
+    paths = [] if options.to_irdl else options.inputs or [STANDARD_STREAM]
+    sources = [Input(path) for path in paths]
+    try:
+        output = chosen[0](sources, options)
+    except VyreError as error:
+        sources[0].report(diagnostics_in(str(error)))
+        return False
+    write_output(options.output, output)
+    return True
