@@ -12,9 +12,11 @@ CLEAN_UP = ("canonicalize", "cse")
 TO_KERNELS: tuple[str, ...] = (
     "vyre-inline",
     "vyre-canonicalize{keep-effects=true}",
-    "vyre-split-stages",
+    "vyre-expand-collectives",
+    "vyre-dissolve-scopes",
     "vyre-remove-return",
     "vyre-to-kernel",
+    "vyre-split-stages",
     *CLEAN_UP,
 )
 
@@ -37,6 +39,9 @@ TO_TARGET = {
         "vyre-batch-workgroups",
         "vyre-bind-parameters",
         *CLEAN_UP,
+        "vyre-vectorize-lanes",
+        *CLEAN_UP,
+        "vyre-loop-over-iterations",
         "vyre-vectorize-lanes",
         *CLEAN_UP,
         "vyre-to-cpu",

@@ -1,0 +1,121 @@
+"""A declared buffer as words: its length, and access to the bytes and elements packed in them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import Access, BufferDecl
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.integers import distance_above, nonzero
+from vyre_mlir.runtime.plan import Role
+
+
+def _bit_of(offset: ir.Value) -> ir.Value:
+    """The place of a byte in its word."""
+    return build.shl(build.and_(offset, 3), 3)
+
+
+def _ones(count: ir.Value) -> ir.Value:
+    """A mask of the lowest `count` bytes of a word, for a count from 1 to 4."""
+    return build.shr(-1, _bit_of(build.sub(0, count)))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`changes` says whether anything in the program writes it."""
+
+    decl: BufferDecl
+    words: ir.Value
+    changes: bool
+
+    @staticmethod
+    def declare(decl: BufferDecl, *, changes: bool) -> "Buffer":
+        size = decl.static_byte_len() or 0
+        if decl.access is Access.WORKGROUP:
+            return Buffer(decl, build.shared(max(1, -(-size // 4))), changes=True)
+        role = Role.INPUT if decl.is_supplied() else Role.OUTPUT
+        return Buffer(decl, build.binding(decl.name, role, size), changes)
+
+    def count(self, unit: int) -> ir.Value:
+        """How many whole runs of `unit` bytes it holds."""
+        if self.decl.is_supplied():
+            return build.extent(self.words, unit)
+        return build.constant((self.decl.static_byte_len() or 0) // unit)
+
+    def length(self) -> ir.Value:
+        """BufLen."""
+        element = self.decl.element
+        bits = element.bit_width() or 8 * (element.size_bytes() or 0)
+        if bits % 8 == 0:
+            return self.count(bits // 8) if bits else build.constant(0)
+        # Eight elements take `bits` bytes. Multiplying the size by 8 first could wrap.
+        rest = build.div(build.mul(build.rem(self.count(1), bits), 8), bits)
+        return build.add(build.mul(self.count(bits), 8), rest)
+
+    def holds(self, index: ir.Value, width: int) -> ir.Value:
+        """The bounds guard. It counts elements, because a byte offset could wrap."""
+        return build.less(index, self.count(width)) if width else build.constant(False)
+
+    def word(self, index: build.Term, mask: ir.Value) -> ir.Value:
+        return (build.read if self.changes else build.fetch)(self.words, index, mask)
+
+    def element(self, index: ir.Value, width: int) -> list[ir.Value]:
+        """The words of an element of `width` bytes; zeros if it is out of bounds."""
+        mask = self.holds(index, width)
+        if width % 4 == 0:
+            return [self.word(place, mask) for place in _word_indices(index, width)]
+        step, start = math.gcd(width, 4), build.mul(index, width)
+        words = [build.constant(0)] * -(-width // 4)
+        for byte in range(0, width, step):
+            offset = build.add(start, byte)
+            moved = build.shr(self.word(build.shr(offset, 2), mask), _bit_of(offset))
+            piece = build.shl(build.and_(moved, 256**step - 1), 8 * (byte % 4))
+            words[byte // 4] = build.or_(words[byte // 4], piece)
+        return words
+
+    def set_element(
+        self, index: ir.Value, width: int, words: Sequence[ir.Value], mask: ir.Value
+    ) -> None:
+        if width % 4 == 0:
+            for place, word in zip(_word_indices(index, width), words, strict=True):
+                build.write(self.words, place, word, mask)
+            return
+        step, start = math.gcd(width, 4), build.mul(index, width)
+        for byte in range(0, width, step):
+            piece = build.shr(words[byte // 4], 8 * (byte % 4))
+            self._merge(build.add(start, byte), piece, build.constant(256**step - 1), mask)
+
+    def bytes_after(self, offset: ir.Value) -> ir.Value:
+        return distance_above(self.count(1), offset)
+
+    def run(self, offset: ir.Value, count: ir.Value) -> ir.Value:
+        """Up to four of the `count` bytes at any offset, padded with zeros. They must exist."""
+        count, index, bit = build.min_(count, 4), build.shr(offset, 2), _bit_of(offset)
+        low = build.shr(self.word(index, nonzero(count)), bit)
+        straddles = build.less(4, build.add(build.and_(offset, 3), count))
+        high = build.shl(self.word(build.add(index, 1), straddles), _bit_of(build.sub(0, offset)))
+        return build.and_(build.or_(low, high), _ones(count))
+
+    def set_run(self, offset: ir.Value, count: ir.Value, word: ir.Value) -> None:
+        """Store `count` bytes, at least one, that exist and lie within one word."""
+        whole = build.equal(count, 4)
+        build.write(self.words, build.shr(offset, 2), word, whole)
+        self._merge(offset, word, _ones(count), build.not_(whole))
+
+    def _merge(self, offset: ir.Value, piece: ir.Value, ones: ir.Value, mask: ir.Value) -> None:
+        """Store part of a word, whose other bytes other threads may be storing.
+
+        No bit is ever given a value other than its last, so equal stores cannot undo each other.
+        """
+        index, bit = build.shr(offset, 2), _bit_of(offset)
+        zeros = build.shl(build.and_(build.not_(piece), ones), bit)
+        build.update("and", self.words, index, build.not_(zeros), mask)
+        build.update("or", self.words, index, build.shl(build.and_(piece, ones), bit), mask)
+
+
+def _word_indices(index: ir.Value, width: int) -> list[ir.Value]:
+    if width == 4:
+        return [index]
+    first = build.mul(index, width // 4)
+    return [build.add(first, word) for word in range(width // 4)]

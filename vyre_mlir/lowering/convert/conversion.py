@@ -1,0 +1,174 @@
+"""The state of one program's conversion, the registry of rules, and their driver."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple, NoReturn
+
+from vyre_mlir.analysis.kinds import ANY, BOOL, F32, F64, U64, Kind
+from vyre_mlir.dialect.locations import describe
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.types import kind_of
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.divergence import Divergence
+from vyre_mlir.lowering.convert.floats import is_nan
+from vyre_mlir.lowering.convert.formats import NAN
+from vyre_mlir.lowering.convert.survey import Survey
+from vyre_mlir.lowering.kernel import add_fault, fast_math
+from vyre_mlir.lowering.walk import at_start, children, known
+from vyre_mlir.runtime.plan import STATUS_WORDS, Role
+
+# A load of Bytes reaches to the end of its buffer. This many words of it are held in the value.
+HEAD_WORDS = 4
+_MAX_RAW_BYTES = 4096
+_MAX_DEPTH = 200
+
+
+class Datum(NamedTuple):
+    """A source value as machine scalars.
+
+    A scalar has one part, an F64 as its bits. Raw has a word for every four bytes, padded with
+    zeros; if only the run knows its length, it has `HEAD_WORDS` words and then that length.
+    """
+
+    kind: Kind
+    parts: Sequence[ir.Value]
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+
+def part_types(kind: Kind) -> list[ir.Type]:
+    if kind.is_raw:
+        return [build.int_type()] * (HEAD_WORDS + 1 if kind.width is None else -(-kind.width // 4))
+    if kind == F32:
+        return [build.float_type()]
+    return [build.int_type({BOOL: 1, U64: 64, F64: 64}.get(kind, 32))]
+
+
+def refuse(problem: str) -> NoReturn:
+    """Fail at the op that is being converted."""
+    raise CompileError(f"{describe(ir.Location.current)}: {problem}")
+
+
+# A rule builds what an op becomes, and returns the parts of its result if it has one.
+Rule = Callable[["Conversion", ir.Operation], ir.Value | Sequence[ir.Value] | None]
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+class Conversion:
+    """One `vyre.program` on its way into a stage, which is built at the insertion point.
+
+    `active` is the predicate: the lanes in which the current op takes effect, or None for all
+    that reach it. Stores, atomics, assignments and faults obey it; the rest is harmless anywhere.
+    """
+
+    def __init__(self, survey: Survey, stage: ir.Operation) -> None:
+        self.survey = survey
+        self.divergence = Divergence(survey)
+        self.stage = stage
+        self.fast_math = fast_math(stage)
+        self.active: ir.Value | None = None
+        self.values: dict[ir.Value, Datum] = {}
+        self.variables: dict[Hashable, Datum] = {}
+        self.buffers: dict[ir.Value, Buffer] = {}
+        # The lanes that have a Let or a loop variable, for those bound under a predicate.
+        self.bound: dict[ir.Value, ir.Value] = {}
+        self.op = survey.program
+        self._depth = 0
+        self._kind_of = cache(kind_of)
+        self._faults: dict[str, int] = {}
+
+    def lower_block(self, block: ir.Block) -> None:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            refuse(f"control flow is nested over {_MAX_DEPTH} deep. Fix: flatten it.")
+        for op in children(block)[:-1]:
+            with op.location:
+                if (rule := RULES.get(op.name)) is None:
+                    refuse(f"`{op.name}` has no lowering. Fix: use the `vyre` dialect's own ops.")
+                self.op = op
+                if (parts := rule(self, op)) is not None:
+                    result = op.result
+                    listed = (parts,) if isinstance(parts, ir.Value) else parts
+                    self.values[result] = Datum(self.kind(result.type), listed)
+        self._depth -= 1
+
+    def kind(self, type: ir.Type) -> Kind:
+        kind = self._kind_of(type)
+        if kind is ANY:
+            refuse(
+                "the kind of this value depends on the path taken. "
+                "Fix: cast every value that can arrive here to one type."
+            )
+        if (kind.width or 0) > _MAX_RAW_BYTES:
+            refuse(f"an element has over {_MAX_RAW_BYTES} bytes. Fix: use a narrower type.")
+        return kind
+
+    def operands(self, op: ir.Operation, first: int = 0) -> list[Datum]:
+        return [self.values[operand] for operand in list(op.operands)[first:]]
+
+    def where(self, condition: ir.Value) -> ir.Value:
+        """`condition`, in the active lanes only."""
+        return condition if self.active is None else build.and_(self.active, condition)
+
+    @contextmanager
+    def under(self, predicate: ir.Value | None) -> Iterator[None]:
+        outer, self.active = self.active, predicate
+        yield
+        self.active = outer
+
+    def note_bound(self, name: ir.Value) -> None:
+        if self.active is not None:
+            self.bound[name] = self.active
+
+    def assign(self, variable: Hashable, parts: Sequence[ir.Value]) -> None:
+        kind, old = self.variables[variable]
+        if self.active is not None:
+            parts = [build.select(self.active, *pair) for pair in zip(parts, old, strict=True)]
+        self.variables[variable] = Datum(kind, parts)
+
+    def flush(self, x: ir.Value) -> ir.Value:
+        return x if self.fast_math else build.flush(x)
+
+    def visible_bits(self, x: ir.Value) -> ir.Value:
+        """The bits of a flushed float. Only here does it matter which NaN it is."""
+        bits = build.as_bits(x)
+        return bits if self.fast_math else build.select(is_nan(x), NAN, bits)
+
+    def shared_word(self) -> ir.Value:
+        with at_start(self.stage.regions[0].blocks[0]):
+            return build.shared(1)
+
+    def callers(self) -> ir.Value:
+        """A bit for each active lane of the subgroup."""
+        flag = build.constant(True) if self.active is None else self.active
+        return build.emit("vyre.vote", build.int_type(), flag)
+
+    def fault(self, condition: build.Term, problem: str, detail: build.Term = 0) -> None:
+        """Make the run fail where `condition` holds. The first fault to happen is reported."""
+        condition = build.value(condition)
+        if known(condition) == 0:
+            return
+        if self.active is not None and self.op in self.survey.in_every_lane:
+            mask = build.and_(build.compare("ne", self.callers(), 0), condition)
+        else:
+            mask = self.where(condition)
+        message = f"{describe(ir.Location.current)}: {problem}"
+        if message not in self._faults:
+            self._faults[message] = add_fault(self.stage.parent, message)
+        status = build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
+        earlier = build.swap_if(status, 0, 0, self._faults[message], mask)
+        if not isinstance(detail, int):
+            build.write(status, 1, detail, build.and_(mask, build.equal(earlier, 0)))

@@ -1,0 +1,211 @@
+"""Async copies. A tag is a variable that holds what has been started; the wait does the copy."""
+
+from collections.abc import Callable
+
+from vyre_mlir.analysis.kinds import raw
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.casts import as_word
+from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers
+from vyre_mlir.lowering.convert.ids import grid_place
+from vyre_mlir.lowering.convert.integers import distance_above, nonzero
+from vyre_mlir.lowering.convert.survey import COPY_STARTS
+from vyre_mlir.lowering.walk import children, known, nested, producer, setting
+from vyre_mlir.runtime.plan import Role
+
+# Gives up to four bytes of a copy's source, from a position in the copy.
+Reader = Callable[[ir.Value], ir.Value]
+
+# How much each invocation can set aside for a copy whose size only the run can tell.
+_MOST_CAPTURED = 4096
+
+
+def _reader(source: Buffer, start: ir.Value) -> Reader:
+    available = source.bytes_after(start)
+    return lambda at: source.run(build.add(start, at), distance_above(available, at))
+
+
+def _fill(
+    conversion: Conversion,
+    destination: Buffer,
+    start: ir.Value,
+    size: ir.Value,
+    read: Reader,
+    backwards: ir.Value | None = None,
+) -> None:
+    """Store `size` bytes, or those that fit, one word of the destination at a time."""
+    size = build.min_(size, destination.bytes_after(start))
+    skew = build.and_(start, 3)
+    last = build.shr(build.add(skew, build.sub(size, 1)), 2)
+
+    def fill_word(word: ir.Value) -> None:
+        if backwards is not None:
+            word = build.select(backwards, build.sub(last, word), word)
+        at = distance_above(build.shl(word, 2), skew)
+        offset = build.add(start, at)
+        count = build.min_(build.sub(size, at), build.sub(4, build.and_(offset, 3)))
+        destination.set_run(offset, count, read(at))
+
+    build.loop(0, build.select(conversion.where(nonzero(size)), build.add(last, 1), 0), fill_word)
+
+
+def copy_bytes(
+    conversion: Conversion,
+    source: Buffer,
+    source_start: ir.Value,
+    destination: Buffer,
+    start: ir.Value,
+    size: ir.Value,
+) -> None:
+    """As if all were read before any is written. Beyond the source's end lie zeros."""
+    backwards = build.less(source_start, start) if source is destination else None
+    _fill(conversion, destination, start, size, _reader(source, source_start), backwards)
+
+
+def _later(op: ir.Operation) -> list[ir.Operation]:
+    ops = children(op.block)
+    return ops[ops.index(op) + 1 :]
+
+
+def undisturbed(conversion: Conversion, first: ir.Operation, last: ir.Operation | None) -> bool:
+    """Whether the buffer that `first` reads is surely the same when `last` comes to run."""
+    buffer, survey = first.operands[0], conversion.survey
+    if buffer not in survey.written:
+        return True
+    for statement in _later(first):
+        if last is not None and statement == last:
+            return True
+        for op in nested(statement):
+            if op.name == "vyre.barrier" or buffer in survey.destinations(op):
+                return False
+    return False
+
+
+class _Copy:
+    """One AsyncLoad or AsyncStore. Its number is its place among the starts of its tag, from 1."""
+
+    def __init__(self, conversion: Conversion, op: ir.Operation) -> None:
+        self.conversion, self.op = conversion, op
+        self.tag = setting(op, "tag")
+        self.number = conversion.survey.starts(self.tag).index(op) + 1
+        self.source, self.destination = (conversion.buffers[op.operands[i]] for i in (0, 1))
+        waits = (later for later in _later(op) if later.name == "vyre.async_wait")
+        wait = next((wait for wait in waits if setting(wait, "tag") == self.tag), None)
+        self.is_direct = undisturbed(conversion, op, wait)
+
+    def _starts(self, offset: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Where it starts in the source and in the destination."""
+        zero = build.constant(0)
+        return (offset, zero) if self.op.name == "vyre.async_load" else (zero, offset)
+
+    def _capacity(self) -> int:
+        """The bytes to set aside for each invocation."""
+        size, decl = producer(self.op.operands[3]), self.destination.decl
+        if size is not None and size.name == "vyre.constant":
+            bound = max(0, int(setting(size, "value")))
+        else:
+            bound = max(_MOST_CAPTURED, decl.static_byte_len() or 0)
+        return bound if decl.is_supplied() else min(bound, decl.static_byte_len() or 0)
+
+    def _capture(self) -> tuple[ir.Value, Callable[[ir.Value], ir.Value]]:
+        """The memory in which the source waits, and the index of this invocation's nth word."""
+        survey = self.conversion.survey
+        words = self._capacity() // 4 + 2
+        name = f"copy{survey.named(*COPY_STARTS).index(self.op)}"
+        memory = build.binding(name, Role.SPILL, 4 * words * survey.threads)
+        return memory, lambda word: grid_place(survey.threads, words, word)
+
+    def start(self, offset: ir.Value, size: ir.Value) -> ir.Value:
+        """Set the source aside if it may change before the wait. Gives the size to copy then."""
+        if self.is_direct:
+            return size
+        conversion, capacity = self.conversion, self._capacity()
+        source_start, start = self._starts(offset)
+        needed = build.min_(size, self.destination.bytes_after(start))
+        if known(size) is None:
+            conversion.fault(
+                build.less(capacity, needed),
+                f"this copy of {{detail}} bytes must be kept until its wait, and there is room "
+                f"for {capacity}. Fix: give it a literal size, or leave its source alone.",
+                needed,
+            )
+        size = build.min_(needed, capacity)
+        (memory, place), read = self._capture(), _reader(self.source, source_start)
+        mask = conversion.where(build.constant(True))
+        build.loop(
+            0,
+            build.add(build.shr(size, 2), 1),
+            lambda word: build.write(memory, place(word), read(build.shl(word, 2)), mask),
+        )
+        return size
+
+    def finish(self, offset: ir.Value, size: ir.Value) -> None:
+        source_start, start = self._starts(offset)
+        if self.is_direct:
+            copy_bytes(self.conversion, self.source, source_start, self.destination, start, size)
+            return
+        memory, place = self._capture()
+
+        def read(at: ir.Value) -> ir.Value:
+            word, bit = build.shr(at, 2), build.shl(build.and_(at, 3), 3)
+            low = build.shr(build.read(memory, place(word)), bit)
+            high = build.read(memory, place(build.add(word, 1)), nonzero(bit))
+            return build.or_(low, build.shl(high, build.and_(build.sub(0, bit), 31)))
+
+        _fill(self.conversion, self.destination, start, size, read)
+
+
+def _tags(conversion: Conversion) -> list[str]:
+    ops = conversion.survey.named(*COPY_STARTS, "vyre.async_wait")
+    return list(dict.fromkeys(setting(op, "tag") for op in ops))
+
+
+def declare_tags(conversion: Conversion) -> None:
+    """Each tag holds the number of its pending copy, or 0, and that copy's offset and size."""
+    for tag in _tags(conversion):
+        conversion.variables[tag] = Datum(raw(12), [build.constant(0)] * 3)
+
+
+def _is_pending(number: ir.Value) -> ir.Value:
+    return nonzero(number) if known(number) is None else build.constant(bool(known(number)))
+
+
+def require_none_pending(conversion: Conversion) -> None:
+    for tag in _tags(conversion):
+        for start in conversion.survey.starts(tag)[:1]:
+            with start.location:
+                conversion.fault(
+                    _is_pending(conversion.variables[tag].value),
+                    f"the copy tagged {tag!r} is still pending at the end. Fix: add an AsyncWait.",
+                )
+
+
+@lowers(*COPY_STARTS)
+def _start(conversion: Conversion, op: ir.Operation) -> None:
+    copy = _Copy(conversion, op)
+    offset, size = (
+        as_word(conversion, datum, f"the copy's {role}")
+        for datum, role in zip(conversion.operands(op, 2), ("offset", "size"), strict=True)
+    )
+    conversion.fault(
+        _is_pending(conversion.variables[copy.tag].value),
+        f"a copy tagged {copy.tag!r} is already pending. Fix: wait for it, or use another tag.",
+    )
+    conversion.assign(copy.tag, [build.constant(copy.number), offset, copy.start(offset, size)])
+
+
+@lowers("vyre.async_wait")
+def _wait(conversion: Conversion, op: ir.Operation) -> None:
+    tag = setting(op, "tag")
+    number, offset, size = conversion.variables[tag].parts
+    if not known(number):
+        conversion.fault(
+            build.equal(number, 0),
+            f"no copy tagged {tag!r} is pending. Fix: start one on every path to this AsyncWait.",
+        )
+    for place, start in enumerate(conversion.survey.starts(tag), 1):
+        if known(number) in (None, place):
+            with conversion.under(conversion.where(build.equal(number, place))):
+                _Copy(conversion, start).finish(offset, size)
+    conversion.assign(tag, [build.constant(0)] * 3)

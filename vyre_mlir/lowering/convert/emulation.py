@@ -1,0 +1,72 @@
+"""Subgroups of 32 lanes on a device that has none, by way of workgroup memory."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.ids import (
+    SUBGROUP_SIZE,
+    subgroup_lane,
+    subgroup_lanes,
+    subgroup_start,
+)
+from vyre_mlir.lowering.kernel import stages, target_of, threads_of
+from vyre_mlir.lowering.walk import at_start, before, body, nested, rewrite_each, setting
+
+_OPS = ("vyre.exchange", "vyre.combine", "vyre.vote")
+
+
+class _Board:
+    """A word for each thread, on which it shows a value to the others."""
+
+    def __init__(self, stage: ir.Operation) -> None:
+        self.threads = threads_of(stage)
+        with at_start(body(stage)):
+            self.words = build.shared(self.threads, dirty=True)
+
+    def _show(self, word: ir.Value) -> None:
+        build.sync()  # Others may still be reading the last value.
+        build.write(self.words, build.lane(), word)
+        build.sync()
+
+    def _look(self, lane: ir.Value) -> ir.Value:
+        return build.read(self.words, build.add(subgroup_start(), lane))
+
+    def _fold(self, kind: str, word: ir.Value) -> ir.Value:
+        name, identity = build.REDUCTIONS[kind]
+        step = build.elementwise(name)
+        self._show(word)
+        lanes = subgroup_lanes(self.threads)
+        return build.loop(0, lanes, lambda k, total: [step(total, self._look(k))], [identity])[0]
+
+    def exchange(self, op: ir.Operation) -> ir.Value:
+        word, source = op.operands
+        with before(_loop_over_lanes(op) or op):
+            self._show(word)
+        return self._look(source)
+
+    def combine(self, op: ir.Operation) -> ir.Value:
+        return self._fold(setting(op, "kind"), op.operands[0])
+
+    def vote(self, op: ir.Operation) -> ir.Value:
+        bit = build.select(op.operands[0], build.shl(1, subgroup_lane()), 0)
+        return self._fold("or", bit)
+
+
+def _loop_over_lanes(op: ir.Operation) -> ir.Operation | None:
+    """The loop in which `op` alone reads one value from lane after lane: once shown is enough."""
+    loop, owner = op.parent.operation, op.operands[0].owner
+    home = owner if isinstance(owner, ir.Block) else owner.operation.block
+    alone = loop.name == "scf.for" and nested(loop, "vyre.sync", *_OPS) == [op]
+    return loop if alone and home != op.block else None
+
+
+@named_pass("vyre-emulate-subgroups")
+def emulate_subgroups(module: ir.Operation) -> None:
+    """Runs subgroup ops through workgroup memory, unless the target has whole 32-lane subgroups."""
+    is_native = target_of(module).subgroup_size == SUBGROUP_SIZE
+    for stage in stages(module):
+        if (is_native and threads_of(stage) % SUBGROUP_SIZE == 0) or not nested(stage, *_OPS):
+            continue
+        board = _Board(stage)
+        rules = (board.exchange, board.combine, board.vote)
+        rewrite_each(stage, dict(zip(_OPS, rules, strict=True)))

@@ -1,0 +1,102 @@
+"""Float operators on flushed `f32` operands, spelled so that no target is free to differ."""
+
+import math
+from functools import partial
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import BinaryOp, UnaryOp
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.integers import LARGEST, LARGEST_SIGNED, SIGN, Binary, Unary
+
+_floor, _ceil, _sqrt = map(build.elementwise, ("math.floor", "math.ceil", "math.sqrt"))
+_is = build.compare_floats
+
+
+def is_nan(x: ir.Value) -> ir.Value:
+    return _is("uno", x, x)
+
+
+def _extreme(better: str) -> Binary:
+    """A NaN loses, and the left wins a tie between zeros. Hardware promises neither."""
+    return lambda a, b: build.select(build.or_(_is(better, b, a), is_nan(a)), b, a)
+
+
+def _with_sign(magnitude: ir.Value, model: ir.Value) -> ir.Value:
+    return build.as_float(
+        build.or_(build.as_bits(magnitude), build.and_(build.as_bits(model), SIGN))
+    )
+
+
+def _round(x: ir.Value) -> ir.Value:
+    # Adding a half before the floor would round twice.
+    magnitude = build.fabs(x)
+    whole = _floor(magnitude)
+    up = _is("oge", build.fsub(magnitude, whole), 0.5)
+    return _with_sign(build.select(up, build.fadd(whole, 1.0), whole), x)
+
+
+def _sign(x: ir.Value) -> ir.Value:
+    otherwise = build.select(_is("olt", x, 0.0), -1.0, build.select(is_nan(x), x, 0.0))
+    return build.select(_is("ogt", x, 0.0), 1.0, otherwise)
+
+
+def to_unsigned(x: ir.Value) -> ir.Value:
+    """Toward zero and saturating, with 0 for NaN. `fptoui` itself sees only what fits."""
+    above = _is("oge", x, 2.0**32)
+    fits = build.and_(_is("ogt", x, 0.0), build.not_(above))
+    inside = build.convert("fptoui", build.select(fits, x, 0.0), build.int_type())
+    return build.select(above, LARGEST, inside)
+
+
+def to_signed(x: ir.Value) -> ir.Value:
+    """As `to_unsigned`, for I32."""
+    fits = _is("olt", build.fabs(x), 2.0**31)
+    inside = build.convert("fptosi", build.select(fits, x, 0.0), build.int_type())
+    not_above = build.select(_is("ole", x, -(2.0**31)), SIGN, inside)
+    return build.select(_is("oge", x, 2.0**31), LARGEST_SIGNED, not_above)
+
+
+BINARY: dict[BinaryOp, Binary] = {
+    BinaryOp.ADD: build.fadd,
+    BinaryOp.SUB: build.fsub,
+    BinaryOp.MUL: build.fmul,
+    BinaryOp.DIV: build.fdiv,
+    BinaryOp.MIN: _extreme("olt"),
+    BinaryOp.MAX: _extreme("ogt"),
+    BinaryOp.EQ: partial(_is, "oeq"),
+    BinaryOp.NE: partial(_is, "une"),
+    BinaryOp.LT: partial(_is, "olt"),
+    BinaryOp.LE: partial(_is, "ole"),
+    BinaryOp.GT: partial(_is, "ogt"),
+    BinaryOp.GE: partial(_is, "oge"),
+}
+
+_TRANSCENDENTALS = (
+    *(UnaryOp.EXP, UnaryOp.EXP2, UnaryOp.LOG, UnaryOp.LOG2, UnaryOp.SIN, UnaryOp.COS, UnaryOp.TAN),
+    *(UnaryOp.ASIN, UnaryOp.ACOS, UnaryOp.ATAN, UnaryOp.SINH, UnaryOp.COSH, UnaryOp.TANH),
+)
+
+UNARY: dict[UnaryOp, Unary] = {
+    **{op: build.elementwise(f"math.{op}") for op in _TRANSCENDENTALS},
+    UnaryOp.NEGATE: build.fneg,
+    UnaryOp.ABS: build.fabs,
+    UnaryOp.SIGN: _sign,
+    UnaryOp.FLOOR: _floor,
+    UnaryOp.CEIL: _ceil,
+    UnaryOp.ROUND: _round,
+    UnaryOp.TRUNC: lambda x: _with_sign(_floor(build.fabs(x)), x),
+    UnaryOp.SQRT: _sqrt,
+    UnaryOp.INVERSE_SQRT: lambda x: build.fdiv(1.0, _sqrt(x)),
+    UnaryOp.RECIPROCAL: partial(build.fdiv, 1.0),
+    UnaryOp.IS_NAN: is_nan,
+    UnaryOp.IS_INF: lambda x: _is("oeq", build.fabs(x), math.inf),
+    UnaryOp.IS_FINITE: lambda x: _is("olt", build.fabs(x), math.inf),
+}
+
+# The operators that can make a subnormal out of normal numbers. Only their results need a flush.
+UNDERFLOWING = frozenset(
+    {
+        *(BinaryOp.ADD, BinaryOp.SUB, BinaryOp.MUL, BinaryOp.DIV),
+        *(UnaryOp.RECIPROCAL, UnaryOp.EXP, UnaryOp.EXP2),
+    }
+)

@@ -1,0 +1,112 @@
+"""F16, BF16 and F64 as bits: kernels compute in `f32` alone, so any device can run them."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.floats import is_nan
+from vyre_mlir.lowering.convert.integers import (
+    LARGEST,
+    LARGEST_SIGNED,
+    SIGN,
+    distance_above,
+    halves,
+    low_word,
+    negative,
+    widen,
+)
+
+NAN = 0x7FC0_0000
+INFINITY = 0x7F80_0000
+SMALLEST_NORMAL = 0x0080_0000
+
+# The differences between the formats' exponent biases, in the exponent field of the wider one.
+_F16_REBIAS = (127 - 15) << 23
+_F64_REBIAS = (1023 - 127) << 52
+_F64_INFINITY = 0x7FF << 52
+
+
+def flushed_bits(bits: int) -> int:
+    """The flush of a literal."""
+    magnitude = bits & LARGEST_SIGNED
+    if magnitude > INFINITY:
+        return NAN
+    return bits & SIGN if magnitude < SMALLEST_NORMAL else bits
+
+
+def _drop_bits(bits: ir.Value, count: int) -> ir.Value:
+    """A shift to the right that rounds to nearest even."""
+    odd = build.and_(build.shr(bits, count), 1)
+    return build.shr(build.add(build.add(bits, (1 << count - 1) - 1), odd), count)
+
+
+def from_f16(half: ir.Value) -> ir.Value:
+    magnitude = build.and_(half, 0x7FFF)
+    moved = build.shl(magnitude, 13)
+    finite = build.less(magnitude, 0x7C00)
+    usual = build.select(finite, build.add(moved, _F16_REBIAS), build.or_(moved, INFINITY))
+    tiny = build.fmul(build.convert("uitofp", magnitude, build.float_type()), 2.0**-24)
+    bits = build.select(build.less(magnitude, 0x400), build.as_bits(tiny), usual)
+    return build.as_float(build.or_(bits, build.shl(build.and_(half, 0x8000), 16)))
+
+
+def to_f16(x: ir.Value) -> ir.Value:
+    bits = build.as_bits(x)
+    magnitude = build.and_(bits, LARGEST_SIGNED)
+    usual = build.min_(_drop_bits(build.sub(magnitude, _F16_REBIAS), 13), 0x7C00)
+    # The last place of 0.5 is F16's smallest step, so the addition does the rounding.
+    tiny = build.and_(build.as_bits(build.fadd(build.fabs(x), 0.5)), 0x7FF)
+    half = build.select(build.less(magnitude, _F16_REBIAS + SMALLEST_NORMAL), tiny, usual)
+    signed = build.or_(half, build.and_(build.shr(bits, 16), 0x8000))
+    return build.select(is_nan(x), 0x7E00, signed)
+
+
+def from_bf16(half: ir.Value) -> ir.Value:
+    """The result may be subnormal."""
+    return build.as_float(build.shl(half, 16))
+
+
+def to_bf16(x: ir.Value) -> ir.Value:
+    return build.select(is_nan(x), NAN >> 16, _drop_bits(build.as_bits(x), 16))
+
+
+def f64_magnitude(wide: ir.Value) -> ir.Value:
+    return build.and_(wide, (1 << 63) - 1)
+
+
+def from_f64(wide: ir.Value) -> ir.Value:
+    """Rounded to nearest even, and flushed."""
+    magnitude = f64_magnitude(wide)
+    rounded = low_word(build.min_(_drop_bits(distance_above(magnitude, _F64_REBIAS), 29), INFINITY))
+    # From half a subnormal step below the smallest normal number, rounding arrives at it.
+    vanishes = build.less(magnitude, _F64_REBIAS + (1 << 52) - (1 << 29))
+    finite = build.select(vanishes, 0, build.max_(rounded, SMALLEST_NORMAL))
+    bits = build.or_(finite, build.and_(halves(wide)[1], SIGN))
+    return build.as_float(build.select(build.less(_F64_INFINITY, magnitude), NAN, bits))
+
+
+def to_f64(x: ir.Value) -> ir.Value:
+    bits = build.as_bits(x)
+    magnitude = build.and_(bits, LARGEST_SIGNED)
+    moved = build.add(build.shl(widen(magnitude), 29), _F64_REBIAS)
+    usual = build.select(build.less(magnitude, INFINITY), moved, _F64_INFINITY)
+    unsigned = build.select(build.less(magnitude, SMALLEST_NORMAL), 0, usual)
+    signed = build.or_(unsigned, build.shl(widen(build.and_(bits, SIGN)), 32))
+    return build.select(is_nan(x), _F64_INFINITY | 1 << 51, signed)
+
+
+def _whole_part(wide: ir.Value, most: build.Term) -> ir.Value:
+    """The magnitude toward zero, as a word no greater than `most`; 0 for NaN."""
+    magnitude = f64_magnitude(wide)
+    significand = build.or_(build.and_(wide, (1 << 52) - 1), 1 << 52)
+    fraction_bits = build.min_(distance_above(1023 + 52, build.shr(magnitude, 52)), 63)
+    whole = low_word(build.min_(build.shr(significand, fraction_bits), LARGEST))
+    return build.select(build.less(_F64_INFINITY, magnitude), 0, build.min_(whole, most))
+
+
+def f64_to_unsigned(wide: ir.Value) -> ir.Value:
+    return _whole_part(wide, build.select(negative(wide), 0, LARGEST))
+
+
+def f64_to_signed(wide: ir.Value) -> ir.Value:
+    below = negative(wide)
+    whole = _whole_part(wide, build.select(below, SIGN, LARGEST_SIGNED))
+    return build.select(below, build.sub(0, whole), whole)

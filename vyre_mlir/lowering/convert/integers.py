@@ -1,0 +1,211 @@
+"""Integer and Boolean operators as `arith` ops. Each is total: none can give poison."""
+
+from collections.abc import Callable
+from functools import partial
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import BinaryOp, UnaryOp
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import known
+
+Unary = Callable[[ir.Value], ir.Value]
+Binary = Callable[[ir.Value, ir.Value], ir.Value]
+
+SIGN = 0x8000_0000
+LARGEST_SIGNED = SIGN - 1
+LARGEST = 0xFFFF_FFFF
+
+_min_signed, _max_signed, _ones, _leading_zeros = map(
+    build.elementwise, ("arith.minsi", "arith.maxsi", "math.ctpop", "math.ctlz")
+)
+
+
+def widen(word: ir.Value) -> ir.Value:
+    return build.convert("extui", word, build.int_type(64))
+
+
+def low_word(wide: ir.Value) -> ir.Value:
+    return build.convert("trunci", wide, build.int_type())
+
+
+def halves(wide: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The low and the high word of an `i64`."""
+    return low_word(wide), low_word(build.shr(wide, 32))
+
+
+def join(low: ir.Value, high: ir.Value) -> ir.Value:
+    return build.or_(widen(low), build.shl(widen(high), 32))
+
+
+def nonzero(x: ir.Value) -> ir.Value:
+    return build.compare("ne", x, 0)
+
+
+def negative(x: ir.Value) -> ir.Value:
+    return build.compare("slt", x, 0)
+
+
+def distance_above(a: build.Term, b: build.Term) -> ir.Value:
+    """a - b, or 0 if that would be negative."""
+    return build.sub(build.max_(a, b), b)
+
+
+def _amount(n: ir.Value) -> ir.Value:
+    mask, number = n.type.width - 1, known(n)
+    return build.and_(n, mask) if number is None else build.constant(number & mask, n.type)
+
+
+def _shift(direction: Binary) -> Binary:
+    return lambda x, n: direction(x, _amount(n))
+
+
+def _rotate(forth: Binary, back: Binary) -> Binary:
+    return lambda x, n: build.or_(forth(x, _amount(n)), back(x, _amount(build.sub(0, n))))
+
+
+def _divide(a: ir.Value, b: ir.Value) -> ir.Value:
+    if known(b):
+        return build.div(a, b)
+    return build.select(build.equal(b, 0), -1, build.div(a, build.max_(b, 1)))
+
+
+def _remainder(a: ir.Value, b: ir.Value) -> ir.Value:
+    # x mod 0 is 0, and so is x mod 1.
+    return build.rem(a, b if known(b) else build.max_(b, 1))
+
+
+def _high_product(a: ir.Value, b: ir.Value) -> ir.Value:
+    if a.type.width == 32:
+        return build.create("arith.mului_extended", [a, b], [a.type, a.type]).results[1]
+    # Long multiplication, since drivers lack the extended product of 64-bit numbers.
+    (a0, a1), (b0, b1) = ((build.and_(x, LARGEST), build.shr(x, 32)) for x in (a, b))
+    first = build.add(build.mul(a1, b0), build.shr(build.mul(a0, b0), 32))
+    second = build.add(build.mul(a0, b1), build.and_(first, LARGEST))
+    return build.add(build.mul(a1, b1), build.add(build.shr(first, 32), build.shr(second, 32)))
+
+
+def _saturating_add(a: ir.Value, b: ir.Value) -> ir.Value:
+    return build.add(a, build.min_(b, build.not_(a)))
+
+
+def _saturating_mul(a: ir.Value, b: ir.Value) -> ir.Value:
+    return build.select(nonzero(_high_product(a, b)), -1, build.mul(a, b))
+
+
+def _clamped(overflowed: ir.Value, sign: ir.Value, wrapped: ir.Value) -> ir.Value:
+    limit = build.xor(build.shr_signed(sign, 31), LARGEST_SIGNED)
+    return build.select(overflowed, limit, wrapped)
+
+
+def _saturating_add_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+    total = build.add(a, b)
+    return _clamped(negative(build.and_(build.xor(a, total), build.xor(b, total))), a, total)
+
+
+def _saturating_sub_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+    rest = build.sub(a, b)
+    return _clamped(negative(build.and_(build.xor(a, b), build.xor(a, rest))), a, rest)
+
+
+def _saturating_mul_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+    low, high = build.create("arith.mulsi_extended", [a, b], [a.type, a.type]).results
+    return _clamped(build.compare("ne", high, build.shr_signed(low, 31)), build.xor(a, b), low)
+
+
+def _comparisons(sign: str) -> dict[BinaryOp, Binary]:
+    orders = (BinaryOp.LT, BinaryOp.LE, BinaryOp.GT, BinaryOp.GE)
+    return {op: partial(build.compare, f"{sign}{op}") for op in orders}
+
+
+BOOLEAN: dict[BinaryOp, Binary] = {
+    BinaryOp.EQ: build.equal,
+    BinaryOp.NE: partial(build.compare, "ne"),
+    BinaryOp.AND: build.and_,
+    BinaryOp.OR: build.or_,
+}
+
+_EITHER_SIGN: dict[BinaryOp, Binary] = BOOLEAN | {
+    BinaryOp.ADD: build.add,
+    BinaryOp.SUB: build.sub,
+    BinaryOp.MUL: build.mul,
+    BinaryOp.WRAPPING_ADD: build.add,
+    BinaryOp.WRAPPING_SUB: build.sub,
+    BinaryOp.BIT_AND: build.and_,
+    BinaryOp.BIT_OR: build.or_,
+    BinaryOp.BIT_XOR: build.xor,
+    BinaryOp.SHL: _shift(build.shl),
+    BinaryOp.AND: lambda a, b: build.and_(nonzero(a), nonzero(b)),
+    BinaryOp.OR: lambda a, b: nonzero(build.or_(a, b)),
+}
+
+UNSIGNED: dict[BinaryOp, Binary] = {
+    **_EITHER_SIGN,
+    **_comparisons("u"),
+    BinaryOp.DIV: _divide,
+    BinaryOp.MOD: _remainder,
+    BinaryOp.SATURATING_ADD: _saturating_add,
+    BinaryOp.SATURATING_SUB: distance_above,
+    BinaryOp.SATURATING_MUL: _saturating_mul,
+    BinaryOp.MUL_HIGH: _high_product,
+    BinaryOp.ABS_DIFF: lambda a, b: build.sub(build.max_(a, b), build.min_(a, b)),
+    BinaryOp.MIN: build.min_,
+    BinaryOp.MAX: build.max_,
+    BinaryOp.SHR: _shift(build.shr),
+    BinaryOp.ROTATE_LEFT: _rotate(build.shl, build.shr),
+    BinaryOp.ROTATE_RIGHT: _rotate(build.shr, build.shl),
+}
+
+# Div and Mod need a divisor that has been checked, since they can fault.
+SIGNED: dict[BinaryOp, Binary] = {
+    **_EITHER_SIGN,
+    **_comparisons("s"),
+    BinaryOp.DIV: build.elementwise("arith.divsi"),
+    BinaryOp.MOD: build.elementwise("arith.remsi"),
+    BinaryOp.SATURATING_ADD: _saturating_add_signed,
+    BinaryOp.SATURATING_SUB: _saturating_sub_signed,
+    BinaryOp.SATURATING_MUL: _saturating_mul_signed,
+    BinaryOp.ABS_DIFF: lambda a, b: build.sub(_max_signed(a, b), _min_signed(a, b)),
+    BinaryOp.MIN: _min_signed,
+    BinaryOp.MAX: _max_signed,
+    BinaryOp.SHR: _shift(build.shr_signed),
+}
+
+
+# Vulkan counts bits in 32-bit words only, so these three take an `i64` by halves.
+def popcount(x: ir.Value) -> ir.Value:
+    return _ones(x) if x.type.width == 32 else widen(build.add(*map(_ones, halves(x))))
+
+
+def _count_leading_zeros(x: ir.Value) -> ir.Value:
+    if x.type.width == 32:
+        return _leading_zeros(x)
+    low, high = halves(x)
+    from_low = build.select(nonzero(high), 0, _leading_zeros(low))
+    return widen(build.add(_leading_zeros(high), from_low))
+
+
+def _count_trailing_zeros(x: ir.Value) -> ir.Value:
+    return popcount(build.and_(build.sub(x, 1), build.not_(x)))
+
+
+def _reverse_bits(x: ir.Value) -> ir.Value:
+    width = run = x.type.width
+    while run := run // 2:
+        lower = ((1 << width) - 1) // ((1 << run) + 1)  # The lower half of each pair of runs.
+        x = build.or_(build.shl(build.and_(x, lower), run), build.and_(build.shr(x, run), lower))
+    return x
+
+
+UNARY: dict[UnaryOp, Unary] = {
+    UnaryOp.NEGATE: partial(build.sub, 0),
+    UnaryOp.BIT_NOT: build.not_,
+    UnaryOp.LOGICAL_NOT: lambda x: build.equal(x, 0),
+    UnaryOp.POPCOUNT: popcount,
+    UnaryOp.CLZ: _count_leading_zeros,
+    UnaryOp.CTZ: _count_trailing_zeros,
+    UnaryOp.REVERSE_BITS: _reverse_bits,
+    UnaryOp.UNPACK4_LOW: lambda x: build.and_(x, 0xF),
+    UnaryOp.UNPACK4_HIGH: lambda x: build.and_(build.shr(x, 4), 0xF),
+    UnaryOp.UNPACK8_LOW: lambda x: build.and_(x, 0xFF),
+    UnaryOp.UNPACK8_HIGH: lambda x: build.shr(x, 24),
+}

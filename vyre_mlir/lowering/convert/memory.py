@@ -1,0 +1,161 @@
+"""Rules for buffers, loads, stores and atomics."""
+
+from collections.abc import Sequence
+
+from vyre_mlir.analysis.kinds import BYTES, F32, U32, Kind
+from vyre_mlir.dialect.buffers import buffer_decl
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import AtomicOp, DataType
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert import formats
+from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
+from vyre_mlir.lowering.convert.conversion import HEAD_WORDS, Conversion, Datum, lowers, refuse
+from vyre_mlir.lowering.convert.copies import copy_bytes, undisturbed
+from vyre_mlir.lowering.convert.integers import distance_above, join, popcount
+from vyre_mlir.lowering.walk import producer, setting
+
+
+@lowers("vyre.buffer")
+def _buffer(conversion: Conversion, op: ir.Operation) -> None:
+    decl = buffer_decl(op)
+    if (size := decl.static_byte_len() or 0) >= 2**32:
+        refuse(f"buffer {decl.name!r} has {size} bytes, and the limit is 4 GiB. Fix: split it.")
+    changes = op.result in conversion.survey.written
+    conversion.buffers[op.result] = Buffer.declare(decl, changes=changes)
+
+
+@lowers("vyre.buf_len")
+def _buf_len(conversion: Conversion, op: ir.Operation) -> ir.Value:
+    return conversion.buffers[op.operands[0]].length()
+
+
+def _place(conversion: Conversion, op: ir.Operation) -> tuple[Buffer, ir.Value]:
+    buffer = conversion.buffers[op.operands[0]]
+    role = f"the index into {buffer.decl.name!r}"
+    return buffer, as_word(conversion, conversion.values[op.operands[1]], role)
+
+
+def load(conversion: Conversion, buffer: Buffer, index: ir.Value, kind: Kind) -> Sequence[ir.Value]:
+    element = buffer.decl.element
+    if kind == BYTES:
+        length = buffer.bytes_after(index)
+        head = range(0, 4 * HEAD_WORDS, 4)
+        return [*(buffer.run(build.add(index, k), distance_above(length, k)) for k in head), length]
+    words = buffer.element(index, element.min_bytes())
+    if element == DataType.F16:
+        return [formats.from_f16(*words)]
+    if kind == F32:
+        from_bits = formats.from_bf16 if element == DataType.BF16 else build.as_float
+        return [conversion.flush(from_bits(*words))]
+    return words if kind.is_raw or len(words) == 1 else [join(*words)]
+
+
+@lowers("vyre.load")
+def _load(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
+    return load(conversion, *_place(conversion, op), conversion.kind(op.result.type))
+
+
+def _stored_words(conversion: Conversion, element: DataType, datum: Datum) -> Sequence[ir.Value]:
+    if element == DataType.F32:
+        fits = datum.kind.is_float or datum.kind == U32
+        return [conversion.visible_bits(as_float(conversion, datum)) if fits else build.constant(0)]
+    if element in HALF_FORMATS:
+        narrow, _ = HALF_FORMATS[element]
+        return [narrow(as_float(conversion, datum)) if datum.kind.is_float else build.constant(0)]
+    return as_words(datum, -(-element.min_bytes() // 4))
+
+
+def _store_bytes(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum) -> None:
+    """All of the value's bytes, as far as the buffer reaches."""
+    room = buffer.bytes_after(index)
+    if datum.kind == BYTES:
+        width, room = 4 * HEAD_WORDS, build.min_(room, datum.parts[-1])
+        conversion.fault(
+            build.less(width, room),
+            f"{{detail}} Bytes are stored, but a variable or Select keeps only {width}. "
+            "Fix: store the Load directly.",
+            room,
+        )
+    else:
+        width = 8 if datum.kind.is_float else datum.kind.width or 0
+    words = as_words(datum, -(-width // 4))
+    for byte in range(width):
+        piece = build.shr(words[byte // 4], 8 * (byte % 4))
+        mask = conversion.where(build.less(byte, room))
+        buffer.set_element(build.add(index, byte), 1, [piece], mask)
+
+
+def store(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum) -> None:
+    element = buffer.decl.element
+    if element == DataType.BYTES:
+        _store_bytes(conversion, buffer, index, datum)
+    elif width := element.min_bytes():
+        words = _stored_words(conversion, element, datum)
+        buffer.set_element(index, width, words, conversion.where(buffer.holds(index, width)))
+
+
+def _standing_load(conversion: Conversion, op: ir.Operation) -> ir.Operation | None:
+    """The Load whose value a Store stores, if its buffer surely still holds that value."""
+    source = producer(op.operands[2])
+    while source.name == "vyre.let":
+        source = producer(source.operands[0])
+    stands = source.name == "vyre.load" and undisturbed(conversion, source, op)
+    return source if stands else None
+
+
+@lowers("vyre.store")
+def _store(conversion: Conversion, op: ir.Operation) -> None:
+    buffer, index = _place(conversion, op)
+    datum = conversion.values[op.operands[2]]
+    both_bytes = datum.kind == BYTES and buffer.decl.element == DataType.BYTES
+    if both_bytes and (origin := _standing_load(conversion, op)) is not None:
+        source, length = conversion.buffers[origin.operands[0]], datum.parts[-1]
+        start = build.sub(source.count(1), length)
+        copy_bytes(conversion, source, start, buffer, index, length)
+    else:
+        store(conversion, buffer, index, datum)
+
+
+def _nand(words: ir.Value, index: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
+    """No device has it, so each thread retries a swap until nothing has come between."""
+
+    def attempt(guess: ir.Value, _: ir.Value) -> list[ir.Value]:
+        found = build.swap_if(words, index, guess, build.not_(build.and_(guess, value)), mask)
+        return [found, build.compare("ne", found, guess)]
+
+    return build.loop_while(lambda _, failed: failed, attempt, [0, mask])[0]
+
+
+_UPDATES = {
+    op: str(op)
+    for op in (AtomicOp.ADD, AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR, AtomicOp.MIN, AtomicOp.MAX)
+} | {AtomicOp.EXCHANGE: "exchange", AtomicOp.LRU_UPDATE: "max"}
+
+
+@lowers("vyre.atomic")
+def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
+    operator = next((known for known in AtomicOp if str(known) == setting(op, "op")), None)
+    if operator is None:
+        refuse("an opaque atomic operator has no meaning. Fix: use a built-in one.")
+    buffer, index = _place(conversion, op)
+    *expected, value = (
+        as_word(conversion, datum, "the atomic's operand") for datum in conversion.operands(op, 2)
+    )
+
+    def apply(mask: ir.Value) -> ir.Value:
+        if operator in _UPDATES:
+            return build.update(_UPDATES[operator], buffer.words, index, value, mask)
+        if operator is AtomicOp.FETCH_NAND:
+            return _nand(buffer.words, index, value, mask)
+        if not expected:
+            refuse("this compare-exchange has no expected value. Fix: give it one.")
+        return build.swap_if(buffer.words, index, expected[0], value, mask)
+
+    inside = buffer.holds(index, 4)
+    if op not in conversion.survey.in_every_lane:
+        return apply(conversion.where(inside))
+    if conversion.survey.in_every_lane[op] > 1:
+        refuse("an Atomic stands in nested subgroup operands. Fix: bind its result with a Let.")
+    # Each caller of the subgroup op evaluates this lane's operand anew.
+    return build.loop(0, popcount(conversion.callers()), lambda *_: [apply(inside)], [0])[0]

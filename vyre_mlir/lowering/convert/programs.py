@@ -1,0 +1,41 @@
+"""The pass that turns each program into a kernel, by the rules of the modules imported here."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.modules import programs_in
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering.convert import (  # noqa: F401
+    casts,
+    control,
+    extensions,
+    ids,
+    memory,
+    operators,
+    statements,
+    subgroups,
+)
+from vyre_mlir.lowering.convert.conversion import Conversion, refuse
+from vyre_mlir.lowering.convert.copies import declare_tags, require_none_pending
+from vyre_mlir.lowering.convert.survey import Survey
+from vyre_mlir.lowering.kernel import kernels, new_kernel, new_stage
+from vyre_mlir.lowering.walk import before, body, terminator
+
+
+@named_pass("vyre-to-kernel")
+def to_kernel(module: ir.Operation) -> None:
+    """Turns each `vyre.program` into a kernel of one stage, in `arith`, `scf`, `math` and words.
+
+    Variables become SSA values. Control flow around a barrier or a subgroup op becomes predication,
+    unless the whole workgroup surely takes it together. A grid barrier becomes `vyre.sync {grid}`.
+    """
+    for number, program in enumerate(programs_in(module), len(kernels(module))):
+        survey = Survey(program)
+        with before(program):
+            if not 0 < survey.threads < 2**31:
+                refuse(f"a workgroup cannot have {survey.threads} invocations. Fix: try 256.")
+            stage = new_stage(new_kernel(f"kernel{number}"), survey.threads)
+        with before(terminator(body(stage))):
+            conversion = Conversion(survey, stage)
+            declare_tags(conversion)
+            conversion.lower_block(body(program))
+            require_none_pending(conversion)
+        program.erase()

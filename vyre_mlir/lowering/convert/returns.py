@@ -1,0 +1,148 @@
+"""Replaces Return by a variable that says whether the invocation is still running."""
+
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.modules import programs_in
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.dialect.types import VarType, held_type, kind_of
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.survey import RUNNING, enclosing, is_grid_barrier
+from vyre_mlir.lowering.walk import before, body, children, nested, producer
+
+# Guards nest, which suits the optimiser, down to this depth. Further ones follow each other.
+_MAX_NESTING = 24
+
+
+def _variable(value: ir.Value, **marks: object) -> ir.Value:
+    return build.emit("vyre.var", VarType.get(ir.TypeAttr.get(value.type)), value, **marks)
+
+
+def _get(variable: ir.Value) -> ir.Value:
+    return build.emit("vyre.get", held_type(variable.type), variable)
+
+
+def _constant(type: ir.Type, number: int = 0) -> ir.Value:
+    form = ir.FloatAttr if isinstance(type, ir.FloatType) else ir.IntegerAttr
+    return build.emit("vyre.constant", type, value=form.get(type, number))
+
+
+def _stand_in(value: ir.Value) -> ir.Value:
+    """Some value of the same kind that depends on nothing. Raw has no literal: it is remade."""
+    type = held_type(value.type) if isinstance(value.type, VarType) else value.type
+    if not kind_of(type).is_raw:
+        return _constant(type)
+    while (source := producer(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
+        value = source.operands[len(source.operands) - 1]
+    operands = [
+        x if producer(x) and producer(x).name == "vyre.buffer" else _stand_in(x)
+        for x in source.operands
+    ]
+    copy = source.clone()
+    for number, operand in enumerate(operands):
+        copy.operands[number] = operand
+    return copy.result
+
+
+def _let_escape(guard: ir.Operation) -> None:
+    """Declare outside `guard` what is bound in it and used after it."""
+    for op in children(body(guard)):
+        for value in op.results:
+            uses = [(use.owner.operation, use.operand_number) for use in value.uses]
+            outside = [(user, number) for user, number in uses if guard not in enclosing(user)]
+            if not outside:
+                continue
+            with before(guard):
+                variable = _variable(_stand_in(value))
+            is_variable = op.name == "vyre.var"
+            with ir.InsertionPoint.after(op), op.location:
+                build.create("vyre.assign", [variable, op.operands[0] if is_variable else value])
+            if is_variable:
+                value.replace_all_uses_with(variable)
+                op.erase()
+                break
+            with ir.InsertionPoint.after(guard), op.location:
+                later = _get(variable)
+            for user, number in outside:
+                user.operands[number] = later
+
+
+class _Stage:
+    """The statements between two grid barriers. An invocation that returns runs again after one."""
+
+    def __init__(self, first: ir.Operation, leaving: set[ir.Operation]) -> None:
+        self.leaving = leaving
+        with before(first):
+            start = _constant(build.int_type(1), 1)
+            self.running = _variable(start, name=RUNNING, **{RUNNING: ir.UnitAttr.get()})
+
+    def rewrite(self, ops: Sequence[ir.Operation], depth: int, *, used_later: bool = False) -> None:
+        """Guard all that follows a possible Return."""
+        runs: list[list[ir.Operation]] = [[]]
+        for op in ops:
+            runs[-1].append(op)
+            if op in self.leaving:
+                self._rewrite_statement(op, depth + len(runs), runs[-1])
+                runs.append([])
+        rest = [run for run in runs[1:] if run]
+        leaky = []
+        for number, run in enumerate(rest):
+            nests = depth + number < _MAX_NESTING
+            guard = self._guard([op for later in rest[number:] for op in later] if nests else run)
+            if used_later or not nests:
+                leaky.append(guard)
+        for guard in reversed(leaky):
+            _let_escape(guard)
+
+    def _rewrite_statement(self, op: ir.Operation, depth: int, run: list[ir.Operation]) -> None:
+        if not op.regions:
+            with ir.InsertionPoint.after(op), op.location:
+                stop = _constant(build.int_type(1))
+                run += [producer(stop), build.create("vyre.assign", [self.running, stop])]
+            if op.name == "vyre.return":
+                run.pop(-3).erase()
+            return
+        for region in op.regions:
+            for block in region.blocks:
+                self.rewrite(children(block)[:-1], depth)
+        if op.name == "vyre.loop":
+            self._guard(children(body(op))[:-1])
+
+    def _guard(self, ops: Sequence[ir.Operation]) -> ir.Operation:
+        with before(ops[0]):
+            guard = build.create("vyre.if", [_get(self.running)], regions=2)
+            with ir.InsertionPoint(guard.regions[0].blocks.append()):
+                end = build.create("gpu.yield")
+        for op in ops:
+            op.move_before(end)
+        return guard
+
+
+def _stages(program: ir.Operation) -> list[list[ir.Operation]]:
+    """The program's statements, cut at grid barriers. Its buffers are moved ahead of them all."""
+    stages: list[list[ir.Operation]] = [[]]
+    ops = children(body(program))
+    first = next(op for op in ops if op.name != "vyre.buffer")
+    for op in ops[ops.index(first) : -1]:
+        if op.name == "vyre.buffer":
+            op.move_before(first)
+        elif is_grid_barrier(op):
+            stages.append([])
+        else:
+            stages[-1].append(op)
+    return stages
+
+
+@named_pass("vyre-remove-return")
+def remove_return(module: ir.Operation) -> None:
+    """Makes each Return and Trap clear a `running` variable, which guards all that may follow.
+
+    The guard around a Loop's body lets the loop stop early. Scopes must have been dissolved.
+    """
+    for program in programs_in(module):
+        exits = nested(program, "vyre.return", "vyre.trap")
+        leaving = {statement for op in exits for statement in (op, *enclosing(op))}
+        # Backwards, since a stage edits the operands of later ones, and an op hashes by those.
+        for number, ops in enumerate(reversed(_stages(program) if exits else [])):
+            if any(op in leaving for op in ops):
+                _Stage(ops[0], leaving).rewrite(ops, 0, used_later=number > 0)

@@ -1,0 +1,162 @@
+"""Cuts a stage into several launches, where it must wait for the whole grid."""
+
+from collections.abc import Iterable, Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.ids import grid_place
+from vyre_mlir.lowering.convert.integers import halves, join, nonzero
+from vyre_mlir.lowering.kernel import binding_of, extents_of, new_stage, stages, threads_of
+from vyre_mlir.lowering.walk import (
+    at_start,
+    before,
+    body,
+    children,
+    nested,
+    producer,
+    replace,
+    setting,
+    terminator,
+)
+from vyre_mlir.runtime.plan import Role
+
+WHOLE_GRID = "grid"  # The attribute of a `vyre.sync` at which to cut.
+
+# Ops that give the same in any stage. A new `vyre.shared` is zeroed, as it should be.
+_REPEATABLE = (
+    *("arith.", "math.", "vyre.binding", "vyre.shared", "vyre.extent", "vyre.fetch"),
+    *("vyre.lane", "vyre.group", "vyre.grid", "vyre.flush"),
+)
+_MOST_REPEATED = 64  # A value that takes more ops than this is kept in memory instead.
+
+
+def _to_words(value: ir.Value) -> Sequence[ir.Value]:
+    if value.type == build.float_type():
+        return [build.as_bits(value)]
+    if value.type.width == 1:
+        return [build.convert("extui", value, build.int_type())]
+    return halves(value) if value.type.width == 64 else [value]
+
+
+def _from_words(type: ir.Type, words: Sequence[ir.Value]) -> ir.Value:
+    if type == build.float_type():
+        return build.as_float(*words)
+    if type.width == 1:
+        return nonzero(*words)
+    return join(*words) if type.width == 64 else words[0]
+
+
+def _width(value: ir.Value) -> int:
+    return 2 if value.type == build.int_type(64) else 1
+
+
+def _repeatable(stage: ir.Operation) -> dict[ir.Value, int]:
+    """The values that a later stage can compute again, each with the ops that this takes."""
+    costs: dict[ir.Value, int] = {}
+    for op in children(body(stage)):
+        if op.name.startswith(_REPEATABLE):
+            cost = 1 + sum(costs.get(operand, _MOST_REPEATED) for operand in op.operands)
+            if cost <= _MOST_REPEATED:
+                costs.update(dict.fromkeys(op.results, cost))
+    return costs
+
+
+class _Spill:
+    """Memory in which every invocation has its own words for these values."""
+
+    def __init__(self, stage: ir.Operation, values: Iterable[ir.Value]) -> None:
+        self.name, self.threads = f"{setting(stage, 'sym_name')}_values", threads_of(stage)
+        self.first: dict[ir.Value, int] = {}
+        self.slots = 0
+        for value in values:
+            self.first[value] = self.slots
+            self.slots += _width(value)
+
+    def _places(self, value: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
+        memory = build.binding(self.name, Role.SPILL, 4 * self.slots * self.threads)
+        slots = range(self.first[value], self.first[value] + _width(value))
+        return [(memory, grid_place(self.threads, self.slots, slot)) for slot in slots]
+
+    def save(self, value: ir.Value) -> None:
+        for place, word in zip(self._places(value), _to_words(value), strict=True):
+            build.write(*place, word)
+
+    def restore(self, value: ir.Value) -> ir.Value:
+        return _from_words(value.type, [build.read(*place) for place in self._places(value)])
+
+
+def _bring(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir.Value:
+    """A value of an earlier stage, made available at the insertion point."""
+    if value in here:
+        return here[value]
+    if value in spill.first:
+        here[value] = spill.restore(value)
+    else:
+        op = producer(value)
+        operands = [_bring(operand, spill, here) for operand in op.operands]
+        copy = op.clone()
+        for number, operand in enumerate(operands):
+            copy.operands[number] = operand
+        here.update(zip(op.results, copy.results, strict=True))
+    return here[value]
+
+
+def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
+    """The operands in `stage` whose values were made in another."""
+    ops = nested(stage)
+    blocks = [block for op in ops for region in op.regions for block in region.blocks]
+    own = {x for op in ops for x in op.results} | {x for block in blocks for x in block.arguments}
+    return [(op, n) for op in ops for n, operand in enumerate(op.operands) if operand not in own]
+
+
+def _fetch_what_stays(stage: ir.Operation) -> None:
+    """A buffer that only other stages write is constant in this one."""
+    accesses = nested(stage, "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if")
+    stored = [(op, producer(op.operands[0])) for op in accesses]
+    stored = [(op, binding_of(words)) for op, words in stored if words.name == "vyre.binding"]
+    written = {binding for op, binding in stored if op.name != "vyre.read"}
+    for op, binding in stored:
+        if binding not in written:
+            with before(op):
+                replace(op, [build.fetch(*op.operands)])
+
+
+def _split(stage: ir.Operation) -> None:
+    repeatable, later = _repeatable(stage), []
+    for op in children(body(stage))[:-1]:
+        if op.name == "vyre.sync" and WHOLE_GRID in op.attributes:
+            previous = later[-1] if later else stage
+            with op.location:
+                later.append(new_stage(stage.parent, threads_of(stage), extents_of(stage)))
+            later[-1].move_after(previous)
+            op.erase()
+        elif later:
+            op.move_before(terminator(body(later[-1])))
+
+    uses = [_outside_uses(each) for each in later]
+    crossing = dict.fromkeys(op.operands[n] for needed in uses for op, n in needed)
+    spill = _Spill(stage, (value for value in crossing if value not in repeatable))
+    # From the last, so that what is copied still has the operands that were surveyed.
+    for each, needed in zip(reversed(later), reversed(uses), strict=True):
+        here: dict[ir.Value, ir.Value] = {}
+        with at_start(body(each)):
+            for op, number in needed:
+                op.operands[number] = _bring(op.operands[number], spill, here)
+    for value in spill.first:
+        with before(terminator(producer(value).block)):
+            spill.save(value)
+    for each in (stage, *later):
+        _fetch_what_stays(each)
+
+
+@named_pass("vyre-split-stages")
+def split_stages(module: ir.Operation) -> None:
+    """Starts a new stage at each `vyre.sync {grid}`.
+
+    A value that a later stage needs is computed there again if that is cheap and gives the same,
+    and otherwise waits in a buffer with a word for each invocation.
+    """
+    for stage in stages(module):
+        if any(WHOLE_GRID in op.attributes for op in nested(stage, "vyre.sync")):
+            _split(stage)

@@ -1,0 +1,72 @@
+"""Rules for the statements that wait, fault or do nothing in a kernel."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.casts import as_word
+from vyre_mlir.lowering.convert.collectives import COLLECTIVES
+from vyre_mlir.lowering.convert.control import in_any_lane
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
+from vyre_mlir.lowering.convert.copies import require_none_pending
+from vyre_mlir.lowering.convert.divergence import Spread
+from vyre_mlir.lowering.convert.stages import WHOLE_GRID
+from vyre_mlir.lowering.convert.survey import is_grid_barrier, is_running_flag
+from vyre_mlir.lowering.walk import setting
+
+# The ops that an earlier pass takes away.
+REMOVED_BY = {
+    "vyre.block": "vyre-dissolve-scopes",
+    "vyre.region": "vyre-dissolve-scopes",
+    "vyre.return": "vyre-remove-return",
+} | dict.fromkeys(COLLECTIVES, "vyre-expand-collectives")
+
+
+@lowers(*REMOVED_BY)
+def _too_early(_: Conversion, op: ir.Operation) -> None:
+    refuse(f"`{op.name}` cannot be converted. Fix: run {REMOVED_BY[op.name]} first.")
+
+
+def _is_running(conversion: Conversion) -> ir.Value:
+    """The flag of the current stage, which is the last that has been declared."""
+    flags = [op.result for op in conversion.survey.named("vyre.var") if is_running_flag(op.result)]
+    declared = [conversion.variables[flag] for flag in flags if flag in conversion.variables]
+    return declared[-1].value if declared else build.constant(True)
+
+
+@lowers("vyre.barrier")
+def _barrier(conversion: Conversion, op: ir.Operation) -> None:
+    if is_grid_barrier(op):
+        require_none_pending(conversion)
+        build.create("vyre.sync", attributes={WHOLE_GRID: ir.UnitAttr.get()})
+    elif conversion.active is not None and conversion.divergence.around(op) is Spread.ANY:
+        absent = build.and_(_is_running(conversion), build.not_(conversion.active))
+        with conversion.under(in_any_lane(conversion, conversion.active)):
+            conversion.fault(
+                absent,
+                "some invocations of a workgroup reach this Barrier, but number {detail} does "
+                "not. Fix: move it out of control flow that differs between invocations.",
+                build.lane(),
+            )
+    else:
+        build.sync()
+
+
+@lowers("vyre.trap")
+def _trap(conversion: Conversion, op: ir.Operation) -> None:
+    address = as_word(conversion, *conversion.operands(op), role="the Trap's address")
+    conversion.fault(
+        True,
+        f"Trap {setting(op, 'tag')!r} was reached, with address {{detail}}. "
+        "Fix: give the program data that passes its own check.",
+        address,
+    )
+
+
+@lowers("vyre.resume")
+def _resume(conversion: Conversion, op: ir.Operation) -> None:
+    tag = setting(op, "tag")
+    conversion.fault(True, f"Resume {tag!r} was reached, but no Trap resumes. Fix: remove it.")
+
+
+@lowers("vyre.indirect_dispatch")
+def _indirect_dispatch(_: Conversion, __: ir.Operation) -> None:
+    """The host has read the grid before the kernel starts."""

@@ -1,0 +1,94 @@
+"""Rules for subgroup ops. Predication has brought every lane here, active or not."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from vyre_mlir.analysis.kinds import I32
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert import floats
+from vyre_mlir.lowering.convert.casts import as_float, as_word, truth
+from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers
+from vyre_mlir.lowering.convert.formats import INFINITY
+from vyre_mlir.lowering.convert.ids import subgroup_lanes
+from vyre_mlir.lowering.convert.integers import SIGN, nonzero
+from vyre_mlir.lowering.convert.survey import operand_tree
+from vyre_mlir.lowering.walk import setting
+
+
+def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
+    """The first operand, which a lane can evaluate only if it has the variables in it."""
+    holders = [conversion.bound[name] for name in operand_tree(op)[1] if name in conversion.bound]
+    if holders:
+        has_all = reduce(build.and_, dict.fromkeys(holders))
+        with conversion.under(nonzero(conversion.callers())):
+            conversion.fault(
+                build.not_(has_all),
+                "every lane evaluates a subgroup operand, but number {detail} of the workgroup "
+                "lacks a variable in this one. Fix: bind it before the If or Return.",
+                build.lane(),
+            )
+    return conversion.values[op.operands[0]]
+
+
+def _exchange(word: ir.Value, source: ir.Value) -> ir.Value:
+    return build.emit("vyre.exchange", build.int_type(), word, source)
+
+
+def _combine(kind: str, word: ir.Value) -> ir.Value:
+    return build.emit("vyre.combine", build.int_type(), word, kind=kind)
+
+
+@lowers("vyre.subgroup_ballot")
+def _ballot(conversion: Conversion, op: ir.Operation) -> ir.Value:
+    return build.emit("vyre.vote", build.int_type(), truth(_operand(conversion, op)))
+
+
+@lowers("vyre.subgroup_shuffle")
+def _shuffle(conversion: Conversion, op: ir.Operation) -> ir.Value:
+    datum = _operand(conversion, op)
+    lane = as_word(conversion, conversion.values[op.operands[1]], "the lane to shuffle from")
+    exists = build.less(lane, subgroup_lanes(conversion.survey.threads))
+    source = build.select(exists, lane, 0)
+    word = build.as_bits(as_float(conversion, datum)) if datum.kind.is_float else datum.value
+    shuffled = build.select(exists, _exchange(word, source), 0)
+    return build.as_float(shuffled) if datum.kind.is_float else shuffled
+
+
+def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
+    """Each step rounds, so no other order gives the same sum or product."""
+    step, identity = (build.fadd, 0.0) if kind == "add" else (build.fmul, 1.0)
+    bits, threads = build.as_bits(x), conversion.survey.threads
+    lanes = subgroup_lanes(threads)
+
+    def take(lane: ir.Value, total: ir.Value) -> Sequence[ir.Value]:
+        exists = build.less(lane, lanes)
+        term = build.as_float(_exchange(bits, build.select(exists, lane, 0)))
+        return [build.select(exists, conversion.flush(step(total, term)), total)]
+
+    return build.loop(0, min(threads, 32), take, [identity])[0]
+
+
+def _float_extreme(kind: str, x: ir.Value) -> ir.Value:
+    """On integer keys that sort as the floats do. A NaN counts as the identity."""
+
+    def flip_if_negative(bits: ir.Value) -> ir.Value:
+        return build.xor(bits, build.shr(build.shr_signed(bits, 31), 1))
+
+    identity = INFINITY if kind == "min" else SIGN | INFINITY
+    key = flip_if_negative(build.select(floats.is_nan(x), identity, build.as_bits(x)))
+    return build.as_float(flip_if_negative(_signed_extreme(kind, key)))
+
+
+def _signed_extreme(kind: str, word: ir.Value) -> ir.Value:
+    return build.xor(_combine(kind, build.xor(word, SIGN)), SIGN)
+
+
+@lowers("vyre.subgroup_reduce")
+def _reduce(conversion: Conversion, op: ir.Operation) -> ir.Value:
+    datum, kind = _operand(conversion, op), setting(op, "op")
+    is_extreme = kind in ("min", "max")
+    if datum.kind.is_float:
+        x = as_float(conversion, datum)
+        return _float_extreme(kind, x) if is_extreme else _fold_in_order(conversion, kind, x)
+    return (_signed_extreme if is_extreme and datum.kind == I32 else _combine)(kind, datum.value)

@@ -1,0 +1,121 @@
+"""What one walk over a source program learns before its conversion starts."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering.walk import body, children, nested, producer, setting, users
+
+RUNNING = "running"  # The attribute of the variable that stands for Return.
+SUBGROUP_OPS = ("vyre.subgroup_ballot", "vyre.subgroup_shuffle", "vyre.subgroup_reduce")
+COPY_STARTS = ("vyre.async_load", "vyre.async_store")
+
+# The operand that names the buffer which an op changes.
+_DESTINATIONS = {"vyre.store": 0, "vyre.atomic": 0} | dict.fromkeys(COPY_STARTS, 1)
+
+
+def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The statements around `op`, from the innermost."""
+    while (op := op.parent.operation).name != "vyre.program":
+        yield op
+
+
+def is_grid_barrier(op: ir.Operation) -> bool:
+    """Whether `op` ends a stage. Under an If or a Loop, GridSync waits for the workgroup alone."""
+    return bool(
+        op.name == "vyre.barrier"
+        and setting(op, "ordering") == "grid_sync"
+        and op.parent.name == "vyre.program"
+    )
+
+
+def exit_guards(loop: ir.Operation) -> list[ir.Operation]:
+    """The nested ifs of `loop { if flag { ... } }`: once a flag is false, it stays false."""
+    guards: list[ir.Operation] = []
+    block = body(loop)
+    while len(block.operations) == 3:
+        get, guard, _ = children(block)
+        if (get.name, guard.name) != ("vyre.get", "vyre.if") or users(get.result) != [guard]:
+            break
+        if guard.operands[0] != get.result or len(guard.regions[1].blocks):
+            break
+        guards.append(guard)
+        block = body(guard)
+    return guards
+
+
+def flag_of(guard: ir.Operation) -> ir.Value:
+    return producer(guard.operands[0]).operands[0]
+
+
+def is_running_flag(variable: ir.Value) -> bool:
+    return RUNNING in producer(variable).attributes
+
+
+def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """The ops that make a subgroup op's first operand, and the variables that they use."""
+    ops: dict[ir.Operation, None] = {}
+    names: dict[ir.Value, None] = {}
+    pending = [op.operands[0]]
+    while pending:
+        value = pending.pop()
+        source = producer(value)
+        if source is None or source.name == "vyre.let":
+            names[value] = None
+        elif source.name == "vyre.get":
+            names[source.operands[0]] = None
+        elif source not in ops:
+            ops[source] = None
+            pending.extend(source.operands)
+    return list(ops), list(names)
+
+
+class Survey:
+    def __init__(self, program: ir.Operation) -> None:
+        self.program = program
+        x, y, z = self.sizes = tuple(program.attributes["workgroup_size"])
+        self.threads: int = x * y * z
+        self._ops: defaultdict[str, list[ir.Operation]] = defaultdict(list)
+        for op in nested(program):
+            self._ops[op.name].append(op)
+
+        # The variables that each If and Loop changes. A copy's tag names a variable too.
+        self.assigned: defaultdict[ir.Operation, dict[Hashable, None]] = defaultdict(dict)
+        for op in self.named("vyre.assign"):
+            self._note_assignment(op, op.operands[0])
+        for op in self.named(*COPY_STARTS, "vyre.async_wait"):
+            self._note_assignment(op, setting(op, "tag"))
+
+        # How many subgroup operands each op is part of.
+        self.in_every_lane: dict[ir.Operation, int] = {}
+        for op in self.named(*SUBGROUP_OPS):
+            for member in operand_tree(op)[0]:
+                self.in_every_lane[member] = self.in_every_lane.get(member, 0) + 1
+
+        self.written = {
+            buffer
+            for op in self.named(*_DESTINATIONS, "vyre.opaque_statement")
+            for buffer in self.destinations(op)
+        }
+
+    def named(self, *names: str) -> list[ir.Operation]:
+        return [op for name in names for op in self._ops[name]]
+
+    def destinations(self, op: ir.Operation) -> list[ir.Value]:
+        """The buffers that `op` may change."""
+        if op.name in _DESTINATIONS:
+            return [op.operands[_DESTINATIONS[op.name]]]
+        if op.name == "vyre.async_wait":
+            return [start.operands[1] for start in self.starts(setting(op, "tag"))]
+        if op.name == "vyre.opaque_statement":
+            return [buffer.result for buffer in self.named("vyre.buffer")]
+        return []
+
+    def starts(self, tag: str) -> list[ir.Operation]:
+        return [op for op in self.named(*COPY_STARTS) if setting(op, "tag") == tag]
+
+    def _note_assignment(self, op: ir.Operation, variable: Hashable) -> None:
+        for statement in enclosing(op):
+            if variable in self.assigned[statement]:
+                break
+            self.assigned[statement][variable] = None
