@@ -75,7 +75,7 @@ def integer_attribute(value: int, type_: ir.Type | None = None) -> ir.Attribute:
 
 
 def _text(attribute: ir.Attribute) -> str:
-    return str(ir.StringAttr(attribute).value)
+    return bytes(ir.StringAttr(attribute).value_bytes).decode()
 
 
 def integer(low: int, high: int) -> Form:

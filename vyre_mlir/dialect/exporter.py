@@ -58,7 +58,7 @@ def extension_of(op: ir.Operation) -> Any:
 
 def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
     """The statement or expression of an op. A handle's operand is a `Var` or a `BufferRef`."""
-    if isinstance(op, expression_ops.Get):
+    if isinstance(op, expression_ops.Get | expression_ops.Argument):
         return operands[0]
     if isinstance(op, expression_ops.Constant):
         return op.fields()["value"]

@@ -10,6 +10,7 @@ from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import IllFormed, Setting
 from vyre_mlir.dialect.base import MayFault, Pure, Reads, ReadsOrFaults, Updates
 from vyre_mlir.dialect.constants import LITERAL, literal_kind
+from vyre_mlir.dialect.mlir import ext
 from vyre_mlir.dialect.source_op import (
     BufferHandle,
     Expression,
@@ -20,7 +21,7 @@ from vyre_mlir.dialect.source_op import (
     kind_through,
 )
 from vyre_mlir.dialect.statement_ops import EXTENSION_SETTINGS, check_access, ordering_but
-from vyre_mlir.dialect.types import ELEMENT, BufferType, held_type, kind_of, spelling
+from vyre_mlir.dialect.types import ELEMENT, AnyType, BufferType, held_type, kind_of, spelling
 from vyre_mlir.ir import (
     Access,
     AtomicOp,
@@ -174,7 +175,7 @@ class Fma(Expression, name="fma", traits=[Pure]):
 class Atomic(Expression, name="atomic", traits=[Updates]):
     """Updates one ui32 element indivisibly, and gives its old value.
 
-    `values` is the operand, after the expected value if `op` is a compare-exchange.
+    Only a compare-exchange has `expected`, and the weak one may do without.
     """
 
     models = model.Atomic
@@ -184,7 +185,8 @@ class Atomic(Expression, name="atomic", traits=[Updates]):
     )
     buffer: BufferHandle
     index: Value
-    values: Sequence[Value]
+    expected: Value | None
+    value: Value
     out: Result
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
@@ -256,18 +258,32 @@ class _Foreign(Expression, traits=[Updates]):
         kind_of(self.result.type)
 
 
-class Call(_Foreign, name="call"):
-    """The result of the program `callee`, for values and whole buffers as its arguments."""
+class Argument(Expression, name="argument", traits=[Pure]):
+    """Hands a value or a whole buffer to a call. IRDL wants a call's operands all of one type."""
 
-    models, settings = model.Call, (Setting("callee", forms.TEXT, field="op_id"),)
-    arguments: Sequence[Value]
+    value: Value
     out: Result
 
+    @classmethod
+    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
+        return kinds.ANY
+
     def operand_kinds(self) -> list[Kind]:
-        return [
-            kind_through(value) if isinstance(value.type, BufferType) else kind_of(value.type)
-            for value in self.operands
-        ]
+        is_buffer = isinstance(self.value.type, BufferType)
+        return [kind_through(self.value) if is_buffer else kind_of(self.value.type)]
+
+    def check(self, operands: Sequence[Kind], fields: Fields) -> None:
+        super().check(operands, fields)
+        if not all(isinstance(use.owner, Call) for use in self.result.uses):
+            raise IllFormed("is used by more than calls. Fix: use its operand there.")
+
+
+class Call(_Foreign, name="call"):
+    """The result of the program `callee`. Each operand is a `vyre.argument`."""
+
+    models, settings = model.Call, (Setting("callee", forms.TEXT, field="op_id"),)
+    arguments: Sequence[ext.Operand[AnyType]]
+    out: Result
 
 
 class Opaque(_Foreign, name="opaque"):
@@ -352,6 +368,12 @@ _MEANINGS = {
     "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": "As in C, within the tolerance.",
     "is_nan is_inf is_finite": "Classifies a float.",
 }
+
+
+# The bindings find an operand of varying number through an attribute that these ops do without.
+Call.arguments = property(lambda op: op.operands)  # type: ignore[assignment]
+Atomic.expected = property(lambda op: op.operands[2] if len(op.operands) == 4 else None)
+Atomic.value = property(lambda op: op.operands[len(op.operands) - 1])
 
 
 def _declare(family: type, op: BinaryOp | UnaryOp) -> Any:

@@ -209,6 +209,10 @@ class _Importer:
             self.widened[target.variable] = kinds.join(so_far, kind)
         return target
 
+    def argument(self, value: _Bound) -> _Bound:
+        op = self.create(expression_ops.Argument, {}, [value], self.type_of(kinds.ANY))
+        return _Bound(op.result, kinds.ANY)
+
     def expression(self, expr: model.Expr) -> _Bound:
         cls: Any
         if isinstance(expr, model.Var):
@@ -222,6 +226,8 @@ class _Importer:
             fields, operands = _fields(expr), self.operands(expr)
             if isinstance(expr, model.BufferRef):
                 return operands[0]
+            if isinstance(expr, model.Call):
+                operands = [self.argument(operand) for operand in operands]
             cls = expression_ops.OPERATORS.get(fields.get("op")) or _OPS[type(expr)]  # type: ignore[arg-type]
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())

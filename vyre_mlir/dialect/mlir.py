@@ -1,6 +1,15 @@
 """MLIR's Python bindings. Only this module knows which package provides them."""
 
+import sys
+import types
+
 from torch_mlir import ir, passmanager, rewrite
 from torch_mlir.dialects import ext
 
 __all__ = ["ext", "ir", "passmanager", "rewrite"]
+
+# To wrap an op or a type, the bindings import a module named after its dialect. They remember only
+# an import that worked, and searching the disk again for each op makes every pass 3 times slower.
+for _dialect in ("vyre", "hal"):
+    _name = f"{ext.__package__}.{_dialect}"
+    sys.modules.setdefault(_name, types.ModuleType(_name))

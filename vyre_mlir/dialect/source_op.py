@@ -48,13 +48,11 @@ class SourceOp(Vyre.Operation):
         cls.__annotations__ |= {s.name: s.form.constraint for s in required if s.name != "name"}
         super().__init_subclass__(**keywords)
         operands = [field for field in cls._fields if isinstance(field, ext.OperandDef)]
-        if operands and operands[-1].variadicity is ext.Variadicity.variadic:
-            setattr(cls, operands[-1].name, property(lambda op: op.operands[len(operands) - 1 :]))
         cls.handle_count = sum(field.constraint in (BufferType, VarType) for field in operands)
 
     @staticmethod
     def _generate_segments(fields: object) -> None:
-        """Only an op's last operand is ever variadic, so none needs `operandSegmentSizes`."""
+        """No op has two operands of varying number, so none needs `operandSegmentSizes`."""
 
     def fields(self) -> Fields:
         """The op's attributes, and what its name implies, as Python values."""

@@ -1,0 +1,369 @@
+// RUN: vyre-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @below {{stands outside a program}}
+%one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+
+// -----
+
+func.func @f() {
+// expected-error @below {{stands in 'func.func'}}
+"vyre.program"() ({
+  "vyre.return"() : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+return
+}
+
+// -----
+
+// expected-error @below {{cannot have `workgroup_size = array<i64: 0, 1, 1>`}}
+"vyre.program"() ({
+  gpu.yield
+}) {workgroup_size = array<i64: 0, 1, 1>} : () -> ()
+
+// -----
+
+// expected-error @below {{has two buffers named "b"}}
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  %c = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+// expected-error @below {{holds 'arith.constant', which no program can}}
+"vyre.program"() ({
+  %x = arith.constant 1 : i32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{has no body}}
+  "vyre.block"() ({}) : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{has a region of several blocks}}
+  "vyre.block"() ({
+    gpu.yield
+^next:
+    gpu.yield
+  }) : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{has a block that ends wrongly}}
+  "vyre.block"() ({
+    gpu.yield %one : ui32
+  }) : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{has a block with the wrong arguments. Fix: give it one ui32}}
+  "vyre.loop"(%one, %one) ({
+^body(%k: si32):
+    gpu.yield
+  }) : (ui32, ui32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  "vyre.block"() ({
+    // expected-error @below {{is nested in a statement}}
+    %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+    gpu.yield
+  }) : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{lacks `name`}}
+  %b = "vyre.buffer"() {access = "read_write"} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `access = "rw"`. Fix: give one of "read_only"}}
+  %b = "vyre.buffer"() {name = "b", access = "rw"} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `count = -1 : i64`. Fix: give an integer from 0 to 4294967295}}
+  %b = "vyre.buffer"() {name = "b", access = "read_write", count = -1} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `shape = ["at_least"]`}}
+  %b = "vyre.buffer"() {name = "b", access = "read_write", shape = ["at_least"]} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{Fix: give a UTF-8 string}}
+  %b = "vyre.buffer"() {name = "\FF", access = "read_write"} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have elements of type i32}}
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<i32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have elements of type !vyre.vec<f32, [300]>}}
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<!vyre.vec<f32, [300]>>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{Fix: give it a type to hold}}
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<"ui32">
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `value = 1 : i32`}}
+  %x = "vyre.constant"() {value = 1 : i32} : () -> i32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{gives ui32, not f32}}
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{gives ui32, not si32}}
+  %x = "vyre.let"(%one) : (ui32) -> si32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot have a value of type index}}
+  %x = "vyre.let"(%one) : (ui32) -> index
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot have a value of type !vyre.buf<ui32>}}
+  %x = "vyre.add"(%b, %one) : (!vyre.buf<ui32>, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{expects exactly 2 operands, but got 1}}
+  %x = "vyre.add"(%one) : (ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{expected base type 'vyre.buf'}}
+  %x = "vyre.load"(%one, %one) : (ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{cannot take ui32 and f32. Fix: cast, to give it operands of one type among ui32, si32, ui64, f32}}
+  %x = "vyre.add"(%one, %f) : (ui32, f32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot take ui32}}
+  %x = "vyre.sqrt"(%one) : (ui32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %s = "vyre.constant"() {value = -1 : si32} : () -> si32
+  // expected-error @below {{cannot take si32 and si32 and si32}}
+  %x = "vyre.fma"(%s, %s, %s) : (si32, si32, si32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{cannot take f32}}
+  %x = "vyre.cast"(%f) {to = ui8} : (f32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{cannot take f32}}
+  %x = "vyre.subgroup_reduce"(%f) {op = "xor"} : (f32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `axis = 3 : i64`}}
+  %i = "vyre.invocation_id"() {axis = 3} : () -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{puts f32 in a variable of ui32}}
+  %v = "vyre.var"(%f) : (f32) -> !vyre.ref<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %s = "vyre.constant"() {value = -1 : si32} : () -> si32
+  %v = "vyre.var"(%one) : (ui32) -> !vyre.ref<ui32>
+  // expected-error @below {{puts si32 in a variable of ui32}}
+  "vyre.assign"(%v, %s) : (!vyre.ref<ui32>, si32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_only"} : () -> !vyre.buf<ui32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot change a "read_only" buffer}}
+  "vyre.store"(%b, %one, %one) : (!vyre.buf<ui32>, ui32, ui32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "workgroup"} : () -> !vyre.buf<ui32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot change a "workgroup" buffer}}
+  %x = "vyre.atomic"(%b, %one, %one) {op = "add"} : (!vyre.buf<ui32>, ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot update elements of f32}}
+  %x = "vyre.atomic"(%b, %one, %one) {op = "add"} : (!vyre.buf<f32>, ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{has 1 values after its index}}
+  %x = "vyre.atomic"(%b, %one, %one) {op = "compare_exchange"} : (!vyre.buf<ui32>, ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot have `ordering = "grid_sync"`}}
+  %x = "vyre.atomic"(%b, %one, %one) {op = "add", ordering = "grid_sync"} : (!vyre.buf<ui32>, ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{cannot have `ordering = "relaxed"`}}
+  "vyre.barrier"() {ordering = "relaxed"} : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
+  // expected-error @below {{is used by more than calls}}
+  %a = "vyre.argument"(%b) : (!vyre.buf<ui32>) -> !vyre.any
+  %x = "vyre.let"(%a) : (!vyre.any) -> !vyre.any
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{Fix: give bytes in hex digits}}
+  "vyre.opaque_statement"() {kind = "k", payload = "xy"} : () -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
