@@ -1,0 +1,114 @@
+"""What a collective asks of a program and of its buffers when there are several ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.errors import InputError, ValidationError
+from vyre_mlir.program.program import Program
+
+Collective: TypeAlias = ir.AllReduce | ir.AllGather | ir.ReduceScatter | ir.Broadcast
+
+_FLOATS = {ir.DataType.F32: "f4", ir.DataType.F64: "f8"}
+_INTEGERS = {
+    ir.DataType.U8: "u1",
+    ir.DataType.I8: "i1",
+    ir.DataType.U16: "u2",
+    ir.DataType.I16: "i2",
+    ir.DataType.U32: "u4",
+    ir.DataType.I32: "i4",
+    ir.DataType.U64: "u8",
+    ir.DataType.I64: "i8",
+}
+_ARITHMETIC = (ir.CollectiveOp.SUM, ir.CollectiveOp.MIN, ir.CollectiveOp.MAX)
+
+
+def collectives(program: Program) -> list[Collective]:
+    return [node for node in ir.walk_nodes(program.entry()) if isinstance(node, Collective)]
+
+
+def ends(node: Collective) -> tuple[str, str]:
+    """The buffer that a collective reads, and the one that it writes."""
+    names = ir.named_buffers(node)
+    return names[0], names[-1]
+
+
+def unit(program: Program, node: Collective) -> np.dtype[Any]:
+    """What the collective works on: numbers if it reduces them, and otherwise bytes."""
+    if not isinstance(node, ir.AllReduce | ir.ReduceScatter):
+        return np.dtype(np.uint8)
+    element = _destination(program, node).element
+    numbers = _INTEGERS | _FLOATS if node.op in _ARITHMETIC else _INTEGERS
+    if element not in numbers:
+        legal = ", ".join(map(str, numbers))
+        raise _invalid(node, f"MPI has no {node.op} of {element}. Fix: use one of {legal}.")
+    return np.dtype(numbers[element])
+
+
+def check_groups(program: Program, sizes: Mapping[int, int]) -> None:
+    """Refuse a group that `sizes`, the number of ranks in each, lacks; or a root outside one."""
+    for node in collectives(program):
+        if node.group not in sizes:
+            raise _invalid(
+                node,
+                f"group {node.group} has no communicator. Fix: map it in `groups`, or use group 0.",
+            )
+        if isinstance(node, ir.Broadcast) and node.root >= sizes[node.group]:
+            raise _invalid(
+                node,
+                f"root {node.root} is not in its group. Fix: use a root below {sizes[node.group]}.",
+            )
+
+
+def check_collectives(program: Program, sizes: Mapping[int, int]) -> None:
+    """Refuse a valid program that cannot run on groups of these sizes, whatever its inputs."""
+    check_groups(program, sizes)
+    if max(sizes.values()) == 1:
+        return
+    for outer in ir.walk_nodes(program.entry()):
+        inner = ir.walk_nodes([outer]) if isinstance(outer, ir.If | ir.Loop) else ()
+        for node in inner:
+            if isinstance(node, Collective):
+                raise _invalid(
+                    node,
+                    f"it stands in `{ir.format_statement(outer)}`, so some ranks might never reach "
+                    "it. Fix: move it out of every If and Loop.",
+                )
+    for node in collectives(program):
+        unit(program, node)
+        if not (buffer := _destination(program, node)).is_writable():
+            raise _invalid(node, f"buffer {buffer.name!r} is read-only. Fix: declare it ReadWrite.")
+
+
+def check_lengths(program: Program, node: Collective, lengths: Sequence[Mapping[str, int]]) -> None:
+    """Refuse buffers that do not fit. `lengths` has their bytes on each rank of the group.
+
+    All ranks need the same lengths. The output of an AllGather holds the input of every rank, and
+    the input of a ReduceScatter holds an output for every rank.
+    """
+    size = unit(program, node).itemsize
+    for name in ends(node):
+        found = [rank[name] for rank in lengths]
+        if len(set(found)) > 1 or found[0] % size:
+            raise InputError(
+                f"In {ir.describe(node)}: buffer {name!r} has {found} bytes on the group's ranks. "
+                "Fix: give it the same whole number of elements on each."
+            )
+    if isinstance(node, ir.AllGather | ir.ReduceScatter):
+        part, whole = ends(node) if isinstance(node, ir.AllGather) else reversed(ends(node))
+        needed = len(lengths) * lengths[0][part]
+        if lengths[0][whole] != needed:
+            raise InputError(
+                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes. Fix: give "
+                f"it {needed}, the size of {part!r} for each of the {len(lengths)} ranks."
+            )
+
+
+def _destination(program: Program, node: Collective) -> ir.BufferDecl:
+    return next(buffer for buffer in program.buffers() if buffer.name == ends(node)[1])
+
+
+def _invalid(node: Collective, problem: str) -> ValidationError:
+    return ValidationError(f"In {ir.describe(node)}: {problem}")

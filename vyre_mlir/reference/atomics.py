@@ -1,0 +1,56 @@
+"""Many read-modify-writes at once, with the results that they have one after another."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vyre_mlir.ir import AtomicOp
+from vyre_mlir.reference.values import Value
+
+_ASSOCIATIVE: dict[AtomicOp, Callable[[Value, Value], Value]] = {
+    AtomicOp.ADD: np.add,
+    AtomicOp.AND: np.bitwise_and,
+    AtomicOp.OR: np.bitwise_or,
+    AtomicOp.XOR: np.bitwise_xor,
+    AtomicOp.MIN: np.minimum,
+    AtomicOp.MAX: np.maximum,
+    AtomicOp.LRU_UPDATE: np.maximum,
+    AtomicOp.EXCHANGE: lambda old, value: value,
+}
+
+
+def serialise(
+    op: AtomicOp, addresses: Value, initial: Value, values: Value, expected: Value
+) -> tuple[Value, Value]:
+    """What each update finds and what it leaves, if they take turns in the order given.
+
+    `initial` is what each address held before any of them. Only an exchange that compares looks at
+    `expected`.
+    """
+    order = addresses.argsort(kind="stable")
+    addresses, initial, values, expected = (
+        v[order] for v in (addresses, initial, values, expected)
+    )
+    turn = np.arange(len(order)) - addresses.searchsorted(addresses)
+    if op in _ASSOCIATIVE:
+        after = _ASSOCIATIVE[op](initial, _scan(_ASSOCIATIVE[op], values, turn))
+    else:
+        after = np.empty_like(initial)
+        by_turn = turn.argsort(kind="stable")
+        for now in np.split(by_turn, np.bincount(turn).cumsum()[:-1]):
+            old = after[now - 1] if turn[now[0]] else initial[now]
+            if op is AtomicOp.FETCH_NAND:
+                after[now] = ~(old & values[now])
+            else:
+                after[now] = np.where(old == expected[now], values[now], old)
+    before = np.where(turn == 0, initial, np.roll(after, 1))
+    restore = order.argsort()
+    return before[restore], after[restore]
+
+
+def _scan(combine: Callable[[Value, Value], Value], values: Value, turn: Value) -> Value:
+    """Each value combined with the `turn` values before it, in a logarithmic number of steps."""
+    for step in range(int(turn.max()).bit_length()):
+        later = np.flatnonzero(turn >= 1 << step)
+        values[later] = combine(values[later - (1 << step)], values[later])
+    return values

@@ -1,0 +1,78 @@
+"""Asynchronous copies: read when they start, written when they are waited for."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from vyre_mlir.errors import CompileError, KernelFault
+from vyre_mlir.ir import AsyncLoad, AsyncStore
+from vyre_mlir.reference.lanes import Lanes
+from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.values import Value, spread
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class _Transfer:
+    destination: Buffer
+    start: int
+    data: Value
+
+
+class Copies:
+    """The copies that the lanes of a batch have started, by tag and lane."""
+
+    def __init__(self, buffers: Mapping[str, Buffer]) -> None:
+        self._buffers = buffers
+        self._pending: dict[str, dict[int, _Transfer]] = {}
+
+    def start(self, node: AsyncLoad | AsyncStore, offset: Value, size: Value, lanes: Lanes) -> None:
+        source, destination = self._buffer(node.source), self._buffer(node.destination)
+        pending = self._pending.setdefault(node.tag, {})
+        if not pending.keys().isdisjoint(lanes.numbers.tolist()):
+            raise KernelFault(
+                f"a copy tagged {node.tag!r} is still pending. "
+                "Fix: wait for it first, or use another tag."
+            )
+        columns = [spread(each, len(lanes)) for each in (lanes.workgroups, offset, size)]
+        for (_, place, length), alike in _runs(np.column_stack(columns).tolist(), lanes):
+            read_at, write_at = (place, 0) if isinstance(node, AsyncLoad) else (0, place)
+            length = max(0, min(length, destination.size - write_at))
+            transfer = _Transfer(destination, write_at, source.read_bytes(read_at, length, alike))
+            pending.update(dict.fromkeys(alike.numbers.tolist(), transfer))
+
+    def wait(self, tag: str, lanes: Lanes) -> None:
+        try:
+            transfers = [self._pending[tag].pop(lane) for lane in lanes.numbers.tolist()]
+        except KeyError:
+            raise KernelFault(
+                f"no copy tagged {tag!r} is pending. Fix: start one before waiting for it."
+            ) from None
+        for transfer, alike in _runs(transfers, lanes):
+            transfer.destination.write_bytes(transfer.start, transfer.data, alike)
+
+    def require_finished(self) -> None:
+        for tag, pending in self._pending.items():
+            if pending:
+                raise KernelFault(
+                    f"An invocation ended while its copy tagged {tag!r} was pending. "
+                    "Fix: wait for the copy on every path."
+                )
+
+    def _buffer(self, name: str) -> Buffer:
+        if name not in self._buffers:
+            raise CompileError(f"there is no buffer {name!r}. Fix: declare it.")
+        return self._buffers[name]
+
+
+def _runs(keys: Iterable[T], lanes: Lanes) -> Iterator[tuple[T, Lanes]]:
+    """Neighbouring lanes with equal keys, which can share one copy."""
+    start = 0
+    for key, run in itertools.groupby(keys):
+        end = start + len(list(run))
+        yield key, Lanes(lanes.batch, lanes.numbers[start:end])
+        start = end

@@ -1,0 +1,190 @@
+"""Evaluates an expression in many lanes at once."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.errors import CompileError
+from vyre_mlir.reference import operators
+from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Batch, Ids, Lanes, Variable, unbound
+from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.races import Monitor
+from vyre_mlir.reference.subgroups import Subgroups
+from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Value, flush, word
+
+_EXTENSION_KINDS = {
+    ir.DataType.U32: U32,
+    ir.DataType.I32: I32,
+    ir.DataType.U64: U64,
+    ir.DataType.I64: U64,
+    ir.DataType.BOOL: BOOL,
+    ir.DataType.F32: F32,
+    ir.DataType.F64: F64,
+}
+_COMPARING = (ir.AtomicOp.COMPARE_EXCHANGE, ir.AtomicOp.COMPARE_EXCHANGE_WEAK)
+
+
+def hook_of(extension: ir.Extension) -> Callable[..., Any]:
+    """The extension's `interpret` method."""
+    hook: Callable[..., Any] | None = getattr(extension, "interpret", None)
+    if hook is None:
+        raise CompileError(
+            f"extension {extension.extension_kind()!r} cannot be interpreted. "
+            "Fix: give its class an `interpret` method."
+        )
+    return hook
+
+
+class Evaluator:
+    """The state of one batch, as far as expressions can see it."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        buffers: Mapping[str, Buffer],
+        variables: dict[str, Variable],
+        monitor: Monitor | None,
+    ) -> None:
+        self.batch = batch
+        self.buffers = buffers
+        self.variables = variables
+        self.monitor = monitor
+
+    def evaluate(self, expr: ir.Expr, lanes: Lanes) -> Value:
+        return _RULES[type(expr)](self, expr, lanes)
+
+    def word(self, expr: ir.Expr, lanes: Lanes, role: str) -> Value:
+        return word(self.evaluate(expr, lanes), role)
+
+    def ids(self, lanes: Lanes) -> Ids:
+        return Ids(*(rows[:, lanes.numbers] for rows in vars(self._all_ids).values()))
+
+    @cached_property
+    def _all_ids(self) -> Ids:
+        return self.batch.ids()
+
+    def _id(self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, lanes: Lanes) -> Value:
+        row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[expr.axis]
+        return row if lanes.is_whole else row[lanes.numbers]
+
+    def _subgroup_lane(self, expr: ir.SubgroupLocalId, lanes: Lanes) -> Value:
+        return (lanes.numbers % self.batch.width % SUBGROUP_SIZE).astype(U32)
+
+    def _variable(self, expr: ir.Var, lanes: Lanes) -> Value:
+        if expr.name not in self.variables:
+            raise unbound(expr.name)
+        return self.variables[expr.name].read(lanes)
+
+    def _load(self, expr: ir.Load, lanes: Lanes) -> Value:
+        return self._buffer(expr.buffer).load(self.word(expr.index, lanes, "index"), lanes)
+
+    def _length(self, expr: ir.BufLen, lanes: Lanes) -> Value:
+        return self._buffer(expr.buffer).length
+
+    def _buffer(self, name: str) -> Buffer:
+        # The validator does not look into the operands of a Trap or an asynchronous copy.
+        if name not in self.buffers:
+            raise CompileError(f"there is no buffer {name!r}. Fix: declare it.")
+        return self.buffers[name]
+
+    def _binary(self, expr: ir.BinOp, lanes: Lanes) -> Value:
+        left = self.evaluate(expr.left, lanes)
+        return operators.binary(expr.op, left, self.evaluate(expr.right, lanes))
+
+    def _unary(self, expr: ir.UnOp, lanes: Lanes) -> Value:
+        return operators.unary(expr.op, self.evaluate(expr.operand, lanes))
+
+    def _cast(self, expr: ir.Cast, lanes: Lanes) -> Value:
+        return operators.cast(expr.target, self.evaluate(expr.value, lanes))
+
+    def _select(self, expr: ir.Select, lanes: Lanes) -> Value:
+        return operators.select(*[self.evaluate(each, lanes) for each in ir.operands(expr)])
+
+    def _fma(self, expr: ir.Fma, lanes: Lanes) -> Value:
+        factors = [self.evaluate(each, lanes) for each in ir.operands(expr)]
+        return operators.fused_multiply_add(*factors)
+
+    def _atomic(self, expr: ir.Atomic, lanes: Lanes) -> Value:
+        buffer = self._buffer(expr.buffer)
+        if isinstance(expr.op, ir.OpaqueOp) or buffer.declaration.element != ir.DataType.U32:
+            raise CompileError(
+                f"atomic {expr.op} has no meaning on {buffer.declaration.element}. "
+                "Fix: use a built-in operator and a buffer of u32."
+            )
+        if expr.op in _COMPARING and expr.expected is None:
+            raise CompileError(f"{expr.op} has nothing to compare with. Fix: give it `expected`.")
+        index, *operands = [self.word(each, lanes, "atomic operand") for each in ir.operands(expr)]
+        return buffer.update(expr.op, index, operands[0], operands[-1], lanes)
+
+    def _across(self, expr: ir.Expr, lanes: Lanes) -> tuple[Subgroups, list[Value]]:
+        """Each caller evaluates the operands for its whole subgroup; the repeats seldom show."""
+        inner = set(map(type, ir.walk([expr])))
+        is_outermost = lanes.actors is lanes.numbers
+        is_watched = self.monitor is not None and ir.Load in inner and is_outermost
+        subgroups = Subgroups(lanes, each_caller=is_watched or ir.Atomic in inner)
+        return subgroups, [self.evaluate(each, subgroups.members) for each in ir.operands(expr)]
+
+    def _ballot(self, expr: ir.SubgroupBallot, lanes: Lanes) -> Value:
+        subgroups, operands = self._across(expr, lanes)
+        return subgroups.ballot(*operands)
+
+    def _shuffle(self, expr: ir.SubgroupShuffle, lanes: Lanes) -> Value:
+        subgroups, operands = self._across(expr, lanes)
+        return subgroups.shuffle(*operands)
+
+    def _reduce(self, expr: ir.SubgroupReduce, lanes: Lanes) -> Value:
+        subgroups, operands = self._across(expr, lanes)
+        return subgroups.reduce(expr.op, *operands)
+
+    def _extension(self, expr: ir.OpaqueExpr, lanes: Lanes) -> Value:
+        extension = expr.extension
+        if isinstance(extension, ir.WideLiteral):
+            return np.array([extension.bits], U64).view(_EXTENSION_KINDS[extension.type])
+        value = np.array(hook_of(extension)(self.ids(lanes)), ndmin=1)
+        result_type = extension.result_type()
+        kind = result_type and _EXTENSION_KINDS.get(result_type)
+        if kind is None or value.shape not in ((1,), (len(lanes),)):
+            raise CompileError(
+                f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "
+                f"{value.shape}. Fix: return one scalar of 32 or 64 bits, or one for each invocation."
+            )
+        return flush(value) if kind == F32 else value.astype(kind)
+
+    def _not_inlined(self, expr: ir.Call | ir.BufferRef, lanes: Lanes) -> Value:
+        raise CompileError(
+            f"`{ir.format_expr(expr)}` stands where calls are not inlined. "
+            "Fix: bind the call to a variable first."
+        )
+
+
+_ID_FIELDS = {ir.InvocationId: "invocation", ir.WorkgroupId: "workgroup", ir.LocalId: "local"}
+
+_RULES: dict[type[ir.Expr], Callable[[Evaluator, Any, Lanes], Value]] = {
+    ir.LitU32: lambda _, expr, lanes: np.array([expr.value], U32),
+    ir.LitI32: lambda _, expr, lanes: np.array([expr.value], I32),
+    ir.LitBool: lambda _, expr, lanes: np.array([expr.value], BOOL),
+    ir.LitF32: lambda _, expr, lanes: flush(np.array([expr.bits], U32).view(F32)),
+    ir.SubgroupSize: lambda _, expr, lanes: np.array([SUBGROUP_SIZE], U32),
+    ir.Var: Evaluator._variable,
+    ir.Load: Evaluator._load,
+    ir.BufLen: Evaluator._length,
+    ir.InvocationId: Evaluator._id,
+    ir.WorkgroupId: Evaluator._id,
+    ir.LocalId: Evaluator._id,
+    ir.SubgroupLocalId: Evaluator._subgroup_lane,
+    ir.BinOp: Evaluator._binary,
+    ir.UnOp: Evaluator._unary,
+    ir.Cast: Evaluator._cast,
+    ir.Select: Evaluator._select,
+    ir.Fma: Evaluator._fma,
+    ir.Atomic: Evaluator._atomic,
+    ir.SubgroupBallot: Evaluator._ballot,
+    ir.SubgroupShuffle: Evaluator._shuffle,
+    ir.SubgroupReduce: Evaluator._reduce,
+    ir.OpaqueExpr: Evaluator._extension,
+    ir.Call: Evaluator._not_inlined,
+    ir.BufferRef: Evaluator._not_inlined,
+}

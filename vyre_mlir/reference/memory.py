@@ -1,0 +1,192 @@
+"""Buffers: how elements are loaded, stored and updated, and what happens out of bounds."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vyre_mlir.ir import Access, AtomicOp, BufferDecl, TypeKind
+from vyre_mlir.reference.atomics import serialise
+from vyre_mlir.reference.lanes import Lanes
+from vyre_mlir.reference.operators import HALVES
+from vyre_mlir.reference.races import Action, Monitor
+from vyre_mlir.reference.values import (
+    F32,
+    F64,
+    I32,
+    MIXED,
+    U32,
+    Kind,
+    Value,
+    bytes_of,
+    flush,
+    is_float,
+    lanewise,
+    mixed,
+    pick,
+    raw,
+    resized,
+    spread,
+)
+
+# Any other element is loaded as Raw bytes.
+_DECODERS: dict[TypeKind, Callable[[Value], Value]] = {
+    TypeKind.U32: lambda cells: cells,
+    TypeKind.BOOL: lambda cells: cells,
+    TypeKind.U64: lambda cells: cells,
+    TypeKind.I32: lambda cells: cells.view(I32),
+    TypeKind.F64: lambda cells: cells.view(F64),
+    TypeKind.F32: lambda cells: flush(cells.view(F32)),
+    TypeKind.F16: lambda cells: flush(cells.view(HALVES[TypeKind.F16])),
+    TypeKind.BF16: lambda cells: flush(cells.view(HALVES[TypeKind.BF16])),
+}
+
+
+@lanewise
+def _encode(element: TypeKind, cell: Kind, value: Value) -> Value:
+    if element is not TypeKind.F32 and element not in HALVES:
+        return resized(value, cell)
+    if element is TypeKind.F32 and value.dtype == U32:
+        value = value.view(F32)
+    if not is_float(value):
+        return np.zeros(1, cell)
+    return flush(value).astype(HALVES.get(element, F32), copy=False).view(cell)
+
+
+class Buffer:
+    """The bytes of a buffer. Workgroup memory has `copies`, one for each workgroup of a batch."""
+
+    def __init__(
+        self, declaration: BufferDecl, size: int, monitor: Monitor | None, copies: int = 1
+    ) -> None:
+        element = declaration.element
+        self.declaration = declaration
+        self.size = size
+        self.length = np.array([element.element_count(size)]).astype(U32)
+        self._monitor = monitor
+        self._is_local = declaration.access is Access.WORKGROUP
+        self._is_bytes = element.kind is TypeKind.BYTES
+        self._stride = stride = element.min_bytes() or 1
+        self._count = size // stride if element.min_bytes() or self._is_bytes else 0
+        # One cell more holds a ragged end, and keeps the array from being empty.
+        self._pitch = size // stride + 1
+        cell = f"u{stride}" if stride in (1, 2, 4, 8) else f"V{stride}"
+        self._cells: Value = np.zeros(copies * self._pitch, cell)
+
+    def bytes(self, workgroup: int = 0) -> Value:
+        """The bytes as that workgroup of the batch sees them."""
+        start = self._base(workgroup)
+        return self._cells[start : start + self._pitch].view(np.uint8)[: self.size]
+
+    def load(self, index: Value, lanes: Lanes) -> Value:
+        addresses, inside = self._locate(Action.LOAD, index, lanes)
+        if self._monitor:
+            self._report(Action.LOAD, addresses, _within(lanes.actors, inside))
+        if self._is_bytes:
+            return self._tails(index, lanes)
+        cells = _zero_outside(self._cells[addresses], inside)
+        if decode := _DECODERS.get(self.declaration.element.kind):
+            return decode(cells)
+        width = self.declaration.element.min_bytes()
+        return cells.view(f"V{width}") if width else np.zeros(1, "V0")
+
+    def store(self, index: Value, value: Value, lanes: Lanes) -> None:
+        addresses, inside = self._locate(Action.STORE, spread(index, len(lanes)), lanes)
+        if self._is_bytes:
+            entries = spread(value, len(lanes))
+            for position, start in enumerate(spread(index, len(lanes)).tolist()):
+                entry = entries[position] if value.dtype == MIXED else entries[position, None]
+                lane = Lanes(lanes.batch, lanes.numbers[position, None])
+                self.write_bytes(start, bytes_of(entry)[0], lane)
+            return
+        cells = _encode(self.declaration.element.kind, self._cells.dtype, value)
+        if inside is not None:
+            cells = pick(cells, inside)
+        if self._monitor and len(addresses):
+            after = spread(cells, len(addresses))
+            before, _ = serialise(
+                AtomicOp.EXCHANGE, addresses, self._cells[addresses], after, after
+            )
+            self._report(Action.STORE, addresses, _within(lanes.actors, inside), before, after)
+        self._cells[addresses] = cells  # Of several at one address, NumPy keeps the last.
+
+    def update(
+        self, op: AtomicOp, index: Value, expected: Value, value: Value, lanes: Lanes
+    ) -> Value:
+        """Apply an atomic operator in lane order; returns what each lane found."""
+        addresses, inside = self._locate(Action.ATOMIC, spread(index, len(lanes)), lanes)
+        if not len(addresses):
+            return np.zeros(1, U32)
+        value, expected = (_within(spread(each, len(lanes)), inside) for each in (value, expected))
+        before, after = serialise(op, addresses, self._cells[addresses], value, expected)
+        self._report(Action.ATOMIC, addresses, _within(lanes.actors, inside), before, after)
+        self._cells[addresses] = after
+        return _zero_outside(before, inside)
+
+    def read_bytes(self, start: int, size: int, lanes: Lanes) -> Value:
+        """A copy of `size` bytes, with zeros past the end, which all of `lanes` read alike."""
+        result = np.zeros(size, np.uint8)
+        found = self.bytes(lanes.workgroups[0])[start : start + size]
+        result[: len(found)] = found
+        if self._monitor:
+            addresses = self._span(start, len(found), lanes)
+            for actor in lanes.actors[[0, -1], None]:  # Any race involves one of these two.
+                self._report(Action.LOAD, addresses, actor)
+        return result
+
+    def write_bytes(self, start: int, data: Value, lanes: Lanes) -> None:
+        """Write as much of `data` as fits, as all of `lanes` do alike."""
+        target = self.bytes(lanes.workgroups[0])[start : start + len(data)]
+        if not self._monitor:
+            target[:] = data[: len(target)]
+            return
+        addresses = self._span(start, len(target), lanes)
+        for actor in lanes.actors[[0, -1], None]:
+            before = self._cells[addresses]
+            target[:] = data[: len(target)]
+            self._report(Action.STORE, addresses, actor, before, self._cells[addresses])
+
+    def _base(self, workgroup: int) -> int:
+        return workgroup * self._pitch if self._is_local else 0
+
+    def _span(self, start: int, size: int, lanes: Lanes) -> Value:
+        """The addresses of the elements that a range of bytes touches."""
+        end = -(-(start + size) // self._stride) if size else 0
+        return np.arange(start // self._stride, end) + self._base(lanes.workgroups[0])
+
+    def _locate(self, action: Action, index: Value, lanes: Lanes) -> tuple[Value, Value | None]:
+        """The addresses of the accesses that are in bounds and, unless all are, which those are."""
+        if self._is_local or self._monitor:
+            index = spread(index, len(lanes))
+        addresses = index.astype(np.intp)
+        inside = addresses < self._count
+        if self._is_local:
+            addresses += lanes.workgroups * self._pitch
+        missed = len(inside) - int(np.count_nonzero(inside))
+        if not missed:
+            return addresses, None
+        if self._monitor:
+            self._monitor.out_of_bounds[action] += missed
+        return addresses[inside], inside
+
+    def _tails(self, index: Value, lanes: Lanes) -> Value:
+        """A load of Bytes gives all that follows the index, so each lane has its own width."""
+        snapshot = self._cells.copy()
+        bases = map(self._base, lanes.workgroups.tolist())
+        places = zip(bases, spread(index, len(lanes)).tolist(), strict=True)
+        return mixed([raw(snapshot[base + start : base + self.size]) for base, start in places])
+
+    def _report(self, action: Action, addresses: Value, actors: Value, *values: Value) -> None:
+        if self._monitor and len(addresses):
+            self._monitor.record(self.declaration, self._pitch, action, addresses, actors, *values)
+
+
+def _within(value: Value, inside: Value | None) -> Value:
+    return value if inside is None else value[inside]
+
+
+def _zero_outside(found: Value, inside: Value | None) -> Value:
+    if inside is None:
+        return found
+    result = np.zeros(len(inside), found.dtype)
+    result[inside] = found
+    return result

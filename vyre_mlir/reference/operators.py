@@ -1,0 +1,362 @@
+"""What each operator and cast computes, for the kinds that it takes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from vyre_mlir.errors import CompileError, KernelFault
+from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, TypeKind, UnaryOp
+from vyre_mlir.reference.values import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    U32,
+    U64,
+    Kind,
+    Value,
+    bytes_of,
+    common_kind,
+    flush,
+    is_float,
+    is_raw,
+    kind_name,
+    lanewise,
+    resized,
+    truth,
+    word,
+)
+
+Unary = Callable[[Value], Value]
+Binary = Callable[[Value, Value], Value]
+
+HALVES: dict[TypeKind, Kind] = {
+    TypeKind.F16: np.dtype(np.float16),
+    TypeKind.BF16: np.dtype(ml_dtypes.bfloat16),
+}
+
+
+def refusal(operation: object, *operands: Value) -> CompileError:
+    kinds = " and ".join(map(kind_name, operands))
+    return CompileError(
+        f"{operation} has no meaning on {kinds}. Fix: cast each operand to a kind that it takes."
+    )
+
+
+def _unsigned(value: Value) -> Value:
+    return value.view(U32) if value.dtype == I32 else value
+
+
+def _amount(value: Value) -> Any:
+    return value & (8 * value.itemsize - 1)
+
+
+def _divide_unsigned(left: Value, right: Value) -> Value:
+    return np.where(right == 0, np.iinfo(left.dtype).max, left // right)
+
+
+def _remainder_signed(left: Value, right: Value) -> Any:
+    undefined = (right == 0) | ((right == -1) & (left == np.iinfo(I32).min))
+    if undefined.any():
+        dividend, divisor = (each[undefined][0] for each in np.broadcast_arrays(left, right))
+        raise KernelFault(
+            f"the signed division of {dividend} by {divisor} has no result. "
+            "Fix: guard against a divisor of 0, and against the least i32 divided by -1."
+        )
+    return np.fmod(left, right)
+
+
+def _exactly(operation: Binary, left: Value, right: Value) -> Value:
+    """The result in integers that do not overflow."""
+    wide = {U32: U64, I32: np.int64}.get(left.dtype, object)
+    return operation(left.astype(wide), right.astype(wide))
+
+
+def _saturating(operation: Binary) -> Binary:
+    def compute(left: Value, right: Value) -> Value:
+        limits = np.iinfo(left.dtype)
+        return _exactly(operation, left, right).clip(limits.min, limits.max).astype(left.dtype)
+
+    return compute
+
+
+def _saturating_sub(left: Value, right: Value) -> Any:
+    if left.dtype == I32:
+        return _saturating(np.subtract)(left, right)
+    return np.maximum(left, right) - right
+
+
+def _multiply_high(left: Value, right: Value) -> Value:
+    return (_exactly(np.multiply, left, right) >> 8 * left.itemsize).astype(left.dtype)
+
+
+def _rotate_left(value: Value, amount: Value) -> Any:
+    return value << _amount(amount) | value >> _amount(-amount)
+
+
+def _count_ones(value: Value) -> Any:
+    return np.bitwise_count(_unsigned(value)).astype(value.dtype)
+
+
+def _count_leading_zeros(value: Value) -> Any:
+    smeared = _unsigned(value)
+    for step in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | smeared >> step
+    return np.bitwise_count(~smeared).astype(value.dtype)
+
+
+def _reverse_bits(value: Value) -> Value:
+    bits = np.unpackbits(bytes_of(value), axis=1, bitorder="little")
+    return np.packbits(bits[:, ::-1], axis=1, bitorder="little").view(value.dtype).ravel()
+
+
+def _rounded(operation: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *operands: flush(operation(*operands))
+
+
+def _in_binary64(function: Unary) -> Unary:
+    return lambda value: flush(function(value.astype(F64)))
+
+
+def _exp(x: Value) -> Value:
+    """The reference's own approximation, to the bit, where the other functions round binary64's.
+
+    Weighted sums of exponentials cancel, so a last place here can outgrow any tolerance.
+    """
+    x = x.clip(-104, 89)  # Beyond these the result is 0 or infinite.
+    size, sign = np.abs(x), np.sign(x)
+    power = np.where(size > 1.0397208, np.trunc(x * 1.442695 + sign / 2), sign * (size > 0.3465736))
+    high, low = x - power * 0.69314575, power * 1.4286068e-6  # The two parts of ln 2.
+    rest = high - low
+    square = rest * rest
+    series = rest - square * (0.16666625 - square * 2.7667333e-3)
+    near_one = 1 + np.where(size > 2**-14, rest * series / (2 - series) - low + high, x)
+    return flush(np.ldexp(near_one, power.astype(I32)))
+
+
+_INTEGERS = (U32, I32, U64)
+_ORDERINGS: dict[BinaryOp, Binary] = {
+    BinaryOp.LT: np.less,
+    BinaryOp.GT: np.greater,
+    BinaryOp.LE: np.less_equal,
+    BinaryOp.GE: np.greater_equal,
+}
+_BINARY_BY_KINDS: dict[tuple[Kind, ...], dict[BinaryOp, Binary]] = {
+    _INTEGERS: {
+        BinaryOp.ADD: np.add,
+        BinaryOp.SUB: np.subtract,
+        BinaryOp.MUL: np.multiply,
+        BinaryOp.WRAPPING_ADD: np.add,
+        BinaryOp.WRAPPING_SUB: np.subtract,
+        BinaryOp.SATURATING_ADD: _saturating(np.add),
+        BinaryOp.SATURATING_SUB: _saturating_sub,
+        BinaryOp.SATURATING_MUL: _saturating(np.multiply),
+        BinaryOp.ABS_DIFF: lambda a, b: _unsigned(np.maximum(a, b) - np.minimum(a, b)),
+        BinaryOp.MIN: np.minimum,
+        BinaryOp.MAX: np.maximum,
+        BinaryOp.BIT_AND: np.bitwise_and,
+        BinaryOp.BIT_OR: np.bitwise_or,
+        BinaryOp.BIT_XOR: np.bitwise_xor,
+        BinaryOp.SHL: lambda a, b: a << _amount(b),
+        BinaryOp.SHR: lambda a, b: a >> _amount(b),
+    },
+    (U32, U64): {
+        BinaryOp.DIV: _divide_unsigned,
+        BinaryOp.MOD: np.remainder,  # NumPy's remainder by 0 is 0, like Vyre's.
+        BinaryOp.MUL_HIGH: _multiply_high,
+    },
+    (U32,): {
+        BinaryOp.ROTATE_LEFT: _rotate_left,
+        BinaryOp.ROTATE_RIGHT: lambda a, b: _rotate_left(a, -b),
+    },
+    (I32,): {
+        BinaryOp.DIV: lambda a, b: (a - _remainder_signed(a, b)) // b,
+        BinaryOp.MOD: _remainder_signed,
+    },
+    (F32,): {
+        BinaryOp.ADD: _rounded(np.add),
+        BinaryOp.SUB: _rounded(np.subtract),
+        BinaryOp.MUL: _rounded(np.multiply),
+        BinaryOp.DIV: _rounded(np.divide),
+        # Not `fmin` and `fmax`, whose choice between the two zeros depends on the processor.
+        BinaryOp.MIN: lambda a, b: np.where((b < a) | np.isnan(a), b, a),
+        BinaryOp.MAX: lambda a, b: np.where((b > a) | np.isnan(a), b, a),
+    },
+    (*_INTEGERS, F32): _ORDERINGS,
+    (*_INTEGERS, F32, BOOL): {BinaryOp.EQ: np.equal, BinaryOp.NE: np.not_equal},
+    (*_INTEGERS, BOOL): {BinaryOp.AND: np.logical_and, BinaryOp.OR: np.logical_or},
+}
+
+_UNARY_BY_KINDS: dict[tuple[Kind, ...], dict[UnaryOp, Unary]] = {
+    _INTEGERS: {
+        UnaryOp.NEGATE: np.negative,
+        UnaryOp.BIT_NOT: np.invert,
+        UnaryOp.POPCOUNT: _count_ones,
+        UnaryOp.CLZ: _count_leading_zeros,
+        UnaryOp.CTZ: lambda x: _count_ones(~x & (x - 1)),
+        UnaryOp.REVERSE_BITS: _reverse_bits,
+    },
+    (*_INTEGERS, BOOL): {UnaryOp.LOGICAL_NOT: np.logical_not},
+    (U32, I32): {
+        UnaryOp.UNPACK4_LOW: lambda x: _unsigned(x) & 0xF,
+        UnaryOp.UNPACK4_HIGH: lambda x: _unsigned(x) >> 4 & 0xF,
+        UnaryOp.UNPACK8_LOW: lambda x: _unsigned(x) & 0xFF,
+        UnaryOp.UNPACK8_HIGH: lambda x: _unsigned(x) >> 24,
+    },
+    (F32,): {
+        UnaryOp.NEGATE: _rounded(np.negative),
+        UnaryOp.ABS: np.abs,
+        UnaryOp.SIGN: _rounded(np.sign),
+        UnaryOp.FLOOR: _rounded(np.floor),
+        UnaryOp.CEIL: _rounded(np.ceil),
+        UnaryOp.TRUNC: _rounded(np.trunc),
+        UnaryOp.ROUND: _in_binary64(lambda x: np.trunc(x + np.copysign(0.5, x))),
+        UnaryOp.SQRT: _rounded(np.sqrt),
+        UnaryOp.RECIPROCAL: _rounded(lambda x: 1 / x),
+        UnaryOp.INVERSE_SQRT: _rounded(lambda x: 1 / np.sqrt(x)),
+        UnaryOp.EXP: _exp,
+        UnaryOp.EXP2: _in_binary64(np.exp2),
+        UnaryOp.LOG: _in_binary64(np.log),
+        UnaryOp.LOG2: _in_binary64(np.log2),
+        UnaryOp.SIN: _in_binary64(np.sin),
+        UnaryOp.COS: _in_binary64(np.cos),
+        UnaryOp.TAN: _in_binary64(np.tan),
+        UnaryOp.ASIN: _in_binary64(np.arcsin),
+        UnaryOp.ACOS: _in_binary64(np.arccos),
+        UnaryOp.ATAN: _in_binary64(np.arctan),
+        UnaryOp.SINH: _in_binary64(np.sinh),
+        UnaryOp.COSH: _in_binary64(np.cosh),
+        UnaryOp.TANH: _in_binary64(np.tanh),
+        UnaryOp.IS_NAN: np.isnan,
+        UnaryOp.IS_INF: np.isinf,
+        UnaryOp.IS_FINITE: np.isfinite,
+    },
+}
+
+
+def _by_operator(table: dict[tuple[Kind, ...], Any]) -> dict[tuple[object, Kind], Any]:
+    return {
+        (op, kind): function
+        for kinds, functions in table.items()
+        for kind in kinds
+        for op, function in functions.items()
+    }
+
+
+_BINARY: dict[tuple[object, Kind], Binary] = _by_operator(_BINARY_BY_KINDS)
+_UNARY: dict[tuple[object, Kind], Unary] = _by_operator(_UNARY_BY_KINDS)
+
+
+def _operand(value: Value) -> Value:
+    """Every `float32` value is flushed already, so only a wider float needs it."""
+    return flush(value) if value.dtype == F64 else value
+
+
+@lanewise
+def binary(op: BinaryOp | OpaqueOp, left: Value, right: Value) -> Value:
+    left, right = _operand(left), _operand(right)
+    function = _BINARY.get((op, left.dtype))
+    if function is None or left.dtype != right.dtype:
+        raise refusal(op, left, right)
+    return function(left, right)
+
+
+@lanewise
+def unary(op: UnaryOp | OpaqueOp, operand: Value) -> Value:
+    operand = _operand(operand)
+    function = _UNARY.get((op, operand.dtype))
+    if function is None:
+        raise refusal(op, operand)
+    return function(operand)
+
+
+def select(condition: Value, true_val: Value, false_val: Value) -> Value:
+    return np.where(truth(condition), *common_kind(true_val, false_val))
+
+
+def _as_float(operation: str, value: Value) -> Value:
+    """A float as it is, or the one whose bits a U32 holds."""
+    if value.dtype != U32 and not is_float(value):
+        raise refusal(operation, value)
+    return flush(value.view(F32) if value.dtype == U32 else value)
+
+
+@lanewise
+def fused_multiply_add(*operands: Value) -> Value:
+    a, b, c = (_as_float("fma", each).astype(F64) for each in operands)
+    product = a * b  # Exact: 48 bits.
+    total = product + c
+    absorbed = total - product
+    error = (product - (total - absorbed)) + (c - absorbed)
+    # An inexact sum goes to its odd neighbour, so that rounding it again cannot round twice.
+    needs_step = np.isfinite(total) & (error != 0) & (total.view(U64) & 1 == 0)
+    return flush(np.where(needs_step, np.nextafter(total, error * np.inf), total))
+
+
+def _to_word(kind: Kind, value: Value) -> Value:
+    if is_float(value):
+        limits = np.iinfo(kind)
+        number = np.nan_to_num(value.astype(F64))
+        return number.clip(limits.min, limits.max).astype(kind)
+    if value.dtype == U64 or is_raw(value):
+        value = word(value, "value cast to 32 bits")
+    return value.astype(kind)
+
+
+def _to_narrow(narrow: str, kind: Kind, value: Value) -> Value | None:
+    return None if is_float(value) else resized(value, np.dtype(narrow)).astype(kind)
+
+
+def _to_wide(value: Value) -> Value | None:
+    if is_raw(value):
+        return resized(value, U64) if value.itemsize <= 8 else None
+    return None if is_float(value) else value.astype(U64)
+
+
+def _to_float(value: Value) -> Value:
+    if is_raw(value):
+        value = word(value, "value cast to f32")
+    return value if is_float(value) else value.astype(F32)
+
+
+def _to_half(half: Kind, value: Value) -> Value:
+    return flush(_as_float(f"a cast to {half}", value).astype(half))
+
+
+def _to_raw(value: Value) -> Value:
+    return value if is_raw(value) else resized(value, np.dtype(f"V{bytes_of(value).shape[1]}"))
+
+
+def _to_other(value: Value) -> Value | None:
+    return None if is_float(value) else _to_raw(value)
+
+
+# Each gives None for a kind that it does not take.
+_CASTS: dict[TypeKind, Callable[[Value], Value | None]] = {
+    TypeKind.U32: partial(_to_word, U32),
+    TypeKind.I32: partial(_to_word, I32),
+    TypeKind.U8: partial(_to_narrow, "u1", U32),
+    TypeKind.U16: partial(_to_narrow, "u2", U32),
+    TypeKind.I8: partial(_to_narrow, "i1", I32),
+    TypeKind.I16: partial(_to_narrow, "i2", I32),
+    TypeKind.U64: _to_wide,
+    TypeKind.I64: _to_wide,
+    TypeKind.F32: _to_float,
+    TypeKind.F16: partial(_to_half, HALVES[TypeKind.F16]),
+    TypeKind.BF16: partial(_to_half, HALVES[TypeKind.BF16]),
+    TypeKind.BOOL: truth,
+    TypeKind.VEC2_U32: lambda value: resized(value, np.dtype("V8")),
+    TypeKind.VEC4_U32: lambda value: resized(value, np.dtype("V16")),
+    TypeKind.BYTES: _to_raw,
+}
+
+
+@lanewise
+def cast(target: DataType, value: Value) -> Value:
+    result = _CASTS.get(target.kind, _to_other)(value)
+    if result is None:
+        raise refusal(f"a cast to {target}", value)
+    return result

@@ -1,0 +1,291 @@
+"""The happens-before checker.
+
+Within a stage, two accesses by different invocations are ordered only if they come from one
+workgroup with a barrier between them. Unordered accesses to one element race when one of them
+changes it and they are not both atomic; two stores race when their values differ.
+
+Accesses are logged and examined in bulk. Of all the accesses of one sort to an element, three are
+enough to convict any later one (see `_witnesses`), so the log stays in proportion to the buffers.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.reference.lanes import Batch, Lanes, coordinates
+from vyre_mlir.reference.values import U64, Value, bytes_of
+
+_LOG_ROWS = 1 << 18
+_ROW = np.dtype(
+    [
+        ("address", "i8"),
+        ("invocation", "i8"),
+        ("epoch", "i8"),  # Shared by the accesses of one workgroup between two of its barriers.
+        ("value", "u8"),
+        ("statement", "i4"),
+        ("action", "u1"),
+        ("changed", "?"),
+    ]
+)
+
+
+class Action(IntEnum):
+    LOAD = 0
+    STORE = 1
+    ATOMIC = 2
+
+
+@dataclass(frozen=True)
+class RacingAccess:
+    """One side of a race. `action` is "load", "store" or "atomic"; `lane` is the local id."""
+
+    action: str
+    statement: ir.Node
+    workgroup: tuple[int, ...]
+    lane: tuple[int, ...]
+
+    def __str__(self) -> str:
+        place = ir.describe(self.statement)
+        return f"{self.action} in {place}, by lane {self.lane} of workgroup {self.workgroup}"
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two unordered accesses to one element of a buffer."""
+
+    buffer: str
+    element: int
+    first: RacingAccess
+    second: RacingAccess
+
+    def __str__(self) -> str:
+        together = self.first.workgroup == self.second.workgroup
+        return (
+            f"Race on element {self.element} of buffer {self.buffer!r}:\n"
+            f"  {self.first}\n  {self.second}\n"
+            "  Fix: give each invocation its own element, make both accesses atomic, or separate "
+            f"them with a {'barrier' if together else 'grid barrier'}."
+        )
+
+
+class OutOfBounds(NamedTuple):
+    """How many accesses of each kind missed their buffer. They are defined, and harmless."""
+
+    loads: int
+    stores: int
+    atomics: int
+
+
+@dataclass(frozen=True)
+class MemoryReport:
+    """What one run did to its buffers."""
+
+    races: list[Race]
+    out_of_bounds: OutOfBounds
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{kind} {n}" for kind, n in self.out_of_bounds._asdict().items())
+        summary = f"Races: {len(self.races)}. Accesses out of bounds: {counts}."
+        return "\n".join([*map(str, self.races), summary])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report in the types that JSON has."""
+
+        def side(access: RacingAccess) -> dict[str, Any]:
+            return vars(access) | {"statement": ir.describe(access.statement)}
+
+        races = [vars(r) | {"first": side(r.first), "second": side(r.second)} for r in self.races]
+        return {"races": races, "out_of_bounds": self.out_of_bounds._asdict()}
+
+
+@dataclass
+class _Log:
+    declaration: ir.BufferDecl
+    pitch: int  # An address is an element's index, plus a multiple of this.
+    parts: list[Value] = field(default_factory=list)
+    room: int = _LOG_ROWS
+
+
+class Monitor:
+    """Follows the accesses of one run."""
+
+    _batch: Batch
+    _epochs: Value
+    _statement: int
+
+    def __init__(self, program: tuple[ir.Node, ...]) -> None:
+        self.out_of_bounds: Counter[Action] = Counter()
+        self._statements = list(ir.walk_nodes(program))
+        self._numbers = {id(node): number for number, node in enumerate(self._statements)}
+        self._written = set(_written_buffers(program))
+        self._logs: dict[str, _Log] = {}
+        self._races: dict[tuple[str, int, int], Race] = {}
+        self._next_epoch = 0
+
+    def start_batch(self, batch: Batch) -> None:
+        self._batch = batch
+        self._epochs = self._fresh_epochs()
+
+    def start_statement(self, statement: ir.Node) -> None:
+        self._statement = self._numbers[id(statement)]
+
+    def barrier(self, lanes: Lanes) -> None:
+        self._epochs[lanes.workgroups] = self._fresh_epochs()[lanes.workgroups]
+
+    def end_batch(self) -> None:
+        for name, log in list(self._logs.items()):
+            if log.declaration.access is ir.Access.WORKGROUP:
+                self._examine(self._logs.pop(name))
+
+    def end_stage(self) -> None:
+        while self._logs:
+            self._examine(self._logs.popitem()[1])
+
+    def record(
+        self,
+        buffer: ir.BufferDecl,
+        pitch: int,
+        action: Action,
+        addresses: Value,
+        lanes: Value,
+        before: Value | None = None,
+        after: Value | None = None,
+    ) -> None:
+        """Log one access for each address; one that writes comes with the element's two values."""
+        if buffer.name not in self._written:
+            return
+        rows = np.zeros(len(addresses), _ROW)
+        rows["address"] = addresses
+        rows["invocation"] = lanes + self._batch.first * self._batch.width
+        rows["epoch"] = self._epochs[lanes // self._batch.width]
+        rows["statement"] = self._statement
+        rows["action"] = action
+        if before is not None and after is not None:
+            rows["changed"] = before != after
+            if action is Action.STORE:
+                rows["value"] = _digest(after)
+        log = self._logs.setdefault(buffer.name, _Log(buffer, pitch))
+        log.parts.append(rows)
+        log.room -= len(rows) + 8  # An array's own overhead.
+        if log.room < 0:
+            log.parts = [self._examine(log)]
+            log.room = max(_LOG_ROWS, len(log.parts[0]))
+
+    def report(self) -> MemoryReport:
+        races = [self._races[key] for key in sorted(self._races)]
+        return MemoryReport(races, OutOfBounds(*(self.out_of_bounds[each] for each in Action)))
+
+    def _fresh_epochs(self) -> Value:
+        self._next_epoch += self._batch.count
+        return np.arange(self._next_epoch - self._batch.count, self._next_epoch)
+
+    def _examine(self, log: _Log) -> Value:
+        """Note the races in a log; returns the rows that a later access could still race with."""
+        rows = np.concatenate(log.parts)
+        address, epoch, invocation = rows["address"], rows["epoch"], rows["invocation"]
+        sorts = 2 * rows["action"] + rows["changed"]
+        keep = np.zeros(len(rows), bool)
+        # Workgroups are never ordered. The invocations of one are unordered within an epoch.
+        for groups, actors, is_open in (
+            (_group(address), invocation // self._batch.width, True),
+            (_group(address, epoch), invocation, np.isin(epoch, self._epochs)),
+        ):
+            for first, second in _conflicts(rows, groups, actors):
+                self._note(log, rows[first], rows[second])
+            for sort in np.unique(sorts):
+                found = np.concatenate(_witnesses(rows, groups, actors, (sorts == sort) & is_open))
+                keep[found[found >= 0]] = True
+        return rows[keep]
+
+    def _note(self, log: _Log, first: Value, second: Value) -> None:
+        """Keep one race for each pair of statements."""
+        pairs = np.sort([first["statement"], second["statement"]], axis=0)
+        for position in np.unique(pairs, axis=1, return_index=True)[1]:
+            key = (log.declaration.name, *pairs[:, position].tolist())
+            if key not in self._races:
+                element = int(first["address"][position]) % log.pitch
+                sides = self._side(first[position]), self._side(second[position])
+                self._races[key] = Race(log.declaration.name, element, *sides)
+
+    def _side(self, row: Any) -> RacingAccess:
+        workgroup, lane = np.divmod(row["invocation"], self._batch.width)
+        return RacingAccess(
+            Action(row["action"]).name.lower(),
+            self._statements[row["statement"]],
+            tuple(coordinates(workgroup, self._batch.grid).tolist()),
+            tuple(coordinates(lane, self._batch.workgroup_size).tolist()),
+        )
+
+
+def _written_buffers(program: tuple[ir.Node, ...]) -> Iterator[str]:
+    for item in ir.walk(program):
+        if isinstance(item, ir.Store | ir.Atomic):
+            yield item.buffer
+        elif isinstance(item, ir.AsyncLoad | ir.AsyncStore):
+            yield item.destination
+
+
+def _digest(cells: Value) -> Value:
+    """64 bits that tell stored values apart: the value itself, or a hash of a wider one."""
+    if cells.dtype.kind == "u":
+        return cells
+    weights = np.full(cells.itemsize, 0x9E37_79B9_7F4A_7C15, U64).cumprod()
+    return bytes_of(cells) @ weights
+
+
+def _group(*keys: Value) -> Value:
+    """A dense number for each row, equal where all the keys are."""
+    order = np.lexsort(keys)
+    starts = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
+    groups = np.zeros(len(order), np.intp)
+    groups[order[1:]] = starts.cumsum()
+    return groups
+
+
+def _witnesses(rows: Value, groups: Value, actors: Value, among: Value) -> list[Value]:
+    """For each group: its first row, the first by another actor, the first with another value.
+
+    Only the rows marked in `among` count, and -1 stands for none. A row that differs in actor
+    from one of them differs so from a witness. If no two of them differ in both actor and value,
+    the same is true of a row that differs in both.
+    """
+
+    def earliest(candidates: Value) -> Value:
+        found = np.full(groups.max() + 1, -1)
+        found[groups[candidates[::-1]]] = candidates[::-1]
+        return found
+
+    members = np.flatnonzero(among)
+    first = earliest(members)
+    leaders = first[groups[members]]
+    others = (earliest(members[key[members] != key[leaders]]) for key in (actors, rows["value"]))
+    return [first, *others]
+
+
+def _conflicts(rows: Value, groups: Value, actors: Value) -> Iterator[tuple[Value, Value]]:
+    """Pairs of racing rows, the earlier first. Every group that has a race is among them."""
+    loads, stores, atomics = (rows["action"] == action for action in Action)
+    changed, values = rows["changed"], rows["value"]
+    for these, those in (
+        (changed, loads),
+        (changed & stores, atomics),
+        (changed & atomics, stores),
+        (stores, stores),
+    ):
+        suspects = np.flatnonzero(those)
+        if not len(suspects) or not these.any():
+            continue
+        for witnesses in _witnesses(rows, groups, actors, these):
+            rivals = witnesses[groups[suspects]]
+            racing = (rivals >= 0) & (actors[rivals] != actors[suspects])
+            if these is those:
+                racing &= values[rivals] != values[suspects]
+            if racing.any():
+                yield np.minimum(rivals, suspects)[racing], np.maximum(rivals, suspects)[racing]

@@ -1,0 +1,148 @@
+"""A run of a program on one rank: its buffers, its stages and the batches of its grid."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.errors import InputError
+from vyre_mlir.program import Bindings, Program, Registry, prepare
+from vyre_mlir.reference.expressions import hook_of
+from vyre_mlir.reference.lanes import Batch, Variable
+from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.races import MemoryReport, Monitor, Race
+from vyre_mlir.reference.statements import Executor
+from vyre_mlir.reference.values import Value
+
+Inputs: TypeAlias = Mapping[str, Any]
+Grid: TypeAlias = int | Sequence[int] | None
+
+MAX_WORKGROUP_LANES = 1 << 20
+_BATCH_LANES = 1 << 15  # Enough to hide Python's overhead, and few enough to stay in cache.
+_BATCH_BYTES = 1 << 26
+
+
+def interpret(
+    program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
+) -> dict[str, Value]:
+    """Compute what `kernel.run` must return, without a compiler or a device."""
+    run = Run(prepare(program, registry, lower_collectives=True), inputs, grid)
+    run.finish()
+    return run.outputs()
+
+
+def check_memory(
+    program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
+) -> MemoryReport:
+    """Run the program, finding its data races and counting its accesses out of bounds."""
+    program = prepare(program, registry, lower_collectives=True)
+    monitor = Monitor(program.entry())
+    Run(program, inputs, grid, monitor).finish()
+    return monitor.report()
+
+
+def find_races(
+    program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
+) -> list[Race]:
+    """The data races of a run with these inputs, one for each pair of statements."""
+    return check_memory(program, inputs, grid, registry=registry).races
+
+
+class Run:
+    """A run of a prepared program."""
+
+    def __init__(
+        self, program: Program, inputs: Inputs, grid: Grid, monitor: Monitor | None = None
+    ) -> None:
+        _require_runnable(program)
+        self._program = program
+        self._monitor = monitor
+        self._bindings = Bindings.of(program)
+        data, self.sizes, self._grid = self._bindings.bind(inputs, grid)
+        self._local = [b for b in program.buffers() if b.access is ir.Access.WORKGROUP]
+        self.buffers: dict[str, Buffer] = {}
+        for declaration in program.buffers():
+            if declaration.access is not ir.Access.WORKGROUP:
+                name = declaration.name
+                self.buffers[name] = Buffer(declaration, self.sizes[name], monitor)
+        for name, contents in data.items():
+            self.buffers[name].bytes()[:] = contents
+        self._carried: dict[Batch, dict[str, Variable]] = {}
+
+    def stages(self) -> Iterator[ir.Node]:
+        """Run stage after stage, pausing at each grid barrier or collective between two."""
+        statements = list(_dissolve(self._program.entry()))
+        start = 0
+        for position, node in enumerate(statements):
+            if _ends_stage(node):
+                self._launch(statements[start:position], statements[position:])
+                start = position + 1
+                yield node
+        self._launch(statements[start:], [])
+
+    def finish(self) -> None:
+        for _ in self.stages():
+            pass
+
+    def outputs(self) -> dict[str, Value]:
+        return self._bindings.outputs({name: b.bytes() for name, b in self.buffers.items()})
+
+    def _launch(self, stage: list[ir.Node], rest: list[ir.Node]) -> None:
+        needed = {item.name for item in ir.walk(rest) if isinstance(item, ir.Var | ir.Assign)}
+        for batch in self._batches():
+            buffers = self.buffers | {
+                local.name: Buffer(local, _size(local), self._monitor, batch.count)
+                for local in self._local
+            }
+            variables = self._carried.pop(batch, {})
+            if self._monitor:
+                self._monitor.start_batch(batch)
+            with np.errstate(all="ignore"):
+                Executor(batch, buffers, variables, self._monitor).run(stage)
+            if self._monitor:
+                self._monitor.end_batch()
+            if carried := needed & variables.keys():
+                self._carried[batch] = {name: variables[name] for name in carried}
+        if self._monitor:
+            self._monitor.end_stage()
+
+    def _batches(self) -> Iterator[Batch]:
+        size = self._program.workgroup_size()
+        lanes = math.prod(size)
+        variables = self._program.stats().register_pressure_estimate + 1
+        footprint = 8 * lanes * variables + sum(map(_size, self._local))
+        step = max(1, min(_BATCH_LANES // lanes, _BATCH_BYTES // footprint))
+        workgroups = math.prod(self._grid)
+        for first in range(0, workgroups, step):
+            yield Batch(self._grid, size, first, min(step, workgroups - first))
+
+
+def _size(local: ir.BufferDecl) -> int:
+    return local.static_byte_len() or 0
+
+
+def _require_runnable(program: Program) -> None:
+    if math.prod(program.workgroup_size()) > MAX_WORKGROUP_LANES:
+        raise InputError(
+            f"A workgroup of size {program.workgroup_size()} is past the interpreter's limit of "
+            f"{MAX_WORKGROUP_LANES} invocations. Fix: use more workgroups, and smaller ones."
+        )
+    for item in ir.walk(program.entry()):
+        extension = getattr(item, "extension", None)
+        if extension is not None and not isinstance(extension, ir.WideLiteral):
+            hook_of(extension)
+
+
+def _ends_stage(node: ir.Node) -> bool:
+    if isinstance(node, ir.Barrier):
+        return node.ordering is ir.MemoryOrdering.GRID_SYNC
+    return isinstance(node, ir.COLLECTIVES)
+
+
+def _dissolve(body: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """The statements, with the Blocks and Regions around the end of a stage opened up."""
+    for node in body:
+        inner = list(_dissolve(node.body)) if isinstance(node, ir.Block | ir.Region) else []
+        yield from inner if any(map(_ends_stage, inner)) else [node]

@@ -1,0 +1,179 @@
+"""Runs statements in all the lanes of a batch, in lockstep.
+
+Every lane finishes a statement before any starts the next, which is one of the schedules that a
+device may choose. A barrier therefore has nothing to wait for.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.errors import CompileError, KernelFault
+from vyre_mlir.reference.copies import Copies
+from vyre_mlir.reference.expressions import Evaluator, hook_of
+from vyre_mlir.reference.lanes import Batch, Lanes, Variable, unbound
+from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.races import Monitor
+from vyre_mlir.reference.values import pick, truth
+
+
+class Executor(Evaluator):
+    """Runs one stage over one batch."""
+
+    _statement: ir.Node
+
+    def __init__(
+        self,
+        batch: Batch,
+        buffers: Mapping[str, Buffer],
+        variables: dict[str, Variable],
+        monitor: Monitor | None,
+    ) -> None:
+        super().__init__(batch, buffers, variables, monitor)
+        self._copies = Copies(buffers)
+        self._running = np.ones(len(batch), bool)
+        self._returns = 0  # Lets a caller see at no cost that no lane has left.
+
+    def run(self, stage: Iterable[ir.Node]) -> None:
+        """The stage's own variables stay bound, for the stages after it."""
+        try:
+            self._sequence(stage, Lanes(self.batch, np.arange(len(self.batch))))
+        except (KernelFault, CompileError) as error:
+            raise type(error)(f"In {ir.describe(self._statement)}: {error}") from None
+        self._copies.require_finished()
+
+    def _sequence(self, body: Iterable[ir.Node], lanes: Lanes | None) -> None:
+        for node in body:
+            if lanes is None:
+                return
+            self._statement = node
+            if self.monitor:
+                self.monitor.start_statement(node)
+            returns = self._returns
+            _RULES[type(node)](self, node, lanes)
+            if self._returns != returns:
+                lanes = lanes.where(self._running[lanes.numbers])
+
+    def _scope(self, body: Iterable[ir.Node], lanes: Lanes | None) -> None:
+        outer = len(self.variables)
+        self._sequence(body, lanes)
+        while len(self.variables) > outer:
+            self.variables.popitem()
+
+    def _block(self, node: ir.Block | ir.Region, lanes: Lanes) -> None:
+        self._scope(node.body, lanes)
+
+    def _let(self, node: ir.Let, lanes: Lanes) -> None:
+        self.variables[node.name] = Variable(node.name, lanes, self.evaluate(node.value, lanes))
+
+    def _assign(self, node: ir.Assign, lanes: Lanes) -> None:
+        value = self.evaluate(node.value, lanes)
+        if node.name in self.variables:
+            self.variables[node.name].write(lanes, value)
+        elif node.name in self.buffers:
+            raise CompileError(f"{node.name!r} is a buffer, not a variable. Fix: use a Store.")
+        else:
+            raise unbound(node.name)
+
+    def _store(self, node: ir.Store, lanes: Lanes) -> None:
+        index = self.word(node.index, lanes, "index")
+        self.buffers[node.buffer].store(index, self.evaluate(node.value, lanes), lanes)
+
+    def _if(self, node: ir.If, lanes: Lanes) -> None:
+        condition = truth(self.evaluate(node.cond, lanes))
+        self._scope(node.then, lanes.where(condition))
+        if node.otherwise:
+            self._scope(node.otherwise, lanes.where(~condition))
+
+    def _loop(self, node: ir.Loop, lanes: Lanes) -> None:
+        counter = self.word(node.from_, lanes, "loop's start")
+        end = self.word(node.to, lanes, "loop's end")
+        flag = _flag_of(node)
+        returns = self._returns
+        while True:
+            going = counter < end
+            if flag is not None and going.any():
+                going = going & truth(self.evaluate(flag, lanes))
+            if self._returns != returns:
+                going, returns = going & self._running[lanes.numbers], self._returns
+            remaining = lanes.where(going)
+            if remaining is None:
+                break
+            if remaining is not lanes:
+                lanes, counter, end = remaining, pick(counter, going), pick(end, going)
+            self.variables[node.var] = Variable(node.var, lanes, counter)
+            self._scope(node.body, lanes)
+            counter = counter + 1
+        self.variables.pop(node.var, None)
+
+    def _return(self, node: ir.Return, lanes: Lanes) -> None:
+        self._running[lanes.numbers] = False
+        self._returns += 1
+
+    def _barrier(self, node: ir.Barrier, lanes: Lanes) -> None:
+        if not lanes.is_whole:
+            arrived = np.bincount(lanes.workgroups, minlength=self.batch.count)
+            running = self._running.reshape(self.batch.count, -1).sum(axis=1)
+            if ((arrived > 0) & (arrived < running)).any():
+                raise KernelFault(
+                    "only part of a workgroup reaches the barrier. "
+                    "Fix: make the conditions and loop bounds around it equal in all its lanes."
+                )
+        if self.monitor:
+            self.monitor.barrier(lanes)
+
+    def _start_copy(self, node: ir.AsyncLoad | ir.AsyncStore, lanes: Lanes) -> None:
+        offset = self.word(node.offset, lanes, "offset")
+        self._copies.start(node, offset, self.word(node.size, lanes, "size"), lanes)
+
+    def _wait(self, node: ir.AsyncWait, lanes: Lanes) -> None:
+        self._copies.wait(node.tag, lanes)
+
+    def _trap(self, node: ir.Trap, lanes: Lanes) -> None:
+        address = self.word(node.address, lanes, "address")[0]
+        invocation = tuple(self.ids(lanes).invocation[:, 0].tolist())
+        raise KernelFault(
+            f"invocation {invocation} trapped with tag {node.tag!r} at address {address}. "
+            "Fix: give the program inputs that do not lead to this Trap."
+        )
+
+    def _resume(self, node: ir.Resume, lanes: Lanes) -> None:
+        raise KernelFault("a Trap ends the run, so nothing can resume. Fix: remove the Resume.")
+
+    def _run_extension(self, node: ir.OpaqueNode, lanes: Lanes) -> None:
+        storage = {
+            name: buffer.bytes()
+            for name, buffer in self.buffers.items()
+            if buffer.declaration.access is not ir.Access.WORKGROUP
+        }
+        hook_of(node.extension)(self.ids(lanes), storage)
+
+
+def _flag_of(loop: ir.Loop) -> ir.Var | None:
+    """The variable that guards the whole body, if one does: once false, it stays false."""
+    match loop.body:
+        case (ir.If(cond=ir.Var(name=name) as flag, otherwise=()),) if name != loop.var:
+            return flag
+    return None
+
+
+_RULES: dict[type[ir.Node], Callable[[Executor, Any, Lanes], None]] = {
+    ir.Let: Executor._let,
+    ir.Assign: Executor._assign,
+    ir.Store: Executor._store,
+    ir.If: Executor._if,
+    ir.Loop: Executor._loop,
+    ir.Block: Executor._block,
+    ir.Region: Executor._block,
+    ir.Return: Executor._return,
+    ir.Barrier: Executor._barrier,
+    ir.AsyncLoad: Executor._start_copy,
+    ir.AsyncStore: Executor._start_copy,
+    ir.AsyncWait: Executor._wait,
+    ir.Trap: Executor._trap,
+    ir.Resume: Executor._resume,
+    ir.OpaqueNode: Executor._run_extension,
+    ir.IndirectDispatch: lambda *_: None,  # It has chosen the grid already.
+}

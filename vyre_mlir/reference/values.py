@@ -1,0 +1,152 @@
+"""Run-time values, and the conversions between their kinds.
+
+A value is a one-dimensional array with an entry for each active lane, or a single entry that they
+all share. Its dtype is its kind. Raw bytes are NumPy's `void`, and a float that no operator has
+rounded yet is `float64`. Where lanes hold different kinds, which is rare, the array holds objects:
+a one-entry value for each lane.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import KernelFault
+from vyre_mlir.ir import U32_MAX
+
+Value: TypeAlias = NDArray[Any]
+Kind: TypeAlias = np.dtype[Any]
+Function = TypeVar("Function", bound=Callable[..., Value])
+
+U32, I32, U64, BOOL, F32, F64, MIXED = map(np.dtype[Any], ("u4", "i4", "u8", "?", "f4", "f8", "O"))
+
+_LEAST_NORMAL = np.float32(2.0**-126)
+_NAN = np.uint32(0x7FC0_0000).view(F32)
+_NAMES = {U32: "u32", I32: "i32", U64: "u64", BOOL: "bool", F32: "f32", F64: "f64"}
+
+
+def kind_name(value: Value) -> str:
+    return _NAMES.get(value.dtype, f"{value.itemsize} raw bytes")
+
+
+def is_raw(value: Value) -> bool:
+    return value.dtype.kind == "V"
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype.kind == "f"
+
+
+def pick(value: Value, selector: Value) -> Value:
+    """The entries of some lanes."""
+    return value if len(value) == 1 else value[selector]
+
+
+def spread(value: Value, lanes: int) -> Value:
+    """An entry for each lane."""
+    return value if len(value) == lanes else value.repeat(lanes)
+
+
+def mixed(entries: Sequence[Value] | Value) -> Value:
+    """A value that can hold any kind in any lane."""
+    return np.fromiter(entries, MIXED, len(entries))
+
+
+def common_kind(first: Value, second: Value) -> tuple[Value, Value]:
+    """Both values in one dtype, so that their lanes can be interleaved."""
+    if first.dtype == second.dtype:
+        return first, second
+    first, second = (v if v.dtype == MIXED else mixed(v[:, None]) for v in (first, second))
+    return first, second
+
+
+def lanewise(function: Function) -> Function:
+    """Let a function of values take lanes of different kinds, by giving it one lane at a time."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Value:
+        for argument in arguments:
+            if type(argument) is np.ndarray and argument.dtype.hasobject:
+                break
+        else:
+            return function(*arguments)
+        lanes = max(len(each) for each in arguments if type(each) is np.ndarray)
+        results = [function(*(_entry(each, i) for each in arguments)) for i in range(lanes)]
+        if len({result.dtype for result in results}) > 1:
+            return mixed(results)
+        return np.concatenate(results)
+
+    return cast(Function, call)
+
+
+def _entry(argument: Any, lane: int) -> Any:
+    if type(argument) is not np.ndarray:
+        return argument
+    lane %= len(argument)
+    return argument[lane] if argument.dtype == MIXED else argument[lane : lane + 1]
+
+
+def flush(value: Value) -> Value:
+    """Round to binary32; make every NaN the same, and every subnormal a zero of its sign."""
+    value = value.astype(F32, copy=False)
+    normal = np.abs(value) >= _LEAST_NORMAL
+    if np.count_nonzero(normal) == len(normal):
+        return value
+    return np.where(normal, value, np.where(np.isnan(value), _NAN, value * np.float32(0)))
+
+
+def bytes_of(value: Value) -> Value:
+    """The bytes of a value of one kind, a row for each entry."""
+    if value.itemsize == 0:
+        return np.zeros((len(value), 0), np.uint8)
+    if value.dtype in (BOOL, F32):
+        value = value.astype(U32 if value.dtype == BOOL else F64)
+    return np.ascontiguousarray(value).view(np.uint8).reshape(len(value), -1)
+
+
+def raw(data: Value) -> Value:
+    """One Raw entry that holds the bytes `data`."""
+    return data.view(f"V{len(data)}") if len(data) else np.zeros(1, "V0")
+
+
+@lanewise
+def resized(value: Value, kind: Kind) -> Value:
+    """The value's bytes, cut or padded with zeros, read as `kind`."""
+    if value.dtype == kind:
+        return value
+    leading = bytes_of(value)[:, : kind.itemsize]
+    result = np.zeros((len(value), kind.itemsize), np.uint8)
+    result[:, : leading.shape[1]] = leading
+    return result.view(kind).ravel()
+
+
+@lanewise
+def truth(value: Value) -> Value:
+    """The value as a condition."""
+    if is_raw(value):
+        return resized(value, U32).astype(BOOL) | (value.itemsize > 4)
+    return value.astype(BOOL, copy=False)
+
+
+@lanewise
+def word(value: Value, role: str) -> Value:
+    """The value as a U32. `role` says what it stands for, such as "index"."""
+    if value.dtype == U32:
+        return value
+    if is_raw(value):
+        if value.itemsize > 4:
+            raise KernelFault(
+                f"the {role} has {kind_name(value)}, more than a word holds. "
+                "Fix: use a value of at most 4 bytes."
+            )
+        return resized(value, U32)
+    number = value.astype(F64)
+    fits = (number >= 0) & (number <= U32_MAX)
+    if not fits.all():
+        raise KernelFault(
+            f"the {role} is {value[~fits][0]}, outside the range of u32. "
+            "Fix: clamp the value, or guard the statement with a range check."
+        )
+    return value.astype(U32)
