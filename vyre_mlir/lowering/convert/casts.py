@@ -2,14 +2,15 @@
 
 import struct
 from collections.abc import Sequence
+from functools import reduce
 
-from vyre_mlir.analysis.kinds import BOOL, BYTES, F32, F64, I32, U32, U64, Kind
+from vyre_mlir.analysis.kinds import BOOL, BYTES, F32, F64, I32, U32, U64, cast_kind
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import data_type_of
 from vyre_mlir.ir import DataType
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import floats, formats
-from vyre_mlir.lowering.convert.conversion import HEAD_WORDS, Conversion, Datum, lowers, refuse
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.integers import (
     LARGEST,
     SIGN,
@@ -20,6 +21,8 @@ from vyre_mlir.lowering.convert.integers import (
     nonzero,
     widen,
 )
+from vyre_mlir.lowering.convert.mixed import by_kind, for_each_kind
+from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
 from vyre_mlir.lowering.walk import known, setting
 
 HALF_FORMATS = {
@@ -34,6 +37,8 @@ def truth(datum: Datum) -> ir.Value:
     kind, parts = datum
     if kind == BOOL:
         return datum.value
+    if isinstance(kind, Mixed):
+        return reduce(build.or_, (build.and_(flag, truth(case)) for flag, case in cases(datum)))
     if kind == F32:
         return build.compare_floats("une", datum.value, 0.0)
     if kind == F64:
@@ -76,6 +81,10 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
     kind = datum.kind
     if kind == U32:
         return datum.value
+    if isinstance(kind, Mixed):
+        return by_kind(
+            conversion, [datum], U32, lambda case: Datum(U32, [as_word(conversion, case, role)])
+        )[0]
     if kind == BOOL or kind.is_raw:
         return _raw_words(conversion, datum, 1, role)[0]
     x = datum.value
@@ -102,11 +111,6 @@ def as_float(conversion: Conversion, datum: Datum) -> ir.Value:
     if datum.kind == U32:
         return conversion.flush(build.as_float(datum.value))
     return formats.from_f64(datum.value) if datum.kind == F64 else datum.value
-
-
-def as_kind(datum: Datum, kind: Kind) -> Sequence[ir.Value]:
-    """The parts of a value that joins others of `kind`, in a variable or a Select."""
-    return [formats.to_f64(datum.value)] if (datum.kind, kind) == (F32, F64) else datum.parts
 
 
 def _to_integer(conversion: Conversion, datum: Datum, *, signed: bool) -> ir.Value:
@@ -142,9 +146,12 @@ def _to_float(conversion: Conversion, datum: Datum) -> ir.Value:
 
 
 @lowers("vyre.cast")
+@for_each_kind
 def _cast(conversion: Conversion, op: ir.Operation) -> ir.Value | Sequence[ir.Value]:
     (datum,) = conversion.operands(op)
-    target, kind = data_type_of(setting(op, "to")), conversion.kind(op.result.type)
+    target = data_type_of(setting(op, "to"))
+    kind = cast_kind(target, datum.kind)
+    assert kind, "the verifier has checked the cast"
     if target in HALF_FORMATS:
         narrow, restore = HALF_FORMATS[target]
         return restore(narrow(as_float(conversion, datum)))

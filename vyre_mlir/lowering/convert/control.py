@@ -7,9 +7,11 @@ from functools import reduce
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import held_type
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.casts import as_kind, as_word, truth
-from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers
+from vyre_mlir.lowering.convert.casts import as_word, truth
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers
+from vyre_mlir.lowering.convert.mixed import as_kind
 from vyre_mlir.lowering.convert.survey import exit_guards, flag_of, is_running_flag
+from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import body, known
 
 # Up to this many trips, running a predicated loop to its end costs less than asking when to stop.

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import NamedTuple, NoReturn
+from functools import cache, cached_property
+from typing import NoReturn
 
-from vyre_mlir.analysis.kinds import ANY, BOOL, F32, F64, U64, Kind
+from vyre_mlir.analysis.kinds import ANY, BOOL, F32, U32, Kind
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.dialect.types import kind_of
+from vyre_mlir.dialect.types import BufferType, VarType, kind_of
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import Buffer
@@ -16,37 +16,13 @@ from vyre_mlir.lowering.convert.divergence import Divergence
 from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.formats import NAN
 from vyre_mlir.lowering.convert.survey import Survey
+from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
 from vyre_mlir.lowering.kernel import add_fault, fast_math
-from vyre_mlir.lowering.walk import at_start, children, known
+from vyre_mlir.lowering.walk import at_start, children, known, nested
 from vyre_mlir.runtime.plan import STATUS_WORDS, Role
 
-# A load of Bytes reaches to the end of its buffer. This many words of it are held in the value.
-HEAD_WORDS = 4
 _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
-
-
-class Datum(NamedTuple):
-    """A source value as machine scalars.
-
-    A scalar has one part, an F64 as its bits. Raw has a word for every four bytes, padded with
-    zeros; if only the run knows its length, it has `HEAD_WORDS` words and then that length.
-    """
-
-    kind: Kind
-    parts: Sequence[ir.Value]
-
-    @property
-    def value(self) -> ir.Value:
-        return self.parts[0]
-
-
-def part_types(kind: Kind) -> list[ir.Type]:
-    if kind.is_raw:
-        return [build.int_type()] * (HEAD_WORDS + 1 if kind.width is None else -(-kind.width // 4))
-    if kind == F32:
-        return [build.float_type()]
-    return [build.int_type({BOOL: 1, U64: 64, F64: 64}.get(kind, 32))]
 
 
 def refuse(problem: str) -> NoReturn:
@@ -86,6 +62,7 @@ class Conversion:
         # The lanes that have a Let or a loop variable, for those bound under a predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
         self.op = survey.program
+        self._case: ir.Value | None = None
         self._depth = 0
         self._kind_of = cache(kind_of)
         self._faults: dict[str, int] = {}
@@ -108,13 +85,18 @@ class Conversion:
     def kind(self, type: ir.Type) -> Kind:
         kind = self._kind_of(type)
         if kind is ANY:
-            refuse(
-                "the kind of this value depends on the path taken. "
-                "Fix: cast every value that can arrive here to one type."
-            )
+            return self._mixed
         if (kind.width or 0) > _MAX_RAW_BYTES:
             refuse(f"an element has over {_MAX_RAW_BYTES} bytes. Fix: use a narrower type.")
         return kind
+
+    @cached_property
+    def _mixed(self) -> Mixed:
+        """Any kind that the program has, or that an operator can make of one."""
+        types = dict.fromkeys(x.type for op in nested(self.survey.program) for x in op.results)
+        found = [kind_of(type) for type in types if not isinstance(type, BufferType | VarType)]
+        options = dict.fromkeys(kind for kind in (U32, BOOL, F32, *found) if kind is not ANY)
+        return Mixed(ANY.name, None, tuple(options))
 
     def operands(self, op: ir.Operation, first: int = 0) -> list[Datum]:
         return [self.values[operand] for operand in list(op.operands)[first:]]
@@ -129,6 +111,14 @@ class Conversion:
         yield
         self.active = outer
 
+    @contextmanager
+    def only_where(self, flag: ir.Value) -> Iterator[None]:
+        """Narrow the lanes in which a fault counts, even within a subgroup operand."""
+        outer = self._case
+        self._case = flag if outer is None else build.and_(outer, flag)
+        yield
+        self._case = outer
+
     def note_bound(self, name: ir.Value) -> None:
         if self.active is not None:
             self.bound[name] = self.active
@@ -136,7 +126,7 @@ class Conversion:
     def assign(self, variable: Hashable, parts: Sequence[ir.Value]) -> None:
         kind, old = self.variables[variable]
         if self.active is not None:
-            parts = [build.select(self.active, *pair) for pair in zip(parts, old, strict=True)]
+            parts = choose(self.active, parts, old)
         self.variables[variable] = Datum(kind, parts)
 
     def flush(self, x: ir.Value) -> ir.Value:
@@ -161,6 +151,8 @@ class Conversion:
         condition = build.value(condition)
         if known(condition) == 0:
             return
+        if self._case is not None:
+            condition = build.and_(self._case, condition)
         if self.active is not None and self.op in self.survey.in_every_lane:
             mask = build.and_(build.compare("ne", self.callers(), 0), condition)
         else:

@@ -7,10 +7,11 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import Buffer
 from vyre_mlir.lowering.convert.casts import as_word
-from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers
 from vyre_mlir.lowering.convert.ids import grid_place
 from vyre_mlir.lowering.convert.integers import distance_above, nonzero
 from vyre_mlir.lowering.convert.survey import COPY_STARTS
+from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import children, known, nested, producer, setting
 from vyre_mlir.runtime.plan import Role
 

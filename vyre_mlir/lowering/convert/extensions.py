@@ -4,16 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vyre_mlir.analysis.kinds import load_kind
+from vyre_mlir.analysis.kinds import Kind, load_kind
 from vyre_mlir.dialect.exporter import extension_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import Buffer
 from vyre_mlir.lowering.convert.control import unpredicated
-from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers, part_types, refuse
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.ids import Ids
 from vyre_mlir.lowering.convert.memory import load, store
+from vyre_mlir.lowering.convert.values import Datum, part_types
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Elements:
         store(self._conversion, self._buffer, build.value(index), datum)
 
 
-def _received(conversion: Conversion, kind: Any, term: build.Term) -> Datum:
+def _received(conversion: Conversion, kind: Kind, term: build.Term) -> Datum:
     """A value from an extension, which must be the machine scalar for `kind`."""
     types = part_types(kind)
     value = build.value(term, types[0])

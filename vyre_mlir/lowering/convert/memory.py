@@ -10,9 +10,10 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.convert.buffers import Buffer
 from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
-from vyre_mlir.lowering.convert.conversion import HEAD_WORDS, Conversion, Datum, lowers, refuse
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, undisturbed
 from vyre_mlir.lowering.convert.integers import distance_above, join, popcount
+from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
 from vyre_mlir.lowering.walk import producer, setting
 
 
@@ -88,7 +89,11 @@ def _store_bytes(conversion: Conversion, buffer: Buffer, index: ir.Value, datum:
 
 def store(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum) -> None:
     element = buffer.decl.element
-    if element == DataType.BYTES:
+    if isinstance(datum.kind, Mixed):
+        for flag, case in cases(datum):
+            with conversion.under(conversion.where(flag)):
+                store(conversion, buffer, index, case)
+    elif element == DataType.BYTES:
         _store_bytes(conversion, buffer, index, datum)
     elif width := element.min_bytes():
         words = _stored_words(conversion, element, datum)

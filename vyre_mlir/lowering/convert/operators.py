@@ -9,9 +9,11 @@ from vyre_mlir.dialect.ops import BINARY_OPS, UNARY_OPS
 from vyre_mlir.ir import BinaryOp
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import floats, integers
-from vyre_mlir.lowering.convert.casts import as_float, as_kind, truth
-from vyre_mlir.lowering.convert.conversion import Conversion, lowers, part_types, refuse
+from vyre_mlir.lowering.convert.casts import as_float, truth
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.formats import flushed_bits
+from vyre_mlir.lowering.convert.mixed import as_kind, for_each_kind
+from vyre_mlir.lowering.convert.values import choose, part_types
 from vyre_mlir.lowering.walk import known, setting
 
 
@@ -35,6 +37,7 @@ def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Val
 
 
 @lowers(*(name for name, op in BINARY_OPS.items() if op in integers.UNSIGNED))
+@for_each_kind
 def _binary(conversion: Conversion, op: ir.Operation) -> ir.Value:
     operator = BINARY_OPS[op.name]
     left, right = conversion.operands(op)
@@ -50,6 +53,7 @@ def _binary(conversion: Conversion, op: ir.Operation) -> ir.Value:
 
 
 @lowers(*UNARY_OPS)
+@for_each_kind
 def _unary(conversion: Conversion, op: ir.Operation) -> ir.Value:
     operator = UNARY_OPS[op.name]
     (operand,) = conversion.operands(op)
@@ -60,6 +64,7 @@ def _unary(conversion: Conversion, op: ir.Operation) -> ir.Value:
 
 
 @lowers("vyre.fma")
+@for_each_kind
 def _fma(conversion: Conversion, op: ir.Operation) -> ir.Value:
     return conversion.flush(build.fma(*(as_float(conversion, x) for x in conversion.operands(op))))
 
@@ -67,9 +72,8 @@ def _fma(conversion: Conversion, op: ir.Operation) -> ir.Value:
 @lowers("vyre.select")
 def _select(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
     condition, *arms = conversion.operands(op)
-    kind, flag = conversion.kind(op.result.type), truth(condition)
-    pairs = zip(*(as_kind(arm, kind) for arm in arms), strict=True)
-    return [build.select(flag, chosen, other) for chosen, other in pairs]
+    kind = conversion.kind(op.result.type)
+    return choose(truth(condition), *(as_kind(arm, kind) for arm in arms))
 
 
 @lowers(
@@ -78,6 +82,11 @@ def _select(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
 )
 def _meaningless(_: Conversion, op: ir.Operation) -> None:
     refuse(f"Vyre gives `{op.name}` no meaning. Fix: use a built-in operator or subgroup op.")
+
+
+@lowers("vyre.argument")
+def _argument(_: Conversion, __: ir.Operation) -> None:
+    """Its call will be refused."""
 
 
 @lowers("vyre.call")

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from vyre_mlir.analysis.kinds import ANY, U32
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.dialect.types import VarType, held_type, kind_of
+from vyre_mlir.dialect.types import VarType, held_type, kind_of, kind_type
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.survey import RUNNING, enclosing, is_grid_barrier
 from vyre_mlir.lowering.walk import before, body, children, nested, producer
@@ -14,8 +15,12 @@ from vyre_mlir.lowering.walk import before, body, children, nested, producer
 _MAX_NESTING = 24
 
 
-def _variable(value: ir.Value, **marks: object) -> ir.Value:
-    return build.emit("vyre.var", VarType.get(ir.TypeAttr.get(value.type)), value, **marks)
+def _content(value: ir.Value) -> ir.Type:
+    return held_type(value.type) if isinstance(value.type, VarType) else value.type
+
+
+def _variable(type: ir.Type, first: ir.Value, **marks: object) -> ir.Value:
+    return build.emit("vyre.var", VarType.get(ir.TypeAttr.get(type)), first, **marks)
 
 
 def _get(variable: ir.Value) -> ir.Value:
@@ -29,7 +34,9 @@ def _constant(type: ir.Type, number: int = 0) -> ir.Value:
 
 def _stand_in(value: ir.Value) -> ir.Value:
     """Some value of the same kind that depends on nothing. Raw has no literal: it is remade."""
-    type = held_type(value.type) if isinstance(value.type, VarType) else value.type
+    type = _content(value)
+    if kind_of(type) is ANY:
+        return _constant(kind_type(U32))
     if not kind_of(type).is_raw:
         return _constant(type)
     while (source := producer(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
@@ -53,7 +60,7 @@ def _let_escape(guard: ir.Operation) -> None:
             if not outside:
                 continue
             with before(guard):
-                variable = _variable(_stand_in(value))
+                variable = _variable(_content(value), _stand_in(value))
             is_variable = op.name == "vyre.var"
             with ir.InsertionPoint.after(op), op.location:
                 build.create("vyre.assign", [variable, op.operands[0] if is_variable else value])
@@ -74,7 +81,9 @@ class _Stage:
         self.leaving = leaving
         with before(first):
             start = _constant(build.int_type(1), 1)
-            self.running = _variable(start, name=RUNNING, **{RUNNING: ir.UnitAttr.get()})
+            self.running = _variable(
+                start.type, start, name=RUNNING, **{RUNNING: ir.UnitAttr.get()}
+            )
 
     def rewrite(self, ops: Sequence[ir.Operation], depth: int, *, used_later: bool = False) -> None:
         """Guard all that follows a possible Return."""

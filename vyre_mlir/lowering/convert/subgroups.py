@@ -8,11 +8,12 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import floats
 from vyre_mlir.lowering.convert.casts import as_float, as_word, truth
-from vyre_mlir.lowering.convert.conversion import Conversion, Datum, lowers
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.formats import INFINITY
 from vyre_mlir.lowering.convert.ids import subgroup_lanes
 from vyre_mlir.lowering.convert.integers import SIGN, nonzero
 from vyre_mlir.lowering.convert.survey import operand_tree
+from vyre_mlir.lowering.convert.values import Datum, Mixed
 from vyre_mlir.lowering.walk import setting
 
 
@@ -28,7 +29,10 @@ def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
                 "lacks a variable in this one. Fix: bind it before the If or Return.",
                 build.lane(),
             )
-    return conversion.values[op.operands[0]]
+    datum = conversion.values[op.operands[0]]
+    if isinstance(datum.kind, Mixed) and op.name != "vyre.subgroup_ballot":
+        refuse("the operand's kind may differ from lane to lane. Fix: cast it.")
+    return datum
 
 
 def _exchange(word: ir.Value, source: ir.Value) -> ir.Value:

@@ -1,0 +1,73 @@
+"""Values whose kind depends on the path taken: the code for each kind is built under a predicate.
+
+Few programs have one. The validator lets a variable take a Bool element's word and then a Bool, or
+a U32 and then the BitAnd of two I32.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+
+from vyre_mlir.analysis.kinds import F32, F64, Kind
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert import formats
+from vyre_mlir.lowering.convert.conversion import Conversion, Rule, refuse
+from vyre_mlir.lowering.convert.values import Datum, Mixed, cases, choose, mix, zeros
+
+
+def as_kind(datum: Datum, kind: Kind) -> Sequence[ir.Value]:
+    """The parts of a value that joins others of `kind`, as in a variable or a Select."""
+    if datum.kind == kind:
+        return datum.parts
+    if isinstance(kind, Mixed) and datum.kind in kind.options:
+        return mix(datum, kind)
+    if (datum.kind, kind) == (F32, F64):
+        return [formats.to_f64(datum.value)]
+    if (datum.kind, kind) != (F64, F32):
+        refuse(f"a value of kind {datum.kind} stands for one of {kind}. Fix: cast it.")
+    return [formats.from_f64(datum.value)]
+
+
+def by_kind(
+    conversion: Conversion, data: Sequence[Datum], kind: Kind, use: Callable[..., Datum]
+) -> list[ir.Value]:
+    """`use` of the data as each may be. What would not compile becomes a fault."""
+    result = zeros(kind)
+    for choice in itertools.product(*map(cases, data)):
+        flags, chosen = zip(*choice, strict=True)
+        flag = reduce(build.and_, flags)
+        with conversion.only_where(flag):
+            try:
+                parts = as_kind(use(*chosen), kind)
+            except CompileError:
+                names = " and ".join(str(datum.kind) for datum in chosen)
+                conversion.fault(True, f"this cannot take {names}. Fix: cast on every path.")
+            else:
+                result = choose(flag, parts, result)
+    return result
+
+
+def for_each_kind(rule: Rule) -> Rule:
+    """Lets the rule of a pure operator take Mixed operands."""
+
+    @wraps(rule)
+    def lifted(conversion: Conversion, op: ir.Operation) -> ir.Value | Sequence[ir.Value] | None:
+        data = conversion.operands(op)
+        if not any(isinstance(datum.kind, Mixed) for datum in data):
+            return rule(conversion, op)
+
+        def apply(*chosen: Datum) -> Datum:
+            kind = op.opview.infer([datum.kind for datum in chosen], op.opview.fields())
+            if kind is None:
+                refuse("the operands do not fit.")
+            conversion.values.update(zip(op.operands, chosen, strict=True))
+            parts = rule(conversion, op)
+            return Datum(kind, [parts] if isinstance(parts, ir.Value) else parts)
+
+        parts = by_kind(conversion, data, conversion.kind(op.result.type), apply)
+        conversion.values.update(zip(op.operands, data, strict=True))
+        return parts
+
+    return lifted

@@ -1,0 +1,73 @@
+"""How a source value of each kind is held in machine scalars."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vyre_mlir.analysis.kinds import BOOL, F32, F64, U64, Kind
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import known
+
+# A load of Bytes reaches to the end of its buffer. This many words of it are held in the value.
+HEAD_WORDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Mixed(Kind):
+    """The kind of a value that has one of `options`, as the path taken decides."""
+
+    options: tuple[Kind, ...]
+
+
+class Datum(NamedTuple):
+    """A source value.
+
+    A scalar has one part, an F64 as its bits. Raw has a word for every four bytes, padded with
+    zeros; if only the run knows its length, it has `HEAD_WORDS` words and then that length. A
+    Mixed value has the number of its option, and then room for each.
+    """
+
+    kind: Kind
+    parts: Sequence[ir.Value]
+
+    @property
+    def value(self) -> ir.Value:
+        return self.parts[0]
+
+
+def part_types(kind: Kind) -> list[ir.Type]:
+    if isinstance(kind, Mixed):
+        return [build.int_type(), *(type for each in kind.options for type in part_types(each))]
+    if kind.is_raw:
+        return [build.int_type()] * (HEAD_WORDS + 1 if kind.width is None else -(-kind.width // 4))
+    if kind == F32:
+        return [build.float_type()]
+    return [build.int_type({BOOL: 1, U64: 64, F64: 64}.get(kind, 32))]
+
+
+def zeros(kind: Kind) -> list[ir.Value]:
+    return [build.constant(0, type) for type in part_types(kind)]
+
+
+def mix(datum: Datum, kind: Mixed) -> list[ir.Value]:
+    rooms = (datum.parts if each == datum.kind else zeros(each) for each in kind.options)
+    return [build.constant(kind.options.index(datum.kind)), *(x for room in rooms for x in room)]
+
+
+def cases(datum: Datum) -> Iterator[tuple[ir.Value, Datum]]:
+    """What a value may be, each with the condition that it is."""
+    if not isinstance(datum.kind, Mixed):
+        yield build.constant(True), datum
+        return
+    rest = iter(datum.parts[1:])
+    for number, kind in enumerate(datum.kind.options):
+        parts = [next(rest) for _ in part_types(kind)]
+        if known(datum.value) in (None, number):
+            yield build.equal(datum.value, number), Datum(kind, parts)
+
+
+def choose(flag: ir.Value, chosen: Sequence[ir.Value], other: Sequence[ir.Value]) -> list[ir.Value]:
+    if known(flag) == 1:
+        return list(chosen)
+    return [build.select(flag, *pair) for pair in zip(chosen, other, strict=True)]
