@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
-import sys
-from collections.abc import Iterable, Iterator
-from typing import Literal, TypeVar, overload
+from collections.abc import Iterable
+from typing import Literal, overload
 
 from vyre_mlir import wire
 from vyre_mlir.compilation import Job, Settings, compile_all, compile_one, needing_the_compiler
 from vyre_mlir.errors import CompileError, DeviceError, InputError, VyreError, WireError
 from vyre_mlir.files import PathLike, read_file
 from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.progress import with_progress
 from vyre_mlir.runtime import kernel
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.artifact import MAGIC, Artifact, Options, Outdated, Source, read_artifact
@@ -19,8 +19,6 @@ from vyre_mlir.runtime.device import DeviceLike, devices, find_device, find_devi
 from vyre_mlir.runtime.profiles import TargetLike, find_target
 
 __all__ = ["Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"]
-
-T = TypeVar("T")
 
 
 class Kernel(kernel.Kernel):
@@ -60,7 +58,7 @@ def parse_program(data: bytes, name: str) -> Program:
     with needing_the_compiler():
         from vyre_mlir.dialect import from_mlir
 
-    return from_mlir(data, name)
+    return from_mlir(data, file=name)
 
 
 def load(path: PathLike) -> Program:
@@ -113,17 +111,6 @@ def compile(
     job = Job(program, settings)
     compile_one(job)
     return _kernel_of(job, device)
-
-
-def _with_progress(items: Iterator[T], total: int) -> Iterable[T]:
-    if sys.stderr is None or not sys.stderr.isatty():
-        return items
-    try:
-        from tqdm import tqdm
-    except ImportError:
-        return items
-    shown: Iterable[T] = tqdm(items, "compiling", total, leave=False, unit="kernel", delay=0.5)
-    return shown
 
 
 @overload
@@ -179,7 +166,7 @@ def compile_many(
     work = [Job(program, settings) for program in programs]
     results: dict[int, Kernel | VyreError] = {}
     with contextlib.closing(compile_all(work, jobs or core_count())) as finished:
-        for number, error in _with_progress(finished, len(work)):
+        for number, error in with_progress(finished, "compiling", len(work)):
             if error and not return_errors:
                 error.args = (f"program {number}: {error}",)
                 raise error
@@ -228,7 +215,7 @@ def compile_kernel_ir(
     with needing_the_compiler():
         from vyre_mlir.lowering.compiler import lower_kernel_ir
         from vyre_mlir.lowering.iree import compile_module
-        from vyre_mlir.lowering.processes import Processes
+        from vyre_mlir.processes import Processes
 
     device, options, prepared = find_device(device), Options(optimize=optimize), prepare(program)
     lowered, plan = lower_kernel_ir(text, device.target, options)

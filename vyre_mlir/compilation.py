@@ -1,7 +1,8 @@
 """Turns programs into artifacts, through the cache and on every core. MLIR loads only on a miss."""
 
 import contextlib
-import sys
+import copy
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,10 +15,8 @@ from vyre_mlir.runtime.artifact import Artifact, Options, Source
 from vyre_mlir.runtime.target import Target
 
 if TYPE_CHECKING:
-    from vyre_mlir.lowering.processes import Processes
-    from vyre_mlir.lowering.workers import Worker
-
-_PROGRAMS_PER_WORKER = 4  # With fewer, starting a worker costs more than it saves.
+    from vyre_mlir.runtime.plan import Plan
+    from vyre_mlir.workers import Worker
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Job:
                 f"a {type(self.program).__name__} is not a program. "
                 "Fix: pass a Program, such as load() or from_mlir() returns."
             )
-        settings = self.settings
+        self.program, settings = copy.copy(self.program), self.settings  # Its owner may change it.
         self.written = self.program.to_lossless()
         if settings.use_cache and cache.is_enabled():
             # Without a registry the program alone decides, and a hit need not even validate it.
@@ -54,21 +53,26 @@ class Job:
             self.key = cache.key_of(self.written, inlined, settings.target, settings.options)
             self.artifact = cache.fetch(self.key)
 
-    def compile(self, processes: "Processes", worker: "Worker | None" = None) -> None:
-        prepared, target = self._prepare(), self.settings.target
-        source = Source(self.written, prepared.to_lossless(), self.settings.options)
+    def compile(self, worker: "Worker") -> None:
+        from vyre_mlir.lowering.iree import InternalError, compile_module
+        from vyre_mlir.workers import WorkerDied
+
+        prepared, target, options = self._prepare(), self.settings.target, self.settings.options
         # An extension's lowering is the user's own code, which neither a key nor a worker has.
         self_contained = not _has_extensions(prepared)
         with needing_the_compiler():
-            from vyre_mlir.lowering.iree import compile_module
-
-            if worker and self_contained:
-                text, plan = worker.lower(source, target)
-            else:
-                from vyre_mlir.lowering.compiler import lower
-
-                text, plan = lower(prepared, target, source.options)
-            module = compile_module(text, target.kind, processes)
+            try:
+                if self_contained:
+                    text, plan = worker.call(_lower, prepared, target, options)
+                else:
+                    text, plan = _lower(prepared, target, options)
+            except WorkerDied as status:
+                raise InternalError(
+                    f"the process that was lowering the program died, with status {status}. "
+                    "Fix: see that there is memory enough, or else report the program."
+                ) from None
+            module = compile_module(text, target.kind, worker.processes)
+        source = Source(self.written, prepared.to_lossless(), options)
         self.artifact = Artifact(source, target, plan, module)
         if self.key and self_contained:
             cache.store(self.key, self.artifact)
@@ -77,6 +81,12 @@ class Job:
         if self.prepared is None:
             self.prepared = prepare(self.program, self.settings.registry)
         return self.prepared
+
+
+def _lower(prepared: Program, target: Target, options: Options) -> tuple[str, "Plan"]:
+    from vyre_mlir.lowering.compiler import lower
+
+    return lower(prepared, target, options)
 
 
 def _has_extensions(program: Program) -> bool:
@@ -102,10 +112,11 @@ def needing_the_compiler() -> Iterator[None]:
 def compile_one(job: Job) -> None:
     job.look_up()
     if job.artifact is None:
-        from vyre_mlir.lowering.processes import Processes
+        from vyre_mlir.processes import Processes
+        from vyre_mlir.workers import Worker
 
         with Processes() as processes:
-            job.compile(processes)
+            job.compile(Worker(processes))
         if job.key:
             cache.trim()
 
@@ -130,41 +141,11 @@ def compile_all(
         else:
             waiting.append(number)
     if waiting:
-        yield from _compile_in_parallel(jobs, waiting, min(cores, len(waiting)))
+        from vyre_mlir.workers import spread
+
+        work = functools.partial(_attempt, Job.compile)
+        with contextlib.closing(spread(work, [jobs[n] for n in waiting], cores)) as finished:
+            for place, error in finished:
+                yield waiting[place], error
         if any(job.key for job in jobs):
             cache.trim()
-
-
-def _compile_in_parallel(
-    jobs: Sequence[Job], numbers: Sequence[int], cores: int
-) -> Iterator[tuple[int, VyreError | None]]:
-    import queue
-    from concurrent.futures import ThreadPoolExecutor, as_completed
-
-    from vyre_mlir.lowering.processes import Cancelled, Processes
-    from vyre_mlir.lowering.workers import Worker
-
-    processes = Processes()
-    count = min(cores, len(numbers) // _PROGRAMS_PER_WORKER) if sys.executable else 0
-    workers = [Worker(processes) for _ in range(count if count > 1 else 0)]
-    idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()
-    for worker in workers or [None] * cores:
-        idle.put(worker)
-
-    def work(number: int) -> tuple[int, VyreError | None]:
-        worker = idle.get()
-        try:
-            return number, _attempt(jobs[number].compile, processes, worker)
-        finally:
-            idle.put(worker)
-
-    threads = ThreadPoolExecutor(idle.qsize(), "vyre-compile")
-    try:
-        with processes:
-            for done in as_completed([threads.submit(work, number) for number in numbers]):
-                yield done.result()
-    finally:
-        threads.shutdown(cancel_futures=True)
-        for worker in workers:
-            with contextlib.suppress(Cancelled):
-                worker.close()

@@ -11,6 +11,7 @@ from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.iree import InternalError
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.artifact import Options
@@ -54,7 +55,7 @@ def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowe
     try:
         module.verify()
     except ir.MLIRError as error:
-        raise CompileError(
+        raise InternalError(
             f"lowering left IR that is not valid: {describe_errors(error.error_diagnostics)} "
             "Fix: try optimize=False, and report the program."
         ) from None

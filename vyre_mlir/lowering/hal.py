@@ -11,6 +11,11 @@ from vyre_mlir.runtime.plan import ALIGNMENT
 TARGET, LAYOUT, LANES = "vyre.iree_target", "vyre.layout", "vyre.lanes"
 
 
+def admit_dialect() -> None:
+    """Let the current context hold IREE's ops and attributes, as ones that it does not know."""
+    ir.Context.current.allow_unregistered_dialects = True
+
+
 def _index(number: int) -> ir.Attribute:
     return ir.IntegerAttr.get(ir.IndexType.get(), number)
 
@@ -23,6 +28,7 @@ class Interface:
     writable: Sequence[bool]
 
     def _layout(self) -> ir.Attribute:
+        admit_dialect()
         bindings = ", ".join(
             f"#hal.pipeline.binding<storage_buffer{'' if writable else ', ReadOnly'}>"
             for writable in self.writable
@@ -61,13 +67,11 @@ class Interface:
 
 
 def workgroup_id(axis: int) -> ir.Value:
+    admit_dialect()
     return build.emit("hal.interface.workgroup.id", ir.IndexType.get(), dimension=_index(axis))
-
-
-def workgroup_count(axis: int) -> ir.Value:
-    return build.emit("hal.interface.workgroup.count", ir.IndexType.get(), dimension=_index(axis))
 
 
 def set_target(kernel: ir.Operation, target: str) -> None:
     """Name the kernel's `#hal.executable.target`."""
+    admit_dialect()
     kernel.attributes[TARGET] = ir.Attribute.parse(target)

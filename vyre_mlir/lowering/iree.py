@@ -14,7 +14,7 @@ from blake3 import blake3
 from vyre_mlir.errors import CompileError, InputError
 from vyre_mlir.files import write_file
 from vyre_mlir.folders import cache_folder
-from vyre_mlir.lowering.processes import Processes
+from vyre_mlir.processes import Processes
 
 _COMMON_FLAGS = (
     # Our modules hold no tensors, so the phases before this one would only take time.
@@ -31,6 +31,10 @@ FLAGS = {
 }
 _DEFAULT_TIMEOUT = 300.0
 _QUOTED_LINES, _QUOTED_WIDTH = 6, 300
+
+
+class InternalError(CompileError):
+    """The compiler failed, where another CompileError means that the program is at fault."""
 
 
 def _compiler() -> str:
@@ -51,7 +55,7 @@ def _timeout() -> float:
     raise InputError(f"VYRE_COMPILE_TIMEOUT is {text!r}. Fix: set it to a number of seconds.")
 
 
-def _failure(what: str, text: str, kind: str) -> CompileError:
+def _failure(what: str, text: str, kind: str) -> InternalError:
     """An error that names a file with which to see the failure again."""
     source = f"// {shlex.join(['iree-compile', *FLAGS[kind]])} -o out.vmfb FILE\n{text}".encode()
     path = cache_folder() / "reproducers" / f"{blake3(source).hexdigest(8)}.mlir"
@@ -61,7 +65,7 @@ def _failure(what: str, text: str, kind: str) -> CompileError:
         fix = f"report it with the reproducer {path}"
     except (OSError, InputError):
         fix = "point VYRE_CACHE_DIR at a writable folder to get a reproducer, and report it"
-    return CompileError(f"IREE's compiler {what}\nFix: try optimize=False, and {fix}")
+    return InternalError(f"IREE's compiler {what}\nFix: try optimize=False, and {fix}")
 
 
 def _describe_exit(status: int, messages: bytes) -> str:
@@ -83,7 +87,7 @@ def compile_module(text: str, kind: str, processes: Processes) -> bytes:
         what = f"took more than {seconds:g} s, the limit set by VYRE_COMPILE_TIMEOUT."
         raise _failure(what, text, kind) from None
     except OSError as error:
-        raise CompileError(
+        raise InternalError(
             f"IREE's compiler could not start: {error}. "
             "Fix: reinstall iree-base-compiler, and see that TMPDIR is writable."
         ) from None

@@ -1,7 +1,7 @@
 """A compiled program, and the three ways to run it: on host data, on device arrays, and timed."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.files import PathLike, write_file
 from vyre_mlir.program import Bindings, Program
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
+from vyre_mlir.program.bindings import GridArgument
 from vyre_mlir.runtime.array import Array, wrap
 from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from vyre_mlir.runtime.memory import Block
     from vyre_mlir.runtime.recording import Recording
     from vyre_mlir.runtime.timing import Benchmark
-
-GridLike = int | Sequence[int] | None
 
 
 class Kernel:
@@ -65,11 +64,11 @@ class Kernel:
     def bindings(self) -> Bindings:
         return Bindings.of(self.prepared)
 
-    def run(self, inputs: Mapping[str, Any], grid: GridLike = None) -> dict[str, NDArray[Any]]:
+    def run(self, inputs: Mapping[str, Any], grid: GridArgument = None) -> dict[str, NDArray[Any]]:
         """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
         from vyre_mlir.runtime.transfer import download
 
-        data = self.bindings.inputs(inputs)
+        data = {name: view.data for name, view in self.bindings.inputs(inputs).items()}
         launcher = self._ready()
         recording = launcher.recording()
         blocks = launcher.record(recording, data, grid)
@@ -81,7 +80,7 @@ class Kernel:
         recording.submit(wait=True)
         return self.bindings.outputs({name: finish() for name, finish in downloads.items()})
 
-    def launch(self, arrays: Mapping[str, Any], grid: GridLike = None) -> dict[str, Array]:
+    def launch(self, arrays: Mapping[str, Any], grid: GridArgument = None) -> dict[str, Array]:
         """Start a run on device arrays, which it updates in place, and return the results.
 
         Host data may stand for any input. An output gets a new array unless one is given for it.
@@ -94,7 +93,7 @@ class Kernel:
         return results
 
     def record(
-        self, recording: "Recording", arrays: Mapping[str, Any], grid: GridLike = None
+        self, recording: "Recording", arrays: Mapping[str, Any], grid: GridArgument = None
     ) -> dict[str, Array]:
         """As `launch`, but it happens each time that the recording is submitted."""
         if recording.pool is not self.device.pool:
@@ -107,7 +106,7 @@ class Kernel:
     def benchmark(
         self,
         inputs: Mapping[str, Any],
-        grid: GridLike = None,
+        grid: GridArgument = None,
         *,
         zero: Collection[str] | None = None,
     ) -> "Benchmark":
@@ -122,15 +121,14 @@ class Kernel:
         if zero is not None and (isinstance(zero, str) or not set(zero) <= set(returned)):
             raise InputError(f"`zero` is {zero!r}. Fix: give a list of names from {returned}.")
         launcher, data = self._ready(), self.bindings.inputs(inputs)
-        arrays = {
-            buffer.name: self._array(buffer.name, Array(data[buffer.name], self.device)._block)
-            for buffer in self.bindings.supplied
-        }
+        arrays = {name: Array(view, self.device) for name, view in data.items()}
+        for name, array in arrays.items():
+            array.dtype = self._dtypes[name]
         size = sum(array.nbytes for array in arrays.values())
         first = launcher.recording()
         blocks = launcher.record(first, arrays, grid)
         first.submit()
-        arrays |= {name: self._array(name, blocks[name]) for name in returned}
+        arrays = {name: self._array(name, blocks[name]) for name in returned} | arrays
         size += sum(arrays[name].nbytes for name in returned)
         record = functools.partial(launcher.record, values=arrays, grid=grid, zero=zero)
         return measure(self.device, record, size, self.remarks)
@@ -166,8 +164,7 @@ class Kernel:
 
     @functools.cached_property
     def _dtypes(self) -> dict[str, np.dtype[Any]]:
-        buffers = (*self.bindings.supplied, *self.bindings.returned)
-        return {buffer.name: numpy_dtype(buffer.element) for buffer in buffers}
+        return {buffer.name: numpy_dtype(buffer.element) for buffer in self.bindings.buffers}
 
     def _results(
         self, recording: "Recording", given: Mapping[str, Any], blocks: Mapping[str, "Block"]

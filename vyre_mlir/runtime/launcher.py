@@ -1,16 +1,18 @@
 """Records the launches of one kernel on one device."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from vyre_mlir.errors import InputError
 from vyre_mlir.program import Bindings
-from vyre_mlir.program.arrays import as_bytes, check_dtype
+from vyre_mlir.program.arrays import Bytes, as_bytes, check_dtype
 from vyre_mlir.runtime.array import Array, block_of
 from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device
-from vyre_mlir.runtime.memory import Block, Bytes, Place
+from vyre_mlir.runtime.memory import Block, Place
 from vyre_mlir.runtime.plan import Binding, Role, dispatch_function, load_function
 from vyre_mlir.runtime.queue import IREE_ERRORS, device_error
 from vyre_mlir.runtime.recording import Recording
@@ -21,6 +23,8 @@ _EXECUTABLE = "kernel0"
 _SMALL_BYTES = 1024  # Read-only data up to this size, such as scalars, is written straight in.
 _MOST_SETUPS = 64
 _USERS = (Role.INPUT, Role.OUTPUT)
+
+Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,7 @@ class Launcher:
         self.plan, self.bindings, self.device = artifact.plan, bindings, device
         check_soundness(self.plan, device.target)
         self.pool = device.pool
-        self._declared = {
-            buffer.name: buffer for buffer in (*bindings.supplied, *bindings.returned)
-        }
+        self._declared = {buffer.name: buffer for buffer in bindings.buffers}
         self._written = frozenset(buffer.name for buffer in bindings.returned)
         x, y, z = map(min, artifact.target.max_groups, device.target.max_groups)
         self._limits = (x, y, z)
@@ -55,7 +57,7 @@ class Launcher:
     def record(
         self,
         recording: Recording,
-        values: Mapping[str, Any],
+        values: Values,
         grid: Any = None,
         zero: Collection[str] | None = None,
     ) -> dict[str, Block]:
@@ -102,22 +104,28 @@ class Launcher:
         self._code = queue.call(self._context, load, ()).get_as_ref(0)
 
     def _sort(
-        self,
-        values: Mapping[str, Any],
-        grid: Any,
-        blocks: dict[str, Block],
-        hosted: dict[str, Bytes],
+        self, values: Values, grid: Any, blocks: dict[str, Block], hosted: dict[str, Bytes]
     ) -> _Setup:
         """Sort the values into `blocks` and `hosted`, and find the setup that fits them."""
-        if not (isinstance(values, dict | Mapping) and values.keys() <= self._declared.keys()):
-            self.bindings.inputs(values)  # This names what is wrong.
-        key: list[object] = [grid if type(grid) is tuple or grid is None else repr(grid)]
+        if not isinstance(values, dict | Mapping):
+            self.bindings.check_names(values)
+        if type(grid) is not tuple and isinstance(grid, Iterable) and not isinstance(grid, str):
+            grid = tuple(grid)
+        key: list[object] = [grid]
         for name, value in values.items():
+            if name not in self._declared:
+                self.bindings.check_names({name: value})
             if isinstance(value, Array):
                 block = blocks[name] = block_of(value, self.device)
                 key += name, block.size, value.dtype
             else:
-                data = hosted[name] = as_bytes(self._declared[name], value)
+                plain = type(value) is bytes
+                data = (
+                    np.frombuffer(value, np.uint8)
+                    if plain
+                    else as_bytes(self._declared[name], value)
+                )
+                hosted[name] = data
                 key += name, len(data)
         try:
             return self._setups[tuple(key)]
@@ -132,7 +140,7 @@ class Launcher:
 
     def _set_up(
         self,
-        values: Mapping[str, Any],
+        values: Values,
         grid: Any,
         blocks: dict[str, Block],
         hosted: dict[str, Bytes],
@@ -171,8 +179,8 @@ class Launcher:
             for other, block in blocks.items():
                 if other != name and block.overlaps(blocks[name]):
                     raise InputError(
-                        f"buffers {name!r} and {other!r} were given the same memory, and the kernel "
-                        f"may write {name!r}. Fix: pass a copy as one of them."
+                        f"buffers {name!r} and {other!r} were given the same memory, and the "
+                        f"kernel may write {name!r}. Fix: pass a copy as one of them."
                     )
 
     def _place(self, recording: Recording, name: str, data: Bytes) -> Block:

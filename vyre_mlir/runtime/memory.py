@@ -8,13 +8,11 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vyre_mlir.errors import DeviceError
+from vyre_mlir.program.arrays import Bytes
 from vyre_mlir.runtime.plan import ALIGNMENT
 from vyre_mlir.runtime.queue import IREE_ERRORS, Queue, device_error, iree
-
-Bytes = NDArray[np.uint8]
 
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)

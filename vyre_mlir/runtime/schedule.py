@@ -6,6 +6,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.runtime.plan import (
     MAX_LANES,
@@ -19,8 +20,6 @@ from vyre_mlir.runtime.plan import (
 )
 from vyre_mlir.runtime.target import Target
 from vyre_mlir.runtime.vulkan import BETTER_LAVAPIPE
-
-Grid = tuple[int, int, int]
 
 
 @dataclass(frozen=True)

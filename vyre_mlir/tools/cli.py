@@ -1,0 +1,146 @@
+"""The `vyre-mlir` command: its arguments, and its exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from vyre_mlir import __version__
+from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.runtime.profiles import PROFILES
+from vyre_mlir.tools import commands
+
+Adder = Callable[[argparse.ArgumentParser], object]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Fix: see `{self.prog} --help`.")
+
+
+def _grid(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.replace("x", ",").split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not X, X,Y or X,Y,Z") from None
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _argument(*names: str, **details: object) -> Adder:
+    return lambda parser: parser.add_argument(*names, **details)  # type: ignore[arg-type]
+
+
+def _switch(flag: str, meaning: str) -> Adder:
+    return _argument(flag, action="store_true", help=meaning)
+
+
+def _list(*names: str, metavar: str, help: str) -> Adder:
+    return _argument(*names, action="append", default=[], metavar=metavar, help=help)
+
+
+_PROGRAM = (
+    _argument("program", help="wire bytes, wire text, MLIR or a saved kernel"),
+    _list(
+        "--library",
+        metavar="PATH",
+        help="what Calls name: a program, ID=FILE, folder or corpus file",
+    ),
+)
+_DATA = (
+    _list(
+        "-i", "--input", metavar="[NAME=]FILE", help="a .npy file, raw bytes, or a .npz of several"
+    ),
+    _argument(
+        "--grid", type=_grid, metavar="X[,Y[,Z]]", help="workgroup counts; by default inferred"
+    ),
+)
+_DEVICE = _argument("-d", "--device", default="auto", help="auto, cpu, vulkan or vulkan:N")
+_TARGET = _argument("--target", help=f"{', '.join(PROFILES)}, or a file from `devices --json`")
+_PASSES = (
+    _switch("--no-optimize", "leave out the optimiser's passes"),
+    _switch("--no-cache", "neither read nor write the cache"),
+)
+_COMPILING = (_DEVICE, _switch("--fast-math", "relax the rules on floats"), *_PASSES)
+_JSON = _switch("--json", "print JSON")
+
+_COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
+    commands.run: (
+        *_PROGRAM,
+        *_DATA,
+        _list("-o", "--output", metavar="[NAME=]FILE", help="where results go, in the same forms"),
+        *_COMPILING,
+        _JSON,
+    ),
+    commands.compile: (
+        *_PROGRAM,
+        _argument("-o", "--output", metavar="FILE", help="by default the program's name with .vyk"),
+        _TARGET,
+        *_COMPILING,
+    ),
+    commands.info: (*_PROGRAM, _JSON),
+    commands.check: (*_PROGRAM, *_DATA, _JSON),
+    commands.bench: (*_PROGRAM, *_DATA, *_COMPILING, _JSON),
+    commands.devices: (_argument("device", nargs="?", help="describe only this one"), _JSON),
+    commands.conform: (
+        _argument("suite", nargs="?", help="a corpus folder or a bundle; by default our own suite"),
+        _argument("--count", type=_count, default=200, help="programs in our own suite"),
+        _argument("--seed", type=_count, default=1, help="the first seed of our own suite"),
+        _argument("--match", default="", metavar="TEXT", help="only programs whose name has this"),
+        _argument("--save", metavar="FILE", help="write a bundle, and run nothing"),
+        _argument("-j", "--jobs", type=_count, help="processes; by default one a core"),
+        _DEVICE,
+        _TARGET,
+        *_PASSES,
+        _JSON,
+    ),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser("vyre-mlir", description="Compile, run and examine Vyre programs.")
+    parser.add_argument("--version", action="version", version=f"vyre-mlir {__version__}")
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command, adders in _COMMANDS.items():
+        summary = command.__doc__
+        own = choices.add_parser(
+            command.__name__, help=summary, description=summary, allow_abbrev=False
+        )
+        own.set_defaults(command=command)
+        for add in adders:
+            add(own)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may pass the terminal's encoding.
+    try:
+        options = _parser().parse_args(arguments)
+        succeeded = options.command(options)
+        sys.stdout.flush()
+    except VyreError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("error: out of memory. Fix: use smaller buffers.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            place = error.filename or "the output"
+            print(f"error: {place}: {error.strerror}. Fix: check the path.", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Exit would try to flush it again.
+        return 1
+    return 0 if succeeded else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,127 @@
+"""Buffers in files: `.npy` for one, `.npz` for several, and raw bytes under any other name."""
+
+import io
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.files import read_file, write_file
+from vyre_mlir.ir import BufferDecl
+from vyre_mlir.program.arrays import numpy_dtype
+
+_UNREADABLE = (
+    *(ValueError, EOFError, OSError, MemoryError, OverflowError, SyntaxError, TypeError),
+    *(RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
+
+# Where an output goes: a buffer's name, or None for all of them, and a path.
+Destination = tuple[str | None, str]
+
+
+def _split(argument: str, names: Collection[str]) -> Destination:
+    """`NAME=FILE` or `FILE`. Both a name and a path may hold an equals sign."""
+    for name in sorted(names, key=len, reverse=True):
+        if argument.startswith(f"{name}="):
+            return name, argument[len(name) + 1 :]
+    name, equals, path = argument.partition("=")
+    return (name, path) if equals and not argument.endswith(".npz") else (None, argument)
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether it comes from ml_dtypes. The file format knows such a type only by its width."""
+    return dtype.type.__module__ != "numpy"
+
+
+def _read_arrays(path: str, name: str | None) -> dict[str, NDArray[Any]]:
+    stream = io.BytesIO(read_file(path))
+    try:
+        if name is not None:
+            return {name: np.lib.format.read_array(stream, allow_pickle=False)}
+        with zipfile.ZipFile(stream) as archive:
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except _UNREADABLE as error:
+        raise InputError(
+            f"cannot read arrays from {path}: {error}. "
+            "Fix: write it with numpy.save or numpy.savez, from arrays of numbers."
+        ) from None
+
+
+def _only(names: Collection[str], argument: str) -> str:
+    if len(names) != 1:
+        raise InputError(
+            f"{argument} names no buffer. Fix: write NAME={argument} with one of {list(names)}, "
+            "or use a .npz file."
+        )
+    return next(iter(names))
+
+
+def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dict[str, object]:
+    dtypes = {buffer.name: numpy_dtype(buffer.element) for buffer in supplied}
+    inputs: dict[str, object] = {}
+    for argument in arguments:
+        name, path = _split(argument, dtypes)
+        found: Mapping[str, object]
+        if path.endswith(".npz"):
+            found = _read_arrays(path, None)
+            if name is not None:
+                found = {name: found[name if name in found else _only(found, argument)]}
+        else:
+            name = _only(dtypes, argument) if name is None else name
+            found = _read_arrays(path, name) if path.endswith(".npy") else {name: read_file(path)}
+        for name, value in found.items():
+            if name in inputs:
+                raise InputError(f"buffer {name!r} is given twice. Fix: give it once.")
+            wanted = dtypes.get(name)
+            if isinstance(value, np.ndarray) and wanted is not None and _is_foreign(wanted):
+                value = value.view(wanted) if value.dtype == f"V{wanted.itemsize}" else value
+            inputs[name] = value
+    return inputs
+
+
+def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> list[Destination]:
+    """Checked before the run, so that a slip costs no work."""
+    names = [buffer.name for buffer in returned]
+    found = []
+    for argument in arguments:
+        name, path = _split(argument, names)
+        if name is None and not path.endswith(".npz"):
+            name = _only(names, argument)
+        if name is not None and name not in names:
+            raise InputError(f"the program returns no buffer {name!r}. Fix: name one of {names}.")
+        if path.endswith(".npz") and any("\0" in it for it in (names if name is None else [name])):
+            raise InputError("a .npz file cannot hold a name with a NUL. Fix: rename the buffer.")
+        found.append((name, path))
+    return found
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, array.view(f"V{array.itemsize}") if _is_foreign(array.dtype) else array)
+    return stream.getvalue()
+
+
+def _npz(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """`numpy.savez` would take a buffer named `file` for its own argument."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), _npy(array))
+    return stream.getvalue()
+
+
+def write_outputs(places: Sequence[Destination], outputs: Mapping[str, NDArray[Any]]) -> None:
+    for name, path in places:
+        if name is None or path.endswith(".npz"):
+            write_file(path, _npz(outputs if name is None else {name: outputs[name]}))
+        else:
+            array = outputs[name]
+            write_file(path, _npy(array) if path.endswith(".npy") else array.tobytes())
