@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import memory, simd
-from vyre_mlir.lowering.cpu.flow import is_unused
+from vyre_mlir.lowering.cpu.flow import is_unused, rebuild
 from vyre_mlir.lowering.walk import known, producer, setting
 
 # The numbers of `llvm.atomicrmw`'s operations, and of the ordering that GPUs give too.
@@ -100,7 +100,7 @@ def lane_by_lane(
     def visit(lane: ir.Value) -> None:
         index, *values = (build.read(staging, build.add(row, lane)) for row in rows[1:])
         inputs = [words, index, build.constant(True), *values]
-        old = build.create(op.name, inputs, [build.int_type()], dict(op.attributes)).result
+        old = rebuild(op, inputs)[0]
         if not is_unused(op.result):
             build.write(staging, lane, old)
 

@@ -1,10 +1,13 @@
 """Turns the code of one lane into the code of a whole workgroup, by looping between barriers."""
 
+from typing import NamedTuple
+
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.cpu.flow import Join, blocks, controls, joins, used
+from vyre_mlir.lowering.cpu.flow import Join, blocks, controls, joins, rebuild, used
+from vyre_mlir.lowering.cpu.lanes import Slot, lane_loop
 from vyre_mlir.lowering.kernel import stages, threads_of
 from vyre_mlir.lowering.walk import (
     at_start,
@@ -17,8 +20,6 @@ from vyre_mlir.lowering.walk import (
     terminator,
 )
 
-LANE_LOOP = "vyre.lane_loop"  # Marks an `scf.for` from 0 whose iterations may run in any order.
-
 # Ops whose results may differ between lanes even where their operands do not.
 _PER_LANE = {"vyre.lane", "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if"}
 # Integer arithmetic on the lane is done again after a barrier, if it takes at most this many ops:
@@ -26,56 +27,18 @@ _PER_LANE = {"vyre.lane", "vyre.read", "vyre.write", "vyre.update", "vyre.swap_i
 _RECOMPUTED_OPS = 24
 
 
-def _lane_loop(count: int) -> ir.Operation:
-    """An empty lane loop at the insertion point."""
-    bounds = build.alike(0, count, 1)
-    marks = {"unsignedCmp": ir.UnitAttr.get(), LANE_LOOP: ir.UnitAttr.get()}
-    loop = build.create("scf.for", bounds, attributes=marks, regions=1)
-    with ir.InsertionPoint(loop.regions[0].blocks.append(build.int_type())):
-        build.create("scf.yield")
-    return loop
+class _Recipe(NamedTuple):
+    """How to recompute a value: in `cost` ops, from the operands that its op had at first."""
 
-
-class _Slot:
-    """Workgroup memory that holds one value for each lane."""
-
-    def __init__(self, stage: ir.Operation, type: ir.Type) -> None:
-        if not isinstance(type, ir.IntegerType | ir.FloatType):
-            raise CompileError(
-                f"{stage.location}: the CPU cannot keep a {type} across a barrier. "
-                "Fix: use scalars in kernel IR for the CPU."
-            )
-        self.type, self.bits = type, build.int_type(type.width)
-        with at_start(body(stage)):
-            self.words = [
-                build.shared(threads_of(stage), dirty=True) for _ in range(0, type.width, 32)
-            ]
-
-    def save(self, lane: ir.Value, value: ir.Value) -> None:
-        if self.type != self.bits:
-            value = build.convert("bitcast", value, self.bits)
-        for n, words in enumerate(self.words):
-            build.write(words, lane, _resize(build.shr(value, 32) if n else value, 32))
-
-    def load(self, lane: build.Term) -> ir.Value:
-        value, *high = (_resize(build.read(words, lane), self.bits.width) for words in self.words)
-        if high:
-            value = build.or_(value, build.shl(high[0], 32))
-        return value if self.type == self.bits else build.convert("bitcast", value, self.type)
-
-
-def _resize(value: ir.Value, width: int) -> ir.Value:
-    if value.type.width == width:
-        return value
-    cast = "extui" if value.type.width < width else "trunci"
-    return build.convert(cast, value, build.int_type(width))
+    cost: int
+    operands: list[ir.Value]
 
 
 class _Splitter:
     """Splits one stage. Its *frame* is the control flow that holds barriers, and runs only once."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        self.stage = stage
+        self.stage, self.threads = stage, threads_of(stage)
         # By their first blocks, since an op's hash changes with its operands.
         self.frame: dict[ir.Block, ir.Operation] = {}
         for sync in nested(stage, "vyre.sync"):
@@ -85,8 +48,8 @@ class _Splitter:
                 op = op.parent.operation
         self.varying: set[ir.Value] = set()
         self.home: dict[ir.Value, ir.Operation] = {}  # The lane loop that defines a value.
-        self.slots: dict[ir.Value, _Slot] = {}
-        self.cost: dict[ir.Value, int] = {}  # How many ops it takes to recompute a value.
+        self.slots: dict[ir.Value, Slot] = {}
+        self.recipes: dict[ir.Value, _Recipe] = {}
 
     def run(self) -> None:
         self.find_varying()
@@ -139,7 +102,7 @@ class _Splitter:
     def pass_through_memory(self, join: Join) -> None:
         """Let a slot carry the value, and leave `canonicalize` a dead constant to remove."""
         type = join.outgoing[0].type
-        slot = _Slot(self.stage, type)
+        slot = Slot(self.stage, type, self.threads)
         for op, position in join.incoming:
             with before(op):
                 slot.save(build.lane(), op.operands[position])
@@ -168,7 +131,7 @@ class _Splitter:
 
     def loop_over(self, run: list[ir.Operation], follower: ir.Operation) -> ir.Operation:
         with before(follower):
-            loop = _lane_loop(threads_of(self.stage))
+            loop = lane_loop(self.threads)
         end = terminator(body(loop))
         for op in run:
             op.move_before(end)
@@ -179,10 +142,10 @@ class _Splitter:
     def price(self, op: ir.Operation) -> None:
         is_arithmetic = op.name == "vyre.lane" or op.name.startswith("arith.")
         if is_arithmetic and len(op.results) == 1 and isinstance(op.result.type, ir.IntegerType):
-            inputs = (value for value in op.operands if value in self.varying)
-            cost = 1 + sum(self.cost.get(value, _RECOMPUTED_OPS) for value in inputs)
+            inputs = [self.recipes.get(value) for value in op.operands if value in self.varying]
+            cost = 1 + sum(recipe.cost if recipe else _RECOMPUTED_OPS for recipe in inputs)
             if cost <= _RECOMPUTED_OPS:
-                self.cost[op.result] = cost
+                self.recipes[op.result] = _Recipe(cost, list(op.operands))
 
     def connect(self, loop: ir.Operation) -> None:
         """Give a lane loop its own copy of each value that it takes from an earlier one."""
@@ -192,12 +155,9 @@ class _Splitter:
             if self.home.get(value, loop) == loop:
                 return value
             if value not in copies:
-                if value in self.cost:
-                    op = producer(value)
-                    operands = [copy(operand) for operand in op.operands]
-                    copies[value] = build.create(
-                        op.name, operands, [value.type], dict(op.attributes)
-                    ).result
+                if recipe := self.recipes.get(value):
+                    operands = [copy(operand) for operand in recipe.operands]
+                    copies[value] = rebuild(producer(value), operands)[0]
                 else:
                     copies[value] = self.slot_of(value).load(body(loop).arguments[0])
             return copies[value]
@@ -209,9 +169,9 @@ class _Splitter:
                         with before(outer):
                             op.operands[position] = copy(value)
 
-    def slot_of(self, value: ir.Value) -> _Slot:
+    def slot_of(self, value: ir.Value) -> Slot:
         if value not in self.slots:
-            slot = self.slots[value] = _Slot(self.stage, value.type)
+            slot = self.slots[value] = Slot(self.stage, value.type, self.threads)
             op = producer(value)
             with ir.InsertionPoint.after(op), op.location:
                 slot.save(body(self.home[value]).arguments[0], value)
@@ -223,7 +183,7 @@ def _clear_shared_memory(stage: ir.Operation) -> None:
         if "dirty" not in op.attributes:
             op.attributes["dirty"] = ir.UnitAttr.get()
             with ir.InsertionPoint.after(op), op.location:
-                block = body(_lane_loop(setting(op, "count")))
+                block = body(lane_loop(setting(op, "count")))
             with at_start(block):
                 build.write(op.result, block.arguments[0], 0)
 

@@ -1,10 +1,14 @@
 """How values pass through `scf` ops, said once for all three of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.walk import body, terminator
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import body, children, known, terminator
+
+LOOPS = ("scf.for", "scf.while")
+_USUAL_TRIPS = 8
 
 Use = tuple[ir.Operation, int]  # An op, and the position of one of its operands.
 
@@ -47,5 +51,29 @@ def used(use: Use) -> ir.Value:
     return op.operands[position]
 
 
+def rebuild(
+    op: ir.Operation, operands: Iterable[ir.Value], types: Sequence[ir.Type] | None = None
+) -> list[ir.Value]:
+    """The results of an op like `op`, which has no regions, on other operands."""
+    types = types or [result.type for result in op.results]
+    return list(build.create(op.name, list(operands), types, dict(op.attributes)).results)
+
+
 def is_unused(value: ir.Value) -> bool:
     return not any(True for _ in value.uses)
+
+
+def trip_count(loop: ir.Operation) -> int | None:
+    """How often an `scf.for` runs, if its bounds are constants."""
+    if loop.name != "scf.for":
+        return None
+    start, stop, step = map(known, loop.operands[:3])
+    return None if start is None or stop is None or not step else len(range(start, stop, step))
+
+
+def work(op: ir.Operation) -> int:
+    """A guess at how many ops run, with every branch taken."""
+    if not len(op.regions):
+        return 1
+    inner = sum(work(child) for block in blocks(op) for child in children(block))
+    return inner * (trip_count(op) or _USUAL_TRIPS) if op.name in LOOPS else inner

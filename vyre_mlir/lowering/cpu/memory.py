@@ -1,12 +1,13 @@
 """Loads and stores, as `llvm` ops: IREE would expand a `vector.gather` into a branch a lane."""
 
 import enum
+import itertools
 from collections.abc import Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import simd
-from vyre_mlir.lowering.walk import known
+from vyre_mlir.lowering.walk import known, setting
 
 LINE_WORDS = 16  # The size of a cache line.
 _DYNAMIC_INDEX = -(1 << 31)
@@ -21,7 +22,7 @@ class Layout(enum.Enum):
 
     @staticmethod
     def of(offsets: Sequence[int]) -> "Layout":
-        steps = {(b - a) % (1 << 32) for a, b in zip(offsets, offsets[1:], strict=False)}
+        steps = {(b - a) % (1 << 32) for a, b in itertools.pairwise(offsets)}
         if steps == {1}:
             return Layout.CONSECUTIVE
         return Layout.SCATTERED if any(steps) else Layout.SAME
@@ -98,6 +99,12 @@ def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: i
 def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: ir.Value) -> None:
     name = "masked.scatter" if isinstance(index.type, ir.VectorType) else "masked.store"
     intrinsic(name, value, address(words, index), _explicit(mask, simd.width_of(value)))
+
+
+def may_write(op: ir.Operation) -> bool:
+    if op.name == "llvm.call_intrinsic":
+        return setting(op, "intrin") not in ("llvm.masked.load", "llvm.masked.gather")
+    return op.name in ("vyre.write", "vyre.update", "vyre.swap_if")
 
 
 def _explicit(mask: ir.Value | None, width: int) -> ir.Value:

@@ -8,8 +8,8 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import atomics, memory, simd, widths
-from vyre_mlir.lowering.cpu.barriers import LANE_LOOP
-from vyre_mlir.lowering.cpu.flow import blocks, is_unused, joins
+from vyre_mlir.lowering.cpu.flow import blocks, is_unused, joins, rebuild
+from vyre_mlir.lowering.cpu.lanes import LANE_LOOP
 from vyre_mlir.lowering.cpu.memory import Layout
 from vyre_mlir.lowering.cpu.shapes import Shapes
 from vyre_mlir.lowering.kernel import stages, target_of
@@ -51,15 +51,11 @@ class _Vectorizer:
         self.staging = staging
         self.new: dict[ir.Value, ir.Value] = {}
 
-    def run(self, loop: ir.Operation) -> None:
+    def run(self, loop: ir.Operation, first: ir.Value) -> None:
+        """Builds the loop's body for the vector of lanes that starts at `first`."""
         count, lane = known(loop.operands[1]) or 0, body(loop).arguments[0]
-
-        def run_vector(first: ir.Value) -> None:
-            self.new[lane] = first
-            mask = build.less(self.vector(lane), count) if count % self.width else None
-            self.block(body(loop), mask)
-
-        build.loop(0, count, run_vector, step=self.width)
+        self.new[lane] = first
+        self.block(body(loop), build.less(self.vector(lane), count) if count % self.width else None)
 
     def get(self, value: ir.Value) -> ir.Value:
         return self.new.get(value, value)
@@ -109,8 +105,7 @@ class _Vectorizer:
         return self.copy(op, map(self.vector, op.operands))
 
     def copy(self, op: ir.Operation, operands: Iterable[ir.Value]) -> Values:
-        types = [self.type_of(result) for result in op.results]
-        return list(build.create(op.name, list(operands), types, dict(op.attributes)).results)
+        return rebuild(op, operands, [self.type_of(result) for result in op.results])
 
     def divide(self, op: ir.Operation, mask: Mask) -> ir.Value:
         dividend, divisor = map(self.vector, op.operands)
@@ -318,14 +313,27 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
         with at_start(body(stage)):
             return build.shared(atomics.STAGING_ROWS * lanes, dirty=True)
 
+    def vectorize(loop: ir.Operation, choice: widths.Choice) -> None:
+        def version(shapes: Shapes, first: ir.Value) -> Callable[[], None]:
+            return lambda: _Vectorizer(shapes, native, staging).run(loop, first)
+
+        def run_vector(first: ir.Value) -> None:
+            general = version(choice.shapes, first)
+            if choice.guesses is None:
+                general()
+            else:
+                build.branch(choice.guesses.hold(first), version(choice.guesses, first), general)
+
+        with before(loop):
+            build.loop(0, loop.operands[1], run_vector, step=choice.shapes.width)
+        loop.erase()
+
+    chooser = widths.Chooser(stage, native)
     for loop in nested(stage, "scf.for"):
         if LANE_LOOP in loop.attributes:
             del loop.attributes[LANE_LOOP]
-            shapes = Shapes(loop, width) if width else widths.choose(loop, native)
-            if shapes is not None and shapes.width > 1:
-                with before(loop):
-                    _Vectorizer(shapes, native, staging).run(loop)
-                loop.erase()
+            if choice := widths.fixed(loop, width) if width else chooser.choose(loop):
+                vectorize(loop, choice)
 
 
 @named_pass("vyre-vectorize-lanes")
@@ -334,7 +342,8 @@ def vectorize_lanes(module: ir.Operation, *, width: int = 0) -> None:
 
     Values that are alike in all lanes, or a known distance apart, stay scalar. Consecutive words
     take one load or store and others a gather or scatter. Where lanes part, each way runs under a
-    mask, and is skipped when no lane takes it.
+    mask, and is skipped when no lane takes it. A loop with much to do gets a second version, for
+    the vectors that lie wholly on one side of each bound and within one row.
     """
     if width.bit_count() > 1 or not 0 <= width <= 1024:
         raise CompileError(

@@ -1,0 +1,143 @@
+"""Shapes that hold for nearly every vector, with the scalar test that tells for which.
+
+`id < n` splits only one vector of a grid, and `id / columns` only one of each row.
+"""
+
+import functools
+from collections.abc import Callable
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.cpu.flow import rebuild
+from vyre_mlir.lowering.cpu.shapes import Shape, Shapes
+from vyre_mlir.lowering.walk import body, known, nested, producer, setting
+
+InLaneZero = Callable[[ir.Value], ir.Value]
+Test = Callable[[InLaneZero], ir.Value]
+
+_UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui")
+_LONGEST_RUN = 1 << 12
+_VECTORS_A_ROW = 2  # A row that is known to be shorter would fail too many.
+
+
+def _apply(op: ir.Operation, *operands: ir.Value) -> ir.Value:
+    if op.name in _UNSIGNED_DIVISIONS:
+        # A branch may be all that keeps the divisor from zero, and the test comes before it.
+        operands = (operands[0], build.max_(operands[1], 1))
+    return rebuild(op, operands)[0]
+
+
+class Guesses(Shapes):
+    """Guesses only about *early* values, which need nothing but the lane and arithmetic."""
+
+    def __init__(self, loop: ir.Operation, width: int) -> None:
+        self.loop, self.lane = loop, body(loop).arguments[0]
+        self.tests: dict[ir.Value, Test] = {}
+        self._inner = {value for op in nested(loop) for value in op.results}
+        # For each early value in the loop, whether it can change from one workgroup to the next.
+        self._early: dict[ir.Value, bool] = {self.lane: False}
+        for op in nested(loop)[:-1]:
+            self._inner.update(x for region in op.regions for b in region for x in b.arguments)
+        super().__init__(loop, width)
+
+    def hold(self, first: ir.Value) -> ir.Value:
+        """Builds the test of every guess, for the vector that starts at lane `first`."""
+
+        @functools.cache
+        def in_lane_zero(value: ir.Value) -> ir.Value:
+            if value not in self._inner:
+                return first if value == self.lane else value
+            op = producer(value)
+            return _apply(op, *map(in_lane_zero, op.operands))
+
+        for value in self._early:  # In order, so that a long chain needs no deep recursion.
+            in_lane_zero(value)
+        return functools.reduce(build.and_, (test(in_lane_zero) for test in self.tests.values()))
+
+    def diverges(self, op: ir.Operation) -> bool:
+        if op.name != "scf.for" or not super().diverges(op):
+            return super().diverges(op)
+        start, stop, step = op.operands[:3]
+        shapes = [self._run(start), self._run(stop)]
+        if known(step) != 1 or not self._merge(*shapes):
+            return True
+        # Every lane makes the same number of trips.
+        self.tests[body(op).arguments[0]] = lambda zero: build.and_(
+            self._ends(start, zero)[2], self._ends(stop, zero)[2]
+        )
+        return False
+
+    def _is_early(self, value: ir.Value) -> bool:
+        return value in self._early or value not in self._inner
+
+    def _moves(self, value: ir.Value) -> bool:
+        return self._early.get(value, value not in self._inner and known(value) is None)
+
+    def _run(self, value: ir.Value) -> Shape | None:
+        """The shape of an early value that moves with the workgroup, and whose lanes are close."""
+        shape = self.of(value)
+        is_run = shape is not None and 1 < shape.span <= _LONGEST_RUN
+        return shape if is_run and self._early.get(value) else None
+
+    def _ends(self, value: ir.Value, zero: InLaneZero) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """A run's least and greatest number, and whether it has no wrap, signed or unsigned."""
+        least = zero(value)
+        most = build.add(least, max((self.of(value) or self.uniform).offsets))
+        return least, most, build.compare("sge", build.xor(least, most), 0)
+
+    def _result(self, op: ir.Operation, given: list[Shape | None]) -> Shape | None:
+        shape, result = super()._result(op, given), op.results[0]
+        if result not in self._inner or not self._can_run_early(op):
+            return shape
+        if shape is None and None not in given and (guess := self._guess(op)):
+            shape, self.tests[result] = guess
+        if shape is not None:
+            self._early[result] = any(map(self._moves, op.operands))
+        return shape
+
+    def _can_run_early(self, op: ir.Operation) -> bool:
+        is_total = op.name in _UNSIGNED_DIVISIONS or not ("div" in op.name or "rem" in op.name)
+        is_arithmetic = op.name.startswith("arith.") and len(op.results) == 1
+        return is_arithmetic and is_total and all(map(self._is_early, op.operands))
+
+    def _guess(self, op: ir.Operation) -> tuple[Shape, Test] | None:
+        operands, name = list(op.operands), op.name
+        varying = [n for n, value in enumerate(operands) if not self.is_uniform(value)]
+        if len(varying) != 1 or (run := self._run(operands[varying[0]])) is None:
+            return None
+        (position,) = varying
+        if name == "arith.select":
+            # The uniform arm is the special case, such as a clamp at the edge.
+            return run, lambda zero: build.equal(zero(operands[0]), position == 1)
+
+        def at_both_ends(agree: Callable[..., ir.Value]) -> Test:
+            """These ops are monotonic, so what holds at both ends of a run holds between them."""
+
+            def test(zero: InLaneZero) -> ir.Value:
+                least, most, is_whole = self._ends(operands[position], zero)
+                inputs = [zero(value) for value in operands]
+                inputs[position] = most
+                return build.and_(
+                    is_whole, agree(least, most, zero(op.result), _apply(op, *inputs))
+                )
+
+            return test
+
+        def same_result(_: ir.Value, __: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+            return build.equal(low, high)
+
+        def same_span(least: ir.Value, most: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+            return build.equal(build.sub(high, low), build.sub(most, least))
+
+        if name == "arith.cmpi":
+            is_order = build.INTEGER_PREDICATES[setting(op, "predicate")] not in ("eq", "ne")
+            return (self.uniform, at_both_ends(same_result)) if is_order else None
+        if name in _UNSIGNED_DIVISIONS:
+            row = known(operands[1])
+            if position == 1 or (row is not None and row < _VECTORS_A_ROW * run.span):
+                return None
+        if name == "arith.divui":
+            return self.uniform, at_both_ends(same_result)
+        if name in ("arith.remui", "arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi"):
+            return Shape(run.offsets), at_both_ends(same_span)
+        return None
