@@ -101,8 +101,8 @@ def check_lengths(program: Program, node: Collective, lengths: Sequence[Mapping[
         needed = len(lengths) * lengths[0][part]
         if lengths[0][whole] != needed:
             raise InputError(
-                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes. Fix: give "
-                f"it {needed}, the size of {part!r} for each of the {len(lengths)} ranks."
+                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes. "
+                f"Fix: give it {needed}, the size of {part!r} for each of {len(lengths)} ranks."
             )
 
 

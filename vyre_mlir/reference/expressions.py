@@ -149,7 +149,7 @@ class Evaluator:
         if kind is None or value.shape not in ((1,), (len(lanes),)):
             raise CompileError(
                 f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "
-                f"{value.shape}. Fix: return one scalar of 32 or 64 bits, or one for each invocation."
+                f"{value.shape}. Fix: return a 32- or 64-bit scalar, or one for each lane."
             )
         return flush(value) if kind == F32 else value.astype(kind)
 

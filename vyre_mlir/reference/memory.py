@@ -7,7 +7,6 @@ import numpy as np
 from vyre_mlir.ir import Access, AtomicOp, BufferDecl, TypeKind
 from vyre_mlir.reference.atomics import serialise
 from vyre_mlir.reference.lanes import Lanes
-from vyre_mlir.reference.operators import HALVES
 from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.values import (
     F32,
@@ -19,6 +18,7 @@ from vyre_mlir.reference.values import (
     Value,
     bytes_of,
     flush,
+    from_half,
     is_float,
     lanewise,
     mixed,
@@ -26,6 +26,7 @@ from vyre_mlir.reference.values import (
     raw,
     resized,
     spread,
+    to_half,
 )
 
 # Any other element is loaded as Raw bytes.
@@ -36,20 +37,20 @@ _DECODERS: dict[TypeKind, Callable[[Value], Value]] = {
     TypeKind.I32: lambda cells: cells.view(I32),
     TypeKind.F64: lambda cells: cells.view(F64),
     TypeKind.F32: lambda cells: flush(cells.view(F32)),
-    TypeKind.F16: lambda cells: flush(cells.view(HALVES[TypeKind.F16])),
-    TypeKind.BF16: lambda cells: flush(cells.view(HALVES[TypeKind.BF16])),
+    TypeKind.F16: lambda cells: from_half(TypeKind.F16, cells),
+    TypeKind.BF16: lambda cells: from_half(TypeKind.BF16, cells),
 }
 
 
 @lanewise
 def _encode(element: TypeKind, cell: Kind, value: Value) -> Value:
-    if element is not TypeKind.F32 and element not in HALVES:
+    if element not in (TypeKind.F32, TypeKind.F16, TypeKind.BF16):
         return resized(value, cell)
     if element is TypeKind.F32 and value.dtype == U32:
         value = value.view(F32)
     if not is_float(value):
         return np.zeros(1, cell)
-    return flush(value).astype(HALVES.get(element, F32), copy=False).view(cell)
+    return flush(value).view(cell) if element is TypeKind.F32 else to_half(element, flush(value))
 
 
 class Buffer:

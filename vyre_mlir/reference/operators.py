@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from vyre_mlir.errors import CompileError, KernelFault
@@ -21,22 +20,19 @@ from vyre_mlir.reference.values import (
     bytes_of,
     common_kind,
     flush,
+    from_half,
     is_float,
     is_raw,
     kind_name,
     lanewise,
     resized,
+    to_half,
     truth,
     word,
 )
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
-
-HALVES: dict[TypeKind, Kind] = {
-    TypeKind.F16: np.dtype(np.float16),
-    TypeKind.BF16: np.dtype(ml_dtypes.bfloat16),
-}
 
 
 def refusal(operation: object, *operands: Value) -> CompileError:
@@ -322,8 +318,8 @@ def _to_float(value: Value) -> Value:
     return value if is_float(value) else value.astype(F32)
 
 
-def _to_half(half: Kind, value: Value) -> Value:
-    return flush(_as_float(f"a cast to {half}", value).astype(half))
+def _to_half(half: TypeKind, value: Value) -> Value:
+    return from_half(half, to_half(half, _as_float(f"a cast to {half}", value)))
 
 
 def _to_raw(value: Value) -> Value:
@@ -345,8 +341,8 @@ _CASTS: dict[TypeKind, Callable[[Value], Value | None]] = {
     TypeKind.U64: _to_wide,
     TypeKind.I64: _to_wide,
     TypeKind.F32: _to_float,
-    TypeKind.F16: partial(_to_half, HALVES[TypeKind.F16]),
-    TypeKind.BF16: partial(_to_half, HALVES[TypeKind.BF16]),
+    TypeKind.F16: partial(_to_half, TypeKind.F16),
+    TypeKind.BF16: partial(_to_half, TypeKind.BF16),
     TypeKind.BOOL: truth,
     TypeKind.VEC2_U32: lambda value: resized(value, np.dtype("V8")),
     TypeKind.VEC4_U32: lambda value: resized(value, np.dtype("V16")),

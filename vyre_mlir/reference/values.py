@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyre_mlir.errors import KernelFault
-from vyre_mlir.ir import U32_MAX
+from vyre_mlir.ir import U32_MAX, TypeKind
 
 Value: TypeAlias = NDArray[Any]
 Kind: TypeAlias = np.dtype[Any]
@@ -95,6 +95,20 @@ def flush(value: Value) -> Value:
     if np.count_nonzero(normal) == len(normal):
         return value
     return np.where(normal, value, np.where(np.isnan(value), _NAN, value * np.float32(0)))
+
+
+def to_half(half: TypeKind, value: Value) -> Value:
+    """The bits of the nearest F16 or BF16 to a flushed float; a tie goes to the even one."""
+    if half is TypeKind.F16:
+        return value.astype(np.float16).view(np.uint16)
+    bits = value.view(U32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def from_half(half: TypeKind, bits: Value) -> Value:
+    if half is TypeKind.F16:
+        return flush(bits.view(np.float16))
+    return flush((bits.astype(U32) << 16).view(F32))
 
 
 def bytes_of(value: Value) -> Value:
