@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from benchmarks.accuracy import LEAST, flush
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
@@ -19,18 +20,14 @@ F32, U32, I32 = np.float32, np.uint32, np.int32
 EXPAND = ("vyre-expand-floats", "canonicalize", "cse")
 
 
-def flush(x):
-    return np.where(abs(x) < np.finfo(F32).tiny, np.copysign(F32(0), x), x)
-
-
 def fma(a, b, c):
     """The product is exact in binary64, and the sum is rounded to odd so as not to round twice."""
-    product = a.astype(float) * b
+    product = a * b
     total = product + c
     part = total - product
     error = (product - (total - part)) + (c - part)
     nudge = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
-    return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total).astype(F32)
+    return np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
 def wide_product(a, b):
@@ -95,7 +92,11 @@ class Machine:
             return EXACT[name](*operands)
         seen = flush if self.flushes else lambda x: x
         if name in ARITHMETIC:
-            return seen(ARITHMETIC[name](*np.broadcast_arrays(*map(seen, operands))))
+            exact = ARITHMETIC[name](
+                *np.broadcast_arrays(*(seen(x).astype(float) for x in operands))
+            )
+            # As on x86, what is flushed is decided by rounding to 24 bits, not to a subnormal.
+            return F32(exact * (abs(F32(exact * 2)) >= 2 * LEAST) if self.flushes else exact)
         if name in APPROXIMATE:
             exact = APPROXIMATE[name](*(seen(x).astype(float) for x in operands)).astype(F32)
             off = (exact.view(I32) + self.random.choice(I32(self.errors), exact.shape)).view(F32)

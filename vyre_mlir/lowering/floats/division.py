@@ -14,6 +14,7 @@ from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
     ONE,
     SIGN,
+    Operand,
     Real,
     compare,
     fma,
@@ -23,6 +24,7 @@ from vyre_mlir.lowering.floats.reals import (
 )
 
 _TWO = ONE + (1 << FRACTION_BITS)
+_BELOW_ONE = 1 - 2.0**-24
 
 
 def _with_exponent(x: Real, exponent: int) -> Real:
@@ -40,6 +42,25 @@ def _reciprocal(divisor: Real, m: Real) -> Real:
     return where(m < 4 - 2.0**-22, inverse, 0.25 + 2.0**-25)
 
 
+def _past_tie(dividend: Real, tie: Operand) -> Real:
+    """The dividend, but the next float where its size is `tie`.
+
+    A power of two can give the quotient 2⁻¹²⁶ − 2⁻¹⁵⁰, which must round up to the least normal
+    number. Hardware that flushes would make it zero.
+    """
+    return where(compare("oeq", abs(dividend), tie), dividend * (1 + 2.0**-23), dividend)
+
+
+def has_exact_reciprocal(number: float) -> bool:
+    return abs(math.frexp(number)[0]) == 0.5 and LEAST_NORMAL <= abs(number) <= 1 / LEAST_NORMAL
+
+
+def by_power_of_two(dividend: Real, divisor: float) -> Real:
+    if abs(divisor) >= 2:
+        dividend = _past_tie(dividend, abs(divisor) * LEAST_NORMAL * _BELOW_ONE)
+    return dividend * (1 / divisor)
+
+
 class Divisor(NamedTuple):
     """The part of a division that depends on the divisor alone, and so can be shared or folded."""
 
@@ -48,30 +69,33 @@ class Divisor(NamedTuple):
     reciprocal: Real
     up: Real  # significand / value = up·down, with up ≥ 1 ≥ |down|: ∞ for 0, and 0 for ∞.
     down: Real
-    underflow: Real  # The greatest dividend whose quotient does not round to a normal number.
+    underflow: Real  # A smaller dividend gives a quotient below the least normal number.
+    tie: Real  # The size of dividend whose quotient rounds up to that number; −1 if none does.
 
     @staticmethod
     def of(value: Real) -> "Divisor":
         significand, bits, size = _with_exponent(value, _TWO), value.bits, abs(value)
         scale = build.and_(build.not_(bits), EXPONENT)
-        # One float below `size`; two below a power of two, where one would be a tie that rounds up.
-        below = fma(size, -0.75 * 2.0**-23, size)
+        underflow = size * LEAST_NORMAL
+        has_tie = build.and_(significand <= 2, size >= 2)
         return Divisor(
             value,
             significand,
             _reciprocal(value, significand),
             up=Real.from_bits(build.max_(scale, ONE)),
             down=Real.from_bits(build.or_(build.min_(scale, ONE), build.and_(bits, SIGN))),
-            underflow=below * LEAST_NORMAL,
+            underflow=underflow,
+            tie=where(has_tie, underflow * _BELOW_ONE, -1),
         )
 
     def into(self, dividend: Real) -> Real:
         """The quotient, flushed."""
+        dividend = _past_tie(dividend, self.tie)
         significand = _with_exponent(dividend, ONE)
         # With a correctly rounded reciprocal, one correction gives the correctly rounded quotient.
         guess = significand * self.reciprocal
         ratio = fma(fma(-self.significand, guess, significand), self.reciprocal, guess)
-        kept = build.select(abs(dividend) <= self.underflow, SIGN, SIGN | EXPONENT)
+        kept = build.select(abs(dividend) < self.underflow, SIGN, SIGN | EXPONENT)
         result = ratio * self.up * Real.from_bits(build.and_(dividend.bits, kept)) * self.down
         return where(compare("uno", dividend, self.value), math.nan, result)
 

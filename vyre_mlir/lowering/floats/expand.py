@@ -1,7 +1,6 @@
 """Rewrites the float ops of kernel IR into the instructions that a target has."""
 
 import functools
-import math
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -61,9 +60,11 @@ class _Expansion:
 
     def divide(self, op: ir.Operation) -> ir.Value | None:
         dividend, divisor = op.operands
-        if (number := known_float(divisor)) and _has_exact_reciprocal(number):
-            return (Real(dividend) * (1 / number)).value
-        if self.is_fast or not self.on_gpu:
+        is_native = self.is_fast or not self.on_gpu
+        if (number := known_float(divisor)) and division.has_exact_reciprocal(number):
+            x = Real(dividend)
+            return (x * (1 / number) if is_native else division.by_power_of_two(x, number)).value
+        if is_native:
             return None
         return self.call(self.prepared(divisor).into, op)
 
@@ -85,10 +86,6 @@ class _Expansion:
         bits = x.bits
         tiny = build.equal(build.and_(bits, EXPONENT), 0)
         return build.as_float(build.select(tiny, build.and_(bits, SIGN), bits))
-
-
-def _has_exact_reciprocal(number: float) -> bool:
-    return abs(math.frexp(number)[0]) == 0.5 and LEAST_NORMAL <= abs(number) <= 1 / LEAST_NORMAL
 
 
 @named_pass("vyre-expand-floats")
