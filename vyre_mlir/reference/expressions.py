@@ -13,9 +13,9 @@ from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Batch, Ids, Lanes, Variable
 from vyre_mlir.reference.memory import Buffer
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.subgroups import Subgroups
-from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Value, flush, word
+from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Kind, Value, flush, word
 
-_EXTENSION_KINDS = {
+_EXTENSION_KINDS: dict[ir.DataType | None, Kind] = {
     ir.DataType.U32: U32,
     ir.DataType.I32: I32,
     ir.DataType.U64: U64,
@@ -39,7 +39,10 @@ def hook_of(extension: ir.Extension) -> Callable[..., Any]:
 
 
 class Evaluator:
-    """The state of one batch, as far as expressions can see it."""
+    """The state of one batch, as far as expressions can see it.
+
+    It checks names and axes again, since the validator skips the operands of Traps and copies.
+    """
 
     def __init__(
         self,
@@ -67,11 +70,13 @@ class Evaluator:
         return self.batch.ids()
 
     def _id(self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, lanes: Lanes) -> Value:
+        if expr.axis > 2:
+            raise CompileError(f"there is no axis {expr.axis}. Fix: use 0, 1 or 2.")
         row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[expr.axis]
         return row if lanes.is_whole else row[lanes.numbers]
 
     def _subgroup_lane(self, expr: ir.SubgroupLocalId, lanes: Lanes) -> Value:
-        return (lanes.numbers % self.batch.width % SUBGROUP_SIZE).astype(U32)
+        return np.asarray(lanes.numbers % self.batch.width % SUBGROUP_SIZE, U32)
 
     def _variable(self, expr: ir.Var, lanes: Lanes) -> Value:
         if expr.name not in self.variables:
@@ -85,7 +90,6 @@ class Evaluator:
         return self._buffer(expr.buffer).length
 
     def _buffer(self, name: str) -> Buffer:
-        # The validator does not look into the operands of a Trap or an asynchronous copy.
         if name not in self.buffers:
             raise CompileError(f"there is no buffer {name!r}. Fix: declare it.")
         return self.buffers[name]
@@ -145,7 +149,7 @@ class Evaluator:
             return np.array([extension.bits], U64).view(_EXTENSION_KINDS[extension.type])
         value = np.array(hook_of(extension)(self.ids(lanes)), ndmin=1)
         result_type = extension.result_type()
-        kind = result_type and _EXTENSION_KINDS.get(result_type)
+        kind = _EXTENSION_KINDS.get(result_type)
         if kind is None or value.shape not in ((1,), (len(lanes),)):
             raise CompileError(
                 f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "

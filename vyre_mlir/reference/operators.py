@@ -67,7 +67,7 @@ def _remainder_signed(left: Value, right: Value) -> Any:
 
 def _exactly(operation: Binary, left: Value, right: Value) -> Value:
     """The result in integers that do not overflow."""
-    wide = {U32: U64, I32: np.int64}.get(left.dtype, object)
+    wide = {U32: "u8", I32: "i8"}.get(left.dtype, "O")
     return operation(left.astype(wide), right.astype(wide))
 
 
@@ -118,9 +118,10 @@ def _in_binary64(function: Unary) -> Unary:
 
 
 def _exp(x: Value) -> Value:
-    """The reference's own approximation, to the bit, where the other functions round binary64's.
+    """The approximation that defines Vyre's Exp, to the bit: musl's, which comes from fdlibm.
 
-    Weighted sums of exponentials cancel, so a last place here can outgrow any tolerance.
+    The other functions round binary64's result. That is not close enough here, because weighted
+    sums of exponentials cancel, and a last place then outgrows the tolerance.
     """
     x = x.clip(-104, 89)  # Beyond these the result is 0 or infinite.
     size, sign = np.abs(x), np.sign(x)
@@ -295,9 +296,8 @@ def fused_multiply_add(*operands: Value) -> Value:
 def _to_word(kind: Kind, value: Value) -> Value:
     if is_float(value):
         limits = np.iinfo(kind)
-        number = np.nan_to_num(value.astype(F64))
-        return number.clip(limits.min, limits.max).astype(kind)
-    if value.dtype == U64 or is_raw(value):
+        value = np.nan_to_num(value.astype(F64)).clip(limits.min, limits.max)
+    elif value.dtype == U64 or is_raw(value):
         value = word(value, "value cast to 32 bits")
     return value.astype(kind)
 

@@ -126,7 +126,7 @@ class Monitor:
         self._numbers = {id(node): number for number, node in enumerate(self._statements)}
         self._written = set(_written_buffers(program))
         self._logs: dict[str, _Log] = {}
-        self._races: dict[tuple[str, int, int], Race] = {}
+        self._races: dict[tuple[Any, ...], Race] = {}
         self._next_epoch = 0
 
     def start_batch(self, batch: Batch) -> None:
@@ -202,7 +202,7 @@ class Monitor:
             for sort in np.unique(sorts):
                 found = np.concatenate(_witnesses(rows, groups, actors, (sorts == sort) & is_open))
                 keep[found[found >= 0]] = True
-        return rows[keep]
+        return rows.compress(keep)
 
     def _note(self, log: _Log, first: Value, second: Value) -> None:
         """Keep one race for each pair of statements."""
@@ -237,7 +237,7 @@ def _digest(cells: Value) -> Value:
     if cells.dtype.kind == "u":
         return cells
     weights = np.full(cells.itemsize, 0x9E37_79B9_7F4A_7C15, U64).cumprod()
-    return bytes_of(cells) @ weights
+    return np.asarray(bytes_of(cells) @ weights)
 
 
 def _group(*keys: Value) -> Value:

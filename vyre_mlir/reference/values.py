@@ -102,7 +102,7 @@ def to_half(half: TypeKind, value: Value) -> Value:
     if half is TypeKind.F16:
         return value.astype(np.float16).view(np.uint16)
     bits = value.view(U32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, np.uint16)
 
 
 def from_half(half: TypeKind, bits: Value) -> Value:
@@ -140,7 +140,7 @@ def resized(value: Value, kind: Kind) -> Value:
 def truth(value: Value) -> Value:
     """The value as a condition."""
     if is_raw(value):
-        return resized(value, U32).astype(BOOL) | (value.itemsize > 4)
+        return np.ones(1, BOOL) if value.itemsize > 4 else resized(value, U32).astype(BOOL)
     return value.astype(BOOL, copy=False)
 
 

@@ -47,7 +47,9 @@ def _sweep(
     interleaved, blocked = chunk * lanes + lane, lane * chunks + chunk
     index = draft.let(body, "i", blocked if draft.chance(0.2) else interleaved)
     body.append(Node.if_then(index.lt(limit), work(index)))
-    return Node.loop_for(chunk.name, 0, draft.one_of(chunks, (limit + (lanes - 1)) // lanes), body)
+    return Node.loop_for(
+        chunk.name, 0, draft.one_of(Expr.u32(chunks), (limit + (lanes - 1)) // lanes), body
+    )
 
 
 def narrow_loop(draft: Draft) -> list[Node]:
@@ -248,7 +250,7 @@ def normalise(draft: Draft) -> list[Node]:
 
     if style == "softmax":
         shift = reduce(lambda x: x, draft.one_of(Expr.max, _larger), -3.4e38)
-        scale = 1.0 / reduce(lambda x: (x - shift).exp(), Expr.add, 0.0)
+        scale: Expr = 1.0 / reduce(lambda x: (x - shift).exp(), Expr.add, 0.0)
     else:
         shift = (
             reduce(lambda x: x, Expr.add, 0.0) / float(count) if style == "centre" else Expr.f32(0)

@@ -144,8 +144,10 @@ class Terms:
         if type != U32 or draft.chance(0.6):
             return self.literal(type)
         axis = draft.one_of(0, 0, 0, 1, 2)
-        ids = [ir.InvocationId(axis), ir.LocalId(axis), ir.WorkgroupId(axis)]
-        return draft.one_of(*ids, *[ir.SubgroupLocalId(), ir.SubgroupSize()] * self.subgroups)
+        ids: list[Expr] = [ir.InvocationId(axis), ir.LocalId(axis), ir.WorkgroupId(axis)]
+        if self.subgroups:
+            ids += [ir.SubgroupLocalId(), ir.SubgroupSize()]
+        return draft.one_of(*ids)
 
     def _binary(self, type: DataType, depth: int) -> Expr:
         op = self.draft.one_of(*_BINARY[type])
