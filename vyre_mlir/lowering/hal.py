@@ -1,10 +1,12 @@
 """How a target's entry points meet IREE: ops of its `hal` dialect, which MLIR's bindings lack."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import nested
 from vyre_mlir.runtime.plan import ALIGNMENT
 
 # What a target pass leaves for `vyre-to-hal`: the first on a kernel, the rest on its stages.
@@ -64,6 +66,14 @@ class Interface:
         stage.attributes[LAYOUT] = self._layout()
         if workgroup_size is not None:
             stage.attributes[LANES] = build.attribute(workgroup_size)
+
+
+def widen_constants(stage: ir.Operation, count: int) -> None:
+    """Make an entry point declare more push constants than it reads."""
+    text = re.sub(r"constants = \d+", f"constants = {count}", str(stage.attributes[LAYOUT]))
+    layout = stage.attributes[LAYOUT] = ir.Attribute.parse(text)
+    for op in nested(stage, "hal.interface.constant.load", "hal.interface.binding.subspan"):
+        op.attributes["layout"] = layout
 
 
 def workgroup_id(axis: int) -> ir.Value:

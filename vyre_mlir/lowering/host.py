@@ -47,7 +47,7 @@ def _loader(executable: str) -> None:
     _function(load_function(executable), [], load)
 
 
-def _dispatcher(executable: str, stage: Stage) -> None:
+def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
     """Takes a command buffer, the executable, three counts, the constants and the buffers."""
     constants, buffers = len(stage.constants), len(stage.bindings)
 
@@ -56,10 +56,13 @@ def _dispatcher(executable: str, stage: Stage) -> None:
         name = "hal.executable.lookup.function"
         function = build.emit(name, build.int_type(64), loaded, entry_point=entry)
         start, length = (build.constant(n, ir.IndexType.get()) for n in (0, _WHOLE_BUFFER))
-        segments = ir.DenseI32ArrayAttr.get([*[1] * 6, constants, *[buffers] * 3])
+        numbers, bound = rest[: 3 + constants], rest[3 + constants :]
+        unread = [build.constant(0) for _ in range(declared - constants)]
+        ranges = [*[start] * buffers, *[length] * buffers]
+        segments = ir.DenseI32ArrayAttr.get([*[1] * 6, declared, *[buffers] * 3])
         build.create(
             "hal.command_buffer.dispatch",
-            [commands, loaded, function, *rest, *[start] * buffers, *[length] * buffers],
+            [commands, loaded, function, *numbers, *unread, *bound, *ranges],
             attributes={"flags": 0, "operandSegmentSizes": segments},
         )
         return []
@@ -103,12 +106,17 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
             f"{kernel.location}: the kernel has no target. "
             "Fix: run vyre-to-vulkan or vyre-to-cpu before vyre-to-hal."
         )
+    # IREE gives a SPIR-V module one block of push constants, so its stages must agree on the size.
+    plans = [stage_plan(stage) for stage in stages]
+    declared = max((len(plan.constants) for plan in plans), default=0)
     with before(kernel):
         marks = {"sym_name": name, "sym_visibility": "private"}
         executable = build.create("hal.executable", attributes=marks, regions=1)
         _loader(name)
-        for stage in stages:
-            _dispatcher(name, stage_plan(stage))
+        for stage, plan in zip(stages, plans, strict=True):
+            if len(plan.constants) < declared:
+                hal.widen_constants(stage, declared)
+            _dispatcher(name, plan, declared)
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             marks = {"sym_name": _VARIANT, "target": kernel.attributes[hal.TARGET]}
             variant = build.create("hal.executable.variant", attributes=marks, regions=1)
