@@ -11,7 +11,17 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import body, children, setting
-from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Extent, Parameter, Plan, Role, Source, Stage
+from vyre_mlir.runtime.plan import (
+    MAX_LANES,
+    UNBOUNDED,
+    Binding,
+    Extent,
+    Parameter,
+    Plan,
+    Role,
+    Source,
+    Stage,
+)
 from vyre_mlir.runtime.target import Target
 
 Extents = tuple[Extent, Extent, Extent]
@@ -88,6 +98,12 @@ def threads_of(stage: ir.Operation) -> int:
 def extents_of(stage: ir.Operation) -> Extents:
     x, y, z = (Extent(**setting(stage, f"vyre.{axis}", {})) for axis in "xyz")
     return x, y, z
+
+
+def most_groups(stage: ir.Operation, axis: int = 0) -> int:
+    """The most workgroups that a stage can have on an axis."""
+    extent = extents_of(stage)[axis]
+    return extent.of(UNBOUNDED) if extent.most != UNBOUNDED else MAX_LANES // threads_of(stage)
 
 
 def set_launch(stage: ir.Operation, threads: int, extents: Extents) -> None:

@@ -26,6 +26,8 @@ def to_vulkan(
 
 
 @named_pipeline("vyre-cpu-pipeline")
-def to_cpu(*, target: str = "cpu", fast_math: bool = False, optimize: bool = True) -> Sequence[str]:
+def to_cpu(
+    *, target: str = "x86-64", fast_math: bool = False, optimize: bool = True
+) -> Sequence[str]:
     """From the `vyre` dialect to what `iree-compile` takes for a CPU."""
     return _for_target("cpu", target, fast_math, optimize)

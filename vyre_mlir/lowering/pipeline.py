@@ -1,11 +1,8 @@
 """The way from the `vyre` dialect to IREE's input, as lists of named passes."""
 
-import contextlib
-import importlib
-
-for _name in ("convert", "optimize", "floats", "parameters", "vulkan", "cpu", "host"):
-    with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module(f"vyre_mlir.lowering.{_name}")
+# Importing a package registers its passes.
+from vyre_mlir.lowering import convert, cpu, floats, host, parameters, vulkan  # noqa: F401
+from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 
 CLEAN_UP = ("canonicalize", "cse")
 
@@ -20,7 +17,20 @@ TO_KERNELS: tuple[str, ...] = (
     *CLEAN_UP,
 )
 
-OPTIMIZE: tuple[str, ...] = ()
+OPTIMIZE = (
+    "vyre-drop-flushes",
+    "vyre-fold-guards",
+    "vyre-drop-idle",
+    "vyre-spread-loops",
+    "vyre-flatten-branches",
+    "vyre-forward-memory",
+    "vyre-coarsen",
+    "vyre-privatize-atomics",
+    "vyre-hoist-atomics",
+    "vyre-batch-loads",
+    "vyre-widen-accesses",
+    "vyre-prefetch",
+)
 
 _FOR_THE_DEVICE = (
     "vyre-emulate-subgroups",

@@ -55,6 +55,13 @@ def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def definition(value: ir.Value) -> ir.Operation:
+    """As `producer`, for a value that is known to be a result."""
+    op = producer(value)
+    assert op is not None
+    return op
+
+
 def users(value: ir.Value) -> list[ir.Operation]:
     return [use.owner.operation for use in value.uses]
 

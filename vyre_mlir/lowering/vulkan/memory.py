@@ -136,7 +136,11 @@ class Memory:
         if not always:
             index = build.select(mask, index, 0)
         loaded = build.emit("spirv.Load", type, self._pointer(words, index, type))
-        return loaded if always else build.select(mask, loaded, 0)
+        if always:
+            return loaded
+        if _width(type) > 1:  # SPIR-V 1.3 selects between vectors only by a vector.
+            mask = build.vector([mask] * _width(type))
+        return build.select(mask, loaded, 0)
 
     def _store(self, op: ir.Operation) -> list[ir.Value]:
         words, index, mask, value = op.operands
