@@ -1,0 +1,48 @@
+"""A matrix product in which each workgroup shares tiles of both operands.
+
+Usage: python examples/matmul.py [DEVICE]
+"""
+
+import sys
+
+import numpy as np
+
+import vyre_mlir as vy
+from vyre_mlir import lang as vl
+
+TILE = 16
+Matrix = vl.Array[vl.f32, 2]
+
+
+@vy.kernel(workgroup=(TILE, TILE))
+def matmul(a: Matrix, b: Matrix, c: Matrix, depth: vl.Const[int]):
+    """c = a @ b. A loop with a barrier needs a bound that is known to be the same in each thread,
+    so the length of the inner axis is a compile-time constant."""
+    column, row = vl.global_id(0), vl.global_id(1)
+    x, y = vl.local_id(0), vl.local_id(1)
+    a_tile = vl.shared((TILE, TILE), vl.f32)
+    b_tile = vl.shared((TILE, TILE), vl.f32)
+    total = 0.0
+    for start in range(0, depth, TILE):
+        # Past an edge a load gives zero, so the sizes need not be multiples of the tile.
+        a_tile[y, x] = a[row, start + x]
+        b_tile[y, x] = b[start + y, column]
+        vl.barrier()
+        for k in range(TILE):
+            total = vl.fma(a_tile[y, k], b_tile[k, x], total)
+        vl.barrier()
+    c[row, column] = total
+
+
+def main(device="auto"):
+    random = np.random.default_rng(0)
+    a, b = random.random((150, 200), np.float32), random.random((200, 70), np.float32)
+    c = np.empty((150, 70), np.float32)
+    matmul(a, b, c, depth=a.shape[1], device=device)
+
+    np.testing.assert_allclose(c, a @ b, rtol=1e-5)
+    print(f"{a.shape} @ {b.shape} is within {np.abs(c - a @ b).max():.1e} of NumPy's product")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,59 @@
+"""Two sums: of integers with an atomic, and of floats with subgroups and a second launch.
+
+Usage: python examples/reduction.py [DEVICE]
+"""
+
+import sys
+
+import numpy as np
+
+import vyre_mlir as vy
+from vyre_mlir import lang as vl
+
+
+@vy.kernel
+def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
+    # The optimiser adds up in registers and subgroups first, so few atomics are left.
+    vl.atomic_add(total, 0, x[vl.global_id()])
+
+
+WORKGROUP = 256
+
+
+@vy.kernel(workgroup=WORKGROUP)
+def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
+    """One sum for each workgroup: Vyre has no atomics on floats."""
+    parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
+    part = vl.subgroup_sum(x[vl.global_id()])
+    if vl.lane_id() == 0:
+        parts[vl.local_id() // vl.SUBGROUP_SIZE] = part
+    vl.barrier()
+    if vl.local_id() == 0:
+        sums[vl.group_id()] = sum(parts[k] for k in range(len(parts)))
+
+
+def float_sum(x):
+    while len(x) > 1:
+        sums = vy.Array.zeros(-(-len(x) // WORKGROUP), np.float32, x.device)
+        partial_sums(x, sums)
+        x = sums
+    return x.numpy().sum()
+
+
+def main(device="auto"):
+    random = np.random.default_rng(0)
+
+    integers = random.integers(0, 1000, 1_000_003, np.uint32)
+    total = np.zeros(1, np.uint32)
+    integer_sum(integers, total, device=device)
+    np.testing.assert_equal(total[0], integers.sum())
+    print(f"{len(integers):,} integers add up to {total[0]:,}")
+
+    floats = random.random(1_000_003, np.float32)
+    result = float_sum(vy.Array(floats, device))
+    np.testing.assert_allclose(result, floats.sum(dtype=np.float64), rtol=1e-5)
+    print(f"{len(floats):,} floats add up to {result:,.1f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

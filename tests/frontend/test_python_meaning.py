@@ -1,0 +1,340 @@
+"""A function gives in a kernel what it gives in Python."""
+
+import importlib.util
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from vyre_mlir import lang as vl
+
+INTS = [-(2**31) + 1, -1000, -33, -8, -7, -2, -1, 0, 1, 2, 3, 7, 8, 31, 1000, 2**31 - 1]
+SMALL = list(range(-7, 8))
+WORDS = [0, 1, 2, 7, 255, 2**31 - 1, 2**31, 2**32 - 1]
+FLOATS = [-7.5, -2.5, -1.0, -0.1, 0.0, 0.1, 0.5, 1.0, 1.5, 2.5, 3.0, 100.25]
+TYPES = {id(INTS): vl.i32, id(SMALL): vl.i32, id(WORDS): vl.u32, id(FLOATS): vl.f32}
+
+
+def in_kernel(functions, lefts, rights, result, device=None):
+    """Each function on each pair for which Python has an answer, beside Python's answers."""
+    left, right = TYPES[id(lefts)], TYPES[id(rights)]
+
+    @vy.kernel
+    def apply(
+        a: vl.Array[left], b: vl.Array[right], ok: vl.Array[vl.u8, 2], out: vl.Array[result, 2]
+    ):
+        i = vl.global_id()
+        for k, function in enumerate(functions):
+            if ok[k, i]:
+                out[k, i] = function(a[i], b[i])
+
+    pairs = list(itertools.product(lefts, rights))
+    a, b = np.array([x for x, _ in pairs], left.dtype), np.array([y for _, y in pairs], right.dtype)
+    ok = np.zeros((len(functions), len(pairs)), np.uint8)
+    expected = np.zeros(ok.shape, np.float64 if result is vl.f32 else np.int64)
+    for k, i in np.ndindex(ok.shape):
+        try:
+            value = functions[k](a[i].item(), b[i].item())
+        except (ZeroDivisionError, ValueError):
+            continue
+        ok[k, i], expected[k, i] = 1, value if result is vl.f32 else value % 2**32
+    assert ok.any(axis=1).all()
+    out = np.zeros(ok.shape, result.dtype)
+    if device is None:
+        apply.interpret(a, b, ok, out, threads=len(pairs))
+    else:
+        apply(a, b, ok, out, threads=len(pairs), device=device)
+    assert vy.Program.from_wire(apply.program.to_wire()).parts() == apply.program.parts()
+    return out, expected.astype(result.dtype)
+
+
+ON_INTEGERS = (
+    lambda a, b: a + b * 3 - (-a),
+    lambda a, b: a // b,
+    lambda a, b: a % b,
+    lambda a, b: a // 8 + a % 7,
+    lambda a, b: a // -3 + a % -5,
+    lambda a, b: (a & b) + (a | 5) + (a ^ b) + ~a,
+    lambda a, b: (a >> (b & 31)) + (a << 3),
+    lambda a, b: min(a, b) + 2 * max(a, b, 3) + abs(a),
+    lambda a, b: a**3 + b**0,
+    lambda a, b: a or b,
+    lambda a, b: (a and b) + (not a),
+    lambda a, b: -8 <= a < b <= 1000,
+    lambda a, b: a in (1, -7, 31) or b not in (2,),
+    lambda a, b: b != 0 and a // b > 1,
+    lambda a, b: sum(divmod(a, b)),
+    lambda a, b: (a > b) + (a > 0) * 2 + ((a > 1) ^ (b > 1)),
+    lambda a, b: (10, -20, 30, 40)[a % 4] + ((1, 2), (3, 4))[a & 1][b & 1],
+)
+COMPARISONS = (
+    lambda a, b: a < b,
+    lambda a, b: a <= b,
+    lambda a, b: a > b,
+    lambda a, b: a >= b,
+    lambda a, b: a == b,
+    lambda a, b: a != b,
+    lambda a, b: a > -1,
+    lambda a, b: a < 3_000_000_000,
+)
+ON_FLOATS = (
+    lambda a, b: a / b,
+    lambda a, b: a // b,
+    lambda a, b: a % b,
+    lambda a, b: a**2 - b**-1,
+    lambda a, b: (abs(a) + 0.25) ** (b / 16),
+    lambda a, b: round(a) + 10 * math.floor(b) + 100 * math.ceil(a) + int(b),
+    lambda a, b: math.sqrt(a) + math.exp(-abs(b)) * math.sin(a) + math.log(math.pi),
+    lambda a, b: np.tanh(a) + np.maximum(a, b) + np.arctan(b),
+    lambda a, b: a if a > b else 1,
+    lambda a, b: (a or b) + bool(b),
+    lambda a, b: math.isnan(a) + math.isfinite(b),
+)
+
+
+@pytest.fixture(params=[None, "cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+def where(request):
+    return request.param
+
+
+def test_signed_operators_round_and_compare_as_python_does(where):
+    np.testing.assert_array_equal(*in_kernel(ON_INTEGERS, INTS, INTS, vl.u32, where))
+
+
+@pytest.mark.parametrize("lefts, rights", [(INTS, WORDS), (WORDS, INTS), (WORDS, WORDS)])
+def test_integers_compare_by_value_whatever_their_signs(lefts, rights):
+    np.testing.assert_array_equal(*in_kernel(COMPARISONS, lefts, rights, vl.u32))
+
+
+def test_unsigned_operators_keep_all_32_bits():
+    functions = (
+        lambda a, b: a // b + a % b,
+        lambda a, b: (a & ~3) >> 1,
+        lambda a, b: (a & -a) >> 1,
+        lambda a, b: max(a, b) // 2,
+    )
+    np.testing.assert_array_equal(*in_kernel(functions, WORDS, WORDS, vl.u32))
+
+
+def test_float_operators_match_python(where):
+    np.testing.assert_allclose(*in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, where), 2e-6, 1e-6)
+
+
+def ranges(a, b):
+    total = 0
+    for k in range(a):
+        total = total * 3 + k
+    for k in range(a, b):
+        total += k // 2
+    for k in range(b, a, -2):
+        total = total * 5 + (k < 0)
+    for k in reversed(range(abs(a))):
+        total = total * 7 - k
+    for k in range(-2, 9, 4):
+        total += k * a
+    return total
+
+
+def stepped(a, b):
+    total = 0
+    for k in range(a, -a, b):
+        total = total * 3 + k % 5
+    return total
+
+
+def collatz(a, b):
+    n, steps = abs(a) * 8 + abs(b) + 1, 0
+    while True:
+        if n == 1:
+            return steps
+        n = 3 * n + 1 if n % 2 else n // 2
+        steps += 1
+
+
+def euclid(a, b):
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def swapped_tuple(a, b):
+    pair = (a, b)
+    for _ in range(3):
+        pair = (pair[1], pair[0] + pair[1])
+    first, second = pair
+    return first * 100 + second
+
+
+def last_counter(a, b):
+    k = -1
+    for k in range(abs(a)):
+        if k == b:
+            break
+    return k
+
+
+def unrolled_jumps(a, b):
+    total = 0
+    for k in (1, 2, 3, 4, 5):
+        if k == 2 or k == a:
+            continue
+        if k == b:
+            break
+        total += k
+    return total
+
+
+def power(x, n, scale=1):
+    return scale if n == 0 else x * power(x, n - 1, scale=scale)
+
+
+def sign_and_size(x):
+    if x < 0:
+        return -1, -x
+    return 1, x
+
+
+def helpers(a, b):
+    sign, size = sign_and_size(a)
+    return (
+        power(b, 3, 2) + sign * 7 + size + sum(k * w for k, w in zip(range(2), (a, b), strict=True))
+    )
+
+
+def test_loops_and_helpers_match_python(where):
+    functions = (
+        ranges,
+        stepped,
+        collatz,
+        euclid,
+        swapped_tuple,
+        last_counter,
+        unrolled_jumps,
+        helpers,
+    )
+    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, where))
+
+
+def widening(a, b):
+    total, previous = 0, 0
+    for k in range(4):
+        previous = total
+        total += (k - 2) * a
+    return total + previous if b else previous
+
+
+def test_a_variable_takes_the_widest_type_that_a_loop_gives_it():
+    np.testing.assert_allclose(*in_kernel((widening,), FLOATS, FLOATS, vl.f32), 1e-6)
+
+
+def test_a_difference_of_ids_goes_below_zero():
+    @vy.kernel
+    def centred(out: vl.Array[vl.f32]):
+        i = vl.global_id()
+        out[i] = (i - len(out) // 2) * 0.5 + max(i - 2, 0) + (i - 1 < 0)
+
+    out = np.zeros(6, np.float32)
+    centred.interpret(out)
+    assert out.tolist() == [(i - 3) * 0.5 + max(i - 2, 0) + (i < 1) for i in range(6)]
+
+
+def bump(counter):
+    return vl.atomic_add(counter, 0, 1) < 1000
+
+
+def test_an_operand_that_python_skips_has_no_effect():
+    @vy.kernel(workgroup=8)
+    def lazy(counter: vl.Array[vl.u32], out: vl.Array[vl.u32]):
+        i = vl.global_id()
+        out[i] = (i < 3 and bump(counter)) + (i < 7 or bump(counter)) + (0 if i else bump(counter))
+
+    counter = np.zeros(1, np.uint32)
+    lazy.interpret(counter, np.zeros(8, np.uint32))
+    assert counter[0] == 3 + 1 + 1
+
+
+def overwrite(x):
+    x[0] = 50
+    return 1
+
+
+def test_operands_are_evaluated_from_left_to_right():
+    def body(x):
+        x[1] = x[0] + overwrite(x) + x[0]
+        x[0], x[2] = x[2], x[0]
+        x[x[0]] += 1
+
+    @vy.kernel(workgroup=1)
+    def ordered(x: vl.Array[vl.i32]):
+        body(x)
+
+    x, expected = np.int32([5, 0, 0]), [5, 0, 0]
+    ordered.interpret(x, grid=1)
+    body(expected)
+    assert x.tolist() == expected
+
+
+class RandomFunction:
+    """Source text with nested branches, loops and jumps, on integers that stay small."""
+
+    def __init__(self, seed):
+        self.random, self.loops = random.Random(seed), itertools.count()
+
+    def expression(self, depth=2):
+        if depth == 0:
+            return self.random.choice(["a", "b", "c", "d", "1", "2", "-3", "5"])
+        x, y, z = (self.expression(self.random.randrange(depth)) for _ in range(3))
+        forms = [f"{x} {op} {y}" for op in ("+", "-", "*", "^", "&", "<", "==", "and", "or")]
+        forms += [f"{x} // ({y} or 2)", f"{x} % 5", f"{x} if {y} else {z}", f"{x} < {y} <= {z}"]
+        return f"({self.random.choice(forms)})"
+
+    def block(self, depth, in_loop):
+        lines = []
+        for _ in range(self.random.randint(1, 3)):
+            lines += self.statement(depth, in_loop)
+        if depth < 3 and self.random.random() < 0.35:
+            jumps = [f"return {self.expression()}"] + ["break", "continue"] * 2 * in_loop
+            lines.append(self.random.choice(jumps))
+        return ["    " + line for line in lines]
+
+    def statement(self, depth, in_loop):
+        x, y = self.random.sample("abcd", 2)
+        value, k = self.expression(), f"k{next(self.loops)}"
+        choice = self.random.randrange(8 if depth else 2)
+        if choice < 2:
+            return [f"{x} = {value} % 17 - 8" if choice else f"{x}, {y} = {y}, {x}"]
+        if choice < 5:
+            otherwise = ["else:", *self.block(depth - 1, in_loop)] if choice == 4 else []
+            return [f"if {value}:", *self.block(depth - 1, in_loop), *otherwise]
+        head = {
+            5: [f"for {k} in range({value} % 4 - 1, {y} % 5):"],
+            6: [f"for {k} in (1, {y}):"],
+            7: [f"{k} = 0", f"while {k} < 3 and {value} != 1:", f"    {k} += 1"],
+        }
+        return [*head[choice], f"    {x} = ({x} + {k}) % 9", *self.block(depth - 1, True)]
+
+    def source(self, name):
+        body = ["    c, d = 0, a - b", *self.block(3, False), *self.block(3, False)]
+        return "\n".join([f"def {name}(a, b):", *body, "    return a + 20 * b + 400 * c + d", ""])
+
+
+def random_functions(seeds, folder):
+    path = folder / "generated.py"
+    path.write_text("\n".join(RandomFunction(seed).source(f"f{seed}") for seed in seeds))
+    spec = importlib.util.spec_from_file_location("generated", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return tuple(getattr(module, f"f{seed}") for seed in seeds)
+
+
+def test_random_control_flow_matches_python(tmp_path):
+    for function in random_functions(range(80), tmp_path):
+        actual, expected = in_kernel((function,), SMALL, SMALL, vl.u32)
+        np.testing.assert_array_equal(actual, expected, function.__name__)
+
+
+def test_random_control_flow_matches_python_on_a_device(tmp_path, device):
+    functions = random_functions(range(80, 86), tmp_path)
+    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, device))

@@ -1,0 +1,277 @@
+"""Python expressions. Each gives a `Value`, another of `values.py`'s classes, or a constant."""
+
+from __future__ import annotations
+
+import abc
+import ast
+import builtins
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
+
+from vyre_mlir import ir
+from vyre_mlir.errors import CompileError
+from vyre_mlir.frontend import memory, operators
+from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.intrinsics import items_of
+from vyre_mlir.frontend.source import Place, Source, assigned_names
+from vyre_mlir.frontend.standard import standard_function
+from vyre_mlir.frontend.types import Kind, scalar_type
+from vyre_mlir.frontend.values import (
+    Intrinsic,
+    Memory,
+    Unset,
+    Value,
+    common_form,
+    describe,
+    form_of,
+    is_constant,
+    plain,
+)
+
+_UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
+    (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef): (
+        "a definition",
+        "define it outside the kernel, and call it here",
+    ),
+    (ast.Import, ast.ImportFrom): ("an import", "import it outside the kernel"),
+    (ast.Global, ast.Nonlocal): ("an outer variable's assignment", "store the result in an array"),
+    (ast.Try, ast.TryStar): ("`try`", "test the condition with `if`"),
+    (ast.With,): ("`with`", "move it outside the kernel"),
+    (ast.Match,): ("`match`", "use `if` and `elif`"),
+    (ast.Delete,): ("`del`", "remove it"),
+    (ast.NamedExpr,): ("`:=`", "assign in a statement of its own"),
+    (ast.Dict, ast.Set, ast.DictComp, ast.SetComp): ("a dict or set", "use a tuple or an array"),
+    (ast.JoinedStr,): ("an f-string", "use a plain string"),
+    (ast.Starred,): ("`*` unpacking", "name each item"),
+    (ast.Yield, ast.YieldFrom, ast.Await): ("a generator", "store the results in an array"),
+}
+
+
+class Expressions(abc.ABC):
+    """The half of a function's translation that evaluates expressions."""
+
+    def __init__(self, out: Emitter, source: Source, caller: Place | None) -> None:
+        self.out = out
+        self.source = source
+        self.caller = caller
+        self.names: dict[str, Any] = {}
+
+    @abc.abstractmethod
+    def inline(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any: ...
+
+    @contextmanager
+    def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
+        outer, self.out.place = self.out.place, Place(self.source, node, self.caller)
+        self.out.step()
+        yield
+        self.out.place = outer
+
+    def unsupported(self, node: ast.AST) -> CompileError:
+        for kinds, (what, fix) in _UNSUPPORTED.items():
+            if isinstance(node, kinds):
+                return self.out.place.error(f"a kernel cannot contain {what}", fix)
+        return self.out.place.error(
+            "a kernel cannot contain this syntax", "see docs/kernels.md for what it can"
+        )
+
+    def evaluate(self, node: ast.expr) -> Any:
+        with self.at(node):
+            return self._evaluate(node)
+
+    def condition(self, node: ast.expr) -> bool | Value:
+        with self.at(node):
+            return operators.truth(self.out, self._evaluate(node))
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        out = self.out
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self._name(name)
+            case ast.Attribute(owner, name):
+                return self._attribute(self.evaluate(owner), name)
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(map(self.evaluate, items))
+            case ast.Slice(lower, upper, step):
+                parts = [part and self.evaluate(part) for part in (lower, upper, step)]
+                return slice(*parts)
+            case ast.Subscript(owner, index):
+                array, position = self.evaluate(owner), self.evaluate(index)
+                if isinstance(array, Memory):
+                    return memory.load(out, array, memory.position(out, array, position))
+                return plain(memory.look_up(out, array, position))
+            case ast.UnaryOp(op, operand):
+                return operators.unary(out, op, self.evaluate(operand))
+            case ast.BinOp(left, op, right):
+                return operators.binary(out, op, self.evaluate(left), self.evaluate(right))
+            case ast.BoolOp(op, [first, *rest]):
+                result = self.evaluate(first)
+                for each in rest:
+                    result = self._lazily(op, result, functools.partial(self.evaluate, each))
+                return result
+            case ast.Compare():
+                return self._compare(node)
+            case ast.IfExp(test, then, otherwise):
+                arms = (functools.partial(self.evaluate, arm) for arm in (then, otherwise))
+                return self._choose(self.condition(test), *arms)
+            case ast.Call():
+                return self._call(node)
+            case ast.GeneratorExp(item, loops) | ast.ListComp(item, loops):
+                outer = dict(self.names)
+                result = tuple(self._comprehend(item, loops))
+                self.names = outer
+                return result
+        raise self.unsupported(node)
+
+    def _name(self, name: str) -> Any:
+        if name in self.names:
+            value = self.names[name]
+            if isinstance(value, Unset):
+                self.out.refuse(f"`{name}` {value.cause}", value.fix)
+            return value
+        function = self.source.function
+        outer = ChainMap(self.source.outer_names(), function.__globals__, vars(builtins))
+        if name not in outer or name in assigned_names(self.source.tree):
+            self.out.refuse(f"`{name}` is not defined", "give it a value before this line")
+        return plain(outer[name])
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Memory):
+            facts = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
+            if name not in facts:
+                self.out.refuse(f"an array has no `{name}` here", "use `shape`, `size` or `dtype`")
+            return facts[name]
+        if not is_constant(owner) or not hasattr(owner, name):
+            what = f"`{owner.__name__}`" if hasattr(owner, "__name__") else describe(owner)
+            self.out.refuse(
+                f"{what} has no attribute `{name}`", "see docs/kernels.md for the names"
+            )
+        return plain(getattr(owner, name))
+
+    def _compare(self, node: ast.Compare) -> Any:
+        left = self.evaluate(node.left)
+        match node:
+            case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
+                if isinstance(left, Value) and left.kind is Kind.U32:
+                    self.out.refuse(
+                        "a u32 is never below zero: it wraps around instead",
+                        "convert it with `vl.i32(...)` before subtracting, or drop the test",
+                    )
+
+        def link(number: int) -> Any:
+            nonlocal left
+            right = self.evaluate(node.comparators[number])
+            if number + 1 < len(node.ops):
+                right = self.out.hold(right)
+            result, left = operators.compare(self.out, node.ops[number], left, right), right
+            return result
+
+        result = link(0)
+        for number in range(1, len(node.ops)):
+            result = self._lazily(ast.And(), result, functools.partial(link, number))
+        return result
+
+    def _lazily(self, op: ast.boolop, left: Any, right: Callable[[], Any]) -> Any:
+        """`and` or `or`, which gives one of its operands and may not evaluate the second."""
+        is_and = isinstance(op, ast.And)
+        if form_of(left) is Kind.BOOL:
+            condition, decided = operators.truth(self.out, left), not is_and
+        else:
+            decided = self.out.hold(left)
+            condition = operators.truth(self.out, decided)
+        arms = (right, lambda: decided) if is_and else (lambda: decided, right)
+        return self._choose(condition, *arms)
+
+    def _choose(
+        self, condition: bool | Value, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        out = self.out
+        if isinstance(condition, bool):
+            return then() if condition else otherwise()
+        with out.into([]) as if_true:
+            first = then()
+        with out.into([]) as if_false:
+            second = otherwise()
+        form = common_form(form_of(first), form_of(second))
+        if form is None and (first is not None or second is not None):
+            return operators.select(out, condition, first, second)  # Which says what is wrong.
+        if form is Kind.BOOL and not if_true + if_false and (second is False or first is True):
+            other = out.convert(first if second is False else second, Kind.BOOL).expr
+            combine = condition.expr.and_ if second is False else condition.expr.or_
+            return out.value(combine(other), Kind.BOOL)
+        if form is not None and not if_true + if_false:
+            return operators.select(out, condition, first, second)
+        result = None
+        if form is not None:
+            result = out.variable("chosen", form)
+            for statements, value in (if_true, first), (if_false, second):
+                with out.into(statements):
+                    out.assign(result, value)
+        out.emit(ir.If(condition.expr, tuple(if_true), tuple(if_false)))
+        return result
+
+    def _comprehend(self, item: ast.expr, loops: list[ast.comprehension]) -> Iterator[Any]:
+        if not loops:
+            yield self.out.hold(self.evaluate(item))
+            return
+        for each in self.out.hold(items_of(self.out, self.evaluate(loops[0].iter))):
+            for target, value in self.unpack(loops[0].target, each):
+                if not isinstance(target, ast.Name):
+                    raise self.unsupported(target)
+                self.names[target.id] = value
+            for test in loops[0].ifs:
+                keep = self.condition(test)
+                if isinstance(keep, Value):
+                    self.out.refuse(
+                        "a comprehension's `if` must be known at compile time",
+                        "write `a if condition else 0` as the item, or use a `for` statement",
+                    )
+                if not keep:
+                    break
+            else:
+                yield from self._comprehend(item, loops[1:])
+
+    def unpack(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
+        """Each simple target in a pattern such as `a, (b, c)`, with its part of `value`."""
+        if not isinstance(target, ast.Tuple | ast.List):
+            yield target, value
+            return
+        if not isinstance(value, tuple) or len(value) != len(target.elts):
+            self.out.refuse(
+                f"cannot unpack {describe(value)} into {len(target.elts)} targets",
+                "give as many values as targets",
+            )
+        for pair in zip(target.elts, value, strict=True):
+            yield from self.unpack(*pair)
+
+    def _call(self, node: ast.Call) -> Any:
+        out = self.out
+        function = self.evaluate(node.func)
+        args = list(map(self.evaluate, node.args))
+        kwargs = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                out.refuse("a kernel cannot contain `**` unpacking", "name each argument")
+            kwargs[keyword.arg] = self.evaluate(keyword.value)
+        function = standard_function(function, (*args, *kwargs.values())) or function
+        if isinstance(function, Intrinsic):
+            try:
+                function.__signature__.bind(*args, **kwargs)
+            except TypeError as error:
+                out.refuse(str(error), f"call `{function.__name__}{function.__signature__}`")
+            return function.build(out, *args, **kwargs)
+        if target := scalar_type(function):
+            if len(args) != 1 or kwargs:
+                out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
+            return memory.cast(out, args[0], target)
+        if not isinstance(function, FunctionType):
+            out.refuse(
+                f"a kernel cannot call `{ast.unparse(node.func)}`",
+                "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator",
+            )
+        return self.inline(function, args, kwargs)

@@ -1,0 +1,188 @@
+"""The functions of `vyre_mlir.lang` that concern threads: ids, memory, atomics and subgroups."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from vyre_mlir import ir
+from vyre_mlir.frontend import memory
+from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.operators import integer
+from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, Kind, scalar_type
+from vyre_mlir.frontend.values import Intrinsic, Memory, Value, describe
+from vyre_mlir.ir import AtomicOp, Expr, SubgroupReduceOp
+
+SUBGROUP_SIZE = 32
+_MAX_SHARED_ELEMENTS = 1 << 24
+
+
+def _axis(out: Emitter, axis: Any) -> int:
+    if type(axis) is not int or not 0 <= axis <= 2:
+        out.refuse("an axis must be a constant", "write 0, 1 or 2, for x, y or z")
+    return axis
+
+
+@Intrinsic
+def global_id(out: Emitter, axis: int = 0) -> Value:
+    """This thread's number in the whole launch."""
+    return Value(ir.InvocationId(_axis(out, axis)), Kind.INT)
+
+
+@Intrinsic
+def local_id(out: Emitter, axis: int = 0) -> Value:
+    """This thread's number in its workgroup."""
+    return Value(ir.LocalId(_axis(out, axis)), Kind.INT)
+
+
+@Intrinsic
+def group_id(out: Emitter, axis: int = 0) -> Value:
+    """The number of this thread's workgroup."""
+    return Value(ir.WorkgroupId(_axis(out, axis)), Kind.INT)
+
+
+@Intrinsic
+def group_size(out: Emitter, axis: int = 0) -> int:
+    """The threads in a workgroup: a compile-time constant."""
+    return out.workgroup[_axis(out, axis)]
+
+
+@Intrinsic
+def lane_id(out: Emitter) -> Value:
+    """This thread's number in its subgroup, from 0 to 31."""
+    return Value(ir.SubgroupLocalId(), Kind.INT)
+
+
+@Intrinsic
+def shared(out: Emitter, shape: Any, dtype: Any) -> Memory:
+    """An array that the threads of a workgroup share. It holds zeros when the workgroup starts."""
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    constant = 0 < len(shape) <= 8 and all(type(each) is int and each > 0 for each in shape)
+    if not constant or math.prod(shape) > _MAX_SHARED_ELEMENTS:
+        out.refuse(
+            f"a workgroup array needs a constant shape of 1 to {_MAX_SHARED_ELEMENTS:,} elements",
+            "write `vl.shared(256, vl.f32)`; a size may be a global or a `vl.Const` parameter",
+        )
+    element = scalar_type(dtype)
+    if element is None or element not in ELEMENTS:
+        out.refuse("a workgroup array cannot hold this type", ELEMENT_FIX)
+    name, size = out.fresh(out.wanted_name), math.prod(shape)
+    out.shared.append(ir.BufferDecl.workgroup(name, size, element.element))
+    return Memory(name, element, shape, size, shared=True)
+
+
+@Intrinsic
+def barrier(out: Emitter) -> None:
+    """Wait for the rest of the workgroup, and see all that it has written."""
+    out.emit(ir.Barrier())
+
+
+def _atomic(op: AtomicOp, result: str) -> Intrinsic:
+    def build(out: Emitter, array: Any, index: Any, value: Any) -> Value:
+        return memory.atomic(out, op, array, index, value)
+
+    doc = f"Set `array[index]` to {result} in one indivisible step, and give its old value."
+    return Intrinsic(build, f"atomic_{op}", doc)
+
+
+atomic_add = _atomic(AtomicOp.ADD, "`old + value`")
+atomic_min = _atomic(AtomicOp.MIN, "`min(old, value)`")
+atomic_max = _atomic(AtomicOp.MAX, "`max(old, value)`")
+atomic_and = _atomic(AtomicOp.AND, "`old & value`")
+atomic_or = _atomic(AtomicOp.OR, "`old | value`")
+atomic_xor = _atomic(AtomicOp.XOR, "`old ^ value`")
+atomic_exchange = _atomic(AtomicOp.EXCHANGE, "`value`")
+
+
+@Intrinsic
+def atomic_compare_exchange(
+    out: Emitter, array: Any, index: Any, expected: Any, value: Any
+) -> Value:
+    """Set `array[index]` to `value` if it equals `expected`, and give its old value."""
+    return memory.atomic(out, AtomicOp.COMPARE_EXCHANGE, array, index, expected, value)
+
+
+def _across_lanes(
+    out: Emitter, operand: Value, neutral: float, build: Callable[[Expr], Expr], kind: Kind
+) -> Value:
+    """A subgroup operation over the lanes that reach it.
+
+    Vyre evaluates the operand in every lane, even one that returned or took another branch, and
+    faults if that lane lacks a variable. So the operand passes through a variable that every lane
+    has from the start, and that is neutral at all other times.
+    """
+    offered = out.variable("offered", operand.kind)
+    with out.into(out.prologue):
+        out.assign(offered, neutral)
+    out.assign(offered, operand)
+    result = out.define("lanes", build(offered.expr), kind)
+    out.assign(offered, neutral)
+    return result
+
+
+def _reduction(name: str, op: SubgroupReduceOp, word: int, number: float | None) -> Intrinsic:
+    """`word` and `number` are the neutral integer and float."""
+
+    def build(out: Emitter, value: Any) -> Value:
+        def reduce(expr: Expr) -> Expr:
+            return ir.SubgroupReduce(op, expr)
+
+        if number is not None and out.kind(value) is Kind.F32:
+            return _across_lanes(out, out.convert(value, Kind.F32), number, reduce, Kind.F32)
+        value = integer(out, value, f"the operand of `subgroup_{name}`")
+        if value.kind is Kind.I32 and op in (SubgroupReduceOp.MIN, SubgroupReduceOp.MAX):
+            # Flipping the top bit maps signed order onto unsigned order.
+            flipped = Value(value.expr ^ 2**31, Kind.U32)
+            return _across_lanes(out, flipped, word, lambda each: reduce(each) ^ 2**31, Kind.I32)
+        return _across_lanes(out, value, word, reduce, value.kind)
+
+    return Intrinsic(build, f"subgroup_{name}", f"The {name} of `value` over the subgroup.")
+
+
+subgroup_sum = _reduction("sum", SubgroupReduceOp.ADD, 0, 0.0)
+subgroup_product = _reduction("product", SubgroupReduceOp.MUL, 1, 1.0)
+subgroup_min = _reduction("min", SubgroupReduceOp.MIN, ir.U32_MAX, math.inf)
+subgroup_max = _reduction("max", SubgroupReduceOp.MAX, 0, -math.inf)
+subgroup_and = _reduction("and", SubgroupReduceOp.AND, ir.U32_MAX, None)
+subgroup_or = _reduction("or", SubgroupReduceOp.OR, 0, None)
+subgroup_xor = _reduction("xor", SubgroupReduceOp.XOR, 0, None)
+
+
+@Intrinsic
+def subgroup_ballot(out: Emitter, condition: Any) -> Value:
+    """A u32 whose bit i is set if `condition` holds in lane i."""
+    return _across_lanes(out, out.convert(condition, Kind.BOOL), 0, ir.SubgroupBallot, Kind.U32)
+
+
+@Intrinsic
+def subgroup_shuffle(out: Emitter, value: Any, lane: Any) -> Value:
+    """`value` as it is in another lane, or zero if that lane does not take part."""
+    kind = out.kind(value)
+    source = out.hold(integer(out, lane, "a lane")).expr
+    operand = out.convert(value, max(kind, Kind.INT))
+    result = _across_lanes(
+        out, operand, 0, lambda expr: ir.SubgroupShuffle(expr, source), operand.kind
+    )
+    return out.convert(result, kind)
+
+
+MAX_UNROLL = 1024
+
+
+def items_of(out: Emitter, sequence: Any) -> tuple[Any, ...]:
+    """The items of a sequence whose length is known at compile time."""
+    if not isinstance(sequence, tuple | range | bytes | str):
+        out.refuse(
+            f"expected a tuple or a constant range, but this is {describe(sequence)}",
+            "write a `for` statement over `range(...)`",
+        )
+    if sequence[MAX_UNROLL:]:
+        out.refuse(f"cannot unroll over {MAX_UNROLL} items", "loop over `range(...)` instead")
+    return tuple(sequence)
+
+
+@Intrinsic
+def unroll(out: Emitter, sequence: Any) -> tuple[Any, ...]:
+    """In `for k in unroll(range(4))` the body is repeated, and `k` is a constant in each copy."""
+    return items_of(out, sequence)

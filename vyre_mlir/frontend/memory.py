@@ -1,0 +1,132 @@
+"""Indexing: loads, stores and atomics on arrays, and look-ups in constant tables."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from vyre_mlir import ir
+from vyre_mlir.frontend.emitter import Emitter, unsigned
+from vyre_mlir.frontend.operators import fold, integer, select
+from vyre_mlir.frontend.types import Kind, Scalar, u32
+from vyre_mlir.frontend.values import Memory, Value, describe, is_constant
+from vyre_mlir.ir import AtomicOp, DataType, Expr
+
+MAX_TABLE = 256
+
+
+def position(out: Emitter, array: Memory, index: Any) -> Expr:
+    """The element's place in the buffer. Out of range on any axis is out of the buffer's range."""
+    indices = index if isinstance(index, tuple) else (index,)
+    if len(indices) != len(array.shape):
+        out.refuse(
+            f"`{array.buffer}` takes {len(array.shape)} indices, but here are {len(indices)}",
+            "give one index for each axis, as in `a[i, j]` for a `vl.Array[vl.f32, 2]`",
+        )
+    words = []
+    for each, extent in zip(indices, array.shape, strict=True):
+        if isinstance(each, slice):
+            out.refuse("an array cannot be sliced in a kernel", "add the offset to each index")
+        words.append(integer(out, each, "an index"))
+        if isinstance(each, int) and each < 0:
+            out.refuse("a negative index does not count from the end", "write `x[len(x) - 1]`")
+        if isinstance(each, int) and isinstance(extent, int) and each >= extent:
+            out.refuse(f"index {each} is past the end of `{array.buffer}`", f"stay below {extent}")
+    if len(words) == 1:
+        return words[0].expr
+    flat, *rest = (out.hold(word).expr for word in words)
+    first, *extents = (out.convert(extent, Kind.U32).expr for extent in array.shape)
+    inside = flat.lt(first)
+    for word, size in zip(rest, extents, strict=True):
+        flat, inside = flat * size + word, inside.and_(word.lt(size))
+    return out.value(Expr.select(inside, flat, ir.U32_MAX), Kind.U32).expr
+
+
+def load(out: Emitter, array: Memory, place: Expr) -> Value:
+    element = ir.Load(array.buffer, place)
+    return out.define(array.buffer, _widened(element, array.element), array.element.kind)
+
+
+def store(out: Emitter, array: Memory, place: Expr, value: Any) -> None:
+    if out.kind(value) is Kind.F32 and array.element.kind is not Kind.F32:
+        out.refuse(
+            f"`{array.buffer}` holds {array.element.element}, but this is a float",
+            "convert it with `int(...)` or `round(...)`, or divide with `//`",
+        )
+    out.written.add(array.buffer)
+    out.emit(ir.Store(array.buffer, place, _narrowed(out, value, array.element)))
+
+
+def cast(out: Emitter, value: Any, target: Scalar) -> Value:
+    """`value` as it would be after a trip through an array of `target`."""
+    if target.dtype.itemsize == 4 or target.kind is Kind.BOOL:
+        return out.convert(value, target.kind)
+    wide = _widened(_narrowed(out, value, target), target, loaded=False)
+    return out.value(wide, target.kind)
+
+
+def _narrowed(out: Emitter, value: Any, element: Scalar) -> Expr:
+    expr = out.convert(value, element.kind).expr
+    return ir.Cast(element.element, expr) if element.dtype.itemsize < 4 else expr
+
+
+def _widened(expr: Expr, element: Scalar, *, loaded: bool = True) -> Expr:
+    if element.element in (DataType.U32, DataType.F32):
+        return expr
+    if element.kind is Kind.F32:
+        return ir.Cast(DataType.F32, expr)
+    if loaded and element.element in (DataType.I8, DataType.I16):
+        expr = ir.Cast(element.element, expr)  # A load is raw bytes; only this restores the sign.
+    return unsigned(expr)
+
+
+def atomic(out: Emitter, op: AtomicOp, array: Any, index: Any, *operands: Any) -> Value:
+    """`operands` is the value, after the expected one for a compare-exchange."""
+    if not isinstance(array, Memory):
+        out.refuse(
+            f"an atomic needs an array, but this is {describe(array)}",
+            "pass the array and the index apart, as in `vl.atomic_add(counts, i, 1)`",
+        )
+    if array.shared:
+        out.refuse(
+            "Vyre has no atomics on workgroup memory",
+            "use an array parameter, or give each thread its own element and combine them "
+            "after `vl.barrier()`",
+        )
+    if array.element.kind is Kind.F32 or out.kind(operands[-1]) is Kind.F32:
+        out.refuse(
+            "Vyre has no atomics on floats",
+            "store one partial result for each workgroup and combine those in a second launch, "
+            "or scale the values to integers in a `vl.Array[vl.u32]`",
+        )
+    if array.element != u32:
+        out.refuse(
+            f"Vyre has atomics only on u32, but `{array.buffer}` holds {array.element.element}",
+            "declare it `vl.Array[vl.u32]`; a sum with negative terms is right when viewed as i32",
+        )
+    place = position(out, array, index)
+    *expected, value = (integer(out, each, "an atomic's operand").expr for each in operands)
+    out.written.add(array.buffer)
+    update = ir.Atomic(op, array.buffer, place, expected[0] if expected else None, value)
+    return out.define("old", update, Kind.U32)
+
+
+def look_up(out: Emitter, table: Any, index: Any) -> Any:
+    """An item of a tuple or another constant. A run-time index out of range gives zero."""
+    if is_constant(index) and (isinstance(table, tuple) or is_constant(table)):
+        return fold(out, operator.getitem, table, index)
+    if not isinstance(table, tuple | bytes) or not 0 < len(table) <= MAX_TABLE:
+        out.refuse(
+            f"cannot index {describe(table)} at run time",
+            f"pass it as a `vl.Array` parameter, or use a tuple of 1 to {MAX_TABLE} numbers",
+        )
+    word = out.hold(integer(out, index, "an index")).expr
+    result = _zero_like(table[0])
+    for number, item in enumerate(table):
+        out.step()
+        result = select(out, Value(word.eq(number), Kind.BOOL), item, result)
+    return result
+
+
+def _zero_like(item: Any) -> Any:
+    return tuple(map(_zero_like, item)) if isinstance(item, tuple) else False

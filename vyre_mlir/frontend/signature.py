@@ -1,0 +1,147 @@
+"""A kernel's parameters, and the buffers in which their arguments travel."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.frontend.source import Place, Source
+from vyre_mlir.frontend.types import Array, Const, Kind, Scalar, scalar_type
+
+# Vyre cannot reinterpret a word as a float, so each sort has its own Uniform buffer.
+WORDS, FLOATS = "scalars.u32", "scalars.f32"
+LAUNCH_OPTIONS = ("grid", "threads", "device")
+_CODES = {Kind.BOOL: "?3x", Kind.U32: "I", Kind.I32: "i"}
+
+
+def annotation_of(source: Source, annotation: Any) -> Any:
+    """An annotation as an object, or None if it is text that names nothing."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, source.function.__globals__, source.outer_names())
+    except VyreError:
+        raise
+    except Exception:
+        return None
+
+
+class Signature:
+    """Parameters are known by their positions.
+
+    The WORDS buffer holds the integer and bool scalars in order, then the shape of each array
+    that has several axes. The FLOATS buffer holds the rest of the scalars.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.name = source.function.__name__
+        self._python = inspect.signature(source.function, follow_wrapped=False)
+        self.names = tuple(self._python.parameters)
+        self.arrays: dict[int, Array] = {}
+        self.scalars: dict[int, Scalar] = {}
+        self.constants: list[int] = []
+        self._read_annotations(source)
+        self.floats = [at for at, each in self.scalars.items() if each.kind is Kind.F32]
+        self.words = [at for at, each in self.scalars.items() if each.kind is not Kind.F32]
+        self.shaped = [at for at, each in self.arrays.items() if each.axes > 1]
+        codes = [_CODES[self.scalars[at].kind] for at in self.words]
+        codes += ["I" * self.arrays[at].axes for at in self.shaped]
+        self._pack_words = struct.Struct("<" + "".join(codes)).pack
+        self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
+        parameters = self._python.parameters.values()
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._positional = sum(p.kind is not p.KEYWORD_ONLY for p in parameters)
+
+    def _read_annotations(self, source: Source) -> None:
+        declared = source.tree.args
+        for extra in declared.vararg, declared.kwarg:
+            if extra is not None:
+                raise Place(source, extra).error("a kernel's parameters are fixed", "name each one")
+        for at, node in enumerate(declared.posonlyargs + declared.args + declared.kwonlyargs):
+            annotation = annotation_of(source, source.function.__annotations__.get(node.arg))
+            scalar = scalar_type(annotation)
+            if node.arg in LAUNCH_OPTIONS:
+                raise Place(source, node).error(
+                    f"`{node.arg}=` is an option of every launch", "rename the parameter"
+                )
+            if isinstance(annotation, Array):
+                self.arrays[at] = annotation
+            elif annotation is Const:
+                self.constants.append(at)
+            elif scalar is not None and (scalar.dtype.itemsize == 4 or scalar.kind is Kind.BOOL):
+                self.scalars[at] = scalar
+            else:
+                raise Place(source, node).error(
+                    f"`{node.arg}` has no type that a kernel can take",
+                    "annotate it `vl.Array[vl.f32]`, `vl.f32`, `vl.i32`, `vl.u32`, `bool` or "
+                    "`vl.Const`",
+                )
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """The argument of each parameter, in order."""
+        if not kwargs and len(args) == len(self.names) == self._positional:
+            return args
+        rest = self.names[len(args) :]
+        given = self._defaults | kwargs
+        if len(args) <= self._positional and given.keys() >= set(rest) >= kwargs.keys():
+            return [*args, *(given[name] for name in rest)]
+        try:
+            self._python.bind_partial(*args, **kwargs)
+            problem = f"`{next(name for name in rest if name not in given)}` is missing"
+        except TypeError as error:
+            problem = str(error)
+        raise InputError(f"{self.name}: {problem}. Fix: pass {', '.join(self.names)}.")
+
+    def with_constants(self, values: dict[str, Any]) -> Signature:
+        names = [self.names[at] for at in self.constants]
+        if strays := values.keys() - names:
+            raise InputError(
+                f"{self.name} has no `Const` parameter `{min(strays)}`. "
+                f"Fix: name {' or '.join(names) or 'none'}."
+            )
+        changed = copy.copy(self)
+        changed._defaults = self._defaults | values
+        return changed
+
+    def default_of(self, at: int) -> Any:
+        name = self.names[at]
+        if name not in self._defaults:
+            raise InputError(
+                f"{self.name} has a program for each value of `{name}`. "
+                f"Fix: write `{self.name}.specialize({name}=...)`, or give `{name}` a default."
+            )
+        return self._defaults[name]
+
+    def pack(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """The contents of the Uniform buffers."""
+        packed = {}
+        try:
+            if self.floats:
+                packed[FLOATS] = self._pack_floats(*[arguments[at] for at in self.floats])
+            if self.words or self.shaped:
+                words = [arguments[at] for at in self.words]
+                for at in self.shaped:
+                    words += arguments[at].shape
+                packed[WORDS] = self._pack_words(*words)
+        except (struct.error, ArithmeticError, TypeError, ValueError):
+            raise self._misfit(arguments) from None
+        return packed
+
+    def _misfit(self, arguments: Sequence[Any]) -> InputError:
+        for at, scalar in self.scalars.items():
+            value = arguments[at]
+            try:
+                struct.pack("<" + _CODES.get(scalar.kind, "f"), value)
+            except (struct.error, ArithmeticError, TypeError, ValueError):
+                shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
+                return InputError(
+                    f"{self.name}: `{self.names[at]}` is a scalar {scalar.element}, which cannot "
+                    f"hold {shown}. Fix: pass one number of that type and within its range."
+                )
+        return InputError(
+            f"{self.name}: an axis has over 2**32 - 1 elements. Fix: split the array."
+        )

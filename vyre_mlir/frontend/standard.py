@@ -1,0 +1,138 @@
+"""Python's built-in functions, and those of `math` and NumPy, as a kernel may call them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir.frontend import maths
+from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.intrinsics import items_of
+from vyre_mlir.frontend.operators import binary, fold, integer, truth
+from vyre_mlir.frontend.types import Kind
+from vyre_mlir.frontend.values import Intrinsic, Memory, Range, Value, describe, is_constant, plain
+
+
+def _len(out: Emitter, array: Any) -> Any:
+    if isinstance(array, Memory):
+        return array.shape[0]
+    if not isinstance(array, tuple):
+        out.refuse(f"{describe(array)} has no length", "pass an array or a tuple")
+    return len(array)
+
+
+def _range(out: Emitter, first: Any, stop: Any = None, step: Any = 1, /) -> Range:
+    bounds = (0, first, step) if stop is None else (first, stop, step)
+    if step == 0:
+        out.refuse("the step of a range is zero", "give a positive or a negative step")
+    checked = [integer(out, each, "a bound of `range`") for each in bounds]
+    held = [
+        out.hold(new) if isinstance(old, Value) else old
+        for old, new in zip(bounds, checked, strict=True)
+    ]
+    return Range(*held)
+
+
+def _int(out: Emitter, x: Any) -> Value:
+    kind = out.kind(x)
+    return out.convert(x, Kind.I32 if kind is Kind.F32 else max(kind, Kind.INT))
+
+
+def _to_whole(rounding: Intrinsic) -> Callable[[Emitter, Any], Value]:
+    """Python's roundings give integers, and leave one as it is."""
+    return lambda out, x: _int(out, rounding.build(out, x) if out.kind(x) is Kind.F32 else x)
+
+
+def _of_many(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
+    def build(out: Emitter, first: Any, *rest: Any) -> Any:
+        items = (first, *rest) if rest else items_of(out, first)
+        return functools.reduce(functools.partial(combine, out), items)
+
+    return build
+
+
+def _sum(out: Emitter, items: Any, start: Any = None) -> Any:
+    terms = items_of(out, items) if start is None else (start, *items_of(out, items))
+    return functools.reduce(functools.partial(binary, out, ast.Add()), terms or (0,))
+
+
+def _divmod(out: Emitter, x: Any, y: Any) -> tuple[Any, Any]:
+    x, y = out.hold((x, y))
+    return binary(out, ast.FloorDiv(), x, y), binary(out, ast.Mod(), x, y)
+
+
+def _reversed(out: Emitter, items: Any) -> Any:
+    if isinstance(items, Range) and items.step == 1:
+        last, before = (binary(out, ast.Sub(), each, 1) for each in (items.stop, items.start))
+        return Range(out.hold(last), out.hold(before), -1)
+    return items[::-1] if isinstance(items, range) else items_of(out, items)[::-1]
+
+
+def _enumerate(out: Emitter, items: Any, start: Any = 0) -> Any:
+    return tuple(fold(out, enumerate, items_of(out, items), start))
+
+
+def _zip(out: Emitter, *sequences: Any, strict: Any = False) -> Any:
+    return fold(out, tuple, zip(*(items_of(out, each) for each in sequences), strict=strict))
+
+
+# On constants these are Python's own functions, so `math.sqrt(2)` is still a constant.
+_FOLDING: dict[Any, Callable[..., Any]] = {
+    len: _len,
+    range: _range,
+    int: _int,
+    float: lambda out, x: out.convert(x, Kind.F32),
+    bool: truth,
+    abs: maths.absolute,
+    divmod: _divmod,
+    round: _to_whole(maths.rint),
+    math.floor: _to_whole(maths.floor),
+    math.ceil: _to_whole(maths.ceil),
+    math.trunc: _int,
+    math.fabs: lambda out, x: maths.absolute(out, out.convert(x, Kind.F32)),
+    np.abs: maths.absolute,
+    np.minimum: maths.minimum,
+    np.maximum: maths.maximum,
+    np.clip: maths.clamp.build,
+}
+_NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
+for _each in vars(maths).copy().values():
+    if isinstance(_each, Intrinsic) and _each is not maths.select:
+        _name = _each.__name__
+        for _twin in getattr(math, _name, None), getattr(np, _NUMPY_NAMES.get(_name, _name), None):
+            if _twin is not None:
+                _FOLDING.setdefault(_twin, _each.build)
+
+# These fold constants themselves, within the limits on unrolling and on the size of a constant.
+_BOUNDED: dict[Any, Callable[..., Any]] = {
+    min: _of_many(maths.minimum),
+    max: _of_many(maths.maximum),
+    sum: _sum,
+    pow: lambda out, x, y: binary(out, ast.Pow(), x, y),
+    reversed: _reversed,
+    enumerate: _enumerate,
+    zip: _zip,
+    tuple: items_of,
+}
+_CONSTANT_ONLY = (ord, math.log10, math.atan2, math.hypot, math.pow, math.gcd, math.isqrt)
+
+_TWINS = {
+    id(function): Intrinsic(build, function.__name__)
+    for function, build in (_FOLDING | _BOUNDED).items()
+}
+_FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY)}
+
+
+def standard_function(function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:
+    """What a call of one of these functions means in a kernel."""
+    if id(function) in _FOLDS and is_constant(arguments):
+        return Intrinsic(
+            lambda out, *args, **kwargs: plain(fold(out, function, *args, **kwargs)),
+            function.__name__,
+        )
+    return _TWINS.get(id(function))
