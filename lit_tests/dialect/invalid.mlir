@@ -362,6 +362,13 @@ return
 
 // -----
 
+// expected-error @below {{is in version 2 of the dialect}}
+"vyre.program"() ({
+  gpu.yield
+}) {version = 2, workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
 "vyre.program"() ({
   // expected-error @below {{Fix: give bytes in hex digits}}
   "vyre.opaque_statement"() {kind = "k", payload = "xy"} : () -> ()

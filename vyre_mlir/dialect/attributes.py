@@ -58,7 +58,7 @@ def read_settings(settings: Iterable[Setting], op: ir.Operation) -> dict[str, An
                 fields[setting.key] = setting.form.read(attribute)
             except (ValueError, TypeError):
                 raise IllFormed(
-                    f"cannot have `{setting.name} = {str(attribute):.80}`. "
+                    f"cannot have `{setting.name} = {attribute!s:.80}`. "
                     f"Fix: give {setting.form.meaning}."
                 ) from None
         elif setting.default is REQUIRED:

@@ -7,7 +7,7 @@ from vyre_mlir import ir as model
 from vyre_mlir import wire
 from vyre_mlir.dialect import statement_ops
 from vyre_mlir.dialect.buffers import buffer_decl
-from vyre_mlir.dialect.exporter import MAX_HEIGHT, MAX_REPEATED, item_for
+from vyre_mlir.dialect.exporter import MAX_REPEATED, item_for
 from vyre_mlir.dialect.expression_ops import OPERATORS, Binary, Constant
 from vyre_mlir.dialect.mlir import ir, rewrite
 from vyre_mlir.dialect.order import Order, order_of
@@ -136,7 +136,7 @@ def _summarize(value: ir.Value, below: list[_Operand]) -> _Operand:
     writes = order_of(op) is Order.WRITES or any(each.writes for each in below)
     size = 1 + sum(each.size for each in below)
     height = 1 + max((each.height for each in below), default=0)
-    if height > MAX_HEIGHT or (size > MAX_REPEATED and sum(1 for _ in value.uses) > 1):
+    if height > model.MAX_NESTING or (size > MAX_REPEATED and sum(1 for _ in value.uses) > 1):
         return _Operand(model.Var(""), writes)  # The exporter would give it a name.
     if op.models is model.OpaqueExpr:  # Its key needs no decoder.
         return _Operand(model.OpaqueExpr(_Unread(**op.fields())), writes)

@@ -23,15 +23,15 @@ from vyre_mlir.errors import ValidationError
 from vyre_mlir.program import Program
 
 MAX_REPEATED = 256  # The size of the largest tree that is written out again at each use.
-MAX_HEIGHT = 129  # The validator's limit on an expression.
 
 
 def export_program(op: ir.Operation) -> Program:
     """The program of a verified `vyre.program`."""
     view = op.operation.opview
-    fields, exporter = view.fields(), _Exporter()
+    fields = view.fields()
+    exporter = _Exporter(model.MAX_NESTING if fields["verbatim"] else statement_ops.WIRE_LEVELS)
     entry = exporter.block(view.body.blocks[0])
-    build = Program.from_raw_parts if fields["unwrapped"] else Program.wrapped
+    build = Program.from_raw_parts if fields["verbatim"] else Program.wrapped
     program = build(exporter.buffers, fields["workgroup_size"], entry)
     if fields["op_id"] is not None:
         program = program.with_entry_op_id(fields["op_id"])
@@ -86,16 +86,24 @@ class _Tree:
 
 
 class _Exporter:
-    def __init__(self) -> None:
+    def __init__(self, max_level: int) -> None:
+        self.max_level = max_level
         self.buffers: list[model.BufferDecl] = []
         self.trees: dict[ir.Value, _Tree] = {}
         self.waiting: dict[ir.Value, _Tree] = {}  # The trees that are not free, in op order.
         self.writers = 0  # How many of those write.
         self.visible: dict[str, None] = {}
+        self.depth = 0
         self.numbers = itertools.count()
         self.statements: list[model.Node] = []
 
     def block(self, block: ir.Block) -> tuple[model.Node, ...]:
+        self.depth += 1
+        if self.depth > model.MAX_NESTING:
+            raise ValidationError(
+                f"{describe(block.owner.location)}: statements nest deeper than "
+                f"{model.MAX_NESTING} levels. Fix: flatten them."
+            )
         outer, self.statements = self.statements, []
         declared = len(self.visible)
         for op in block.operations:
@@ -109,6 +117,7 @@ class _Exporter:
         while len(self.visible) > declared:
             self.visible.popitem()
         inner, self.statements = self.statements, outer
+        self.depth -= 1
         return tuple(inner)
 
     def declare(self, value: ir.Value, wanted: str | None) -> str:
@@ -163,7 +172,8 @@ class _Exporter:
             item_for(op, [each.expr for each in below]),
             max([order_of(op), *(each.order for each in below)]),
             1 + sum(each.size for each in counted),
-            1 + max((each.height for each in counted), default=0),
+            (not isinstance(op, expression_ops.Argument))
+            + max((each.height for each in counted), default=0),
         )
         result = op.result
         users = [use.owner for use in result.uses]
@@ -174,7 +184,9 @@ class _Exporter:
         else:
             tree.origin = origin_of(op.location)
         repeatable = tree.order is not Order.WRITES and tree.size <= MAX_REPEATED
-        too_tall = tree.height >= MAX_HEIGHT and any(isinstance(u, Expression) for u in users)
+        too_tall = self.depth + tree.height >= self.max_level and any(
+            isinstance(user, Expression) for user in users
+        )
         if too_tall or not (len(users) == 1 or (users and repeatable)):
             self.settle()
             self.bind(result, tree)

@@ -17,6 +17,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.source_op import TERMINATOR, Fields, SourceOp
 from vyre_mlir.dialect.types import BufferType, VarType, element_type, kind_type
 from vyre_mlir.errors import ValidationError
+from vyre_mlir.ir.limits import check_limits
 from vyre_mlir.program import Program
 
 # The op of each kind of item; for an operator, the one that takes an opaque id.
@@ -49,13 +50,14 @@ def import_program(program: Program, module: ir.Module, name: str | None = None)
 
 def build_program(program: Program, name: str | None) -> ir.Operation:
     """A verified `vyre.program` that stands nowhere yet."""
-    program.check_limits()
+    too_deep = check_limits(program.parts()).nesting >= statement_ops.WIRE_LEVELS
+    verbatim = too_deep or not program.is_top_level_region_wrapped()
     assigned = _assigned_lets(program.entry())
     variables: dict[int, Kind] = {}
     for round_ in range(_ROUNDS + 1):
         before = dict.fromkeys(assigned, kinds.ANY) if round_ == _ROUNDS else variables
         importer = _Importer(assigned, before)
-        op = importer.program(program, name)
+        op = importer.program(program, name, verbatim)
         if not importer.widened:
             break
         variables = before | importer.widened
@@ -87,20 +89,21 @@ class _Importer:
     def __init__(self, assigned: set[int], variables: dict[int, Kind]) -> None:
         self.assigned, self.variables = assigned, variables
         self.widened: dict[int, Kind] = {}  # Variables given a value that they cannot hold.
-        self.lets = 0
+        self.lets, self.ill_typed = 0, False
         self.buffers: dict[str, _Bound] = {}
         self.visible: dict[str, _Bound] = {}
         self.types: dict[Kind, ir.Type] = {}
         self.location = ir.Location.name("program")
         self.point: ir.InsertionPoint | bool = False
 
-    def program(self, program: Program, name: str | None) -> ir.Operation:
+    def program(self, program: Program, name: str | None, verbatim: bool) -> ir.Operation:
         fields = {
             "workgroup_size": list(program.workgroup_size()),
             "sym_name": name,
             "op_id": program.entry_op_id(),
             "non_composable": program.is_non_composable_with_self(),
-            "unwrapped": not program.is_top_level_region_wrapped(),
+            "verbatim": verbatim,
+            "version": statement_ops.FORMAT_VERSION,
         }
         op = self.create(statement_ops.Program, fields, regions=1)
         block = op.regions[0].blocks.append()
@@ -204,7 +207,8 @@ class _Importer:
         target = self.variable(name)
         if target.variable is None:
             raise self.refuse(f"{name!r} counts a loop and cannot be assigned. Fix: copy it.")
-        if not kinds.holds(target.kind, kind):
+        # The `any` that stands for a type error must not spread, or it would hide that error.
+        if not kinds.holds(target.kind, kind) and not (self.ill_typed and kind == kinds.ANY):
             so_far = self.widened.get(target.variable, target.kind)
             self.widened[target.variable] = kinds.join(so_far, kind)
         return target
@@ -231,8 +235,8 @@ class _Importer:
             cls = expression_ops.OPERATORS.get(fields.get("op")) or _OPS[type(expr)]  # type: ignore[arg-type]
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())
-        else:  # The verifier reports operands that give no kind.
-            kind = cls.infer([operand.kind for operand in operands], fields) or kinds.ANY
+        elif (kind := cls.infer([operand.kind for operand in operands], fields)) is None:
+            kind, self.ill_typed = kinds.ANY, True  # The verifier says what is wrong.
         return _Bound(self.create(cls, fields, operands, self.type_of(kind)).result, kind)
 
 

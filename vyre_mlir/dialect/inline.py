@@ -5,7 +5,7 @@ from vyre_mlir.dialect.expression_ops import Call
 from vyre_mlir.dialect.importer import build_program
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.dialect.modules import name_of, programs_in
+from vyre_mlir.dialect.modules import library_of, programs_in
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import ValidationError, VyreError
 from vyre_mlir.program import Registry, inline_calls
@@ -22,7 +22,7 @@ def inline(module: ir.Operation) -> None:
     callers = [(op, calls) for op in programs if (calls := ir.get_ops_of_type(op, Call))]
     if not callers:
         return
-    library = {name: export_program(op) for op in programs if (name := name_of(op)) is not None}
+    library = library_of(module)
     registry = Registry()
     for name, program in library.items():
         registry.register(name, program)

@@ -26,6 +26,12 @@ def name_of(program: ir.Operation) -> str | None:
     return name
 
 
+def library_of(module: ir.Operation) -> dict[str, Program]:
+    """The programs that calls in a module can name."""
+    named = ((name_of(op), op) for op in programs_in(module))
+    return {name: export_program(op) for name, op in named if name is not None}
+
+
 def build_module(programs: Program | Mapping[str, Program]) -> ir.Module:
     """A module in the current context, of one program or of several by name."""
     module = ir.Module.create(ir.Location.unknown())

@@ -24,6 +24,12 @@ from vyre_mlir.dialect.source_op import (
 from vyre_mlir.dialect.types import BufferType, VarType, spelling
 from vyre_mlir.ir import Access, CollectiveOp, MemoryOrdering
 
+# Raised when an op's form or meaning changes. Text that names no version is in version 1.
+FORMAT_VERSION = 1
+
+# The wire takes 64 levels. Export leaves room for a region around the entry and a cast's type.
+WIRE_LEVELS = 60
+
 _NAME = Setting("name", forms.TEXT, None)
 _TAG = Setting("tag", forms.TEXT)
 _GROUP = Setting("group", forms.U32)
@@ -54,7 +60,8 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
     """One kernel: its buffers, then the statements that every invocation runs.
 
     A `vyre.call` finds it by `sym_name`, or by `op_id` if it has no `sym_name`. On export,
-    statements that stand in no `vyre.region` get one around them, unless it is marked `unwrapped`.
+    statements that stand in no `vyre.region` get one around them, and expressions too deep for the
+    wire are split by lets, unless the program is marked `verbatim`.
     """
 
     settings = (
@@ -62,7 +69,8 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
         Setting("sym_name", forms.TEXT, None),
         Setting("op_id", forms.TEXT, None),
         Setting("non_composable", forms.FLAG, False),
-        Setting("unwrapped", forms.FLAG, False),
+        Setting("verbatim", forms.FLAG, False),
+        Setting("version", forms.U32, 1),
     )
     body: ext.Region
 
@@ -72,6 +80,11 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
             raise IllFormed(f"stands in '{parent.name}'. Fix: move it into a module.")
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
+        if fields["version"] > FORMAT_VERSION:
+            raise IllFormed(
+                f"is in version {fields['version']} of the dialect, and this release reads up to "
+                f"{FORMAT_VERSION}. Fix: upgrade vyre-mlir."
+            )
         _check_body(self)
         names = set()
         for op in self.body.blocks[0].operations:

@@ -113,7 +113,7 @@ def held_type(handle: ir.Type) -> ir.Type:
     """The element type of a buffer, or the value type of a variable."""
     held = ir.DynamicType(handle).params[0].maybe_downcast()
     if not isinstance(held, ir.TypeAttr):
-        raise IllFormed(f"cannot have the handle {str(handle):.80}. Fix: give it a type to hold.")
+        raise IllFormed(f"cannot have the handle {handle!s:.80}. Fix: give it a type to hold.")
     return held.value
 
 

@@ -5,15 +5,19 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from vyre_mlir import wire
-from vyre_mlir.dialect.modules import build_module, from_mlir
+from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
-from vyre_mlir.dialect.text import bytecode_of, print_module
+from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.program import Program
+from vyre_mlir.program import Program, Registry
 from vyre_mlir.tools.diagnostics import diagnostics_in
 from vyre_mlir.tools.mlir_command import STANDARD_STREAM, Input, Parser, exit_status, write_output
 
 Translation = Callable[[Sequence[Input], argparse.Namespace], bytes]
+
+
+def _is_wire(source: Input) -> bool:
+    return wire.is_wire(source.data) or wire.is_wire_text(source.data)
 
 
 def _read(source: Input, name: str | None) -> Program:
@@ -56,6 +60,31 @@ def _to_wire_text(sources: Sequence[Input], options: argparse.Namespace) -> byte
     return _only(sources, options).to_text().encode()
 
 
+def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """compile for --target, and write the SPIR-V binary"""
+    from vyre_mlir.api import compile  # It loads IREE's runtime, which no other translation needs.
+
+    program, source, registry = _only(sources, options), sources[0], Registry()
+    if program.stats().call_count and not _is_wire(source):
+        with new_context():
+            for name, callee in library_of(
+                parse_module(source.data, source.name).operation
+            ).items():
+                registry.register(name, callee)
+    kernel = compile(program, target=options.target, registry=registry, fast_math=options.fast_math)
+    binaries = kernel.spirv()
+    if kernel.target.kind != "vulkan":
+        raise InputError(f"{options.target} has no SPIR-V. Fix: choose a Vulkan target.")
+    if options.stage is None and len(binaries) == 1:
+        return binaries[0]
+    if options.stage not in range(len(binaries)):
+        raise InputError(
+            f"the kernel has {len(binaries)} SPIR-V modules, one for each launch. "
+            "Fix: choose one with --stage, counting from 0."
+        )
+    return binaries[int(options.stage)]
+
+
 def _to_irdl(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write the dialect's definition, for `mlir-opt --irdl-file`; takes no input"""
     return irdl_definition().encode()
@@ -65,6 +94,7 @@ _TRANSLATIONS: dict[str, Translation] = {
     "to-mlir": _to_mlir,
     "to-wire": _to_wire,
     "to-wire-text": _to_wire_text,
+    "to-spirv": _to_spirv,
     "to-irdl": _to_irdl,
 }
 
@@ -79,6 +109,9 @@ def _main(arguments: Sequence[str] | None) -> bool:
     for flag, translation in _TRANSLATIONS.items():
         parser.switch(f"--{flag}", translation.__doc__ or "")
     parser.add_argument("--program", metavar="NAME", help="which of a module's programs to take")
+    parser.add_argument("--target", default="vulkan-baseline", help="a profile, or a JSON file")
+    parser.add_argument("--stage", type=int, help="which launch's SPIR-V to write")
+    parser.switch("--fast-math", "relax the rules for floats in the SPIR-V")
     options, unknown = parser.parse(arguments)
     chosen = [f for flag, f in _TRANSLATIONS.items() if vars(options)[flag.replace("-", "_")]]
     if unknown or len(chosen) != 1:

@@ -1,0 +1,152 @@
+"""The dialect against upstream's programs, canonical forms and results."""
+
+import base64
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from vyre_mlir import ValidationError
+from vyre_mlir.api import compile_kernel_ir
+from vyre_mlir.dialect import from_mlir, new_context, run_passes, to_mlir
+from vyre_mlir.dialect.modules import build_module
+from vyre_mlir.dialect.ops import irdl_definition
+from vyre_mlir.dialect.text import parse_module, print_module
+from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.kernel import attach_target
+from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.reference import interpret
+from vyre_mlir.reference.compare import differences
+from vyre_mlir.runtime.device import find_device
+from vyre_mlir.tools.corpus import buffers
+
+pytestmark = pytest.mark.corpus
+
+UPSTREAM_PASSES = ("cse", "canonicalize", "loop-invariant-code-motion")
+
+# The valid programs that have no form in the dialect, and what the refusal says.
+REFUSED = {
+    # An operator on a narrow or I64 element that was not cast first.
+    r"binop/\w+/(U8|U16|I8|I16|I64)|binop_mixed/\w+/U8_U32": "cannot take tensor",
+    # Operators that the validator has no rule for, on kinds that they lack.
+    r"binop(_literal)?/(WrappingAdd|WrappingSub|AbsDiff|MulHigh)/B?F\d+(/.*)?": "cannot take f",
+    r"binop(_literal)?/MulHigh/I32(/.*)?": "cannot take si32",
+    r"binop_mixed/(WrappingAdd|WrappingSub|MulHigh)/\w+": "cannot take",
+    r"static_u32_runtime_i32/\w+/plus_u32": "cannot take si32 and ui32",
+    # Casts of more bytes than the target has, and of a float to F64.
+    r"cast/(I64|Vec\dU32)/[UI]32|cast/Vec4U32/U64|cast_roundtrip/[UI]32/Vec\dU32": "cannot take",
+    r"cast/F64/F64": "cannot take f64",
+    r"assign_to_buffer": "is a buffer",
+    # The validator does not look at an async copy's names, nor at a Trap's address.
+    r"async/unknown_source|random/\d+": "there is no buffer|no variable",
+}
+
+
+def valid(records):
+    return [r for r in records if r.get("decode_ok", True) and not r["validation_reference"]]
+
+
+def program_of(record):
+    return Program.from_wire(base64.b64decode(record["wire"]))
+
+
+def expect_refusal(record, error):
+    reasons = [why for ids, why in REFUSED.items() if re.fullmatch(ids, record["id"])]
+    assert any(re.match(rf"entry\[\d+\]\S*: .*({why})", str(error)) for why in reasons), record[
+        "id"
+    ]
+    assert all("error" in case for case in record.get("cases", ())), record["id"]
+
+
+@pytest.mark.parametrize("file", ["catalog", "semantics", "structure", "wire_v4", "scale"])
+def test_mlir_text_gives_back_the_wire_bytes_and_patterns_give_the_canonical_ones(corpus, file):
+    checked = 0
+    with new_context():
+        for record in valid(corpus(file)):
+            try:
+                text = print_module(build_module(program_of(record)).operation)
+            except ValidationError as error:
+                expect_refusal(record, error)
+                continue
+            module = parse_module(text)
+            wire = record.get("reencoded_wire") or record["wire"]
+            assert from_mlir(module).to_wire() == base64.b64decode(wire), record["id"]
+            run_passes(module, ["vyre-canonicalize"])
+            canonical = from_mlir(module).to_wire()
+            assert canonical == base64.b64decode(record["canonical_wire"]), record["id"]
+            checked += 1
+    assert checked
+
+
+@pytest.fixture(scope="module")
+def catalogue_files(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("irdl")
+    (folder / "vyre.irdl.mlir").write_text(irdl_definition())
+    programs = {record["id"]: program_of(record) for record in corpus("catalog")}
+    (folder / "catalogue.mlir").write_text(to_mlir(programs))
+    return folder, len(programs)
+
+
+@pytest.mark.parametrize("tool", ["mlir-opt-22", "iree-opt"])
+def test_stock_tools_verify_the_catalogue_given_our_irdl(catalogue_files, tool):
+    if not shutil.which(tool):
+        pytest.skip(f"{tool} is not installed")
+    folder, count = catalogue_files
+    command = [tool, "--irdl-file=vyre.irdl.mlir"]
+    done = subprocess.run([*command, "catalogue.mlir"], cwd=folder, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count('"vyre.program"') == count
+    wrong = '"vyre.store"() : () -> ()'
+    assert subprocess.run(command, cwd=folder, input=wrong.encode(), capture_output=True).returncode
+
+
+@pytest.fixture(scope="module")
+def runnable(corpus):
+    """Each catalogue program, with its calls inlined, and the cases that any device must pass."""
+    programs = {record["id"]: program_of(record) for record in corpus("catalog")}
+    registry = Registry.of(programs)
+    return [
+        (record, prepare(programs[record["id"]], registry), cases)
+        for record in corpus("catalog")
+        if (cases := [case for case in record["cases"] if case.get("deterministic")])
+    ]
+
+
+def failures(record, program, cases, run):
+    ulps = record.get("effective_tolerance", record.get("f32_ulp_tolerance"))
+    for case in cases:
+        outputs = run(buffers(case["inputs"]), case["grid"] if case["grid_explicit"] else None)
+        for difference in differences(program, buffers(case["outputs"]), outputs, ulps):
+            yield f"{record['id']}: {difference}"
+
+
+def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(runnable):
+    wrong, shrunk = [], 0
+    with new_context():
+        for record, program, cases in runnable:
+            module = build_module(program)
+            before = len(print_module(module.operation))
+            run_passes(module, UPSTREAM_PASSES)
+            shrunk += len(print_module(module.operation)) < before
+            exported = from_mlir(module)
+            if exported.parts() != program.parts():  # Else the interpreter's own tests cover it.
+                run = lambda *arguments, p=exported: interpret(p, *arguments)  # noqa: E731
+                wrong += failures(record, program, cases, run)
+    assert wrong == []
+    assert shrunk > len(runnable) / 2
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("shard", range(4))
+def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(runnable, shard):
+    wrong, device = [], find_device("vulkan")
+    for record, program, cases in runnable[shard::4]:
+        with new_context():
+            module = build_module(program).operation
+            attach_target(module, device.target)
+            run_passes(module, [*UPSTREAM_PASSES, *pipeline.TO_KERNELS, *UPSTREAM_PASSES])
+            text = print_module(module)
+        kernel = compile_kernel_ir(text, program, device, optimize=False)
+        wrong += failures(record, program, cases, kernel.run)
+    assert wrong == []

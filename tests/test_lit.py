@@ -1,0 +1,18 @@
+"""Runs the lit suite, a folder at a time."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SUITE = Path(__file__).parents[1] / "lit_tests"
+FOLDERS = sorted(path.name for path in SUITE.iterdir() if path.is_dir() and path.name[0].isalpha())
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_the_lit_tests_pass(folder):
+    command = ["lit", "--verbose", "--workers=1", "--show-unsupported", SUITE / folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    if "Unsupported Tests" in done.stdout:
+        pytest.skip("the rest passed. " + done.stdout[done.stdout.index("Unsupported Tests") :])
