@@ -8,6 +8,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import body, children, known, terminator
 
 LOOPS = ("scf.for", "scf.while")
+LAUNCH_VALUES = ("vyre.parameter", "vyre.group")  # These never change within a task.
 _USUAL_TRIPS = 8
 
 Use = tuple[ir.Operation, int]  # An op, and the position of one of its operands.

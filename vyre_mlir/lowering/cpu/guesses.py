@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.cpu.flow import rebuild
+from vyre_mlir.lowering.cpu.flow import LAUNCH_VALUES, rebuild
 from vyre_mlir.lowering.cpu.shapes import Shape, Shapes
 from vyre_mlir.lowering.walk import body, known, nested, producer, setting
 
@@ -92,12 +92,12 @@ class Guesses(Shapes):
         if shape is None and None not in given and (guess := self._guess(op)):
             shape, self.tests[result] = guess
         if shape is not None:
-            self._early[result] = any(map(self._moves, op.operands))
+            self._early[result] = op.name in LAUNCH_VALUES or any(map(self._moves, op.operands))
         return shape
 
     def _can_run_early(self, op: ir.Operation) -> bool:
         is_total = op.name in _UNSIGNED_DIVISIONS or not ("div" in op.name or "rem" in op.name)
-        is_arithmetic = op.name.startswith("arith.") and len(op.results) == 1
+        is_arithmetic = op.name.startswith(("arith.", *LAUNCH_VALUES)) and len(op.results) == 1
         return is_arithmetic and is_total and all(map(self._is_early, op.operands))
 
     def _guess(self, op: ir.Operation) -> tuple[Shape, Test] | None:

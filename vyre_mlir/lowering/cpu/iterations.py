@@ -4,7 +4,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import memory
-from vyre_mlir.lowering.cpu.flow import trip_count, work
+from vyre_mlir.lowering.cpu.flow import LAUNCH_VALUES, trip_count, work
 from vyre_mlir.lowering.cpu.lanes import Slot, lane_loop
 from vyre_mlir.lowering.cpu.widths import HOT_WORK
 from vyre_mlir.lowering.kernel import remark, stages
@@ -29,7 +29,7 @@ def _is_plain(op: ir.Operation, may_read: bool) -> bool:
         return False
     if op.name == "vyre.read":
         return may_read
-    return op.name == "vyre.fetch" or op.name.startswith(("arith.", "math.", "scf."))
+    return op.name.startswith(("arith.", "math.", "scf.", "vyre.fetch", *LAUNCH_VALUES))
 
 
 def _independent(loop: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:

@@ -1,0 +1,41 @@
+// RUN: vyre-opt %s --vyre-batch-workgroups --canonicalize | FileCheck %s
+
+module attributes {vyre.target = {kind = "cpu", compute_units = 4}} {
+  module @kernel attributes {vyre.kernel} {
+    // CHECK-LABEL: func.func @many
+    // CHECK-SAME: vyre.x = {most = 128 : i64}
+    // CHECK: "vyre.shared"
+    // CHECK: scf.for unsigned %[[GROUP:.*]] = %{{.*}} to
+    // CHECK-NEXT: "vyre.write"(%{{.*}}, %c0_i32, %true, %[[GROUP]])
+    func.func @many() attributes {vyre.threads = 1} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %tile = "vyre.shared"() {count = 16384, dirty} : () -> !vyre.words
+      %group = "vyre.group"() {axis = 0} : () -> i32
+      "vyre.write"(%tile, %c0, %true, %group) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // CHECK-LABEL: func.func @few
+    // CHECK-SAME: vyre.x = {most = 100 : i64}
+    // CHECK-NOT: scf.for
+    func.func @few() attributes {vyre.threads = 1, vyre.x = {most = 100}} {
+      return
+    }
+
+    // One word more than a stack takes: a task for each core, with whole cache lines of its own.
+    // CHECK-LABEL: func.func @large
+    // CHECK-SAME: vyre.x = {most = 4 : i64}, vyre.y = {most = 1 : i64}, vyre.z = {most = 1 : i64}
+    // CHECK: %[[SCRATCH:.*]] = "vyre.binding"() {{.*}} bytes = 262400 : i64, role = "scratch"
+    // CHECK: %[[START:.*]] = arith.muli %{{.*}}, %c16400_i32
+    // CHECK-COUNT-3: scf.for
+    // CHECK-NEXT: "vyre.write"(%[[SCRATCH]], %[[START]],
+    func.func @large() attributes {vyre.threads = 1} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %tile = "vyre.shared"() {count = 16385, dirty} : () -> !vyre.words
+      "vyre.write"(%tile, %c0, %true, %c0) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+  }
+}

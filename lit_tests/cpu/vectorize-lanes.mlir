@@ -1,0 +1,98 @@
+// RUN: vyre-opt %s --vyre-loop-over-lanes --vyre-vectorize-lanes --canonicalize | FileCheck %s
+// RUN: not vyre-opt %s --vyre-vectorize-lanes=width=3 2>&1 | FileCheck %s --check-prefix=WIDTH
+
+// WIDTH: cannot use 3 lanes
+
+module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
+  module @kernel attributes {vyre.kernel} {
+    // CHECK-LABEL: func.func @layouts
+    // CHECK: scf.for unsigned %{{.*}} = %c0_i32 to %c64_i32 step %c8_i32
+    // CHECK: "vyre.fetch"
+    // CHECK: "llvm.masked.load"
+    // CHECK: "llvm.masked.gather"
+    // CHECK: "llvm.masked.scatter"
+    func.func @layouts() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c8 = arith.constant 8 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 4096} : () -> !vyre.words
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4096} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %row = arith.divui %lane, %c8 : i32
+      %column = arith.remui %lane, %c8 : i32
+      %start = "vyre.fetch"(%x, %row, %true) : (!vyre.words, i32, i1) -> i32
+      %next = arith.addi %start, %column : i32
+      %link = "vyre.fetch"(%x, %next, %true) : (!vyre.words, i32, i1) -> i32
+      %word = "vyre.fetch"(%x, %link, %true) : (!vyre.words, i32, i1) -> i32
+      "vyre.write"(%y, %word, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // 16 is a whole number of vectors, so that branch stays scalar. 12 is not.
+    // CHECK-LABEL: func.func @branches
+    // CHECK: %[[WHOLE:.*]] = arith.cmpi ult, %{{.*}}, %c16_i32 : i32
+    // CHECK: %[[PART:.*]] = arith.cmpi ult, {{.*}} : vector<8xi32>
+    // CHECK: scf.if %[[WHOLE]]
+    // CHECK: %[[ANY:.*]] = vector.reduction <or>, %[[PART]]
+    // CHECK-NEXT: scf.if %[[ANY]]
+    // CHECK-NEXT: "vyre.write"
+    func.func @branches() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c12 = arith.constant 12 : i32
+      %c16 = arith.constant 16 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4096} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %whole = arith.cmpi ult, %lane, %c16 : i32
+      %part = arith.cmpi ult, %lane, %c12 : i32
+      scf.if %whole {
+        "vyre.write"(%y, %lane, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      scf.if %part {
+        "vyre.write"(%y, %c12, %true, %c12) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      return
+    }
+
+    // CHECK-LABEL: func.func @one_atomic_a_vector
+    // CHECK: %[[SUM:.*]] = vector.reduction <add>
+    // CHECK-NEXT: "vyre.update"(%{{.*}}, %c0_i32, %true, %[[SUM]])
+    // CHECK-NEXT: }
+    func.func @one_atomic_a_vector() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %old = "vyre.update"(%y, %c0, %true, %lane) {kind = "add"}
+          : (!vyre.words, i32, i1, i32) -> i32
+      return
+    }
+
+    // A buffer of any size earns a version for the vectors that are wholly inside it.
+    // CHECK-LABEL: func.func @two_versions
+    // CHECK: scf.if
+    // CHECK-NOT: arith.cmpi {{.*}} : vector
+    // CHECK: "llvm.masked.store"
+    // CHECK: } else {
+    // CHECK: arith.cmpi ult, {{.*}} : vector<8xi32>
+    // CHECK: "llvm.masked.store"
+    func.func @two_versions() attributes {vyre.threads = 64} {
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %count = "vyre.extent"(%x) {unit = 4} : (!vyre.words) -> i32
+      %lane = "vyre.lane"() : () -> i32
+      %group = "vyre.group"() {axis = 0} : () -> i32
+      %id = arith.addi %group, %lane : i32
+      %inside = arith.cmpi ult, %id, %count : i32
+      "vyre.write"(%x, %id, %inside, %id) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // CHECK-LABEL: func.func @two_lanes_stay_scalar
+    // CHECK-NOT: vector
+    func.func @two_lanes_stay_scalar() attributes {vyre.threads = 2} {
+      %true = arith.constant true
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 8} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      "vyre.write"(%y, %lane, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+  }
+}

@@ -1,0 +1,65 @@
+"""Roundings happen where the program says, and the sign of zero survives."""
+
+import numpy as np
+
+import vyre_mlir as vy
+from tests.convert.kit import GID, agree, load, program, store
+from vyre_mlir.ir import DataType, Expr
+
+F32 = DataType.F32
+
+
+def bits(array):
+    return array.view(np.uint32).tolist()
+
+
+def test_a_multiply_and_an_add_are_never_fused_and_fma_always_is(device):
+    a, b, c = (load(name, GID) for name in "abc")
+    subject = program(
+        store("apart", GID, a * b + c),
+        store("fused", GID, Expr.fma(a, b, c)),
+        read=dict.fromkeys("abc", F32),
+        change={"apart": F32, "fused": F32},
+    )
+    x = 1 + np.arange(1, 256, 2, dtype=np.float32) * np.float32(2.0**-12)
+    inputs = {"a": x, "b": x, "c": -(x * x), "apart": 0 * x, "fused": 0 * x}
+    out = vy.compile(subject, device).run(inputs)
+    assert not out["apart"].any()
+    assert out["fused"].all()
+    assert out["fused"].tolist() == (x.astype(float) ** 2 - (x * x)).tolist()
+
+
+def test_sums_are_not_reassociated(device):
+    x = load("x", GID)
+    subject = program(store("x", GID, (x + 1e10) - 1e10), change={"x": F32})
+    assert not agree(subject, device, {"x": np.ones(64, np.float32)})["x"].any()
+
+
+def test_the_two_zeros_stay_apart_through_mlir_text_and_cse(device):
+    x = load("x", 0)
+    values = [Expr.f32(0.0), Expr.f32(-0.0), x + 0.0, x + -0.0, x * 0.0, x * -0.0, 0.0 - x, -x]
+    stores = [store("out", n, value) for n, value in enumerate(values)]
+    subject = vy.from_mlir(
+        vy.to_mlir(program(*stores, size=1, read={"x": F32}, change={"out": F32}))
+    )
+    out = vy.compile(subject, device).run({"x": np.float32([-0.0]), "out": bytes(32)}, 1)["out"]
+    assert np.signbit(out).tolist() == [False, True, False, True, True, False, False, False]
+    assert not out.any()
+
+
+def test_the_cache_tells_the_two_zeros_apart(device):
+    plus, minus = (program(store("x", 0, zero), size=1, change={"x": F32}) for zero in (0.0, -0.0))
+    assert plus.fingerprint() == minus.fingerprint()
+    for subject, expected in [(plus, 0), (minus, 2**31)] * 2:
+        assert bits(vy.compile(subject, device).run({"x": np.float32([1])})["x"]) == [expected]
+
+
+def test_folded_constants_are_flushed_and_their_nans_are_canonical(device):
+    tiny, huge = Expr.f32(1e-30), Expr.f32(np.inf)
+    values = [tiny * 1e-10, tiny * -1e-10, (tiny * 1e-10) * 1e20, huge * 0.0, -(huge - huge)]
+    values += [load("x", 0) * 0.0, load("x", 1) * 1.0, load("x", 2) + -0.0]
+    stores = [store("out", n, value) for n, value in enumerate(values)]
+    subject = program(*stores, size=1, read={"x": F32}, change={"out": F32})
+    x = np.uint32([0x7F80_0000, 0xFF80_0001, 0x8000_0001]).tobytes()
+    out = agree(subject, device, {"x": x, "out": bytes(32)}, grid=1)["out"]
+    assert bits(out) == [0, 2**31, 0, *[0x7FC0_0000] * 4, 2**31]

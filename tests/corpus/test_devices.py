@@ -1,0 +1,73 @@
+"""Upstream's results on each device. The corpus is cut into shards for pytest-xdist to spread."""
+
+import os
+import shutil
+import subprocess
+import zlib
+from dataclasses import replace
+
+import pytest
+
+import vyre_mlir as vy
+from vyre_mlir.api import kernel_from_bytes
+from vyre_mlir.runtime.device import find_device
+from vyre_mlir.tools.conformance import CORPUS_FILES, compile_suite, corpus_subject, run_bundle
+from vyre_mlir.tools.library import corpus_programs
+
+pytestmark = pytest.mark.corpus
+
+SHARDS = 24
+JOBS = 1 if "PYTEST_XDIST_WORKER" in os.environ else None
+
+
+@pytest.fixture(scope="session")
+def registry(corpus_folder):
+    return vy.Registry.of(corpus_programs(corpus_folder, "catalog"))
+
+
+@pytest.fixture(scope="session")
+def shard_of(corpus, registry):
+    """Equal programs share a shard, and so a cache entry."""
+
+    def subjects(shard):
+        records = (record for name in CORPUS_FILES for record in corpus(name))
+        chosen = (it for it in records if zlib.crc32(it["wire"].encode()) % SHARDS == shard)
+        return [subject for it in chosen if (subject := corpus_subject(it, registry))]
+
+    return subjects
+
+
+def strictly(subject):
+    """What the interpreter can run must run, even where upstream refuses it."""
+    return replace(subject, cases=tuple(replace(case, may_fail=False) for case in subject.cases))
+
+
+def spirv_problems(entries):
+    for entry in entries:
+        for module in kernel_from_bytes(entry.artifact, "vulkan").spirv() if entry.artifact else ():
+            command = ["spirv-val", "--target-env", "vulkan1.3", "-"]
+            checked = subprocess.run(command, input=module, capture_output=True)
+            if checked.returncode:
+                yield f"{entry.name}: {checked.stderr.decode()}"
+
+
+def test_the_corpus_has_all_its_deterministic_cases(corpus):
+    def count(name):
+        cases = (case for record in corpus(name) for case in record.get("cases") or ())
+        return sum(bool(case.get("deterministic")) for case in cases)
+
+    assert count("catalog") >= 821
+    assert count("semantics") >= 1603
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(shard, device, shard_of, registry):
+    subjects = [strictly(subject) for subject in shard_of(shard)]
+    entries = compile_suite(subjects, find_device(device).target, registry, jobs=JOBS)
+    outcomes = run_bundle(entries, device, jobs=JOBS)
+    assert len(outcomes) == sum(len(subject.cases) for subject in subjects) > 0
+    assert [str(outcome) for outcome in outcomes if outcome.problem] == []
+    if device == "vulkan":
+        if not shutil.which("spirv-val"):
+            pytest.skip("the results are right, but there is no spirv-val to check the modules")
+        assert list(spirv_problems(entries)) == []

@@ -1,0 +1,228 @@
+"""The CPU target against the interpreter, at several vector widths and instruction sets."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
+from vyre_mlir.api import compile_kernel_ir
+from vyre_mlir.dialect import new_context
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build, pipeline
+from vyre_mlir.lowering.kernel import new_kernel, new_stage
+from vyre_mlir.lowering.walk import at_start, body
+from vyre_mlir.reference.compare import differences
+from vyre_mlir.runtime.cpu import host_target
+from vyre_mlir.runtime.profiles import find_target
+
+U32, F32 = DataType.U32, DataType.F32
+GID, LANE, GROUP = Expr.gid_x(), Expr.local_x(), Expr.workgroup_x()
+load, var, select = Expr.load, Expr.var, Expr.select
+let, assign, store, when, loop = Node.let_bind, Node.assign, Node.store, Node.if_then, Node.loop_for
+SYNC = Node.barrier()
+SEEDS = int(os.environ.get("VYRE_SEEDS", 2))
+
+
+def program(threads, results, entry, *buffers, element=U32):
+    """`x`, of any length, goes in, and `out` comes back."""
+    ends = (
+        BufferDecl.read("x", 0, element),
+        BufferDecl.output("out", 1, element).with_count(results),
+    )
+    size = threads if isinstance(threads, tuple) else (threads, 1, 1)
+    return Program.wrapped([*ends, *buffers], size, entry)
+
+
+def words(count, below=2**32):
+    return np.random.default_rng(count).integers(below, size=count, dtype=np.uint32)
+
+
+def agree(program, inputs, grid, **options):
+    """The optimiser stays off, so that the target meets each construct as it was written."""
+    kernel = vy.compile(program, "cpu", optimize=False, cache=False, **options)
+    expected = vy.interpret(program, inputs, grid)
+    assert any(array.any() for array in expected.values())
+    assert differences(program, expected, kernel.run(inputs, grid), 0) == []
+    return kernel
+
+
+@pytest.fixture(params=[1, 4, 64, "x86-64", "x86-64-v3", "host"])
+def check(request, monkeypatch):
+    """`agree`, with a fixed number of lanes a vector, or with the usual choice for a processor."""
+    target, name = host_target(), "vyre-vectorize-lanes"
+    if isinstance(request.param, int):
+        fixed = f"{name}{{width={request.param}}}"
+        passes = tuple(fixed if item == name else item for item in pipeline.TO_TARGET["cpu"])
+        monkeypatch.setitem(pipeline.TO_TARGET, "cpu", passes)
+    elif request.param != "host":
+        if reason := target.lack(find_target(request.param)):
+            pytest.skip(reason)
+        target = request.param
+    return lambda *arguments: agree(*arguments, target=target)
+
+
+def random_index(rng, depth):
+    """Arithmetic on the ids, of the kinds from which the target reads patterns."""
+    if depth == 0:
+        return rng.choice([GID, GID, LANE, GROUP * 64 + LANE, GID - 5, GID + (2**31 - 70)])
+    inner = random_index(rng, depth - 1)
+    number = rng.choice([1, 2, 3, 4, 8, 15, 16, 24, 48, 64, 100, 128, 200, load("x", 0)])
+    match rng.randrange(8):
+        case 0:
+            return inner + random_index(rng, depth - 1)
+        case 1:
+            return rng.choice([Expr.shl, Expr.shr])(inner, rng.randrange(7))
+        case 2:
+            test = rng.choice([Expr.lt, Expr.le, Expr.gt, Expr.ge])(inner, number)
+            return select(test, *rng.sample([7, inner - number], 2))
+        case 3 | 4:
+            return rng.choice([Expr.div, Expr.rem])(inner, number)
+    operators = "add sub mul bitand bitor bitxor min max".split()  # noqa: SIM905
+    return getattr(inner, rng.choice(operators))(number)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_index_patterns_reach_the_right_words(check, seed):
+    rng, threads, entry = random.Random(seed), (128, 100, 8, 64)[seed % 4], []
+    for n in range(8):
+        index = random_index(rng, rng.randint(1, 3))
+        entry.append(store("out", GID + 1024 * n, index + load("x", index)))
+    x = words(301)
+    x[0] = 150
+    check(program(threads, 8192, entry), {"x": x}, 6)
+
+
+def test_values_of_every_type_cross_barriers(check):
+    tile = BufferDecl.workgroup("tile", 40, U32)
+    exchange = [
+        store("tile", LANE, var("word")),
+        SYNC,
+        assign("word", var("word") + load("tile", (LANE + var("round") + 1) % 40)),
+        assign("odd", var("odd").ne((var("word") & 1).eq(1))),
+        assign("wide", select(var("odd"), var("wide"), Expr.u64(2**40))),
+        assign("real", var("real") * 1.5),
+        SYNC,
+    ]
+    entry = [
+        let("word", load("x", GID) + load("tile", LANE)),
+        let("odd", Expr.bool(False)),
+        let("wide", Expr.cast(DataType.U64, var("word"))),
+        let("real", Expr.cast(F32, LANE)),
+        loop("round", 0, GROUP % 4, exchange),
+        store("out", GID, select(var("odd"), var("word"), 1) + Expr.cast(U32, var("real"))),
+        store("wides", GID, var("wide")),
+    ]
+    inputs = {"x": words(7990), "wides": np.zeros(8000, np.uint64)}
+    check(
+        program(40, 8000, entry, tile, BufferDecl.read_write("wides", 2, DataType.U64)), inputs, 200
+    )
+
+
+def test_a_loop_around_a_barrier_may_depend_on_what_the_lanes_load():
+    """No valid program says this, but kernel IR may: the lanes' condition only has to agree."""
+    shell, x = program(24, 24, [store("out", GID, load("x", GID))]), words(24, 9) + 1
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            stage = new_stage(new_kernel("kernel0"), 24)
+        with at_start(body(stage)):
+            given, out = build.binding("x", "input", 0), build.binding("out", "output", 96)
+            lane, tile = build.lane(), build.shared(24)
+
+            def rotate(mine, _):
+                build.write(tile, lane, mine)
+                build.sync()
+                theirs = build.read(tile, build.rem(build.add(lane, 1), 24))
+                first = build.read(tile, build.div(lane, 24))
+                build.sync()
+                return [build.add(mine, theirs), first]
+
+            start = [build.fetch(given, lane), 0]
+            last, _ = build.loop_while(lambda _, first: build.less(first, 1000), rotate, start)
+            build.write(out, lane, last)
+        text = str(module)
+    expected, first = x, 0
+    while first < 1000:
+        expected, first = expected + np.roll(expected, -1), expected[0]
+    kernel = compile_kernel_ir(text, shell, "cpu", optimize=False)
+    assert kernel.run({"x": x}, 1)["out"].tolist() == expected.tolist()
+
+
+def test_lanes_leave_loops_when_they_are_done(check):
+    divide = assign("sum", var("sum") + load("x", var("j")) // var("j") + 1000 % var("i"))
+    inner = loop("j", var("i"), load("x", GID), [when((var("j") % 3).ne(0), [divide])])
+    halve = [assign("sum", var("sum") >> 1), assign("going", var("sum").gt(9))]
+    entry = [
+        let("sum", 0),
+        loop("i", LANE % 5, load("x", GID + 1) % 8, [inner]),
+        loop(
+            "k",
+            select(GID.lt(3), 0, GID - 3),
+            GID + 1,
+            [assign("sum", var("sum") + load("x", var("k")))],
+        ),
+        let("going", Expr.bool(True)),
+        loop("step", 0, 50, [when(var("going"), [*halve, store("out", GID + 256, var("step"))])]),
+        store("out", GID, var("sum")),
+    ]
+    check(program(64, 512, entry), {"x": words(250, 20)}, 4)
+
+
+def test_atomics_count_every_lane_once(check):
+    value = load("x", GID)
+    ticket = Expr.atomic_add("out", 0, 1)
+    entry = [
+        when((value & 3).ne(0), [let("a", Expr.atomic_add("out", 100 + ticket, 1))]),
+        let("b", Expr.atomic_max("out", 1, value)),
+        let("c", Expr.atomic_or("out", 2 + value % 3, Expr.u32(1) << value % 29)),
+        let("d", Expr.atomic_xor("out", 7990 + value % 13, value)),
+        let("e", Expr.atomic_add("out", 5, Expr.atomic_exchange("out", 6, 1))),
+        let("won", Expr.atomic_compare_exchange("out", 8 + value % 4, 0, 1)),
+        let("f", Expr.atomic_add("out", 7, var("won"))),
+    ]
+    check(program(72, 8000, entry), {"x": words(7200)}, 100)
+
+
+def test_floats_are_neither_fused_nor_flushed_early(check):
+    a, b, c = (load("x", 3 * GID + n) for n in range(3))
+    entry = [store("out", GID, a * b + c), store("out", GID + 16, Expr.fma(a, b, c))]
+    near_one, least = 1 + 2.0**-12, 2.0**-126
+    # The second product rounds up to the least normal number, which the hardware's mode flushes.
+    x = np.float32([near_one, near_one, -1, least, 1 - 2.0**-24, 0, least, 0.5, 0])
+    check(program(16, 32, entry, element=F32), {"x": x}, 1)
+
+
+def test_a_long_scalar_loop_runs_in_batches_with_its_sums_in_order():
+    term = load("x", var("row") * 40 + var("k")) * load("x", var("k"))
+    rows = [
+        let("dot", 0.0),
+        loop("k", 0, 40, [assign("dot", var("dot") + term)]),
+        assign("sum", var("sum") * 0.5 + var("dot")),
+        store("out", var("row"), var("sum")),
+    ]
+    entry = [when(GID.eq(0), [let("sum", 0.0), loop("row", 3, 100, rows)])]
+    x = np.random.default_rng(0).standard_normal(3950, np.float32)
+    kernel = agree(program(32, 100, entry, element=F32), {"x": x}, 1)
+    assert any("SIMD batches" in remark for remark in kernel.remarks)
+
+
+def test_workgroup_memory_larger_than_a_stack_is_private_and_starts_as_zeros():
+    count = 1 << 18
+    group = GROUP + 3 * Expr.workgroup_y() + 6 * Expr.workgroup_z()
+    entry = [
+        store("big", count - 1 - LANE, load("big", count - 1 - LANE) + load("x", group + LANE)),
+        SYNC,
+        store("out", group * 8 + LANE, load("big", count - 8 + LANE)),
+    ]
+    big = BufferDecl.workgroup("big", count, U32)
+    agree(program(8, 96, entry, big), {"x": words(20)}, (3, 2, 2))
+
+
+def test_code_for_another_architecture_compiles():
+    entry = [store("out", GID, load("x", GID * 3) * 2.0 + 1.0)]
+    arm = {"kind": "cpu", "architecture": "aarch64", "cpu": "generic"}
+    kernel = vy.compile(program(64, 64, entry, element=F32), target=arm, cache=False)
+    assert b"embedded-elf-arm_64" in kernel.artifact.module
