@@ -180,7 +180,7 @@ def join(first: Kind, second: Kind) -> Kind:
 
 def holds(variable: Kind, value: Kind) -> bool:
     """Whether a variable of one kind may be given a value of another."""
-    return value == ANY or join(variable, value) == variable
+    return join(variable, value) == variable
 
 
 def is_word(kind: Kind) -> bool:

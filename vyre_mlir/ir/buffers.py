@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir.enums import Access, CacheLocality, LinearType, MemoryKind
-from vyre_mlir.ir.integers import U8, U32, U64
+from vyre_mlir.ir.integers import U8, U32, U64, plain
 from vyre_mlir.ir.shapes import ShapePredicate
 from vyre_mlir.ir.types import DataType
 
@@ -47,7 +47,7 @@ class BufferDecl:
     @staticmethod
     def storage(name: str, binding: int, access: Access, element: DataType) -> BufferDecl:
         kind = _DEFAULT_KINDS.get(access, MemoryKind.GLOBAL)
-        return BufferDecl(name, binding, access, kind, element)
+        return BufferDecl(name, plain(binding), access, kind, element)
 
     @staticmethod
     def read(name: str, binding: int, element: DataType) -> BufferDecl:
@@ -73,7 +73,7 @@ class BufferDecl:
         return BufferDecl.storage(name, 0, Access.WORKGROUP, element).with_count(count)
 
     def with_count(self, count: int) -> BufferDecl:
-        return replace(self, count=count)
+        return replace(self, count=plain(count))
 
     def with_pipeline_live_out(self, flag: bool) -> BufferDecl:
         return replace(self, pipeline_live_out=flag)
@@ -81,7 +81,7 @@ class BufferDecl:
     def with_output_byte_range(self, bounds: tuple[int, int] | range) -> BufferDecl:
         """Hand back only the half-open range of bytes `(start, end)`."""
         start, end = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
-        return replace(self, output_byte_range=(start, end))
+        return replace(self, output_byte_range=(plain(start), plain(end)))
 
     def with_kind(self, kind: MemoryKind) -> BufferDecl:
         return replace(self, kind=kind)

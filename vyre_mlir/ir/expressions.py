@@ -19,7 +19,7 @@ from vyre_mlir.ir.enums import (
     UnaryOp,
 )
 from vyre_mlir.ir.extensions import ExprExtension, WideLiteral
-from vyre_mlir.ir.integers import I32, U8, U32
+from vyre_mlir.ir.integers import I32, U8, U32, plain
 from vyre_mlir.ir.tree import Item, kind
 from vyre_mlir.ir.types import DataType
 
@@ -189,11 +189,11 @@ class Expr(Item):
 
     @staticmethod
     def u32(value: int) -> LitU32:
-        return LitU32(value)
+        return LitU32(plain(value))
 
     @staticmethod
     def i32(value: int) -> LitI32:
-        return LitI32(value)
+        return LitI32(plain(value))
 
     @staticmethod
     def f32(value: float) -> LitF32:
@@ -208,7 +208,7 @@ class Expr(Item):
 
     @staticmethod
     def bool(value: builtins.bool) -> LitBool:
-        return LitBool(value)
+        return LitBool(builtins.bool(value))
 
     @staticmethod
     def u64(value: int) -> OpaqueExpr:

@@ -1,5 +1,6 @@
 """Fixed-width integer fields. They are plain `int`s; the annotation carries the legal range."""
 
+from numbers import Integral
 from typing import Annotated
 
 U8 = Annotated[int, range(2**8)]
@@ -10,3 +11,8 @@ I64 = Annotated[int, range(-(2**63), 2**63)]
 
 U32_MAX = 2**32 - 1
 U64_MAX = 2**64 - 1
+
+
+def plain(value: int) -> int:
+    """A NumPy integer as a Python one. Anything else is left for `check_limits` to judge."""
+    return int(value) if isinstance(value, Integral) else value

@@ -47,7 +47,7 @@ def inline_calls(program: Program, registry: Registry | None, *, complete: bool 
     if not program.stats().call_count:
         return program
     inliner = _Inliner(registry or Registry(), complete)
-    inlined = program.with_rewritten_entry(inliner.statements(program.entry(), 1))
+    inlined = program.with_rewritten_wrapped_entry(inliner.statements(program.entry(), 1))
     try:
         inlined.check_limits()
     except InputError as error:

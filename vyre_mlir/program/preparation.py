@@ -6,12 +6,14 @@ import itertools
 
 from vyre_mlir import analysis, ir
 from vyre_mlir.analysis.issues import raise_if_any
+from vyre_mlir.analysis.validator import MAX_STATEMENTS
 from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.ir.limits import LimitError
 from vyre_mlir.program.inlining import InlineError, inline_calls
 from vyre_mlir.program.program import Program, report
 from vyre_mlir.program.registry import Registry
 
+MAX_INSTRUCTIONS = 2**20
 MAX_WORKGROUP_BYTES = 2**26
 
 
@@ -31,13 +33,11 @@ def prepare(
         raise InputError(
             f"a {type(program).__name__} is not a program. Fix: load or build a Program first."
         )
-    try:
-        program.check_limits()
-    except LimitError:
-        raise_if_any(report(program, analysis.Options()).errors)
+    _require_modest_size(program)
     program = _wrap(program)
     lowered = _for_one_rank(program) if ranks == 1 else program
     inlined = inline_calls(lowered, registry)
+    _require_modest_size(inlined)
     _require_no_calls(inlined)
     options = analysis.Options(
         supports_subgroup_ops=True,
@@ -48,6 +48,22 @@ def prepare(
     _require_storage(inlined)
     _require_one_grid(inlined)
     return inlined if lower_collectives or lowered is program else inline_calls(program, registry)
+
+
+def _require_modest_size(program: Program) -> None:
+    """Refuse a huge program before spending any time on it."""
+    try:
+        stats = program.stats()
+    except LimitError:
+        raise_if_any(report(program, analysis.Options()).errors)
+        raise
+    if stats.node_count > MAX_STATEMENTS:
+        raise_if_any([analysis.Issue.of("V019", MAX_STATEMENTS)])
+    if stats.instruction_count > MAX_INSTRUCTIONS:
+        raise ValidationError(
+            f"the program has {stats.instruction_count:,} instructions, over the limit of "
+            f"{MAX_INSTRUCTIONS:,}. Fix: write repetition as a loop."
+        )
 
 
 def _wrap(program: Program) -> Program:

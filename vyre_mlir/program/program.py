@@ -111,16 +111,16 @@ class Program:
 
     @staticmethod
     def from_wire(data: bytes | bytearray | memoryview) -> Program:
-        return Program._decoded(wire.decode(_bytes(data)), Provenance.NON_COMPOSABLE_FLAG)
+        return Program._bounded(wire.decode(_bytes(data)), Provenance.NON_COMPOSABLE_FLAG)
 
     @staticmethod
     def from_text(text: str | bytes) -> Program:
         parts = wire.decode_text(text if isinstance(text, str) else _bytes(text))
-        return Program._decoded(parts, Provenance.NON_COMPOSABLE_FLAG)
+        return Program._bounded(parts, Provenance.NON_COMPOSABLE_FLAG)
 
     @staticmethod
     def from_lossless(data: bytes | bytearray | memoryview) -> Program:
-        return Program._decoded(wire.decode_lossless(_bytes(data)), Provenance.CLEAN)
+        return Program._bounded(wire.decode_lossless(_bytes(data)), Provenance.CLEAN)
 
     def to_wire(self) -> bytes:
         """Version 6 bytes. They turn -0.0 and subnormal literals into +0.0."""
@@ -214,7 +214,7 @@ class Program:
 
     def canonicalized(self) -> Program:
         """The form that is hashed. It is an identity, and may not compute what this one does."""
-        return Program(wire.canonicalize(self.check_limits()))
+        return Program._bounded(wire.canonicalize(self.check_limits()), Provenance.CLEAN)
 
     def canonical_wire_bytes(self) -> bytes:
         """The bytes that upstream hashes, even where no reader would accept them."""
@@ -325,10 +325,11 @@ class Program:
         return f"<Program{name}: {self.buffer_count()} buffers, workgroup {self.workgroup_size()}>"
 
     @staticmethod
-    def _decoded(parts: ir.ProgramParts, provenance: Provenance) -> Program:
+    def _bounded(parts: ir.ProgramParts, provenance: Provenance) -> Program:
+        """A program of parts that are well-formed and of bounded depth by construction."""
         program = Program(parts)
         program._provenance = provenance
-        program._within_limits = True  # A reader builds only well-formed trees, of bounded depth.
+        program._within_limits = True
         return program
 
     def _with(self, **changes: Any) -> Program:
@@ -359,6 +360,7 @@ class Program:
         try:
             return self.canonical_wire_hash()
         except WireError as error:
+            _check_declarations(self.parts())
             return wire.fallback_fingerprint(self.parts(), str(error))
 
     def _fresh_token(self) -> int:
@@ -420,8 +422,13 @@ def _buffers_by_name(parts: ir.ProgramParts) -> dict[str, ir.BufferDecl]:
     return {buffer.name: buffer for buffer in reversed(parts.buffers)}
 
 
-def _buffer_keys(parts: ir.ProgramParts) -> list[bytes]:
+def _check_declarations(parts: ir.ProgramParts) -> None:
+    """For the services that can cope with an entry of any size."""
     check_limits(replace(parts, entry=()))
+
+
+def _buffer_keys(parts: ir.ProgramParts) -> list[bytes]:
+    _check_declarations(parts)
     return sorted(map(wire.buffer_key, parts.buffers))
 
 

@@ -20,6 +20,8 @@ from vyre_mlir.wire.tags import MAX_DECODE_DEPTH, Tags
 _VAR, _WORD, _BINARY = (tags.EXPR_TAGS[kind] for kind in (ir.Var, ir.LitU32, ir.BinOp))
 _BINARY_OPS = tags.BINARY_OP.member
 _u32_at = struct.Struct("<I").unpack_from
+# Filling the slots directly is faster than a frozen dataclass's constructor.
+_set_op, _set_left, _set_right = (vars(ir.BinOp)[name].__set__ for name in ir.BinOp.__match_args__)
 
 
 class TreeReader(Cursor):
@@ -53,7 +55,11 @@ class TreeReader(Cursor):
         tag = data[start]
         if tag == _BINARY and (op := _BINARY_OPS.get(data[start + 1])):
             self.position = start + 2
-            return ir.BinOp(op, self.expr(level + 1), self.expr(level + 1))
+            binary = object.__new__(ir.BinOp)
+            _set_op(binary, op)
+            _set_left(binary, self.expr(level + 1))
+            _set_right(binary, self.expr(level + 1))
+            return binary
         if tag == _VAR:
             end = start + 5 + _u32_at(data, start + 1)[0]
         elif tag == _WORD:
