@@ -1,7 +1,7 @@
 """Vyre programs on Vulkan or the CPU, through an MLIR dialect and IREE."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vyre_mlir.errors import (
     CompileError,
@@ -16,26 +16,67 @@ from vyre_mlir.errors import (
 __version__ = "0.1.0"
 
 # Each layer loads on first use, so that hashing a program or running an artifact needs no MLIR.
-_LAYERS = ("ir", "program", "analysis", "reference", "api", "frontend", "runtime", "dialect")
-_HOMES = {"to_mlir": "dialect", "from_mlir": "dialect", "kernel": "frontend"}
+_LAYERS = {
+    "ir": ("BufferDecl", "DataType", "Expr", "Node", "Origin"),
+    "program": ("Program", "Registry", "validate"),
+    "reference": ("check_memory", "find_races", "interpret", "interpret_ranks"),
+    "dialect": ("from_mlir", "to_mlir"),
+    "api": ("Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"),
+    "jit": ("kernel",),
+    "graph": ("Graph", "load_graph"),
+}
+_HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
+if TYPE_CHECKING:
+    from vyre_mlir.api import Array, Kernel, compile, compile_many, devices, load, load_kernel
+    from vyre_mlir.dialect import from_mlir, to_mlir
+    from vyre_mlir.graph import Graph, load_graph
+    from vyre_mlir.ir import BufferDecl, DataType, Expr, Node, Origin
+    from vyre_mlir.jit import kernel
+    from vyre_mlir.program import Program, Registry, validate
+    from vyre_mlir.reference import check_memory, find_races, interpret, interpret_ranks
+else:
 
-def __getattr__(name: str) -> Any:
-    if not name.startswith("_") and name not in _LAYERS:
-        for layer in [_HOMES[name]] if name in _HOMES else _LAYERS:
-            try:
-                return getattr(import_module(f"vyre_mlir.{layer}"), name)
-            except (ImportError, AttributeError):
-                continue
-    raise AttributeError(f"module 'vyre_mlir' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'vyre_mlir' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"vyre_mlir.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)
 
 
 __all__ = [
+    "Array",
+    "BufferDecl",
     "CompileError",
+    "DataType",
     "DeviceError",
+    "Expr",
+    "Graph",
     "InputError",
+    "Kernel",
     "KernelFault",
+    "Node",
+    "Origin",
+    "Program",
+    "Registry",
     "ValidationError",
     "VyreError",
     "WireError",
+    "check_memory",
+    "compile",
+    "compile_many",
+    "devices",
+    "find_races",
+    "from_mlir",
+    "interpret",
+    "interpret_ranks",
+    "kernel",
+    "load",
+    "load_graph",
+    "load_kernel",
+    "to_mlir",
+    "validate",
 ]

@@ -1,7 +1,6 @@
 """Reading and writing users' files: a clear error, and never half a file."""
 
 import os
-import uuid
 from pathlib import Path
 
 from vyre_mlir.errors import InputError
@@ -26,7 +25,7 @@ def write_file(path: PathLike, data: bytes) -> None:
             destination.write_bytes(data)  # A pipe or /dev/null must not be replaced.
             return
         destination = destination.resolve()
-        draft = destination.with_name(f".{uuid.uuid4().hex}.part")
+        draft = destination.with_name(f".{os.urandom(16).hex()}.part")
         try:
             draft.write_bytes(data)
             draft.replace(destination)
