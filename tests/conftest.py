@@ -1,9 +1,10 @@
-"""Tests marked `vulkan` or `corpus` are skipped where that is missing.
+"""Tests marked `vulkan`, `corpus`, `mpi` or `tool(name)` are skipped where that is missing.
 
-VYRE_REQUIRE=vulkan,corpus turns such a skip into a failure.
+VYRE_REQUIRE=vulkan,corpus,mpi,tools turns such a skip into a failure.
 """
 
 import functools
+import importlib.util
 import os
 import shutil
 import sys
@@ -47,6 +48,14 @@ def pytest_runtest_setup(item):
         need_corpus()
     if item.get_closest_marker("vulkan"):
         need("vulkan", has_vulkan(), "no Vulkan driver: see the README for how to get one")
+    if item.get_closest_marker("mpi"):
+        present = importlib.util.find_spec("mpi4py") and shutil.which("mpiexec")
+        need("mpi", present, "no MPI: install the `mpi` extra")
+    for marker in item.iter_markers("tool"):
+        # A path names a file, such as a driver; anything else names a command.
+        [name] = marker.args
+        present = Path(name).exists() if Path(name).is_absolute() else shutil.which(name)
+        need("tools", present, f"no {name}")
 
 
 @pytest.fixture(scope="session")
