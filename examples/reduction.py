@@ -1,4 +1,4 @@
-"""Two sums: of integers with an atomic, and of floats with subgroups and a second launch.
+"""Two sums: of integers with an atomic, and of floats with subgroups and further launches.
 
 Usage: python examples/reduction.py [DEVICE]
 """
@@ -18,13 +18,16 @@ def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
 
 
 WORKGROUP = 256
+SHARE = 16 * WORKGROUP  # Of the elements, for one workgroup.
 
 
 @vy.kernel(workgroup=WORKGROUP)
 def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
     """One sum for each workgroup: Vyre has no atomics on floats."""
     parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
-    part = vl.subgroup_sum(x[vl.global_id()])
+    first = SHARE * vl.group_id() + vl.local_id()
+    # Past the end of an array, a load gives zero.
+    part = vl.subgroup_sum(sum(x[first + k] for k in range(0, SHARE, WORKGROUP)))
     if vl.lane_id() == 0:
         parts[vl.local_id() // vl.SUBGROUP_SIZE] = part
     vl.barrier()
@@ -34,8 +37,8 @@ def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
 
 def float_sum(x):
     while len(x) > 1:
-        sums = vy.Array.zeros(-(-len(x) // WORKGROUP), np.float32, x.device)
-        partial_sums(x, sums)
+        sums = vy.Array.zeros(-(-len(x) // SHARE), np.float32, x.device)
+        partial_sums(x, sums, grid=len(sums))
         x = sums
     return x.numpy().sum()
 

@@ -1,0 +1,119 @@
+"""The element-wise and reduction examples beside the same kernels in Triton, in device time.
+
+    python benchmarks/versus_triton.py
+
+Where there is no compiler, make our kernels elsewhere and bring them along:
+
+    python benchmarks/versus_triton.py --target nvidia-hopper --save kernels
+    python benchmarks/versus_triton.py --load kernels
+
+Both sides replay recorded batches of launches, and take the difference between a long batch and a
+short one. Triton gets the best of several block sizes. Without it, only our side runs.
+"""
+
+import argparse
+import importlib.util
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import vyre_mlir as vy
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+import elementwise
+import reduction
+
+Arrays = dict[str, np.ndarray]
+
+
+def graphs(size: int) -> dict[str, vy.Graph]:
+    """Each example's launches, from the array `x` to the array `y`."""
+    saxpy, integers, floats = vy.Graph(), vy.Graph(), vy.Graph()
+    saxpy.launch(elementwise.saxpy, 2.0, *(saxpy.array(name, size, np.float32) for name in "xy"))
+    x, y = integers.array("x", size, np.uint32), integers.array("y", 1, np.uint32)
+    integers.launch(reduction.integer_sum, x, y)
+    x = floats.array("x", size, np.float32)
+    while size > 1:
+        size = math.ceil(size / reduction.SHARE)
+        sums = floats.temporary(size, np.float32) if size > 1 else floats.array("y", 1, np.float32)
+        floats.launch(reduction.partial_sums, x, sums, grid=size)
+        x = sums
+    return {"saxpy": saxpy, "integer_sum": integers, "float_sum": floats}
+
+
+def problem(name: str, size: int) -> tuple[Arrays, Callable[[np.ndarray], None]]:
+    """The arrays before a run, and a check of `y` after it."""
+    random = np.random.default_rng(0)
+    if name == "integer_sum":
+        x = random.integers(0, 2**32, size, np.uint32)
+        before, after = np.zeros(1, np.uint32), x.sum(dtype=np.uint32)
+    elif name == "float_sum":
+        x = random.random(size, np.float32)
+        before, after = np.zeros(1, np.float32), x.sum(dtype=np.float64)
+    else:
+        x, before = random.random((2, size), np.float32)
+        after = 2 * x + before
+
+    def check(y: np.ndarray) -> None:
+        if name == "float_sum":  # Each side adds in an order of its own.
+            np.testing.assert_allclose(y, after, rtol=1e-6)
+        else:
+            assert (y == after).all(), f"{name} is wrong"
+
+    return {"x": x, "y": before}, check
+
+
+def time_ours(graph, arrays: Arrays, check: Callable[[np.ndarray], None]) -> float:
+    resident = {name: vy.Array(array, graph.device) for name, array in arrays.items()}
+    graph.run(**resident)
+    check(resident["y"].numpy())
+    return graph.benchmark(**resident).seconds
+
+
+def time_triton(name: str, arrays: Arrays, check: Callable[[np.ndarray], None]) -> float:
+    import triton_kernels
+
+    return triton_kernels.best_seconds(getattr(triton_kernels, name), arrays, check)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--target", help="with --save, the device to compile for")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="only compile our kernels")
+    parser.add_argument("--load", type=Path, metavar="FOLDER", help="use kernels from --save")
+    parser.add_argument("--mebibytes", type=int, default=512, help="the size of each array")
+    options = parser.parse_args()
+
+    size = options.mebibytes << 18
+    ours = {
+        name: vy.load_graph(options.load / f"{name}.vyg", options.device)
+        if options.load
+        else graph.compile(options.device, target=options.target)
+        for name, graph in graphs(size).items()
+    }
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+        for name, graph in ours.items():
+            graph.save(options.save / f"{name}.vyg")
+        return
+
+    has_triton = importlib.util.find_spec("triton")
+    print(f"{ours['saxpy'].device}, {options.mebibytes} MiB an array")
+    print(f"{'':<14}{'ours, µs':>12}{'GB/s':>8}{'Triton, µs':>12}{'GB/s':>8}{'Triton/ours':>13}")
+    for name, graph in ours.items():
+        arrays, check = problem(name, size)
+        moved = arrays["x"].nbytes + 2 * arrays["y"].nbytes
+        times = [time_ours(graph, arrays, check)]
+        times += [time_triton(name, arrays, check)] if has_triton else []
+        columns = "".join(f"{1e6 * took:>12,.1f}{moved / took / 1e9:>8,.0f}" for took in times)
+        print(f"{name:<14}{columns}" + (f"{times[1] / times[0]:>13.3f}" if has_triton else ""))
+
+
+if __name__ == "__main__":
+    main()
