@@ -11,7 +11,7 @@ import vyre_mlir
 
 PACKAGE = Path(vyre_mlir.__file__).parent
 HEAVY = {"torch_mlir", "iree.compiler", "iree.runtime"}
-FOUNDATION = {"errors", "files", "__version__"}
+FOUNDATION = {"errors", "files", "folders", "processes", "__version__"}
 PROGRAM = {"ir", "wire", "analysis", "program"}
 
 # What each layer may import, beside itself and FOUNDATION. The modules at the top may import all.
@@ -29,6 +29,7 @@ ALLOWED = {
         "iree.compiler",
         "runtime.artifact",
         "runtime.plan",
+        "runtime.profiles",
         "runtime.target",
     },
     "runtime": {*PROGRAM, "iree.runtime"},
@@ -71,7 +72,7 @@ def test_one_module_imports_mlirs_bindings():
     assert files == [PACKAGE / "dialect" / "mlir.py"]
 
 
-def test_hashing_and_validating_load_neither_mlir_nor_iree():
+def test_hashing_and_validating_load_neither_mlir_nor_iree_nor_numpy():
     script = """
 import sys, vyre_mlir as vy
 program = vy.Program.from_wire(vy.Program.empty().to_wire())
@@ -83,4 +84,4 @@ print(*sys.modules)
     )
     loaded = result.stdout.split()
     assert "vyre_mlir.wire" in loaded
-    assert not [name for name in loaded if within(name, HEAVY)]
+    assert not [name for name in loaded if within(name, {*HEAVY, "numpy", "ml_dtypes"})]

@@ -1,5 +1,7 @@
 """`Program` and its services, the operation registry, and the steps that every run starts with."""
 
+from typing import TYPE_CHECKING
+
 from vyre_mlir.analysis import Parameter, Signature
 from vyre_mlir.analysis.regions import (
     SELF_EXCLUSIVE_REGION_SUFFIX,
@@ -8,7 +10,6 @@ from vyre_mlir.analysis.regions import (
     self_exclusive_region_key,
 )
 from vyre_mlir.program.accuracy import tolerance
-from vyre_mlir.program.bindings import Bindings
 from vyre_mlir.program.composition import (
     reparent_program_children,
     tag_program,
@@ -20,6 +21,19 @@ from vyre_mlir.program.inlining import InlineError, inline_calls
 from vyre_mlir.program.preparation import prepare
 from vyre_mlir.program.program import Program, Provenance, validate
 from vyre_mlir.program.registry import Operation, Registry
+
+if TYPE_CHECKING:
+    from vyre_mlir.program.bindings import Bindings
+else:
+
+    def __getattr__(name: str) -> object:
+        """`Bindings` loads on first use, since it needs NumPy and hashing does not."""
+        if name != "Bindings":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from vyre_mlir.program.bindings import Bindings
+
+        return Bindings
+
 
 __all__ = [
     "SELF_EXCLUSIVE_REGION_SUFFIX",

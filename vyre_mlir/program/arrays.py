@@ -5,7 +5,6 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,13 +25,15 @@ _DTYPES: dict[TypeKind, Any] = {
     TypeKind.F16: np.float16,
     TypeKind.F32: np.float32,
     TypeKind.F64: np.float64,
-    TypeKind.BF16: ml_dtypes.bfloat16,
-    TypeKind.F8E4M3: ml_dtypes.float8_e4m3fn,
-    TypeKind.F8E5M2: ml_dtypes.float8_e5m2,
     TypeKind.BOOL: np.uint32,
     TypeKind.VEC2_U32: np.uint32,
     TypeKind.VEC4_U32: np.uint32,
     TypeKind.HANDLE: np.uint32,
+}
+_ML_DTYPES = {
+    TypeKind.BF16: "bfloat16",
+    TypeKind.F8E4M3: "float8_e4m3fn",
+    TypeKind.F8E5M2: "float8_e5m2",
 }
 
 
@@ -40,8 +41,17 @@ def numpy_dtype(element: DataType) -> np.dtype[Any]:
     """The dtype of a buffer's arrays. A vector is its components in a row; a Bool is a word."""
     if element.element is not None and element.kind in (TypeKind.VEC, TypeKind.QUANTIZED):
         return numpy_dtype(element.element)
-    dtype: np.dtype[Any] = np.dtype(_DTYPES.get(element.kind, np.uint8))
+    scalar = _ml_dtype(element) if element.kind in _ML_DTYPES else _DTYPES.get(element.kind, "u1")
+    dtype: np.dtype[Any] = np.dtype(scalar)
     return dtype
+
+
+def _ml_dtype(element: DataType) -> Any:
+    try:
+        import ml_dtypes
+    except ImportError:  # With only the runtime: opaque elements, which cannot pass for integers.
+        return f"V{element.size_bytes()}"
+    return getattr(ml_dtypes, _ML_DTYPES[element.kind])
 
 
 def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
@@ -108,8 +118,8 @@ def _exact(buffer: BufferDecl, value: object) -> NDArray[Any]:
     dtype = numpy_dtype(buffer.element)
     try:
         numbers = np.array(value, object).reshape(-1)
-        if all(isinstance(number, Real) for number in numbers):
-            given = [each.item() if isinstance(each, np.generic) else each for each in numbers]
+        given = [each.item() if isinstance(each, np.generic) else each for each in numbers]
+        if all(isinstance(number, Real) for number in given):
             with np.errstate(all="ignore"):
                 array = np.array(given, dtype if dtype.kind in "iu" else float).astype(dtype)
             pairs = zip(given, array.tolist(), strict=True)

@@ -121,8 +121,9 @@ class Bindings:
 
 
 def _explicit_grid(grid: int | Iterable[int]) -> Grid:
+    listed: Any = grid if isinstance(grid, Iterable) and not isinstance(grid, bytes) else [grid]
     try:
-        counts = list(map(operator.index, grid if isinstance(grid, Iterable) else [grid]))
+        counts = list(map(operator.index, listed))
     except TypeError:
         counts = []
     if not 1 <= len(counts) <= 3 or not all(0 <= count <= ir.U32_MAX for count in counts):
