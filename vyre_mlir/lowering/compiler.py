@@ -32,7 +32,7 @@ def _module(source: Program | str, target: Target, options: Options) -> Iterator
         else:
             module = ir.Module.create()
             import_program(source, module)
-        attach_target(module.operation, target, fast_math=options.fast_math)
+        attach_target(module.operation, target, fast_math=options.fast_math, ranked=options.ranked)
         yield module.operation
 
 

@@ -32,6 +32,7 @@ def convention() -> str:
 class Options:
     fast_math: bool = False
     optimize: bool = True
+    ranked: bool = False  # Collectives are left to the host, for any number of ranks.
 
 
 @dataclass(frozen=True)

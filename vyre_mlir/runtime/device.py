@@ -61,7 +61,7 @@ class Device:
         with _lock:
             if self._pool is None:
                 queue = Queue(str(self), self._adapter and self._adapter.uuid, is_gpu=self.is_gpu)
-                self._pool = Pool(queue, self.target.max_binding_bytes)
+                self._pool = Pool(queue, self.target)
                 _opened.append(self)
             return self._pool
 

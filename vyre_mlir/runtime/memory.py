@@ -1,9 +1,9 @@
 """A device's memory, pooled: allocating costs milliseconds, and fresh pages are slow to touch."""
 
 import collections
+import contextlib
 import ctypes
 import gc
-import threading
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
 from vyre_mlir.runtime.plan import ALIGNMENT
 from vyre_mlir.runtime.queue import IREE_ERRORS, Queue, device_error, iree
+from vyre_mlir.runtime.target import Target
 
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
@@ -88,11 +89,11 @@ class Pool:
     is still pending. Whoever submits a mapped block must keep it until that work ends.
     """
 
-    def __init__(self, queue: Queue, largest: int) -> None:
-        self.queue, self.largest = queue, largest
+    def __init__(self, queue: Queue, target: Target) -> None:
+        self.queue, self.target, self._largest = queue, target, target.max_binding_bytes
         self._allocator = queue.device.allocator
-        # The garbage collector may give a block back at any moment, even while this is held.
-        self._lock = threading.RLock()
+        # The garbage collector gives blocks back at any moment and in any thread, so a lock could
+        # deadlock. Each change is one atomic step instead, and the count of bytes is only a guide.
         self._idle: dict[tuple[int, Place], list[_Allocation]] = collections.defaultdict(list)
         self._idle_bytes = 0
 
@@ -102,19 +103,12 @@ class Pool:
         key = (self._capacity(size), Place.HOST if self.queue.is_cpu else place)
         if place is not Place.DEVICE and not self._idle[key]:
             self.queue.release_finished()
-        with self._lock:
-            if self._idle[key]:
-                self._idle_bytes -= key[0]
-                return Block(self, self._idle[key].pop(), size)
         try:
-            return Block(self, self._allocate(*key), size)
-        except IREE_ERRORS:
-            self._free_all()
-        try:
-            return Block(self, self._allocate(*key), size)
-        except IREE_ERRORS as error:
-            what = f"{self.queue.name} has no room for {size:,} more bytes"
-            raise device_error(what, error, "drop arrays that you no longer need") from None
+            allocation = self._idle[key].pop()
+            self._idle_bytes -= allocation.capacity
+        except IndexError:
+            allocation = self._make_room_for(*key)
+        return Block(self, allocation, size)
 
     def borrow(self, data: Bytes) -> Block | None:
         """The caller's own memory as a block, if the device can use it where it lies."""
@@ -133,26 +127,28 @@ class Pool:
         )
 
     def check_size(self, size: int, what: str = "a buffer") -> None:
-        if size > self.largest:
+        if size > self._largest:
             raise DeviceError(
-                f"{what} has {size:,} bytes, past the limit of {self.largest:,} bytes for one "
+                f"{what} has {size:,} bytes, past the limit of {self._largest:,} bytes for one "
                 f"binding on {self.queue.name}. Fix: split the data, or use a larger device."
             )
 
     def give_back(self, allocation: _Allocation) -> None:
-        with self._lock:
-            if self._idle_bytes + allocation.capacity > _MOST_IDLE_BYTES:
-                self._idle.clear()  # Sizes that are still in use will soon be back.
-                self._idle_bytes = 0
-            if allocation.capacity <= _MOST_IDLE_BYTES:
-                self._idle[allocation.capacity, allocation.place].append(allocation)
-                self._idle_bytes += allocation.capacity
+        if self._idle_bytes + allocation.capacity > _MOST_IDLE_BYTES:
+            self._drop_idle()  # Sizes that are still in use will soon be back.
+        if allocation.capacity <= _MOST_IDLE_BYTES:
+            self._idle[allocation.capacity, allocation.place].append(allocation)
+            self._idle_bytes += allocation.capacity
+
+    def _drop_idle(self) -> None:
+        self._idle.clear()
+        self._idle_bytes = 0
 
     def _capacity(self, size: int) -> int:
         """Sizes come in steps of an eighth, so that blocks of nearly one size are shared."""
         if size <= _SMALLEST:
             return _SMALLEST
-        return min(size + -size % (1 << size.bit_length() - 4), max(self.largest, padded(size)))
+        return min(size + -size % (1 << size.bit_length() - 4), max(self._largest, padded(size)))
 
     def _allocate(self, capacity: int, place: Place) -> _Allocation:
         if place is Place.DEVICE:
@@ -165,10 +161,16 @@ class Pool:
         view = buffer.map().asarray([capacity], np.dtype(np.uint8))
         return _Allocation(buffer, buffer.ref, view, capacity, place)
 
-    def _free_all(self) -> None:
+    def _make_room_for(self, capacity: int, place: Place) -> _Allocation:
+        """A new allocation, if need be after freeing all that is no longer in use."""
+        with contextlib.suppress(*IREE_ERRORS):
+            return self._allocate(capacity, place)
         self.queue.wait()
         gc.collect()
-        with self._lock:
-            self._idle.clear()
-            self._idle_bytes = 0
+        self._drop_idle()
         self._allocator.trim()
+        try:
+            return self._allocate(capacity, place)
+        except IREE_ERRORS as error:
+            what = f"{self.queue.name} has no room for {capacity:,} more bytes"
+            raise device_error(what, error, "drop arrays that you no longer need") from None

@@ -7,6 +7,8 @@ from typing import Any
 from vyre_mlir.errors import KernelFault
 from vyre_mlir.runtime.memory import Block, Place, Pool
 from vyre_mlir.runtime.plan import STATUS_WORDS
+from vyre_mlir.runtime.target import CUT_SHORT
+from vyre_mlir.runtime.vulkan import unsound
 
 _ZERO_WORD = bytes(4)
 
@@ -120,5 +122,9 @@ class Recording:
     def _raise_fault(self) -> None:
         for faults, block in self._statuses.items():
             number, detail = block.view()[:8].cast("I")
+            if number == CUT_SHORT:
+                target = self.pool.target
+                limit = f"{target.max_trips:,} loop iterations"
+                raise unsound(target, f"stops a thread after {limit}, and this run needed more")
             if number:
                 raise KernelFault(_fault_message(faults, number, detail))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vyre_mlir.analysis.grid import Grid
-from vyre_mlir.errors import DeviceError, InputError
+from vyre_mlir.errors import InputError
 from vyre_mlir.runtime.plan import (
     MAX_LANES,
     UNBOUNDED,
@@ -19,7 +19,7 @@ from vyre_mlir.runtime.plan import (
     Stage,
 )
 from vyre_mlir.runtime.target import Target
-from vyre_mlir.runtime.vulkan import BETTER_LAVAPIPE
+from vyre_mlir.runtime.vulkan import unsound
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,8 @@ class Schedule:
 
 def check_soundness(plan: Plan, device: Target) -> None:
     """Refuse a kernel that the driver's known faults could make wrong."""
-    for stage in plan.stages:
-        if stage.trips >= device.max_trips and device.max_trips != UNBOUNDED:
-            fault = f"stops a thread after {device.max_trips:,} loop iterations, and this kernel "
-            fault += "may need more"
-        elif stage.needs_fused_fma and not device.fused_fma:
-            fault = "does not fuse Fma, which this kernel needs"
-        else:
-            continue
-        raise DeviceError(
-            f"the driver of {device.name} {fault}, so its results could be wrong. "
-            f'Fix: use the device "cpu", or {BETTER_LAVAPIPE}.'
-        )
+    if not device.fused_fma and any(stage.needs_fused_fma for stage in plan.stages):
+        raise unsound(device, "does not fuse Fma, which this kernel needs")
 
 
 def check_grid(grid: Grid, workgroup_size: Grid) -> None:

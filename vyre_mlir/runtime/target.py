@@ -9,12 +9,14 @@ from vyre_mlir.runtime.plan import UNBOUNDED
 
 # Each level of x86-64 runs the code of those before it.
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+CUT_SHORT = 2**32 - 1  # In place of a fault's number: the driver ended a loop early.
 
 _LIMITS = {
     "max_threads": "threads a workgroup",
     "max_shared_bytes": "bytes of workgroup memory",
     "max_parameters": "push constants",
     "max_bindings": "buffers a stage",
+    "max_trips": "loop iterations a thread",
 }
 _ABILITIES = {"int64": "64-bit integers", "float64": "64-bit floats", "fused_fma": "a fused Fma"}
 

@@ -12,13 +12,13 @@ from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.plan import ALIGNMENT, UNBOUNDED
 from vyre_mlir.runtime.target import Target
 
-BETTER_LAVAPIPE = (
+_BETTER_LAVAPIPE = (
     "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
     "point VK_DRIVER_FILES at its lvp_icd file"
 )
 _HOW_TO_GET_A_DRIVER = (
     "install the Vulkan loader (libvulkan1 on Debian) and your GPU's driver; without a GPU, "
-    f'use the device "cpu", or {BETTER_LAVAPIPE}'
+    f'use the device "cpu", or {_BETTER_LAVAPIPE}'
 )
 
 _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
@@ -68,6 +68,14 @@ class Adapter:
     is_software: bool
 
 
+def unsound(target: Target, fault: str) -> DeviceError:
+    """The refusal of work that a known fault of the driver could make wrong."""
+    return DeviceError(
+        f"the driver of {target.name} {fault}, so its results could be wrong. "
+        f'Fix: use the device "cpu", or {_BETTER_LAVAPIPE}.'
+    )
+
+
 def _query(
     loader: Any, device: ctypes.c_void_p, structures: dict[int, dict[str, tuple[int, str]]]
 ) -> dict[str, Any]:
@@ -100,7 +108,7 @@ def _subgroup_size(facts: dict[str, Any]) -> int:
 def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
     driver = _text(facts["driver_version"])
     release = tuple(map(int, re.findall(r"\d+", driver)[:2]))
-    unsound = facts["driver"] == _LAVAPIPE and release < _SOUND_LAVAPIPE
+    is_faulty = facts["driver"] == _LAVAPIPE and release < _SOUND_LAVAPIPE
     is_software = facts["type"] == _DEVICE_TYPES[-1]
     x, y, z = (min(count, 2**31 - 1) for count in facts["groups"])
     largest = min(facts["binding_bytes"], facts["allocation_bytes"])
@@ -113,11 +121,11 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         max_shared_bytes=facts["shared_bytes"],
         max_binding_bytes=largest - largest % ALIGNMENT,
         max_bindings=min(facts["bindings"], Target.max_bindings),
-        max_trips=65535 if unsound else UNBOUNDED,
+        max_trips=65535 if is_faulty else UNBOUNDED,
         compute_units=core_count() if is_software else facts.get("units") or Target.compute_units,
         int64=bool(features[_INT64]),
         float64=bool(features[_FLOAT64]),
-        fused_fma=not unsound,
+        fused_fma=not is_faulty,
     )
     return Adapter(target, facts["uuid"].hex(), driver, is_software)
 

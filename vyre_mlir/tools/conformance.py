@@ -68,7 +68,7 @@ def corpus_subject(record: Record, registry: Registry) -> Subject | None:
         return None
     program, cases = Program.from_wire(base64.b64decode(record["wire"])), []
     for raw in usable:
-        grid = tuple(raw["grid"]) if raw.get("grid_explicit") else None
+        grid = tuple(raw["grid"]) if raw.get("grid_explicit") and raw["grid"] else None
         inputs = buffers(raw["inputs"])
         if "error" in raw:
             cases.append(_interpreted(program, Case(inputs, grid, None, may_fail=True), registry))
