@@ -5,12 +5,14 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from blake3 import blake3
 
+from vyre_mlir import __version__
 from vyre_mlir.errors import InputError
-from vyre_mlir.files import write_file
+from vyre_mlir.files import PathLike, write_file
 from vyre_mlir.folders import cache_folder
 from vyre_mlir.runtime.artifact import Artifact, Options, convention, read_artifact
 from vyre_mlir.runtime.target import Target
@@ -36,20 +38,25 @@ def is_enabled() -> bool:
     return _limit() > 0
 
 
+def _source_stamps(folder: PathLike) -> Iterator[tuple[str, int, int]]:
+    """A checkout changes while its version stays. Python tells its stale bytecode in this way."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py") and entry.is_file():
+                yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _source_stamps(entry)
+
+
 @functools.cache
 def _compiler_digest() -> bytes:
-    """Covers every version involved, without loading any: ours by its source, the rest by name."""
-    digest = blake3(convention().encode())
-    for folder, folders, names in os.walk(Path(__file__).parent):
-        folders[:] = sorted(name for name in folders if name != "__pycache__")
-        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
-            with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  Faster.
-                digest.update(file.read() + b"\0")
+    """Covers every version involved, without loading any."""
     installed: set[str] = set()
     for entry in sys.path:
         with contextlib.suppress(OSError):
             installed.update(filter(_COMPILERS.fullmatch, os.listdir(entry)))  # noqa: PTH208
-    return digest.update(repr(sorted(installed)).encode()).digest()
+    ours = sorted(_source_stamps(Path(__file__).parent))
+    return blake3(repr((__version__, ours, convention(), sorted(installed))).encode()).digest()
 
 
 def key_of(written: bytes, inlined: bytes, target: Target, options: Options) -> str:

@@ -1,6 +1,7 @@
 """Runs the pipeline on a program, as far as the text that IREE's compiler takes."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +21,10 @@ from vyre_mlir.runtime.target import Target
 
 # Our ops and passes are Python, so threads would gain nothing inside MLIR and could race in it.
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit another thread's half-done pass.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 Lowered = tuple[str, Plan]  # IREE's input, and what the runtime needs beside IREE's output.
 

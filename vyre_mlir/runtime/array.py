@@ -1,7 +1,6 @@
 """Arrays that stay on a device between launches."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +33,8 @@ def _plain_copy(data: ArrayLike | bytes) -> NDArray[Any]:
         host = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
     except (TypeError, ValueError) as error:
         raise InputError(f"the data is not an array: {error}. Fix: pass a NumPy array.") from None
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise InputError("the array has masked elements. Fix: pass `.filled(...)`.")
     return np.asarray(host, _plain_dtype(host.dtype), order="C")
 
 
@@ -64,13 +65,13 @@ class Array:
     ) -> "Array":
         from vyre_mlir.runtime.recording import Recording
 
-        try:
-            sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-        except TypeError:
-            sides = (-1,)
-        if min(sides, default=0) < 0:
-            raise InputError(f"{shape!r} is not a shape. Fix: use whole numbers from 0 up.")
         found, dtype = find_device(device), _plain_dtype(dtype)
+        try:
+            sides = np.broadcast_to(np.zeros((), dtype), shape).shape  # NumPy's rules; no memory.
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{shape!r} is not a shape: {error}. Fix: use whole numbers from 0 up."
+            ) from None
         block = found.pool.take(math.prod(sides) * dtype.itemsize)
         recording = Recording(block.pool)
         recording.zero(block)
@@ -149,7 +150,7 @@ class Array:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy or a pickle gets memory of its own."""
-        return Array, (self.numpy(), self.device.name)
+        return Array, (self.numpy(), self.device)
 
     def __repr__(self) -> str:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
@@ -181,4 +182,6 @@ def block_of(array: Array, device: Device) -> "Block":
         raise InputError(
             f"{array!r} cannot be used on {device}. Fix: copy it there, with Array(array, device)."
         )
-    return array._block
+    block = array._block
+    block.pool = device.pool  # A forked child has a new pool, and inherits the CPU's arrays.
+    return block

@@ -1,9 +1,9 @@
 """A compiled kernel as a value and as a file: machine code, a plan, and the program behind them."""
 
-import dataclasses
 import functools
 import struct
 from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
 
 from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.runtime.envelope import seal, unseal
@@ -30,13 +30,14 @@ def convention() -> str:
 
 @dataclass(frozen=True)
 class Options:
+    """The choices that change a kernel's code."""
+
     fast_math: bool = False
     optimize: bool = True
     ranked: bool = False  # Collectives are left to the host, for any number of ranks.
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """What any release needs to compile a kernel again. Programs are in the lossless encoding."""
 
     written: bytes
@@ -44,21 +45,18 @@ class Source:
     options: Options
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(TypedDict):
     convention: str
     options: Options
     kind: str
 
 
-@dataclass(frozen=True)
-class _Code:
+class _Code(TypedDict):
     target: Target
     plan: Plan
 
 
-@dataclass(frozen=True)
-class Outdated:
+class Outdated(NamedTuple):
     """An artifact whose code this release cannot run."""
 
     source: Source
@@ -68,18 +66,18 @@ class Outdated:
 
 @dataclass(frozen=True)
 class Artifact:
+    """A kernel that this release can run."""
+
     source: Source
     target: Target
     plan: Plan
     module: bytes  # IREE's.
 
     def to_bytes(self) -> bytes:
-        written, prepared = self.source.written, self.source.prepared
-        header = _Header(convention(), self.source.options, self.target.kind)
-        records = [dataclasses.asdict(part) for part in (header, _Code(self.target, self.plan))]
-        return seal(
-            MAGIC, records, [written, b"" if prepared == written else prepared, self.module]
-        )
+        written, prepared, options = self.source
+        header = _Header(convention=convention(), options=options, kind=self.target.kind)
+        blobs = [written, b"" if prepared == written else prepared, self.module]
+        return seal(MAGIC, [header, _Code(target=self.target, plan=self.plan)], blobs)
 
     def spirv(self) -> list[bytes]:
         """The SPIR-V modules inside IREE's, where each follows its length in words."""
@@ -98,12 +96,12 @@ def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
             raise ValueError("it has the wrong number of parts")
         header = decode(_Header, records[0], "its header")
         written, prepared, module = blobs
-        source = Source(written, prepared or written, header.options)
-        if header.convention != convention():
-            return Outdated(source, header.kind, header.convention)
+        source = Source(written, prepared or written, header["options"])
+        if header["convention"] != convention():
+            return Outdated(source, header["kind"], header["convention"])
         code = decode(_Code, records[1], "its code")
     except ValueError as error:
         raise InputError(
             f"{name} is not a usable kernel: {error}. Fix: compile the program and save it again."
         ) from None
-    return Artifact(source, code.target, code.plan, module)
+    return Artifact(source, code["target"], code["plan"], module)

@@ -43,6 +43,10 @@ class Device:
         target = dataclasses.asdict(self.target)
         return {"device": self.name, "gpu": self.is_gpu, "driver": driver, "target": target}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy is the same device, and another process finds its own by name."""
+        return find_device, (self.name,)
+
     def __str__(self) -> str:
         return f"{self.name} ({self.target.name})"
 

@@ -4,6 +4,7 @@ magic (8 bytes) | version, number of parts (u32 each) | each part's length (u64 
 | the parts, of which the first is the header | BLAKE3 of all that (32 bytes)
 """
 
+import dataclasses
 import itertools
 import json
 import struct
@@ -19,7 +20,9 @@ _CHECKSUM_BYTES = 32
 
 
 def seal(magic: bytes, header: object, blobs: Sequence[bytes]) -> bytes:
-    parts = [json.dumps(header, separators=(",", ":")).encode(), *blobs]
+    """`header` is anything that JSON can hold, and may contain dataclasses."""
+    text = json.dumps(header, separators=(",", ":"), default=dataclasses.asdict)
+    parts = [text.encode(), *blobs]
     lengths = struct.pack(f"<{len(parts)}Q", *map(len, parts))
     content = b"".join([_START.pack(magic, VERSION, len(parts)), lengths, *parts])
     return content + blake3(content).digest()

@@ -115,9 +115,8 @@ class Queue:
     def begin(self) -> tuple[Any, Any]:
         """A command buffer that can be submitted many times, and a reference to it."""
         options = (_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE, 0)
-        reference = self.call(self._context, self._create, (self._reference,), options).get_as_ref(
-            0
-        )
+        results = self.call(self._context, self._create, (self._reference,), options)
+        reference = results.get_as_ref(0)
         return reference.deref(iree.HalCommandBuffer), reference
 
     def barrier(self, reference: Any) -> None:

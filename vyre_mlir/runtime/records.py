@@ -1,11 +1,11 @@
-"""Reads dataclasses back from the JSON that `dataclasses.asdict` gives, checking every field."""
+"""Reads dataclasses and typed dicts back from JSON, checking every field."""
 
 import dataclasses
 import functools
 import json
 from enum import Enum
 from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def _decode(shape: Any, value: object, place: str) -> Any:
     elif origin is Literal:
         if value in arguments:
             return value
-    elif dataclasses.is_dataclass(shape):
+    elif dataclasses.is_dataclass(shape) or is_typeddict(shape):
         if isinstance(value, dict):
             return _decode_fields(shape, value, place)
     elif issubclass(shape, Enum):
@@ -60,7 +60,7 @@ def _decode_fields(shape: Any, value: dict[str, object], place: str) -> Any:
     types = _field_types(shape)
     if unknown := value.keys() - types.keys():
         raise ValueError(f"{place} has no field {min(unknown, key=str)!r}")
-    for field in dataclasses.fields(shape):
-        if field.name not in value and field.default is dataclasses.MISSING:
-            raise ValueError(f"{place} lacks its field {field.name!r}")
+    for name in types:
+        if name not in value and not hasattr(shape, name):  # A default is a class attribute.
+            raise ValueError(f"{place} lacks its field {name!r}")
     return shape(**{key: _decode(types[key], v, f"{place}.{key}") for key, v in value.items()})

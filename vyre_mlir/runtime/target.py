@@ -11,6 +11,7 @@ from vyre_mlir.runtime.plan import UNBOUNDED
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
 CUT_SHORT = 2**32 - 1  # In place of a fault's number: the driver ended a loop early.
 
+_SUBGROUP_SIZES = (0, 1, 2, 4, 8, 16, 32, 64, 128)
 _LIMITS = {
     "max_threads": "threads a workgroup",
     "max_shared_bytes": "bytes of workgroup memory",
@@ -23,6 +24,8 @@ _ABILITIES = {"int64": "64-bit integers", "float64": "64-bit floats", "fused_fma
 
 @dataclass(frozen=True)
 class Target:
+    """A device's limits and abilities. The defaults are those of a modest Vulkan device."""
+
     kind: Literal["vulkan", "cpu"]
     name: str = ""
     subgroup_size: int = 0  # 0 where it varies or is not known, or subgroup operations are lacking.
@@ -44,10 +47,11 @@ class Target:
 
     def __post_init__(self) -> None:
         counts = (self.max_threads, *self.max_groups, self.max_bindings, self.compute_units)
-        sizes = (self.max_shared_bytes, self.max_binding_bytes, self.max_trips, self.subgroup_size)
+        sizes = (self.max_shared_bytes, self.max_binding_bytes, self.max_trips)
         for holds, rule in (
             (all(0 < count < 2**31 for count in counts), "counts lie between 1 and 2**31 - 1"),
             (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
+            (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
             (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
             (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
             (

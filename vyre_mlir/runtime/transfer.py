@@ -1,5 +1,6 @@
 """Moves bytes between NumPy and a device."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -30,9 +31,10 @@ def _copy(target: Bytes, source: Bytes) -> None:
     shares = len(source) // _LEAST_PER_THREAD
     if shares > 1 and (shares := min(shares, core_count(), _MOST_THREADS)) > 1:
         parts = (np.array_split(side, shares) for side in (target, source))
-        list(_threads(os.getpid()).map(np.copyto, *parts))
-    else:
-        target[:] = source
+        with contextlib.suppress(RuntimeError):  # No thread can start once Python is exiting.
+            list(_threads(os.getpid()).map(np.copyto, *parts))
+            return
+    target[:] = source
 
 
 def _fill(block: Block, data: Bytes) -> None:
@@ -87,16 +89,13 @@ def _download_in_pieces(block: Block, result: Bytes) -> None:
 
 def download(recording: Recording, block: Block, out: Bytes | None = None) -> Callable[[], Bytes]:
     """A function that gives a copy of the block, once the recording has run to its end."""
-    in_pieces = block.mapped is None and block.size > PIECE
-    source = (
-        block
-        if in_pieces or block.mapped is not None
-        else _request(recording, block, 0, block.size)
-    )
+    source = block
+    if block.mapped is None and block.size <= PIECE:
+        source = _request(recording, block, 0, block.size)
 
     def finish() -> Bytes:
         result = np.empty(block.size, np.uint8) if out is None else out
-        if in_pieces:
+        if source.mapped is None:
             _download_in_pieces(block, result)
         else:
             _copy(result, np.asarray(source))

@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.runtime.envelope import seal, unseal
@@ -79,7 +79,7 @@ def bundle_to_bytes(entries: Iterable[Entry]) -> bytes:
         )
         for it in entries
     ]
-    return gzip.compress(seal(_MAGIC, [asdict(entry) for entry in stored], list(blobs)), 6, mtime=0)
+    return gzip.compress(seal(_MAGIC, stored, list(blobs)), 6, mtime=0)
 
 
 def bundle_from_bytes(data: bytes, name: str) -> list[Entry]:

@@ -2,13 +2,14 @@
 
 import base64
 import gzip
-import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.files import read_file
+from vyre_mlir.runtime.records import parse_json
 
 Record = dict[str, Any]
 
@@ -18,12 +19,12 @@ def read_records(folder: Path, name: str) -> list[Record]:
     path = folder / f"{name}.jsonl.gz"
     try:
         lines = gzip.decompress(read_file(path)).split(b"\n")
-        records = [json.loads(line) for line in lines if line.strip()]
-    except (OSError, EOFError, ValueError) as error:
+        records: list[Any] = [parse_json(line) for line in lines if line.strip()]
+        return [record for record in records if record.get("wire") is not None]
+    except (OSError, EOFError, zlib.error, ValueError, AttributeError) as error:
         raise InputError(
             f"{path} is not gzipped JSON Lines: {error}. Fix: copy the corpus again."
         ) from None
-    return [record for record in records if record.get("wire") is not None]
 
 
 def buffers(encoded: Mapping[str, str]) -> dict[str, bytes]:

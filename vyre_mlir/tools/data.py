@@ -1,10 +1,12 @@
 """Buffers in files: `.npy` for one, `.npz` for several, and raw bytes under any other name."""
 
 import io
+import os
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,17 +22,23 @@ _UNREADABLE = (
     *(RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
 
-# Where an output goes: a buffer's name, or None for all of them, and a path.
-Destination = tuple[str | None, str]
+_MOST_BYTES = 16 << 30  # Several buffers of the largest size.
+
+Destinations = dict[str, list[str]]  # For each path, the names of the buffers that go there.
 
 
-def _split(argument: str, names: Collection[str]) -> Destination:
+def _has_suffix(path: str, suffix: str) -> bool:
+    return path.lower().endswith(suffix)
+
+
+def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
     """`NAME=FILE` or `FILE`. Both a name and a path may hold an equals sign."""
     for name in sorted(names, key=len, reverse=True):
         if argument.startswith(f"{name}="):
             return name, argument[len(name) + 1 :]
     name, equals, path = argument.partition("=")
-    return (name, path) if equals and not argument.endswith(".npz") else (None, argument)
+    is_path = not equals or _has_suffix(argument, ".npz") or os.path.exists(argument)  # noqa: PTH110
+    return (None, argument) if is_path else (name, path)
 
 
 def _is_foreign(dtype: np.dtype[Any]) -> bool:
@@ -39,7 +47,7 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
 
 
 def _read_arrays(path: str, name: str | None) -> dict[str, NDArray[Any]]:
-    stream = io.BytesIO(read_file(path))
+    stream = io.BytesIO(read_file(path, _MOST_BYTES))
     try:
         if name is not None:
             return {name: np.lib.format.read_array(stream, allow_pickle=False)}
@@ -70,13 +78,14 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
     for argument in arguments:
         name, path = _split(argument, dtypes)
         found: Mapping[str, object]
-        if path.endswith(".npz"):
+        if _has_suffix(path, ".npz"):
             found = _read_arrays(path, None)
             if name is not None:
                 found = {name: found[name if name in found else _only(found, argument)]}
         else:
             name = _only(dtypes, argument) if name is None else name
-            found = _read_arrays(path, name) if path.endswith(".npy") else {name: read_file(path)}
+            is_raw = not _has_suffix(path, ".npy")
+            found = {name: read_file(path, _MOST_BYTES)} if is_raw else _read_arrays(path, name)
         for name, value in found.items():
             if name in inputs:
                 raise InputError(f"buffer {name!r} is given twice. Fix: give it once.")
@@ -87,19 +96,23 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
     return inputs
 
 
-def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> list[Destination]:
+def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> Destinations:
     """Checked before the run, so that a slip costs no work."""
     names = [buffer.name for buffer in returned]
-    found = []
+    found: Destinations = {}
     for argument in arguments:
         name, path = _split(argument, names)
-        if name is None and not path.endswith(".npz"):
+        is_archive = _has_suffix(path, ".npz")
+        if name is None and not is_archive:
             name = _only(names, argument)
         if name is not None and name not in names:
             raise InputError(f"the program returns no buffer {name!r}. Fix: name one of {names}.")
-        if path.endswith(".npz") and any("\0" in it for it in (names if name is None else [name])):
+        there = found.setdefault(str(Path(path)), [])
+        there += [it for it in (names if name is None else [name]) if it not in there]
+        if is_archive and any("\0" in it for it in there):
             raise InputError("a .npz file cannot hold a name with a NUL. Fix: rename the buffer.")
-        found.append((name, path))
+        if not is_archive and len(there) > 1:
+            raise InputError(f"{path} cannot hold both of {there}. Fix: use a .npz file, or two.")
     return found
 
 
@@ -118,10 +131,10 @@ def _npz(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     return stream.getvalue()
 
 
-def write_outputs(places: Sequence[Destination], outputs: Mapping[str, NDArray[Any]]) -> None:
-    for name, path in places:
-        if name is None or path.endswith(".npz"):
-            write_file(path, _npz(outputs if name is None else {name: outputs[name]}))
+def write_outputs(places: Destinations, outputs: Mapping[str, NDArray[Any]]) -> None:
+    for path, names in places.items():
+        if _has_suffix(path, ".npz"):
+            write_file(path, _npz({name: outputs[name] for name in names}))
         else:
-            array = outputs[name]
-            write_file(path, _npy(array) if path.endswith(".npy") else array.tobytes())
+            array = outputs[names[0]]
+            write_file(path, _npy(array) if _has_suffix(path, ".npy") else array.tobytes())
