@@ -91,6 +91,8 @@ def exercise(program):
     assert program.canonicalized().canonicalized().parts() == program.canonicalized().parts()
     assert len(program.fingerprint()) == 32
     assert str(program)
+    with contextlib.suppress(WireError):
+        assert Program.from_wire(program.to_wire()).fingerprint() == program.fingerprint()
     assert all("Fix:" in str(issue) for issue in validate(program).errors)
     with contextlib.suppress(ValidationError):
         prepare(program)

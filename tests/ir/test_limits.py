@@ -10,6 +10,7 @@ import pytest
 from vyre_mlir import ir
 from vyre_mlir.errors import InputError, ValidationError, VyreError
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
+from vyre_mlir.ir.limits import check_limits
 from vyre_mlir.program import (
     Bindings,
     Program,
@@ -110,6 +111,18 @@ def test_the_deepest_valid_program_prepares_and_can_be_stored():
     deepest = Node.let_bind("v", nest(lambda e: Expr.cast(U32, e), X, 128))
     program = prepare(program_of(nest(lambda n: Node.if_then(X, [n]), deepest, 63)))
     assert Program.from_lossless(program.to_lossless()).parts() == program.parts()
+
+
+def test_what_the_wire_can_hold_stays_usable_past_the_limit_for_python(monkeypatch):
+    built = program_of(nest(lambda e: e + e, X, 7))
+    data, expected = built.to_wire(), built.with_entry_op_id("named").fingerprint()
+    monkeypatch.setattr(check_limits, "__defaults__", (100,))
+    with pytest.raises(InputError, match="more than 100 "):
+        Program(built.parts()).check_limits()
+    named = Program.from_wire(data).with_entry_op_id("named")
+    assert named.fingerprint() == pickle.loads(pickle.dumps(named)).fingerprint() == expected
+    with pytest.raises(InputError, match="entry_op_id is 7"):
+        named.with_entry_op_id(7).to_wire()
 
 
 def test_a_program_too_long_to_run_is_refused_before_it_is_validated(monkeypatch):

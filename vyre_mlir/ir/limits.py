@@ -28,7 +28,8 @@ MAX_ITEMS = 2**22
 """Statements and expressions, counting a shared subtree at each use."""
 
 _BYTES_PER_ITEM = 64  # Long names and payloads count towards MAX_ITEMS at this rate.
-_WORTH_REMEMBERING = 32  # Smaller subtrees are cheaper to measure again than to look up.
+# Once this many subtrees are remembered, only large ones are: others are cheap to measure again.
+_REMEMBERED, _LARGE = 2**16, 32
 
 Check = Callable[[Any], bool]
 
@@ -48,7 +49,7 @@ class Extent(NamedTuple):
     items: int
 
 
-def check_limits(parts: ProgramParts) -> Extent:
+def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
     """Raise `InputError` unless the program is well-formed and within the limits."""
     measured: dict[int, tuple[int, int]] = {}
 
@@ -76,18 +77,18 @@ def check_limits(parts: ProgramParts) -> Extent:
                     part_height, part_size = measure(part, level + 1, statements)
                     height = max(height, part_height + 1)
                     size += part_size
-        if size > MAX_ITEMS:
-            raise LimitError(
-                f"the program has more than {MAX_ITEMS:,} statements and expressions, counting "
-                "each use of a shared one. Fix: bind a value that is used twice with "
-                "`Node.let_bind`, and write repetition as a loop."
-            )
+                if size > max_items:
+                    raise LimitError(
+                        f"the program has more than {max_items:,} statements and expressions, "
+                        "counting each use of a shared one. Fix: bind a value that is used twice "
+                        "with `Node.let_bind`, and write repetition as a loop."
+                    )
         if isinstance(value, DataType) and not value.is_well_formed():
             raise InputError(
                 f"a DataType of kind {value.kind} has the wrong parameters, or one out of range. "
                 "Fix: make it with DataType's builder for that kind."
             )
-        if size >= _WORTH_REMEMBERING:
+        if size >= _LARGE or len(measured) < _REMEMBERED:
             measured[id(value)] = height, size
         return height, size
 

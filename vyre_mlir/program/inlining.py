@@ -71,6 +71,7 @@ class _Inliner:
         self.callees: dict[str, _Callee | None] = {}
         self.growths: dict[str, int] = {}
         self.added = 0
+        self.arguments: dict[int, ir.Expr] = {}  # By id. Each use shares one, already inlined.
         self.numbers = itertools.count()
         self.active: list[tuple[str, ir.Node]] = []  # Each Call being expanded, and its statement.
 
@@ -88,7 +89,7 @@ class _Inliner:
         return tuple(result)
 
     def expr(self, node: ir.Node, hoisted: list[ir.Node], level: int, expr: ir.Expr) -> ir.Expr:
-        if isinstance(expr, _KEEPS_ITS_CALLS):
+        if isinstance(expr, _KEEPS_ITS_CALLS) or id(expr) in self.arguments:
             return expr
         expr = ir.map_operands(expr, partial(self.expr, node, hoisted, level + 1))
         if isinstance(expr, ir.Call):
@@ -117,6 +118,7 @@ class _Inliner:
             origin,
         )
         self._check_body(callee.parts, result.name)
+        self.arguments.update((id(argument), argument) for argument in call.args)
         zero = _ZEROS.get(result.element, ir.LitU32(0))
         hoisted.append(ir.Let(expansion.result_variable, zero, origin=origin))
         hoisted += self.statements(expansion.statements(callee.parts.entry), level)

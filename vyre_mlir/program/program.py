@@ -53,6 +53,7 @@ class Program:
     def __init__(self, parts: ir.ProgramParts | None = None) -> None:
         self._parts = parts or ir.ProgramParts((), (1, 1, 1), wrap_entry(()))
         self._lent_entry: list[ir.Node] | None = None
+        self._bounded_entry: tuple[ir.Node, ...] | None = None  # The last one found within limits.
         self._reset(Provenance.CLEAN)
 
     # Construction
@@ -178,8 +179,8 @@ class Program:
         """The parts, once known to be safe to recurse over. Raises `InputError` otherwise."""
         parts = self.parts()
         if not self._within_limits:
-            check_limits(parts)
-            self._within_limits = True
+            (_check_declarations if parts.entry is self._bounded_entry else check_limits)(parts)
+            self._within_limits, self._bounded_entry = True, parts.entry
         return parts
 
     def is_top_level_region_wrapped(self) -> bool:
@@ -329,11 +330,13 @@ class Program:
         """A program of parts that are well-formed and of bounded depth by construction."""
         program = Program(parts)
         program._provenance = provenance
-        program._within_limits = True
+        program._within_limits, program._bounded_entry = True, parts.entry
         return program
 
     def _with(self, **changes: Any) -> Program:
-        return Program(replace(self.parts(), **changes))
+        program = Program(replace(self.parts(), **changes))
+        program._bounded_entry = self._bounded_entry
+        return program
 
     def _reset(self, provenance: Provenance) -> None:
         self._provenance = provenance
@@ -423,7 +426,7 @@ def _buffers_by_name(parts: ir.ProgramParts) -> dict[str, ir.BufferDecl]:
 
 
 def _check_declarations(parts: ir.ProgramParts) -> None:
-    """For the services that can cope with an entry of any size."""
+    """The limits on all but the entry."""
     check_limits(replace(parts, entry=()))
 
 

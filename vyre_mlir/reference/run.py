@@ -74,13 +74,14 @@ class Run:
     def stages(self) -> Iterator[ir.Node]:
         """Run stage after stage, pausing at each grid barrier or collective between two."""
         statements = list(_dissolve(self._program.entry()))
+        last_uses = _last_uses(statements)
         start = 0
         for position, node in enumerate(statements):
             if _ends_stage(node):
-                self._launch(statements[start:position], statements[position:])
+                self._launch(statements[start:position], last_uses, position)
                 start = position + 1
                 yield node
-        self._launch(statements[start:], [])
+        self._launch(statements[start:], last_uses, len(statements))
 
     def finish(self) -> None:
         for _ in self.stages():
@@ -89,8 +90,7 @@ class Run:
     def outputs(self) -> dict[str, Value]:
         return self._bindings.outputs({name: b.bytes() for name, b in self.buffers.items()})
 
-    def _launch(self, stage: list[ir.Node], rest: list[ir.Node]) -> None:
-        needed = {item.name for item in ir.walk(rest) if isinstance(item, ir.Var | ir.Assign)}
+    def _launch(self, stage: list[ir.Node], last_uses: dict[str, int], end: int) -> None:
         for batch in self._batches():
             buffers = self.buffers | {
                 local.name: Buffer(local, _size(local), self._monitor, batch.count)
@@ -103,7 +103,7 @@ class Run:
                 Executor(batch, buffers, variables, self._monitor).run(stage)
             if self._monitor:
                 self._monitor.end_batch()
-            if carried := needed & variables.keys():
+            if carried := [name for name in variables if last_uses.get(name, -1) >= end]:
                 self._carried[batch] = {name: variables[name] for name in carried}
         if self._monitor:
             self._monitor.end_stage()
@@ -133,6 +133,16 @@ def _require_runnable(program: Program) -> None:
         extension = getattr(item, "extension", None)
         if extension is not None and not isinstance(extension, ir.WideLiteral):
             hook_of(extension)
+
+
+def _last_uses(statements: list[ir.Node]) -> dict[str, int]:
+    """For each variable, the position of the last statement that reads or assigns it."""
+    return {
+        item.name: position
+        for position, node in enumerate(statements)
+        for item in ir.walk([node])
+        if isinstance(item, ir.Var | ir.Assign)
+    }
 
 
 def _ends_stage(node: ir.Node) -> bool:

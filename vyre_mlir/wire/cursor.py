@@ -52,7 +52,7 @@ class Cursor:
         return self.take(1)[0]
 
     def u32(self) -> int:
-        return self.unsigned(4)
+        return int.from_bytes(self.take(4), "little")
 
     def leb(self, what: str = "a number", limit: int = 2**64 - 1) -> int:
         start, value = self.position, 0
@@ -60,12 +60,15 @@ class Cursor:
             byte = self.u8()
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
-                return self._bounded(value, what, limit, start)
+                if value > limit:
+                    raise self._over(what, value, limit, start)
+                return value
         raise self.error(f"{what} takes more than 10 bytes", start)
 
     def count(self, what: str, limit: int) -> int:
-        start = self.position
-        return self._bounded(self.u32(), what, limit, start)
+        if (value := self.u32()) > limit:
+            raise self._over(what, value, limit, self.position - 4)
+        return value
 
     def boolean(self) -> bool:
         byte = self.u8()
@@ -114,7 +117,6 @@ class Cursor:
         if left := len(self.data) - self.position:
             raise self.error(f"{left} bytes are left over after {what}")
 
-    def _bounded(self, value: int, what: str, limit: int, start: int) -> int:
-        if value > limit:
-            raise self.error(f"{what} is {value:,}, over the limit of {limit:,}", start)
-        return value
+    def _over(self, what: str, value: int, limit: int, start: int) -> MalformedWire:
+        problem = f"{what} is {value:,}, over the limit of {limit:,}"
+        return self.error(problem, start, "make that part of the program smaller, or split it")

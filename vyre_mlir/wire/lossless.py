@@ -15,6 +15,7 @@ Only the IR's own classes can be named, so reading runs no code but registered e
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -72,7 +73,7 @@ def decode_lossless(data: bytes) -> ir.ProgramParts:
             values.append(_build(token, values) if type(token) is list else token)
         if len(values) != 1 or not isinstance(parts := values[0], ir.ProgramParts):
             raise _damaged("it does not hold exactly one program")
-        check_limits(parts)
+        check_limits(parts, max_items=math.inf)  # Nothing is shared, so the input bounds the size.
     except (ValueError, TypeError, LookupError, RecursionError, InputError) as error:
         raise _damaged(str(error).partition(". Fix:")[0]) from None
     return parts

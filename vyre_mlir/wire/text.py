@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import binascii
 import codecs
-import io
 import re
+import string
 
 from vyre_mlir import ir
 from vyre_mlir.errors import WireError
@@ -14,6 +15,11 @@ from vyre_mlir.wire.writer import encode
 
 _HEADER = "vyre_ir v0.1"
 _LINE_BYTES = 32
+
+_END = r"\r?(?:\n|\Z)"
+_HEADER_LINE = re.compile(rf"\ufeff?{re.escape(_HEADER)}{_END}")
+_LENGTH_LINE = re.compile(rf"wire_bytes ([0-9]{{1,20}}){_END}")
+_FILLED_LINE = re.compile(".+")
 
 
 def is_wire_text(data: bytes) -> bool:
@@ -32,36 +38,44 @@ def encode_text(parts: ir.ProgramParts) -> str:
 
 def decode_text(text: str | bytes) -> ir.ProgramParts:
     if not isinstance(text, str):
-        text = str(text, "utf-8-sig", errors="replace")
-    source = io.StringIO(text.removeprefix("\ufeff"), newline="\n")
-    lines = (line.removesuffix("\n").removesuffix("\r") for line in source)
-    if next(lines, None) != _HEADER:
+        text = str(text, "utf-8", errors="replace")
+    header = _HEADER_LINE.match(text)
+    if header is None:
         raise _error("MissingHeader", 1, f"expected {_HEADER!r}")
-    declaration = re.fullmatch(r"wire_bytes ([0-9]{1,20})", next(lines, ""))
+    declaration = _LENGTH_LINE.match(text, header.end())
     if declaration is None:
         raise _error("MissingWireBytesLine", 2, "expected 'wire_bytes' and a byte count")
     if (length := int(declaration[1])) > tags.MAX_PROGRAM_BYTES:
         problem = f"{length:,} bytes are over the limit of {tags.MAX_PROGRAM_BYTES:,}"
-        raise _error("WireBytesTooLarge", 2, problem)
-
-    data = bytearray()
-    for number, line in enumerate(lines, 3):
-        if len(line) % 2:
-            raise _error("OddHexLineLength", number, f"{len(line)} is an odd number of digits")
-        if stray := re.search(r"[^0-9a-fA-F]", line):
-            raise _error("InvalidHexCharacter", number, f"{stray[0]!r} is not a hex digit")
-        data += bytes.fromhex(line)
+        raise _error("WireBytesTooLarge", 2, problem, "split the program")
+    data = _hex_lines(text, declaration.end())
     if len(data) != length:
         raise _error("DeclaredLengthMismatch", 2, f"{length} bytes declared but {len(data)} found")
     try:
-        return decode(bytes(data))
+        return decode(data)
     except WireError as error:
         raise WireError(str(error), error.offset, "WireDecodeFailed") from error.__cause__
 
 
-def _error(kind: str, line: int, problem: str) -> WireError:
-    return WireError(
-        f"cannot read the program's text: on line {line}, {problem}. "
-        "Fix: export it again, and do not edit it by hand.",
-        kind=kind,
-    )
+def _hex_lines(text: str, start: int) -> bytes:
+    """The bytes that the text spells from `start` on."""
+    data = bytearray()
+    for found in _FILLED_LINE.finditer(text, start):
+        line = found[0].removesuffix("\r")
+        try:
+            data += binascii.unhexlify(line)
+        except ValueError:
+            number = text.count("\n", 0, found.start()) + 1
+            if len(line) % 2:
+                problem = f"{len(line)} is an odd number of characters"
+                raise _error("OddHexLineLength", number, problem) from None
+            problem = f"{line.lstrip(string.hexdigits)[0]!r} is not a hex digit"
+            raise _error("InvalidHexCharacter", number, problem) from None
+    return bytes(data)
+
+
+def _error(
+    kind: str, line: int, problem: str, fix: str = "export it again, and do not edit it by hand"
+) -> WireError:
+    message = f"cannot read the program's text: on line {line}, {problem}. Fix: {fix}."
+    return WireError(message, kind=kind)

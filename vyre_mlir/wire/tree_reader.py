@@ -1,7 +1,7 @@
 """Decoding statements, expressions and types.
 
-Each field is read as its annotation says. Variables, words, binary operators and bindings make up
-most of any program, so they also have short cuts, and equal leaves share one object.
+Each field is read as its annotation says. Variables, words and binary operators make up most of
+any program, so they also have short cuts, and equal leaves share one object.
 """
 
 from __future__ import annotations
