@@ -78,8 +78,7 @@ class Conversion:
                 self.op = op
                 if (parts := rule(self, op)) is not None:
                     result = op.result
-                    listed = (parts,) if isinstance(parts, ir.Value) else parts
-                    self.values[result] = Datum(self.kind(result.type), listed)
+                    self.values[result] = Datum.of(self.kind(result.type), parts)
         self._depth -= 1
 
     def kind(self, type: ir.Type) -> Kind:

@@ -14,7 +14,7 @@ from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, undisturbed
 from vyre_mlir.lowering.convert.integers import distance_above, join, popcount
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
-from vyre_mlir.lowering.walk import producer, setting
+from vyre_mlir.lowering.walk import definition, setting
 
 
 @lowers("vyre.buffer")
@@ -102,9 +102,9 @@ def store(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum)
 
 def _standing_load(conversion: Conversion, op: ir.Operation) -> ir.Operation | None:
     """The Load whose value a Store stores, if its buffer surely still holds that value."""
-    source = producer(op.operands[2])
+    source = definition(op.operands[2])
     while source.name == "vyre.let":
-        source = producer(source.operands[0])
+        source = definition(source.operands[0])
     stands = source.name == "vyre.load" and undisturbed(conversion, source, op)
     return source if stands else None
 

@@ -63,8 +63,7 @@ def for_each_kind(rule: Rule) -> Rule:
             if kind is None:
                 refuse("the operands do not fit.")
             conversion.values.update(zip(op.operands, chosen, strict=True))
-            parts = rule(conversion, op)
-            return Datum(kind, [parts] if isinstance(parts, ir.Value) else parts)
+            return Datum.of(kind, rule(conversion, op))
 
         parts = by_kind(conversion, data, conversion.kind(op.result.type), apply)
         conversion.values.update(zip(op.operands, data, strict=True))

@@ -6,10 +6,10 @@ from vyre_mlir.analysis.kinds import ANY, U32
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.dialect.types import VarType, held_type, kind_of, kind_type
+from vyre_mlir.dialect.types import BufferType, VarType, held_type, kind_of, kind_type
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.survey import RUNNING, enclosing, is_grid_barrier
-from vyre_mlir.lowering.walk import before, body, children, nested, producer
+from vyre_mlir.lowering.walk import before, body, children, definition, nested
 
 # Guards nest, which suits the optimiser, down to this depth. Further ones follow each other.
 _MAX_NESTING = 24
@@ -39,12 +39,9 @@ def _stand_in(value: ir.Value) -> ir.Value:
         return _constant(kind_type(U32))
     if not kind_of(type).is_raw:
         return _constant(type)
-    while (source := producer(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
+    while (source := definition(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
         value = source.operands[len(source.operands) - 1]
-    operands = [
-        x if producer(x) and producer(x).name == "vyre.buffer" else _stand_in(x)
-        for x in source.operands
-    ]
+    operands = [x if isinstance(x.type, BufferType) else _stand_in(x) for x in source.operands]
     copy = source.clone()
     for number, operand in enumerate(operands):
         copy.operands[number] = operand
@@ -107,7 +104,7 @@ class _Stage:
         if not op.regions:
             with ir.InsertionPoint.after(op), op.location:
                 stop = _constant(build.int_type(1))
-                run += [producer(stop), build.create("vyre.assign", [self.running, stop])]
+                run += [definition(stop), build.create("vyre.assign", [self.running, stop])]
             if op.name == "vyre.return":
                 run.pop(-3).erase()
             return

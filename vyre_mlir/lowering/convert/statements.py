@@ -3,7 +3,6 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.casts import as_word
-from vyre_mlir.lowering.convert.collectives import COLLECTIVES
 from vyre_mlir.lowering.convert.control import in_any_lane
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import require_none_pending
@@ -13,16 +12,16 @@ from vyre_mlir.lowering.convert.survey import is_grid_barrier, is_running_flag
 from vyre_mlir.lowering.walk import setting
 
 # The ops that an earlier pass takes away.
-REMOVED_BY = {
+_REMOVED_BY = {
     "vyre.block": "vyre-dissolve-scopes",
     "vyre.region": "vyre-dissolve-scopes",
     "vyre.return": "vyre-remove-return",
-} | dict.fromkeys(COLLECTIVES, "vyre-expand-collectives")
+}
 
 
-@lowers(*REMOVED_BY)
+@lowers(*_REMOVED_BY)
 def _too_early(_: Conversion, op: ir.Operation) -> None:
-    refuse(f"`{op.name}` cannot be converted. Fix: run {REMOVED_BY[op.name]} first.")
+    refuse(f"`{op.name}` cannot be converted. Fix: run {_REMOVED_BY[op.name]} first.")
 
 
 def _is_running(conversion: Conversion) -> ir.Value:
@@ -52,7 +51,7 @@ def _barrier(conversion: Conversion, op: ir.Operation) -> None:
 
 @lowers("vyre.trap")
 def _trap(conversion: Conversion, op: ir.Operation) -> None:
-    address = as_word(conversion, *conversion.operands(op), role="the Trap's address")
+    address = as_word(conversion, conversion.values[op.operands[0]], "the Trap's address")
     conversion.fault(
         True,
         f"Trap {setting(op, 'tag')!r} was reached, with address {{detail}}. "

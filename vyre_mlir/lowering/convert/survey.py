@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.walk import body, children, nested, producer, setting, users
+from vyre_mlir.lowering.walk import body, children, definition, nested, producer, setting, users
 
 RUNNING = "running"  # The attribute of the variable that stands for Return.
 SUBGROUP_OPS = ("vyre.subgroup_ballot", "vyre.subgroup_shuffle", "vyre.subgroup_reduce")
 COPY_STARTS = ("vyre.async_load", "vyre.async_store")
 
 # The operand that names the buffer which an op changes.
-_DESTINATIONS = {"vyre.store": 0, "vyre.atomic": 0} | dict.fromkeys(COPY_STARTS, 1)
+COLLECTIVES = {
+    "vyre.all_reduce": 0,
+    "vyre.broadcast": 0,
+    "vyre.all_gather": 1,
+    "vyre.reduce_scatter": 1,
+}
+_DESTINATIONS = {"vyre.store": 0, "vyre.atomic": 0} | dict.fromkeys(COPY_STARTS, 1) | COLLECTIVES
 
 
 def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
@@ -22,11 +28,8 @@ def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
 
 def is_grid_barrier(op: ir.Operation) -> bool:
     """Whether `op` ends a stage. Under an If or a Loop, GridSync waits for the workgroup alone."""
-    return bool(
-        op.name == "vyre.barrier"
-        and setting(op, "ordering") == "grid_sync"
-        and op.parent.name == "vyre.program"
-    )
+    is_grid_sync = op.name == "vyre.barrier" and setting(op, "ordering") == "grid_sync"
+    return bool((is_grid_sync or op.name in COLLECTIVES) and op.parent.name == "vyre.program")
 
 
 def exit_guards(loop: ir.Operation) -> list[ir.Operation]:
@@ -45,11 +48,11 @@ def exit_guards(loop: ir.Operation) -> list[ir.Operation]:
 
 
 def flag_of(guard: ir.Operation) -> ir.Value:
-    return producer(guard.operands[0]).operands[0]
+    return definition(guard.operands[0]).operands[0]
 
 
 def is_running_flag(variable: ir.Value) -> bool:
-    return RUNNING in producer(variable).attributes
+    return RUNNING in definition(variable).attributes
 
 
 def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:

@@ -31,6 +31,10 @@ class Datum(NamedTuple):
     kind: Kind
     parts: Sequence[ir.Value]
 
+    @staticmethod
+    def of(kind: Kind, parts: ir.Value | Sequence[ir.Value]) -> "Datum":
+        return Datum(kind, (parts,) if isinstance(parts, ir.Value) else parts)
+
     @property
     def value(self) -> ir.Value:
         return self.parts[0]

@@ -1,0 +1,34 @@
+"""Notices when a driver has ended a loop early, so that the run fails instead of being wrong."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import stages, target_of
+from vyre_mlir.lowering.walk import before, body, nested, terminator
+from vyre_mlir.runtime.plan import STATUS_WORDS, UNBOUNDED, Role
+
+CUT_SHORT = 2**32 - 1
+
+
+def _probe() -> None:
+    status = build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
+    # The last word is always 0, but a compiler that knew it would unroll the loop.
+    wanted = build.add(build.read(status, STATUS_WORDS - 1), 2)
+    (made,) = build.loop(0, wanted, lambda _, count: [build.add(count, 1)], [0])
+    # It replaces any other fault, which may only be a consequence.
+    build.write(status, 0, CUT_SHORT, build.less(made, wanted))
+
+
+@named_pass("vyre-check-loop-limit")
+def check_loop_limit(module: ir.Operation) -> None:
+    """Ends each stage that loops with a probe, if the target's driver limits loop iterations.
+
+    Such a driver has one allowance for all of a thread's loops. Once that is spent every loop
+    stops after one trip, so a last loop of two trips tells whether any was cut short.
+    """
+    if target_of(module).max_trips == UNBOUNDED:
+        return
+    for stage in stages(module):
+        if nested(stage, "scf.for", "scf.while"):
+            with before(terminator(body(stage))):
+                _probe()
