@@ -1,15 +1,13 @@
 """The `vyre` MLIR dialect, and what it takes to use it in a context of one's own."""
 
 from vyre_mlir.dialect import canonicalize, inline  # noqa: F401  # These register their passes.
-from vyre_mlir.dialect.exporter import export_program
 from vyre_mlir.dialect.importer import import_program
 from vyre_mlir.dialect.mlir import ir, rewrite
 from vyre_mlir.dialect.modules import from_mlir, to_mlir
 from vyre_mlir.dialect.ops import load_dialect, new_context
-from vyre_mlir.dialect.passes import named_pass, run_passes
+from vyre_mlir.dialect.passes import named_pass, run_pipeline
 
 __all__ = [
-    "export_program",
     "from_mlir",
     "import_program",
     "ir",
@@ -17,6 +15,6 @@ __all__ = [
     "named_pass",
     "new_context",
     "rewrite",
-    "run_passes",
+    "run_pipeline",
     "to_mlir",
 ]

@@ -89,10 +89,10 @@ def integer(low: int, high: int) -> Form:
     return Form(f"an integer from {low} to {high}", ir.IntegerAttr, integer_attribute, read)
 
 
-def choice(members: Iterable[enum.Enum]) -> Form:
+def choice(members: Iterable[enum.Enum | str]) -> Form:
     by_name = {str(member): member for member in members}
 
-    def read(attribute: ir.Attribute) -> enum.Enum:
+    def read(attribute: ir.Attribute) -> enum.Enum | str:
         if (member := by_name.get(_text(attribute))) is None:
             raise ValueError(attribute)
         return member
@@ -111,8 +111,11 @@ def row(*forms: Form) -> Form:
         return tuple(f.read(item) for f, item in zip(forms, ir.ArrayAttr(attribute), strict=True))
 
     meanings = [form.meaning for form in forms]
-    items = f"{len(forms)} times {meanings[0]}" if len(set(meanings)) == 1 else "; ".join(meanings)
-    return Form(f"an array of {items}", ir.ArrayAttr, write, read)
+    if len(forms) > 1 and len(set(meanings)) == 1:
+        meaning = f"an array of {len(forms)} items, each {meanings[0]}"
+    else:
+        meaning = f"an array of {', then '.join(meanings)}"
+    return Form(meaning, ir.ArrayAttr, write, read)
 
 
 def many(form: Form) -> Form:
@@ -160,6 +163,7 @@ FLAG = Form("the name alone", ir.UnitAttr, lambda _: ir.UnitAttr.get(), _flag)
 SIZES = Form("`array<i64: x, y, z>`, each at least 1", Any, ir.DenseI64ArrayAttr.get, _sizes)
 OPAQUE_ID = integer(OPAQUE_BIT, 2**32 - 1)
 OPAQUE_OP = converted(OPAQUE_ID, lambda op: op.id, OpaqueOp)
+AXIS = Setting("axis", integer(0, 2))
 
 
 def _write_predicate(predicate: Any) -> ir.Attribute:

@@ -1,9 +1,9 @@
 """From ops to a `Program` that computes the same.
 
 An op takes effect where it stands, while an expression is evaluated where it is used. So each value
-waits as a tree until its use, and is bound to a Let only if waiting would change what it sees, or if
-repeating it would repeat an effect or grow the program too much. IR that came from a program never
-needs such a Let, and gives that program back.
+waits as a tree until its use, and is bound to a Let only if waiting would change what it sees, or
+if repeating it would repeat an effect or grow the program too much. IR that came from a program
+never needs such a Let, and gives that program back.
 """
 
 import itertools
@@ -139,7 +139,7 @@ class _Exporter:
         self.waiting, self.writers = {}, 0
 
     def take(self, operands: Sequence[ir.Value]) -> None:
-        """Count one use of each operand, having settled everything if their order is not the ops'."""
+        """Count one use of each operand, or settle everything if their order is not the ops'."""
         taken = [value for value in operands if value in self.waiting]
         if self.writers and taken and not self.in_order(taken):
             self.settle()

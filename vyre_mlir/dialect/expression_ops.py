@@ -7,14 +7,13 @@ from vyre_mlir import ir as model
 from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
 from vyre_mlir.dialect import attributes as forms
-from vyre_mlir.dialect.attributes import IllFormed, Setting
-from vyre_mlir.dialect.base import MayFault, Pure, Reads, ReadsOrFaults, Updates
+from vyre_mlir.dialect.attributes import AXIS, IllFormed, Setting
+from vyre_mlir.dialect.base import Fields, MayFault, Pure, Reads, ReadsOrFaults, Updates
 from vyre_mlir.dialect.constants import LITERAL, literal_kind
 from vyre_mlir.dialect.mlir import ext
 from vyre_mlir.dialect.source_op import (
     BufferHandle,
     Expression,
-    Fields,
     Result,
     Value,
     VarHandle,
@@ -82,7 +81,7 @@ class BufLen(Expression, name="buf_len", traits=[Pure]):
 
 
 class _Id(Expression, traits=[Pure]):
-    settings = (Setting("axis", forms.integer(0, 2)),)
+    settings = (AXIS,)
     out: Result
 
 

@@ -9,14 +9,15 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
 from vyre_mlir.dialect import expression_ops, statement_ops
 from vyre_mlir.dialect.attributes import write_settings
-from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.base import Fields, Vyre
 from vyre_mlir.dialect.buffers import buffer_fields, fields_of
 from vyre_mlir.dialect.constants import typed_bits
-from vyre_mlir.dialect.locations import describe, describe_errors, location_for
+from vyre_mlir.dialect.locations import describe, location_for, verify
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.dialect.source_op import TERMINATOR, Fields, SourceOp
+from vyre_mlir.dialect.ops import load_dialect
+from vyre_mlir.dialect.source_op import TERMINATOR, SourceOp
 from vyre_mlir.dialect.types import BufferType, VarType, element_type, kind_type
-from vyre_mlir.errors import ValidationError
+from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.ir.limits import check_limits
 from vyre_mlir.program import Program
 
@@ -36,16 +37,23 @@ class _Bound:
     variable: int | None = None  # For a variable's handle, the number of its Let.
 
 
-def import_program(program: Program, module: ir.Module, name: str | None = None) -> ir.Operation:
-    """Append a verified `vyre.program` to a module whose context has the dialect loaded.
+def import_program(program: Program, module: ir.Module, name: str | None = None) -> None:
+    """Append a verified `vyre.program` to a module, loading the dialect if need be.
 
     `name` becomes its `sym_name`. Raises `ValidationError`, with the place, if the program names
     something undeclared or would fault on the kinds of its values.
     """
+    if not isinstance(program, Program) or not isinstance(module, ir.Module):
+        raise InputError(
+            f"cannot import a {type(program).__name__} into a {type(module).__name__}. "
+            "Fix: pass a Program and an `ir.Module`."
+        )
+    if name is not None and str(name).encode(errors="replace").decode() != name:
+        raise InputError(f"{name!r} cannot name a program. Fix: use a str of valid Unicode.")
+    # The op is not returned: a pass may replace it, and a handle to an erased op crashes.
+    load_dialect(module.context)
     with module.context:
-        op = build_program(program, name)
-        module.body.append(op)
-        return op
+        module.body.append(build_program(program, name))
 
 
 def build_program(program: Program, name: str | None) -> ir.Operation:
@@ -63,13 +71,6 @@ def build_program(program: Program, name: str | None) -> ir.Operation:
         variables = before | importer.widened
     verify(op)
     return op
-
-
-def verify(op: ir.Operation) -> None:
-    try:
-        op.verify()
-    except ir.MLIRError as error:
-        raise ValidationError(describe_errors(error.error_diagnostics)) from None
 
 
 def _assigned_lets(entry: Sequence[model.Node]) -> set[int]:
@@ -219,6 +220,7 @@ class _Importer:
 
     def expression(self, expr: model.Expr) -> _Bound:
         cls: Any
+        fields: Fields
         if isinstance(expr, model.Var):
             bound = self.variable(expr.name)
             if bound.variable is None:
@@ -232,7 +234,8 @@ class _Importer:
                 return operands[0]
             if isinstance(expr, model.Call):
                 operands = [self.argument(operand) for operand in operands]
-            cls = expression_ops.OPERATORS.get(fields.get("op")) or _OPS[type(expr)]  # type: ignore[arg-type]
+            operator: Any = fields.get("op")
+            cls = expression_ops.OPERATORS.get(operator) or _OPS[type(expr)]
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())
         elif (kind := cls.infer([operand.kind for operand in operands], fields)) is None:

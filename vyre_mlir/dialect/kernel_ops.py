@@ -5,47 +5,63 @@ predicate: where the mask is false a load gives 0 and nothing is written. A load
 `vector<Nxi32>` covers N consecutive words from an index that is a multiple of N.
 """
 
+import re
 from typing import Any
 
-from vyre_mlir.dialect.base import Allocates, Pure, Reads, Updates, Vyre, Writes
+from vyre_mlir.dialect import attributes as forms
+from vyre_mlir.dialect.attributes import AXIS, IllFormed, Setting
+from vyre_mlir.dialect.base import Allocates, Op, Pure, Reads, Type, Updates, Writes
 from vyre_mlir.dialect.mlir import ext, ir
 
-Operand, Result = ext.Operand, ext.Result
-Word, Flag, Float = ir.IntegerType[32], ir.IntegerType[1], ir.F32Type
+Operand: Any = ext.Operand
+Result: Any = ext.Result
+Word: Any = ir.IntegerType[32]
+Flag: Any = ir.IntegerType[1]
+Float: Any = ir.F32Type
+
+_COMMON_KINDS = ("add", "and", "or", "xor", "min", "max")
 
 
-class Words(Vyre.Type, name="words"):
+class Words(Type, name="words"):
     """A buffer of 32-bit words, in storage or in workgroup memory."""
 
 
-class Binding(Vyre.Operation, name="binding", traits=[Pure]):
+class Binding(Op, name="binding", traits=[Pure]):
     """A storage buffer of at least `bytes` bytes; `role` says who provides it."""
 
-    buffer: ir.StringAttr
-    role: ir.StringAttr
-    bytes: ir.IntegerAttr
+    settings = (
+        Setting("buffer", forms.TEXT),
+        Setting("role", forms.TEXT),
+        Setting("bytes", forms.U64),
+        Setting("slot", forms.U32, None),
+    )
     words: Result[Words]
 
 
-class Shared(Vyre.Operation, name="shared", traits=[Allocates]):
+class Shared(Op, name="shared", traits=[Allocates]):
     """`count` words of workgroup memory, which start as zeros unless the op is marked `dirty`."""
 
-    count: ir.IntegerAttr
+    settings = (Setting("count", forms.U64), Setting("dirty", forms.FLAG, False))
     words: Result[Words]
 
 
-class Extent(Vyre.Operation, name="extent", traits=[Pure]):
+class Extent(Op, name="extent", traits=[Pure]):
     """How many whole runs of `unit` bytes a storage buffer holds."""
 
+    settings = (Setting("unit", forms.integer(1, 2**64 - 1)),)
     words: Operand[Words]
-    unit: ir.IntegerAttr
     count: Result[Word]
 
 
-class _Access(Vyre.Operation):
+class _Access(Op):
     words: Operand[Words]
     index: Operand[Word]
     mask: Operand[Flag]
+
+    def check_rules(self) -> None:
+        super().check_rules()
+        if not re.fullmatch(r"i32|vector<\d+xi32>", moved := str(self.value.type)):
+            raise IllFormed(f"cannot move {moved:.80}. Fix: use i32, or a vector of i32.")
 
 
 class Fetch(_Access, name="fetch", traits=[Pure]):
@@ -67,10 +83,10 @@ class Write(_Access, name="write", traits=[Writes]):
 
 
 class Update(_Access, name="update", traits=[Updates]):
-    """Atomically applies `kind` (add, and, or, xor, min, max, exchange) and gives the old word."""
+    """Atomically applies `kind`, without a sign, and gives the old word."""
 
+    settings = (Setting("kind", forms.choice([*_COMMON_KINDS, "exchange"])),)
     value: Operand[Word]
-    kind: ir.StringAttr
     old: Result[Word]
 
 
@@ -82,18 +98,23 @@ class SwapIf(_Access, name="swap_if", traits=[Updates]):
     old: Result[Word]
 
 
-class Sync(Vyre.Operation, name="sync", traits=[Updates]):
-    """Waits for the whole workgroup, and orders both storage and workgroup memory."""
+class Sync(Op, name="sync", traits=[Updates]):
+    """Waits for the whole workgroup, and orders both storage and workgroup memory.
+
+    One that is marked `grid` waits for the whole grid, so `vyre-split-stages` cuts there.
+    """
+
+    settings = (Setting("grid", forms.FLAG, False),)
 
 
-class Lane(Vyre.Operation, name="lane", traits=[Pure]):
+class Lane(Op, name="lane", traits=[Pure]):
     """The thread's linear index in its workgroup."""
 
     index: Result[Word]
 
 
-class _OnAxis(Vyre.Operation, traits=[Pure]):
-    axis: ir.IntegerAttr
+class _OnAxis(Op, traits=[Pure]):
+    settings = (AXIS,)
     value: Result[Word]
 
 
@@ -106,22 +127,22 @@ class Grid(_OnAxis, name="grid"):
 
 
 class Launched(_OnAxis, name="launched"):
-    """This stage's number of workgroups on an axis, which the optimiser sets apart from the grid."""
+    """This stage's number of workgroups on an axis, which the optimiser may make differ."""
 
 
-class Parameter(Vyre.Operation, name="parameter", traits=[Pure]):
+class Parameter(Op, name="parameter", traits=[Pure]):
     """The push constant in `slot`."""
 
-    slot: ir.IntegerAttr
+    settings = (Setting("slot", forms.U32),)
     value: Result[Word]
 
 
-class _AcrossLanes(Vyre.Operation, traits=[Updates]):
+class _AcrossLanes(Op, traits=[Updates]):
     """Every thread of the workgroup must reach these together, so no pass may merge or move one."""
 
 
 class Exchange(_AcrossLanes, name="exchange"):
-    """`value` as the thread `source` holds it. `source` is a lane that this 32-lane subgroup has."""
+    """`value` as the thread `source` holds it. `source` is a lane of this 32-lane subgroup."""
 
     value: Operand[Word]
     source: Operand[Word]
@@ -129,10 +150,10 @@ class Exchange(_AcrossLanes, name="exchange"):
 
 
 class Combine(_AcrossLanes, name="combine"):
-    """`kind` (add, mul, min, max, and, or, xor; unsigned) over the lanes of the subgroup."""
+    """`kind`, without a sign, over the lanes of the subgroup."""
 
+    settings = (Setting("kind", forms.choice([*_COMMON_KINDS, "mul"])),)
     value: Operand[Word]
-    kind: ir.StringAttr
     total: Result[Word]
 
 
@@ -143,7 +164,7 @@ class Vote(_AcrossLanes, name="vote"):
     bits: Result[Word]
 
 
-class Flush(Vyre.Operation, name="flush", traits=[Pure]):
+class Flush(Op, name="flush", traits=[Pure]):
     """Turns a subnormal into the zero of its sign. A NaN stays some NaN."""
 
     value: Operand[Float]

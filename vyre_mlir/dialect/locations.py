@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import ValidationError
 from vyre_mlir.ir import Origin
 
 
@@ -65,3 +66,10 @@ def describe_errors(
         notes = [note for note in error.notes if "see current operation" not in one_line(note)]
         lines += [f"{place(note.location)}: note: {one_line(note)}" for note in notes]
     return "\n".join(lines)
+
+
+def verify(op: ir.Operation) -> None:
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        raise ValidationError(describe_errors(error.error_diagnostics)) from None

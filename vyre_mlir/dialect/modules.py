@@ -1,17 +1,19 @@
 """Whole modules of programs, to and from MLIR's text and bytecode."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from vyre_mlir.dialect import statement_ops
 from vyre_mlir.dialect.exporter import export_program
-from vyre_mlir.dialect.importer import import_program, verify
+from vyre_mlir.dialect.importer import import_program
+from vyre_mlir.dialect.locations import describe, verify
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.text import parse_module, print_module
-from vyre_mlir.errors import InputError
+from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.program import Program
 
-Source = str | bytes | ir.Module | ir.Operation
+Source: TypeAlias = str | bytes | ir.Module | ir.Operation
 
 
 def programs_in(module: ir.Operation) -> list[ir.Operation]:
@@ -28,15 +30,23 @@ def name_of(program: ir.Operation) -> str | None:
 
 def library_of(module: ir.Operation) -> dict[str, Program]:
     """The programs that calls in a module can name."""
-    named = ((name_of(op), op) for op in programs_in(module))
-    return {name: export_program(op) for name, op in named if name is not None}
+    library: dict[str, Program] = {}
+    for op in programs_in(module):
+        if (name := name_of(op)) in library:
+            raise ValidationError(
+                f"{describe(op.location)}: an earlier program is named {name!r} too. "
+                "Fix: give one of them another `sym_name`."
+            )
+        if name is not None:
+            library[name] = export_program(op)
+    return library
 
 
 def build_module(programs: Program | Mapping[str, Program]) -> ir.Module:
     """A module in the current context, of one program or of several by name."""
     module = ir.Module.create(ir.Location.unknown())
     named = {None: programs} if isinstance(programs, Program) else programs
-    if not isinstance(named, Mapping) or not all(isinstance(p, Program) for p in named.values()):
+    if not isinstance(named, Mapping):
         raise InputError(
             f"cannot make MLIR of this {type(programs).__name__}. "
             "Fix: pass a Program, or a mapping from names to Programs."

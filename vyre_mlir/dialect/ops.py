@@ -15,9 +15,8 @@ UNARY_OPS = {name: op for name, op in _BY_NAME.items() if isinstance(op, UnaryOp
 
 # The bindings keep a dialect's definition on its class while they load it.
 _LOADING = threading.Lock()
-if hasattr(
-    os, "register_at_fork"
-):  # A child must not inherit the lock from a thread that it lacks.
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit the lock from a thread that it lacks.
     os.register_at_fork(
         before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release
     )

@@ -1,6 +1,6 @@
 """The registry of our passes, and a runner that mixes them with upstream's.
 
-MLIR's pass manager cannot name a Python pass, so nesting is done here and it runs one pass at a time.
+MLIR's pass manager cannot name a Python pass, so nesting is done here, and it runs one at a time.
 """
 
 import contextlib
@@ -8,15 +8,22 @@ import difflib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vyre_mlir.dialect.locations import describe_errors
+from vyre_mlir.dialect.locations import describe_errors, verify
 from vyre_mlir.dialect.mlir import ir, passmanager
-from vyre_mlir.dialect.pipeline_syntax import Nest, Pass, Step, parse_options, parse_pipeline
-from vyre_mlir.errors import CompileError, InputError
+from vyre_mlir.dialect.pipeline_syntax import (
+    Nest,
+    Pass,
+    Step,
+    is_name,
+    parse_options,
+    parse_pipeline,
+)
+from vyre_mlir.errors import CompileError, InputError, ValidationError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Instrument = Callable[[str, ir.Operation], AbstractContextManager[object]]
@@ -33,9 +40,15 @@ _BOOLEANS = {None: True, "true": True, "1": True, "false": False, "0": False}
 
 
 def named_pass(name: str, *, anchor: str = MODULE) -> Callable[[Function], Function]:
-    """Register a function as the pass `name`. With `anchor="any"` it may be nested on any op."""
+    """Register a function as the pass `name`. With `anchor="any"` it may be nested on any op.
+
+    The function takes the op, and its options as keyword-only bools, ints, floats or strings.
+    """
 
     def register(function: Function) -> Function:
+        # A function may replace one of its own module, as when a notebook's cell runs again.
+        if PASSES.get(name, function).__module__ != function.__module__:
+            raise InputError(f"there is a pass {name!r} already. Fix: choose another name.")
         PASSES[name], _ANCHORS[name] = function, anchor
         return function
 
@@ -56,14 +69,17 @@ def options_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {p.name.replace("_", "-"): p for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
+def option_type(option: inspect.Parameter) -> type:
+    return next((each for each in (bool, int, float) if option.annotation is each), str)
+
+
 def _with_options(function: Callable[..., Any], step: Pass) -> Callable[..., Any]:
     declared, values = options_of(function), {}
     for name, text in parse_options(step.options).items():
         if name not in declared:
             known = f"use {', '.join(declared)}" if declared else "give it none"
             raise InputError(f"{step.name} has no option {name!r}. Fix: {known}.")
-        type_ = declared[name].annotation
-        type_ = type_ if type_ in (bool, int, float) else str
+        type_ = option_type(declared[name])
         try:
             values[declared[name].name] = _BOOLEANS[text] if type_ is bool else type_(text or "")
         except (KeyError, ValueError):
@@ -81,8 +97,11 @@ def _with_options(function: Callable[..., Any], step: Pass) -> Callable[..., Any
 class _Ready:
     """A pass with its options checked."""
 
-    name: str
+    step: Pass
     run: Callable[[ir.Operation], None]
+
+    def __str__(self) -> str:
+        return str(self.step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,41 +109,73 @@ class _Nested:
     anchor: str
     steps: list["_Ready | _Nested"]
 
+    def __str__(self) -> str:
+        return f"{self.anchor}({','.join(map(str, self.steps))})"
+
+
+def _misplaced(step: Pass, anchor: str, wanted: str) -> InputError:
+    return InputError(f"{step.name} does not run on {anchor}. Fix: nest it in `{wanted}(...)`.")
+
+
+def is_pass(name: str) -> bool:
+    """Whether a pass or a pipeline, ours or upstream's, has this name."""
+    if name in PASSES or name in PIPELINES:
+        return True
+    if not is_name(name):
+        return False
+    try:
+        passmanager.PassManager.parse(f"{ANY_OP}({name})")
+    except ValueError as error:
+        return "does not refer to a registered pass" not in str(error)
+    return True
+
 
 def _upstream(step: Pass, anchor: str, implicit: bool) -> _Ready | _Nested:
+    if not is_pass(step.name):
+        close = difflib.get_close_matches(step.name, [*PASSES, *PIPELINES], 1)
+        advice = f"try {close[0]}" if close else "see `vyre-opt --list-passes`, and `--help`"
+        raise InputError(f"there is no pass {step.name!r}. Fix: {advice}.")
     try:
         manager = passmanager.PassManager.parse(f"{anchor}({step})")
     except (ValueError, TypeError) as error:
         if wanted := re.search(r"restricted to '(.+?)'", str(error)):
             if implicit:
                 return _Nested(wanted[1], [_upstream(step, wanted[1], False)])
-            problem = f"{step.name} does not run on {anchor}. Fix: nest it in `{wanted[1]}(...)`."
-        elif "does not refer to a registered pass" in str(error):
-            close = difflib.get_close_matches(step.name, [*PASSES, *PIPELINES], 1)
-            advice = f"try {close[0]}" if close else "see `vyre-opt --list-passes`"
-            problem = f"there is no pass {step.name!r}. Fix: {advice}."
-        else:
-            problem = f"{step.name} cannot take {step.options!r}. Fix: check its options."
-        raise InputError(problem) from None
+            raise _misplaced(step, anchor, wanted[1]) from None
+        raise InputError(
+            f"{step.name} cannot take {step.options!r}. Fix: check its options."
+        ) from None
     manager.enable_verifier(False)
-    return _Ready(step.name, manager.run)
+    return _Ready(step, manager.run)
+
+
+def _check_anchor(name: str) -> None:
+    context = ir.Context.current
+    if not (name == ANY_OP or context.is_registered_operation(name)):
+        dialect = name.partition(".")[0]
+        if not context.allow_unregistered_dialects or context.is_dialect_loaded(dialect):
+            raise InputError(
+                f"there is no op {name!r} to run passes on. "
+                "Fix: name one such as `vyre.program` or `func.func`, or write `any`."
+            )
 
 
 def _resolve(steps: Iterable[Step], anchor: str, implicit: bool) -> list[_Ready | _Nested]:
     found: list[_Ready | _Nested] = []
     for step in steps:
         if isinstance(step, Nest):
+            _check_anchor(step.anchor)
             found.append(_Nested(step.anchor, _resolve(step.steps, step.anchor, False)))
         elif step.name in PIPELINES:
             found += _resolve(_parse_all(_with_options(PIPELINES[step.name], step)()), anchor, True)
         elif step.name not in PASSES:
             found.append(_upstream(step, anchor, implicit))
         elif _ANCHORS[step.name] in (anchor, ANY_OP):
-            found.append(_Ready(step.name, _with_options(PASSES[step.name], step)))
+            found.append(_Ready(step, _with_options(PASSES[step.name], step)))
+        elif implicit and _ANCHORS[step.name] != MODULE:
+            found += _resolve([Nest(_ANCHORS[step.name], (step,))], anchor, False)
         else:
-            raise InputError(
-                f"{step.name} does not run on {anchor}. Fix: nest it in `{_ANCHORS[step.name]}(...)`."
-            )
+            raise _misplaced(step, anchor, _ANCHORS[step.name])
     return found
 
 
@@ -143,12 +194,16 @@ class Pipeline:
     """
 
     def __init__(self, steps: Iterable[Step], anchor: str = MODULE, *, implicit: bool = True):
-        self._steps = _resolve(steps, anchor, implicit)
+        self._root = _Nested(anchor, _resolve(steps, anchor, implicit))
+
+    def __str__(self) -> str:
+        """The text that `--pass-pipeline` takes, with named pipelines written out."""
+        return str(self._root)
 
     def run(self, op: ir.Operation, instrument: Instrument = _unobserved) -> None:
         """Run each pass inside the context that `instrument(name, op)` gives."""
         with op.context, op.location:
-            _run(self._steps, op, instrument)
+            _run(self._root.steps, op, instrument)
 
 
 def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instrument) -> None:
@@ -161,17 +216,40 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
                     _run(step.steps, child, instrument)
             continue
         try:
-            with instrument(step.name, op):
+            with instrument(step.step.name, op):
                 step.run(op)
         except ir.MLIRError as error:
             problem = describe_errors(error.error_diagnostics)
-            raise CompileError(problem or f"{step.name} failed, and gave no reason.") from None
+            raise CompileError(problem or f"{step} failed, and gave no reason.") from None
 
 
-def run_passes(
-    module: ir.Operation, names: Iterable[str], instrument: Instrument = _unobserved
-) -> None:
-    """Run passes in order on a module. Each name may have options, or be a nested pipeline."""
-    module = module.operation
-    with module.context:
-        Pipeline(_parse_all(names), module.name).run(module, instrument)
+def run_passes(op: ir.Operation, names: Iterable[str]) -> None:
+    """Run passes in order, without verifying. Each name may have options, or be a nest."""
+    op = op.operation
+    with op.context:
+        Pipeline(_parse_all(names), op.name).run(op)
+
+
+@contextlib.contextmanager
+def _verified(name: str, op: ir.Operation) -> Iterator[None]:
+    yield
+    try:
+        verify(op)
+    except ValidationError as error:
+        raise CompileError(f"{error}\nThe pass {name} left the IR so.") from None
+
+
+def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
+    """Run passes such as `"cse, vyre-canonicalize{keep-effects}"`, verifying before and after each.
+
+    Passes erase ops, so take no handle to an op or a value inside the module across this call.
+    """
+    if not (hasattr(module, "operation") and isinstance(pipeline, str)):
+        raise InputError("run_pipeline takes a module and a str. Fix: join passes with commas.")
+    op, steps = module.operation, parse_pipeline(pipeline)
+    match steps:
+        case (Nest(anchor, inside),) if anchor == op.name:  # As `--pass-pipeline` is written.
+            steps = inside
+    with op.context:
+        verify(op)
+        Pipeline(steps, op.name).run(op, _verified)

@@ -35,11 +35,23 @@ class Nest:
 Step = Pass | Nest
 
 
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
 def parse_pipeline(text: str) -> tuple[Step, ...]:
     steps, end = _steps(text, 0, 0)
     if end < len(text):
         raise _unexpected(text, end, "a comma")
     return steps
+
+
+def quoted(value: str) -> str:
+    """A string as the value of an option. The syntax has no escapes."""
+    for quote in "\"'":
+        if quote not in value:
+            return f"{quote}{value}{quote}"
+    raise InputError(f"an option cannot hold both kinds of quote, as {value} does. Fix: rename it.")
 
 
 def parse_options(text: str) -> dict[str, str | None]:

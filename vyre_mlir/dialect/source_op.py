@@ -1,22 +1,19 @@
-"""What every op of a program shares: one declaration gives its IRDL, verifier and Python value."""
+"""What every op of a program shares: where it may stand, and the Python value that it models."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
-from vyre_mlir.dialect.attributes import REQUIRED, IllFormed, read_settings
-from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.attributes import IllFormed
+from vyre_mlir.dialect.base import Fields, Op
 from vyre_mlir.dialect.mlir import ext, ir
 from vyre_mlir.dialect.types import BufferType, VarType, data_type_of, held_type, kind_of, spelling
 
-Fields = dict[str, Any]
-
-# A type annotation in an op class declares an operand, result or region.
-Value = ext.Operand[Any]
-BufferHandle = ext.Operand[BufferType]
-VarHandle = ext.Operand[VarType]
-Result = ext.Result[Any]
+Value: TypeAlias = ext.Operand[Any]
+BufferHandle: TypeAlias = ext.Operand[BufferType]
+VarHandle: TypeAlias = ext.Operand[VarType]
+Result: TypeAlias = ext.Result[Any]
 
 TERMINATOR = "gpu.yield"  # Stock tools that load our IRDL know no terminator of ours.
 
@@ -29,23 +26,17 @@ def kind_through(value: ir.Value) -> Kind:
     return kind_of(held_type(type_) if isinstance(type_, VarType) else type_)
 
 
-class SourceOp(Vyre.Operation):
+class SourceOp(Op):
     """An op of a Vyre program.
 
-    A subclass sets `models`, the statement or expression that it stands for; `settings`, its
-    attributes; and `fixed`, the fields of the model that its name implies. Its operands are the
-    model's buffers and then the model's own operands.
+    `models` is the statement or expression that it stands for. Its operands are the model's buffers
+    and then the model's own operands.
     """
 
     models = object  # type: Any
-    settings = ()  # type: Any
     block_arguments = ()  # type: Any
-    fixed = {}  # type: Any  # noqa: RUF012
 
     def __init_subclass__(cls, **keywords: Any) -> None:
-        required = [s for s in vars(cls).get("settings", ()) if s.default is REQUIRED]
-        # An attribute gets an accessor, and that of `name` would hide the op's own name.
-        cls.__annotations__ |= {s.name: s.form.constraint for s in required if s.name != "name"}
         super().__init_subclass__(**keywords)
         operands = [field for field in cls._fields if isinstance(field, ext.OperandDef)]
         cls.handle_count = sum(field.constraint in (BufferType, VarType) for field in operands)
@@ -53,10 +44,6 @@ class SourceOp(Vyre.Operation):
     @staticmethod
     def _generate_segments(fields: object) -> None:
         """No op has two operands of varying number, so none needs `operandSegmentSizes`."""
-
-    def fields(self) -> Fields:
-        """The op's attributes, and what its name implies, as Python values."""
-        return {**self.fixed, **read_settings(self.settings, self)} if self.settings else self.fixed
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         """Raise `IllFormed` if the op breaks a rule of its own."""
@@ -72,17 +59,11 @@ class SourceOp(Vyre.Operation):
             for position, value in enumerate(self.operands)
         ]
 
-    # Unlike `verify_invariants`, this hook runs after IRDL has counted operands and results.
-    def verify_region_invariants(self) -> bool:
-        try:
-            self.check_place()
-            for region in self.regions:
-                _check_region(region, self.block_arguments)
-            self.check(self.operand_kinds(), self.fields())
-        except IllFormed as problem:
-            self.location.emit_error(f"'{self.operation.name}' op {problem}")
-            return False
-        return True
+    def check_rules(self) -> None:
+        self.check_place()
+        for region in self.regions:
+            _check_region(region, self.block_arguments)
+        self.check(self.operand_kinds(), self.fields())
 
 
 def _check_region(region: ir.Region, arguments: Sequence[str]) -> None:

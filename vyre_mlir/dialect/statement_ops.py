@@ -7,12 +7,11 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import IllFormed, Setting
-from vyre_mlir.dialect.base import Allocates, Pure, Updates, Writes
+from vyre_mlir.dialect.base import Allocates, Fields, Pure, Updates, Writes
 from vyre_mlir.dialect.buffers import BUFFER_SETTINGS, buffer_decl
 from vyre_mlir.dialect.mlir import ext, ir
 from vyre_mlir.dialect.source_op import (
     BufferHandle,
-    Fields,
     Result,
     SourceOp,
     Statement,

@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+import tempfile
 
 from vyre_mlir.dialect.locations import concrete, describe, describe_errors
 from vyre_mlir.dialect.mlir import ir
@@ -30,7 +31,7 @@ def is_bytecode(data: bytes) -> bool:
     return data.startswith(_BYTECODE_MAGIC)
 
 
-def parse_module(source: str | bytes, file: str = "<input>") -> ir.Module:
+def parse_module(source: str | bytes | bytearray | memoryview, file: str = "<input>") -> ir.Module:
     """A verified module in the current context, from text or bytecode that was read from `file`."""
     data = source.encode(errors="replace") if isinstance(source, str) else bytes(source)
     if is_bytecode(data):
@@ -104,21 +105,37 @@ def _bytecode_as_text(data: bytes, file: str) -> bytes:
     """Bytecode cannot be measured without reading it, so a process that may crash does that."""
     command = [sys.executable, "-P", "-m", "vyre_mlir.dialect.bytecode"]
     try:
-        done = subprocess.run(command, input=data, capture_output=True, timeout=BYTECODE_SECONDS)
-    except subprocess.TimeoutExpired:
-        done = None
-    if done is None or done.returncode:
+        with tempfile.TemporaryFile() as text:
+            subprocess.run(
+                command,
+                input=data,
+                stdout=text,
+                stderr=subprocess.DEVNULL,
+                timeout=BYTECODE_SECONDS,
+                check=True,
+            )
+            text.seek(0)
+            return text.read()
+    except subprocess.SubprocessError:
         raise InputError(
-            f"{file}: the bytecode is damaged, too large or nested too deeply. "
-            "Fix: write it again with `vyre-opt --emit-bytecode`."
-        )
-    return done.stdout
+            f"{file}: the bytecode is damaged, nested too deeply, or more than "
+            f"{MAX_MLIR_BYTES >> 20} MiB as text. Fix: write it again with `--emit-bytecode`."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{file}: cannot read bytecode: {error}. Fix: see that TMPDIR is writable."
+        ) from None
 
 
-def print_module(module: ir.Operation, *, locations: bool = False, generic: bool = False) -> str:
-    """The text of a module that is known to verify."""
+def print_module(
+    module: ir.Operation, *, locations: bool = False, generic: bool = False, local: bool = False
+) -> str:
+    """The text of a module that is known to verify. With `local`, it uses no aliases."""
     text = module.get_asm(
-        enable_debug_info=locations, print_generic_op_form=generic, assume_verified=True
+        enable_debug_info=locations,
+        print_generic_op_form=generic,
+        use_local_scope=local,
+        assume_verified=True,
     )
     return str(text).rstrip() + "\n"
 

@@ -7,26 +7,26 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import Form, IllFormed
-from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.base import Type
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir.types import DataType, Granularity, Quantization, TypeKind
 
 MAX_TYPE_DEPTH = 64
 
 
-class BufferType(Vyre.Type, name="buf"):  # type: ignore[call-arg]
+class BufferType(Type, name="buf"):
     """A handle to a buffer of `element`s."""
 
     element: Any
 
 
-class VarType(Vyre.Type, name="ref"):  # type: ignore[call-arg]
+class VarType(Type, name="ref"):
     """A handle to a variable that holds a value of `kind`."""
 
     kind: Any
 
 
-class AnyType(Vyre.Type, name="any"):  # type: ignore[call-arg]
+class AnyType(Type, name="any"):
     """A value whose kind is not known yet, as a call's is, or depends on the path taken."""
 
 
@@ -156,4 +156,4 @@ for _kind, _fields in _OWN_ELEMENTS.items():
         "__doc__": f"An element type.{_meanings}",
         "__annotations__": dict.fromkeys(_fields, Any),
     }
-    type(f"{_kind.name.title()}Type", (Vyre.Type,), _members, name=_NAMES[_kind])
+    type(f"{_kind.name.title()}Type", (Type,), _members, name=_NAMES[_kind])

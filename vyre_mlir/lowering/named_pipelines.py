@@ -1,13 +1,18 @@
-"""The pipelines that `vyre-opt` and `run_passes` know by name."""
+"""The pipelines that have a name. Importing this module registers them, and all their passes."""
 
 from collections.abc import Sequence
 
 from vyre_mlir.dialect.passes import named_pipeline
+from vyre_mlir.dialect.pipeline_syntax import quoted
+from vyre_mlir.errors import InputError
 from vyre_mlir.lowering import pipeline
+from vyre_mlir.runtime.profiles import find_target
 
 
 def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
-    attach = f'vyre-attach-target{{target="{target}" fast-math={str(fast_math).lower()}}}'
+    if (other := find_target(target).kind) != kind:
+        raise InputError(f"{target} is a {other} target. Fix: use vyre-{other}-pipeline for it.")
+    attach = f"vyre-attach-target{{target={quoted(target)} fast-math={str(fast_math).lower()}}}"
     return (attach, *pipeline.pipeline(kind, optimize=optimize))
 
 

@@ -19,17 +19,15 @@ class Diagnostic:
     line: int = 0
     column: int = 0
 
-    def render(self, file: str, lines: Sequence[str]) -> str:
-        """With the line and a caret, if the place is in `file`, whose text is `lines`."""
+    def render(self, lines: Sequence[str]) -> str:
+        """With the line and a caret, if `lines`, the text of its file, has that line."""
         place = f"{self.file}:{self.line}:{self.column}: " if self.file else ""
         text = f"{place}{self.severity}: {self.message}\n"
-        if self.file != file or not 0 < self.line <= len(lines):
+        if not 0 < self.line <= len(lines):
             return text
         line = lines[self.line - 1].rstrip("\r")
-        before = line.encode()[: max(self.column - 1, 0)].decode(
-            errors="ignore"
-        )  # It counts bytes.
-        indent = re.sub(r"[^\t]", " ", before)
+        before = line.encode()[: max(self.column - 1, 0)]  # A column counts bytes.
+        indent = re.sub(r"[^\t]", " ", before.decode(errors="ignore"))
         return f"{text}{line}\n{indent}^\n"
 
 
@@ -72,7 +70,7 @@ def _expectations(file: str, text: str) -> Iterator[tuple[Diagnostic, int, str]]
 
 
 def surprises(seen: Sequence[Diagnostic], file: str, text: str) -> list[Diagnostic]:
-    """An error for each diagnostic that `text` does not expect, and each that it expects in vain."""
+    """An error for each diagnostic that `text` does not expect, or expects in vain."""
     unexpected, problems = list(seen), []
     for comment, line, pattern in _expectations(file, text):
         problem = f'expected {comment.severity} "{comment.message}" was not produced'
@@ -81,12 +79,9 @@ def surprises(seen: Sequence[Diagnostic], file: str, text: str) -> list[Diagnost
         except re.error as error:
             problems.append(replace(comment, severity="error", message=f"invalid regex: {error}"))
             continue
-        for each in unexpected:
-            if (each.severity, each.line) == (comment.severity, line) and wanted.search(
-                each.message
-            ):
-                unexpected.remove(each)
-                break
+        there = (d for d in unexpected if (d.severity, d.line) == (comment.severity, line))
+        if met := next((each for each in there if wanted.search(each.message)), None):
+            unexpected.remove(met)
         else:
             problems.append(replace(comment, severity="error", message=problem))
     return [

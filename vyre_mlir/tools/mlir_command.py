@@ -1,12 +1,14 @@
 """What `vyre-opt` and `vyre-translate` share: `mlir-opt`'s flags, streams and exit status."""
 
 import argparse
+import functools
 import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from vyre_mlir import __version__
+from vyre_mlir import __version__, wire
 from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.files import read_file, write_file
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
@@ -23,6 +25,7 @@ class Parser(argparse.ArgumentParser):
         )
         self.switch("--emit-bytecode", "write MLIR as bytecode")
         self.switch("--mlir-print-debuginfo", "print locations")
+        self.switch("--mlir-print-local-scope", "print locations in place, not as aliases")
 
     def switch(self, flag: str, meaning: str, default: bool = False) -> None:
         self.add_argument(flag, action="store_true", default=default, help=meaning)
@@ -33,11 +36,13 @@ class Parser(argparse.ArgumentParser):
         As in LLVM's tools, any flag takes one dash or two, and a switch may be given `=true`.
         """
         ours, others, switches = [], [], {}
-        awaits_value = False
-        for argument in sys.argv[1:] if arguments is None else arguments:
-            if awaits_value or not argument.startswith("-") or argument == STANDARD_STREAM:
+        remaining = iter(sys.argv[1:] if arguments is None else arguments)
+        for argument in remaining:
+            if argument == "--":
+                ours += [f"./{path}" if re.match("-.", path) else path for path in remaining]
+                break
+            if not re.match("-.", argument):
                 ours.append(argument)
-                awaits_value = False
                 continue
             name, equals, value = argument.removeprefix("-").removeprefix("-").partition("=")
             action = self._option_string_actions.get("-h" if name == "h" else f"--{name}")
@@ -48,8 +53,9 @@ class Parser(argparse.ArgumentParser):
                     self.error(f"--{name} takes true or false, not {value!r}")
                 switches[action.dest] = value.lower() in ("true", "1")
             else:
+                if action.nargs is None and not equals and (value := next(remaining, "")):
+                    equals = "="
                 ours.append(action.option_strings[-1] + equals + value)
-                awaits_value = action.nargs is None and not equals
         options = self.parse_intermixed_args(ours)
         vars(options).update(switches)
         return options, others
@@ -66,9 +72,19 @@ class Input:
         self.name = "<stdin>" if standard else path.encode(errors="replace").decode()
         self.data = sys.stdin.buffer.read() if standard else read_file(path)
 
-    def report(self, diagnostics: Sequence[Diagnostic]) -> None:
-        lines = self.data.decode("utf-8-sig", "replace").split("\n") if diagnostics else []
-        sys.stderr.writelines(each.render(self.name, lines) for each in diagnostics)
+    def is_wire(self) -> bool:
+        return wire.is_wire(self.data) or wire.is_wire_text(self.data)
+
+
+def report(diagnostics: Iterable[Diagnostic], sources: Iterable[Input] = ()) -> None:
+    """Print diagnostics, each with its line if that is in one of the sources."""
+    data = {source.name: source.data for source in sources}
+
+    @functools.cache
+    def lines_of(file: str) -> list[str]:
+        return data[file].decode("utf-8-sig", "replace").split("\n") if file in data else []
+
+    sys.stderr.writelines(each.render(lines_of(each.file)) for each in diagnostics)
 
 
 def write_output(path: str, data: bytes) -> None:
@@ -89,7 +105,7 @@ def exit_status(command: Callable[[], bool]) -> int:
     try:
         return 0 if command() else 1
     except VyreError as error:
-        sys.stderr.writelines(each.render("", []) for each in diagnostics_in(str(error)))
+        report(diagnostics_in(str(error)))
         return 1
     except KeyboardInterrupt:
         return 130

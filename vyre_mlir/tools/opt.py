@@ -5,21 +5,38 @@ import collections
 import contextlib
 import inspect
 import re
+import runpy
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from vyre_mlir.dialect.importer import verify
-from vyre_mlir.dialect.locations import describe, one_line
+from vyre_mlir.dialect.locations import describe, one_line, verify
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
-from vyre_mlir.dialect.passes import ANY_OP, MODULE, PASSES, PIPELINES, Pipeline
+from vyre_mlir.dialect.passes import (
+    ANY_OP,
+    MODULE,
+    PASSES,
+    PIPELINES,
+    Pipeline,
+    is_pass,
+    option_type,
+    options_of,
+)
 from vyre_mlir.dialect.pipeline_syntax import Nest, Pass, parse_pipeline
 from vyre_mlir.dialect.text import bytecode_of, is_bytecode, parse_module, print_module
-from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.errors import CompileError, InputError, VyreError
+from vyre_mlir.files import read_file
 from vyre_mlir.lowering import named_pipelines  # noqa: F401  # It registers every pass.
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in, surprises
-from vyre_mlir.tools.mlir_command import STANDARD_STREAM, Input, Parser, exit_status, write_output
+from vyre_mlir.tools.mlir_command import (
+    STANDARD_STREAM,
+    Input,
+    Parser,
+    exit_status,
+    report,
+    write_output,
+)
 
 _SPLIT = b"// -----"
 
@@ -45,7 +62,15 @@ def _parser() -> Parser:
     parser = Parser("vyre-opt", __doc__)
     parser.add_argument("input", nargs="?", default=STANDARD_STREAM, help="MLIR text or bytecode")
     parser.add_argument("--pass-pipeline", "--p", metavar="TEXT", help="builtin.module(a,b{x=1})")
-    parser.switch("--list-passes", "list the passes and pipelines")
+    parser.switch("--list-passes", "list the passes and pipelines, with their options")
+    parser.add_argument(
+        "--load-pass-plugin",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run a Python file that defines passes",
+    )
+    parser.switch("--dump-pass-pipeline", "print the passes that will run")
     parser.switch("--split-input-file", "treat each part between `// -----` lines on its own")
     parser.switch("--verify-diagnostics", "check the diagnostics against `expected-error` comments")
     parser.switch("--verify-each", "verify after each pass, unless given =false", default=True)
@@ -56,6 +81,8 @@ def _parser() -> Parser:
             flag, action="append", default=[], metavar="PASS,...", help=f"{meaning} these passes"
         )
         parser.switch(f"{flag}-all", f"{meaning} every pass")
+    parser.switch("--mlir-print-ir-after-change", "print after a pass only if it changed the IR")
+    parser.switch("--mlir-print-stacktrace-on-diagnostic", "let a pass's exception show its stack")
     parser.switch("--mlir-print-op-generic", "print every op in generic form")
     parser.switch("--mlir-timing", "report the time of each pass")
     parser.switch("--mlir-disable-threading", "changes nothing: passes run on one thread")
@@ -64,14 +91,19 @@ def _parser() -> Parser:
 
 def _main(arguments: Sequence[str] | None) -> bool:
     options, flags = _parser().parse(arguments)
+    for plugin in options.load_pass_plugin:
+        read_file(plugin)  # For the usual error if it is missing.
+        runpy.run_path(plugin)
     if options.list_passes:
         write_output(options.output, _pass_list().encode())
         return True
     with new_context() as context:
         context.allow_unregistered_dialects = options.allow_unregistered_dialect
         run = _Run(options, _pipeline(options.pass_pipeline, flags))
+        if options.dump_pass_pipeline:
+            sys.stderr.write(f"{run.pipeline}\n")
         source = Input(options.input)
-        outputs = [run.on(source, part) for part in _parts(source.data, options.split_input_file)]
+        outputs = [run.on(source, part) for part in _parts(source, options)]
     if options.mlir_timing:
         sys.stderr.write(_timing_report(run.seconds))
     succeeded = None not in outputs
@@ -95,21 +127,39 @@ def _pipeline(text: str | None, flags: Sequence[str]) -> Pipeline:
     )
 
 
-def _parts(data: bytes, split: bool) -> Iterator[bytes]:
+def _parts(source: Input, options: argparse.Namespace) -> Iterator[bytes]:
     """Each part keeps its line numbers, by starting with empty lines."""
-    if not split or is_bytecode(data):
-        yield data
-        return
+    if source.is_wire():
+        raise InputError(
+            f"{source.name} is in the wire format. Fix: pipe it through `vyre-translate --to-mlir`."
+        )
+    splits = options.split_input_file and not is_bytecode(source.data)
+    parts = re.split(_SPLIT + rb"(?!-)", source.data) if splits else [source.data]
+    if options.emit_bytecode and len(parts) > 1:
+        raise InputError("bytecode holds one module, and the input has several. Fix: write text.")
     skipped = 0
-    for part in re.split(_SPLIT + rb"(?!-)", data):
+    for part in parts:
         yield b"\n" * skipped + part
         skipped += part.count(b"\n")
+
+
+def _chosen_passes(options: argparse.Namespace, when: str) -> Callable[[str], bool]:
+    """Whether to print the IR before, or after, a pass."""
+    given = vars(options)[f"mlir_print_ir_{when}"]
+    names = [name for each in given for name in each.split(",")]
+    for name in names:
+        if not is_pass(name):
+            raise InputError(
+                f"there is no pass {name!r} to print {when}. Fix: see `vyre-opt --list-passes`."
+            )
+    return lambda name: vars(options)[f"mlir_print_ir_{when}_all"] or name in names
 
 
 class _Run:
     def __init__(self, options: argparse.Namespace, pipeline: Pipeline) -> None:
         self.options, self.pipeline = options, pipeline
         self.seconds: dict[str, float] = collections.defaultdict(float)
+        self.dumped = {when: _chosen_passes(options, when) for when in ("before", "after")}
 
     def on(self, source: Input, part: bytes) -> bytes | None:
         """The output for one part of the input, or None if it failed."""
@@ -117,8 +167,8 @@ class _Run:
 
         def note(diagnostic: ir.Diagnostic) -> bool:
             severity = diagnostic.severity.name.lower()
-            report = f"{describe(diagnostic.location)}: {one_line(diagnostic)}"
-            seen.extend(diagnostics_in(report, severity))
+            line = f"{describe(diagnostic.location)}: {one_line(diagnostic)}"
+            seen.extend(diagnostics_in(line, severity))
             return True
 
         with ir.Context.current.attach_diagnostic_handler(note):
@@ -130,7 +180,7 @@ class _Run:
         if self.options.verify_diagnostics:
             seen = surprises(seen, source.name, part.decode(errors="replace"))
             output = None if seen else output or b""
-        source.report(seen)
+        report(seen, [source])
         return output
 
     def transform(self, data: bytes, file: str) -> bytes:
@@ -145,7 +195,10 @@ class _Run:
     def text(self, op: ir.Operation) -> str:
         options = self.options
         return print_module(
-            op, locations=options.mlir_print_debuginfo, generic=options.mlir_print_op_generic
+            op,
+            locations=options.mlir_print_debuginfo,
+            generic=options.mlir_print_op_generic,
+            local=options.mlir_print_local_scope,
         )
 
     @contextlib.contextmanager
@@ -157,17 +210,32 @@ class _Run:
     @contextlib.contextmanager
     def around(self, name: str, op: ir.Operation) -> Iterator[None]:
         self.dump("before", name, op)
-        with self.timed(name):
+        before = self.options.mlir_print_ir_after_change and self.text(op)
+        with self.timed(name), self.blaming(name, op):
             yield
         if self.options.verify_each:
             with self.timed("Verifier"):
                 op.verify()
-        self.dump("after", name, op)
+        if not before or before != self.text(op):
+            self.dump("after", name, op)
+
+    @contextlib.contextmanager
+    def blaming(self, name: str, op: ir.Operation) -> Iterator[None]:
+        """Valid IR can still break a pass's assumptions, if it is handwritten or out of order."""
+        try:
+            yield
+        except Exception as error:
+            explained = isinstance(error, VyreError | ir.MLIRError)
+            if explained or self.options.mlir_print_stacktrace_on_diagnostic:
+                raise
+            raise CompileError(
+                f"{describe(op.location)}: {name} cannot take this IR ({error!r:.200}). Fix: run "
+                "the passes that precede it in its pipeline, or add "
+                "--mlir-print-stacktrace-on-diagnostic to see where it stopped."
+            ) from None
 
     def dump(self, when: str, name: str, op: ir.Operation) -> None:
-        options = vars(self.options)
-        chosen = ",".join(options[f"mlir_print_ir_{when}"]).split(",")
-        if options[f"mlir_print_ir_{when}_all"] or name in chosen:
+        if self.dumped[when](name):
             title = f"IR Dump {when.title()} {name.title().replace('-', '')} ({name})"
             sys.stderr.write(f"// -----// {title} //----- //\n{self.text(op)}\n")
 
@@ -185,13 +253,16 @@ def _timing_report(seconds: dict[str, float]) -> str:
 
 
 def _pass_list() -> str:
-    def ours(registry: dict[str, object]) -> list[str]:
-        summaries = {name: (inspect.getdoc(f) or "").split("\n")[0] for name, f in registry.items()}
-        return [f"  --{name:<32} {summaries[name]}" for name in sorted(summaries)]
+    def ours(registry: Mapping[str, Callable[..., object]]) -> Iterator[str]:
+        for name, function in sorted(registry.items()):
+            summary = (inspect.getdoc(function) or "").partition("\n\n")[0].replace("\n", " ")
+            yield f"  --{name:<32} {summary}"
+            for option, parameter in options_of(function).items():
+                yield f"      {option}=<{option_type(parameter).__name__}>"
 
-    sections = {
-        "Passes": ours(dict(PASSES)),
-        "Pipelines": ours(dict(PIPELINES)),
+    sections: dict[str, Iterable[str]] = {
+        "Passes": ours(PASSES),
+        "Pipelines": ours(PIPELINES),
         "Every pass of upstream MLIR works too, such as": [f"  --{name}" for name in _UPSTREAM],
     }
     return "".join(f"{title}:\n" + "\n".join(rows) + "\n" for title, rows in sections.items())

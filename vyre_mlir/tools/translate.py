@@ -8,24 +8,35 @@ from vyre_mlir import wire
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
 from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
-from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.errors import InputError, VyreError, WireError
 from vyre_mlir.program import Program, Registry
+from vyre_mlir.runtime.profiles import find_target
 from vyre_mlir.tools.diagnostics import diagnostics_in
-from vyre_mlir.tools.mlir_command import STANDARD_STREAM, Input, Parser, exit_status, write_output
+from vyre_mlir.tools.mlir_command import (
+    STANDARD_STREAM,
+    Input,
+    Parser,
+    exit_status,
+    report,
+    write_output,
+)
 
 Translation = Callable[[Sequence[Input], argparse.Namespace], bytes]
 
 
-def _is_wire(source: Input) -> bool:
-    return wire.is_wire(source.data) or wire.is_wire_text(source.data)
-
-
 def _read(source: Input, name: str | None) -> Program:
-    if wire.is_wire(source.data):
-        return Program.from_wire(source.data)
-    if wire.is_wire_text(source.data):
-        return Program.from_text(source.data)
-    return from_mlir(source.data, name, file=source.name)
+    if not source.is_wire():
+        return from_mlir(source.data, name, file=source.name)
+    try:
+        return (Program.from_wire if wire.is_wire(source.data) else Program.from_text)(source.data)
+    except WireError as error:
+        raise InputError(f"{source.name}: {error}") from None
+
+
+def _callees(source: Input) -> Registry:
+    with new_context():
+        module = parse_module(source.data, source.name)
+        return Registry.of(library_of(module.operation))
 
 
 def _only(sources: Sequence[Input], options: argparse.Namespace) -> Program:
@@ -47,7 +58,8 @@ def _to_mlir(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
         module = build_module(named if len(programs) > 1 else programs[0]).operation
         if options.emit_bytecode:
             return bytecode_of(module)
-        return print_module(module, locations=options.mlir_print_debuginfo).encode()
+        locations, local = options.mlir_print_debuginfo, options.mlir_print_local_scope
+        return print_module(module, locations=locations, local=local).encode()
 
 
 def _to_wire(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
@@ -64,17 +76,13 @@ def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """compile for --target, and write the SPIR-V binary"""
     from vyre_mlir.api import compile  # It loads IREE's runtime, which no other translation needs.
 
-    program, source, registry = _only(sources, options), sources[0], Registry()
-    if program.stats().call_count and not _is_wire(source):
-        with new_context():
-            for name, callee in library_of(
-                parse_module(source.data, source.name).operation
-            ).items():
-                registry.register(name, callee)
-    kernel = compile(program, target=options.target, registry=registry, fast_math=options.fast_math)
-    binaries = kernel.spirv()
-    if kernel.target.kind != "vulkan":
+    program, target = _only(sources, options), find_target(options.target)
+    if target.kind != "vulkan":
         raise InputError(f"{options.target} has no SPIR-V. Fix: choose a Vulkan target.")
+    calls_others = program.stats().call_count and not sources[0].is_wire()
+    registry = _callees(sources[0]) if calls_others else None
+    kernel = compile(program, target=target, registry=registry, fast_math=options.fast_math)
+    binaries = kernel.spirv()
     if options.stage is None and len(binaries) == 1:
         return binaries[0]
     if options.stage not in range(len(binaries)):
@@ -87,6 +95,8 @@ def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
 
 def _to_irdl(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write the dialect's definition, for `mlir-opt --irdl-file`; takes no input"""
+    if sources:
+        raise InputError("--to-irdl takes no input. Fix: name the output with -o.")
     return irdl_definition().encode()
 
 
@@ -117,12 +127,12 @@ def _main(arguments: Sequence[str] | None) -> bool:
     if unknown or len(chosen) != 1:
         problem = f"there is no flag --{unknown[0]}" if unknown else "one translation is needed"
         raise InputError(f"{problem}. Fix: give one of --{', --'.join(_TRANSLATIONS)}.")
-    paths = [] if options.to_irdl else options.inputs or [STANDARD_STREAM]
+    paths = options.inputs or ([] if options.to_irdl else [STANDARD_STREAM])
     sources = [Input(path) for path in paths]
     try:
         output = chosen[0](sources, options)
     except VyreError as error:
-        sources[0].report(diagnostics_in(str(error)))
+        report(diagnostics_in(str(error)), sources)
         return False
     write_output(options.output, output)
     return True
