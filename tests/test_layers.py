@@ -10,7 +10,7 @@ import pytest
 import vyre_mlir
 
 PACKAGE = Path(vyre_mlir.__file__).parent
-HEAVY = {"torch_mlir", "iree.compiler", "iree.runtime"}
+HEAVY = {"torch_mlir", "iree"}
 FOUNDATION = {"errors", "files", "folders", "processes", "__version__"}
 PROGRAM = {"ir", "wire", "analysis", "program"}
 
@@ -32,7 +32,7 @@ ALLOWED = {
         "runtime.profiles",
         "runtime.target",
     },
-    "runtime": {*PROGRAM, "iree.runtime"},
+    "runtime": {*PROGRAM, "iree.runtime", "iree._runtime", "iree._runtime_libs"},
 }
 
 

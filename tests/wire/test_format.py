@@ -231,6 +231,7 @@ def test_input_over_the_size_limit_is_refused_unread():
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n",
         lambda text: text + "\n\n\n",
+        lambda text: text + "   \n\t\r\n",
         lambda text: text.rstrip(),
         lambda text: text[:28] + "\n" + text[28:30] + "\n" + text[30:].upper(),
     ],
@@ -245,6 +246,8 @@ def test_text_from_any_editor_reads_as_clean_text_does(change):
     ("text", "kind", "place"),
     [
         ("", "MissingHeader", "line 1"),
+        ("vyre_ir v0.1 \n", "MissingHeader", "line 1.*found 'vyre_ir v0.1 '"),
+        ("vyre_ir v0.1\nwire_bytes 1\n \nab\n", "OddHexLineLength", "line 3, ' ' is not"),
         ("vyre_ir v0.1\n", "MissingWireBytesLine", "line 2"),
         ("vyre_ir v0.1\nwire_bytes 67108865\n", "WireBytesTooLarge", "line 2"),
         ("vyre_ir v0.1\nwire_bytes 1\n\nabc\n", "OddHexLineLength", "line 4"),

@@ -15,6 +15,7 @@ from vyre_mlir.wire.writer import encode
 
 _HEADER = "vyre_ir v0.1"
 _LINE_BYTES = 32
+_QUOTED_WIDTH = 40
 
 _END = r"\r?(?:\n|\Z)"
 _HEADER_LINE = re.compile(rf"\ufeff?{re.escape(_HEADER)}{_END}")
@@ -41,10 +42,11 @@ def decode_text(text: str | bytes) -> ir.ProgramParts:
         text = str(text, "utf-8", errors="replace")
     header = _HEADER_LINE.match(text)
     if header is None:
-        raise _error("MissingHeader", 1, f"expected {_HEADER!r}")
+        raise _error("MissingHeader", 1, f"expected {_HEADER!r} but found {_line_at(text, 0)!r}")
     declaration = _LENGTH_LINE.match(text, header.end())
     if declaration is None:
-        raise _error("MissingWireBytesLine", 2, "expected 'wire_bytes' and a byte count")
+        problem = f"expected 'wire_bytes N' but found {_line_at(text, header.end())!r}"
+        raise _error("MissingWireBytesLine", 2, problem)
     if (length := int(declaration[1])) > tags.MAX_PROGRAM_BYTES:
         problem = f"{length:,} bytes are over the limit of {tags.MAX_PROGRAM_BYTES:,}"
         raise _error("WireBytesTooLarge", 2, problem, "split the program")
@@ -65,13 +67,19 @@ def _hex_lines(text: str, start: int) -> bytes:
         try:
             data += binascii.unhexlify(line)
         except ValueError:
-            number = text.count("\n", 0, found.start()) + 1
-            if len(line) % 2:
-                problem = f"{len(line)} is an odd number of characters"
-                raise _error("OddHexLineLength", number, problem) from None
-            problem = f"{line.lstrip(string.hexdigits)[0]!r} is not a hex digit"
-            raise _error("InvalidHexCharacter", number, problem) from None
+            if text[found.start() :].isspace():  # Blank lines at the end may hold spaces.
+                break
+            stray = line.lstrip(string.hexdigits)[:1]
+            raise _error(
+                "OddHexLineLength" if len(line) % 2 else "InvalidHexCharacter",
+                text.count("\n", 0, found.start()) + 1,
+                f"{stray!r} is not a hex digit" if stray else "the number of digits is odd",
+            ) from None
     return bytes(data)
+
+
+def _line_at(text: str, start: int) -> str:
+    return text[start : start + _QUOTED_WIDTH].partition("\n")[0]
 
 
 def _error(
