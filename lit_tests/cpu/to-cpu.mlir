@@ -3,7 +3,10 @@
 module attributes {vyre.target = {kind = "cpu", cpu = "x86-64"}} {
   // CHECK: #hal.executable.target<"llvm-cpu", "embedded-elf-x86_64"
   module @kernel attributes {vyre.kernel} {
+    // Results are not flushed (bit 15), and subnormal operands are read as zeros (bit 6).
     // CHECK-LABEL: func.func @floats
+    // CHECK: arith.constant -32769
+    // CHECK: arith.constant 64
     // CHECK: "llvm.x86.sse.ldmxcsr"
     // CHECK: %[[PRODUCT:.*]] = arith.mulf
     // CHECK-NEXT: %[[FENCED:.*]] = llvm.call_intrinsic "llvm.arithmetic.fence"(%[[PRODUCT]])

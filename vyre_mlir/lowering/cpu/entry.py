@@ -49,7 +49,8 @@ class _Architecture(NamedTuple):
     data_layout: str
     get_float_mode: Callable[[], ir.Value]
     set_float_mode: Callable[[ir.Value], object]
-    flush_bits: int
+    flush_results: int  # A bit of the float mode, as is the next.
+    flush_operands: int = 0
 
 
 _ARCHITECTURES = {
@@ -58,14 +59,15 @@ _ARCHITECTURES = {
         "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128",
         _get_mxcsr,
         _set_mxcsr,
-        flush_bits=0x8040,
+        flush_results=1 << 15,
+        flush_operands=1 << 6,
     ),
     "aarch64": _Architecture(
         "arm_64",
         "e-m:e-p270:32:32-p271:32:32-p272:64:64-i8:8:32-i16:16:32-i64:64-i128:128-n32:64-S128-Fn32",
         lambda: memory.intrinsic("aarch64.get.fpcr", result=build.int_type(64)).result,
         functools.partial(memory.intrinsic, "aarch64.set.fpcr"),
-        flush_bits=1 << 24,
+        flush_results=1 << 24,
     ),
 }
 
@@ -95,7 +97,8 @@ def _iree_target(target: Target) -> str:
 def _keep_floats_exact(stage: ir.Operation) -> None:
     """Undo two liberties of IREE's: it fuses products into sums, and its workers flush to zero.
 
-    The hardware's flushing also catches some results that should round up to a normal number.
+    The hardware's flushing of results also catches some that should round up to a normal number.
+    Its reading of subnormal operands as zeros, where that is a mode of its own, is Vyre's rule.
     """
     has_floats = False
     for op in nested(stage):
@@ -108,7 +111,8 @@ def _keep_floats_exact(stage: ir.Operation) -> None:
         architecture = _architecture(target_of(stage))
         with at_start(body(stage)):
             mode = architecture.get_float_mode()
-            architecture.set_float_mode(build.and_(mode, ~architecture.flush_bits))
+            unflushed = build.and_(mode, ~architecture.flush_results)
+            architecture.set_float_mode(build.or_(unflushed, architecture.flush_operands))
         with before(terminator(body(stage))):
             architecture.set_float_mode(mode)
 
