@@ -18,14 +18,16 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir.runtime.device import Device, find_device
-from vyre_mlir.runtime.recording import Recording
 
 Rows = dict[str, float]
+
+LAUNCHES, TRANSFERS = 500, 7
 
 # The clock starts with a program in hand, so it covers importing the rest of the package.
 CACHE_HIT = """
@@ -57,14 +59,13 @@ def programs() -> dict[str, vy.Program]:
     }
 
 
-def median_seconds(call: Callable[[], object], times: int, after: Callable[[], object]) -> float:
-    """`after` runs between the calls, off the clock."""
+def median_seconds(call: Callable[[], object], times: int = TRANSFERS) -> float:
+    """The first call only warms up."""
     samples = []
     for _ in range(times + 1):
         start = time.perf_counter()
         call()
         samples.append(time.perf_counter() - start)
-        after()
     return statistics.median(samples[1:])
 
 
@@ -90,43 +91,77 @@ def cache_hit(device: Device) -> Rows:
     }
 
 
+class Stopwatch:
+    """Stands in for one of IREE's objects, and adds up the time spent inside it."""
+
+    def __init__(self, inner: object) -> None:
+        self.inner, self.seconds = inner, 0.0
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        method = getattr(self.inner, name)
+
+        def timed(*arguments: object) -> object:
+            start = time.perf_counter()
+            result = method(*arguments)
+            self.seconds += time.perf_counter() - start
+            return result
+
+        setattr(self, name, timed)
+        return timed
+
+
+def split_launch(kernel: vy.Kernel, values: dict[str, object]) -> list[float]:
+    """The medians of our time, IREE's submission and the wait, in a launch that is waited for.
+
+    Ours is all the rest, and so includes IREE's recording of the commands.
+    """
+    queue, samples = kernel.device.pool.queue, []
+    submitting, waiting = Stopwatch(queue.device), Stopwatch(queue)
+    with (
+        mock.patch.object(queue, "device", submitting),
+        mock.patch.object(queue, "wait", waiting.wait),
+    ):
+        for _ in range(LAUNCHES):
+            submitting.seconds = waiting.seconds = 0.0
+            start = time.perf_counter()
+            kernel.launch(values)
+            ours = time.perf_counter() - start - submitting.seconds - waiting.seconds
+            queue.wait()
+            samples.append((ours, submitting.seconds, waiting.seconds))
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
 def launches(kernel: vy.Kernel) -> Rows:
-    """Our share of a launch is all of it but handing IREE a finished command buffer."""
-    device, times = kernel.device, 1000
-    x, three = np.arange(1024, dtype=np.uint32), np.uint32([3])
-    arrays = {name: vy.Array(data, device) for name, data in (("x", x), ("y", x), ("scale", three))}
-    with_scalar = arrays | {"scale": three.tobytes()}
-    recording = Recording(device.pool)
-    kernel.record(recording, arrays)
-    wait = device.synchronize
-    submit = median_seconds(recording.submit, times, wait)
-    whole = median_seconds(lambda: recording.submit(wait=True), times, wait)
-    launch = median_seconds(lambda: kernel.launch(arrays), times, wait)
-    scalar = median_seconds(lambda: kernel.launch(with_scalar), times, wait)
+    x, wait = np.arange(1024, dtype=np.uint32), kernel.device.synchronize
+    host = {"x": x, "y": x, "scale": np.uint32([3])}
+    arrays = {name: vy.Array(data, kernel.device) for name, data in host.items()}
+    ours, submission, waiting = split_launch(kernel, arrays)
+    with_scalar, _, _ = split_launch(kernel, arrays | {"scale": host["scale"].tobytes()})
     start = time.perf_counter()
-    for _ in range(times):
+    for _ in range(LAUNCHES):
         kernel.launch(arrays)
     wait()
-    stream = (time.perf_counter() - start) / times
-    require((arrays["y"].numpy() == x + 3 * x * (5 * times + 4)).all(), "every launch added once")
-    host = {"x": x, "y": x, "scale": three}
+    stream = (time.perf_counter() - start) / LAUNCHES
+    require((arrays["y"].numpy() == x + 3 * x * 3 * LAUNCHES).all(), "every launch added once")
     require((kernel.run(host)["y"] == 4 * x).all(), "a run adds once")
     seconds = {
-        "our Python in a launch": launch - submit,
-        "the same, with a scalar from the host": scalar - submit,
-        "IREE's submission": submit,
-        "a submission and its wait": whole,
+        "our Python in a launch": ours,
+        "the same, with a scalar from the host": with_scalar,
+        "IREE's submission": submission,
+        "the wait for its end": waiting,
         "a launch in an unbroken stream": stream,
         "a launch within one submission": kernel.benchmark(host).seconds,
-        "a whole run on 4 KiB arrays": median_seconds(lambda: kernel.run(host), times, wait),
+        "a whole run on 4 KiB arrays": median_seconds(lambda: kernel.run(host), 100),
     }
     return {f"{label}, µs": 1e6 * value for label, value in seconds.items()}
 
 
-def wgpu_transfers(data: np.ndarray, times: int) -> dict[str, float]:
+def wgpu_transfers(data: np.ndarray) -> dict[str, float]:
     try:
         import wgpu
-    except ImportError:
+        import wgpu.backends.wgpu_native
+    except ImportError as error:
+        print(f"Leaving out wgpu: {error}.", file=sys.stderr)
         return {}
     adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
     device = adapter.request_device_sync()
@@ -136,35 +171,38 @@ def wgpu_transfers(data: np.ndarray, times: int) -> dict[str, float]:
         device.queue.write_buffer(buffer, 0, data)
         device.queue.read_buffer(buffer, 0, 4)  # This waits for the write.
 
-    up = median_seconds(upload, times, lambda: None)
-    down = median_seconds(lambda: device.queue.read_buffer(buffer), times, lambda: None)
+    up, down = median_seconds(upload), median_seconds(lambda: device.queue.read_buffer(buffer))
     require(device.queue.read_buffer(buffer) == data.data.cast("B"), "wgpu returns the data")
     return {"wgpu's upload": up, "wgpu's download": down}
 
 
 def transfers(copy: vy.Kernel, size: int) -> Rows:
-    device, times = copy.device, 7
+    device = copy.device
     size = min(size, device.target.max_binding_bytes)
     data = np.random.default_rng(0).integers(0, 2**32, size // 4, np.uint32)
     array, out = vy.Array.zeros(data.shape, data.dtype, device), np.zeros_like(data)
     wait = device.synchronize
     seconds = {
-        "upload": median_seconds(lambda: (array.assign(data), wait()), times, wait),
-        "upload to a new array": median_seconds(
-            lambda: (vy.Array(data, device), wait()), times, wait
-        ),
-        "download to a new array": median_seconds(array.numpy, times, wait),
-        "download to an old array": median_seconds(lambda: array.numpy(out), times, wait),
+        "upload": median_seconds(lambda: (array.assign(data), wait())),
+        "upload to a new array": median_seconds(lambda: (vy.Array(data, device), wait())),
+        "download to a new array": median_seconds(array.numpy),
+        "download to an old array": median_seconds(lambda: array.numpy(out)),
     }
     require((out == data).all() and (array.numpy() == data).all(), "transfers keep the data")
     if device.is_gpu:
-        seconds |= wgpu_transfers(data, times)
+        seconds |= wgpu_transfers(data)
     inputs = {"x": data, "y": np.zeros_like(data)}
     require((copy.run(inputs)["y"] == data).all(), "the copy kernel copies")
     seconds["copy kernel, read and written"] = copy.benchmark(inputs).seconds / 2
     return {
         f"{label}, {size >> 20} MiB, GB/s": size / 1e9 / took for label, took in seconds.items()
     }
+
+
+def shown(rows: Rows) -> Rows:
+    for label, value in rows.items():
+        print(f"  {label:<48}{value:>10,.1f}", flush=True)
+    return rows
 
 
 def main() -> None:
@@ -193,11 +231,10 @@ def main() -> None:
         else vy.compile(program, device)
         for name, program in programs().items()
     }
-    rows = {} if options.load else cache_hit(device)
-    rows |= launches(kernels["axpy"]) | transfers(kernels["copy"], options.mebibytes << 20)
     print(device)
-    for label, value in rows.items():
-        print(f"  {label:<48}{value:>10,.1f}")
+    rows = {} if options.load else shown(cache_hit(device))
+    rows |= shown(launches(kernels["axpy"]))
+    rows |= shown(transfers(kernels["copy"], options.mebibytes << 20))
     if options.json:
         options.json.write_text(json.dumps({"device": str(device), **rows}, indent=2))
 

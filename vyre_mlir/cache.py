@@ -62,7 +62,8 @@ def _compiler_digest() -> bytes:
 def key_of(written: bytes, inlined: bytes, target: Target, options: Options) -> str:
     """Programs come in the lossless encoding: the fingerprint confuses some that compute apart."""
     digest = blake3(_compiler_digest())
-    for part in (written, inlined, repr((target, options)).encode()):
+    settings = (target, options, os.environ.get("VYRE_IREE_COMPILE"))
+    for part in (written, inlined, repr(settings).encode()):
         digest.update(blake3(part).digest())
     return digest.hexdigest()
 

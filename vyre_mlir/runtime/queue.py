@@ -13,11 +13,14 @@ from typing import Any
 from vyre_mlir.errors import DeviceError
 
 try:
-    import iree.runtime as iree
+    # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
+    from iree._runtime.libs import _runtime as iree
 except ImportError as missing:
     raise DeviceError(
         f"IREE's runtime cannot be loaded: {missing}. Fix: install iree-base-runtime."
     ) from None
+
+__all__ = ["IREE_ERRORS", "Queue", "device_error", "iree", "keep_forever"]
 
 IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
@@ -43,8 +46,8 @@ def keep_forever(value: object) -> None:
 
 @functools.cache
 def _instance() -> Any:
-    iree._binding.disable_leak_checker()
-    iree.flags.parse_flags(*_CPU_FLAGS)
+    iree.disable_leak_checker()
+    iree.parse_flags(*_CPU_FLAGS)
     instance = iree.VmInstance()
     keep_forever(instance)
     return instance
@@ -52,7 +55,7 @@ def _instance() -> Any:
 
 def _open(uuid: str | None) -> tuple[Any, Any]:
     # A driver of our own, not IREE's cached one: its threads would be missing after a fork.
-    driver = iree._binding.create_hal_driver("local-task" if uuid is None else "vulkan")
+    driver = iree.create_hal_driver("local-task" if uuid is None else "vulkan")
     if uuid is None:
         return driver, driver.create_default_device()
     for listed in driver.query_available_devices():

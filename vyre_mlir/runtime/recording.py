@@ -17,11 +17,9 @@ def _fault_message(faults: Sequence[str], number: int, detail: int) -> str:
     if number > len(faults):
         return f"the kernel raised fault {number}, which it lacks. Fix: compile it again."
     message = faults[number - 1]
-    for mark, value in (("{detail}", detail), ("{signed}", detail - (detail >> 31 << 32))):
-        before, found, after = message.rpartition(mark)
-        if found:
-            message = f"{before}{value}{after}"
-    return message
+    values = {"{detail}": detail, "{signed}": detail - (detail >> 31 << 32)}
+    mark = max(values, key=message.rfind)  # An earlier one is part of a user's name or tag.
+    return str(values[mark]).join(message.rsplit(mark, 1))
 
 
 class Recording:

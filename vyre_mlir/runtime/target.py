@@ -19,7 +19,12 @@ _LIMITS = {
     "max_bindings": "buffers a stage",
     "max_trips": "loop iterations a thread",
 }
-_ABILITIES = {"int64": "64-bit integers", "float64": "64-bit floats", "fused_fma": "a fused Fma"}
+_ABILITIES = {
+    "int64": "64-bit integers",
+    "float64": "64-bit floats",
+    "fused_fma": "a fused Fma",
+    "subnormals_are_zero": "arithmetic that reads subnormals as zeros",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Target:
     int64: bool = True
     float64: bool = False
     fused_fma: bool = True
+    subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
     cpu: str = ""  # LLVM's name for the processor, and its features.
     cpu_features: str = ""
@@ -47,9 +53,10 @@ class Target:
 
     def __post_init__(self) -> None:
         counts = (self.max_threads, *self.max_groups, self.max_bindings, self.compute_units)
-        sizes = (self.max_shared_bytes, self.max_binding_bytes, self.max_trips)
+        sizes = (self.max_binding_bytes, self.max_trips)
         for holds, rule in (
             (all(0 < count < 2**31 for count in counts), "counts lie between 1 and 2**31 - 1"),
+            (0 <= self.max_shared_bytes < 2**31, "max_shared_bytes is less than 2**31"),
             (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
             (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
             (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
