@@ -163,6 +163,8 @@ def test_growth_is_refused_before_it_happens():
         inline_calls(caller(call("f50")), chain(50, 2))
     with pytest.raises(InlineError, match="nest more than 64"):
         inline_calls(caller(call("f2000")), chain(2000, 1))
+    with pytest.raises(InlineError, match="nest more than 64"):  # Each link is known by then.
+        inline_calls(caller(call("f40"), call("f80")), chain(80, 1))
     with pytest.raises(ValidationError, match=r"nest.* more than"):
         prepare(caller(call("f63")), chain(63, 1))
 

@@ -15,7 +15,7 @@ from vyre_mlir.wire.primitives import leb, section
 
 # Many times what a refusal takes, and a small part of what obeying any of these inputs would.
 CPU_SECONDS, MEMORY = 30, 2**29
-X, MOST = Expr.gid_x(), struct.pack("<I", ir.U32_MAX)
+X, ONE, MOST = Expr.gid_x(), Expr.u32(1), struct.pack("<I", ir.U32_MAX)
 LET = b"\0\1\0\0\0v"
 
 
@@ -54,7 +54,7 @@ def operation(value):
 
 def call_chain(length, width):
     """Each operation calls the one before it, `width` times."""
-    library = {"f0": operation(Expr.u32(1))}
+    library = {"f0": operation(ONE)}
     for n in range(length):
         library[f"f{n + 1}"] = operation(sum([Expr.call(f"f{n}", [0])] * width))
     return bind(Expr.call(f"f{length}", [0]), **library)
@@ -84,6 +84,12 @@ CASES = {
     "long list": (lambda: run(*[Node.let_bind("v", doubled(X, 3))] * 3_000_000), "4,194,304"),
     "many statements": (lambda: run(*[Node.barrier()] * 150_000), "100,000"),
     "branching calls": (lambda: call_chain(60, 3), "1,048,576"),
+    "many calls": (
+        lambda: run(
+            *[Node.let_bind("v", Expr.call("f", [0]))] * 5000, f=operation(doubled(ONE, 9))
+        ),
+        "1,048,576",
+    ),
     "deep calls": (lambda: call_chain(3000, 1), "64 deep"),
     "reused argument": (
         lambda: bind(Expr.call("f", [doubled(X, 15)]), f=operation(doubled(Expr.load("x", 0), 15))),

@@ -47,12 +47,17 @@ def inline_calls(program: Program, registry: Registry | None, *, complete: bool 
     if not program.stats().call_count:
         return program
     inliner = _Inliner(registry or Registry(), complete)
+    inliner.check_growth(program.entry())
     inlined = program.with_rewritten_wrapped_entry(inliner.statements(program.entry(), 1))
     try:
         inlined.check_limits()
     except InputError as error:
         raise InlineError(f"after inlining, {error}", "InlineLimit") from None
     return inlined
+
+
+def _called(items: Sequence[ir.Item]) -> list[str]:
+    return [item.op_id for item in ir.walk(items) if isinstance(item, ir.Call)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +75,24 @@ class _Inliner:
         self.complete = complete
         self.callees: dict[str, _Callee | None] = {}
         self.growths: dict[str, int] = {}
-        self.added = 0
         self.arguments: dict[int, ir.Expr] = {}  # By id. Each use shares one, already inlined.
         self.numbers = itertools.count()
         self.active: list[tuple[str, ir.Node]] = []  # Each Call being expanded, and its statement.
+
+    def check_growth(self, entry: Sequence[ir.Node]) -> None:
+        """Refuse too many or too large expansions before building any."""
+        added = 0
+        for node in ir.walk_nodes(entry):
+            for op_id in _called(ir.operands(node)):
+                self.active.append((op_id, node))
+                added += self._growth(op_id, 1)
+                if added > MAX_INLINED_ITEMS:
+                    problem = (
+                        f"the expansions add more than {MAX_INLINED_ITEMS:,} statements and "
+                        "expressions"
+                    )
+                    raise self._error("InlineLimit", problem, "call it from a loop, not repeatedly")
+                self.active.pop()
 
     def statements(self, nodes: Sequence[ir.Node], level: int) -> tuple[ir.Node, ...]:
         result: list[ir.Node] = []
@@ -109,7 +128,10 @@ class _Inliner:
         if callee is None:
             fix = "pass a registry that holds it, with `registry=` or `--library`"
             raise self._error("InlineUnknownOp", "it has no body here", fix)
-        self._check_growth(call.op_id, level + callee.extent.nesting)
+        self._check_depth(len(self.active))
+        if level + callee.extent.nesting > ir.MAX_NESTING:
+            problem = f"the expansion nests more than {ir.MAX_NESTING} levels deep"
+            raise self._error("InlineLimit", problem, "flatten the chain of calls")
         result = self._result(callee.parts)
         expansion = _Expansion(
             f"_vyre_inl{next(self.numbers)}_",
@@ -130,28 +152,17 @@ class _Inliner:
             self.callees[op_id] = None
             if operation is not None and operation.program is not None:
                 parts = operation.program.parts()
-                extent = check_limits(parts)
-                calls = [item.op_id for item in ir.walk(parts.entry) if isinstance(item, ir.Call)]
-                self.callees[op_id] = _Callee(parts, extent, calls)
+                self.callees[op_id] = _Callee(parts, check_limits(parts), _called(parts.entry))
         return self.callees[op_id]
 
-    def _check_growth(self, op_id: str, nesting: int) -> None:
-        if len(self.active) == 1:
-            self.added += self._growth(op_id, 1)
-        if self.added > MAX_INLINED_ITEMS:
-            problem = (
-                f"the expansions add more than {MAX_INLINED_ITEMS:,} statements and expressions"
-            )
-            raise self._error("InlineLimit", problem, "call it from a loop, not repeatedly")
-        if nesting > ir.MAX_NESTING:
-            problem = f"the expansion nests more than {ir.MAX_NESTING} levels deep"
-            raise self._error("InlineLimit", problem, "flatten the chain of calls")
-
-    def _growth(self, op_id: str, depth: int) -> int:
-        """The size of one full expansion, known before any of it is built."""
+    def _check_depth(self, depth: int) -> None:
         if depth > MAX_CALL_DEPTH:
             problem = f"its calls nest more than {MAX_CALL_DEPTH} deep"
             raise self._error("InlineLimit", problem, "flatten the chain of calls")
+
+    def _growth(self, op_id: str, depth: int) -> int:
+        """The size of one full expansion."""
+        self._check_depth(depth)
         if op_id not in self.growths:
             self.growths[op_id] = 0  # Ends a cycle, which the expansion itself reports.
             if callee := self._callee(op_id):
