@@ -67,6 +67,14 @@ def test_a_stored_lossless_sample_still_reads_and_is_still_written():
     assert sample(6).to_lossless() == data
 
 
+def test_the_lossless_encoding_still_gives_each_class_and_field_its_meaning():
+    data = (SAMPLES / "lossless1_every_kind.txt").read_bytes()
+    program = Program.from_lossless(data)
+    assert set(map(type, ir.walk(program.entry()))) == {*tags.EXPR_TAGS, *tags.NODE_TAGS}
+    assert program.to_lossless() == data
+    assert program.canonical_wire_hash().hex().startswith("eb4116b837caa157")
+
+
 def test_the_smallest_program_has_upstreams_fingerprint():
     assert len(SEVEN.to_wire()) == 197
     assert (

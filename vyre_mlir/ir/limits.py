@@ -62,7 +62,7 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
             return height, size
         size = 1
         statements += isinstance(value, Node)
-        for name, expected, check in _field_checks(type(value)):
+        for name, expected, check in _field_checks(value.__class__):
             field = getattr(value, name)
             if not check(field):
                 raise InputError(
@@ -73,7 +73,7 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
                     size += len(part) // _BYTES_PER_ITEM
                 elif isinstance(part, Extension):
                     size += len(part.wire_payload()) // _BYTES_PER_ITEM
-                elif _is_record(type(part)):
+                elif _is_record(part.__class__):
                     part_height, part_size = measure(part, level + 1, statements)
                     height = max(height, part_height + 1)
                     size += part_size

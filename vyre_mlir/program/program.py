@@ -50,6 +50,13 @@ class Program:
     and `entry_mut` change this one. `Program()` is the empty program.
     """
 
+    # What `_reset` forgets on every change.
+    _token: int | None  # Part of the fingerprint that was validated.
+    _backends: set[str] | None
+    _fingerprint: bytes | None
+    _within_limits: bool
+    _memos: dict[object, Any]
+
     def __init__(self, parts: ir.ProgramParts | None = None) -> None:
         self._parts = parts or ir.ProgramParts((), (1, 1, 1), wrap_entry(()))
         self._lent_entry: list[ir.Node] | None = None
@@ -340,11 +347,9 @@ class Program:
 
     def _reset(self, provenance: Provenance) -> None:
         self._provenance = provenance
-        self._token: int | None = None
-        self._backends: set[str] | None = None
-        self._fingerprint: bytes | None = None
+        self._token = self._backends = self._fingerprint = None
         self._within_limits = False
-        self._memos: dict[object, Any] = {}
+        self._memos = {}
 
     def _memo(self, service: Callable[[ir.ProgramParts], T]) -> T:
         parts = self.parts()

@@ -2,7 +2,6 @@
 
 from vyre_mlir.wire.canonical import (
     canonical_bytes,
-    canonical_key,
     canonicalize,
     fallback_fingerprint,
     should_swap,
@@ -18,7 +17,6 @@ __all__ = [
     "LITERAL_COMMUTATIVE",
     "buffer_key",
     "canonical_bytes",
-    "canonical_key",
     "canonicalize",
     "decode",
     "decode_lossless",

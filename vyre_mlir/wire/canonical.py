@@ -46,11 +46,6 @@ class _Keys(TreeWriter):
         return expr
 
 
-def canonical_key(operand: ir.Expr) -> bytes:
-    """The bytes by which an already canonical operand is ordered."""
-    return _Keys().key(operand)
-
-
 def should_swap(op: ir.BinaryOp | ir.OpaqueOp, left: ir.Expr, right: ir.Expr) -> bool:
     """Whether the canonical form exchanges these already canonical operands."""
     return _Keys().swaps(ir.BinOp(op, left, right))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -140,7 +141,7 @@ def _predicate(cursor: Cursor, level: int) -> ir.ShapePredicate | None:
     if tag not in _PREDICATES:
         raise cursor.error(f"{tag} is not the tag of a shape predicate", cursor.position - 1)
     kind: Any = _PREDICATES[tag]
-    read = {
+    read: dict[str, Callable[[], object]] = {
         "U32": cursor.u32,
         "I64": lambda: (cursor.leb() ^ 2**63) - 2**63,
         "ShapePredicate": lambda: _predicate(cursor, level + 1),
