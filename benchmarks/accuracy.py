@@ -4,13 +4,15 @@
     python benchmarks/accuracy.py --target nvidia-hopper --save DIR   # Needs no device.
     python benchmarks/accuracy.py --load DIR                          # Needs no compiler.
 
-The exit status is 1 if a quotient or root is not exact, or a function is off by 1 ULP or more.
+The exit status is 1 if a function is off by 1 ULP or more, or the second table has a wrong result.
 """
 
 import argparse
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,14 @@ FUNCTIONS = (
 SPECIAL = F32([0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1])
 MODES = {"default": False, "fast_math": True}
 DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 3e38, 2e-38)  # Constants take a path of their own.
-EXACT = ("sqrt", "x / y", *(f"x / {divisor}" for divisor in DIVISORS))
+# Each shows whether its operands, and the result of its first step, count as zero when subnormal.
+CHAINS: dict[str, Callable[..., Any]] = {
+    "x * y * 1e30": lambda x, y, step: step(x * y) * 1e30,
+    "(x - y) * 1e30": lambda x, y, step: step(x - y) * 1e30,
+    "x * y + y": lambda x, y, step: step(x * y) + y,
+    "x * 1e30": lambda x, y, step: x * 1e30,
+}
+EXACT = ("sqrt", "x / y", *(f"x / {divisor}" for divisor in DIVISORS), *CHAINS)
 
 
 def flush(x: np.ndarray) -> np.ndarray:
@@ -66,9 +75,10 @@ def arguments(count: int, seed: int = 0) -> np.ndarray:
 
 
 def divisions(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Random pairs, quotients next to a rounding tie or to the ends of the range, and edges."""
+    """Random pairs, tiny ones, quotients next to a rounding tie, and edges. Some are subnormal."""
     random = np.random.default_rng(seed)
     pairs = [random.integers(0, 2**32, (2, count // 2), U32).view(F32)]
+    pairs.append((random.integers(0, 2**32, (2, count // 64), U32) & 0x81FF_FFFF).view(F32))
 
     # If a·2²⁵ − q·b is ±1 or ±3 for an odd q, then a / b is all but halfway between two floats.
     b = random.integers(2**23, 2**24, count // 8, np.uint64) | 1
@@ -86,7 +96,7 @@ def divisions(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     )
     edges = np.concatenate([edges, -edges, _around(F32([LEAST, GREATEST]), 2), SPECIAL])
     pairs.append(np.stack(np.meshgrid(edges, edges)).reshape(2, -1))
-    a, b = flush(np.concatenate(pairs, axis=1))
+    a, b = np.concatenate(pairs, axis=1)
     return a, b
 
 
@@ -122,20 +132,23 @@ def fast_error(name: str, x: np.ndarray, actual: np.ndarray) -> float:
 def program() -> "vy.Program":
     """Writes every function of `x` and `y` to a buffer of its own."""
     index = vy.Expr.gid_x()
-    x, y = vy.Expr.load("x", index), vy.Expr.load("y", index)
+    x, y, u, v = (vy.Expr.load(name, index) for name in "xyuv")
     values = [getattr(x, name)() for name in (*FUNCTIONS, "sqrt")]
     values += [x.div(divisor) for divisor in (y, *DIVISORS)]
+    # These have their own copies of x and y, for which no other use keeps a flush.
+    values += [chain(u, v, lambda value: value) for chain in CHAINS.values()]
     results = dict(zip((*FUNCTIONS, *EXACT), values, strict=True))
-    buffers = [vy.BufferDecl.read(name, n, vy.DataType.F32) for n, name in enumerate("xy")]
+    buffers = [vy.BufferDecl.read(name, n, vy.DataType.F32) for n, name in enumerate("xyuv")]
     buffers += [
-        vy.BufferDecl.read_write(name, n, vy.DataType.F32) for n, name in enumerate(results, 2)
+        vy.BufferDecl.read_write(name, n, vy.DataType.F32) for n, name in enumerate(results, 4)
     ]
     stores = [vy.Node.store(name, index, value) for name, value in results.items()]
     return vy.Program.wrapped(buffers, (256, 1, 1), stores)
 
 
 def evaluate(kernel: "vy.Kernel", x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-    return kernel.run({"x": x, "y": y} | dict.fromkeys((*FUNCTIONS, *EXACT), np.zeros_like(x)))
+    room = dict.fromkeys((*FUNCTIONS, *EXACT), np.zeros_like(x))
+    return kernel.run({"x": x, "y": y, "u": x, "v": y} | room)
 
 
 def function_errors(kernel: "vy.Kernel", count: int, seed: int = 0) -> dict[str, np.ndarray]:
@@ -150,11 +163,14 @@ def inexact(kernel: "vy.Kernel", count: int, seed: int = 0) -> dict[str, np.ndar
     singles, (x, y) = roots(count, seed), divisions(count, seed)
     x, y = np.concatenate([x, singles]), np.concatenate([y, singles[::-1]])
     results = evaluate(kernel, x, y)
+    x, y = flush(x), flush(y)
     with np.errstate(all="ignore"):
-        exact = (np.sqrt(x), *(x / divisor for divisor in (y, *np.float32(DIVISORS))))
-    return {
-        name: mismatches(results[name], wanted) for name, wanted in zip(EXACT, exact, strict=True)
-    }
+        exact = [np.sqrt(x), *(x / divisor for divisor in (y, *np.float32(DIVISORS)))]
+        exact += [chain(x, y, flush) for chain in CHAINS.values()]
+        rounds_up = (abs(x * y) == LEAST) & (abs(x.astype(float) * y) < LEAST)
+    wrong = {name: mismatches(results[name], it) for name, it in zip(EXACT, exact, strict=True)}
+    # Hardware that flushes may make zero of a product that should round up to the least normal.
+    return {name: it[~rounds_up] if "x * y" in name else it for name, it in wrong.items()}
 
 
 def fast_errors(kernel: "vy.Kernel", count: int) -> dict[str, float]:

@@ -1,7 +1,7 @@
 // RUN: vyre-opt %s --vyre-drop-flushes | FileCheck %s
 
 module {
-  // CHECK: "vyre-drop-flushes: sum_of_squares: dropped 2 of 3 flushes"
+  // CHECK: "vyre-drop-flushes: sum_of_squares: left 1 of 3 flushes"
   module @kernel attributes {vyre.kernel} {
     // A subnormal's square is 0, and squares do not cancel. A square itself can be subnormal.
     // CHECK-LABEL: func.func @sum_of_squares

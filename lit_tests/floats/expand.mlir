@@ -71,7 +71,7 @@ module attributes {vyre.target = {kind = "cpu"}} {
 
 // -----
 
-// With fast_math, a GPU's approximations are used as they are.
+// With fast_math, a GPU's approximations are used as they are, and need no fused Fma.
 // CHECK-LABEL: module @fast
 // CHECK-NOT: vyre.needs_fused_fma
 // CHECK: arith.divf
@@ -79,7 +79,7 @@ module attributes {vyre.target = {kind = "cpu"}} {
 // CHECK-NEXT: arith.mulf
 // CHECK-NEXT: math.exp2
 // CHECK-NEXT: math.sin
-// CHECK-NEXT: return
+// CHECK: math.fma
 module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
   module @fast attributes {vyre.kernel} {
     func.func @stage0(%x: f32, %y: f32) -> f32 {
@@ -87,7 +87,8 @@ module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
       %root = math.sqrt %q : f32
       %power = math.exp %root : f32
       %sine = math.sin %power : f32
-      return %sine : f32
+      %tanh = math.tanh %sine : f32
+      return %tanh : f32
     }
   }
 }

@@ -18,6 +18,7 @@ from vyre_mlir.runtime.target import Target
 
 F32, U32, I32 = np.float32, np.uint32, np.int32
 EXPAND = ("vyre-expand-floats", "canonicalize", "cse")
+shared_context = functools.cache(new_context)
 
 
 def fma(a, b, c):
@@ -55,20 +56,22 @@ COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal, "no": lambda a, b: (a 
 @dataclasses.dataclass
 class Machine:
     kind: str = "vulkan"
-    flushes: bool = False  # Whether arithmetic treats subnormals as zeros.
+    flushes: bool = False  # Whether instructions treat subnormal operands and results as zeros.
+    subnormals_are_zero: bool = False  # The same for the operands of arithmetic alone.
     errors: tuple[int, ...] = (0,)  # Approximate instructions are off by one of these, in ULP.
     fast_math: bool = False
 
     def run(self, formula, *arrays, passes=EXPAND):
         """The result of `formula`, which builds kernel IR from one f32 value for each array."""
-        with new_context(), ir.Location.unknown(), np.errstate(all="ignore"):
+        with shared_context(), ir.Location.unknown(), np.errstate(all="ignore"):
             module = ir.Module.create()
-            kernel.attach_target(module.operation, Target(self.kind), fast_math=self.fast_math)
+            target = Target(self.kind, subnormals_are_zero=self.subnormals_are_zero)
+            kernel.attach_target(module.operation, target, fast_math=self.fast_math)
             with ir.InsertionPoint(module.body):
                 stage = kernel.new_stage(kernel.new_kernel("test"), threads=1)
             with ir.InsertionPoint(terminator(body(stage))):
                 buffers = [build.binding(str(n), "input", 0) for n in range(len(arrays))]
-                result = formula(*(build.as_float(build.read(words, 0)) for words in buffers))
+                result = formula(*(build.as_float(build.fetch(words, 0)) for words in buffers))
                 build.write(buffers[0], 0, build.as_bits(result))
             run_passes(module.operation, passes)
             module.operation.verify()
@@ -92,6 +95,7 @@ class Machine:
             return EXACT[name](*operands)
         seen = flush if self.flushes else lambda x: x
         if name in ARITHMETIC:
+            operands = map(flush, operands) if self.subnormals_are_zero else operands
             exact = ARITHMETIC[name](
                 *np.broadcast_arrays(*(seen(x).astype(float) for x in operands))
             )
@@ -117,7 +121,7 @@ class Machine:
                 return tuple(map(functools.partial(np.where, operands[0]), *arms))
             case "binding":
                 return self.memory[int(setting(op, "buffer"))]
-            case "read":
+            case "fetch":
                 return operands[0]
             case "write":
                 self.written = operands[-1]

@@ -22,6 +22,7 @@ UNARY = [
 BINARY = [
     *[build.fadd, build.fsub, build.fmul] * 3,
     build.fdiv,
+    lambda a, b: build.fma(a, b, a),
     lambda a, b: build.select(build.compare_floats("olt", a, b), a, b),
     lambda a, b: build.select(build.compare_floats("ogt", a, b), 1.0, 2.0),
 ]
@@ -51,9 +52,13 @@ def changes(emit, machine):
     return mismatches(machine.run(emit, X, Y, passes=("vyre-drop-flushes", *EXPAND)), wanted).any()
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("vulkan", range(60)), ("cpu", range(60, 120))])
-def test_dropping_flushes_changes_no_random_formula(kind, seeds):
-    assert [seed for seed in seeds if changes(formula(seed), Machine(kind))] == []
+MACHINES = [Machine("vulkan"), Machine("cpu"), Machine("cpu", subnormals_are_zero=True)]
+
+
+@pytest.mark.parametrize("number", range(len(MACHINES)))
+def test_dropping_flushes_changes_no_random_formula(number):
+    seeds = range(60 * number, 60 * number + 60)
+    assert [seed for seed in seeds if changes(formula(seed), MACHINES[number])] == []
 
 
 def test_a_sum_with_a_constant_keeps_its_flushes_where_they_matter():

@@ -36,7 +36,7 @@ def test_functions_are_well_within_one_ulp(gpu, name):
 
 
 def test_division_is_correctly_rounded(gpu):
-    a, b = accuracy.divisions(2**17)
+    a, b = map(accuracy.flush, accuracy.divisions(2**17))
     assert not mismatches(gpu.run(flushed("arith.divf"), a, b), a / b).any()
 
 

@@ -95,9 +95,11 @@ def expand_floats(module: ir.Operation) -> None:
     Before, `arith.divf` and `math.sqrt` are correctly rounded and the other `math` functions are
     within 1 ULP. Afterwards each op that remains stands for the device's own instruction, which
     on a GPU may be an approximation. With `fast_math`, those approximations are used as they are.
-    A stage that is left with a `math.fma` is marked `vyre.needs_fused_fma`.
+    A stage whose results depend on `math.fma` rounding once is marked `vyre.needs_fused_fma`.
     """
     for stage in stages(module):
-        rewrite_each(stage, _Expansion(stage).rules)
-        if nested(stage, "math.fma"):
+        has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)
+        rewrite_each(stage, expansion.rules)
+        is_relaxed = expansion.is_fast and expansion.on_gpu
+        if has_own_fma or (not is_relaxed and nested(stage, "math.fma")):
             stage.attributes["vyre.needs_fused_fma"] = build.attribute(True)

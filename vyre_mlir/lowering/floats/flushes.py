@@ -6,14 +6,16 @@ if nothing that uses its result can tell a subnormal from zero.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering.floats.deferral import defer_flushes
+from vyre_mlir.lowering.floats.joins import float_joins, is_float
 from vyre_mlir.lowering.floats.reals import known_float
-from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.walk import body, nested, replace, setting, terminator, users
+from vyre_mlir.lowering.kernel import remark, stages, target_of
+from vyre_mlir.lowering.walk import nested, replace, setting, users
 
 _SUBNORMAL, _NORMAL, _INFINITE = -149, -126, 128
 
@@ -92,27 +94,7 @@ _FORWARD: dict[str, Callable[..., _Fact]] = {
 }
 
 
-def _is_float(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.F32Type)
-
-
-def _joins(op: ir.Operation) -> Iterator[Sequence[ir.Value]]:
-    """Each value that `scf` passes on, followed by the values that it may be."""
-    if not op.results:
-        return
-    yielded = [list(terminator(region.blocks[0]).operands) for region in op.regions]
-    if op.name == "scf.if":
-        yield from zip(op.results, *yielded, strict=True)
-    elif op.name == "scf.for":
-        for values in (op.results, list(body(op).arguments)[1:]):
-            yield from zip(values, list(op.operands)[3:], yielded[0], strict=True)
-    else:
-        yield from zip(body(op).arguments, op.operands, yielded[1], strict=True)
-        for values in (op.results, body(op, 1).arguments):
-            yield from zip(values, yielded[0][1:], strict=True)
-
-
-def _joined(op: ir.Operation, *facts: _Fact) -> _Fact:
+def _joined(_: None, *facts: _Fact) -> _Fact:
     """Keeps only whether the value is normal, so that the facts of a loop settle quickly."""
     least, positive = _either(*facts)
     return _Fact(_NORMAL if least >= _NORMAL else _SUBNORMAL, positive)
@@ -120,12 +102,11 @@ def _joined(op: ir.Operation, *facts: _Fact) -> _Fact:
 
 def _facts(stage: ir.Operation) -> dict[ir.Value, _Fact]:
     """Assumes the best of every value that has a rule, and weakens that until all rules hold."""
-    rules: dict[ir.Value, tuple[Callable[..., _Fact], ir.Operation, Sequence[ir.Value]]] = {}
+    rules: dict[ir.Value, tuple[Callable[..., _Fact], ir.Operation | None, Sequence[ir.Value]]] = {}
     for op in nested(stage, *_FORWARD):
-        if _is_float(op.result):
-            rules[op.result] = (_FORWARD[op.name], op, list(filter(_is_float, op.operands)))
-    for op in nested(stage, "scf.if", "scf.for", "scf.while"):
-        rules |= {join[0]: (_joined, op, join[1:]) for join in _joins(op) if _is_float(join[0])}
+        if is_float(op.result):
+            rules[op.result] = (_FORWARD[op.name], op, list(filter(is_float, op.operands)))
+    rules |= {value: (_joined, None, sources) for value, sources in float_joins(stage).items()}
     dependents = defaultdict(list)
     for value, (_, _, sources) in rules.items():
         for source in sources:
@@ -218,15 +199,15 @@ def _is_flushed_again(value: ir.Value) -> bool:
     )
 
 
-def _drop_from(stage: ir.Operation, flushes: Sequence[ir.Operation]) -> None:
+def _drop_from(stage: ir.Operation) -> None:
     facts = _facts(stage)
-    for op in [op for op in flushes if facts[op.operands[0]].least >= _NORMAL]:
+    for op in [op for op in nested(stage, "vyre.flush") if facts[op.operands[0]].least >= _NORMAL]:
         replace(op, op.operands)
 
     # This comes second because it makes subnormals, of which the facts know nothing.
     spots: dict[ir.Value, int] = {}
     for op in reversed(nested(stage, *_UNARY, *_BINARY)):
-        if _is_float(op.result):
+        if is_float(op.result):
             spot = _blind_spot(op.result, spots)
             if op.name == "vyre.flush" and (spot >= _NORMAL or _is_flushed_again(op.result)):
                 replace(op, op.operands)
@@ -240,9 +221,12 @@ def drop_flushes(module: ir.Operation) -> None:
 
     Either its operand is never subnormal (as with `1 + x`, a square root or a sum of squares), or
     every use gives the same for a subnormal as for zero (as with `1 + x`, `exp x` or `x·x`).
+    If the target reads subnormal operands as zeros, that goes for most sums and products.
     """
     for stage in stages(module):
-        if flushes := nested(stage, "vyre.flush"):
-            _drop_from(stage, flushes)
-            dropped = len(flushes) - len(nested(stage, "vyre.flush"))
-            remark(stage, "vyre-drop-flushes", f"dropped {dropped} of {len(flushes)} flushes")
+        if total := len(nested(stage, "vyre.flush")):
+            if target_of(stage).subnormals_are_zero:
+                defer_flushes(stage)
+            _drop_from(stage)
+            left = len(nested(stage, "vyre.flush"))
+            remark(stage, "vyre-drop-flushes", f"left {left} of {total} flushes")

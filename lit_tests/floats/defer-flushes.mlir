@@ -1,0 +1,56 @@
+// RUN: vyre-opt %s --vyre-drop-flushes | FileCheck %s
+
+module attributes {vyre.target = {subnormals_are_zero = true}} {
+  module @kernel attributes {vyre.kernel} {
+    // The hardware reads each step's subnormals as zeros. Only the total needs a flush.
+    // CHECK-LABEL: func.func @dot
+    // CHECK-NOT: vyre.flush
+    // CHECK: scf.yield
+    // CHECK: vyre.flush
+    // CHECK-NEXT: return
+    func.func @dot(%memory: !vyre.words, %mask: i1, %from: i32, %to: i32, %y: f32) -> f32 {
+      %zero = arith.constant 0.0 : f32
+      %one = arith.constant 1 : i32
+      %total = scf.for %k = %from to %to step %one iter_args(%sum = %zero) -> f32 : i32 {
+        %word = "vyre.fetch"(%memory, %k, %mask) : (!vyre.words, i32, i1) -> i32
+        %0 = arith.bitcast %word : i32 to f32
+        %x = "vyre.flush"(%0) : (f32) -> f32
+        %1 = arith.mulf %x, %y : f32
+        %product = "vyre.flush"(%1) : (f32) -> f32
+        %2 = arith.addf %sum, %product : f32
+        %next = "vyre.flush"(%2) : (f32) -> f32
+        scf.yield %next : f32
+      }
+      return %total : f32
+    }
+
+    // A compiler could work this loop out beforehand, and would keep the subnormals.
+    // CHECK-LABEL: func.func @foldable
+    // CHECK: arith.mulf
+    // CHECK-NEXT: vyre.flush
+    // CHECK-NEXT: scf.yield
+    // CHECK-NOT: vyre.flush
+    func.func @foldable(%from: i32, %to: i32) -> f32 {
+      %tiny = arith.constant 1.0e-10 : f32
+      %one = arith.constant 1 : i32
+      %last = scf.for %k = %from to %to step %one iter_args(%x = %tiny) -> f32 : i32 {
+        %0 = arith.mulf %x, %tiny : f32
+        %next = "vyre.flush"(%0) : (f32) -> f32
+        scf.yield %next : f32
+      }
+      return %last : f32
+    }
+
+    // A select passes the bits on as they are.
+    // CHECK-LABEL: func.func @selected
+    // CHECK: vyre.flush
+    // CHECK-NEXT: arith.select
+    func.func @selected(%memory: !vyre.words, %mask: i1, %k: i32, %y: f32) -> f32 {
+      %word = "vyre.fetch"(%memory, %k, %mask) : (!vyre.words, i32, i1) -> i32
+      %0 = arith.bitcast %word : i32 to f32
+      %x = "vyre.flush"(%0) : (f32) -> f32
+      %either = arith.select %mask, %x, %y : f32
+      return %either : f32
+    }
+  }
+}
