@@ -3,7 +3,7 @@
 import numpy as np
 
 import vyre_mlir as vy
-from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, MemoryOrdering, Node
+from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, MemoryOrdering, Node, UnaryOp, UnOp
 from vyre_mlir.reference.compare import differences
 
 GID, LID, GROUP = Expr.gid_x(), Expr.local_x(), Expr.workgroup_x()
@@ -15,6 +15,11 @@ loop, barrier, return_ = Node.loop_for, Node.barrier(), Node.return_()
 
 def when(condition, *then, otherwise=()):
     return Node.if_then_else(condition, then, otherwise)
+
+
+def untyped(value):
+    """The same value, of a type that the validator does not know, and so lets anything use."""
+    return Expr.select(1, value, UnOp(UnaryOp.UNPACK4_LOW, Expr.u32(0)))
 
 
 def program(*entry, size=64, read=(), change=(), shared=()):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import vyre_mlir as vy
 from tests.convert.kit import (
     GID,
     agree,
@@ -18,6 +19,7 @@ from tests.convert.kit import (
     when,
     words,
 )
+from vyre_mlir import lang as vl
 from vyre_mlir.ir import DataType, Expr, Node
 
 U32 = DataType.U32
@@ -42,6 +44,25 @@ def test_endless_loops_stop_at_a_cleared_flag_or_a_return(device):
         change=OUT,
     )
     assert (agree(subject, device, {"out": words(64)})["out"] == 99).all()
+
+
+@vy.kernel
+def find_roots(roots: vl.Array[vl.u32]):
+    i = vl.global_id()
+    for outer in range(2**32 - 1):
+        for k in range(2**32 - 1):
+            if k * k < i:
+                continue
+            roots[i] += k
+            break
+        if outer == 2:
+            break
+
+
+def test_break_in_python_ends_loops_that_would_otherwise_take_years(device):
+    roots = words(256)
+    find_roots(roots, device=device)
+    assert (roots == 3 * np.ceil(np.sqrt(np.arange(256)))).all()
 
 
 def test_a_long_chain_of_returns_keeps_every_variable(device):

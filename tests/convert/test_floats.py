@@ -3,7 +3,7 @@
 import numpy as np
 
 import vyre_mlir as vy
-from tests.convert.kit import GID, agree, load, program, store
+from tests.convert.kit import GID, agree, assign, let, load, loop, program, store, var
 from vyre_mlir.ir import DataType, Expr
 
 F32 = DataType.F32
@@ -63,3 +63,37 @@ def test_folded_constants_are_flushed_and_their_nans_are_canonical(device):
     x = np.uint32([0x7F80_0000, 0xFF80_0001, 0x8000_0001]).tobytes()
     out = agree(subject, device, {"x": x, "out": bytes(32)}, grid=1)["out"]
     assert bits(out) == [0, 2**31, 0, *[0x7FC0_0000] * 4, 2**31]
+
+
+def test_subnormals_count_as_zero_in_every_step_even_where_a_compiler_can_fold_them(device):
+    """Hardware may do the flushing, but LLVM knows a load from memory that was just stored, one
+    that is out of bounds, and a product with 1."""
+    x, y, k = load("x", GID), load("y", GID), var("k")
+    values = [
+        x * y * 1e30,
+        (x - y) * 1e30,
+        Expr.fma(x, 1e30, x * y),
+        x * Expr.select(GID.lt(3), 1.0, 2.0),
+        load("known", GID) * 1e-10 * 1e30,
+        (load("x", GID + 2**31) + 1e-30) * 1e-10 * 1e30,
+        Expr.select(GID.lt(3), 1e-30, x) * 1e-10 * 1e30,
+        var("dot"),
+        var("dot") * 1e30,
+        var("fading") * 1e30,
+    ]
+    step = [assign("dot", var("dot") + x * load("y", k)), assign("fading", var("fading") * 1e-10)]
+    subject = program(
+        store("known", GID, 1e-30),
+        let("dot", 0.0),
+        let("fading", 1.0),
+        loop("k", 0, 4, step),
+        *(store("out", GID + 8 * n, value) for n, value in enumerate(values)),
+        size=8,
+        read={"x": F32, "y": F32},
+        change={"known": F32, "out": F32},
+    )
+    inputs = {
+        "x": np.float32([1e-40, -1e-30, 1.5e-38, -1e-40, 1e-30, 2e-38, 1, -1]),
+        "y": np.float32([1e-10, 1e-10, 1.4e-38, -1e-40, 1, 3e-38, 1e-40, 0]),
+    }
+    agree(subject, device, inputs | {"known": bytes(32), "out": bytes(32 * len(values))}, grid=1)

@@ -5,7 +5,20 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.convert.kit import GID, agree, assign, cast, let, load, loop, program, store, var, when
+from tests.convert.kit import (
+    GID,
+    agree,
+    assign,
+    cast,
+    let,
+    load,
+    loop,
+    program,
+    store,
+    untyped,
+    var,
+    when,
+)
 from vyre_mlir.analysis import kinds
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.source_op import SourceOp
@@ -86,15 +99,14 @@ def test_every_half_widens_and_every_nearby_float_rounds_as_the_reference_does(d
 
 
 def test_an_f64_keeps_its_precision_until_an_operator_rounds_it(device):
-    # A Select of differing types has no static type, so the validator lets anything use it.
-    x = Expr.select(1, load("x", GID), 0.5)
+    x = untyped(load("x", GID))
     subject = program(
         store("same", GID, x),
         store("rounded", GID, x),
         store("whole", GID * 3, cast(U32, x)),
         store("whole", GID * 3 + 1, cast(I32, x)),
         store("whole", GID * 3 + 2, cast(DataType.BOOL, x)),
-        store("widened", GID, Expr.select(0, load("x", GID), load("rounded", GID))),
+        store("widened", GID, untyped(load("rounded", GID))),
         read={"x": F64},
         change={"same": F64, "rounded": F32, "whole": U32, "widened": F64},
     )

@@ -18,7 +18,7 @@ from vyre_mlir.lowering.convert.formats import NAN
 from vyre_mlir.lowering.convert.survey import Survey
 from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
 from vyre_mlir.lowering.kernel import add_fault, fast_math
-from vyre_mlir.lowering.walk import at_start, children, known, nested
+from vyre_mlir.lowering.walk import at_start, body, children, known, nested
 from vyre_mlir.runtime.plan import STATUS_WORDS, Role
 
 _MAX_RAW_BYTES = 4096
@@ -28,6 +28,10 @@ _MAX_DEPTH = 200
 def refuse(problem: str) -> NoReturn:
     """Fail at the op that is being converted."""
     raise CompileError(f"{describe(ir.Location.current)}: {problem}")
+
+
+def status_buffer() -> ir.Value:
+    return build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
 
 
 # A rule builds what an op becomes, and returns the parts of its result if it has one.
@@ -57,6 +61,7 @@ class Conversion:
         self.fast_math = fast_math(stage)
         self.active: ir.Value | None = None
         self.values: dict[ir.Value, Datum] = {}
+        self.literals: dict[ir.Attribute, ir.Value] = {}
         self.variables: dict[Hashable, Datum] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
         # The lanes that have a Let or a loop variable, for those bound under a predicate.
@@ -137,7 +142,7 @@ class Conversion:
         return bits if self.fast_math else build.select(is_nan(x), NAN, bits)
 
     def shared_word(self) -> ir.Value:
-        with at_start(self.stage.regions[0].blocks[0]):
+        with at_start(body(self.stage)):
             return build.shared(1)
 
     def callers(self) -> ir.Value:
@@ -159,7 +164,7 @@ class Conversion:
         message = f"{describe(ir.Location.current)}: {problem}"
         if message not in self._faults:
             self._faults[message] = add_fault(self.stage.parent, message)
-        status = build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
+        status = status_buffer()
         earlier = build.swap_if(status, 0, 0, self._faults[message], mask)
         if not isinstance(detail, int):
             build.write(status, 1, detail, build.and_(mask, build.equal(earlier, 0)))

@@ -3,15 +3,15 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.conversion import status_buffer
 from vyre_mlir.lowering.kernel import stages, target_of
 from vyre_mlir.lowering.walk import before, body, nested, terminator
-from vyre_mlir.runtime.plan import STATUS_WORDS, UNBOUNDED, Role
-
-CUT_SHORT = 2**32 - 1
+from vyre_mlir.runtime.plan import STATUS_WORDS, UNBOUNDED
+from vyre_mlir.runtime.target import CUT_SHORT
 
 
 def _probe() -> None:
-    status = build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
+    status = status_buffer()
     # The last word is always 0, but a compiler that knew it would unroll the loop.
     wanted = build.add(build.read(status, STATUS_WORDS - 1), 2)
     (made,) = build.loop(0, wanted, lambda _, count: [build.add(count, 1)], [0])

@@ -14,15 +14,22 @@ from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.formats import flushed_bits
 from vyre_mlir.lowering.convert.mixed import as_kind, for_each_kind
 from vyre_mlir.lowering.convert.values import choose, part_types
-from vyre_mlir.lowering.walk import known, setting
+from vyre_mlir.lowering.walk import at_start, body, known, setting
 
 
 @lowers("vyre.constant")
 def _constant(conversion: Conversion, op: ir.Operation) -> ir.Value:
-    kind, bits = conversion.kind(op.result.type), bits_of(op.attributes["value"])
-    if kind == F32:
-        return build.float_from_bits(flushed_bits(bits))
-    return build.constant(bits, *part_types(kind))
+    """A third of a program's ops are literals, so each is built once for the whole stage."""
+    literal = op.attributes["value"]
+    if literal not in conversion.literals:
+        kind, bits = conversion.kind(op.result.type), bits_of(literal)
+        with at_start(body(conversion.stage)):
+            conversion.literals[literal] = (
+                build.float_from_bits(flushed_bits(bits))
+                if kind == F32
+                else build.constant(bits, *part_types(kind))
+            )
+    return conversion.literals[literal]
 
 
 def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Value:

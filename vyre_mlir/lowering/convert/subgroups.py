@@ -10,7 +10,7 @@ from vyre_mlir.lowering.convert import floats
 from vyre_mlir.lowering.convert.casts import as_float, as_word, truth
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.formats import INFINITY
-from vyre_mlir.lowering.convert.ids import subgroup_lanes
+from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE, subgroup_lanes
 from vyre_mlir.lowering.convert.integers import SIGN, nonzero
 from vyre_mlir.lowering.convert.survey import operand_tree
 from vyre_mlir.lowering.convert.values import Datum, Mixed
@@ -70,7 +70,7 @@ def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
         term = build.as_float(_exchange(bits, build.select(exists, lane, 0)))
         return [build.select(exists, conversion.flush(step(total, term)), total)]
 
-    return build.loop(0, min(threads, 32), take, [identity])[0]
+    return build.loop(0, min(threads, SUBGROUP_SIZE), take, [identity])[0]
 
 
 def _float_extreme(kind: str, x: ir.Value) -> ir.Value:
