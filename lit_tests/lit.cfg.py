@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lit.formats
 
-config = globals()["config"]  # Given by lit.
+config, lit_config = globals()["config"], globals()["lit_config"]  # Given by lit.
 
 config.name = "vyre-mlir"
 config.test_format = lit.formats.ShTest()
@@ -27,14 +27,21 @@ config.environment["VYRE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))
 
 config.substitutions += [(r"\bFileCheck\b", "filecheck"), ("%python", sys.executable)]
 
-_FIND_VULKAN = (
-    "import vyre_mlir as v; exit(not any(d.target.kind == 'vulkan' for d in v.devices()))"
-)
-if not subprocess.run([sys.executable, "-c", _FIND_VULKAN], capture_output=True).returncode:
-    config.available_features.add("vulkan")
-elif "vulkan" in os.environ.get("VYRE_REQUIRE", "").split(","):
-    globals()["lit_config"].fatal("VYRE_REQUIRE names vulkan, and there is no Vulkan driver")
 
+def offer(feature, present, group):
+    """Let tests say `REQUIRES: feature`. As under pytest, VYRE_REQUIRE can name its group."""
+    if present:
+        config.available_features.add(feature)
+    elif group in os.environ.get("VYRE_REQUIRE", "").split(","):
+        lit_config.fatal(f"VYRE_REQUIRE names {group}, and there is no {feature}")
+
+
+def has_vulkan():
+    """Another process asks, since lit forks and a driver starts threads."""
+    script = "import vyre_mlir as v; exit(all(d.target.kind != 'vulkan' for d in v.devices()))"
+    return not subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+
+
+offer("vulkan", has_vulkan(), "vulkan")
 for tool in ("mlir-opt-22", "spirv-val"):
-    if shutil.which(tool):
-        config.available_features.add(tool)
+    offer(tool, shutil.which(tool), "tools")

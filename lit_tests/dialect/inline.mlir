@@ -53,3 +53,14 @@
   "vyre.store"(%y, %zero, %r) : (!vyre.buf<f32>, ui32, f32) -> ()
   gpu.yield
 }) {sym_name = "again", workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %y = "vyre.call"() {callee = "twin"} : () -> !vyre.any
+  gpu.yield
+}) {op_id = "twin", workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+// expected-error @below {{an earlier program is named 'twin' too}}
+"vyre.program"() ({
+  gpu.yield
+}) {op_id = "twin", workgroup_size = array<i64: 1, 1, 1>} : () -> ()

@@ -1,5 +1,4 @@
 // Every statement, buffer field and element type of the wire, through each of MLIR's forms.
-// This file is also the stored sample of the format: it must go on reading as the same program.
 // RUN: vyre-opt %s -o %t.mlir
 // RUN: vyre-translate --to-wire-text %s -o %t.txt
 // RUN: vyre-translate --to-mlir %t.txt --emit-bytecode | vyre-opt | diff %t.mlir -

@@ -9,7 +9,8 @@ from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program
 from vyre_mlir.tools import opt, translate
 
-DOUBLE = str(Path(__file__).parents[2] / "lit_tests" / "tools" / "Inputs" / "double.mlir")
+INPUTS = Path(__file__).parents[2] / "lit_tests" / "tools" / "Inputs"
+DOUBLE, WRONG = str(INPUTS / "double.mlir"), str(INPUTS / "wrong.mlir")
 OUT = BufferDecl.output("out", 0, DataType.U32).with_count(1)
 
 
@@ -24,6 +25,11 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         (opt.main, ["missing.mlir"], "cannot read missing.mlir"),
         (opt.main, [DOUBLE, "--no-such-pass"], "there is no pass 'no-such-pass'"),
         (opt.main, [DOUBLE, "--cse)"], "cse)"),
+        (opt.main, [DOUBLE, "--cse,cse"], "there is no pass 'cse,cse'"),
+        (opt.main, [DOUBLE, "--mlir-print-ir-after=cse,sce"], "no pass 'sce' to print after"),
+        (opt.main, [DOUBLE, "--load-pass-plugin", "missing.py"], "cannot read missing.py"),
+        (opt.main, ["--", "-missing"], "cannot read ./-missing"),
+        (opt.main, [WRONG, "--split-input-file", "--emit-bytecode"], "holds one module"),
         (opt.main, [DOUBLE, DOUBLE], "unrecognized arguments"),
         (opt.main, [DOUBLE, "--pass-pipeline=cse"], "must start at the module"),
         (opt.main, [DOUBLE, "--cse", "--pass-pipeline", "any()"], "cannot be used with"),
@@ -32,6 +38,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         (opt.main, [DOUBLE, "--vyre-cpu-pipeline=target=abacus"], "abacus"),
         (opt.main, [DOUBLE, "-o", "no/such/folder"], "cannot write"),
         (translate.main, [DOUBLE], "one translation is needed"),
+        (translate.main, [DOUBLE, "--to-irdl"], "takes no input"),
         (translate.main, [DOUBLE, "--to-json"], "there is no flag --to-json"),
         (translate.main, [DOUBLE, DOUBLE, "--to-wire"], "takes one program"),
         (translate.main, [DOUBLE, "--to-wire", "--program=f"], "0 programs named 'f'"),
@@ -53,6 +60,42 @@ def test_a_file_of_rubbish_is_an_error_for_both_commands(capfd, data):
     Path("input").write_bytes(data)
     assert (opt.main(["input"]), translate.main(["input", "--to-wire"])) == (1, 1)
     assert capfd.readouterr().err.count("error: ") >= 2
+
+
+def test_an_error_in_one_of_several_inputs_names_that_input(capfd):
+    Path("short.vir").write_bytes(b"VYRE\x06\0")
+    assert translate.main(["--to-mlir", DOUBLE, "short.vir"]) == 1
+    assert capfd.readouterr().err.startswith("error: short.vir: ")
+    assert translate.main(["--to-mlir", DOUBLE, WRONG]) == 1
+    assert capfd.readouterr().err.splitlines()[1].startswith('  %x = "vyre.sqrt"')
+    assert opt.main(["short.vir"]) == 1
+    assert "vyre-translate --to-mlir" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ['a "b".mlir', "größe %s.mlir", "a\\b", "a:1:2: b", "\udcff"])
+def test_a_file_of_any_name_gets_its_error_with_the_line(capfd, name):
+    Path(name).write_bytes(b"\xef\xbb\xbf" + Path(WRONG).read_bytes().replace(b"\n", b"\r\n"))
+    assert opt.main([name]) == 1
+    place, line, caret = capfd.readouterr().err.split("\n")[:3]
+    assert place.startswith(f"{name.encode(errors='replace').decode()}:11:8: error: 'vyre.sqrt'")
+    assert (line, caret) == (Path(WRONG).read_text().split("\n")[10], "       ^")
+
+
+def test_a_target_file_may_have_a_quote_in_its_name(capfd):
+    Path('my "gpu".json').write_text('{"kind": "vulkan", "name": "mine", "max_threads": 256}')
+    flags = ["--vyre-vulkan-pipeline=target='my \"gpu\".json'", "--mlir-print-ir-after-all"]
+    assert opt.main([DOUBLE, *flags, "-o", "output"]) == 0
+    assert "max_threads = 256" in capfd.readouterr().err
+
+
+def test_ir_that_a_pass_was_not_made_for_is_an_error_or_on_request_a_traceback(capfd):
+    assert opt.main([DOUBLE, "--vyre-kernel-pipeline", "-o", "kernel.mlir"]) == 0
+    Path("kernel.mlir").write_text(Path("kernel.mlir").read_text().replace('"input"', '"gift"'))
+    arguments = ["kernel.mlir", "--vyre-bind-parameters"]
+    assert opt.main(arguments) == 1
+    assert "kernel.mlir:1:1: error: vyre-bind-parameters cannot take" in capfd.readouterr().err
+    with pytest.raises(ValueError, match="gift"):
+        opt.main([*arguments, "--mlir-print-stacktrace-on-diagnostic"])
 
 
 def test_expectations_take_offsets_patterns_and_notes():

@@ -1,19 +1,24 @@
-"""The dialect against upstream's programs, canonical forms and results."""
+"""The dialect against upstream's programs, canonical forms and results.
+
+The tests that lower programs take a slice of the catalogue, or all with VYRE_WHOLE_CATALOGUE=1.
+"""
 
 import base64
+import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
 from vyre_mlir import ValidationError
 from vyre_mlir.api import compile_kernel_ir
-from vyre_mlir.dialect import from_mlir, new_context, run_passes, to_mlir
-from vyre_mlir.dialect.modules import build_module
+from vyre_mlir.dialect import from_mlir, new_context, run_pipeline, to_mlir
+from vyre_mlir.dialect.exporter import export_program
+from vyre_mlir.dialect.modules import build_module, programs_in
 from vyre_mlir.dialect.ops import irdl_definition
+from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module, print_module
-from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering import named_pipelines  # noqa: F401
 from vyre_mlir.lowering.kernel import attach_target
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.reference import interpret
@@ -23,7 +28,9 @@ from vyre_mlir.tools.corpus import buffers
 
 pytestmark = pytest.mark.corpus
 
-UPSTREAM_PASSES = ("cse", "canonicalize", "loop-invariant-code-motion")
+UPSTREAM_PASSES = "cse, canonicalize, loop-invariant-code-motion"
+STRIDE = 32
+SHARDS = range(STRIDE if os.environ.get("VYRE_WHOLE_CATALOGUE") else 1)
 
 # The valid programs that have no form in the dialect, and what the refusal says.
 REFUSED = {
@@ -42,6 +49,15 @@ REFUSED = {
     r"async/unknown_source|random/\d+": "there is no buffer|no variable",
 }
 
+# How many valid records each file has with a form in the dialect, and without.
+COUNTS = {
+    "catalog": (306, 0),
+    "semantics": (1299, 136),
+    "structure": (514, 2),
+    "wire_v4": (171, 0),
+    "scale": (18, 0),
+}
+
 
 def valid(records):
     return [r for r in records if r.get("decode_ok", True) and not r["validation_reference"]]
@@ -53,30 +69,31 @@ def program_of(record):
 
 def expect_refusal(record, error):
     reasons = [why for ids, why in REFUSED.items() if re.fullmatch(ids, record["id"])]
-    assert any(re.match(rf"entry\[\d+\]\S*: .*({why})", str(error)) for why in reasons), record[
-        "id"
-    ]
+    placed = [re.match(rf"entry\[\d+\]\S*: .*({why})", str(error)) for why in reasons]
+    assert any(placed), f"{record['id']}: {error}"
     assert all("error" in case for case in record.get("cases", ())), record["id"]
 
 
-@pytest.mark.parametrize("file", ["catalog", "semantics", "structure", "wire_v4", "scale"])
+@pytest.mark.parametrize("file", COUNTS)
 def test_mlir_text_gives_back_the_wire_bytes_and_patterns_give_the_canonical_ones(corpus, file):
-    checked = 0
+    checked = refused = 0
     with new_context():
         for record in valid(corpus(file)):
             try:
                 text = print_module(build_module(program_of(record)).operation)
             except ValidationError as error:
                 expect_refusal(record, error)
+                refused += 1
                 continue
             module = parse_module(text)
+            (op,) = programs_in(module.operation)
             wire = record.get("reencoded_wire") or record["wire"]
-            assert from_mlir(module).to_wire() == base64.b64decode(wire), record["id"]
+            assert export_program(op).to_wire() == base64.b64decode(wire), record["id"]
             run_passes(module, ["vyre-canonicalize"])
             canonical = from_mlir(module).to_wire()
             assert canonical == base64.b64decode(record["canonical_wire"]), record["id"]
             checked += 1
-    assert checked
+    assert (checked, refused) == COUNTS[file]
 
 
 @pytest.fixture(scope="module")
@@ -88,10 +105,10 @@ def catalogue_files(corpus, tmp_path_factory):
     return folder, len(programs)
 
 
-@pytest.mark.parametrize("tool", ["mlir-opt-22", "iree-opt"])
+@pytest.mark.parametrize(
+    "tool", [pytest.param("mlir-opt-22", marks=pytest.mark.tool("mlir-opt-22")), "iree-opt"]
+)
 def test_stock_tools_verify_the_catalogue_given_our_irdl(catalogue_files, tool):
-    if not shutil.which(tool):
-        pytest.skip(f"{tool} is not installed")
     folder, count = catalogue_files
     command = [tool, "--irdl-file=vyre.irdl.mlir"]
     done = subprocess.run([*command, "catalogue.mlir"], cwd=folder, capture_output=True, text=True)
@@ -127,7 +144,7 @@ def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(runnable):
         for record, program, cases in runnable:
             module = build_module(program)
             before = len(print_module(module.operation))
-            run_passes(module, UPSTREAM_PASSES)
+            run_passes(module, [UPSTREAM_PASSES])
             shrunk += len(print_module(module.operation)) < before
             exported = from_mlir(module)
             if exported.parts() != program.parts():  # Else the interpreter's own tests cover it.
@@ -138,15 +155,27 @@ def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(runnable):
 
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize("shard", SHARDS)
 def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(runnable, shard):
     wrong, device = [], find_device("vulkan")
-    for record, program, cases in runnable[shard::4]:
+    for record, program, cases in runnable[shard::STRIDE]:
         with new_context():
             module = build_module(program).operation
             attach_target(module, device.target)
-            run_passes(module, [*UPSTREAM_PASSES, *pipeline.TO_KERNELS, *UPSTREAM_PASSES])
+            run_pipeline(module, f"{UPSTREAM_PASSES}, vyre-kernel-pipeline, {UPSTREAM_PASSES}")
             text = print_module(module)
         kernel = compile_kernel_ir(text, program, device, optimize=False)
         wrong += failures(record, program, cases, kernel.run)
     assert wrong == []
+
+
+@pytest.mark.parametrize("shard", SHARDS)
+@pytest.mark.parametrize(
+    "pipeline", ["vyre-vulkan-pipeline{target=nvidia-hopper}", "vyre-cpu-pipeline"]
+)
+def test_every_pass_leaves_ir_that_verifies(runnable, pipeline, shard):
+    with new_context():
+        for record, program, _ in runnable[shard::STRIDE]:
+            module = build_module(program).operation
+            run_pipeline(module, pipeline)  # It verifies after each pass.
+            assert not re.search(r'"vyre\.\w+"\(', print_module(module)), record["id"]

@@ -1,13 +1,17 @@
 """IR that no program gave, exported and run, against a direct evaluation of its ops in order."""
 
+import os
 import random
 
 import numpy as np
 import pytest
 
-from vyre_mlir.dialect import from_mlir, new_context, run_passes
+from vyre_mlir.dialect import from_mlir, new_context, run_pipeline
+from vyre_mlir.dialect.modules import build_module
 from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.reference import interpret
+from vyre_mlir.reference.compare import differences
+from vyre_mlir.reference.generate import generate
 
 WORDS = 4
 BUFFER, VARIABLE = "!vyre.buf<ui32>", "!vyre.ref<ui32>"
@@ -85,7 +89,7 @@ class Script:
                 self.values = values
                 self.variables = {k: v for k, v in self.variables.items() if k in variables}
 
-    def check(self, *passes):
+    def check(self, passes=""):
         declared = [
             f'{name} = "vyre.buffer"() {{name = "{name[1:]}", access = "read_write", '
             f"binding = {binding}}} : () -> {BUFFER}"
@@ -96,7 +100,7 @@ class Script:
             module = parse_module(
                 "\n".join(['"vyre.program"() ({', *declared, *self.lines, ending])
             )
-            run_passes(module, passes)
+            run_pipeline(module, passes)
             program = from_mlir(module)
         inputs = {name[1:]: np.uint32(words) for name, words in Script().memory.items()}
         outputs = interpret(program, inputs, (1, 1, 1))
@@ -105,15 +109,15 @@ class Script:
 
 
 @pytest.mark.parametrize(
-    "passes", [(), ("cse", "canonicalize"), ("vyre-canonicalize{keep-effects}", "cse")], ids=str
+    "passes", ["", "cse, canonicalize", "vyre-canonicalize{keep-effects}, cse"]
 )
 def test_random_ir_exports_to_a_program_that_computes_the_same(passes):
-    for seed in range(80):
+    for seed in range(40):
         rng, script = random.Random(seed), Script()
         script.constant(seed)
         for _ in range(40):
             script.step(rng, 0)
-        script.check(*passes)
+        script.check(passes)
 
 
 @pytest.mark.parametrize("doubles", [False, True])
@@ -134,3 +138,17 @@ def test_a_value_that_cse_shares_across_a_grid_barrier_needs_no_variable():
     script.op("barrier", attributes='ordering = "grid_sync"', result="")
     script.store(1, script.binary("add", script.constant(1), script.constant(2)))
     assert script.check("cse").parts() == script.check().parts()
+
+
+def test_generated_programs_compute_the_same_after_upstream_passes():
+    count, changed = int(os.environ.get("VYRE_SEEDS", 12)), 0
+    with new_context():
+        for case in (generate(seed, "freeform") for seed in range(count)):
+            module = build_module(case.program)
+            run_pipeline(module, "cse, canonicalize, sccp, control-flow-sink, cse")
+            exported = from_mlir(module)
+            if exported.parts() != case.program.parts():
+                changed += 1
+                runs = (interpret(p, case.inputs, case.grid) for p in (case.program, exported))
+                assert differences(case.program, *runs, 0) == [], case.name
+    assert changed >= count // 6

@@ -72,16 +72,18 @@ def test_a_program_near_the_nesting_limit_has_a_round_trip():
     assert from_mlir(to_mlir(deep)).parts() == deep.parts()
 
 
-def test_bytecode_that_is_cut_short_or_too_deep_is_refused():
+def test_bytecode_that_is_cut_short_too_deep_or_endless_as_text_is_refused():
     with new_context():
         module = build_module(from_mlir(EMPTY))
         whole = bytecode_of(module.operation)
-        nested = ir.UnitAttr.get()
-        for _ in range(2000):
-            nested = ir.ArrayAttr.get([nested])
-        module.operation.attributes["x.y"] = nested
-        deep = bytecode_of(module.operation)
-    for data in (whole[: len(whole) // 2], deep):
+        spoilt = [whole[: len(whole) // 2]]
+        for levels, copies in ((2000, 1), (24, 2)):
+            nested = ir.StringAttr.get("x" * 1000)
+            for _ in range(levels):
+                nested = ir.ArrayAttr.get([nested] * copies)
+            module.operation.attributes["x.y"] = nested
+            spoilt.append(bytecode_of(module.operation))
+    for data in spoilt:
         with pytest.raises(vy.InputError, match=r"damaged|nests deeper"):
             from_mlir(data)
 

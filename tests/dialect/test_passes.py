@@ -1,15 +1,15 @@
-"""The pass runner, and its parser under a fuzzer. VYRE_FUZZ_INPUTS sets how many inputs it gets."""
+"""The pass runner, and passes of a user's own."""
 
 import contextlib
-import os
-import random
+import subprocess
+import sys
 
 import pytest
 
 import vyre_mlir as vy
-from vyre_mlir.dialect import ir, load_dialect, named_pass, new_context, passes, run_passes
+from vyre_mlir.dialect import ir, load_dialect, named_pass, new_context, passes, run_pipeline
 from vyre_mlir.dialect.passes import Pipeline
-from vyre_mlir.dialect.pipeline_syntax import parse_options, parse_pipeline
+from vyre_mlir.dialect.pipeline_syntax import parse_pipeline
 from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 
@@ -29,9 +29,9 @@ def calls(monkeypatch):
     return seen
 
 
-def run(*names, **keywords):
+def run(*steps):
     with new_context():
-        run_passes(parse_module(NESTED), names, **keywords)
+        run_pipeline(parse_module(NESTED), ",".join(steps))
 
 
 def test_options_arrive_with_their_types(calls):
@@ -51,7 +51,9 @@ def test_a_pass_for_functions_is_nested_on_them_and_each_run_is_observed():
         seen.append((name, op.name))
         return contextlib.nullcontext()
 
-    run("cse", "affine-loop-fusion", "affine-loop-tile", instrument=instrument)
+    with new_context():
+        pipeline = Pipeline(parse_pipeline("cse, affine-loop-fusion, affine-loop-tile"))
+        pipeline.run(parse_module(NESTED).operation, instrument)
     assert seen[0] == ("cse", "builtin.module")
     assert seen[-2:] == [("affine-loop-tile", "func.func")] * 2
 
@@ -65,7 +67,9 @@ def test_a_pass_for_functions_is_nested_on_them_and_each_run_is_observed():
         ("probe{loud=maybe}", "type bool"),
         ("cse{nothing=1}", "cse cannot take"),
         ("func.func(vyre-inline)", "does not run on func.func"),
-        ("cse,,cse", "column 5"),
+        ("func.fun(cse)", "no op 'func.fun'"),
+        ("vyre-vulkan-pipeline{target=x86-64}", "use vyre-cpu-pipeline"),
+        ("cse,,cse", "column 11"),
         ("func.func(cse", "expected a comma or"),
         ("cse{a", "expected `}`"),
         ("a(" * 10_000, "32 levels"),
@@ -85,28 +89,60 @@ def test_the_dialect_loads_into_a_context_of_ones_own_any_number_of_times():
     assert context.is_registered_operation("vyre.add")
 
 
-def test_fuzzed_pipelines_give_only_our_errors_and_print_as_they_parse(capfd):
-    seeds = [
-        "builtin.module(cse, func.func(canonicalize{top-down=false max-iterations=3}))",
-        'vyre-vulkan-pipeline{target="a b" fast-math}, any(vyre-canonicalize{keep-effects=1})',
-        "inline{default-pipeline={cse,cse}},composite-fixed-point-pass{pipeline='cse'}",
-    ]
-    pieces = [*"(){},= \"'\\\n\0-é\udc80", "cse", "any", "help", "9" * 5000]
-    rng, accepted = random.Random(0), 0
-    count = int(os.environ.get("VYRE_FUZZ_INPUTS", 4000))
-    with new_context():
-        for _ in range(count):
-            text = rng.choice(seeds)
-            for _ in range(rng.randint(1, 4)):
-                start = rng.randrange(len(text) + 1)
-                piece = rng.choice([rng.choice(pieces), text[rng.randrange(99) :][:20], ""])
-                text = text[:start] + piece + text[start + rng.choice([0, 0, 1, 8]) :]
-            with contextlib.suppress(vy.InputError):
-                parse_options(text)
-            with contextlib.suppress(vy.InputError):
-                steps = parse_pipeline(text)
-                assert parse_pipeline(",".join(map(str, steps))) == steps
-                Pipeline(steps)
-                accepted += 1
-    capfd.readouterr()  # LLVM explains a bad option of its own passes on standard error.
-    assert 0 < accepted < count
+def test_a_pipeline_may_be_written_from_the_module_down(calls):
+    run("builtin.module(probe{max-size=1}, func.func(probe{max-size=2}))")
+    assert [call[:2] for call in calls] == [("builtin.module", 1), *[("func.func", 2)] * 2]
+
+
+def test_a_pass_that_breaks_the_ir_is_named_and_no_other_runs_after_it(calls):
+    @named_pass("spoil")
+    def spoil(module):
+        del module.regions[0].blocks[0].operations[1].attributes["function_type"]
+
+    with pytest.raises(vy.CompileError, match=r"(?s)<input>:1:\d+: .*function_type.*pass spoil"):
+        run("spoil, probe")
+    assert calls == []
+
+
+def test_a_pass_of_the_compiler_cannot_be_replaced(calls):
+    with pytest.raises(vy.InputError, match="already"):
+        named_pass("vyre-inline")(lambda module: None)
+
+
+SURVIVOR = """
+import gc, sys
+import vyre_mlir as vy
+import vyre_mlir.lowering.named_pipelines
+from vyre_mlir.dialect import import_program, ir, new_context, run_pipeline
+
+program = vy.load(sys.argv[1])
+caller = vy.Program.wrapped(
+    program.buffers(), (4, 1, 1), [vy.Node.store("data", 0, vy.Expr.call("seven", []))]
+)
+out = vy.BufferDecl.output("out", 0, vy.DataType.U32).with_count(1)
+seven = vy.Program.wrapped([out], (1, 1, 1), [vy.Node.store("out", 0, 7)])
+kept = []
+for pipeline in ("vyre-inline", "vyre-vulkan-pipeline", "vyre-cpu-pipeline", "vyre-to-kernel"):
+    with new_context() as context:
+        module = ir.Module.create(ir.Location.unknown())
+    kept += [module, module.operation, context]
+    for name, each in {"double": program, "caller": caller, "seven": seven}.items():
+        kept.append(import_program(each, module, name))
+    kept.append(vy.from_mlir(module, "double"))
+    try:
+        kept.append(run_pipeline(module, pipeline))
+    except vy.VyreError as error:
+        kept.append(error)
+    del module, context
+    gc.collect()
+assert kept[6] == program and isinstance(kept[-1], vy.VyreError)
+print(*kept)
+"""
+
+
+def test_all_that_the_interface_returned_outlives_passes_and_exit_is_silent(request):
+    """In a process of its own, since a stale handle would crash it. One pipeline fails midway."""
+    source = request.config.rootpath / "lit_tests" / "tools" / "Inputs" / "double.mlir"
+    done = subprocess.run([sys.executable, "-c", SURVIVOR, source], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count('"hal.executable"') == 2 * 2 * 3

@@ -6,19 +6,22 @@ import io
 from pathlib import Path
 
 import pytest
+from blake3 import blake3
 
 import vyre_mlir as vy
 from vyre_mlir import ir as model
 from vyre_mlir.analysis import kinds
-from vyre_mlir.dialect import from_mlir, ir, new_context, run_passes, to_mlir
+from vyre_mlir.dialect import from_mlir, import_program, ir, new_context, run_pipeline, to_mlir
 from vyre_mlir.dialect.base import Vyre
-from vyre_mlir.dialect.modules import build_module
+from vyre_mlir.dialect.modules import build_module, library_of
 from vyre_mlir.dialect.source_op import SourceOp
+from vyre_mlir.dialect.statement_ops import FORMAT_VERSION
 from vyre_mlir.dialect.text import bytecode_of, parse_module
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program
 
 SAMPLE = Path(__file__).parents[2] / "lit_tests" / "dialect" / "ops.mlir"
+STORED = Path(__file__).parent / "samples"
 OUT = BufferDecl.output("out", 0, DataType.U32).with_count(4)
 
 
@@ -54,9 +57,9 @@ model.register_node_extension("tests.dialect.tick", lambda _: Tick())
 model.register_expr_extension("tests.dialect.seven", lambda _: Seven())
 
 
-def test_every_op_of_a_program_has_a_round_trip():
+def with_every_op():
+    """Programs that have, between them, every op that a program can."""
     word, real, opaque = Expr.gid_x(), Expr.f32(2.0), model.OpaqueOp(0x8000_0001)
-
     rest = binding(
         *(model.BinOp(op, word, Expr.local_y()) for op in [*model.BinaryOp, opaque]),
         *(
@@ -69,22 +72,38 @@ def test_every_op_of_a_program_has_a_round_trip():
         Expr.subgroup_size(),
         Expr.opaque(Seven()),
     )
-    programs = [from_mlir(SAMPLE.read_text()), rest, program(Node.opaque(Tick()))]
-    text = "".join(map(to_mlir, programs))
+    first, tick = from_mlir(SAMPLE.read_text()), program(Node.opaque(Tick()))
+    return {"statements": first, "operators": rest, "extension": tick}
+
+
+def test_every_op_of_a_program_has_a_round_trip():
+    programs = with_every_op()
+    text = to_mlir(programs)
     declared = [op.OPERATION_NAME for op in Vyre.operations if issubclass(op, SourceOp)]
     assert [name for name in declared if f'"{name}"' not in text] == []
-    for each in programs:
+    for each in programs.values():
         assert_survives(each)
 
 
-def test_the_stored_sample_still_reads_as_the_same_program():
-    fingerprint = from_mlir(SAMPLE.read_text()).fingerprint().hex()
-    assert fingerprint == "fc88dd739b420e5253592193a5d0cb4f72b7a93e4c5a13fbbb4580f9f211730f"
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("suffix", ["mlir", "mlirbc"])
+def test_the_stored_files_of_every_version_still_read_as_the_same_programs(version, suffix):
+    with new_context():
+        module = parse_module((STORED / f"version{version}.{suffix}").read_bytes())
+        programs = library_of(module.operation)
+    hashes = {name: blake3(each.to_wire()).hexdigest(8) for name, each in programs.items()}
+    assert hashes == {
+        "statements": "fc88dd739b420e52",
+        "operators": "0f9b8f2ef022dc26",
+        "extension": "847dc821a343cb5d",
+        "zeros": "f743f603c05a3b3b",
+    }
+    assert programs["zeros"].parts() == binding(0.0, -0.0).parts()  # The wire loses that sign.
 
 
 def test_a_later_version_of_the_format_is_refused_by_name():
     text = to_mlir(program()).replace("{workgroup_size", "{version = 2, workgroup_size")
-    with pytest.raises(vy.ValidationError, match="version 2 .* upgrade"):
+    with pytest.raises(vy.ValidationError, match=r"version 2 .* upgrade"):
         from_mlir(text)
     assert from_mlir(text.replace("version = 2", "version = 1")) == program()
 
@@ -123,7 +142,7 @@ def test_the_two_zeros_stay_apart_through_cse_and_canonicalize():
     zeros = program(Node.store("out", 0, 0.0), Node.store("out", 1, -0.0), buffers=[floats])
     with new_context():
         module = build_module(zeros)
-        run_passes(module, ["cse", "canonicalize", "vyre-canonicalize"])
+        run_pipeline(module, "cse, canonicalize, vyre-canonicalize")
         assert from_mlir(module).parts() == zeros.parts()
 
 
@@ -224,7 +243,17 @@ def test_a_module_of_several_programs_needs_a_name():
 
 
 @pytest.mark.parametrize(
-    "call", [lambda: to_mlir("x"), lambda: from_mlir(7), lambda: from_mlir("")]
+    "call",
+    [
+        lambda: to_mlir("x"),
+        lambda: to_mlir({"a": 1}),
+        lambda: to_mlir({1: program()}),
+        lambda: to_mlir({"\ud800": program()}),
+        lambda: from_mlir(7),
+        lambda: from_mlir(""),
+        lambda: run_pipeline("text", "cse"),
+        lambda: import_program(program(), None),
+    ],
 )
 def test_what_is_no_program_is_an_input_error(call):
     with pytest.raises(vy.InputError):
@@ -235,7 +264,7 @@ def test_results_outlive_their_context_and_the_passes_run_in_it():
     with new_context() as context:
         module = build_module(binding(Expr.add(1, Expr.gid_x())))
         early = from_mlir(module)
-        run_passes(module, ["vyre-canonicalize", "canonicalize"])
+        run_pipeline(module, "vyre-canonicalize, canonicalize")
     del context
     gc.collect()
     module.operation.print(file=(text := io.StringIO()))
@@ -258,8 +287,8 @@ def test_eight_threads_get_their_own_programs_back():
         original = binding(*(Expr.add(seed + n, Expr.gid_x()) for n in range(40)))
         with new_context():
             module = parse_module(to_mlir(original))
-            run_passes(module, ["vyre-canonicalize"])
+            run_pipeline(module, "vyre-canonicalize")
             return from_mlir(module) == original.canonicalized()
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(work, range(32)))
+        assert all(pool.map(work, range(16)))

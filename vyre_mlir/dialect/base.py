@@ -68,17 +68,11 @@ def _memory_trait(name: str, meaning: str, *kinds: Any, faults: bool = False) ->
 _READ, _WRITE = ir.MemoryEffect.Read, ir.MemoryEffect.Write
 
 Pure = ext.Pure
-Allocates = _memory_trait(
-    "Allocates", "Makes new memory: never merged, removed if unused.", ir.MemoryEffect.Allocate
-)
-Reads = _memory_trait("Reads", "Merged where no write stands between, removed if unused.", _READ)
+Allocates = _memory_trait("Allocates", "Never merged; removed if unused.", ir.MemoryEffect.Allocate)
+Reads = _memory_trait("Reads", "Merged where no write stands between; removed if unused.", _READ)
 Writes = _memory_trait("Writes", "Never merged, moved or removed.", _WRITE)
-Updates = _memory_trait(
-    "Updates", "Reads and writes: never merged, moved or removed.", _READ, _WRITE
-)
-MayFault = _memory_trait(
-    "MayFault", "Has no effect, or Writes if its types let it fault.", faults=True
-)
-ReadsOrFaults = _memory_trait(
-    "ReadsOrFaults", "Reads, and Writes if its types let it fault.", _READ, faults=True
-)
+Updates = _memory_trait("Updates", "Both Reads and Writes.", _READ, _WRITE)
+MayFault = _memory_trait("MayFault", "None, or Writes if its types let it fault.", faults=True)
+ReadsOrFaults = _memory_trait("ReadsOrFaults", "Both Reads and MayFault.", _READ, faults=True)
+
+EFFECTS = (Pure, Allocates, Reads, Writes, Updates, MayFault, ReadsOrFaults)

@@ -17,7 +17,7 @@ from vyre_mlir.dialect.source_op import Expression, Statement
 
 @named_pass("vyre-canonicalize", anchor=ANY_OP)
 def canonicalize(module: ir.Operation, *, keep_effects: bool = False) -> None:
-    """Sort buffers, dissolve blocks that declare nothing, and order commutative operands.
+    """Sorts buffers, dissolves blocks that declare nothing, and orders commutative operands.
 
     The result is the form that a fingerprint is taken of. That form is an identity and not a safe
     rewrite: swapping two operands also swaps their atomics. With `keep-effects`, as in the compile

@@ -13,7 +13,7 @@ from vyre_mlir.program import Registry, inline_calls
 
 @named_pass("vyre-inline")
 def inline(module: ir.Operation) -> None:
-    """Replace each `vyre.call` by the body of the module's program of that name.
+    """Replaces each `vyre.call` by the body of the module's program of that name.
 
     A callee's read-only buffers are its parameters and its output buffer is its result. The callees
     stay in the module. A call to a program that the module lacks, or a cycle of calls, is an error.

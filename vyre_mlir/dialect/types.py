@@ -151,9 +151,11 @@ _NAMES = {kind: str(kind) for kind in _OWN_ELEMENTS} | {TypeKind.OPAQUE: "opaque
 _OWN_KINDS = {name: kind for kind, name in _NAMES.items()}
 
 for _kind, _fields in _OWN_ELEMENTS.items():
-    _meanings = "".join(f" `{name}` is {form.meaning}." for name, form in _fields.items())
+    _meanings = [
+        f"`{name}` is {form.meaning}." for name, form in _fields.items() if form != ELEMENT
+    ]
     _members = {
-        "__doc__": f"An element type.{_meanings}",
+        "__doc__": " ".join([f"An element of Vyre's type `{_kind}`.", *_meanings]),
         "__annotations__": dict.fromkeys(_fields, Any),
     }
     type(f"{_kind.name.title()}Type", (Type,), _members, name=_NAMES[_kind])

@@ -1,10 +1,10 @@
 """Diagnostics as `mlir-opt` shows them, and as its `expected-error` comments foretell them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-_PLACED = re.compile(r'(?:loc\(")?(?P<file>.+?)"?:(?P<line>\d+):(?P<column>\d+)\)?: ')
+_PLACED = r'(?:loc\(")?(?P<file>{}.+?)"?:(?P<line>\d+):(?P<column>\d+)\)?: '
 _EXPECTED = re.compile(
     r"expected-(?P<severity>error|note|remark|warning)(?P<regex>-re)? *"
     r"(?:@(?P<where>[+-]\d{1,9}|above|below|unknown))? *\{\{(?P<text>.*)\}\}"
@@ -31,11 +31,17 @@ class Diagnostic:
         return f"{text}{line}\n{indent}^\n"
 
 
-def diagnostics_in(report: str, severity: str = "error") -> list[Diagnostic]:
-    """Split the text of one of our errors at each line that starts with a place."""
+def diagnostics_in(
+    report: str, files: Iterable[str] = (), severity: str = "error"
+) -> list[Diagnostic]:
+    """Split the text of one of our errors at each line that starts with a place.
+
+    `files` are tried first, as a file's own name may look like a place.
+    """
+    placed = re.compile(_PLACED.format("".join(f"{re.escape(file)}|" for file in files)))
     found: list[Diagnostic] = []
     for line in report.split("\n"):
-        if place := _PLACED.match(line):
+        if place := placed.match(line):
             message = line[place.end() :]
             kind = "note" if message.startswith("note: ") else severity
             where = place["file"], int(place["line"]), int(place["column"])

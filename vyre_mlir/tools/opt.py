@@ -168,7 +168,7 @@ class _Run:
         def note(diagnostic: ir.Diagnostic) -> bool:
             severity = diagnostic.severity.name.lower()
             line = f"{describe(diagnostic.location)}: {one_line(diagnostic)}"
-            seen.extend(diagnostics_in(line, severity))
+            seen.extend(diagnostics_in(line, [source.name], severity))
             return True
 
         with ir.Context.current.attach_diagnostic_handler(note):
@@ -176,7 +176,7 @@ class _Run:
                 output = self.transform(part, source.name)
             except VyreError as error:
                 output = None
-                seen += diagnostics_in(str(error))
+                seen += diagnostics_in(str(error), [source.name])
         if self.options.verify_diagnostics:
             seen = surprises(seen, source.name, part.decode(errors="replace"))
             output = None if seen else output or b""

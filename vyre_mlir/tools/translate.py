@@ -132,7 +132,7 @@ def _main(arguments: Sequence[str] | None) -> bool:
     try:
         output = chosen[0](sources, options)
     except VyreError as error:
-        report(diagnostics_in(str(error)), sources)
+        report(diagnostics_in(str(error), [each.name for each in sources]), sources)
         return False
     write_output(options.output, output)
     return True
