@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, overload
 
 from vyre_mlir import wire
@@ -10,6 +10,7 @@ from vyre_mlir.compilation import Job, Settings, compile_all, compile_one, needi
 from vyre_mlir.errors import CompileError, DeviceError, InputError, VyreError, WireError
 from vyre_mlir.files import PathLike, read_file
 from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.program.collectives import collectives
 from vyre_mlir.progress import with_progress
 from vyre_mlir.runtime import kernel
 from vyre_mlir.runtime.array import Array
@@ -17,6 +18,8 @@ from vyre_mlir.runtime.artifact import MAGIC, Artifact, Options, Outdated, Sourc
 from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.device import DeviceLike, devices, find_device, find_device_for
 from vyre_mlir.runtime.profiles import TargetLike, find_target
+from vyre_mlir.runtime.ranked_kernel import RankedKernel
+from vyre_mlir.runtime.ranks import Communicator, Groups, Ranks
 
 __all__ = ["Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"]
 
@@ -36,6 +39,10 @@ class Kernel(kernel.Kernel):
         if after not in last:
             raise InputError(f"no pass {after!r} has run. Fix: name one of {', '.join(last)}.")
         return last[after]
+
+
+class _RankedKernel(RankedKernel, Kernel):
+    pass
 
 
 def parse_program(data: bytes, name: str) -> Program:
@@ -92,6 +99,11 @@ def _kernel_of(job: Job, device: DeviceLike) -> Kernel:
     return made
 
 
+def on_ranks(make: Callable[[], Kernel], device: DeviceLike, ranks: Ranks) -> Kernel:
+    """Make a kernel for the device name `device` on every rank, and join them into one."""
+    return _RankedKernel(ranks.first_on_each_machine(make), device, ranks)
+
+
 def compile(
     program: Program,
     device: DeviceLike = "auto",
@@ -101,16 +113,28 @@ def compile(
     fast_math: bool = False,
     optimize: bool = True,
     cache: bool = True,
+    comm: Communicator | None = None,
+    groups: Groups | None = None,
+    ranked: bool = False,
 ) -> Kernel:
     """Compile a program for a device of this machine, or for a `target` that need not be here.
 
     `registry` holds the operations that the program calls. `fast_math` relaxes floats only.
+
+    With `comm`, every rank of that MPI communicator must make this call, and then each run.
+    It is group 0 of the collectives, and `groups` maps other ids. `ranked` compiles the same code
+    without MPI, to be saved and then loaded on ranks.
     """
-    options = Options(bool(fast_math), bool(optimize))
-    device, settings = _settle(device, target, registry, options, cache)
-    job = Job(program, settings)
-    compile_one(job)
-    return _kernel_of(job, device)
+    is_alone = comm is None and groups is None
+    options = Options(bool(fast_math), bool(optimize), bool(ranked) or not is_alone)
+
+    def make() -> Kernel:
+        found, settings = _settle(device, target, registry, options, cache)
+        job = Job(program, settings)
+        compile_one(job)
+        return _kernel_of(job, found)
+
+    return make() if is_alone else on_ranks(make, device, Ranks(comm, groups))
 
 
 @overload
@@ -174,8 +198,8 @@ def compile_many(
     return [results[number] for number in range(len(work))]
 
 
-def _compile_again(found: Artifact | Outdated, device: DeviceLike, reason: str) -> Kernel:
-    source, options = found.source, found.source.options
+def _compile_again(source: Source, device: DeviceLike, reason: str) -> Kernel:
+    options = source.options
     try:
         made = compile(
             Program.from_lossless(source.prepared), device, **dataclasses.asdict(options)
@@ -185,24 +209,45 @@ def _compile_again(found: Artifact | Outdated, device: DeviceLike, reason: str) 
     return Kernel(dataclasses.replace(made.artifact, source=source), made.device)
 
 
-def kernel_from_bytes(data: bytes, device: DeviceLike = "auto", name: str = "the data") -> Kernel:
+def kernel_from_bytes(
+    data: bytes, device: DeviceLike = "auto", name: str = "the data", *, ranked: bool = False
+) -> Kernel:
     found = read_artifact(data, name)
+    source = found.source
+    if source.options.ranked != ranked and collectives(Program.from_lossless(source.prepared)):
+        reason = f"{name} was compiled {'without' if ranked else 'for'} ranks"
+        options = dataclasses.replace(source.options, ranked=ranked)
+        return _compile_again(source._replace(options=options), device, reason)
     if isinstance(found, Outdated):
-        return _compile_again(found, device, f"{name} is from another release ({found.convention})")
+        return _compile_again(
+            source, device, f"{name} is from another release ({found.convention})"
+        )
     try:
         return Kernel(found, find_device_for(found.target, device))
     except DeviceError as error:
         reason = f"{name}: {str(error).partition('. Fix:')[0]}"
-    return _compile_again(found, find_device(device), reason)
+    return _compile_again(source, find_device(device), reason)
 
 
-def load_kernel(path: PathLike, device: DeviceLike = "auto") -> Kernel:
+def load_kernel(
+    path: PathLike,
+    device: DeviceLike = "auto",
+    *,
+    comm: Communicator | None = None,
+    groups: Groups | None = None,
+) -> Kernel:
     """Read a saved kernel. It holds machine code, so load only what you trust.
 
     With "auto" it takes the best device that can run the code. One from another release, or that
-    the device cannot run, is compiled again from the program inside it.
+    the device cannot run, is compiled again from the program inside it. `comm` and `groups` are as
+    for `compile`.
     """
-    return kernel_from_bytes(read_file(path), device, str(path))
+    is_alone = comm is None and groups is None
+
+    def make() -> Kernel:
+        return kernel_from_bytes(read_file(path), device, str(path), ranked=not is_alone)
+
+    return make() if is_alone else on_ranks(make, device, Ranks(comm, groups))
 
 
 def compile_kernel_ir(

@@ -11,6 +11,7 @@ from vyre_mlir import cache
 from vyre_mlir.errors import CompileError, InputError, VyreError
 from vyre_mlir.ir import OpaqueExpr, OpaqueNode, WideLiteral, walk
 from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.program.collectives import check_collectives
 from vyre_mlir.runtime.artifact import Artifact, Options, Source
 from vyre_mlir.runtime.target import Target
 
@@ -79,7 +80,11 @@ class Job:
 
     def _prepare(self) -> Program:
         if self.prepared is None:
-            self.prepared = prepare(self.program, self.settings.registry)
+            ranked = self.settings.options.ranked
+            prepared = prepare(self.program, self.settings.registry, ranks=None if ranked else 1)
+            if ranked:
+                check_collectives(prepared)
+            self.prepared = prepared
         return self.prepared
 
 

@@ -6,6 +6,7 @@ is a stage, with no arguments and no results. The top module names the target.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
@@ -28,10 +29,14 @@ Extents = tuple[Extent, Extent, Extent]
 WHOLE_GRID: Extents = (Extent(), Extent(), Extent())
 
 
-def attach_target(module: ir.Operation, target: Target, *, fast_math: bool = False) -> None:
+def attach_target(
+    module: ir.Operation, target: Target, *, fast_math: bool = False, ranked: bool = False
+) -> None:
     with module.context:
         module.attributes["vyre.target"] = build.attribute(dataclasses.asdict(target))
         module.attributes["vyre.fast_math"] = build.attribute(fast_math)
+        if ranked:
+            module.attributes["vyre.ranked"] = build.attribute(True)
 
 
 def _top(op: ir.Operation) -> ir.Operation:
@@ -43,11 +48,17 @@ def _top(op: ir.Operation) -> ir.Operation:
 def target_of(op: ir.Operation) -> Target:
     """The target of the module around `op`; a modest Vulkan device if it names none."""
     fields = {"kind": "vulkan"} | setting(_top(op), "vyre.target", {})
-    return Target(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+    return Target(**values)
 
 
 def fast_math(op: ir.Operation) -> bool:
     return bool(setting(_top(op), "vyre.fast_math", False))
+
+
+def is_ranked(op: ir.Operation) -> bool:
+    """Whether collectives are left to the host, and not expanded for a single rank."""
+    return bool(setting(_top(op), "vyre.ranked", False))
 
 
 def new_kernel(name: str) -> ir.Operation:
@@ -124,14 +135,9 @@ def binding_of(op: ir.Operation) -> Binding:
 
 def append_to(kernel: ir.Operation, name: str, item: object) -> int:
     """Add to a list that the kernel keeps, and return the list's length."""
-    items = [*(kernel.attributes[name] if name in kernel.attributes else ()), item]
+    items = [*kernel.attributes.get(name, ()), item]
     kernel.attributes[name] = build.attribute(items)
     return len(items)
-
-
-def add_fault(kernel: ir.Operation, message: str) -> int:
-    """The number that the kernel must leave in its status buffer to raise this message."""
-    return append_to(kernel, "vyre.faults", message)
 
 
 def remark(stage: ir.Operation, source: str, text: str) -> None:
@@ -154,6 +160,7 @@ def stage_plan(stage: ir.Operation) -> Stage:
         overflow=_parameters(setting(stage, "vyre.overflow", [])),
         trips=setting(stage, "vyre.trips", UNBOUNDED),
         needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
+        section=setting(stage, "vyre.section", 0),
     )
 
 

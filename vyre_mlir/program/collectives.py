@@ -1,4 +1,4 @@
-"""What a collective asks of a program and of its buffers when there are several ranks."""
+"""What a collective asks of a program and of its buffers when it runs on ranks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -62,11 +62,8 @@ def check_groups(program: Program, sizes: Mapping[int, int]) -> None:
             )
 
 
-def check_collectives(program: Program, sizes: Mapping[int, int]) -> None:
-    """Refuse a valid program that cannot run on groups of these sizes, whatever its inputs."""
-    check_groups(program, sizes)
-    if max(sizes.values()) == 1:
-        return
+def check_collectives(program: Program) -> None:
+    """Refuse a valid program that cannot run on ranks, whatever their number and their inputs."""
     for outer in ir.walk_nodes(program.entry()):
         inner = ir.walk_nodes([outer]) if isinstance(outer, ir.If | ir.Loop) else ()
         for node in inner:

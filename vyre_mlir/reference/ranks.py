@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -14,12 +13,13 @@ from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.collectives import (
     Collective,
     check_collectives,
+    check_groups,
     check_lengths,
     collectives,
     ends,
     unit,
 )
-from vyre_mlir.reference.run import Grid, Inputs, Run, interpret
+from vyre_mlir.reference.run import Grid, Inputs, Run
 from vyre_mlir.reference.values import Value
 
 Partition: TypeAlias = Sequence[Sequence[int]]
@@ -49,9 +49,8 @@ def interpret_ranks(
     """
     partitions = _partitions(inputs, groups or {})
     program = prepare(program, registry, ranks=None)
-    check_collectives(program, {id: min(map(len, parts)) for id, parts in partitions.items()})
-    if len(inputs) == 1:
-        return [interpret(_in_world(program), inputs[0], grid)]
+    check_collectives(program)
+    check_groups(program, {id: min(map(len, parts)) for id, parts in partitions.items()})
 
     runs = []
     for rank, data in enumerate(inputs):
@@ -82,21 +81,12 @@ def _partitions(inputs: Sequence[Inputs], groups: Mapping[int, Partition]) -> di
     return {ir.WORLD: [world], **groups}
 
 
-def _in_world(program: Program) -> Program:
-    """With one rank, every group is the world."""
-
-    def regroup(node: ir.Node) -> list[ir.Node]:
-        return [replace(node, group=ir.WORLD) if isinstance(node, Collective) else node]
-
-    return program.with_rewritten_entry(ir.rewrite(program.entry(), node=regroup))
-
-
 @contextmanager
 def _naming(rank: int) -> Iterator[None]:
     try:
         yield
     except (InputError, KernelFault) as error:
-        raise type(error)(f"Rank {rank}: {error}") from None
+        raise type(error)(f"rank {rank}: {error}") from None
 
 
 def _stages(rank: int, run: Run) -> Iterator[ir.Node]:

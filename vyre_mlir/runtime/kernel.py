@@ -12,6 +12,7 @@ from vyre_mlir.files import PathLike, write_file
 from vyre_mlir.program import Bindings, Program
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
 from vyre_mlir.program.bindings import GridArgument
+from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.array import Array, wrap
 from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
@@ -66,19 +67,10 @@ class Kernel:
 
     def run(self, inputs: Mapping[str, Any], grid: GridArgument = None) -> dict[str, NDArray[Any]]:
         """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
-        from vyre_mlir.runtime.transfer import download
-
-        data = {name: view.data for name, view in self.bindings.inputs(inputs).items()}
+        data = self._host_data(inputs)
         launcher = self._ready()
         recording = launcher.recording()
-        blocks = launcher.record(recording, data, grid)
-        returned = {buffer.name: blocks[buffer.name] for buffer in self.bindings.returned}
-        if recording.pool.queue.is_cpu:
-            recording.submit()
-            return self.bindings.outputs({name: np.asarray(it) for name, it in returned.items()})
-        downloads = {name: download(recording, block) for name, block in returned.items()}
-        recording.submit(wait=True)
-        return self.bindings.outputs({name: finish() for name, finish in downloads.items()})
+        return self._collect(recording, launcher.record(recording, data, grid))
 
     def launch(self, arrays: Mapping[str, Any], grid: GridArgument = None) -> dict[str, Array]:
         """Start a run on device arrays, which it updates in place, and return the results.
@@ -153,8 +145,33 @@ class Kernel:
         if launcher is None or launcher.pool is not launcher.device.pool:  # Or after a fork.
             from vyre_mlir.runtime.launcher import Launcher
 
+            self._check_ranks()
             launcher = self._launcher = Launcher(self.artifact, self.bindings, self.device)
         return launcher
+
+    def _check_ranks(self) -> None:
+        if self.artifact.source.options.ranked and collectives(self.prepared):
+            raise InputError(
+                "the kernel was compiled for ranks, and has no communicator. "
+                "Fix: pass `comm=` to `compile`, or save it and pass that to `load_kernel`."
+            )
+
+    def _host_data(self, inputs: Mapping[str, Any]) -> dict[str, memoryview]:
+        return {name: view.data for name, view in self.bindings.inputs(inputs).items()}
+
+    def _collect(
+        self, recording: "Recording", blocks: Mapping[str, "Block"]
+    ) -> dict[str, NDArray[Any]]:
+        """Submit the recording, and bring the results to the host."""
+        from vyre_mlir.runtime.transfer import download
+
+        returned = {buffer.name: blocks[buffer.name] for buffer in self.bindings.returned}
+        if recording.pool.queue.is_cpu:
+            recording.submit()
+            return self.bindings.outputs({name: np.asarray(it) for name, it in returned.items()})
+        downloads = {name: download(recording, block) for name, block in returned.items()}
+        recording.submit(wait=True)
+        return self.bindings.outputs({name: finish() for name, finish in downloads.items()})
 
     def _array(self, name: str, block: "Block") -> Array:
         dtype = self._dtypes[name]

@@ -66,6 +66,14 @@ class Launcher:
         A value is a device array, which is used in place, or host data, which is never changed.
         `zero` names the buffers to clear first, in place of those that a run would clear.
         """
+        setup, blocks = self.bind(recording, values, grid, zero)
+        self.dispatch(recording, setup, setup.schedule.steps, blocks)
+        return blocks
+
+    def bind(
+        self, recording: Recording, values: Values, grid: Any, zero: Collection[str] | None = None
+    ) -> tuple[_Setup, dict[str, Block]]:
+        """The first half of `record`: check the values, and give each buffer its contents."""
         blocks: dict[str, Block] = {}
         hosted: dict[str, Bytes] = {}
         setup = self._sort(values, grid, blocks, hosted)
@@ -80,7 +88,13 @@ class Launcher:
         for name in zero or ():
             recording.zero(blocks[name])
         recording.barrier()
-        for step in setup.schedule.steps:
+        return setup, blocks
+
+    def dispatch(
+        self, recording: Recording, setup: _Setup, steps: Iterable[Step], blocks: dict[str, Block]
+    ) -> None:
+        """The second half of `record`, for some of the setup's steps."""
+        for step in steps:
             function = self._functions[step.stage.entry]
             bound = [
                 blocks[it.name] if it.role in _USERS else self._own(recording, setup, step, it)
@@ -89,7 +103,6 @@ class Launcher:
             for numbers in step.dispatches:
                 recording.dispatch(self._context, function, self._code, numbers, bound)
             recording.barrier()
-        return blocks
 
     def _load(self, module: bytes) -> None:
         queue = self.pool.queue

@@ -82,6 +82,7 @@ _COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
         *_PROGRAM,
         _argument("-o", "--output", metavar="FILE", help="by default the program's name with .vyk"),
         _TARGET,
+        _switch("--ranked", "leave collectives to MPI, for a run under mpiexec"),
         *_COMPILING,
     ),
     commands.info: (*_PROGRAM, _JSON),

@@ -18,8 +18,10 @@ from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.program import Bindings, Program, prepare, validate
 from vyre_mlir.runtime.artifact import MAGIC, Artifact, read_artifact
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.runtime.ranks import Ranks
 from vyre_mlir.tools.data import destinations, read_inputs, write_outputs
 from vyre_mlir.tools.library import read_library
+from vyre_mlir.tools.ranks import launched_ranks, options_of_rank
 
 if TYPE_CHECKING:
     from vyre_mlir.tools.bundle import Entry
@@ -41,7 +43,9 @@ def _shown(name: str) -> str:
     return name if name.isprintable() and name and " " not in name else repr(name)
 
 
-def _compiled(program: Program, options: Namespace, target: str | None = None) -> api.Kernel:
+def _compiled(
+    program: Program, options: Namespace, target: str | None = None, *, ranked: bool = False
+) -> api.Kernel:
     return api.compile(
         program,
         options.device,
@@ -50,19 +54,20 @@ def _compiled(program: Program, options: Namespace, target: str | None = None) -
         fast_math=options.fast_math,
         optimize=not options.no_optimize,
         cache=not options.no_cache,
+        ranked=ranked,
     )
 
 
-def _kernel(options: Namespace) -> api.Kernel:
+def _kernel(options: Namespace, *, ranked: bool = False) -> api.Kernel:
     data = read_file(options.program)
     if not data.startswith(MAGIC):
-        return _compiled(api.parse_program(data, options.program), options)
+        return _compiled(api.parse_program(data, options.program), options, ranked=ranked)
     if options.fast_math or options.no_optimize or options.library:
         raise InputError(
             f"{options.program} is compiled already. "
             "Fix: give --fast-math, --no-optimize and --library to `vyre-mlir compile`."
         )
-    return api.kernel_from_bytes(data, options.device, options.program)
+    return api.kernel_from_bytes(data, options.device, options.program, ranked=ranked)
 
 
 def _runnable(path: str) -> Program:
@@ -78,20 +83,44 @@ def _listed(array: NDArray[Any]) -> list[object]:
     return [item if math.isfinite(item) else str(item) for item in array.tolist()]
 
 
+def _report(kernel: api.Kernel, outputs: dict[str, NDArray[Any]], as_json: bool) -> object:
+    """What a run prints: a value for JSON, or text."""
+    if as_json:
+        listed = {name: _listed(array) for name, array in outputs.items()}
+        return {"device": str(kernel.device), "outputs": listed}
+    lines = [f"device: {kernel.device}"]
+    for name, array in outputs.items():
+        values = np.array2string(array, 10_000, threshold=32, edgeitems=8)
+        lines.append(f"{_shown(name)}: {array.dtype}[{array.size}] {values}")
+    return "\n".join(lines)
+
+
+def _run_on_ranks(options: Namespace, ranks: Ranks) -> None:
+    kernel = api.on_ranks(lambda: _kernel(options, ranked=True), options.device, ranks)
+    with ranks.together():
+        places = destinations(options.output, kernel.bindings.returned)
+        inputs = read_inputs(options.input, kernel.bindings.supplied)
+    outputs = kernel.run(inputs, options.grid)
+    with ranks.together():
+        write_outputs(places, outputs)
+        report = _report(kernel, outputs, options.json)
+    reports = ranks.comm.gather(report)  # Rank 0 prints them all, since mpiexec would mix lines.
+    if reports and options.json:
+        _print_json({"ranks": reports})
+    elif reports:
+        print("\n".join(f"rank {rank}\n{text}" for rank, text in enumerate(reports)))
+
+
 def run(options: Namespace) -> bool:
-    """Run a program or a saved kernel on data from files."""
+    """Run a program or a saved kernel on data from files; under mpiexec, on all its ranks."""
+    if ranks := launched_ranks():
+        _run_on_ranks(options_of_rank(options, ranks.comm.rank), ranks)
+        return True
     kernel = _kernel(options)
     places = destinations(options.output, kernel.bindings.returned)
     outputs = kernel.run(read_inputs(options.input, kernel.bindings.supplied), options.grid)
     write_outputs(places, outputs)
-    if options.json:
-        listed = {name: _listed(array) for name, array in outputs.items()}
-        _print_json({"device": str(kernel.device), "outputs": listed})
-        return True
-    print(f"device: {kernel.device}")
-    for name, array in outputs.items():
-        values = np.array2string(array, 10_000, threshold=32, edgeitems=8)
-        print(f"{_shown(name)}: {array.dtype}[{array.size}] {values}")
+    (_print_json if options.json else print)(_report(kernel, outputs, options.json))
     return True
 
 
@@ -99,7 +128,7 @@ def compile(options: Namespace) -> bool:
     """Save a program as a kernel, for a device here or for a described one."""
     program = _runnable(options.program)
     path = options.output or Path(options.program).with_suffix(".vyk")
-    kernel = _compiled(program, options, options.target)
+    kernel = _compiled(program, options, options.target, ranked=options.ranked)
     kernel.save(path)
     print(f"wrote {path} for {kernel.target.name if options.target else kernel.device}")
     return True
@@ -133,7 +162,12 @@ def info(options: Namespace) -> bool:
     """Describe a program or a saved kernel: its buffers, fingerprint, statistics and errors."""
     data = read_file(options.program)
     program = api.parse_program(data, options.program)
-    report = validate(program, registry=read_library(options.library), supports_subgroup_ops=True)
+    report = validate(
+        program,
+        registry=read_library(options.library),
+        supports_subgroup_ops=True,
+        supports_distributed_collectives=True,
+    )
     buffers = [_buffer_facts(buffer) for buffer in program.buffers()]
     stats = dataclasses.asdict(program.stats())
     kernel = _kernel_facts(data, options.program) if data.startswith(MAGIC) else {}

@@ -1,4 +1,4 @@
-"""Collectives on a single rank, where each is a copy or nothing."""
+"""Collectives. Without ranks each is a copy or nothing; with them it is left to the host."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,12 @@ from vyre_mlir.dialect.source_op import kind_through
 from vyre_mlir.dialect.types import kind_type
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
+from vyre_mlir.lowering.convert.stages import COLLECTIVE
+from vyre_mlir.lowering.convert.statements import end_stage
+from vyre_mlir.lowering.convert.survey import COLLECTIVES, is_grid_barrier
+from vyre_mlir.lowering.kernel import is_ranked
 from vyre_mlir.lowering.walk import rewrite_each, setting
-
-COLLECTIVES = ("vyre.all_reduce", "vyre.all_gather", "vyre.reduce_scatter", "vyre.broadcast")
 
 
 def _copy(source: ir.Value, destination: ir.Value) -> None:
@@ -41,5 +44,19 @@ def _expand(op: ir.Operation) -> Sequence[ir.Value]:
 
 @named_pass("vyre-expand-collectives")
 def expand_collectives(module: ir.Operation) -> None:
-    """For one rank: removes AllReduce and Broadcast, and makes AllGather and ReduceScatter copy."""
-    rewrite_each(module, dict.fromkeys(COLLECTIVES, _expand))
+    """For one rank: removes AllReduce and Broadcast, and makes AllGather and ReduceScatter copy.
+
+    A module with `vyre.ranked = true` is for any number of ranks, and keeps its collectives.
+    """
+    if not is_ranked(module):
+        rewrite_each(module, dict.fromkeys(COLLECTIVES, _expand))
+
+
+@lowers(*COLLECTIVES)
+def _end_section(conversion: Conversion, op: ir.Operation) -> None:
+    """The code needs only the cut: the host reads the rest from the program."""
+    if not is_ranked(op):
+        refuse(f"`{op.name}` cannot be converted. Fix: run vyre-expand-collectives first.")
+    if not is_grid_barrier(op):
+        refuse(f"some ranks might never reach `{op.name}`. Fix: move it out of every If and Loop.")
+    end_stage(conversion, COLLECTIVE)

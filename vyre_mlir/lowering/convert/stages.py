@@ -13,8 +13,8 @@ from vyre_mlir.lowering.walk import (
     before,
     body,
     children,
+    definition,
     nested,
-    producer,
     replace,
     setting,
     terminator,
@@ -22,6 +22,7 @@ from vyre_mlir.lowering.walk import (
 from vyre_mlir.runtime.plan import Role
 
 WHOLE_GRID = "grid"  # The attribute of a `vyre.sync` at which to cut.
+COLLECTIVE = "collective"  # Beside that: the host performs a collective at the cut.
 
 # Ops that give the same in any stage. A new `vyre.shared` is zeroed, as it should be.
 _REPEATABLE = (
@@ -93,7 +94,7 @@ def _bring(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir
     if value in spill.first:
         here[value] = spill.restore(value)
     else:
-        op = producer(value)
+        op = definition(value)
         operands = [_bring(operand, spill, here) for operand in op.operands]
         copy = op.clone()
         for number, operand in enumerate(operands):
@@ -113,8 +114,8 @@ def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
 def _fetch_what_stays(stage: ir.Operation) -> None:
     """A buffer that only other stages write is constant in this one."""
     accesses = nested(stage, "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if")
-    stored = [(op, producer(op.operands[0])) for op in accesses]
-    stored = [(op, binding_of(words)) for op, words in stored if words.name == "vyre.binding"]
+    memories = [(op, definition(op.operands[0])) for op in accesses]
+    stored = [(op, binding_of(words)) for op, words in memories if words.name == "vyre.binding"]
     written = {binding for op, binding in stored if op.name != "vyre.read"}
     for op, binding in stored:
         if binding not in written:
@@ -123,13 +124,17 @@ def _fetch_what_stays(stage: ir.Operation) -> None:
 
 
 def _split(stage: ir.Operation) -> None:
-    repeatable, later = _repeatable(stage), []
+    repeatable, section = _repeatable(stage), 0
+    later: list[ir.Operation] = []
     for op in children(body(stage))[:-1]:
         if op.name == "vyre.sync" and WHOLE_GRID in op.attributes:
             previous = later[-1] if later else stage
             with op.location:
                 later.append(new_stage(stage.parent, threads_of(stage), extents_of(stage)))
             later[-1].move_after(previous)
+            section += COLLECTIVE in op.attributes
+            if section:
+                later[-1].attributes["vyre.section"] = build.attribute(section)
             op.erase()
         elif later:
             op.move_before(terminator(body(later[-1])))
@@ -144,7 +149,7 @@ def _split(stage: ir.Operation) -> None:
             for op, number in needed:
                 op.operands[number] = _bring(op.operands[number], spill, here)
     for value in spill.first:
-        with before(terminator(producer(value).block)):
+        with before(terminator(definition(value).block)):
             spill.save(value)
     for each in (stage, *later):
         _fetch_what_stays(each)
@@ -155,7 +160,8 @@ def split_stages(module: ir.Operation) -> None:
     """Starts a new stage at each `vyre.sync {grid}`.
 
     A value that a later stage needs is computed there again if that is cheap and gives the same,
-    and otherwise waits in a buffer with a word for each invocation.
+    and otherwise waits in a buffer with a word for each invocation. A stage's `vyre.section`
+    counts the collectives before it, and passes that cut the stage further copy it to each piece.
     """
     for stage in stages(module):
         if any(WHOLE_GRID in op.attributes for op in nested(stage, "vyre.sync")):

@@ -1,0 +1,43 @@
+"""`vyre-mlir run` as one of the processes that mpiexec has started."""
+
+import importlib.util
+import os
+from argparse import Namespace
+
+from vyre_mlir.errors import DeviceError
+from vyre_mlir.runtime.ranks import Ranks, mpi
+
+# Where MPICH, Intel MPI and Slurm, and Open MPI, say how many processes they started.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_PMIX = "PMIX_RANK"  # A launcher that speaks only PMIx does not say.
+_MARK = "{rank}"
+
+
+def launched_ranks() -> Ranks | None:
+    """All the processes that mpiexec started; None, and MPI is not loaded, without it."""
+    size = next(filter(None, map(os.environ.get, _SIZES)), None)
+    if size is None and _PMIX not in os.environ:
+        return None
+    if size == "1" and not importlib.util.find_spec("mpi4py"):
+        return None
+    world = mpi().COMM_WORLD
+    if size not in (None, str(world.size)):
+        raise DeviceError(
+            f"mpiexec started {size} processes, but MPI sees {world.size}. "
+            "Fix: use the mpiexec of the MPI library that mpi4py loads."
+        )
+    return Ranks(world)
+
+
+def options_of_rank(options: Namespace, rank: int) -> Namespace:
+    """`{rank}` in a path becomes the number. Only rank 0 writes an output that lacks it."""
+
+    def own(path: str) -> str:
+        return path.replace(_MARK, str(rank))
+
+    paths = {
+        "program": own(options.program),
+        "input": list(map(own, options.input)),
+        "output": [own(path) for path in options.output if rank == 0 or _MARK in path],
+    }
+    return Namespace(**vars(options) | paths)
