@@ -8,7 +8,7 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
     // CHECK-LABEL: func.func @layouts
     // CHECK: scf.for unsigned %{{.*}} = %c0_i32 to %c64_i32 step %c8_i32
     // CHECK: "vyre.fetch"
-    // CHECK: "llvm.masked.load"
+    // CHECK: llvm.load {{.*}} -> !llvm.struct<packed (vector<8xi32>)>
     // CHECK: "llvm.masked.gather"
     // CHECK: "llvm.masked.scatter"
     func.func @layouts() attributes {vyre.threads = 64} {
@@ -70,7 +70,7 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
     // CHECK-LABEL: func.func @two_versions
     // CHECK: scf.if
     // CHECK-NOT: arith.cmpi {{.*}} : vector
-    // CHECK: "llvm.masked.store"
+    // CHECK: llvm.store
     // CHECK: } else {
     // CHECK: arith.cmpi ult, {{.*}} : vector<8xi32>
     // CHECK: "llvm.masked.store"
@@ -82,6 +82,62 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
       %id = arith.addi %group, %lane : i32
       %inside = arith.cmpi ult, %id, %count : i32
       "vyre.write"(%x, %id, %inside, %id) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // Only the last vector of a workgroup needs a mask.
+    // CHECK-LABEL: func.func @ragged_workgroup
+    // CHECK: %[[FULL:.*]] = arith.cmpi ult, %{{.*}}, %c16_i32 : i32
+    // CHECK-NEXT: scf.if %[[FULL]]
+    // CHECK: llvm.store
+    // CHECK: } else {
+    // CHECK: "llvm.masked.store"
+    func.func @ragged_workgroup() attributes {vyre.threads = 20} {
+      %true = arith.constant true
+      %y = "vyre.binding"() {buffer = "y", role = "input", bytes = 0} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      "vyre.write"(%y, %lane, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // An inner loop earns several registers a value. Where that guess fails, one register does.
+    // CHECK-LABEL: func.func @three_versions
+    // CHECK: iter_args({{.*}}) -> (vector<32xi32>)
+    // CHECK: } else {
+    // CHECK: scf.for unsigned %{{.*}} = %c0_i32 to %c32_i32 step %c8_i32
+    // CHECK: iter_args({{.*}}) -> (vector<8xi32>)
+    // CHECK: llvm.store
+    // CHECK: } else {
+    // CHECK: iter_args({{.*}}) -> (vector<8xi32>)
+    // CHECK: "llvm.masked.store"
+    func.func @three_versions() attributes {vyre.threads = 32} {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %count = "vyre.extent"(%x) {unit = 4} : (!vyre.words) -> i32
+      %lane = "vyre.lane"() : () -> i32
+      %group = "vyre.group"() {axis = 0} : () -> i32
+      %id = arith.addi %group, %lane : i32
+      %inside = arith.cmpi ult, %id, %count : i32
+      %power = scf.for unsigned %i = %c0 to %count step %c1 iter_args(%p = %id) -> i32 : i32 {
+        %square = arith.muli %p, %p : i32
+        scf.yield %square : i32
+      }
+      "vyre.write"(%x, %id, %inside, %power) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // These atomics would take one lane at a time, and there is little else to do.
+    // CHECK-LABEL: func.func @scattered_atomics_stay_scalar
+    // CHECK-NOT: vector
+    func.func @scattered_atomics_stay_scalar() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 1024} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %bin = "vyre.fetch"(%x, %lane, %true) : (!vyre.words, i32, i1) -> i32
+      %old = "vyre.update"(%y, %bin, %true, %lane) {kind = "add"}
+          : (!vyre.words, i32, i1, i32) -> i32
       return
     }
 

@@ -40,16 +40,16 @@ def words(count, below=2**32):
     return np.random.default_rng(count).integers(below, size=count, dtype=np.uint32)
 
 
-def agree(program, inputs, grid, **options):
-    """The optimiser stays off, so that the target meets each construct as it was written."""
-    kernel = vy.compile(program, "cpu", optimize=False, cache=False, **options)
+def agree(program, inputs, grid, optimize=False, **options):
+    """Without the optimiser, the target meets each construct as it was written."""
+    kernel = vy.compile(program, "cpu", optimize=optimize, cache=False, **options)
     expected = vy.interpret(program, inputs, grid)
     assert any(array.any() for array in expected.values())
     assert differences(program, expected, kernel.run(inputs, grid), 0) == []
     return kernel
 
 
-@pytest.fixture(params=[1, 4, 64, "x86-64", "x86-64-v3", "host"])
+@pytest.fixture(params=[1, 4, 64, "x86-64", "x86-64-v3", "host", "optimized"])
 def check(request, monkeypatch):
     """`agree`, with a fixed number of lanes a vector, or with the usual choice for a processor."""
     target, name = host_target(), "vyre-vectorize-lanes"
@@ -57,11 +57,11 @@ def check(request, monkeypatch):
         fixed = f"{name}{{width={request.param}}}"
         passes = tuple(fixed if item == name else item for item in pipeline.TO_TARGET["cpu"])
         monkeypatch.setitem(pipeline.TO_TARGET, "cpu", passes)
-    elif request.param != "host":
+    elif request.param.startswith("x86"):
         if reason := target.lack(find_target(request.param)):
             pytest.skip(reason)
         target = request.param
-    return lambda *arguments: agree(*arguments, target=target)
+    return lambda *arguments: agree(*arguments, request.param == "optimized", target=target)
 
 
 def random_index(rng, depth):
@@ -193,6 +193,28 @@ def test_floats_are_neither_fused_nor_flushed_early(check):
     # The second product rounds up to the least normal number, which the hardware's mode flushes.
     x = np.float32([near_one, near_one, -1, least, 1 - 2.0**-24, 0, least, 0.5, 0])
     check(program(16, 32, entry, element=F32), {"x": x}, 1)
+
+
+@pytest.mark.parametrize("columns", [150, 256])
+def test_rows_of_any_length_get_wide_vectors_and_narrow_ones_at_their_ends(columns):
+    term = load("x", GID // columns * 5 + var("k")) * load("x", var("k") * columns + GID % columns)
+    total = [let("sum", 0), loop("k", 0, 5, [assign("sum", var("sum") + term)])]
+    entry = [when(GID.lt(1000), [*total, store("out", GID, var("sum"))])]
+    agree(program(64, 1024, entry), {"x": words(5 * columns - 7)}, 16)
+
+
+def test_a_sweep_keeps_each_lanes_values_and_order(check):
+    at = (GROUP * 20 + var("round")) * 48 + LANE
+    sweep = [
+        store("out", at, load("x", at) + var("mine") + load("out", GID + 4000)),
+        store("out", GID + 4000, load("x", at + 1)),
+    ]
+    entry = [
+        let("mine", load("x", GID)),
+        when(GROUP.ne(1), [loop("round", 0, 17 + GROUP, sweep)]),
+        when(LANE.lt(9), [loop("round", 0, 20, sweep)]),
+    ]
+    check(program(48, 4200, entry), {"x": words(3000)}, 4)
 
 
 def test_a_long_scalar_loop_runs_in_batches_with_its_sums_in_order():

@@ -14,16 +14,21 @@ TO_KERNELS: tuple[str, ...] = (
     "vyre-remove-return",
     "vyre-to-kernel",
     "vyre-split-stages",
+    "cse",  # First, since it leaves much less for `canonicalize` to do.
     *CLEAN_UP,
 )
 
 OPTIMIZE = (
     "vyre-drop-flushes",
     "vyre-fold-guards",
+    "vyre-skip-clearing",
     "vyre-drop-idle",
     "vyre-spread-loops",
     "vyre-flatten-branches",
+    "vyre-cache-scratch",
     "vyre-forward-memory",
+    "vyre-relay-loops",
+    "vyre-share-loops",
     "vyre-coarsen",
     "vyre-privatize-atomics",
     "vyre-hoist-atomics",
@@ -32,19 +37,21 @@ OPTIMIZE = (
     "vyre-prefetch",
 )
 
-_FOR_THE_DEVICE = (
-    "vyre-emulate-subgroups",
-    "vyre-expand-floats",
-    "vyre-bind-parameters",
-    *CLEAN_UP,
-)
-
 TO_TARGET = {
-    "vulkan": (*_FOR_THE_DEVICE, "vyre-to-vulkan", "vyre-to-hal"),
+    "vulkan": (
+        "vyre-emulate-subgroups",
+        "vyre-expand-floats",
+        "vyre-check-loop-limit",
+        "vyre-bind-parameters",
+        *CLEAN_UP,
+        "vyre-to-vulkan",
+        "vyre-to-hal",
+    ),
     "cpu": (
         "vyre-emulate-subgroups",
         "vyre-expand-floats",
         *CLEAN_UP,
+        "vyre-align-sweeps",
         "vyre-loop-over-lanes",
         "vyre-batch-workgroups",
         "vyre-bind-parameters",

@@ -6,7 +6,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import memory, simd
 from vyre_mlir.lowering.cpu.flow import is_unused, rebuild
-from vyre_mlir.lowering.walk import known, producer, setting
+from vyre_mlir.lowering.walk import definition, known, setting
 
 # The numbers of `llvm.atomicrmw`'s operations, and of the ordering that GPUs give too.
 _OPERATIONS = {"exchange": 0, "add": 1, "and": 3, "or": 5, "xor": 6, "max": 9, "min": 10}
@@ -38,7 +38,7 @@ def _locked(op: ir.Operation, at: ir.Value) -> ir.Value:
         pair = ir.Type.parse("!llvm.struct<(i32, i1)>")
         orderings = {"success_ordering": _RELAXED, "failure_ordering": _RELAXED}
         both = build.emit("llvm.cmpxchg", pair, at, value, op.operands[4], **orderings)
-        return build.emit("llvm.extractvalue", word, both, position=ir.DenseI64ArrayAttr.get([0]))
+        return build.emit("llvm.extractvalue", word, both, position=memory.field(0))
     kind = setting(op, "kind")
 
     def update() -> list[ir.Value]:
@@ -55,7 +55,7 @@ def _locked(op: ir.Operation, at: ir.Value) -> ir.Value:
 def lower_atomic(op: ir.Operation, *, is_alone: bool) -> ir.Value:
     """A scalar `vyre.update` or `vyre.swap_if`. `is_alone` says that no other task is running."""
     words, index, mask = op.operands[:3]
-    needs_lock = not is_alone and producer(words).name != "vyre.shared"
+    needs_lock = not is_alone and definition(words).name != "vyre.shared"
 
     def apply() -> list[ir.Value]:
         return [(_locked if needs_lock else _unshared)(op, memory.address(words, index))]
@@ -116,8 +116,7 @@ def on_one_word(
     identity = build.constant(build.REDUCTIONS[kind][1], values.type)
     if mask is not None:
         values = build.select(mask, values, identity)
-    is_wanted = build.constant(True) if mask is None else simd.any_lane(mask)
-    old = build.update(kind, words, index, simd.reduce(kind, values), is_wanted)
+    old = build.update(kind, words, index, simd.reduce(kind, values), simd.any_lane(mask))
     if is_unused(op.result):
         return identity
 

@@ -9,11 +9,13 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu.flow import Join, blocks, controls, joins, rebuild, used
 from vyre_mlir.lowering.cpu.lanes import Slot, lane_loop
 from vyre_mlir.lowering.kernel import stages, threads_of
+from vyre_mlir.lowering.optimize.effects import STORES, SUBGROUP_OPS
 from vyre_mlir.lowering.walk import (
     at_start,
     before,
     body,
     children,
+    definition,
     nested,
     producer,
     setting,
@@ -21,7 +23,7 @@ from vyre_mlir.lowering.walk import (
 )
 
 # Ops whose results may differ between lanes even where their operands do not.
-_PER_LANE = {"vyre.lane", "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if"}
+_PER_LANE = {"vyre.lane", "vyre.read", *STORES}
 # Integer arithmetic on the lane is done again after a barrier, if it takes at most this many ops:
 # an index that went through memory would no longer be known to run along the lanes.
 _RECOMPUTED_OPS = 24
@@ -157,7 +159,7 @@ class _Splitter:
             if value not in copies:
                 if recipe := self.recipes.get(value):
                     operands = [copy(operand) for operand in recipe.operands]
-                    copies[value] = rebuild(producer(value), operands)[0]
+                    copies[value] = rebuild(definition(value), operands)[0]
                 else:
                     copies[value] = self.slot_of(value).load(body(loop).arguments[0])
             return copies[value]
@@ -172,7 +174,7 @@ class _Splitter:
     def slot_of(self, value: ir.Value) -> Slot:
         if value not in self.slots:
             slot = self.slots[value] = Slot(self.stage, value.type, self.threads)
-            op = producer(value)
+            op = definition(value)
             with ir.InsertionPoint.after(op), op.location:
                 slot.save(body(self.home[value]).arguments[0], value)
         return self.slots[value]
@@ -197,7 +199,7 @@ def loop_over_lanes(module: ir.Operation) -> None:
     kept in workgroup memory. Subgroup ops must have been emulated.
     """
     for stage in stages(module):
-        for op in nested(stage, "vyre.exchange", "vyre.combine", "vyre.vote"):
+        for op in nested(stage, *SUBGROUP_OPS):
             raise CompileError(
                 f"{op.location}: the CPU has no {op.name}. Fix: run vyre-emulate-subgroups first."
             )

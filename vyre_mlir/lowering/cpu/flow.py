@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.optimize.effects import LOOPS
 from vyre_mlir.lowering.walk import body, children, known, terminator
 
-LOOPS = ("scf.for", "scf.while")
 LAUNCH_VALUES = ("vyre.parameter", "vyre.group")  # These never change within a task.
 _USUAL_TRIPS = 8
 
@@ -72,9 +72,13 @@ def trip_count(loop: ir.Operation) -> int | None:
     return None if start is None or stop is None or not step else len(range(start, stop, step))
 
 
+def usual_trips(op: ir.Operation) -> int:
+    """A guess at how often the regions of an `scf` op run."""
+    return trip_count(op) or _USUAL_TRIPS if op.name in LOOPS else 1
+
+
 def work(op: ir.Operation) -> int:
     """A guess at how many ops run, with every branch taken."""
     if not len(op.regions):
         return 1
-    inner = sum(work(child) for block in blocks(op) for child in children(block))
-    return inner * (trip_count(op) or _USUAL_TRIPS) if op.name in LOOPS else inner
+    return usual_trips(op) * sum(work(child) for block in blocks(op) for child in children(block))

@@ -1,6 +1,7 @@
 """Shapes that hold for nearly every vector, with the scalar test that tells for which.
 
-`id < n` splits only one vector of a grid, and `id / columns` only one of each row.
+`id < n` splits only one vector of a grid, and `id / columns` only one of each row. Most
+accesses are in bounds.
 """
 
 import functools
@@ -9,21 +10,26 @@ from collections.abc import Callable
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu.flow import LAUNCH_VALUES, rebuild
+from vyre_mlir.lowering.cpu.lanes import lane_count
 from vyre_mlir.lowering.cpu.shapes import Shape, Shapes
-from vyre_mlir.lowering.walk import body, known, nested, producer, setting
+from vyre_mlir.lowering.optimize.effects import ACCESSES, MASK
+from vyre_mlir.lowering.walk import body, definition, known, nested, setting
 
 InLaneZero = Callable[[ir.Value], ir.Value]
 Test = Callable[[InLaneZero], ir.Value]
 
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui")
+_SHIFTS = ("arith.shli", "arith.shrui", "arith.shrsi")
 _LONGEST_RUN = 1 << 12
 _VECTORS_A_ROW = 2  # A row that is known to be shorter would fail too many.
 
 
 def _apply(op: ir.Operation, *operands: ir.Value) -> ir.Value:
+    """A branch may be all that keeps a divisor or a shift in range, and the test precedes it."""
     if op.name in _UNSIGNED_DIVISIONS:
-        # A branch may be all that keeps the divisor from zero, and the test comes before it.
         operands = (operands[0], build.max_(operands[1], 1))
+    elif op.name in _SHIFTS:
+        operands = (operands[0], build.and_(operands[1], op.result.type.width - 1))
     return rebuild(op, operands)[0]
 
 
@@ -31,14 +37,23 @@ class Guesses(Shapes):
     """Guesses only about *early* values, which need nothing but the lane and arithmetic."""
 
     def __init__(self, loop: ir.Operation, width: int) -> None:
-        self.loop, self.lane = loop, body(loop).arguments[0]
-        self.tests: dict[ir.Value, Test] = {}
+        self.lane = body(loop).arguments[0]
+        self._tests: dict[ir.Value, Test] = {}
         self._inner = {value for op in nested(loop) for value in op.results}
         # For each early value in the loop, whether it can change from one workgroup to the next.
         self._early: dict[ir.Value, bool] = {self.lane: False}
         for op in nested(loop)[:-1]:
             self._inner.update(x for region in op.regions for b in region for x in b.arguments)
         super().__init__(loop, width)
+        if not self.is_full and (count := lane_count(loop)) > width:
+            self.is_full = True
+            self._tests[self.lane] = lambda zero: build.less(zero(self.lane), count - count % width)
+        guards = (op.operands[MASK] for op in nested(loop, *ACCESSES))
+        self._passed = dict.fromkeys(x for x in guards if self._early.get(x) and self.is_uniform(x))
+
+    @property
+    def may_fail(self) -> bool:
+        return bool(self._tests or self._passed)
 
     def hold(self, first: ir.Value) -> ir.Value:
         """Builds the test of every guess, for the vector that starts at lane `first`."""
@@ -47,12 +62,16 @@ class Guesses(Shapes):
         def in_lane_zero(value: ir.Value) -> ir.Value:
             if value not in self._inner:
                 return first if value == self.lane else value
-            op = producer(value)
+            op = definition(value)
             return _apply(op, *map(in_lane_zero, op.operands))
 
         for value in self._early:  # In order, so that a long chain needs no deep recursion.
             in_lane_zero(value)
-        return functools.reduce(build.and_, (test(in_lane_zero) for test in self.tests.values()))
+        tests = (test(in_lane_zero) for test in self._tests.values())
+        return functools.reduce(build.and_, [*tests, *map(in_lane_zero, self._passed)])
+
+    def passes(self, guard: ir.Value) -> bool:
+        return guard in self._passed or super().passes(guard)
 
     def diverges(self, op: ir.Operation) -> bool:
         if op.name != "scf.for" or not super().diverges(op):
@@ -62,7 +81,7 @@ class Guesses(Shapes):
         if known(step) != 1 or not self._merge(*shapes):
             return True
         # Every lane makes the same number of trips.
-        self.tests[body(op).arguments[0]] = lambda zero: build.and_(
+        self._tests[body(op).arguments[0]] = lambda zero: build.and_(
             self._ends(start, zero)[2], self._ends(stop, zero)[2]
         )
         return False
@@ -90,7 +109,7 @@ class Guesses(Shapes):
         if result not in self._inner or not self._can_run_early(op):
             return shape
         if shape is None and None not in given and (guess := self._guess(op)):
-            shape, self.tests[result] = guess
+            shape, self._tests[result] = guess
         if shape is not None:
             self._early[result] = op.name in LAUNCH_VALUES or any(map(self._moves, op.operands))
         return shape

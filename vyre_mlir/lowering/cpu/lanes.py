@@ -3,7 +3,7 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import at_start, body
+from vyre_mlir.lowering.walk import at_start, body, known
 
 LANE_LOOP = "vyre.lane_loop"  # Marks an `scf.for` from 0 whose iterations may run in any order.
 
@@ -16,6 +16,15 @@ def lane_loop(count: int) -> ir.Operation:
     with ir.InsertionPoint(loop.regions[0].blocks.append(build.int_type())):
         build.create("scf.yield")
     return loop
+
+
+def lane_count(loop: ir.Operation) -> int:
+    count = known(loop.operands[1])
+    if count is None:
+        raise CompileError(
+            f"{loop.location}: the number of lanes is not known. Fix: make it a constant."
+        )
+    return count
 
 
 class Slot:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import simd
+from vyre_mlir.lowering.optimize.effects import STORES
 from vyre_mlir.lowering.walk import known, setting
 
 LINE_WORDS = 16  # The size of a cache line.
@@ -88,25 +89,42 @@ def store_word(words: ir.Value, index: ir.Value, mask: ir.Value, word: ir.Value)
         build.branch(mask, store)
 
 
+def field(position: int) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get([position])
+
+
+def _packed(vector: ir.Type) -> ir.Type:
+    """A struct that needs no alignment: IREE cannot parse `alignment` as the bindings print it."""
+    return ir.Type.parse(f"!llvm.struct<packed ({vector})>")
+
+
 def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: int) -> ir.Value:
     """Consecutive words from a scalar index, or the words at a vector of indices."""
-    name = "masked.gather" if isinstance(index.type, ir.VectorType) else "masked.load"
-    zeros = build.constant(0, simd.vector_type(width))
-    at = address(words, index)
-    return intrinsic(name, at, _explicit(mask, width), zeros, result=zeros.type).result
+    type, at = simd.vector_type(width), address(words, index)
+    is_scattered = isinstance(index.type, ir.VectorType)
+    if mask is None and not is_scattered:
+        packed = build.emit("llvm.load", _packed(type), at)
+        return build.emit("llvm.extractvalue", type, packed, position=field(0))
+    name = "masked.gather" if is_scattered else "masked.load"
+    return intrinsic(name, at, _explicit(mask, width), build.constant(0, type), result=type).result
 
 
 def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: ir.Value) -> None:
-    name = "masked.scatter" if isinstance(index.type, ir.VectorType) else "masked.store"
-    intrinsic(name, value, address(words, index), _explicit(mask, simd.width_of(value)))
+    at, is_scattered = address(words, index), isinstance(index.type, ir.VectorType)
+    if mask is None and not is_scattered:
+        empty = build.emit("llvm.mlir.poison", _packed(value.type))
+        packed = build.emit("llvm.insertvalue", empty.type, empty, value, position=field(0))
+        build.create("llvm.store", [packed, at])
+    else:
+        name = "masked.scatter" if is_scattered else "masked.store"
+        intrinsic(name, value, at, _explicit(mask, simd.width_of(value)))
 
 
 def may_write(op: ir.Operation) -> bool:
     if op.name == "llvm.call_intrinsic":
         return setting(op, "intrin") not in ("llvm.masked.load", "llvm.masked.gather")
-    return op.name in ("vyre.write", "vyre.update", "vyre.swap_if")
+    return op.name in ("llvm.store", *STORES)
 
 
 def _explicit(mask: ir.Value | None, width: int) -> ir.Value:
-    """LLVM makes a plain access of one whose mask is all true."""
     return mask or build.constant(True, simd.vector_type(width, build.int_type(1)))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu.flow import blocks, controls, joins, used
+from vyre_mlir.lowering.cpu.lanes import lane_count
+from vyre_mlir.lowering.optimize.effects import ATOMICS
 from vyre_mlir.lowering.walk import body, children, known, producer, setting
 
 _WORD = 1 << 32
@@ -66,8 +68,8 @@ class Shapes:
     def __init__(self, loop: ir.Operation, width: int) -> None:
         self.width = width
         self.uniform = Shape((0,) * width)
-        is_one_vector = (known(loop.operands[1]) or _WORD) <= width
-        lanes = Shape(tuple(range(width)), _WORD if is_one_vector else width)
+        self.is_full = lane_count(loop) % width == 0  # Whether every lane of a vector exists.
+        lanes = Shape(tuple(range(width)), _WORD if lane_count(loop) <= width else width)
         self._shapes: dict[ir.Value, Shape | None] = {body(loop).arguments[0]: lanes}
         self._visit(body(loop))
 
@@ -82,6 +84,10 @@ class Shapes:
     def is_uniform(self, value: ir.Value) -> bool:
         shape = self.of(value)
         return shape is not None and shape.is_uniform
+
+    def passes(self, guard: ir.Value) -> bool:
+        """Whether the guard of an access is true in every lane."""
+        return bool(known(guard))
 
     def diverges(self, op: ir.Operation) -> bool:
         """Whether the lanes of a vector may take different ways through an `scf` op."""
@@ -145,7 +151,7 @@ class Shapes:
     def _result(self, op: ir.Operation, given: list[Shape | None]) -> Shape | None:
         name = op.name
         operands = [shape for shape in given if shape is not None]
-        if len(operands) < len(given) or name in ("vyre.update", "vyre.swap_if"):
+        if len(operands) < len(given) or name in ATOMICS:
             return None
         if op.results[0].type == build.int_type() and (shape := self._word(op, operands)):
             return shape

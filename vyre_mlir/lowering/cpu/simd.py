@@ -51,8 +51,9 @@ def reduce(kind: str, vector: ir.Value) -> ir.Value:
     return build.emit("vector.reduction", vector.type.element_type, vector, kind=name)
 
 
-def any_lane(mask: ir.Value) -> ir.Value:
-    return reduce("or", mask)
+def any_lane(mask: ir.Value | None) -> ir.Value:
+    """None stands for all lanes."""
+    return build.constant(True) if mask is None else reduce("or", mask)
 
 
 def mask_bits(mask: ir.Value) -> ir.Value:

@@ -9,10 +9,12 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.cpu import atomics, memory, simd, widths
 from vyre_mlir.lowering.cpu.flow import blocks, is_unused, joins, rebuild
-from vyre_mlir.lowering.cpu.lanes import LANE_LOOP
+from vyre_mlir.lowering.cpu.guesses import Guesses
+from vyre_mlir.lowering.cpu.lanes import LANE_LOOP, lane_count
 from vyre_mlir.lowering.cpu.memory import Layout
 from vyre_mlir.lowering.cpu.shapes import Shapes
 from vyre_mlir.lowering.kernel import stages, target_of
+from vyre_mlir.lowering.optimize.effects import INDEX, MASK, WORDS
 from vyre_mlir.lowering.walk import (
     at_start,
     before,
@@ -53,9 +55,10 @@ class _Vectorizer:
 
     def run(self, loop: ir.Operation, first: ir.Value) -> None:
         """Builds the loop's body for the vector of lanes that starts at `first`."""
-        count, lane = known(loop.operands[1]) or 0, body(loop).arguments[0]
+        lane = body(loop).arguments[0]
         self.new[lane] = first
-        self.block(body(loop), build.less(self.vector(lane), count) if count % self.width else None)
+        exists = None if self.shapes.is_full else build.less(self.vector(lane), lane_count(loop))
+        self.block(body(loop), exists)
 
     def get(self, value: ir.Value) -> ir.Value:
         return self.new.get(value, value)
@@ -162,7 +165,7 @@ class _Vectorizer:
 
     def heeds_the_mask(self, op: ir.Operation) -> bool:
         if op.name in _PLAIN_ACCESSES:
-            return not self.shapes.is_uniform(op.operands[1])
+            return not self.shapes.is_uniform(op.operands[INDEX])
         return op.name.startswith("arith.") and op.name not in _DIVISIONS
 
     def masked_loop(
@@ -239,12 +242,12 @@ class _Vectorizer:
 
     def guarded(self, op: ir.Operation, mask: Mask) -> Mask:
         """The lanes that make an access. There may be none."""
-        guard = op.operands[2]
-        return mask if known(guard) else _both(mask, self.vector(guard))
+        guard = op.operands[MASK]
+        return mask if self.shapes.passes(guard) else _both(mask, self.vector(guard))
 
     def pieces(self, op: ir.Operation, mask: Mask) -> list[tuple[range, Layout, ir.Value, Mask]]:
         """The accesses that serve a vector: the lanes, layout, index and mask of each."""
-        index, mask = op.operands[1], self.guarded(op, mask)
+        index, mask = op.operands[INDEX], self.guarded(op, mask)
         shape = self.shapes.of(index)
         runs = memory.runs(shape.offsets, self.native) if shape else []
         if shape is None or runs[0][1] is Layout.SCATTERED:
@@ -258,12 +261,12 @@ class _Vectorizer:
     def load(self, op: ir.Operation, mask: Mask) -> Values:
         if self.shapes.of(op.result):
             return self.copy(op, map(self.get, op.operands))
-        words, parts = self.get(op.operands[0]), []
+        words, parts = self.get(op.operands[WORDS]), []
         for lanes, layout, index, active in self.pieces(op, mask):
             if layout is Layout.SAME:
-                word = build.read(words, index, True if active is None else simd.any_lane(active))
+                word = build.read(words, index, simd.any_lane(active))
                 same = simd.broadcast(word, len(lanes))
-                parts.append(same if known(op.operands[2]) else build.select(active, same, 0))
+                parts.append(same if active is None else build.select(active, same, 0))
             else:
                 parts.append(memory.load_lanes(words, index, active, len(lanes)))
         return [simd.concatenate(parts)]
@@ -313,27 +316,28 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
         with at_start(body(stage)):
             return build.shared(atomics.STAGING_ROWS * lanes, dirty=True)
 
-    def vectorize(loop: ir.Operation, choice: widths.Choice) -> None:
-        def version(shapes: Shapes, first: ir.Value) -> Callable[[], None]:
-            return lambda: _Vectorizer(shapes, native, staging).run(loop, first)
+    def cover(loop: ir.Operation, versions: widths.Versions, start: build.Term, count: int) -> None:
+        """Runs `count` lanes, each vector in the first version whose guesses hold for it."""
+        best, *others = versions
 
-        def run_vector(first: ir.Value) -> None:
-            general = version(choice.shapes, first)
-            if choice.guesses is None:
-                general()
+        def run_vector(offset: ir.Value) -> None:
+            first = build.add(offset, start)
+            run = functools.partial(_Vectorizer(best, native, staging).run, loop, first)
+            if others:
+                assert isinstance(best, Guesses)
+                build.branch(best.hold(first), run, lambda: cover(loop, others, first, best.width))
             else:
-                build.branch(choice.guesses.hold(first), version(choice.guesses, first), general)
+                run()
 
-        with before(loop):
-            build.loop(0, loop.operands[1], run_vector, step=choice.shapes.width)
-        loop.erase()
+        build.loop(0, count, run_vector, step=best.width)
 
-    chooser = widths.Chooser(stage, native)
     for loop in nested(stage, "scf.for"):
         if LANE_LOOP in loop.attributes:
             del loop.attributes[LANE_LOOP]
-            if choice := widths.fixed(loop, width) if width else chooser.choose(loop):
-                vectorize(loop, choice)
+            if versions := widths.fixed(loop, width) if width else widths.choose(loop, stage):
+                with before(loop):
+                    cover(loop, versions, 0, lane_count(loop))
+                loop.erase()
 
 
 @named_pass("vyre-vectorize-lanes")
@@ -342,7 +346,7 @@ def vectorize_lanes(module: ir.Operation, *, width: int = 0) -> None:
 
     Values that are alike in all lanes, or a known distance apart, stay scalar. Consecutive words
     take one load or store and others a gather or scatter. Where lanes part, each way runs under a
-    mask, and is skipped when no lane takes it. A loop with much to do gets a second version, for
+    mask, and is skipped when no lane takes it. A loop with much to do gets faster versions, for
     the vectors that lie wholly on one side of each bound and within one row.
     """
     if width.bit_count() > 1 or not 0 <= width <= 1024:

@@ -1,0 +1,78 @@
+// RUN: vyre-opt %s --vyre-align-sweeps | FileCheck %s
+
+module {
+  module @kernel attributes {vyre.kernel} {
+    // CHECK-LABEL: func.func @sweep
+    // CHECK: "vyre.write"
+    // CHECK-NEXT: "vyre.sync"
+    func.func @sweep() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %c64 = arith.constant 64 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 16384} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      scf.for unsigned %i = %c0 to %c64 step %c1 : i32 {
+        %start = arith.muli %i, %c64 : i32
+        %at = arith.addi %start, %lane : i32
+        "vyre.write"(%y, %at, %true, %i) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      return
+    }
+
+    // Each lane is in order already.
+    // CHECK-LABEL: func.func @a_row_for_each_lane
+    // CHECK-NOT: vyre.sync
+    func.func @a_row_for_each_lane() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %c64 = arith.constant 64 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 16384} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      scf.for unsigned %i = %c0 to %c64 step %c1 : i32 {
+        %start = arith.muli %lane, %c64 : i32
+        %at = arith.addi %start, %i : i32
+        "vyre.write"(%y, %at, %true, %i) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      return
+    }
+
+    // CHECK-LABEL: func.func @unequal_trips
+    // CHECK-NOT: vyre.sync
+    func.func @unequal_trips() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %c64 = arith.constant 64 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 16384} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      scf.for unsigned %i = %c0 to %lane step %c1 : i32 {
+        %start = arith.muli %i, %c64 : i32
+        %at = arith.addi %start, %lane : i32
+        "vyre.write"(%y, %at, %true, %i) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      return
+    }
+
+    // CHECK-LABEL: func.func @only_some_lanes
+    // CHECK-NOT: vyre.sync
+    func.func @only_some_lanes() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %c64 = arith.constant 64 : i32
+      %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 16384} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %some = arith.cmpi ult, %lane, %c1 : i32
+      scf.if %some {
+        scf.for unsigned %i = %c0 to %c64 step %c1 : i32 {
+          %start = arith.muli %i, %c64 : i32
+          %at = arith.addi %start, %lane : i32
+          "vyre.write"(%y, %at, %true, %i) : (!vyre.words, i32, i1, i32) -> ()
+        }
+      }
+      return
+    }
+  }
+}
