@@ -17,14 +17,22 @@ def saxpy(a: vl.f32, x: vl.Array[vl.f32], y: vl.Array[vl.f32]):
     y[i] = a * x[i] + y[i]
 
 
+def show(label, values):
+    print(f"{label:>8} = {' '.join(f'{value:2.0f}' for value in values[:8])} ... {values[-1]:,.0f}")
+
+
 def main(device="auto"):
-    x = np.arange(1000, dtype=np.float32)
+    x = np.arange(1_000_000, dtype=np.float32)
     y = vy.Array(np.ones_like(x), device)
+    print(f"A Python function, compiled through MLIR and run on {y.device}:\n")
+
     saxpy(2.0, x, y)
 
     result = y.numpy()
+    show("x", x)
+    show("2x + 1", result)
     np.testing.assert_array_equal(result, 2 * x + 1)
-    print(f"2x + 1 = {np.array2string(result, threshold=8)} on {y.device}")
+    print(f"\nAll {len(x):,} results match NumPy's. Next: docs/tutorial.md")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def main(device="auto"):
 
     np.testing.assert_array_equal(edges.numpy(), sobel_in_numpy(image.numpy()))
     write_png(Path("edges.png"), np.hstack([image.numpy(), edges.numpy()]))
-    print("wrote edges.png")
+    print("Wrote edges.png, whose edges match NumPy's.")
 
 
 if __name__ == "__main__":

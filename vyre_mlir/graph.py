@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir import api, fusion, ir
+from vyre_mlir.calls import Extents
 from vyre_mlir.errors import InputError
 from vyre_mlir.files import PathLike, read_file
 from vyre_mlir.fusion import Stage
-from vyre_mlir.jit import Extents, KernelFunction
+from vyre_mlir.jit import KernelFunction, calls_of
 from vyre_mlir.program import Bindings, Program, prepare
-from vyre_mlir.program.arrays import check_dtype
+from vyre_mlir.program.arrays import check_dtype, numpy_dtype
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import DeviceLike, find_device
 from vyre_mlir.runtime.profiles import TargetLike
 from vyre_mlir.runtime.replay import (
-    DTYPES,
+    ELEMENTS,
     FORMAT_VERSION,
     CompiledGraph,
     Script,
@@ -98,10 +99,11 @@ class Graph:
     def _declare(self, name: str | None, shape: Any, dtype: Any) -> Slot:
         try:
             sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-            type_name = np.dtype(dtype).name
+            wanted = np.dtype(dtype).newbyteorder("=")
+            type_name = next((n for n, it in ELEMENTS.items() if numpy_dtype(it) == wanted), "")
         except (TypeError, ValueError):
             sides, type_name = (), ""
-        if type_name not in DTYPES or min(sides, default=0) < 0 or math.prod(sides) > ir.U32_MAX:
+        if not type_name or min(sides, default=0) < 0 or math.prod(sides) > ir.U32_MAX:
             raise InputError(
                 f"a graph cannot have an array of shape {shape!r} and type {dtype!r}. "
                 "Fix: give a shape of under 2**32 elements, then a dtype such as np.float32."
@@ -123,15 +125,14 @@ class Graph:
         grid: Extents | None,
         threads: Extents | None,
     ) -> Stage:
-        label = function.name
+        calls = calls_of(function)
+        label = calls.signature.name
         if any(isinstance(each, Array) for each in (*args, *kwargs.values())):
             raise InputError(f"{label}: a graph holds no data. Fix: {_NOT_A_SLOT}.")
-        variant, arrays, scalars, counts = function.resolve(
-            args, kwargs, grid, threads, resident=Slot
-        )
+        variant, arrays, scalars, counts, _ = calls.resolve(args, kwargs, grid, threads, Slot)
         for name, value in arrays.items():
             self._check_slot(label, name, value)
-        return Stage(label, variant.program, arrays, scalars, counts, function.fast_math)
+        return Stage(label, variant.program, arrays, scalars, counts, variant.fast_math)
 
     def _program_stage(self, program: Program, given: Any, grid: Extents | None) -> Stage:
         """Outputs that a run would create are arrays of the graph too, zeroed before the launch."""

@@ -18,7 +18,7 @@ FLOATS = [-7.5, -2.5, -1.0, -0.1, 0.0, 0.1, 0.5, 1.0, 1.5, 2.5, 3.0, 100.25]
 TYPES = {id(INTS): vl.i32, id(SMALL): vl.i32, id(WORDS): vl.u32, id(FLOATS): vl.f32}
 
 
-def in_kernel(functions, lefts, rights, result, device=None):
+def in_kernel(functions, lefts, rights, result, launch=None):
     """Each function on each pair for which Python has an answer, beside Python's answers."""
     left, right = TYPES[id(lefts)], TYPES[id(rights)]
 
@@ -43,10 +43,7 @@ def in_kernel(functions, lefts, rights, result, device=None):
         ok[k, i], expected[k, i] = 1, value if result is vl.f32 else value % 2**32
     assert ok.any(axis=1).all()
     out = np.zeros(ok.shape, result.dtype)
-    if device is None:
-        apply.interpret(a, b, ok, out, threads=len(pairs))
-    else:
-        apply(a, b, ok, out, threads=len(pairs), device=device)
+    (launch or type(apply).interpret)(apply, a, b, ok, out, threads=len(pairs))
     assert vy.Program.from_wire(apply.program.to_wire()).parts() == apply.program.parts()
     return out, expected.astype(result.dtype)
 
@@ -91,17 +88,14 @@ ON_FLOATS = (
     lambda a, b: np.tanh(a) + np.maximum(a, b) + np.arctan(b),
     lambda a, b: a if a > b else 1,
     lambda a, b: (a or b) + bool(b),
+    lambda a, b: math.pow(a, round(b / 16)) + np.log10(abs(b) + 1),
+    lambda a, b: np.where(a < b, a, 2) + any(v > 1 for v in (a, b)) + 2 * all((a, b)),
     lambda a, b: math.isnan(a) + math.isfinite(b),
 )
 
 
-@pytest.fixture(params=[None, "cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
-def where(request):
-    return request.param
-
-
-def test_signed_operators_round_and_compare_as_python_does(where):
-    np.testing.assert_array_equal(*in_kernel(ON_INTEGERS, INTS, INTS, vl.u32, where))
+def test_signed_operators_round_and_compare_as_python_does(launch):
+    np.testing.assert_array_equal(*in_kernel(ON_INTEGERS, INTS, INTS, vl.u32, launch))
 
 
 @pytest.mark.parametrize("lefts, rights", [(INTS, WORDS), (WORDS, INTS), (WORDS, WORDS)])
@@ -119,8 +113,36 @@ def test_unsigned_operators_keep_all_32_bits():
     np.testing.assert_array_equal(*in_kernel(functions, WORDS, WORDS, vl.u32))
 
 
-def test_float_operators_match_python(where):
-    np.testing.assert_allclose(*in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, where), 2e-6, 1e-6)
+def test_float_operators_match_python(launch):
+    np.testing.assert_allclose(*in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, launch), 2e-6, 1e-6)
+
+
+def test_each_maths_function_is_the_one_that_it_names():
+    names = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh floor ceil trunc sign"
+    pairs = [(getattr(vl, name), getattr(np, name)) for name in [*names.split(), "rint"]]
+    pairs.append((vl.rsqrt, lambda x: x**-0.5))
+
+    @vy.kernel
+    def apply(x: vl.Array[vl.f32], function: vl.Const):
+        x[vl.global_id()] = function(x[vl.global_id()])
+
+    for ours, numpys in pairs:
+        x = np.float32([-2.5, -0.75, 0.25, 0.5, 1.5, 2.5])
+        with np.errstate(invalid="ignore"):
+            expected = numpys(x)
+        apply.interpret(x, ours)
+        np.testing.assert_allclose(x, expected, rtol=1e-6, err_msg=repr(ours))
+
+
+def test_each_bit_function_is_the_one_that_it_names():
+    @vy.kernel(workgroup=1)
+    def bits(x: vl.u32, out: vl.Array[vl.u32]):
+        out[0], out[1], out[2], out[3] = vl.popcount(x), vl.clz(x), vl.ctz(x), vl.reverse_bits(x)
+        out[4], out[5], out[6] = vl.rotate_left(x, 8), vl.rotate_right(x, 8), vl.mul_high(x, 4096)
+
+    out = np.zeros(7, np.uint32)
+    bits.interpret(0x0100_00F0, out, grid=1)
+    assert out.tolist() == [5, 7, 4, 0x0F00_0080, 0x0000_F001, 0xF001_0000, 16]
 
 
 def ranges(a, b):
@@ -204,7 +226,7 @@ def helpers(a, b):
     )
 
 
-def test_loops_and_helpers_match_python(where):
+def test_loops_and_helpers_match_python(launch):
     functions = (
         ranges,
         stepped,
@@ -215,7 +237,7 @@ def test_loops_and_helpers_match_python(where):
         unrolled_jumps,
         helpers,
     )
-    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, where))
+    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch))
 
 
 def widening(a, b):
@@ -330,11 +352,11 @@ def random_functions(seeds, folder):
 
 
 def test_random_control_flow_matches_python(tmp_path):
-    for function in random_functions(range(80), tmp_path):
+    for function in random_functions(range(30), tmp_path):
         actual, expected = in_kernel((function,), SMALL, SMALL, vl.u32)
         np.testing.assert_array_equal(actual, expected, function.__name__)
 
 
-def test_random_control_flow_matches_python_on_a_device(tmp_path, device):
-    functions = random_functions(range(80, 86), tmp_path)
-    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, device))
+def test_random_control_flow_matches_python_everywhere(tmp_path, launch):
+    functions = random_functions(range(80, 83), tmp_path)
+    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch))

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from vyre_mlir import ir
 from vyre_mlir.frontend.source import Place, Source
+from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.types import Kind
 from vyre_mlir.frontend.values import Form, Value, common_form, describe, form_of
 from vyre_mlir.ir import DataType, Expr, Node, Origin
@@ -39,6 +40,7 @@ class Emitter:
         self.kinds: dict[str, Kind] = {}
         self.shared: list[ir.BufferDecl] = []
         self.written: set[str] = set()
+        self.surroundings = Surroundings()
         self.wanted_name = "shared"  # The variable that the current statement assigns.
         self.changing: set[str] = set()  # Variables that a loop around this place assigns.
         self.widened = False

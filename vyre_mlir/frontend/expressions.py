@@ -6,7 +6,7 @@ import abc
 import ast
 import builtins
 import functools
-from collections import ChainMap
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
@@ -29,7 +29,6 @@ from vyre_mlir.frontend.values import (
     describe,
     form_of,
     is_constant,
-    plain,
 )
 
 _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
@@ -49,6 +48,8 @@ _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Starred,): ("`*` unpacking", "name each item"),
     (ast.Yield, ast.YieldFrom, ast.Await): ("a generator", "store the results in an array"),
 }
+_CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator"
+_INSTEAD_OF = {"print": "store the value in an array, or check it with `assert`"}
 
 
 class Expressions(abc.ABC):
@@ -104,7 +105,7 @@ class Expressions(abc.ABC):
                 array, position = self.evaluate(owner), self.evaluate(index)
                 if isinstance(array, Memory):
                     return memory.load(out, array, memory.position(out, array, position))
-                return plain(memory.look_up(out, array, position))
+                return memory.look_up(out, array, position)
             case ast.UnaryOp(op, operand):
                 return operators.unary(out, op, self.evaluate(operand))
             case ast.BinOp(left, op, right):
@@ -134,24 +135,28 @@ class Expressions(abc.ABC):
             if isinstance(value, Unset):
                 self.out.refuse(f"`{name}` {value.cause}", value.fix)
             return value
-        function = self.source.function
-        outer = ChainMap(self.source.outer_names(), function.__globals__, vars(builtins))
-        if name not in outer or name in assigned_names(self.source.tree):
+        read, cells = self.out.surroundings.read, self.source.cells()
+        module = self.source.function.__globals__
+        is_outside = name in cells or name in module or name in vars(builtins)
+        if not is_outside or name in assigned_names(self.source.tree):
             self.out.refuse(f"`{name}` is not defined", "give it a value before this line")
-        return plain(outer[name])
+        if name in cells:
+            return read(getattr, cells[name], "cell_contents")
+        return read(operator.getitem, module, name) if name in module else vars(builtins)[name]
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Memory):
             facts = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
+            facts["ndim"] = len(owner.shape)
             if name not in facts:
-                self.out.refuse(f"an array has no `{name}` here", "use `shape`, `size` or `dtype`")
+                self.out.refuse(f"an array has no `{name}` here", f"use one of {', '.join(facts)}")
             return facts[name]
         if not is_constant(owner) or not hasattr(owner, name):
             what = f"`{owner.__name__}`" if hasattr(owner, "__name__") else describe(owner)
             self.out.refuse(
                 f"{what} has no attribute `{name}`", "see docs/kernels.md for the names"
             )
-        return plain(getattr(owner, name))
+        return self.out.surroundings.read(getattr, owner, name)
 
     def _compare(self, node: ast.Compare) -> Any:
         left = self.evaluate(node.left)
@@ -270,8 +275,6 @@ class Expressions(abc.ABC):
                 out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
             return memory.cast(out, args[0], target)
         if not isinstance(function, FunctionType):
-            out.refuse(
-                f"a kernel cannot call `{ast.unparse(node.func)}`",
-                "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator",
-            )
+            name = ast.unparse(node.func)
+            out.refuse(f"a kernel cannot call `{name}`", _INSTEAD_OF.get(name, _CALLABLE))
         return self.inline(function, args, kwargs)

@@ -103,19 +103,24 @@ def atomic_compare_exchange(
     return memory.atomic(out, AtomicOp.COMPARE_EXCHANGE, array, index, expected, value)
 
 
+def _in_every_lane(out: Emitter, operand: Value, otherwise: float) -> Value:
+    """`operand` in a variable that every lane has from the start.
+
+    Vyre evaluates a subgroup operation's operands in every lane, even one that returned or took
+    another branch, and faults if that lane lacks a variable.
+    """
+    offered: Value = out.variable("offered", operand.kind)
+    with out.into(out.prologue):
+        out.assign(offered, otherwise)
+    out.assign(offered, operand)
+    return offered
+
+
 def _across_lanes(
     out: Emitter, operand: Value, neutral: float, build: Callable[[Expr], Expr], kind: Kind
 ) -> Value:
-    """A subgroup operation over the lanes that reach it.
-
-    Vyre evaluates the operand in every lane, even one that returned or took another branch, and
-    faults if that lane lacks a variable. So the operand passes through a variable that every lane
-    has from the start, and that is neutral at all other times.
-    """
-    offered = out.variable("offered", operand.kind)
-    with out.into(out.prologue):
-        out.assign(offered, neutral)
-    out.assign(offered, operand)
+    """A subgroup operation over the lanes that reach it. The others offer `neutral`."""
+    offered = _in_every_lane(out, operand, neutral)
     result = out.define("lanes", build(offered.expr), kind)
     out.assign(offered, neutral)
     return result
@@ -159,7 +164,7 @@ def subgroup_ballot(out: Emitter, condition: Any) -> Value:
 def subgroup_shuffle(out: Emitter, value: Any, lane: Any) -> Value:
     """`value` as it is in another lane, or zero if that lane does not take part."""
     kind = out.kind(value)
-    source = out.hold(integer(out, lane, "a lane")).expr
+    source = _in_every_lane(out, integer(out, lane, "a lane"), 0).expr
     operand = out.convert(value, max(kind, Kind.INT))
     result = _across_lanes(
         out, operand, 0, lambda expr: ir.SubgroupShuffle(expr, source), operand.kind

@@ -20,7 +20,7 @@ def position(out: Emitter, array: Memory, index: Any) -> Expr:
     indices = index if isinstance(index, tuple) else (index,)
     if len(indices) != len(array.shape):
         out.refuse(
-            f"`{array.buffer}` takes {len(array.shape)} indices, but here are {len(indices)}",
+            f"`{array.buffer}` is {len(array.shape)}-D, but this index is {len(indices)}-D",
             "give one index for each axis, as in `a[i, j]` for a `vl.Array[vl.f32, 2]`",
         )
     words = []
@@ -113,8 +113,12 @@ def atomic(out: Emitter, op: AtomicOp, array: Any, index: Any, *operands: Any) -
 
 def look_up(out: Emitter, table: Any, index: Any) -> Any:
     """An item of a tuple or another constant. A run-time index out of range gives zero."""
-    if is_constant(index) and (isinstance(table, tuple) or is_constant(table)):
+    if isinstance(table, Value):
+        out.refuse(f"cannot index {describe(table)}", "give all the indices at once: `a[i, j]`")
+    if is_constant(index) and isinstance(table, tuple | bytes | str | range):
         return fold(out, operator.getitem, table, index)
+    if is_constant((table, index)):
+        return fold(out, out.surroundings.read, operator.getitem, table, index)
     if not isinstance(table, tuple | bytes) or not 0 < len(table) <= MAX_TABLE:
         out.refuse(
             f"cannot index {describe(table)} at run time",

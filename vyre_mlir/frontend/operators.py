@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -89,7 +90,8 @@ def binary(out: Emitter, op: ast.operator, left: Any, right: Any) -> Any:
     if type(op) not in _BINARY:
         out.refuse("kernels have no matrix operator", "write the loop over the elements")
     python, build = _BINARY[type(op)]
-    out.kind(left), out.kind(right)
+    for operand in left, right:
+        out.kind(operand)  # Which refuses all but numbers.
     if isinstance(left, Value) or isinstance(right, Value):
         if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod) and right == 0:
             out.refuse("division by zero", "divide by something else, or write `math.inf`")
@@ -168,7 +170,13 @@ def _power(out: Emitter, base: Any, exponent: Any) -> Any:
             f"an integer's exponent must be a constant of at most {_MAX_POWER}",
             "write `1 << n` for a power of two, or make the base a float",
         )
-    return out.value((y * x.log2()).exp2(), kind)
+    x, y = (out.hold(Value(each, kind)).expr for each in (x, y))
+    size = out.define("power", (y * abs(x).log2()).exp2(), kind).expr
+    # A negative base has only whole powers, and the odd ones are negative.
+    is_odd = (y * 0.5).floor().ne(y * 0.5)
+    if_negative = ir.Select(y.floor().eq(y), ir.Select(is_odd, -size, size), Expr.f32(math.nan))
+    power = ir.Select(x.lt(0.0), if_negative, size)
+    return out.value(ir.Select(y.eq(0.0).or_(x.eq(1.0)), Expr.f32(1.0), power), kind)
 
 
 def _bitwise(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Value:
@@ -274,7 +282,9 @@ def _contains(out: Emitter, items: Any, item: Any) -> Any:
     if is_constant((items, item)):
         return fold(out, operator.contains, items, item)
     if not isinstance(items, tuple | bytes):
-        out.refuse(f"`in` cannot search {describe(items)}", "search a tuple, or write a loop")
+        out.refuse(
+            f"`in` cannot search {describe(items)}", "search a tuple, or compare: `a <= x < b`"
+        )
     item, found = out.hold(item), False
     for each in items:
         out.step()

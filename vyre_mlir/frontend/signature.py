@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vyre_mlir.errors import InputError, VyreError
@@ -22,8 +22,9 @@ def annotation_of(source: Source, annotation: Any) -> Any:
     """An annotation as an object, or None if it is text that names nothing."""
     if not isinstance(annotation, str):
         return annotation
+    outer = {name: cell.cell_contents for name, cell in source.cells().items()}
     try:
-        return eval(annotation, source.function.__globals__, source.outer_names())
+        return eval(annotation, source.function.__globals__, outer)
     except VyreError:
         raise
     except Exception:
@@ -116,8 +117,8 @@ class Signature:
             )
         return self._defaults[name]
 
-    def pack(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        """The contents of the Uniform buffers."""
+    def pack(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> dict[str, bytes]:
+        """The contents of the Uniform buffers. `arrays`, by name, give the shapes."""
         packed = {}
         try:
             if self.floats:
@@ -125,7 +126,7 @@ class Signature:
             if self.words or self.shaped:
                 words = [arguments[at] for at in self.words]
                 for at in self.shaped:
-                    words += arguments[at].shape
+                    words += arrays[self.names[at]].shape
                 packed[WORDS] = self._pack_words(*words)
         except (struct.error, ArithmeticError, TypeError, ValueError):
             raise self._misfit(arguments) from None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
+import inspect
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 
 from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import Origin
@@ -27,8 +27,10 @@ class Source:
     @staticmethod
     def of(function: FunctionType) -> Source:
         code = function.__code__
-        linecache.checkcache(code.co_filename)
-        lines = linecache.getlines(code.co_filename, function.__globals__) or _command_lines(code)
+        try:
+            lines, _ = inspect.findsource(function)
+        except OSError:
+            lines = _command_lines(code)
         found = _definitions("".join(lines)).get((code.co_name, code.co_firstlineno), [])
         if len(found) == 1:
             return Source(function, found[0], lines)
@@ -46,16 +48,18 @@ class Source:
             )
         raise CompileError(f"{code.co_filename}:{code.co_firstlineno}: `{code.co_name}` {problem}")
 
-    def outer_names(self) -> dict[str, object]:
-        """The variables of enclosing functions that this one uses."""
-        names = {}
-        cells = self.function.__closure__ or ()
-        for name, cell in zip(self.function.__code__.co_freevars, cells, strict=True):
-            try:
-                names[name] = cell.cell_contents
-            except ValueError:
-                continue  # Not assigned yet.
-        return names
+    def cells(self) -> dict[str, CellType]:
+        """The variables of enclosing functions that this one uses, if they have a value yet."""
+        names, cells = self.function.__code__.co_freevars, self.function.__closure__ or ()
+        return {name: cell for name, cell in zip(names, cells, strict=True) if _is_set(cell)}
+
+
+def _is_set(cell: CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return False
+    return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,27 @@ def _to_whole(rounding: Intrinsic) -> Callable[[Emitter, Any], Value]:
 def _of_many(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
     def build(out: Emitter, first: Any, *rest: Any) -> Any:
         items = (first, *rest) if rest else items_of(out, first)
+        if not items:
+            out.refuse("there is nothing to choose from", "give at least one number")
         return functools.reduce(functools.partial(combine, out), items)
 
     return build
+
+
+def _of_truths(op: ast.operator, if_empty: bool) -> Callable[[Emitter, Any], Any]:
+    def build(out: Emitter, items: Any) -> Any:
+        truths = (truth(out, item) for item in items_of(out, items))
+        return functools.reduce(functools.partial(binary, out, op), truths, if_empty)
+
+    return build
+
+
+def _power(out: Emitter, x: Any, y: Any) -> Any:
+    return binary(out, ast.Pow(), x, y)
+
+
+def _log10(out: Emitter, x: Any) -> Any:
+    return binary(out, ast.Mult(), maths.log2.build(out, x), math.log10(2))
 
 
 def _sum(out: Emitter, items: Any, start: Any = None) -> Any:
@@ -81,8 +99,18 @@ def _zip(out: Emitter, *sequences: Any, strict: Any = False) -> Any:
     return fold(out, tuple, zip(*(items_of(out, each) for each in sequences), strict=strict))
 
 
+def _namesakes() -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """The functions of `math` and NumPy that `vyre_mlir.lang` has under the same name."""
+    in_numpy = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
+    for name, ours in vars(maths).items():
+        if isinstance(ours, Intrinsic) and ours is not maths.select:
+            twins = getattr(math, name, None), getattr(np, in_numpy.get(name, name), None)
+            yield from ((twin, ours.build) for twin in twins if twin)
+
+
 # On constants these are Python's own functions, so `math.sqrt(2)` is still a constant.
 _FOLDING: dict[Any, Callable[..., Any]] = {
+    **dict(_namesakes()),
     len: _len,
     range: _range,
     int: _int,
@@ -95,31 +123,30 @@ _FOLDING: dict[Any, Callable[..., Any]] = {
     math.ceil: _to_whole(maths.ceil),
     math.trunc: _int,
     math.fabs: lambda out, x: maths.absolute(out, out.convert(x, Kind.F32)),
+    math.pow: lambda out, x, y: _power(out, out.convert(x, Kind.F32), y),
+    math.log10: _log10,
+    np.log10: _log10,
     np.abs: maths.absolute,
     np.minimum: maths.minimum,
     np.maximum: maths.maximum,
     np.clip: maths.clamp.build,
 }
-_NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
-for _each in vars(maths).copy().values():
-    if isinstance(_each, Intrinsic) and _each is not maths.select:
-        _name = _each.__name__
-        for _twin in getattr(math, _name, None), getattr(np, _NUMPY_NAMES.get(_name, _name), None):
-            if _twin is not None:
-                _FOLDING.setdefault(_twin, _each.build)
 
 # These fold constants themselves, within the limits on unrolling and on the size of a constant.
 _BOUNDED: dict[Any, Callable[..., Any]] = {
     min: _of_many(maths.minimum),
     max: _of_many(maths.maximum),
     sum: _sum,
-    pow: lambda out, x, y: binary(out, ast.Pow(), x, y),
+    any: _of_truths(ast.BitOr(), False),
+    all: _of_truths(ast.BitAnd(), True),
+    pow: _power,
+    np.where: maths.select.build,
     reversed: _reversed,
     enumerate: _enumerate,
     zip: _zip,
     tuple: items_of,
 }
-_CONSTANT_ONLY = (ord, math.log10, math.atan2, math.hypot, math.pow, math.gcd, math.isqrt)
+_CONSTANT_ONLY = (ord, math.atan2, math.hypot, math.gcd, math.isqrt)
 
 _TWINS = {
     id(function): Intrinsic(build, function.__name__)

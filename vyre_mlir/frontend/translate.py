@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 from vyre_mlir import ir
@@ -15,6 +14,7 @@ from vyre_mlir.frontend.emitter import Emitter, depth
 from vyre_mlir.frontend.signature import FLOATS, WORDS, Signature
 from vyre_mlir.frontend.source import Place, Source
 from vyre_mlir.frontend.statements import Function
+from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import isolate_atomics, place_barriers
 from vyre_mlir.frontend.types import Kind
 from vyre_mlir.frontend.values import Form, Memory, Value
@@ -34,14 +34,12 @@ class Definition:
     signature: Signature
     workgroup: tuple[int, int, int]
     max_trips: int
+    fast_math: bool
 
-    @staticmethod
-    def of(function: FunctionType, workgroup: tuple[int, int, int], max_trips: int) -> Definition:
-        source = Source.of(function)
-        return Definition(source, Signature(source), workgroup, max_trips)
-
-    def translate(self, constants: Mapping[int, Any], aliases: Mapping[int, int]) -> Program:
-        """The program for these `Const` arguments, by position.
+    def translate(
+        self, constants: Mapping[int, Any], aliases: Mapping[int, int]
+    ) -> tuple[Program, Surroundings]:
+        """The program for these `Const` arguments, by position, and what it took from outside.
 
         `aliases` maps an array parameter to an earlier one that is given the very same array.
         """
@@ -59,7 +57,7 @@ class Definition:
         for issue in validate(program, supports_subgroup_ops=True).errors:
             place = out.places.get(issue.origin, out.place)
             raise place.error(f"{issue.message.rstrip('.')} ({issue.code})", issue.fix.rstrip("."))
-        return program
+        return program, out.surroundings
 
     def _emit(self, constants: Mapping[int, Any], aliases: Mapping[int, int]) -> Emitter:
         """Translate until no variable's kind widens. An attempt that widened proves nothing."""

@@ -6,11 +6,11 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import DataType
+from vyre_mlir.program.arrays import numpy_dtype
 
 
 class Kind(enum.IntEnum):
@@ -35,8 +35,11 @@ class Scalar:
     """A number type: an annotation, an array's element, and a conversion when it is called."""
 
     element: DataType
-    dtype: np.dtype[Any]
     kind: Kind  # What a load gives: types narrower than 32 bits exist only in memory.
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.bool_) if self.kind is Kind.BOOL else numpy_dtype(self.element)
 
     def __call__(self, value: Any) -> Any:
         return np.asarray(value).astype(self.dtype)[()]
@@ -45,29 +48,30 @@ class Scalar:
         return f"vl.{self.element}"
 
 
-u8 = Scalar(DataType.U8, np.dtype(np.uint8), Kind.INT)
-u16 = Scalar(DataType.U16, np.dtype(np.uint16), Kind.INT)
-u32 = Scalar(DataType.U32, np.dtype(np.uint32), Kind.U32)
-i8 = Scalar(DataType.I8, np.dtype(np.int8), Kind.I32)
-i16 = Scalar(DataType.I16, np.dtype(np.int16), Kind.I32)
-i32 = Scalar(DataType.I32, np.dtype(np.int32), Kind.I32)
-f16 = Scalar(DataType.F16, np.dtype(np.float16), Kind.F32)
-bf16 = Scalar(DataType.BF16, np.dtype(ml_dtypes.bfloat16), Kind.F32)
-f32 = Scalar(DataType.F32, np.dtype(np.float32), Kind.F32)
-boolean = Scalar(DataType.BOOL, np.dtype(np.bool_), Kind.BOOL)
+u8 = Scalar(DataType.U8, Kind.INT)
+u16 = Scalar(DataType.U16, Kind.INT)
+u32 = Scalar(DataType.U32, Kind.U32)
+i8 = Scalar(DataType.I8, Kind.I32)
+i16 = Scalar(DataType.I16, Kind.I32)
+i32 = Scalar(DataType.I32, Kind.I32)
+f16 = Scalar(DataType.F16, Kind.F32)
+bf16 = Scalar(DataType.BF16, Kind.F32)
+f32 = Scalar(DataType.F32, Kind.F32)
+boolean = Scalar(DataType.BOOL, Kind.BOOL)
 
-ELEMENTS = (f32, u32, i32, f16, bf16, u8, i8, u16, i16)
-_SPELLINGS: dict[object, Scalar] = {int: i32, float: f32, bool: boolean}
-_SPELLINGS |= {each.dtype.type: each for each in ELEMENTS}
+ELEMENTS = (f32, u32, i32, u8, i8, u16, i16, f16, bf16)  # The last one's dtype is slow to load.
+_BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean}
 
 
 def scalar_type(spelling: object) -> Scalar | None:
     """The type meant by `vl.f32`, `float`, `np.float32` or its dtype."""
     if isinstance(spelling, np.dtype):
         spelling = spelling.type
-    if isinstance(spelling, type):
-        return _SPELLINGS.get(spelling)
-    return spelling if isinstance(spelling, Scalar) else None
+    if not isinstance(spelling, type):
+        return spelling if isinstance(spelling, Scalar) else None
+    if issubclass(spelling, np.generic):
+        return next((each for each in ELEMENTS if each.dtype.type is spelling), None)
+    return _BUILT_IN.get(spelling)
 
 
 ELEMENT_FIX = f"use one of {', '.join(map(repr, ELEMENTS))}"

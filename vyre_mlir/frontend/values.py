@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -128,6 +129,8 @@ def identity(value: object) -> object:
         return type(value), *map(identity, value)
     if isinstance(value, int | float | str | bytes | range | Value):
         return type(value), value.hex() if isinstance(value, float) else value
+    if isinstance(value, np.ndarray):  # Each view is a new object. Its items are watched apart.
+        return value.ctypes.data, value.shape, value.strides, value.dtype
     return id(value)
 
 
@@ -141,6 +144,8 @@ def describe(value: object) -> str:
             return "a run-time range"
         case tuple():
             return f"a tuple of {len(value)}"
+        case Intrinsic() | FunctionType():
+            return f"the function `{value.__name__}`"
         case None:
             return "None"
         case np.ndarray():

@@ -11,7 +11,7 @@ import numpy as np
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.files import PathLike, write_file
-from vyre_mlir.ir import PLAIN_TYPES
+from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.runtime.array import Array, block_of
 from vyre_mlir.runtime.device import Device
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 MAGIC = b"VYREGRPH"
 FORMAT_VERSION = 1
-DTYPES = {dtype.name: dtype for dtype in map(numpy_dtype, PLAIN_TYPES.values())}
+# What an array can hold. The dtypes of the last three are slow to load.
+_TYPE_NAMES = "f32 u32 i32 u8 i8 u16 i16 u64 i64 f16 f64 bf16 f8e4m3 f8e5m2"
+ELEMENTS = {name: getattr(DataType, name.upper()) for name in _TYPE_NAMES.split()}
 _RECORDINGS_KEPT = 4  # Enough for a few sets of arrays that take turns.
 
 
@@ -38,13 +40,13 @@ class Slot:
     shape: tuple[int, ...]
     type: str
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self.type]
+        return numpy_dtype(ELEMENTS[self.type])
 
     def __repr__(self) -> str:
         what = f"temporary {self.number}" if self.name is None else f"array {self.name!r}"
-        return f"<graph {what}: {self.type}{list(self.shape)}>"
+        return f"<graph {what}: {self.dtype}{list(self.shape)}>"
 
 
 @dataclass(frozen=True)
@@ -165,10 +167,12 @@ class CompiledGraph:
             problem = f"a {type(array).__name__}"
         elif (array.shape, array.dtype.newbyteorder("=")) != (slot.shape, slot.dtype):
             problem = f"{array.dtype}{list(array.shape)}"
+        elif hasattr(array, "mask") and array.mask.any():
+            problem = "masked elements"
         elif isinstance(array, Array) or slot.number not in self._written:
             return
-        elif not array.flags.writeable:
-            problem = "a read-only array"
+        elif not can_hold_results(array):
+            problem = "a read-only or broadcast array"
         else:
             for name, other in arrays.items():
                 if (
@@ -213,6 +217,13 @@ class CompiledGraph:
             self.kernels[step.kernel].record(recording, values, step.grid)
 
 
+def can_hold_results(array: np.ndarray[Any, Any]) -> bool:
+    """Whether each element can be written, and has memory of its own."""
+    sides = zip(array.shape, array.strides, strict=True)
+    repeats = array.size and any(size > 1 and not stride for size, stride in sides)
+    return not repeats and array.flags.writeable
+
+
 def _aliased(written: Slot, other: Slot) -> InputError:
     return InputError(
         f"{written.name!r} and {other.name!r} were given the same memory, and the graph writes "
@@ -241,7 +252,7 @@ def _check_script(script: Script, kernels: int) -> None:
     if len(set(names)) < len(names):
         raise ValueError("two of its arrays have one name")
     for number, slot in enumerate(script.slots):
-        if slot.number != number or slot.type not in DTYPES:
+        if slot.number != number or slot.type not in ELEMENTS:
             raise ValueError(f"its array {number} is misnumbered or has an unknown type")
     for step in script.steps:
         slots = [*step.clears, *(slot for _, slot in step.arrays)]

@@ -1,0 +1,175 @@
+"""Every mistake is reported at the user's own line, with what to write instead."""
+
+import re
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.frontend.cells import arguments, kernel_of, run_cell
+from vyre_mlir import lang as vl
+
+# A body, whose last line is at fault unless one is marked, and part of the message.
+REFUSED = [
+    ("try:  # here\n  pass\nfinally:\n  pass", "`try`. Fix: test the condition with `if`"),
+    ("with x:  # here\n  pass", "`with`"),
+    ("match n:  # here\n  case 1: pass", "use `if` and `elif`"),
+    ("import os", "import it outside"),
+    ("global z", "store the result in an array"),
+    ("f = lambda: 1", "define it outside"),
+    ("del i", "`del`"),
+    ("y[i] = (t := 1)", "`:=`"),
+    ("t = {1: 2}", "dict or set"),
+    ("assert n, f'{n}'", "f-string"),
+    ("a, *b = 1, 2", "`*` unpacking"),
+    ("yield 1", "generator"),
+    ("for k in range(2):  # here\n  pass\nelse:\n  pass", "cannot have an `else`"),
+    ("return 1", "returns nothing"),
+    ("print(i)", "store the value in an array"),
+    ("t = np.zeros(4)", "cannot call `np.zeros`"),
+    ("y[i] = vl.thread_id()", "no attribute `thread_id`"),
+    ("y[i] = vl.global_id", "the function `global_id`"),
+    ("y[i] = vl.global_id(n)", "axis must be a constant"),
+    ("y[i] = vl.fma(1, 2)", "call `fma(a, b, c)`"),
+    ("y[i] = z", "`z` is not defined"),
+    ("if n:\n  t = 1\ny[i] = t", "only one arm"),
+    ("for k in range(n):\n  t = 1\ny[i] = t", "only inside a loop"),
+    ("y += 1", "this is the array `y`"),
+    ("y[:] = 0", "cannot be sliced"),
+    ("y[i] = x[i, 0]", "`x` is 1-D, but this index is 2-D"),
+    ("y[i] = x[i][0]", "`a[i, j]`"),
+    ("y[i] = x[-1]", "x[len(x) - 1]"),
+    ("y[i] = x[i / 2]", "divide with `//`"),
+    ("y[i] = x @ x", "matrix operator"),
+    ("y[i] = max(())", "nothing to choose from"),
+    ("y[i] = sum(x[k] for k in range(n))", "write a `for` statement"),
+    ("y[i] = (x if n else y)[i]", "cannot choose at run time"),
+    ("y[i] = 2**i", "`1 << n`"),
+    ("y[i] = x[i] / 0", "division by zero"),
+    ("w[i] = x[i]", "`w` holds u32, but this is a float"),
+    ("w[i] = 2**32", "does not fit in 32 bits"),
+    ("w[i] = i << 32", "shift by 0 to 31"),
+    ("w[i] = w[i] - 1 < 0", "never below zero"),
+    ("t: int = 0.5", "declared i32"),
+    ("assert vl.group_size() == 32, 'one subgroup'", "false at compile time: one subgroup"),
+    ("s = vl.shared(n, vl.f32)", "constant shape"),
+    ("for k in vl.unroll(range(10**9)): pass", "cannot unroll"),
+    ("vl.atomic_add(y, 0, 1.0)", "no atomics on floats. Fix: store one partial result"),
+    ("s = vl.shared(1, vl.u32)\nvl.atomic_add(s, 0, 1)", "no atomics on workgroup memory"),
+    ("for k in range(n):\n  vl.barrier()", "bound the loop by a constant, a `vl.Const`"),
+    ("if i < 3:\n  vl.barrier()", "move the barrier out of the branch"),
+    ("for k in range(4):\n  vl.barrier()  # here\n  if i == k: break", "same way at line 6"),
+    ("while x[i] > 0:\n  vl.barrier()", "whole workgroup must reach a barrier"),
+    ("for k in range(n):\n  if i: w[i] = 1\n  y[i] = vl.subgroup_sum(i)", "different times"),
+]
+
+
+@pytest.mark.parametrize("body, message", REFUSED)
+def test_what_a_kernel_cannot_do_is_refused_at_its_line(body, message):
+    lines = body.split("\n")
+    at = next((n for n, line in enumerate(lines) if "# here" in line), len(lines) - 1)
+    with pytest.raises(vy.CompileError, match=re.escape(message)) as caught:
+        kernel_of(body).interpret(*arguments())
+    first, shown, carets = str(caught.value).split("\n")
+    assert re.fullmatch(rf"<cell-\d+>:{4 + at}:\d+: .+\. Fix: .+\.", first)
+    assert shown.strip() == lines[at].strip()
+    assert set(carets) == {" ", "^"}
+
+
+def test_the_carets_stand_under_the_culprit_after_other_alphabets_too():
+    with pytest.raises(vy.CompileError) as caught:
+        kernel_of("größe = 1; y[i] = größe + missing").interpret(*arguments())
+    _, shown, carets = str(caught.value).split("\n")
+    assert shown[carets.index("^") : len(carets)] == "missing"
+
+
+def test_an_error_in_a_helper_names_the_call_as_well():
+    names = run_cell("""\
+        def helper(v):
+            return v & 1
+        @vy.kernel
+        def k(x: vl.Array[vl.f32]):
+            x[0] = helper(x[0])
+        """)
+    with pytest.raises(vy.CompileError, match=r"(?s):2:12: .*called from <cell-\d+>:5:12"):
+        names["k"].interpret(np.float32([1]))
+
+
+@pytest.mark.parametrize(
+    "helper, message",
+    [
+        ("def helper(v): return helper(v)", "write the recursion as a loop"),
+        ("def helper(v):\n  if v: return 1", "on some paths only"),
+        ("def helper(v, u): return v", "missing a required argument"),
+        ("helper = eval('lambda v: v')", "has no source"),
+    ],
+)
+def test_a_helper_that_cannot_be_inlined_says_why(helper, message):
+    names = run_cell(f"{helper}\n@vy.kernel\ndef k(x: vl.Array[vl.f32]): x[0] = helper(x[0])")
+    with pytest.raises(vy.CompileError, match=message):
+        names["k"].interpret(np.float32([1]))
+
+
+@pytest.mark.parametrize(
+    "parameters, message",
+    [
+        ("x", ":2:7: `x` has no type"),
+        ("x: np.ndarray", ":2:7: `x` has no type"),
+        ("x: vl.u8", ":2:7: `x` has no type"),
+        ("grid: int", ":2:7: `grid=` is an option of every launch"),
+        ("*x: int", ":2:8: a kernel's parameters are fixed"),
+        ("x: vl.Array[np.float64]", "cannot hold"),
+    ],
+)
+def test_a_bad_parameter_is_refused_at_the_definition(parameters, message):
+    with pytest.raises(vy.CompileError, match=message):
+        run_cell(f"@vy.kernel\ndef k({parameters}): pass")
+
+
+@pytest.mark.parametrize("options", [{"workgroup": 0}, {"workgroup": (1,) * 4}, {"max_trips": 0}])
+def test_a_bad_option_is_refused_by_name(options):
+    with pytest.raises(vy.InputError, match=next(iter(options))):
+        vy.kernel(**options)
+
+
+def test_a_device_function_cannot_be_called_on_the_host():
+    with pytest.raises(vy.InputError, match="only on a device"):
+        vl.global_id()
+
+
+def test_code_too_deep_for_the_wire_is_refused_at_a_line():
+    body = "if n == 0: pass\n" + "".join(f"elif n == {k}: y[i] = {k}\n" for k in range(1, 80))
+    with pytest.raises(vy.CompileError, match=r"<cell-\d+>:\d+:\d+: this is nested past"):
+        kernel_of(body).interpret(*arguments())
+
+
+FAULTY = """\
+assert n != 1, "n is one"
+if n == 2:
+    raise ValueError("n is two")
+w[i] = i // (n - 3)
+while n > 4:
+    y[i] += 1"""
+
+
+def test_a_fault_points_at_its_line(launch):
+    kernel = kernel_of(FAULTY, "workgroup=64, max_trips=10")
+    launch(kernel, *arguments(4))
+    faults = {1: (4, "n is one"), 2: (6, "n is two"), 3: (7, "division"), 5: (8, "max_trips=10")}
+    for n, (line, message) in faults.items():
+        with pytest.raises(vy.KernelFault, match=rf"<cell-\d+>:{line}:\d+: .*{message}"):
+            launch(kernel, *arguments(n))
+
+
+def test_a_kernel_that_has_moved_reports_its_new_line():
+    for blank_lines in range(2):
+        with pytest.raises(vy.KernelFault, match=f":{4 + blank_lines}:5: "):
+            kernel_of("\n" * blank_lines + "assert i < n")(*arguments(), device="cpu")
+
+
+def test_a_race_names_both_lines_and_a_barrier_ends_it():
+    body = "tile = vl.shared(64, vl.f32)\ntile[i] = x[i]\n{}\ny[i] = tile[63 - i]"
+    race = kernel_of(body.format("pass")).find_races(*arguments())[0]
+    assert race.buffer == "tile"
+    assert sorted(re.findall(r"<cell-\d+>:(\d+):", str(race))) == ["5", "7"]
+    assert kernel_of(body.format("vl.barrier()")).find_races(*arguments()) == []

@@ -1,0 +1,158 @@
+"""Fusion changes no result, and happens only where it may."""
+
+import random
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.graph import kernels
+from vyre_mlir import fusion
+from vyre_mlir import lang as vl
+from vyre_mlir.analysis.regions import mark_self_exclusive_region
+
+
+def fused(graph):
+    """The stages that compiling would give, and the remarks."""
+    return fusion.fuse(graph._with_clears())
+
+
+def interpret(graph, **named):
+    """Run the fused stages on the interpreter. A temporary starts dirty, as it does in a replay."""
+    stages, _ = fused(graph)
+    memory = {}
+    for stage in stages:
+        for slot in stage.arrays.values():
+            memory.setdefault(slot, named.get(slot.name, np.full(slot.shape, 99, slot.dtype)))
+        for slot in stage.clears:
+            memory[slot][...] = 0
+        inputs = {name: memory[slot] for name, slot in stage.arrays.items()} | stage.constants
+        assert vy.find_races(stage.program, inputs, stage.grid) == []
+        for name, result in vy.interpret(stage.program, inputs, stage.grid).items():
+            memory[stage.arrays[name]][...] = result
+    return stages
+
+
+def random_graph(seed):
+    """A graph, its named arrays before a run, and what its launches make of them one by one."""
+    choose, graph = random.Random(seed), vy.Graph()
+    sizes = [choose.choice([13, 13, 13, 10, 16, 20]) for _ in range(4)]
+    slots = [graph.array(name, size, np.uint32) for name, size in zip("ab", sizes, strict=False)]
+    slots += [graph.temporary(size, np.uint32) for size in sizes[2:]]
+    before = {s.name: np.uint32(choose.choices(range(1000), k=s.shape[0])) for s in slots[:2]}
+    data = {s: before[s.name].copy() if s.name else np.zeros(s.shape, s.dtype) for s in slots}
+    for _ in range(7):
+        if choose.random() < 0.8:
+            kernel, (x, y) = choose.choice(kernels.ELEMENT_WISE), choose.choices(slots, k=2)
+        else:
+            kernel, (x, y) = choose.choice(kernels.OTHERS), choose.sample(slots, 2)
+        grid = choose.choice([2] * 8 + [1, None])
+        graph.launch(kernel, x, y, grid=grid)
+        kernel.interpret(data[x], data[y], grid=grid)
+    return graph, before, {slot.name: data[slot] for slot in slots[:2]}
+
+
+def test_random_graphs_give_the_results_of_their_launches_one_by_one():
+    seeds, stages = range(60), 0
+    for seed in seeds:
+        graph, arrays, expected = random_graph(seed)
+        stages += len(interpret(graph, **arrays))
+        np.testing.assert_equal(arrays, expected, f"seed {seed}")
+    assert stages < 4 * len(seeds)
+
+
+def test_a_random_graph_gives_them_on_a_device_too(device):
+    graph, before, expected = random_graph(3)
+    compiled = graph.compile(device)
+    assert compiled.launches < 7
+    for _ in range(2):
+        arrays = {name: array.copy() for name, array in before.items()}
+        compiled.run(**arrays)
+        np.testing.assert_equal(arrays, expected)
+
+
+def chain(*launches, size=16):
+    """x → launch → temporary → … → y, where a launch is a kernel or a program on `x` and `y`."""
+    graph = vy.Graph()
+    between = [graph.temporary(size, np.uint32) for _ in launches[1:]]
+    slots = [graph.array("x", size, np.uint32), *between, graph.array("y", size, np.uint32)]
+    for launch, x, y in zip(launches, slots, slots[1:], strict=False):
+        graph.launch(launch, *([{"x": x, "y": y}] if isinstance(launch, vy.Program) else [x, y]))
+    return graph
+
+
+def test_a_fused_chain_keeps_its_temporaries_out_of_memory_at_any_length():
+    [short], remarks = fused(chain(kernels.triple, kernels.keep_odd, kernels.accumulate))
+    [long], _ = fused(chain(kernels.triple, kernels.keep_odd, kernels.accumulate, size=999))
+    assert remarks == ["fused triple + keep_odd + accumulate"]
+    assert [slot.name for slot in short.arrays.values()] == ["x", "y"] and not short.clears
+    assert short.program == long.program
+
+
+def test_a_narrow_temporary_still_wraps():
+    @vy.kernel
+    def narrow(x: kernels.Words, y: vl.Array[vl.u8]):
+        y[vl.global_id()] = x[vl.global_id()]
+
+    @vy.kernel
+    def widen(x: vl.Array[vl.u8], y: kernels.Words):
+        y[vl.global_id()] = x[vl.global_id()]
+
+    graph, x = vy.Graph(), np.uint32([255, 256, 1000])
+    words, between = graph.array("x", 3, np.uint32), graph.temporary(3, np.uint8)
+    graph.launch(narrow, words, between)
+    graph.launch(widen, between, words)
+    assert len(interpret(graph, x=x)) == 1
+    assert x.tolist() == [255, 0, 232]
+
+
+def increment(region=None):
+    """y = x + 1, where y is an output that a run would create."""
+    word, i = vy.DataType.U32, vy.Expr.gid_x()
+    buffers = [vy.BufferDecl.read("x", 0, word), vy.BufferDecl.output("y", 1, word).with_count(16)]
+    body = [vy.Node.store("y", i, vy.Expr.load("x", i) + 1)]
+    return vy.Program.wrapped(buffers, [8, 1, 1], [vy.ir.Region(region or "op", None, tuple(body))])
+
+
+ALONE = increment().with_non_composable_with_self(True)
+EXCLUSIVE = increment(mark_self_exclusive_region("scan"))
+FAST = vy.kernel(workgroup=8, fast_math=True)(kernels.triple.__wrapped__)
+WIDE = vy.kernel(workgroup=16)(kernels.triple.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    "launches, reason",
+    [
+        ((kernels.triple, kernels.reverse), "passes between threads"),
+        ((kernels.scatter, kernels.triple), "passes between threads"),
+        ((kernels.total, kernels.triple), "passes between threads"),
+        ((kernels.triple, kernels.rotate), "rotate is not element-wise"),
+        ((kernels.triple, WIDE), "workgroup sizes differ"),
+        ((kernels.triple, FAST), "fast_math"),
+        ((ALONE, ALONE), "may not be composed with itself"),
+        ((ALONE.with_entry_op_id("op"),) * 2, "'op' may not be composed with itself"),
+        ((EXCLUSIVE, kernels.triple, EXCLUSIVE), "'scan' may not be composed with itself"),
+        ((kernels.keep_odd,) * 17, "at most 16 launches"),
+    ],
+)
+def test_launches_stay_apart_and_a_remark_says_why(launches, reason):
+    stages, remarks = fused(chain(*launches))
+    assert len(stages) == 2 and reason in remarks[0]
+
+
+@pytest.mark.parametrize(
+    "launches", [(increment(), increment()), (ALONE, increment()), (ALONE, EXCLUSIVE)]
+)
+def test_programs_fuse_unless_both_are_the_same_exclusive_one(launches):
+    x, y = np.arange(16, dtype=np.uint32), np.zeros(16, np.uint32)
+    assert len(interpret(chain(*launches), x=x, y=y)) == 1
+    np.testing.assert_array_equal(y, x + 2)
+
+
+def test_a_launch_that_overwrites_what_other_threads_read_waits_for_them():
+    graph = vy.Graph()
+    x, y = (graph.array(name, 16, np.uint32) for name in "xy")
+    graph.launch(kernels.reverse, x, y)
+    graph.launch(kernels.triple, y, x)
+    stages, [remark] = fused(graph)
+    assert len(stages) == 2 and "'x'" in remark
