@@ -88,7 +88,7 @@ class CompiledGraph:
         }
         self._lock = threading.Lock()
         self._pool: object = None
-        self._own: dict[int, Array] = {}  # The temporaries, and the stand-ins for host arrays.
+        self._own: dict[object, Array] = {}  # Temporaries, scalars and copies of host arrays.
         self._recordings: dict[tuple[int, ...], tuple[Recording, list[Array]]] = {}
 
     @functools.cached_property
@@ -213,8 +213,16 @@ class CompiledGraph:
             for slot in step.clears:
                 recording.zero(block_of(array(slot), self.device))
             values: dict[str, Any] = {name: array(slot) for name, slot in step.arrays}
-            values |= {name: bytes.fromhex(text) for name, text in step.constants}
-            self.kernels[step.kernel].record(recording, values, step.grid)
+            kernel = self.kernels[step.kernel]
+            values |= {name: self._constant(kernel, name, text) for name, text in step.constants}
+            kernel.record(recording, values, step.grid)
+
+    def _constant(self, kernel: Kernel, name: str, text: str) -> Array:
+        """Scalars never change, so they too can lie in the device's own memory."""
+        [dtype] = [numpy_dtype(it.element) for it in kernel.bindings.buffers if it.name == name]
+        if (dtype, text) not in self._own:
+            self._own[dtype, text] = Array(np.frombuffer(bytes.fromhex(text), dtype), self.device)
+        return self._own[dtype, text]
 
 
 def can_hold_results(array: np.ndarray[Any, Any]) -> bool:
