@@ -10,7 +10,7 @@ module attributes {vyre.target = {kind = "cpu", compute_units = 4}} {
     func.func @many() attributes {vyre.threads = 1} {
       %true = arith.constant true
       %c0 = arith.constant 0 : i32
-      %tile = "vyre.shared"() {count = 16384, dirty} : () -> !vyre.words
+      %tile = "vyre.shared"() {count = 262144, dirty} : () -> !vyre.words
       %group = "vyre.group"() {axis = 0} : () -> i32
       "vyre.write"(%tile, %c0, %true, %group) : (!vyre.words, i32, i1, i32) -> ()
       return
@@ -26,14 +26,14 @@ module attributes {vyre.target = {kind = "cpu", compute_units = 4}} {
     // One word more than a stack takes: a task for each core, with whole cache lines of its own.
     // CHECK-LABEL: func.func @large
     // CHECK-SAME: vyre.x = {most = 4 : i64}, vyre.y = {most = 1 : i64}, vyre.z = {most = 1 : i64}
-    // CHECK: %[[SCRATCH:.*]] = "vyre.binding"() {{.*}} bytes = 262400 : i64, role = "scratch"
-    // CHECK: %[[START:.*]] = arith.muli %{{.*}}, %c16400_i32
+    // CHECK: %[[SCRATCH:.*]] = "vyre.binding"() {{.*}} bytes = 4194560 : i64, role = "scratch"
+    // CHECK: %[[START:.*]] = arith.muli %{{.*}}, %c262160_i32
     // CHECK-COUNT-3: scf.for
     // CHECK-NEXT: "vyre.write"(%[[SCRATCH]], %[[START]],
     func.func @large() attributes {vyre.threads = 1} {
       %true = arith.constant true
       %c0 = arith.constant 0 : i32
-      %tile = "vyre.shared"() {count = 16385, dirty} : () -> !vyre.words
+      %tile = "vyre.shared"() {count = 262145, dirty} : () -> !vyre.words
       "vyre.write"(%tile, %c0, %true, %c0) : (!vyre.words, i32, i1, i32) -> ()
       return
     }

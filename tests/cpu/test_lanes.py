@@ -231,8 +231,8 @@ def test_a_long_scalar_loop_runs_in_batches_with_its_sums_in_order():
     assert any("SIMD batches" in remark for remark in kernel.remarks)
 
 
-def test_workgroup_memory_larger_than_a_stack_is_private_and_starts_as_zeros():
-    count = 1 << 18
+@pytest.mark.parametrize("count", [1 << 18, 1 << 19], ids=["on the stack", "in scratch"])
+def test_large_workgroup_memory_is_private_and_starts_as_zeros(count):
     group = GROUP + 3 * Expr.workgroup_y() + 6 * Expr.workgroup_z()
     entry = [
         store("big", count - 1 - LANE, load("big", count - 1 - LANE) + load("x", group + LANE)),

@@ -29,7 +29,7 @@ def _is_plain(op: ir.Operation, may_read: bool) -> bool:
         return False
     if op.name == "vyre.read":
         return may_read
-    return op.name.startswith(("arith.", "math.", "scf.", "vyre.fetch", *LAUNCH_VALUES))
+    return bool(op.name.startswith(("arith.", "math.", "scf.", "vyre.fetch", *LAUNCH_VALUES)))
 
 
 def _independent(loop: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:

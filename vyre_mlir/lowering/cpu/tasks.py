@@ -23,7 +23,7 @@ from vyre_mlir.lowering.walk import (
 from vyre_mlir.runtime.plan import Extent, Role
 
 _TASKS_PER_CORE = 32  # Enough to even out the cores' loads, and too few to cost anything.
-_STACK_BYTES = 1 << 16  # Half of the stack that IREE gives a worker by default.
+_STACK_BYTES = 1 << 20  # A small part of the stack that the runtime gives each worker.
 _SCRATCH_BYTES = 1 << 30
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -27,7 +28,7 @@ from vyre_mlir.lowering.walk import (
 )
 
 # The lanes that are running, or None for all. At least one is, so that scalar code can run freely.
-Mask = ir.Value | None
+Mask: TypeAlias = ir.Value | None
 Values = Sequence[ir.Value]
 
 # For each division: the casts to and from `f64`, whose quotients are exact enough for 32 bits.
