@@ -13,13 +13,14 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
 
-LAUNCHES, SMALL, REPLAYS = 100, 1024, 50
+LAUNCHES, SMALL, REPLAYS, CALLS = 100, 1024, 50, 2000
 Floats = vl.Array[vl.f32]
 
 
@@ -86,6 +87,34 @@ def time_small_launches(graph) -> dict[str, float]:
     }
 
 
+def time_calls(device) -> dict[str, float]:
+    """Our share of a call is all of it but the queue's submitting and waiting."""
+    x, y = (vy.Array.zeros(SMALL, np.float32, device) for _ in range(2))
+    queue, theirs, ours = device.pool.queue, [], []
+
+    def timed(method: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            start = time.perf_counter()
+            result = method(*arguments)
+            theirs.append(time.perf_counter() - start)
+            return result
+
+        return call
+
+    with mock.patch.multiple(queue, submit=timed(queue.submit), wait=timed(queue.wait)):
+        for _ in range(CALLS):
+            theirs.clear()
+            start = time.perf_counter()
+            shift(1.0, x, y)
+            ours.append(time.perf_counter() - start - sum(theirs))
+            device.synchronize()
+            x, y = y, x
+    np.testing.assert_array_equal(x.numpy(), CALLS)
+    return {
+        "our Python in a call of a @vy.kernel, without a graph, µs": 1e6 * statistics.median(ours)
+    }
+
+
 def time_chain(graph, size: int) -> float:
     x = np.random.default_rng(0).random(size, np.float32)
     arrays = {"x": vy.Array(x, graph.device), "y": vy.Array.zeros(size, x.dtype, graph.device)}
@@ -126,7 +155,10 @@ def main() -> None:
         "the same, fused, µs": 1e6 * fused,
         "unfused over fused": unfused / fused,
     }
-    print(graphs["small"].device)
+    device = graphs["small"].device
+    if not options.load:  # A call compiles.
+        rows |= time_calls(device)
+    print(device)
     for label, value in rows.items():
         print(f"  {label:<60}{value:>10,.2f}")
 
