@@ -87,9 +87,12 @@ def time_small_launches(graph) -> dict[str, float]:
     }
 
 
-def time_calls(device) -> dict[str, float]:
+def time_calls(compiled: vy.Kernel) -> dict[str, float]:
     """Our share of a call is all of it but the queue's submitting and waiting."""
+    device = compiled.device
     x, y = (vy.Array.zeros(SMALL, np.float32, device) for _ in range(2))
+    with mock.patch("vyre_mlir.api.compile", return_value=compiled):  # There may be no compiler.
+        shift(0.0, x, y)
     queue, theirs, ours = device.pool.queue, [], []
 
     def timed(method: Callable[..., object]) -> Callable[..., object]:
@@ -155,10 +158,8 @@ def main() -> None:
         "the same, fused, µs": 1e6 * fused,
         "unfused over fused": unfused / fused,
     }
-    device = graphs["small"].device
-    if not options.load:  # A call compiles.
-        rows |= time_calls(device)
-    print(device)
+    rows |= time_calls(*graphs["small"].kernels)
+    print(graphs["small"].device)
     for label, value in rows.items():
         print(f"  {label:<60}{value:>10,.2f}")
 
