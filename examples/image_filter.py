@@ -51,7 +51,7 @@ def sobel(image: Image, edges: Image):
 
 def sobel_in_numpy(image):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "edge"), (3, 3))
-    across, down = (np.einsum("yxij,ij", windows, w) for w in (SOBEL, np.transpose(SOBEL)))
+    across, down = (np.einsum("yxij,ij->yx", windows, w) for w in (SOBEL, np.transpose(SOBEL)))
     return np.minimum(255, 2 * np.sqrt(across**2 + down**2)).astype(np.uint8)
 
 
