@@ -136,6 +136,7 @@ def _floor_divide(out: Emitter, left: Any, right: Any, *, remainder: bool = Fals
         rest = out.define("rest", x - quotient * y, kind).expr
         too_high = rest.ne(0).and_(signed(rest ^ y).lt(Expr.i32(0)))
     else:
+        x = _reduced(out, x, y) if remainder else x
         # A rounded quotient can be one too high. The fused remainder is exact, and shows it.
         quotient = out.define("quotient", (x / y).floor(), kind).expr
         rest = out.define("rest", Expr.fma(-quotient, y, x), kind).expr
@@ -143,6 +144,16 @@ def _floor_divide(out: Emitter, left: Any, right: Any, *, remainder: bool = Fals
     if remainder:
         return out.value(ir.Select(too_high, rest + y, rest), kind)
     return out.value(ir.Select(too_high, quotient - out.convert(1, kind).expr, quotient), kind)
+
+
+def _reduced(out: Emitter, x: Expr, y: Expr) -> Expr:
+    """`x` less a multiple of `y`, exactly, so that what is left of `x / y` fits in 24 bits.
+
+    One step reaches only so far. Beyond it the result is NaN, which cannot pass for a remainder.
+    """
+    times = out.define("times", (x / y).trunc(), Kind.F32).expr
+    rest = ir.Select(abs(times).lt(2.0**47), Expr.fma(-times, y, x), Expr.f32(math.nan))
+    return out.define("reduced", rest, Kind.F32).expr
 
 
 def _rounding_down(out: Emitter, word: Expr, shrink: Callable[[Expr], Expr]) -> Expr:
