@@ -11,7 +11,9 @@ from vyre_mlir.runtime.device import Device
 if TYPE_CHECKING:
     from vyre_mlir.runtime.recording import Recording
 
-_BATCH_SECONDS, _WARM_UP_SECONDS, _TOTAL_SECONDS = 0.01, 0.05, 1.0
+_BATCH_SECONDS, _TOTAL_SECONDS = 0.01, 1.0
+# An idle GPU drops to a fifth of its clock, and takes most of a second under load to come back.
+_WARM_UP_SECONDS = 1.0
 _LONGEST_BATCH, _SAMPLES, _FEWEST_SAMPLES = 200, 9, 3
 
 
@@ -76,7 +78,7 @@ def measure(
         few = max(1, many // 8)
         short, long = batch(few), batch(many)
         warmed = 0.0
-        while warmed < _WARM_UP_SECONDS and device.is_gpu:  # An idle GPU lowers its clocks.
+        while device.is_gpu and warmed < _WARM_UP_SECONDS:
             warmed += long.time()
         pairs = [(short.time(), long.time()) for _ in range(_SAMPLES)]
         # Noise can make the short batch the slower, and then the plain mean is the best we know.
