@@ -9,6 +9,8 @@ Each difference is printed. The first few are shrunk and written to `--failures`
 import argparse
 import sys
 import time
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,18 @@ import numpy as np
 import vyre_mlir as vy
 from vyre_mlir import ir
 from vyre_mlir.reference.compare import differences
-from vyre_mlir.reference.generate import FAMILIES, generate
+from vyre_mlir.reference.generate import FAMILIES, TEMPLATES, generate
 from vyre_mlir.reference.generate.terms import APPROXIMATE
 from vyre_mlir.reference.shrink import shrink
+from vyre_mlir.runtime.device import find_device
 
-BATCH = 100
+BATCH = 4 * len(TEMPLATES)
+GUISES = (
+    {},
+    {"compute_units": 1},
+    {"compute_units": 64, "subgroup_size": 0},
+    {"compute_units": 2, "subgroup_size": 0},
+)
 
 
 def tolerance(program):
@@ -42,10 +51,20 @@ def problem(case, kernel):
     return "Difference: " + "; ".join(found) if found else None
 
 
-def problems(cases, device, **options):
-    """The cases that go wrong on a device, each with what went wrong."""
+def guise(device, number):
+    """The device's target, or one that it can run, on which small programs provoke other passes."""
+    return replace(find_device(device).target, **GUISES[number % len(GUISES)])
+
+
+def problems(cases, device, passes=None, **options):
+    """The cases that go wrong on a device, each with what went wrong.
+
+    `passes` counts the kernels on which each pass remarked.
+    """
     programs = [case.program for case in cases]
     kernels = vy.compile_many(programs, device, cache=False, return_errors=True, **options)
+    for kernel in kernels if passes is not None else ():
+        passes.update({remark.partition(":")[0] for remark in getattr(kernel, "remarks", ())})
     return [(c, found) for c, k in zip(cases, kernels, strict=True) if (found := problem(c, k))]
 
 
@@ -83,21 +102,24 @@ def main(arguments=None):
     options = {"optimize": not given.no_optimize, "jobs": given.jobs}
     devices = given.device or ["cpu", "vulkan"]
 
-    start, failures = time.monotonic(), []
+    start, failures, passes = time.monotonic(), [], Counter()
     seeds = range(given.first, given.first + given.count)
     for done in range(0, len(seeds), BATCH):
         cases = [generate(seed, given.family) for seed in seeds[done : done + BATCH]]
         for device in devices:
-            for case, found in problems(cases, device, **options):
-                print(f"{case.name} on {device}: {found}")
-                failures.append((case, found, device))
+            target = guise(device, seeds[done] // BATCH)
+            for case, found in problems(cases, device, passes, target=target, **options):
+                print(f"{case.name} on {device}, {target.compute_units} units: {found}")
+                failures.append((case, found, device, target))
         print(
             f"{done + len(cases)} programs on {' and '.join(devices)}: {len(failures)} failures, "
             f"{time.monotonic() - start:.0f} s",
             flush=True,
         )
-    for failure in failures[: given.shrink]:
-        print(f"wrote {record(*failure, given.failures, given.attempts, **options)}.*", flush=True)
+    print("kernels with a remark:", ", ".join(f"{name} {n}" for name, n in passes.most_common()))
+    for *failure, target in failures[: given.shrink]:
+        stem = record(*failure, given.failures, given.attempts, target=target, **options)
+        print(f"wrote {stem}.*", flush=True)
     return 1 if failures else 0
 
 

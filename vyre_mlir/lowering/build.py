@@ -6,11 +6,12 @@ A Python number stands for a constant of the other operand's type, or else for a
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from vyre_mlir.dialect.kernel_ops import Words
 from vyre_mlir.dialect.mlir import ir
 
-Term = ir.Value | int | float
+Term: TypeAlias = ir.Value | int | float
 Body = Callable[..., Sequence[Term] | None]
 
 
@@ -106,6 +107,12 @@ div, rem, min_, max_ = (elementwise(f"arith.{name}ui") for name in ("div", "rem"
 shl, shr, shr_signed = (elementwise(f"arith.{name}") for name in ("shli", "shrui", "shrsi"))
 fadd, fsub, fmul, fdiv = (elementwise(f"arith.{name}f") for name in ("add", "sub", "mul", "div"))
 fneg, fabs, fma = map(elementwise, ("arith.negf", "math.absf", "math.fma"))
+
+
+def div_up(count: ir.Value, divisor: int) -> ir.Value:
+    """The quotient rounded up, in a way that cannot wrap."""
+    return add(div(count, divisor), min_(rem(count, divisor), 1))
+
 
 # In the order of their numbers in the `arith` dialect.
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")

@@ -3,7 +3,7 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import binding_of, extents_of, kernels, stages_of, target_of
+from vyre_mlir.lowering.kernel import binding_of, extents_of, stages, target_of
 from vyre_mlir.lowering.walk import at_start, body, nested, producer, rewrite_each, setting
 from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Parameter, Role, Source
 
@@ -70,7 +70,7 @@ def _number_bindings(stage: ir.Operation) -> list[Binding]:
     return list(slots)
 
 
-def _bind(stage: ir.Operation) -> list[Parameter]:
+def _bind(stage: ir.Operation) -> None:
     parameters = _Parameters(stage)
     # Offsets go first: they differ between dispatches, so they must be push constants.
     rewrite_each(stage, {"vyre.group": parameters.group})
@@ -82,7 +82,10 @@ def _bind(stage: ir.Operation) -> list[Parameter]:
     rewrite_each(stage, rules)
     bindings = [(item.name, item.role, item.bytes) for item in _number_bindings(stage)]
     stage.attributes["vyre.bindings"] = build.attribute(bindings)
-    return parameters.order
+    listed = [(item.source, item.subject) for item in parameters.order]
+    stage.attributes["vyre.constants"] = build.attribute(listed[: parameters.limit])
+    if overflow := listed[parameters.limit :]:
+        stage.attributes["vyre.overflow"] = build.attribute(overflow)
 
 
 @named_pass("vyre-bind-parameters")
@@ -92,14 +95,5 @@ def bind_parameters(module: ir.Operation) -> None:
     Afterwards `vyre.group` is the device's own id, to which an offset has been added, so that a
     grid past the device's limit can run as several dispatches.
     """
-    for kernel in kernels(module):
-        orders = [(stage, _bind(stage)) for stage in stages_of(kernel)]
-        limit = target_of(kernel).max_parameters
-        # IREE gives a kernel one block of push constants, so its stages must agree on the size.
-        count = min(max((len(order) for _, order in orders), default=0), limit)
-        for stage, order in orders:
-            listed = [(item.source, item.subject) for item in order]
-            padding = [(Source.GRID, 0)] * (count - len(order))
-            stage.attributes["vyre.constants"] = build.attribute(listed[:limit] + padding)
-            if overflow := listed[limit:]:
-                stage.attributes["vyre.overflow"] = build.attribute(overflow)
+    for stage in stages(module):
+        _bind(stage)

@@ -1,25 +1,17 @@
 """The optimiser: passes on kernel IR, over a few shared analyses. Importing it registers them."""
 
-from vyre_mlir.lowering.optimize import (
+from vyre_mlir.lowering.optimize import (  # noqa: F401
     atomics,
     branches,
+    clearing,
     coarsen,
     forward,
     guards,
     idle,
+    relay,
+    scratch,
+    sharing,
     spread,
     unroll,
     widen,
 )
-
-__all__ = [
-    "atomics",
-    "branches",
-    "coarsen",
-    "forward",
-    "guards",
-    "idle",
-    "spread",
-    "unroll",
-    "widen",
-]

@@ -1,4 +1,4 @@
-"""Moves atomics whose results nobody uses nearer to the thread: to workgroup memory, or a register."""
+"""Moves atomics whose results nobody uses to workgroup memory, or to a register."""
 
 import dataclasses
 from collections import defaultdict
@@ -37,9 +37,11 @@ from vyre_mlir.lowering.optimize.effects import (
 from vyre_mlir.lowering.optimize.geometry import (
     code_of,
     count_groups,
+    for_each_word,
     full_device,
     gather_ids,
     launch,
+    runs_on_gpu,
     total_threads,
 )
 from vyre_mlir.lowering.optimize.guards import fold_stage
@@ -47,7 +49,7 @@ from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.walk import at_start, before, body, nested, terminator, users
 
 _PRIVATIZE, _HOIST = "vyre-privatize-atomics", "vyre-hoist-atomics"
-_GROUPS_A_UNIT = 8
+_GROUPS_A_UNIT = {"vulkan": 2, "cpu": 2}
 _GUESSED_BINS = 1024  # For a buffer sized at run time. Words past these take the ordinary way.
 
 
@@ -63,7 +65,8 @@ def _bins_for(stage: ir.Operation, binding: ir.Operation) -> int:
 
 def _persist(stage: ir.Operation) -> None:
     """Launch only as many workgroups as the device holds, and let each run several in turn."""
-    extent, resident = extents_of(stage)[0], target_of(stage).compute_units * _GROUPS_A_UNIT
+    extent, target = extents_of(stage)[0], target_of(stage)
+    resident = target.compute_units * _GROUPS_A_UNIT[target.kind]
     if most_groups(stage) <= resident or extent.times != 1:
         return
     old, code = gather_ids(stage).group, code_of(stage)
@@ -73,7 +76,14 @@ def _persist(stage: ir.Operation) -> None:
         move_here(code)
 
     with before(terminator(body(stage))):
-        build.loop(build.group(), count_groups(extent), run_group, step=resident)
+        count = count_groups(extent)
+        if runs_on_gpu(stage):
+            build.loop(build.group(), count, run_group, step=resident)
+        else:  # A core reads memory fastest in order.
+            share = build.div_up(count, resident)
+            first = build.mul(build.group(), share)
+            end = build.add(build.min_(first, build.sub(count, share)), share)
+            build.loop(first, end, run_group)
     fewer = dataclasses.replace(extent, least=min(extent.least, resident), most=resident)
     launch(stage, threads_of(stage), fewer)
 
@@ -82,12 +92,7 @@ def _privatize(stage: ir.Operation, words: ir.Value, kind: str, count: int) -> N
     identity, threads = build.REDUCTIONS[kind][1], threads_of(stage)
     updates = [op for op in users(words) if op.name == "vyre.update"]
 
-    def for_each_bin(action: build.Body) -> None:
-        def one(start: ir.Value) -> None:
-            index = build.add(start, build.lane())
-            action(index, build.less(index, count))
-
-        build.loop(0, count, one, step=threads)
+    for_each_bin = partial(for_each_word, count, threads)
 
     def merge(index: ir.Value, exists: ir.Value) -> None:
         # Only a word that is in bounds can have left the identity.

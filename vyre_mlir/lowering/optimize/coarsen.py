@@ -15,6 +15,7 @@ from vyre_mlir.lowering.optimize.geometry import (
     code_of,
     count_groups,
     gather_ids,
+    has_own_shape,
     launch,
     rescaled,
     respell,
@@ -107,7 +108,7 @@ def _across_workgroups(stage: ir.Operation, ids: Ids, layout: Layout) -> None:
 
 
 def _coarsen(stage: ir.Operation) -> None:
-    if nested(stage, "vyre.launched") or extents_of(stage)[0].times != 1:
+    if has_own_shape(stage):
         return
     bound = bool(nested(stage, "vyre.shared", *COLLECTIVE))
     layout, obstacle = (workgroup_layout if bound else free_layout)(stage, gather_ids(stage))

@@ -14,7 +14,7 @@ from vyre_mlir.lowering.kernel import (
     stages_of,
     threads_of,
 )
-from vyre_mlir.lowering.optimize.editing import ancestors, statements, tidy
+from vyre_mlir.lowering.optimize.editing import ancestors, from_word, statements, tidy, to_word
 from vyre_mlir.lowering.optimize.effects import (
     ATOMICS,
     INDEX,
@@ -27,7 +27,7 @@ from vyre_mlir.lowering.optimize.effects import (
     is_unused,
 )
 from vyre_mlir.lowering.optimize.forward import idle_barriers
-from vyre_mlir.lowering.optimize.geometry import ONCE, total_threads
+from vyre_mlir.lowering.optimize.geometry import ONCE, for_each_word, has_own_shape, total_threads
 from vyre_mlir.lowering.optimize.idle import drop_idle_threads
 from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.optimize.variance import lane_dependent
@@ -56,7 +56,7 @@ def obstacle_to_cutting(stage: ir.Operation) -> str | None:
         return "too many workgroups may be at work"
     if any(setting(op, "axis") for op in nested(stage, "vyre.group")):
         return "the grid has several axes"
-    if nested(stage, "vyre.launched", *SUBGROUP_OPS) or extents_of(stage)[0].times != 1:
+    if has_own_shape(stage) or nested(stage, *SUBGROUP_OPS):
         return "its lanes are tied to their workgroups"
     # Workgroups that differ only along y or z repeat each other, and would share their scratch.
     if any(arrays or not is_unused(op.result) for op in atomics):
@@ -82,18 +82,6 @@ def scratch_name(stage: ir.Operation, purpose: str) -> str:
 def scratch(stage: ir.Operation, name: str, words: int) -> ir.Value:
     with at_start(body(stage)):
         return build.binding(name, Role.SCRATCH, 4 * words)
-
-
-def to_word(value: ir.Value) -> ir.Value:
-    if value.type == build.int_type(1):
-        return build.convert("extui", value, build.int_type())
-    return build.as_bits(value)
-
-
-def from_word(word: ir.Value, type: ir.Type) -> ir.Value:
-    if type == build.int_type(1):
-        return build.compare("ne", word, 0)
-    return build.convert("bitcast", word, type)
 
 
 def twin_stage(op: ir.Operation) -> ir.Operation:
@@ -136,13 +124,13 @@ def move_shared_to_scratch(stage: ir.Operation) -> None:
         words = scratch(stage, scratch_name(stage, "shared"), count * most_groups(stage))
         holders = [_path(op)[0] for op in accesses]
 
-        def clear(start: ir.Value, array: ir.Value = array.result, count: int = count) -> None:
-            index = build.add(start, build.lane())
-            build.write(array, index, 0, build.less(index, count))
+        def clear(index: ir.Value, exists: ir.Value, array: ir.Value = array.result) -> None:
+            build.write(array, index, 0, exists)
 
         with before(next((op for op in children(body(stage)) if op in holders), array)):
-            build.loop(0, count, clear, step=threads)
-            build.sync()
+            if "dirty" not in array.attributes:
+                for_each_word(count, threads, clear)
+                build.sync()
         for op in users(array.result):
             with before(op):
                 op.operands[INDEX] = build.add(build.mul(build.group(), count), op.operands[INDEX])

@@ -96,7 +96,7 @@ class Domain:
                 respell(stage, Affine(weights), flat)
             _run_once(loop, iteration)
         else:
-            _run_every(loop, iteration, trips)
+            run_every(loop, iteration, trips)
         ids.group.replace_all_uses_with(group)
         ids.lane.replace_all_uses_with(lane)
         launch(stage, threads, exactly(-(-trips * self.threads // threads)))
@@ -112,7 +112,7 @@ def _run_once(loop: ir.Operation, iteration: ir.Value) -> None:
     replace(loop, initial)
 
 
-def _run_every(loop: ir.Operation, first: ir.Value, stride: int) -> None:
+def run_every(loop: ir.Operation, first: ir.Value, stride: int) -> None:
     """Leave the loop with iteration `first` and every `stride`th after it."""
     start, stop = loop.operands[:2]
     counter = body(loop).arguments[0]

@@ -113,6 +113,18 @@ def slice_of(
     return list(ordered)
 
 
+def to_word(value: ir.Value) -> ir.Value:
+    if value.type == build.int_type(1):
+        return build.convert("extui", value, build.int_type())
+    return build.as_bits(value)
+
+
+def from_word(word: ir.Value, type: ir.Type) -> ir.Value:
+    if type == build.int_type(1):
+        return build.compare("ne", word, 0)
+    return build.convert("bitcast", word, type)
+
+
 def carry_more(op: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
     """Give an `scf.for` or `scf.if` more results, which for now just pass `initial` through."""
     types = [value.type for value in (*op.results, *initial)]

@@ -17,7 +17,7 @@ from vyre_mlir.lowering.optimize.effects import (
     WORDS,
     is_wide,
 )
-from vyre_mlir.lowering.optimize.geometry import gather_ids
+from vyre_mlir.lowering.optimize.geometry import gather_ids, runs_on_gpu
 from vyre_mlir.lowering.walk import before, body, children, known, nested, users
 
 _PASS = "vyre-forward-memory"
@@ -35,9 +35,9 @@ class _Forwarder:
     def __init__(self, stage: ir.Operation) -> None:
         self._own = frozenset({(gather_ids(stage).lane, 1)})
         self._forms = Forms()
-        self._owned = set(
-            filter(self._is_owned, (op.result for op in nested(stage, "vyre.shared")))
-        )
+        # On the CPU a value crosses a barrier through memory anyway.
+        arrays = nested(stage, "vyre.shared") if runs_on_gpu(stage) else []
+        self._owned = {op.result for op in arrays if self._is_owned(op.result)}
         self.dead: list[ir.Operation] = []
 
     def _place(self, op: ir.Operation) -> tuple[Terms, int]:

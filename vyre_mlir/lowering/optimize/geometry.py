@@ -58,6 +58,21 @@ def launch(stage: ir.Operation, threads: int, along_x: Extent) -> None:
     set_launch(stage, threads, (along_x, *extents_of(stage)[1:]))
 
 
+def has_own_shape(stage: ir.Operation) -> bool:
+    """Whether the stage's code relies on a launch that is not just the program's, scaled."""
+    return bool(nested(stage, "vyre.launched")) or extents_of(stage)[0].times != 1
+
+
+def for_each_word(count: int, threads: int, action: build.Body) -> None:
+    """Build a workgroup's walk over `count` words. `action` takes an index and whether it exists."""
+
+    def turn(start: ir.Value) -> None:
+        index = build.add(start, build.lane())
+        action(index, build.value(count % threads == 0 or build.less(index, count)))
+
+    build.loop(0, count, turn, step=threads)
+
+
 def exactly(groups: int) -> Extent:
     return Extent(least=groups, most=groups)
 

@@ -21,7 +21,7 @@ from vyre_mlir.lowering.optimize.effects import (
     WORDS,
     is_shared,
 )
-from vyre_mlir.lowering.optimize.geometry import ONCE, gather_ids
+from vyre_mlir.lowering.optimize.geometry import ONCE, gather_ids, has_own_shape
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.walk import body, children, known, nested, setting
@@ -62,7 +62,7 @@ def _repeated(stage: ir.Operation) -> tuple[bool, list[bool]]:
 def drop_idle_threads(stage: ir.Operation) -> list[str]:
     """Shrink a stage's launch, and say how."""
     threads, (along_x, *others) = threads_of(stage), extents_of(stage)
-    if nested(stage, "vyre.launched") or along_x.times != 1:
+    if has_own_shape(stage):
         return []
     same_lanes, same_groups = _repeated(stage)
     lanes, groups = _busy(stage)

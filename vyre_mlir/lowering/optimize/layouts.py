@@ -7,9 +7,7 @@ from vyre_mlir.lowering.kernel import most_groups, target_of, threads_of
 from vyre_mlir.lowering.optimize.affine import Affine, Forms
 from vyre_mlir.lowering.optimize.effects import (
     ACCESSES,
-    ATOMICS,
     INDEX,
-    LOADS,
     LOOPS,
     SUBGROUP_OPS,
     WORDS,
@@ -27,7 +25,7 @@ from vyre_mlir.lowering.optimize.geometry import (
 )
 from vyre_mlir.lowering.optimize.guards import QUOTIENTS, REMAINDERS, divisor_of
 from vyre_mlir.lowering.optimize.ranges import is_word
-from vyre_mlir.lowering.optimize.variance import dependents, lane_dependent, results_of
+from vyre_mlir.lowering.optimize.variance import lane_data
 from vyre_mlir.lowering.optimize.widen import QUAD
 from vyre_mlir.lowering.walk import nested, setting
 
@@ -71,8 +69,7 @@ def _row_lengths(
 
 def _has_unruly_loops(stage: ir.Operation) -> bool:
     """Whether a loop's trips follow each lane's data, so that lanes cannot go in step."""
-    varying = lane_dependent(stage)
-    data = dependents(v for v in results_of(stage, *LOADS, *ATOMICS) if v in varying)
+    data = lane_data(stage)
     return any(
         op.name == "scf.while" or not data.isdisjoint(list(op.operands)[:3])
         for op in nested(stage, *LOOPS)
@@ -107,13 +104,17 @@ def free_layout(stage: ir.Operation, ids: Ids) -> tuple[Layout | None, str]:
     lengths = _row_lengths(stage, flat, forms, *QUOTIENTS).values()
     length = next((d for d in lengths if 2 * WARP <= d <= _LONGEST_ROW), 0)
     if length and any(cost(loop) >= _LONG_LOOP for loop in nested(stage, "scf.for")):
+        if spare >= 2 * QUAD * QUAD and length % (WARP * QUAD) == 0:
+            return Layout(WARP // 2, threads // WARP, 2 * QUAD, 2 * QUAD, length), ""
         across = WARP if length >= WARP * QUAD else WARP // 2
         return Layout(across, threads // 2 // across, min(spare // QUAD, QUAD), QUAD, length), ""
     units = [ids.lane, *_row_lengths(stage, flat, forms, *REMAINDERS)]
     indices = [forms(op.operands[INDEX]) for op in nested(stage, *ACCESSES)]
     if not any(index.weight(unit) == 1 for index in indices for unit in units):
         return _plain_layout(stage), "no buffer is accessed in the order of the lanes"
-    return Layout(threads, width=QUAD), ""
+    # A thread that only accumulates will take many turns, and needs more loads under way in each.
+    only_adds = not nested(stage, "vyre.write", *LOOPS) and size(stage) * QUAD <= _LARGEST
+    return Layout(threads, rows=min(spare // QUAD, QUAD) if only_adds else 1, width=QUAD), ""
 
 
 def workgroup_layout(stage: ir.Operation, ids: Ids) -> tuple[Layout | None, str]:
@@ -127,7 +128,7 @@ def workgroup_layout(stage: ir.Operation, ids: Ids) -> tuple[Layout | None, str]
         return None, obstacle
     shared_bytes = sum(4 * setting(op, "count") for op in nested(stage, "vyre.shared"))
     fewest = max(WARP, shared_bytes // _SHARED_BYTES_A_THREAD)
-    counts = (2 * QUAD, QUAD) if nested(stage, *LOOPS) else (QUAD,)
+    counts = (2 * QUAD, QUAD) if nested(stage, *LOOPS) or threads > 2 * THREADS else (QUAD,)
     lanes = next((n for n in counts if threads % n == 0 and threads // n >= fewest), None)
     if lanes is None:
         return None, "the workgroup would be too small"

@@ -95,6 +95,11 @@ class Facts:
         facts._learn(condition, truth, _DEEPEST * 4)
         return facts
 
+    def knowing(self, form: Affine, span: Range) -> "Facts":
+        facts = self._copy()
+        facts._relate(form, span)
+        return facts
+
     def inside(self, op: ir.Operation, region: int = 0) -> "Facts":
         """The facts in a region of `op`, given these in front of it."""
         if op.name == "scf.if":

@@ -1,6 +1,7 @@
 """Spreads over the whole device a long loop that few threads run."""
 
 import dataclasses
+from collections import defaultdict
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -23,7 +24,6 @@ from vyre_mlir.lowering.optimize.effects import (
     ATOMICS,
     COLLECTIVE,
     INDEX,
-    LOADS,
     STORES,
     WORDS,
     accumulation_kind,
@@ -34,7 +34,7 @@ from vyre_mlir.lowering.optimize.geometry import WARP, full_device, total_thread
 from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.optimize.reductions import carry_in_memory, find_key, reduction_kinds
 from vyre_mlir.lowering.optimize.tables import Tables, next_term, tabulate
-from vyre_mlir.lowering.optimize.variance import dependents, lane_dependent, results_of
+from vyre_mlir.lowering.optimize.variance import lane_data
 from vyre_mlir.lowering.walk import body, nested, setting
 
 _PASS = "vyre-spread-loops"
@@ -54,9 +54,7 @@ def _is_long(loop: ir.Operation) -> bool:
     if trips < _FEWEST_TRIPS or trips * block_cost(body(loop)) < _WORTH_A_LAUNCH:
         return False
     # A length that each lane reads for itself, such as a vertex's degree, is usually short.
-    varying = lane_dependent(stage)
-    data = dependents(value for value in results_of(stage, *LOADS) if value in varying)
-    return data.isdisjoint(list(loop.operands)[:2])
+    return lane_data(stage).isdisjoint(list(loop.operands)[:2])
 
 
 def _iterations_are_apart(loop: ir.Operation) -> bool:
@@ -173,6 +171,7 @@ def spread_loops(module: ir.Operation) -> None:
     order: only the costly terms that wait for no earlier iteration are computed ahead of it.
     """
     for kernel in kernels(module):
-        tables: Tables = {}
+        # A collective may change any buffer between two sections, so they share no table.
+        tables: dict[int | None, Tables] = defaultdict(dict)
         for stage in stages_of(kernel):
-            _spread_stage(stage, tables)
+            _spread_stage(stage, tables[setting(stage, "vyre.section")])

@@ -7,16 +7,21 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, target_of
 from vyre_mlir.lowering.optimize.cutting import (
     MOST_SCRATCH_WORDS,
-    from_word,
     scratch,
     scratch_name,
     settle,
     stage_of,
-    to_word,
     twin_stage,
 )
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
-from vyre_mlir.lowering.optimize.editing import HEADER, ancestors, erase_unused, statements
+from vyre_mlir.lowering.optimize.editing import (
+    HEADER,
+    ancestors,
+    erase_unused,
+    from_word,
+    statements,
+    to_word,
+)
 from vyre_mlir.lowering.optimize.effects import (
     COSTLY,
     LOADS,
@@ -26,6 +31,7 @@ from vyre_mlir.lowering.optimize.effects import (
     cost,
 )
 from vyre_mlir.lowering.optimize.geometry import full_device, gather_ids
+from vyre_mlir.lowering.optimize.relay import may_relay
 from vyre_mlir.lowering.optimize.variance import dependents, lane_dependent
 from vyre_mlir.lowering.walk import before, body, nested, producer, replace
 
@@ -57,11 +63,14 @@ def _terms(loop: ir.Operation) -> list[ir.Operation]:
 def _domain_of(term: ir.Operation, domain: Domain) -> Domain | None:
     """Who must compute a term, if a table of it pays and fits."""
     stage = stage_of(term)
+    has_inner_loops = any(len(nested(op, *LOOPS)) > 1 for op in ancestors(term) if op.name in LOOPS)
     is_common = term.result not in lane_dependent(stage)
     if domain.lanes > 1 and is_common and first_thread_can_stand_in(term, [gather_ids(stage).lane]):
         domain = dataclasses.replace(domain, lanes=1)
     elif domain.threads >= full_device(stage):
         return None
+    elif may_relay(stage, domain.threads) and not has_inner_loops:
+        return None  # Helpers will compute it, with no launch in between.
     room = min(MOST_SCRATCH_WORDS, target_of(stage).max_binding_bytes // 4)
     return domain if domain.trips and domain.trips * domain.threads <= room else None
 

@@ -81,7 +81,7 @@ def unroll_short_loops(stage: ir.Operation, most_size: int, keep: str) -> None:
                 replace(loop, _run_iterations(loop, counters, list(loop.operands)[3:]))
 
 
-def _unroll(loop: ir.Operation, factor: int) -> None:
+def unroll(loop: ir.Operation, factor: int) -> None:
     """Put a loop of whole batches in front of `loop`, which is left with the rest."""
     start, stop, _, *initial = loop.operands
 
@@ -112,12 +112,13 @@ def batch_loads(module: ir.Operation) -> None:
         facts, chosen = Facts(stage), []
         for loop in _innermost(stage):
             trips, room = facts.at(loop).trips(loop), _LARGEST_BODY // size(loop)
-            lone = _is_underfilled(stage) and trips[0] >= 2 * _LONE_BATCH
-            factor = 1 << max(min(_LONE_BATCH if lone else _BATCH, room).bit_length() - 1, 0)
+            share = _LONE_BATCH * full_device(stage) // total_threads(stage)
+            wanted = min(max(share // 2, _BATCH), _LONE_BATCH, max(trips[0] // 2, _BATCH))
+            factor = 1 << max(min(wanted, room).bit_length() - 1, 0)
             if trips[1] > _SHORT_TRIPS and factor > 1 and _early_ops(loop)[1]:
                 chosen.append((loop, factor))
         for loop, factor in chosen:
-            _unroll(loop, factor)
+            unroll(loop, factor)
             remark(stage, "vyre-batch-loads", f"a loop loads for {factor} iterations at once")
         if chosen:
             tidy(stage)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.optimize.effects import ATOMICS, SUBGROUP_OPS, WORDS
+from vyre_mlir.lowering.optimize.effects import ATOMICS, LOADS, SUBGROUP_OPS, WORDS
 from vyre_mlir.lowering.walk import body, nested
 
 
@@ -39,6 +39,12 @@ def dependents(sources: Iterable[ir.Value]) -> set[ir.Value]:
 
 def results_of(root: ir.Operation, *names: str) -> list[ir.Value]:
     return [op.result for op in nested(root, *names)]
+
+
+def lane_data(stage: ir.Operation) -> set[ir.Value]:
+    """The values that follow from what each lane loads for itself."""
+    varying = lane_dependent(stage)
+    return dependents(value for value in results_of(stage, *LOADS, *ATOMICS) if value in varying)
 
 
 def lane_dependent(stage: ir.Operation) -> set[ir.Value]:

@@ -1,4 +1,4 @@
-"""Ids, barriers and subgroup operations."""
+"""Ids and subgroup operations."""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build, hal
@@ -28,15 +28,6 @@ def _lane(_: ir.Operation) -> ir.Value:
     return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=along_x))
 
 
-def _sync(_: ir.Operation) -> list[ir.Value]:
-    # `gpu.barrier` would order workgroup memory alone.
-    workgroup = enum("scope", "Workgroup")
-    ordered = enum("memory_semantics", "AcquireRelease|UniformMemory|WorkgroupMemory")
-    scopes = {"execution_scope": workgroup, "memory_scope": workgroup, "memory_semantics": ordered}
-    build.create("spirv.ControlBarrier", attributes=scopes)
-    return []
-
-
 def _across_lanes(name: str, result: ir.Type, op: ir.Operation, **more: object) -> ir.Value:
     scope = enum("scope", "Subgroup")
     name = f"spirv.GroupNonUniform{name}"
@@ -56,7 +47,6 @@ def _vote(op: ir.Operation) -> ir.Value:
 LANE_RULES: dict[str, Rule] = {
     "vyre.lane": _lane,
     "vyre.group": lambda op: _word(hal.workgroup_id(setting(op, "axis"))),
-    "vyre.sync": _sync,
     "vyre.exchange": lambda op: _across_lanes("Shuffle", op.result.type, op),
     "vyre.combine": _combine,
     "vyre.vote": _vote,

@@ -1,13 +1,15 @@
-"""Buffers as SPIR-V variables, and masked accesses to them."""
+"""Buffers as SPIR-V variables, masked accesses to them, and the barriers that order those."""
 
 from collections.abc import Callable
 from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import threads_of
+from vyre_mlir.lowering.kernel import stage_plan, threads_of
+from vyre_mlir.lowering.optimize.effects import ACCESSES, LOADS, LOOPS, WORDS, is_shared
+from vyre_mlir.lowering.optimize.geometry import for_each_word
 from vyre_mlir.lowering.vulkan.lanes import enum
-from vyre_mlir.lowering.walk import Rule, known, nested, producer, setting, users
+from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
 
 _ATOMICS = {
     "add": "IAdd",
@@ -18,23 +20,19 @@ _ATOMICS = {
     "max": "UMax",
     "exchange": "Exchange",
 }
-_LOADS = ("vyre.fetch", "vyre.read")
 
 
 def zero_shared_memory(stage: ir.Operation) -> None:
     """Vulkan leaves workgroup memory as the last kernel had it."""
-    threads = threads_of(stage)
 
-    def clear(words: ir.Value, count: int, start: ir.Value) -> None:
-        index = build.add(start, build.lane())
-        build.write(words, index, 0, count % threads == 0 or build.less(index, count))
+    def clear(words: ir.Value, index: ir.Value, exists: ir.Value) -> None:
+        build.write(words, index, 0, exists)
 
     arrays = [op for op in nested(stage, "vyre.shared") if "dirty" not in op.attributes]
     if arrays:
         with ir.InsertionPoint.after(arrays[-1]):
             for op in arrays:
-                count = setting(op, "count")
-                build.loop(0, count, partial(clear, op.result, count), step=threads)
+                for_each_word(setting(op, "count"), threads_of(stage), partial(clear, op.result))
             build.sync()
 
 
@@ -50,6 +48,23 @@ def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: bool) -> 
     return build.branch(mask, action)
 
 
+def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
+    """The storage buffers that may be accessed on both sides of a barrier."""
+    earlier: set[ir.Value] = set()
+    recent: set[ir.Value] = set()
+    crossing = set()
+    for op in nested(stage, "vyre.sync", *ACCESSES, *LOOPS):
+        if op.name == "vyre.sync":
+            earlier |= recent
+        elif op.name in LOOPS:
+            if nested(op, "vyre.sync"):
+                crossing |= {access.operands[WORDS] for access in nested(op, *ACCESSES)}
+        else:
+            recent.add(op.operands[WORDS])
+            crossing |= earlier & {op.operands[WORDS]}
+    return {words for words in crossing if not is_shared(words)}
+
+
 class Memory:
     """The variables of one stage: one for each buffer and each width at which it is accessed."""
 
@@ -58,18 +73,19 @@ class Memory:
         self._handles = nested(stage, "vyre.binding", "vyre.shared")
         self._uses = {op.result: {user.name for user in users(op.result)} for op in self._handles}
         self._widths = {op.result: self._widths_of(op.result) for op in self._handles}
-        self._synchronises = bool(nested(stage, "vyre.sync"))
+        self._crossing = set(filter(self._is_written, _crossing_barriers(stage)))
         self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
-        bindings = [op for op in self._handles if op.name == "vyre.binding"]
-        bindings.sort(key=lambda op: setting(op, "slot"))
-        self.writable = tuple(self._is_written(op.result) for op in bindings)
+        written = {setting(op, "slot") for op in self._handles if self._is_written(op.result)}
+        # A slot may have lost its last access since it was given out.
+        self.writable = tuple(slot in written for slot in range(len(stage_plan(stage).bindings)))
 
     def rules(self) -> dict[str, Rule]:
         return {
-            **dict.fromkeys(_LOADS, self._load),
+            **dict.fromkeys(LOADS, self._load),
             "vyre.write": self._store,
             "vyre.update": self._update,
             "vyre.swap_if": self._swap_if,
+            "vyre.sync": self._sync,
         }
 
     def erase_handles(self) -> None:
@@ -82,7 +98,7 @@ class Memory:
         return {_width(value.type) for value in moved}
 
     def _is_written(self, words: ir.Value) -> bool:
-        return not self._uses[words].issubset(_LOADS)
+        return not self._uses[words].issubset(LOADS)
 
     def _decorations(self, words: ir.Value) -> list[str]:
         if not self._is_written(words):
@@ -90,15 +106,15 @@ class Memory:
         wanted = {
             "aliased": len(self._widths[words]) > 1,
             # Only a coherent variable is sure to show one thread's writes to another.
-            "coherent": self._synchronises and "vyre.read" in self._uses[words],
+            "coherent": words in self._crossing and "vyre.read" in self._uses[words],
         }
         return [name for name, holds in wanted.items() if holds]
 
     def _declare(self, words: ir.Value, element: ir.Type) -> tuple[ir.Attribute, ir.Type]:
-        handle, width = producer(words), _width(element)
+        handle, width = definition(words), _width(element)
         attributes: dict[str, object] = {}
         if handle.name == "vyre.shared":
-            array = f"!spirv.array<{setting(handle, 'count')} x {element}>"
+            array = f"!spirv.array<{setting(handle, 'count') // width} x {element}>"
             pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
         else:
             array = f"!spirv.rtarray<{element}, stride={4 * width}>"
@@ -115,18 +131,21 @@ class Memory:
         return ir.FlatSymbolRefAttr.get(name), pointer
 
     def _pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
-        width = _width(element)
+        word, width = build.int_type(), _width(element)
+        if is_shared(words):  # Its variables cannot alias, so the widest serves every access.
+            width = max(self._widths[words])
         if (words, width) not in self._variables:
-            self._variables[words, width] = self._declare(words, element)
+            stored = word if width == 1 else ir.VectorType.get([width], word)
+            self._variables[words, width] = self._declare(words, stored)
         symbol, pointer = self._variables[words, width]
-        storage = "Workgroup" if producer(words).name == "vyre.shared" else "StorageBuffer"
-        word = build.int_type()
+        storage = "Workgroup" if is_shared(words) else "StorageBuffer"
         return build.emit(
             "spirv.AccessChain",
             ir.Type.parse(f"!spirv.ptr<{element}, {storage}>"),
             build.emit("spirv.mlir.addressof", pointer, variable=symbol),
             build.emit("spirv.Constant", word, value=ir.IntegerAttr.get(word, 0)),
             index if width == 1 else build.shr(index, width.bit_length() - 1),
+            *([build.and_(index, width - 1)] if width > _width(element) else []),
         )
 
     def _load(self, op: ir.Operation) -> ir.Value:
@@ -138,9 +157,11 @@ class Memory:
         loaded = build.emit("spirv.Load", type, self._pointer(words, index, type))
         if always:
             return loaded
-        if _width(type) > 1:  # SPIR-V 1.3 selects between vectors only by a vector.
-            mask = build.vector([mask] * _width(type))
-        return build.select(mask, loaded, 0)
+        if _width(type) == 1:
+            return build.select(mask, loaded, 0)
+        # SPIR-V 1.3 has no choice between vectors by one flag.
+        parts = (build.element(loaded, position) for position in range(_width(type)))
+        return build.vector([build.select(mask, part, 0) for part in parts])
 
     def _store(self, op: ir.Operation) -> list[ir.Value]:
         words, index, mask, value = op.operands
@@ -151,11 +172,19 @@ class Memory:
 
         return _when(mask, store, gives=False)
 
+    def _sync(self, _: ir.Operation) -> list[ir.Value]:
+        """Ordering storage makes a barrier wait for every pending store, so only if need be."""
+        memory = "UniformMemory|WorkgroupMemory" if self._crossing else "WorkgroupMemory"
+        scopes = dict.fromkeys(("execution_scope", "memory_scope"), enum("scope", "Workgroup"))
+        ordered = {"memory_semantics": enum("memory_semantics", f"AcquireRelease|{memory}")}
+        build.create("spirv.ControlBarrier", attributes=scopes | ordered)
+        return []
+
     def _atomic(
         self, op: ir.Operation, name: str, values: list[ir.Value], *orderings: str
     ) -> list[ir.Value]:
         words, index, mask = op.operands[:3]
-        scope = enum("scope", "Workgroup" if producer(words).name == "vyre.shared" else "Device")
+        scope = enum("scope", "Workgroup" if is_shared(words) else "Device")
         relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
 
         def apply() -> list[ir.Value]:
