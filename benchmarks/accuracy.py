@@ -24,7 +24,9 @@ FUNCTIONS = (
     *("exp", "exp2", "log", "log2", "sin", "cos", "tan"),
     *("asin", "acos", "atan", "sinh", "cosh", "tanh"),
 )
-SPECIAL = F32([0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1])
+SPECIAL = np.array(
+    [0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1], F32
+)
 MODES = {"default": False, "fast_math": True}
 DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 3e38, 2e-38)  # Constants take a path of their own.
 # Each shows whether its operands, and the result of its first step, count as zero when subnormal.
@@ -57,7 +59,7 @@ def _near_quadrants() -> np.ndarray:
             found.append(count * 2.0**exponent)
             whole, rest = divmod(1 / rest, 1)
             before, count = count, whole * count + before
-    return F32(found)
+    return np.array(found, F32)
 
 
 def arguments(count: int, seed: int = 0) -> np.ndarray:
@@ -89,12 +91,12 @@ def divisions(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     for bits in (24, 25):
         for miss in (-3, -1, 1, 3):
             q = inverse.view(np.int64) * miss % 2**bits | 2**24
-            pairs.append(F32([(q * b.view(np.int64) - miss) >> bits, b]))
+            pairs.append(np.array([(q * b.view(np.int64) - miss) >> bits, b], F32))
 
     edges = _around(
         np.outer([1, 1.5, 1.9], 2.0 ** np.array([-125, -1, 0, 1, 24, 126, 127])).ravel(), 2
     )
-    edges = np.concatenate([edges, -edges, _around(F32([LEAST, GREATEST]), 2), SPECIAL])
+    edges = np.concatenate([edges, -edges, _around(np.array([LEAST, GREATEST]), 2), SPECIAL])
     pairs.append(np.stack(np.meshgrid(edges, edges)).reshape(2, -1))
     a, b = np.concatenate(pairs, axis=1)
     return a, b
@@ -108,14 +110,15 @@ def roots(count: int, seed: int = 0) -> np.ndarray:
 
 def mismatches(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """Where `actual` is not `exact`, flushed, to the bit. Any NaN matches a NaN."""
-    return (actual.view(U32) != flush(exact).view(U32)) & ~(np.isnan(actual) & np.isnan(exact))
+    differs = np.not_equal(actual.view(U32), flush(exact).view(U32))
+    return np.where(np.isnan(exact), ~np.isnan(actual), differs)
 
 
 def ulp_errors(name: str, x: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """Distances from binary64's result; infinite where a zero, ∞ or NaN is not matched exactly."""
     with np.errstate(all="ignore"):
         true = getattr(np, name)(x.astype(float))
-        rounded = flush(F32(true))
+        rounded = flush(true.astype(F32))
         errors = abs(actual - true) / np.ldexp(1.0, np.frexp(true)[1] - 24)
     special = ~np.isfinite(rounded) | (rounded == 0) | ~np.isfinite(actual)
     return np.where(special, np.where(mismatches(actual, rounded), np.inf, 0), errors)
@@ -165,7 +168,7 @@ def inexact(kernel: "vy.Kernel", count: int, seed: int = 0) -> dict[str, np.ndar
     results = evaluate(kernel, x, y)
     x, y = flush(x), flush(y)
     with np.errstate(all="ignore"):
-        exact = [np.sqrt(x), *(x / divisor for divisor in (y, *np.float32(DIVISORS)))]
+        exact = [np.sqrt(x), *(x / divisor for divisor in (y, *np.array(DIVISORS, F32)))]
         exact += [chain(x, y, flush) for chain in CHAINS.values()]
         rounds_up = (abs(x * y) == LEAST) & (abs(x.astype(float) * y) < LEAST)
     wrong = {name: mismatches(results[name], it) for name, it in zip(EXACT, exact, strict=True)}

@@ -6,7 +6,7 @@ python scripts/fit_polynomials.py > vyre_mlir/lowering/floats/coefficients.py
 import sys
 from collections.abc import Callable
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 import numpy as np
 
 mp.mp.prec = 300
@@ -23,7 +23,7 @@ def minimax(basis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     weights = np.ones(len(wanted))
     for _ in range(200):
         root = np.sqrt(weights)
-        solution = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
+        solution: np.ndarray = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
         weights *= abs(basis @ solution - wanted)
         weights /= weights.sum()
     return solution
@@ -58,7 +58,7 @@ def show(name: str, meaning: str, numbers: tuple[float, ...]) -> None:
 LN2, PI = float(mp.ln2), float(mp.pi)
 NEAR_ONE = (2**-0.5 - 1, 2**0.5 - 1)
 # Name: what it approximates; the function; its leading terms; the powers to fit; the interval.
-POLYNOMIALS = {
+POLYNOMIALS: dict[str, tuple[str, Function, Function, range, float, float]] = {
     "EXP": ("eˣ = 1 + x + x²·P(x)", mp.exp, lambda x: 1 + x, range(2, 7), -LN2 / 2, LN2 / 2),
     "EXP2": (
         "2ˣ = 1 + LN2[0]·x + x²·P(x)",
@@ -89,8 +89,9 @@ POLYNOMIALS = {
 
 if __name__ == "__main__":
     print('"""Written by scripts/fit_polynomials.py. Coefficients start at the lowest power."""')
-    for name, (meaning, *problem) in POLYNOMIALS.items():
-        show(name, f"{meaning} on [{problem[-2]:.3g}, {problem[-1]:.3g}]", fit(name, *problem))
+    for name, (meaning, whole, head, powers, low, high) in POLYNOMIALS.items():
+        coefficients = fit(name, whole, head, powers, low, high)
+        show(name, f"{meaning} on [{low:.3g}, {high:.3g}]", coefficients)
     show("LN2", "The terms add up to ln 2.", split(mp.ln2, 2))
     show("LOG2_E", "The terms add up to 1 / ln 2.", split(1 / mp.ln2, 2))
     show("HALF_PI", "The terms add up to π / 2.", split(mp.pi / 2, 3))

@@ -60,6 +60,13 @@ def test_a_barrier_whose_divergence_only_the_run_shows_faults_or_gives_the_resul
         vy.compile(subject, device).run({"wanted": wanted, "out": words(128)}, 2)
 
 
+def test_a_lane_that_returned_in_an_earlier_stage_is_missed_at_a_barrier():
+    hidden = [let("n", 1), when(LID.eq(9), assign("n", 0)), when(var("n"), barrier)]
+    subject = program(when(LID.eq(9), return_), GRID_BARRIER, *hidden, change=OUT)
+    with pytest.raises(vy.KernelFault, match="number 9 does not"):
+        vy.compile(subject, "cpu").run({"out": words(64)})
+
+
 def test_workgroup_memory_is_zero_after_another_kernel_has_dirtied_it(device):
     def kernel(*first):
         total = loop(

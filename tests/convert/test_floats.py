@@ -97,3 +97,9 @@ def test_subnormals_count_as_zero_in_every_step_even_where_a_compiler_can_fold_t
         "y": np.float32([1e-10, 1e-10, 1.4e-38, -1e-40, 1, 3e-38, 1e-40, 0]),
     }
     agree(subject, device, inputs | {"known": bytes(32), "out": bytes(32 * len(values))}, grid=1)
+
+
+def test_on_the_cpu_a_product_may_round_up_to_the_least_normal():
+    subject = program(store("x", GID, load("x", GID) * 0.5), change={"x": F32})
+    out = agree(subject, "cpu", {"x": np.uint32([0x00FF_FFFF, 0x00FF_FFFE]).tobytes()})["x"]
+    assert bits(out) == [0x0080_0000, 0]

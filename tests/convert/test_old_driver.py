@@ -58,13 +58,14 @@ def check_loops():
             run(*trips)
     assert run(20_000, 10_000, 30_000) == [50_000, 40_000] * 4
 
+    # The driver spends a few iterations of its own, so the edge lies somewhere among these.
     refused = []
-    for last in range(65_526, 65_536):
+    for last in range(65_440, 65_540):
         try:
             assert run(0, 0, last) == [last] * 8
         except vy.DeviceError:
             refused.append(last)
-    assert 0 < len(refused) < 10
+    assert 0 < len(refused) < 100
 
 
 def check_fma():

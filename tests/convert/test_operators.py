@@ -92,8 +92,9 @@ def test_every_half_widens_and_every_nearby_float_rounds_as_the_reference_does(d
         change={"wide": F32, "to_f16": DataType.F16, "to_bf16": DataType.BF16},
     )
     halves = np.arange(2**16, dtype=np.uint16).tobytes()
-    # Every tie of either format, and the floats on each side of it.
-    x = ((np.arange(2**20, dtype=np.uint32) << 12)[:, None] + np.uint32([0, 1, 4095])).ravel()
+    # Every tie of BF16, every tie within F16's range, and the floats on each side of them.
+    ties = np.concatenate([np.arange(2**17) << 15, np.arange(101 << 11, 144 << 11) << 12])
+    x = np.add.outer(ties, [-1, 0, 1]).ravel().astype(np.uint32)
     room = {"wide": bytes(2**19), "to_f16": bytes(2 * len(x)), "to_bf16": bytes(2 * len(x))}
     agree(subject, device, {"f16": halves, "bf16": halves, "x": x.view(np.float32), **room})
 

@@ -28,6 +28,8 @@ def _let(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
 def _var(conversion: Conversion, op: ir.Operation) -> None:
     kind = conversion.kind(held_type(op.result.type))
     conversion.note_bound(op.result)
+    if is_running_flag(op.result):
+        conversion.running = op.result
     conversion.variables[op.result] = Datum(kind, as_kind(conversion.values[op.operands[0]], kind))
 
 

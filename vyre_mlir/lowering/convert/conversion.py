@@ -17,7 +17,7 @@ from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.formats import NAN
 from vyre_mlir.lowering.convert.survey import Survey
 from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
-from vyre_mlir.lowering.kernel import add_fault, fast_math
+from vyre_mlir.lowering.kernel import fast_math
 from vyre_mlir.lowering.walk import at_start, body, children, known, nested
 from vyre_mlir.runtime.plan import STATUS_WORDS, Role
 
@@ -66,11 +66,12 @@ class Conversion:
         self.buffers: dict[ir.Value, Buffer] = {}
         # The lanes that have a Let or a loop variable, for those bound under a predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
+        self.faults: dict[str, int] = {}  # Each message, with its number in the status buffer.
+        self.running: ir.Value | None = None  # The variable that this stage has for Return.
         self.op = survey.program
         self._case: ir.Value | None = None
         self._depth = 0
         self._kind_of = cache(kind_of)
-        self._faults: dict[str, int] = {}
 
     def lower_block(self, block: ir.Block) -> None:
         self._depth += 1
@@ -162,9 +163,8 @@ class Conversion:
         else:
             mask = self.where(condition)
         message = f"{describe(ir.Location.current)}: {problem}"
-        if message not in self._faults:
-            self._faults[message] = add_fault(self.stage.parent, message)
+        number = self.faults.setdefault(message, len(self.faults) + 1)
         status = status_buffer()
-        earlier = build.swap_if(status, 0, 0, self._faults[message], mask)
+        earlier = build.swap_if(status, 0, 0, number, mask)
         if not isinstance(detail, int):
             build.write(status, 1, detail, build.and_(mask, build.equal(earlier, 0)))

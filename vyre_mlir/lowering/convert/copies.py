@@ -12,7 +12,7 @@ from vyre_mlir.lowering.convert.ids import grid_place
 from vyre_mlir.lowering.convert.integers import distance_above, nonzero
 from vyre_mlir.lowering.convert.survey import COPY_STARTS
 from vyre_mlir.lowering.convert.values import Datum
-from vyre_mlir.lowering.walk import children, known, nested, producer, setting
+from vyre_mlir.lowering.walk import known, nested, producer, setting
 from vyre_mlir.runtime.plan import Role
 
 # Gives up to four bytes of a copy's source, from a position in the copy.
@@ -64,17 +64,12 @@ def copy_bytes(
     _fill(conversion, destination, start, size, _reader(source, source_start), backwards)
 
 
-def _later(op: ir.Operation) -> list[ir.Operation]:
-    ops = children(op.block)
-    return ops[ops.index(op) + 1 :]
-
-
 def undisturbed(conversion: Conversion, first: ir.Operation, last: ir.Operation | None) -> bool:
     """Whether the buffer that `first` reads is surely the same when `last` comes to run."""
     buffer, survey = first.operands[0], conversion.survey
     if buffer not in survey.written:
         return True
-    for statement in _later(first):
+    for statement in survey.following(first):
         if last is not None and statement == last:
             return True
         for op in nested(statement):
@@ -87,11 +82,11 @@ class _Copy:
     """One AsyncLoad or AsyncStore. Its number is its place among the starts of its tag, from 1."""
 
     def __init__(self, conversion: Conversion, op: ir.Operation) -> None:
-        self.conversion, self.op = conversion, op
+        self.conversion, self.op, survey = conversion, op, conversion.survey
         self.tag = setting(op, "tag")
-        self.number = conversion.survey.starts(self.tag).index(op) + 1
+        self.number = survey.starts[self.tag].index(op) + 1
         self.source, self.destination = (conversion.buffers[op.operands[i]] for i in (0, 1))
-        waits = (later for later in _later(op) if later.name == "vyre.async_wait")
+        waits = (later for later in survey.following(op) if later.name == "vyre.async_wait")
         wait = next((wait for wait in waits if setting(wait, "tag") == self.tag), None)
         self.is_direct = undisturbed(conversion, op, wait)
 
@@ -113,7 +108,7 @@ class _Copy:
         """The memory in which the source waits, and the index of this invocation's nth word."""
         survey = self.conversion.survey
         words = self._capacity() // 4 + 2
-        name = f"copy{survey.named(*COPY_STARTS).index(self.op)}"
+        name = f"copy{list(survey.starts).index(self.tag)}_{self.number}"
         memory = build.binding(name, Role.SPILL, 4 * words * survey.threads)
         return memory, lambda word: grid_place(survey.threads, words, word)
 
@@ -157,14 +152,9 @@ class _Copy:
         _fill(self.conversion, self.destination, start, size, read)
 
 
-def _tags(conversion: Conversion) -> list[str]:
-    ops = conversion.survey.named(*COPY_STARTS, "vyre.async_wait")
-    return list(dict.fromkeys(setting(op, "tag") for op in ops))
-
-
 def declare_tags(conversion: Conversion) -> None:
     """Each tag holds the number of its pending copy, or 0, and that copy's offset and size."""
-    for tag in _tags(conversion):
+    for tag in conversion.survey.starts:
         conversion.variables[tag] = Datum(raw(12), [build.constant(0)] * 3)
 
 
@@ -173,9 +163,9 @@ def _is_pending(number: ir.Value) -> ir.Value:
 
 
 def require_none_pending(conversion: Conversion) -> None:
-    for tag in _tags(conversion):
-        for start in conversion.survey.starts(tag)[:1]:
-            with start.location:
+    for tag, starts in conversion.survey.starts.items():
+        if starts:
+            with starts[0].location:
                 conversion.fault(
                     _is_pending(conversion.variables[tag].value),
                     f"the copy tagged {tag!r} is still pending at the end. Fix: add an AsyncWait.",
@@ -200,13 +190,14 @@ def _start(conversion: Conversion, op: ir.Operation) -> None:
 def _wait(conversion: Conversion, op: ir.Operation) -> None:
     tag = setting(op, "tag")
     number, offset, size = conversion.variables[tag].parts
-    if not known(number):
+    certain = known(number)
+    if not certain:
         conversion.fault(
             build.equal(number, 0),
             f"no copy tagged {tag!r} is pending. Fix: start one on every path to this AsyncWait.",
         )
-    for place, start in enumerate(conversion.survey.starts(tag), 1):
-        if known(number) in (None, place):
+    for place, start in enumerate(conversion.survey.starts[tag], 1):
+        if certain in (None, place):
             with conversion.under(conversion.where(build.equal(number, place))):
                 _Copy(conversion, start).finish(offset, size)
     conversion.assign(tag, [build.constant(0)] * 3)

@@ -3,6 +3,7 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import (  # noqa: F401
     casts,
     control,
@@ -38,4 +39,6 @@ def to_kernel(module: ir.Operation) -> None:
             declare_tags(conversion)
             conversion.lower_block(body(program))
             require_none_pending(conversion)
+        if conversion.faults:
+            stage.parent.attributes["vyre.faults"] = build.attribute(list(conversion.faults))
         program.erase()

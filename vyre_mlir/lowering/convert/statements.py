@@ -8,7 +8,7 @@ from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import require_none_pending
 from vyre_mlir.lowering.convert.divergence import Spread
 from vyre_mlir.lowering.convert.stages import WHOLE_GRID
-from vyre_mlir.lowering.convert.survey import is_grid_barrier, is_running_flag
+from vyre_mlir.lowering.convert.survey import is_grid_barrier
 from vyre_mlir.lowering.walk import setting
 
 # The ops that an earlier pass takes away.
@@ -24,20 +24,21 @@ def _too_early(_: Conversion, op: ir.Operation) -> None:
     refuse(f"`{op.name}` cannot be converted. Fix: run {_REMOVED_BY[op.name]} first.")
 
 
-def _is_running(conversion: Conversion) -> ir.Value:
-    """The flag of the current stage, which is the last that has been declared."""
-    flags = [op.result for op in conversion.survey.named("vyre.var") if is_running_flag(op.result)]
-    declared = [conversion.variables[flag] for flag in flags if flag in conversion.variables]
-    return declared[-1].value if declared else build.constant(True)
+def end_stage(conversion: Conversion, *marks: str) -> None:
+    """Wait for the whole grid. Invocations that have returned then run again."""
+    require_none_pending(conversion)
+    conversion.running = None
+    build.create("vyre.sync", attributes=dict.fromkeys((WHOLE_GRID, *marks), ir.UnitAttr.get()))
 
 
 @lowers("vyre.barrier")
 def _barrier(conversion: Conversion, op: ir.Operation) -> None:
     if is_grid_barrier(op):
-        require_none_pending(conversion)
-        build.create("vyre.sync", attributes={WHOLE_GRID: ir.UnitAttr.get()})
+        end_stage(conversion)
     elif conversion.active is not None and conversion.divergence.around(op) is Spread.ANY:
-        absent = build.and_(_is_running(conversion), build.not_(conversion.active))
+        absent = build.not_(conversion.active)
+        if conversion.running is not None:
+            absent = build.and_(conversion.variables[conversion.running].value, absent)
         with conversion.under(in_any_lane(conversion, conversion.active)):
             conversion.fault(
                 absent,

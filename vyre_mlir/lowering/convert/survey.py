@@ -1,5 +1,6 @@
 """What one walk over a source program learns before its conversion starts."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
@@ -74,6 +75,8 @@ def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
 
 
 class Survey:
+    """The program must not be edited while this is in use."""
+
     def __init__(self, program: ir.Operation) -> None:
         self.program = program
         x, y, z = self.sizes = tuple(program.attributes["workgroup_size"])
@@ -81,6 +84,14 @@ class Survey:
         self._ops: defaultdict[str, list[ir.Operation]] = defaultdict(list)
         for op in nested(program):
             self._ops[op.name].append(op)
+        self._next: dict[ir.Operation, ir.Operation] = {}
+
+        # Each tag, with the AsyncLoads and AsyncStores that start it.
+        self.starts: dict[str, list[ir.Operation]] = {}
+        for op in self.named(*COPY_STARTS, "vyre.async_wait"):
+            starts = self.starts.setdefault(setting(op, "tag"), [])
+            if op.name in COPY_STARTS:
+                starts.append(op)
 
         # The variables that each If and Loop changes. A copy's tag names a variable too.
         self.assigned: defaultdict[ir.Operation, dict[Hashable, None]] = defaultdict(dict)
@@ -109,13 +120,18 @@ class Survey:
         if op.name in _DESTINATIONS:
             return [op.operands[_DESTINATIONS[op.name]]]
         if op.name == "vyre.async_wait":
-            return [start.operands[1] for start in self.starts(setting(op, "tag"))]
+            return [start.operands[1] for start in self.starts[setting(op, "tag")]]
         if op.name == "vyre.opaque_statement":
             return [buffer.result for buffer in self.named("vyre.buffer")]
         return []
 
-    def starts(self, tag: str) -> list[ir.Operation]:
-        return [op for op in self.named(*COPY_STARTS) if setting(op, "tag") == tag]
+    def following(self, op: ir.Operation) -> Iterator[ir.Operation]:
+        """The ops after `op` in its block."""
+        if op not in self._next:
+            self._next.update(itertools.pairwise(children(op.block)))
+        while op in self._next:
+            op = self._next[op]
+            yield op
 
     def _note_assignment(self, op: ir.Operation, variable: Hashable) -> None:
         for statement in enclosing(op):

@@ -18,18 +18,17 @@ _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "math.fma")
 _COPIES = ("arith.negf", "math.absf", "arith.select")
 
 # From whether each operand of an op is hidden, whether its result is.
-_HIDES: dict[str, Callable[..., bool]] = {
-    "vyre.fetch": lambda *_: True,
-    **dict.fromkeys(("vyre.flush", "arith.bitcast", "arith.negf", "math.absf"), lambda a: a),
-    **dict.fromkeys(("arith.addf", "arith.subf"), lambda a, b: a and b),
-    "arith.select": lambda _, a, b: a and b,
-    "arith.mulf": lambda a, b: a or b,
-    "math.fma": lambda a, b, c: (a or b) and c,
+_Rule = Callable[[Sequence[bool]], bool]
+_HIDES: dict[str, _Rule] = {
+    **dict.fromkeys(("vyre.flush", "arith.bitcast", "arith.negf", "math.absf"), all),
+    "arith.addf": all,
+    "arith.subf": all,
+    "arith.mulf": any,
+    "math.fma": lambda hidden: any(hidden[:2]) and hidden[2],
+    "arith.select": lambda hidden: all(hidden[1:]),
+    "vyre.fetch": lambda hidden: True,
+    "vyre.read": lambda hidden: hidden[0],
 }
-
-
-def _every(*flags: bool) -> bool:
-    return all(flags)
 
 
 def _stored(words: ir.Value) -> list[ir.Value]:
@@ -39,14 +38,12 @@ def _stored(words: ir.Value) -> list[ir.Value]:
 
 def _hidden(stage: ir.Operation) -> set[ir.Value]:
     """Assumes that every value with a rule is hidden, and drops those whose rule fails."""
-    rules: dict[ir.Value, tuple[Callable[..., bool], Sequence[ir.Value]]]
-    rules = {value: (_every, sources) for value, sources in float_joins(stage).items()}
+    rules: dict[ir.Value, tuple[_Rule, Sequence[ir.Value]]]
+    rules = {value: (all, sources) for value, sources in float_joins(stage).items()}
     for op in nested(stage, *_HIDES):
         rules[op.result] = (_HIDES[op.name], list(op.operands))
     for op in nested(stage, "vyre.binding", "vyre.shared"):
-        rules[op.result] = (_every, _stored(op.result))
-    for op in nested(stage, "vyre.read"):
-        rules[op.result] = (_every, [op.operands[0]])
+        rules[op.result] = (all, _stored(op.result))
 
     constants = [op.result for op in nested(stage, "arith.constant")]
     hidden = {*rules, *(c for c in constants if known(c) in (0, NAN) or known_float(c) == 0)}
@@ -58,7 +55,7 @@ def _hidden(stage: ir.Operation) -> set[ir.Value]:
     while pending:
         value = pending.pop()
         rule, sources = rules[value]
-        if value in hidden and not rule(*(source in hidden for source in sources)):
+        if value in hidden and not rule([source in hidden for source in sources]):
             hidden.remove(value)
             pending += dependents[value]
     return hidden
