@@ -214,6 +214,20 @@ def test_a_workgroup_past_the_limit_is_refused():
         out([Node.barrier()], width=2**31)
 
 
+def test_an_output_too_large_for_any_machine_is_refused():
+    huge = BufferDecl.output("huge", 0, DataType.vec(DataType.vec(U32, 255), 255))
+    with pytest.raises(InputError, match=r"'huge' takes .* more than this machine has"):
+        interpret(Program.wrapped([huge.with_count(2**32 - 1)], (1, 1, 1), []), {})
+
+
+def test_subgroup_operations_cannot_repeat_an_atomic_without_bound(monkeypatch):
+    monkeypatch.setattr("vyre_mlir.reference.subgroups._MAX_MEMBERS", 32**3)
+    twice = Expr.atomic_add("out", 0, 1).subgroup_add().subgroup_add()
+    assert out([Node.let_bind("x", twice)], width=32)[0] == 32**3
+    with pytest.raises(CompileError, match="limit of 32,768"):
+        out([Node.let_bind("x", twice.subgroup_add())], width=32)
+
+
 def test_calls_resolve_in_the_registry():
     buffers = [BufferDecl.read("a", 0, U32), BufferDecl.output("b", 1, U32).with_count(1)]
     double = Program.wrapped(buffers, (1, 1, 1), [Node.store("b", 0, Expr.load("a", 0) * 2)])

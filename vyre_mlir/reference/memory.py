@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Access, AtomicOp, BufferDecl, TypeKind
 from vyre_mlir.reference.atomics import serialise
 from vyre_mlir.reference.lanes import Lanes
@@ -71,7 +72,13 @@ class Buffer:
         # One cell more holds a ragged end, and keeps the array from being empty.
         self._pitch = size // stride + 1
         cell = f"u{stride}" if stride in (1, 2, 4, 8) else f"V{stride}"
-        self._cells: Value = np.zeros(copies * self._pitch, cell)
+        try:
+            self._cells: Value = np.zeros(copies * self._pitch, cell)
+        except (MemoryError, ValueError):  # NumPy has no index for the very largest.
+            raise InputError(
+                f"buffer {declaration.name!r} takes {size:,} bytes, more than this machine has. "
+                "Fix: declare it with a smaller count."
+            ) from None
 
     def bytes(self, workgroup: int = 0) -> Value:
         """The bytes as that workgroup of the batch sees them."""

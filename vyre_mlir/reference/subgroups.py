@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import BinaryOp, SubgroupReduceOp
 from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Lanes
 from vyre_mlir.reference.operators import binary, refusal
@@ -18,6 +19,8 @@ from vyre_mlir.reference.values import (
     truth,
     word,
 )
+
+_MAX_MEMBERS = 2**25
 
 _INTEGER_FOLDS: dict[SubgroupReduceOp, np.ufunc] = {
     SubgroupReduceOp.ADD: np.add,
@@ -51,6 +54,11 @@ class Subgroups:
         else:
             firsts, self._of_caller = np.unique(firsts, return_inverse=True)
         self._sizes = np.minimum(width - firsts % width, SUBGROUP_SIZE)
+        if self._sizes.sum() > _MAX_MEMBERS:
+            raise CompileError(
+                "each subgroup operation around an atomic repeats it 32 times, which here passes "
+                f"the limit of {_MAX_MEMBERS:,} at once. Fix: bind the inner results with Lets."
+            )
         self._starts = self._sizes.cumsum() - self._sizes
         self._lane = np.arange(self._sizes.sum()) - self._starts.repeat(self._sizes)
         actors = callers.actors.repeat(self._sizes) if each_caller else None
