@@ -54,6 +54,31 @@ module {
       return
     }
 
+    // What an outer loop carries for each lane is still the lane's own in an inner one.
+    // CHECK-LABEL: func.func @nested_loops_around_a_barrier
+    // CHECK: scf.for %
+    // CHECK: scf.for %
+    // CHECK-NEXT: scf.for unsigned %[[LANE:.*]] = %c0_i32 to %c8_i32
+    // CHECK-NEXT: %[[MINE:.*]] = "vyre.read"(%{{.*}}, %[[LANE]], %true)
+    // CHECK-NEXT: arith.muli %[[MINE]]
+    func.func @nested_loops_around_a_barrier() attributes {vyre.threads = 8} {
+      %true = arith.constant true
+      %c1 = arith.constant 1 : i32
+      %c4 = arith.constant 4 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %last = scf.for %i = %c1 to %c4 step %c1 iter_args(%mine = %lane) -> i32 : i32 {
+        scf.for %j = %c1 to %c4 step %c1 : i32 {
+          %product = arith.muli %mine, %j : i32
+          "vyre.write"(%x, %lane, %true, %product) : (!vyre.words, i32, i1, i32) -> ()
+          "vyre.sync"() : () -> ()
+        }
+        %word = "vyre.read"(%x, %i, %true) : (!vyre.words, i32, i1) -> i32
+        scf.yield %word : i32
+      }
+      return
+    }
+
     // CHECK-LABEL: func.func @only_clean_memory_is_cleared
     // CHECK: %[[CLEAN:.*]] = "vyre.shared"() {count = 5 : i64, dirty}
     // CHECK-NEXT: scf.for unsigned %[[N:.*]] = %c0_i32 to %c5_i32

@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
+from tests.differential.driver import problem
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
 from vyre_mlir.api import compile_kernel_ir
 from vyre_mlir.dialect import new_context
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build, pipeline
+from vyre_mlir.lowering.cpu import iterations, widths
 from vyre_mlir.lowering.kernel import new_kernel, new_stage
 from vyre_mlir.lowering.walk import at_start, body
 from vyre_mlir.reference.compare import differences
+from vyre_mlir.reference.generate import generate
 from vyre_mlir.runtime.cpu import host_target
 from vyre_mlir.runtime.profiles import find_target
 
@@ -203,6 +206,19 @@ def test_rows_of_any_length_get_wide_vectors_and_narrow_ones_at_their_ends(colum
     agree(program(64, 1024, entry), {"x": words(5 * columns - 7)}, 16)
 
 
+def test_a_float_product_of_tiles_compiles_on_wide_vectors(check):
+    """Its shuffles can send LLVM's vector-combine pass round in circles."""
+    left, right = load("x", LANE // 16 * 16 + var("k")), load("x", var("k") * 16 + LANE % 16)
+    entry = [
+        let("sum", load("x", LANE)),
+        loop("k", 0, 16, [assign("sum", Expr.fma(left, right, var("sum")))]),
+        store("out", LANE, var("sum")),
+    ]
+    x, out = program(256, 256, entry, element=F32).buffers()
+    sized = Program.wrapped([x.with_count(1 << 15), out], (256, 1, 1), entry)
+    check(sized, {"x": np.random.default_rng(0).standard_normal(1 << 15, np.float32)}, 1)
+
+
 def test_a_sweep_keeps_each_lanes_values_and_order(check):
     at = (GROUP * 20 + var("round")) * 48 + LANE
     sweep = [
@@ -241,6 +257,14 @@ def test_large_workgroup_memory_is_private_and_starts_as_zeros(count):
     ]
     big = BufferDecl.workgroup("big", count, U32)
     agree(program(8, 96, entry, big), {"x": words(20)}, (3, 2, 2))
+
+
+@pytest.mark.parametrize("seed", range(6 * SEEDS))
+def test_generated_programs_are_right_when_every_loop_counts_as_hot(seed, monkeypatch):
+    for module in (iterations, widths):
+        monkeypatch.setattr(module, "HOT_WORK", 0)
+    case = generate(seed)
+    assert problem(case, vy.compile(case.program, "cpu", cache=False)) is None
 
 
 def test_code_for_another_architecture_compiles():

@@ -27,7 +27,8 @@ _COMMON_FLAGS = (
 )
 FLAGS = {
     "vulkan": _COMMON_FLAGS,
-    "cpu": (*_COMMON_FLAGS, "--iree-llvmcpu-debug-symbols=false"),
+    # LLVM's vector-combine pass can loop for ever on the shuffles that join registers.
+    "cpu": (*_COMMON_FLAGS, "--iree-llvmcpu-debug-symbols=false", "--disable-vector-combine"),
 }
 _DEFAULT_TIMEOUT = 300.0
 _QUOTED_LINES, _QUOTED_WIDTH = 6, 300

@@ -42,11 +42,11 @@ class _Splitter:
     def __init__(self, stage: ir.Operation) -> None:
         self.stage, self.threads = stage, threads_of(stage)
         # By their first blocks, since an op's hash changes with its operands.
-        self.frame: dict[ir.Block, ir.Operation] = {}
+        self.frame: set[ir.Block] = set()
         for sync in nested(stage, "vyre.sync"):
             op = sync.parent.operation
             while op != stage and not self.in_frame(op):
-                self.frame[body(op)] = op
+                self.frame.add(body(op))
                 op = op.parent.operation
         self.varying: set[ir.Value] = set()
         self.home: dict[ir.Value, ir.Operation] = {}  # The lane loop that defines a value.
@@ -55,7 +55,8 @@ class _Splitter:
 
     def run(self) -> None:
         self.find_varying()
-        frame = list(self.frame.values())
+        # Outermost first: a block must know which of the values from around it vary.
+        frame = [op for op in reversed(nested(self.stage)) if self.in_frame(op)]
         for join in [join for op in frame for join in joins(op)]:
             if join.outgoing[0] in self.varying:
                 self.pass_through_memory(join)
