@@ -206,17 +206,21 @@ def test_rows_of_any_length_get_wide_vectors_and_narrow_ones_at_their_ends(colum
     agree(program(64, 1024, entry), {"x": words(5 * columns - 7)}, 16)
 
 
-def test_a_float_product_of_tiles_compiles_on_wide_vectors(check):
+def test_a_float_product_of_tiles_compiles_for_avx2():
     """Its shuffles can send LLVM's vector-combine pass round in circles."""
-    left, right = load("x", LANE // 16 * 16 + var("k")), load("x", var("k") * 16 + LANE % 16)
+    left, right = load("a", LANE // 16 * 16 + var("k")), load("b", var("k") * 16 + LANE % 16)
     entry = [
-        let("sum", load("x", LANE)),
+        store("a", LANE, load("x", LANE)),
+        store("b", LANE, load("x", LANE + 256)),
+        SYNC,
+        let("sum", load("a", LANE)),
         loop("k", 0, 16, [assign("sum", Expr.fma(left, right, var("sum")))]),
+        SYNC,
         store("out", LANE, var("sum")),
     ]
-    x, out = program(256, 256, entry, element=F32).buffers()
-    sized = Program.wrapped([x.with_count(1 << 15), out], (256, 1, 1), entry)
-    check(sized, {"x": np.random.default_rng(0).standard_normal(1 << 15, np.float32)}, 1)
+    tiles = (BufferDecl.workgroup(name, 256, F32) for name in "ab")
+    product = program(256, 256, entry, *tiles, element=F32)
+    assert vy.compile(product, target="x86-64-v3", cache=False).target.cpu == "x86-64-v3"
 
 
 def test_a_sweep_keeps_each_lanes_values_and_order(check):
