@@ -200,6 +200,7 @@ def edited(change):
         (edited(lambda header: header.pop("steps")), "lacks its field 'steps'"),
         (edited(lambda header: header["slots"][0].update(type="text")), "unknown type"),
         (edited(lambda header: header["steps"][0].update(kernel=9)), "that it lacks"),
+        (edited(lambda header: header["steps"][0].update(constants=[["a", "00"]])), "whole words"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(damage, message, tmp_path):

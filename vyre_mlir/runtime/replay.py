@@ -51,7 +51,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Step:
-    """One launch. Kernels and slots are known by their numbers, and constants are in hex."""
+    """One launch. Kernels and slots are known by their numbers, and constants are words in hex."""
 
     kernel: int
     arrays: tuple[tuple[str, int], ...]
@@ -219,7 +219,8 @@ class CompiledGraph:
 
     def _constant(self, kernel: Kernel, name: str, text: str) -> Array:
         """Scalars never change, so they too can lie in the device's own memory."""
-        [dtype] = [numpy_dtype(it.element) for it in kernel.bindings.buffers if it.name == name]
+        floats = [it.name for it in kernel.bindings.buffers if it.element == DataType.F32]
+        dtype = np.float32 if name in floats else np.uint32
         if (dtype, text) not in self._own:
             self._own[dtype, text] = Array(np.frombuffer(bytes.fromhex(text), dtype), self.device)
         return self._own[dtype, text]
@@ -266,5 +267,5 @@ def _check_script(script: Script, kernels: int) -> None:
         slots = [*step.clears, *(slot for _, slot in step.arrays)]
         if step.kernel >= kernels or max(slots, default=-1) >= len(script.slots):
             raise ValueError("a launch names a kernel or an array that it lacks")
-        for _, text in step.constants:
-            bytes.fromhex(text)
+        if any(len(bytes.fromhex(text)) % 4 for _, text in step.constants):
+            raise ValueError("a launch's scalars are not whole words")
