@@ -70,7 +70,7 @@ class Device:
             return self._pool
 
     def _forget(self) -> None:
-        from vyre_mlir.runtime.queue import keep_forever
+        from vyre_mlir.runtime.shutdown import keep_forever
 
         assert self._pool
         keep_forever(self._pool)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import gc
+import mmap
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
 _MOST_IDLE_BYTES = 1 << 30
 _SMALLEST = 256
+_SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller blocks from slabs that it never frees.
 
 
 class Place(IntEnum):
@@ -96,6 +98,7 @@ class Pool:
         # deadlock. Each change is one atomic step instead, and the count of bytes is only a guide.
         self._idle: dict[tuple[int, Place], list[_Allocation]] = collections.defaultdict(list)
         self._idle_bytes = 0
+        self._freed_in_slabs = 0
 
     def take(self, size: int, place: Place = Place.DEVICE) -> Block:
         """A block with any contents."""
@@ -141,8 +144,20 @@ class Pool:
             self._idle_bytes += allocation.capacity
 
     def _drop_idle(self) -> None:
-        self._idle.clear()
-        self._idle_bytes = 0
+        dropped, self._idle, self._idle_bytes = self._idle, collections.defaultdict(list), 0
+        self._freed_in_slabs += sum(
+            size * len(group) for (size, _), group in list(dropped.items()) if size < _SLAB_BYTES
+        )
+
+    def _check_address_space(self, capacity: int) -> None:
+        """Lavapipe reports success for memory that it failed to map, and crashes on first use."""
+        if capacity < min(_SLAB_BYTES, self._freed_in_slabs):
+            self._freed_in_slabs -= capacity
+            return
+        try:
+            mmap.mmap(-1, capacity + _SLAB_BYTES).close()
+        except OSError as error:
+            raise MemoryError(error.strerror) from None
 
     def _capacity(self, size: int) -> int:
         """Sizes come in steps of an eighth, so that blocks of nearly one size are shared."""
@@ -151,6 +166,8 @@ class Pool:
         return min(size + -size % (1 << size.bit_length() - 4), max(self._largest, padded(size)))
 
     def _allocate(self, capacity: int, place: Place) -> _Allocation:
+        if not (self.queue.is_cpu or self.queue.is_gpu):
+            self._check_address_space(capacity)
         if place is Place.DEVICE:
             buffer = self._allocator.allocate_buffer(int(place), _USAGE, capacity)
             return _Allocation(buffer, buffer.ref, None, capacity, place)

@@ -1,8 +1,7 @@
 """An open device: the only module that calls IREE's runtime to run things."""
 
-import atexit
 import collections
-import ctypes
+import contextlib
 import functools
 import re
 import threading
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vyre_mlir.errors import DeviceError
+from vyre_mlir.runtime.shutdown import keep_forever, last_steps, skip_native_exit_handlers
 
 try:
     # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
@@ -20,7 +20,7 @@ except ImportError as missing:
         f"IREE's runtime cannot be loaded: {missing}. Fix: install iree-base-runtime."
     ) from None
 
-__all__ = ["IREE_ERRORS", "Queue", "device_error", "iree", "keep_forever"]
+__all__ = ["IREE_ERRORS", "Queue", "device_error", "iree"]
 
 IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
@@ -29,6 +29,7 @@ _ALL_BEFORE, _ALL_AFTER = 28, 13  # Stage masks: every kind of command, on each 
 _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
 _NAP_NANOSECONDS = 100_000_000  # Between naps, Python can notice Ctrl-C.
+_EXIT_SECONDS = 2.0  # How long exit waits for work that is still running.
 # LLVM's spills in a large kernel can pass the default of 128 KiB.
 _CPU_FLAGS = ("--task_worker_stack_size=16777216",)
 
@@ -37,11 +38,6 @@ def device_error(what: str, error: Exception, fix: str) -> DeviceError:
     """IREE's message begins with a place in its own source, which means nothing to a user."""
     reason = re.sub(r"^.*?:\d+: [A-Z_]+; ", "", str(error).partition("\n")[0])
     return DeviceError(f"{what}: {reason}. Fix: {fix}.")
-
-
-def keep_forever(value: object) -> None:
-    """IREE's objects crash if they outlive their device, and Python ends in no set order."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 @functools.cache
@@ -85,9 +81,9 @@ class Queue:
         self._create = function("command_buffer.create")
         self._barrier = function("command_buffer.execution_barrier")
         self._reference = self.call(self._context, function("devices.get"), (), (0,)).get_as_ref(0)
-        self._submitted = 0
+        self._submitted = self._finished = self._sleepers = 0
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
-        atexit.register(self._drain)
+        last_steps.append(self._stop)
 
     def call(
         self,
@@ -132,10 +128,7 @@ class Queue:
             # A Vulkan queue keeps the order by itself. Waiting on the last submission would send
             # each one through IREE's completion thread, at four times the cost.
             after = [(self._semaphore, ticket - 1)] if self.is_cpu else []
-            try:
-                self.device.queue_execute(commands, after, [(self._semaphore, ticket)])
-            except IREE_ERRORS as error:
-                raise self._failure(error) from None
+            self.device.queue_execute(commands, after, [(self._semaphore, ticket)])
             self._submitted = ticket
             if keep:
                 self._in_flight.append((ticket, keep))
@@ -152,35 +145,54 @@ class Queue:
                 deadline = time.perf_counter() + spin
                 while self._semaphore.query() < ticket and time.perf_counter() < deadline:
                     pass
-            while not self._semaphore.wait(ticket, _NAP_NANOSECONDS):
+            while not self._nap(ticket):
                 pass
         except IREE_ERRORS as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
         self._release(ticket)
 
     def release_finished(self) -> None:
         """Let go of what finished submissions were keeping alive."""
         if self._in_flight:
+            self.has_finished(self._submitted)
+
+    def has_finished(self, ticket: int) -> bool:
+        if ticket > self._finished:
             try:
                 self._release(self._semaphore.query())
             except IREE_ERRORS as error:
-                raise self._failure(error) from None
+                raise self.failure(error) from None
+        return ticket <= self._finished
 
     def abandon(self) -> None:
         """In a forked child, where the threads that would finish the work do not exist."""
-        atexit.unregister(self._drain)
+        last_steps.remove(self._stop)
+
+    def failure(self, error: Exception) -> DeviceError:
+        fix = "see that there is memory enough, and start a new process to use it again"
+        return device_error(f"{self.name} failed", error, fix)
+
+    def _nap(self, ticket: int) -> bool:
+        with self.lock:
+            self._sleepers += 1
+        try:
+            return bool(self._semaphore.wait(ticket, _NAP_NANOSECONDS))
+        finally:
+            self._sleepers -= 1
 
     def _release(self, ticket: int) -> None:
         with self.lock:
+            self._finished = max(self._finished, ticket)
             while self._in_flight and self._in_flight[0][0] <= ticket:
                 self._in_flight.popleft()
 
-    def _drain(self) -> None:
-        """Give running work a moment at exit: a driver may crash if it is unloaded under it."""
-        try:
-            self._semaphore.wait(self._submitted, 20 * _NAP_NANOSECONDS)
-        except IREE_ERRORS:
-            return
-
-    def _failure(self, error: Exception) -> DeviceError:
-        return device_error(f"{self.name} failed", error, "start a new process to use it again")
+    def _stop(self) -> None:
+        """At exit. The lock stays held, since a daemon thread that ends inside IREE aborts."""
+        self.lock.acquire(timeout=_EXIT_SECONDS)
+        with contextlib.suppress(*IREE_ERRORS):
+            self._semaphore.wait(self._submitted, int(1e9 * _EXIT_SECONDS))
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self._sleepers and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if self.is_gpu:
+            skip_native_exit_handlers()

@@ -1,14 +1,19 @@
 """Commands that are recorded once and run as one submission, any number of times."""
 
+import functools
 import time
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from vyre_mlir.errors import KernelFault
 from vyre_mlir.runtime.memory import Block, Place, Pool
 from vyre_mlir.runtime.plan import STATUS_WORDS
+from vyre_mlir.runtime.queue import IREE_ERRORS
 from vyre_mlir.runtime.target import CUT_SHORT
 from vyre_mlir.runtime.vulkan import unsound
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _ZERO_WORD = bytes(4)
 
@@ -22,12 +27,28 @@ def _fault_message(faults: Sequence[str], number: int, detail: int) -> str:
     return str(values[mark]).join(message.rsplit(mark, 1))
 
 
+def _reporting(
+    method: Callable[Concatenate["Recording", P], T],
+) -> Callable[Concatenate["Recording", P], T]:
+    """IREE allocates as it records, so any step may fail."""
+
+    @functools.wraps(method)
+    def reported(self: "Recording", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(self, *arguments, **keywords)
+        except IREE_ERRORS as error:
+            raise self._queue.failure(error) from None
+
+    return reported
+
+
 class Recording:
     """Commands between two barriers may run at once. The first `submit` ends the recording.
 
     It keeps alive every block that it uses. Only one thread may use it at a time.
     """
 
+    @_reporting
     def __init__(self, pool: Pool) -> None:
         self.pool, self._queue = pool, pool.queue
         self._commands, self._reference = self._queue.begin()
@@ -36,11 +57,13 @@ class Recording:
         self._statuses: dict[Sequence[str], Block] = {}
         self._is_open, self._needs_barrier = True, False
 
+    @_reporting
     def zero(self, block: Block) -> None:
         self._commands.fill(block.buffer, _ZERO_WORD, 0, block.span)
         self._blocks.append(block)
         self._needs_barrier = True
 
+    @_reporting
     def copy(self, source: Block, target: Block, size: int, start: int = 0, to: int = 0) -> None:
         if size:
             self._commands.copy(source.buffer, target.buffer, start, to, size)
@@ -56,6 +79,7 @@ class Recording:
         self.barrier()
         return part
 
+    @_reporting
     def dispatch(
         self, context: Any, function: Any, code: Any, numbers: Sequence[int], blocks: list[Block]
     ) -> None:
@@ -65,6 +89,7 @@ class Recording:
         self._blocks += blocks
         self._needs_barrier = True
 
+    @_reporting
     def barrier(self) -> None:
         """What follows sees all that came before."""
         if self._needs_barrier:
@@ -108,6 +133,7 @@ class Recording:
         self._raise_fault()
         return seconds
 
+    @_reporting
     def _start(self) -> int:
         if self._is_open:
             self.barrier()
