@@ -48,7 +48,6 @@ def cpu_target(level: str) -> Target:
         cpu_features=",".join(_X86_FEATURES[name][1] for name in X86_LEVELS[1 : rank + 1]),
         vector_bytes=(16, 16, 32, 64)[rank],
         subnormals_are_zero=True,
-        fused_fma=rank >= X86_LEVELS.index("x86-64-v3"),
     )
 
 

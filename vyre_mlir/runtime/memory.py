@@ -5,6 +5,8 @@ import contextlib
 import ctypes
 import gc
 import mmap
+import sys
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -79,8 +81,8 @@ class Block:
         assert self.mapped is not None
         return self.mapped[: self.size].__array_interface__
 
-    def __del__(self) -> None:
-        if self._owner is None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._owner is None and not is_finalizing():  # By then, a module's names may be gone.
             self.pool.give_back(self._allocation)
 
 

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import functools
+import os
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vyre_mlir.errors import DeviceError
@@ -30,6 +31,7 @@ _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
 _NAP_NANOSECONDS = 100_000_000  # Between naps, Python can notice Ctrl-C.
 _EXIT_SECONDS = 2.0  # How long exit waits for work that is still running.
+_SIGNS_OF_MPI = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME")
 # LLVM's spills in a large kernel can pass the default of 128 KiB.
 _CPU_FLAGS = ("--task_worker_stack_size=16777216",)
 
@@ -49,6 +51,17 @@ def _instance() -> Any:
     return instance
 
 
+@contextlib.contextmanager
+def _hiding_mpi() -> Iterator[None]:
+    """Under mpiexec, IREE would start an MPI of its own, and fail where it finds no library."""
+    hidden = {name: os.environ.pop(name) for name in _SIGNS_OF_MPI if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+@_hiding_mpi()
 def _open(uuid: str | None) -> tuple[Any, Any]:
     # A driver of our own, not IREE's cached one: its threads would be missing after a fork.
     driver = iree.create_hal_driver("local-task" if uuid is None else "vulkan")

@@ -26,7 +26,7 @@ _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
 )
 _VERSION_1_3 = 1 << 22 | 3 << 12
 _DEVICE_TYPES = (2, 1, 3, 0, 4)  # Discrete, integrated, virtual, other, software: best first.
-_LAVAPIPE = 13
+_NVIDIA, _LAVAPIPE = 4, 13  # Drivers' ids.
 _SOUND_LAVAPIPE = (26, 2)  # Mesa 22.3 is known to be unsound, and those between are untried.
 _SUBGROUP_OPERATIONS = 0x1F  # Basic, vote, arithmetic, ballot and shuffle.
 _COMPUTE_STAGE = 0x20
@@ -126,6 +126,7 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         int64=bool(features[_INT64]),
         float64=bool(features[_FLOAT64]),
         fused_fma=not is_faulty,
+        subnormals_are_zero=facts["driver"] == _NVIDIA,
     )
     return Adapter(target, facts["uuid"].hex(), driver, is_software)
 
