@@ -29,9 +29,9 @@ Rows = dict[str, float]
 
 LAUNCHES, TRANSFERS = 500, 7
 
-# The clock starts with a program in hand, so it covers importing the rest of the package.
+# The clock starts with NumPy and a program in hand, so it covers importing the rest of ours.
 CACHE_HIT = """
-import sys, time
+import sys, time, numpy
 import vyre_mlir as vy
 program = vy.Program.from_wire(open(sys.argv[1], "rb").read())
 start = time.perf_counter()
@@ -110,7 +110,7 @@ class Stopwatch:
         return timed
 
 
-def split_launch(kernel: vy.Kernel, values: dict[str, object]) -> list[float]:
+def split_launch(kernel: vy.Kernel, arguments: Callable[[int], dict[str, object]]) -> list[float]:
     """The medians of our time, IREE's submission and the wait, in a launch that is waited for.
 
     Ours is all the rest, and so includes IREE's recording of the commands.
@@ -121,7 +121,7 @@ def split_launch(kernel: vy.Kernel, values: dict[str, object]) -> list[float]:
         mock.patch.object(queue, "device", submitting),
         mock.patch.object(queue, "wait", waiting.wait),
     ):
-        for _ in range(LAUNCHES):
+        for values in map(arguments, range(LAUNCHES)):
             submitting.seconds = waiting.seconds = 0.0
             start = time.perf_counter()
             kernel.launch(values)
@@ -135,22 +135,26 @@ def launches(kernel: vy.Kernel) -> Rows:
     x, wait = np.arange(1024, dtype=np.uint32), kernel.device.synchronize
     host = {"x": x, "y": x, "scale": np.uint32([3])}
     arrays = {name: vy.Array(data, kernel.device) for name, data in host.items()}
-    ours, submission, waiting = split_launch(kernel, arrays)
-    with_scalar, _, _ = split_launch(kernel, arrays | {"scale": host["scale"].tobytes()})
+    within = kernel.benchmark(host).seconds  # First, since it also wakes an idle GPU's clocks.
+    ours, submission, waiting = split_launch(kernel, lambda _: arrays)
+    scalar, _, _ = split_launch(kernel, lambda n: arrays | {"scale": np.uint32(n).tobytes()})
+    first, _, _ = split_launch(kernel, lambda _: arrays | {"x": vy.Array(x, kernel.device)})
     start = time.perf_counter()
     for _ in range(LAUNCHES):
         kernel.launch(arrays)
     wait()
     stream = (time.perf_counter() - start) / LAUNCHES
-    require((arrays["y"].numpy() == x + 3 * x * 3 * LAUNCHES).all(), "every launch added once")
+    added = 3 * 3 * LAUNCHES + sum(range(LAUNCHES))
+    require((arrays["y"].numpy() == x + added * x).all(), "every launch added once")
     require((kernel.run(host)["y"] == 4 * x).all(), "a run adds once")
     seconds = {
         "our Python in a launch": ours,
-        "the same, with a scalar from the host": with_scalar,
+        "  with a new scalar each time": scalar,
+        "  with a new array each time, so recording too": first,
         "IREE's submission": submission,
         "the wait for its end": waiting,
         "a launch in an unbroken stream": stream,
-        "a launch within one submission": kernel.benchmark(host).seconds,
+        "a launch within one submission": within,
         "a whole run on 4 KiB arrays": median_seconds(lambda: kernel.run(host), 100),
     }
     return {f"{label}, µs": 1e6 * value for label, value in seconds.items()}
@@ -182,7 +186,10 @@ def transfers(copy: vy.Kernel, size: int) -> Rows:
     data = np.random.default_rng(0).integers(0, 2**32, size // 4, np.uint32)
     array, out = vy.Array.zeros(data.shape, data.dtype, device), np.zeros_like(data)
     wait = device.synchronize
+    inputs = {"x": data, "y": np.zeros_like(data)}
+    require((copy.run(inputs)["y"] == data).all(), "the copy kernel copies")
     seconds = {
+        "copy kernel, read and written": copy.benchmark(inputs).seconds / 2,
         "upload": median_seconds(lambda: (array.assign(data), wait())),
         "upload to a new array": median_seconds(lambda: (vy.Array(data, device), wait())),
         "download to a new array": median_seconds(array.numpy),
@@ -191,9 +198,6 @@ def transfers(copy: vy.Kernel, size: int) -> Rows:
     require((out == data).all() and (array.numpy() == data).all(), "transfers keep the data")
     if device.is_gpu:
         seconds |= wgpu_transfers(data)
-    inputs = {"x": data, "y": np.zeros_like(data)}
-    require((copy.run(inputs)["y"] == data).all(), "the copy kernel copies")
-    seconds["copy kernel, read and written"] = copy.benchmark(inputs).seconds / 2
     return {
         f"{label}, {size >> 20} MiB, GB/s": size / 1e9 / took for label, took in seconds.items()
     }

@@ -185,6 +185,8 @@ def compile_many(
     """
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise InputError(f"`jobs` is {jobs!r}. Fix: give a whole number from 1 up, or None.")
+    if not isinstance(programs, Iterable):
+        raise InputError(f"`programs` is one {type(programs).__name__}. Fix: pass a list.")
     options = Options(bool(fast_math), bool(optimize))
     device, settings = _settle(device, target, registry, options, cache)
     work = [Job(program, settings) for program in programs]
@@ -199,11 +201,9 @@ def compile_many(
 
 
 def _compile_again(source: Source, device: DeviceLike, reason: str) -> Kernel:
-    options = source.options
+    program = Program.from_lossless(source.prepared)
     try:
-        made = compile(
-            Program.from_lossless(source.prepared), device, **dataclasses.asdict(options)
-        )
+        made = compile(program, device, **dataclasses.asdict(source.options))
     except CompileError as error:
         raise CompileError(f"{reason}, and compiling it again failed: {error}") from None
     return Kernel(dataclasses.replace(made.artifact, source=source), made.device)
@@ -219,9 +219,8 @@ def kernel_from_bytes(
         options = dataclasses.replace(source.options, ranked=ranked)
         return _compile_again(source._replace(options=options), device, reason)
     if isinstance(found, Outdated):
-        return _compile_again(
-            source, device, f"{name} is from another release ({found.convention})"
-        )
+        reason = f"{name} is from another release ({found.convention})"
+        return _compile_again(source, device, reason)
     try:
         return Kernel(found, find_device_for(found.target, device))
     except DeviceError as error:

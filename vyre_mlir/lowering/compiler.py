@@ -1,6 +1,8 @@
 """Runs the pipeline on a program, as far as the text that IREE's compiler takes."""
 
 import contextlib
+import functools
+import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,12 +28,22 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit another thread's
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
+_USES_OF_A_CONTEXT = 50
+_uses = itertools.count()
+
 Lowered = tuple[str, Plan]  # IREE's input, and what the runtime needs beside IREE's output.
+
+
+@functools.lru_cache(maxsize=1)
+def _context(generation: int) -> ir.Context:
+    """A context takes longer to make than a small kernel to lower, but it never frees anything."""
+    return new_context()
 
 
 @contextlib.contextmanager
 def _module(source: Program | str, target: Target, options: Options) -> Iterator[ir.Operation]:
-    with _lock, new_context(), ir.Location.unknown():
+    with _lock, _context(next(_uses) // _USES_OF_A_CONTEXT) as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = False  # The last kernel's target turned it on.
         if isinstance(source, str):
             module = parse_module(source)
         else:

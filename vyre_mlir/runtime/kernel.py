@@ -77,12 +77,7 @@ class Kernel:
 
         Host data may stand for any input. An output gets a new array unless one is given for it.
         """
-        launcher = self._ready()
-        recording = launcher.recording()
-        blocks = launcher.record(recording, arrays, grid)
-        results = self._results(recording, arrays, blocks)
-        recording.submit()
-        return results
+        return self._ready().launch(arrays, grid, self._results)
 
     def record(
         self, recording: "Recording", arrays: Mapping[str, Any], grid: GridArgument = None
@@ -110,7 +105,8 @@ class Kernel:
         from vyre_mlir.runtime.timing import measure
 
         returned = [buffer.name for buffer in self.bindings.returned]
-        if zero is not None and (isinstance(zero, str) or not set(zero) <= set(returned)):
+        is_list = isinstance(zero, Collection) and not isinstance(zero, str)
+        if zero is not None and not (is_list and all(name in returned for name in zero)):
             raise InputError(f"`zero` is {zero!r}. Fix: give a list of names from {returned}.")
         launcher, data = self._ready(), self.bindings.inputs(inputs)
         arrays = {name: Array(view, self.device) for name, view in data.items()}
@@ -135,6 +131,10 @@ class Kernel:
 
     def save(self, path: PathLike) -> None:
         write_file(path, self.to_bytes())
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy loads the code onto the device for itself."""
+        return vars(self) | {"_launcher": None}
 
     def __repr__(self) -> str:
         place = self._wanted if isinstance(self._wanted, Device) else self.target.name

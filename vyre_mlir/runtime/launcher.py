@@ -1,6 +1,6 @@
 """Records the launches of one kernel on one device."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +12,21 @@ from vyre_mlir.program.arrays import Bytes, as_bytes, check_dtype
 from vyre_mlir.runtime.array import Array, block_of
 from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device
-from vyre_mlir.runtime.memory import Block, Place
+from vyre_mlir.runtime.memory import SMALL_BYTES, Block, Place
 from vyre_mlir.runtime.plan import Binding, Role, dispatch_function, load_function
 from vyre_mlir.runtime.queue import IREE_ERRORS, device_error
 from vyre_mlir.runtime.recording import Recording
+from vyre_mlir.runtime.repeats import Repeats, grid_key
 from vyre_mlir.runtime.schedule import Schedule, Step, check_grid, check_soundness, schedule
 from vyre_mlir.runtime.transfer import read, upload
 
 _EXECUTABLE = "kernel0"
-_SMALL_BYTES = 1024  # Read-only data up to this size, such as scalars, is written straight in.
 _MOST_SETUPS = 64
+_MOST_KEPT_BYTES = 1 << 20  # The working memory that a launch may hold on to for its repeats.
 _USERS = (Role.INPUT, Role.OUTPUT)
 
 Values = Mapping[str, Any]
+Results = Callable[[Recording, Values, Mapping[str, Block]], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,32 @@ class _Setup:
 
     schedule: Schedule
     outputs: tuple[tuple[str, int], ...]  # The buffers that start as zeros, and their sizes.
+    is_lasting: bool  # Whether it holds whatever the buffers contain.
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.is_lasting and sum(self.schedule.temporaries.values()) <= _MOST_KEPT_BYTES
+
+
+def plain_grid(grid: Any) -> Any:
+    """A list or an array of counts as a tuple. Anything else is checked later, as it is."""
+    if grid is None or type(grid) in (int, tuple, str):
+        return grid
+    try:
+        return tuple(grid)
+    except TypeError:
+        return grid
 
 
 class Launcher:
+    """A kernel's code on a device. Threads may share it."""
+
     def __init__(self, artifact: Artifact, bindings: Bindings, device: Device) -> None:
         self.plan, self.bindings, self.device = artifact.plan, bindings, device
         check_soundness(self.plan, device.target)
-        self.pool = device.pool
+        self.pool, self._repeats = device.pool, Repeats()
         self._declared = {buffer.name: buffer for buffer in bindings.buffers}
-        self._written = frozenset(buffer.name for buffer in bindings.returned)
+        self._written = dict.fromkeys(buffer.name for buffer in bindings.returned).keys()
         x, y, z = map(min, artifact.target.max_groups, device.target.max_groups)
         self._limits = (x, y, z)
         self._setups: dict[tuple[object, ...], _Setup] = {}
@@ -53,6 +72,20 @@ class Launcher:
 
     def recording(self) -> Recording:
         return Recording(self.pool)
+
+    def launch(self, values: Values, grid: Any, results: Results) -> dict[str, Array]:
+        """Record one launch and start it, or else submit the commands of an earlier one again."""
+        grid = plain_grid(grid)
+        if self._repeats.submit(values, grid):
+            return {name: values[name] for name in self._written}
+        recording = self.recording()
+        setup, blocks = self.bind(recording, values, grid)
+        self.dispatch(recording, setup, setup.schedule.steps, blocks)
+        arrays = results(recording, values, blocks)
+        ticket = recording.submit()
+        if setup.is_repeatable and all(values.get(name) is it for name, it in arrays.items()):
+            self._repeats.keep(values, grid, blocks, recording, ticket)
+        return arrays
 
     def record(
         self,
@@ -79,7 +112,7 @@ class Launcher:
         setup = self._sort(values, grid, blocks, hosted)
         self._check_aliases(blocks)
         for name, data in hosted.items():
-            blocks[name] = self._place(recording, name, data)
+            blocks[name] = self._place(recording, name, data, blocks)
         for name, size in setup.outputs:
             if name not in blocks:
                 blocks[name] = self.pool.take(size)
@@ -122,9 +155,8 @@ class Launcher:
         """Sort the values into `blocks` and `hosted`, and find the setup that fits them."""
         if not isinstance(values, dict | Mapping):
             self.bindings.check_names(values)
-        if type(grid) is not tuple and isinstance(grid, Iterable) and not isinstance(grid, str):
-            grid = tuple(grid)
-        key: list[object] = [grid]
+        grid = plain_grid(grid)
+        key: list[object] = [grid_key(grid)]
         for name, value in values.items():
             if name not in self._declared:
                 self.bindings.check_names({name: value})
@@ -144,8 +176,8 @@ class Launcher:
             return self._setups[tuple(key)]
         except (KeyError, TypeError):
             pass
-        setup, lasting = self._set_up(values, grid, blocks, hosted)
-        if lasting:
+        setup = self._set_up(values, grid, blocks, hosted)
+        if setup.is_lasting:
             if len(self._setups) >= _MOST_SETUPS:
                 self._setups.clear()
             self._setups[tuple(key)] = setup
@@ -157,8 +189,8 @@ class Launcher:
         grid: Any,
         blocks: dict[str, Block],
         hosted: dict[str, Bytes],
-    ) -> tuple[_Setup, bool]:
-        """Check the data. Also says whether the setup holds whatever the buffers contain."""
+    ) -> _Setup:
+        """Check the data, and work out the launch."""
         for name in blocks:
             check_dtype(self._declared[name], values[name].dtype)
         outputs = [name for name, buffer in self._declared.items() if not buffer.is_supplied()]
@@ -184,11 +216,11 @@ class Launcher:
         planned = schedule(self.plan, sizes, counts, self._limits)
         for size in planned.temporaries.values():
             self.pool.check_size(size, f"the kernel's working memory for the grid {counts}")
-        return _Setup(planned, tuple((name, sizes[name]) for name in outputs)), lasting
+        return _Setup(planned, tuple((name, sizes[name]) for name in outputs), lasting)
 
     def _check_aliases(self, blocks: Mapping[str, Block]) -> None:
         """The compiler assumes that a write to one buffer changes no other."""
-        for name in self._written.intersection(blocks):
+        for name in self._written & blocks.keys():
             for other, block in blocks.items():
                 if other != name and block.overlaps(blocks[name]):
                     raise InputError(
@@ -196,12 +228,16 @@ class Launcher:
                         f"kernel may write {name!r}. Fix: pass a copy as one of them."
                     )
 
-    def _place(self, recording: Recording, name: str, data: Bytes) -> Block:
+    def _place(
+        self, recording: Recording, name: str, data: Bytes, others: dict[str, Block]
+    ) -> Block:
         """Host data as a block that the kernel can use."""
         if name not in self._written:
-            if len(data) <= _SMALL_BYTES:
+            if len(data) <= SMALL_BYTES:
                 return self._small(data.data)
-            if borrowed := self.pool.borrow(data):
+            borrowed = self.pool.borrow(data)
+            written = (others[it] for it in self._written & others.keys())
+            if borrowed and not any(map(borrowed.overlaps, written)):  # As a DLPack view would.
                 return borrowed
         block = self.pool.take(len(data))
         upload(recording, block, data)

@@ -18,6 +18,8 @@ from vyre_mlir.runtime.plan import ALIGNMENT
 from vyre_mlir.runtime.queue import IREE_ERRORS, Queue, device_error, iree
 from vyre_mlir.runtime.target import Target
 
+SMALL_BYTES = 1024  # Read-only data up to this size, such as scalars, is written straight in.
+
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
 _MOST_IDLE_BYTES = 1 << 30

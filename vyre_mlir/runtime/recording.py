@@ -55,6 +55,7 @@ class Recording:
         self._blocks: list[Block] = []
         self._temporaries: dict[Hashable, Block] = {}
         self._statuses: dict[Sequence[str], Block] = {}
+        self._mapped: list[Block] = []
         self._is_open, self._needs_barrier = True, False
 
     @_reporting
@@ -139,9 +140,10 @@ class Recording:
             self.barrier()
             self._commands.end()
             self._is_open = False
+            self._mapped = [block for block in self._blocks if block.mapped is not None]
         for block in self._statuses.values():
             block.write(b"")
-        return self._queue.submit(self._commands, [b for b in self._blocks if b.mapped is not None])
+        return self._queue.submit(self._commands, self._mapped)
 
     def _raise_fault(self) -> None:
         for faults, block in self._statuses.items():
