@@ -1,5 +1,6 @@
 """`vyre-opt` and `vyre-translate` on wrong arguments and odd files, run in this process."""
 
+import io
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from vyre_mlir.dialect import from_mlir, to_mlir
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program
-from vyre_mlir.tools import opt, translate
+from vyre_mlir.tools import mlir_command, opt, translate
 
 INPUTS = Path(__file__).parents[2] / "lit_tests" / "tools" / "Inputs"
 DOUBLE, WRONG = str(INPUTS / "double.mlir"), str(INPUTS / "wrong.mlir")
@@ -60,6 +61,13 @@ def test_a_file_of_rubbish_is_an_error_for_both_commands(capfd, data):
     Path("input").write_bytes(data)
     assert (opt.main(["input"]), translate.main(["input", "--to-wire"])) == (1, 1)
     assert capfd.readouterr().err.count("error: ") >= 2
+
+
+def test_standard_input_is_read_only_up_to_the_limit(capfd, monkeypatch):
+    monkeypatch.setattr(mlir_command, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(stream := io.BytesIO(b"\n" * 1000)))
+    assert opt.main([]) == 1
+    assert "limit of 100 bytes" in capfd.readouterr().err and stream.tell() == 101
 
 
 def test_an_error_in_one_of_several_inputs_names_that_input(capfd):

@@ -132,6 +132,16 @@ def test_a_long_chain_of_values_stays_within_the_limits_of_the_wire(doubles):
     assert len(script.check("vyre-canonicalize").to_wire()) < 500_000
 
 
+def test_many_reads_that_wait_behind_an_atomic_keep_their_values():
+    script = Script()
+    total = script.exchange(0, script.constant(1))
+    loads = [script.load(n % WORDS) for n in range(200)]
+    for value in [script.binary("mul", load, script.constant(n)) for n, load in enumerate(loads)]:
+        total = script.binary("add", total, value)
+    script.store(0, total)
+    script.check()
+
+
 def test_a_value_that_cse_shares_across_a_grid_barrier_needs_no_variable():
     script = Script()
     script.store(0, script.binary("add", script.constant(1), script.constant(2)))

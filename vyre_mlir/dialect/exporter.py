@@ -23,6 +23,7 @@ from vyre_mlir.errors import ValidationError
 from vyre_mlir.program import Program
 
 MAX_REPEATED = 256  # The size of the largest tree that is written out again at each use.
+_MAX_PASSED = 64  # The waiting trees that one may move past. Looking further takes quadratic time.
 
 
 def export_program(op: ir.Operation) -> Program:
@@ -154,11 +155,13 @@ class _Exporter:
     def in_order(self, taken: list[ir.Value]) -> bool:
         """Whether these trees may be evaluated, in this order, after all the others that wait."""
         passed, missing = [], set(taken)
-        for value in reversed(self.waiting):
+        for value in itertools.islice(reversed(self.waiting), len(taken) + _MAX_PASSED):
             passed.append(value)
             missing.discard(value)
             if not missing:
                 break
+        else:
+            return False
         if all(self.waiting[value].order is not Order.WRITES for value in passed):
             return True
         return passed[::-1] == taken and all(self.waiting[value].uses == 1 for value in taken)

@@ -69,7 +69,7 @@ def from_mlir(source: Source, name: str | None = None, *, file: str = "<input>")
     """
     if isinstance(source, str | bytes | bytearray | memoryview):
         with new_context():
-            return _export(parse_module(source, file).operation, name)
+            return _export(parse_module(source, file).operation, name, file)
     if not isinstance(source, ir.Module | ir.Operation | ir.OpView):
         raise InputError(
             f"cannot read MLIR from this {type(source).__name__}. "
@@ -77,10 +77,10 @@ def from_mlir(source: Source, name: str | None = None, *, file: str = "<input>")
         )
     with source.context:
         verify(source.operation)
-        return _export(source.operation, name)
+        return _export(source.operation, name, "the module")
 
 
-def _export(module: ir.Operation, name: str | None) -> Program:
+def _export(module: ir.Operation, name: str | None, holder: str) -> Program:
     if module.name == "builtin.module":
         programs = programs_in(module)
     else:
@@ -89,7 +89,7 @@ def _export(module: ir.Operation, name: str | None) -> Program:
     if len(chosen) == 1:
         return export_program(chosen[0])
     if not programs:
-        raise InputError("the module holds no `vyre.program`. Fix: give IR in the `vyre` dialect.")
+        raise InputError(f"{holder} holds no `vyre.program`. Fix: give IR in the `vyre` dialect.")
     wanted = "several programs" if name is None else f"{len(chosen)} programs named {name!r}"
     names = ", ".join(repr(name_of(op)) for op in programs[:10])
-    raise InputError(f"the module holds {wanted}. Fix: name one of {names}.")
+    raise InputError(f"{holder} holds {wanted}. Fix: name one of {names}.")

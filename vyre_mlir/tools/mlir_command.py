@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from vyre_mlir import __version__, wire
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.files import read_file, write_file
+from vyre_mlir.files import MAX_FILE_BYTES, read_file, write_file
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
 
 STANDARD_STREAM = "-"
@@ -64,13 +64,22 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. Fix: see `{self.prog} --help`.")
 
 
+def _read_standard_input() -> bytes:
+    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)  # A pipe may never end.
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(
+            f"the input is larger than the limit of {MAX_FILE_BYTES:,} bytes. Fix: split it up."
+        )
+    return data
+
+
 class Input:
     """A file or standard input."""
 
     def __init__(self, path: str) -> None:
         standard = path == STANDARD_STREAM
         self.name = "<stdin>" if standard else path.encode(errors="replace").decode()
-        self.data = sys.stdin.buffer.read() if standard else read_file(path)
+        self.data = _read_standard_input() if standard else read_file(path)
 
     def is_wire(self) -> bool:
         return wire.is_wire(self.data) or wire.is_wire_text(self.data)
