@@ -149,3 +149,10 @@ def test_a_saved_kernel_runs_with_only_the_runtime(runtime_only, device, tmp_pat
     data = ["-i", "data=data", "-i", "halves=halves", "-o", "data=doubled"]
     run(runtime_only / "vyre-mlir", "run", "double.vyk", "-d", device, *data, cwd=tmp_path)
     assert (tmp_path / "doubled").read_bytes() == b"\x2a\0\0\0"
+
+
+@pytest.mark.parametrize("command", ["vyre-opt", "vyre-translate"])
+def test_with_only_the_runtime_the_mlir_commands_say_what_they_lack(runtime_only, command):
+    done = subprocess.run([runtime_only / command, "--help"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"error: {command} needs MLIR's bindings")
