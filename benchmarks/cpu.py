@@ -10,7 +10,7 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numba_loops
@@ -60,18 +60,25 @@ def time_numba(workload: Workload, inputs: Arrays, expected: Arrays) -> Timing:
     return Timing(statistics.median(samples), is_right)
 
 
-def measure(workload: Workload, lavapipe: str | None) -> Row:
-    inputs = workload.inputs()
-    expected = workload.expected(inputs)
-    row = {"CPU": time_kernel(workload, "cpu", inputs, expected)}
-    if hasattr(numba_loops, workload.name):
-        row["Numba"] = time_numba(workload, inputs, expected)
-    if lavapipe:
+def with_data(workloads: Iterable[Workload]) -> Iterator[tuple[Workload, Arrays, Arrays]]:
+    for workload in workloads:
+        inputs = workload.inputs()
+        yield workload, inputs, workload.expected(inputs)
+
+
+def measure(workloads: list[Workload], lavapipe: str | None) -> dict[str, Row]:
+    rows = {}
+    for it, inputs, expected in with_data(workloads):
+        rows[it.name] = {"CPU": time_kernel(it, "cpu", inputs, expected)}
+        if hasattr(numba_loops, it.name):
+            rows[it.name]["Numba"] = time_numba(it, inputs, expected)
+    # lavapipe comes last: once it is open it keeps a core busy, which would slow the others.
+    for it, inputs, expected in with_data(workloads) if lavapipe else ():
         try:
-            row["lavapipe"] = time_kernel(workload, lavapipe, inputs, expected)
+            rows[it.name]["lavapipe"] = time_kernel(it, lavapipe, inputs, expected)
         except (vy.CompileError, vy.DeviceError) as error:
-            print(f"lavapipe cannot run {workload.name}: {error}", file=sys.stderr)
-    return row
+            print(f"lavapipe cannot run {it.name}: {error}", file=sys.stderr)
+    return rows
 
 
 def gain(row: Row, peer: str) -> float:
@@ -104,11 +111,9 @@ def main() -> int:
     if unknown := set(names) - set(known):
         parser.error(f"there is no program {min(unknown)!r}")
     cpu, *software = (device for device in vy.devices() if not device.is_gpu)
-    print(f"{cpu} with {cpu.target.compute_units} cores, beside", *software[:1] or ["no lavapipe"])
-    print()
-    lavapipe = software[0].name if software else None
-    workloads = [known[name] for name in names] or scale or own
-    rows = {workload.name: measure(workload, lavapipe) for workload in workloads}
+    lavapipe = next(iter(software), None)
+    print(f"{cpu} with {cpu.target.compute_units} cores, beside {lavapipe or 'no lavapipe'}\n")
+    rows = measure([known[name] for name in names] or scale or own, lavapipe and lavapipe.name)
     print(*report(rows), sep="\n")
     wrong = [f"{name} ({by})" for name, row in rows.items() for by in row if not row[by].is_right]
     print(f"WRONG OUTPUTS: {', '.join(wrong)}" if wrong else "All outputs are right.")
