@@ -29,19 +29,19 @@ Rows = dict[str, float]
 
 LAUNCHES, TRANSFERS = 500, 7
 
-# The clock starts with NumPy and a program in hand, so it covers importing the rest of ours.
+# The clock starts with NumPy and a program in hand, so both figures cover their imports.
 CACHE_HIT = """
 import sys, time, numpy
 import vyre_mlir as vy
 program = vy.Program.from_wire(open(sys.argv[1], "rb").read())
 start = time.perf_counter()
 from vyre_mlir.runtime.device import find_device
-imported = time.perf_counter()
 device = find_device(sys.argv[2])
 found = time.perf_counter()
 vy.compile(program, device)
-seconds = time.perf_counter() - found + imported - start
-print(seconds, any(name.startswith(("torch_mlir", "iree.compiler")) for name in sys.modules))
+seconds = time.perf_counter() - found
+has_compiler = any(name.startswith(("torch_mlir", "iree.compiler")) for name in sys.modules)
+print(seconds, found - start, has_compiler)
 """
 
 
@@ -82,12 +82,12 @@ def cache_hit(device: Device) -> Rows:
         environment = os.environ | {"VYRE_CACHE_DIR": folder, "VYRE_CACHE_SIZE": "100"}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
         miss, *hits = (subprocess.check_output(command, env=environment).split() for _ in range(8))
-    require(
-        miss[1] == b"True" and all(hit[1] == b"False" for hit in hits), "a hit loads no compiler"
-    )
+    seconds, finding, compilers = zip(*hits, strict=True)
+    require(miss[2] == b"True" and b"True" not in compilers, "a hit loads no compiler")
     return {
         "cache miss in a new process, ms": 1e3 * float(miss[0]),
-        "cache hit in a new process, ms": 1e3 * statistics.median(float(hit[0]) for hit in hits),
+        "cache hit in a new process, ms": 1e3 * statistics.median(map(float, seconds)),
+        "finding the device before it, ms": 1e3 * statistics.median(map(float, finding)),
     }
 
 

@@ -18,7 +18,6 @@ from vyre_mlir.runtime.artifact import MAGIC, Artifact, Options, Outdated, Sourc
 from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.device import DeviceLike, devices, find_device, find_device_for
 from vyre_mlir.runtime.profiles import TargetLike, find_target
-from vyre_mlir.runtime.ranked_kernel import RankedKernel
 from vyre_mlir.runtime.ranks import Communicator, Groups, Ranks
 
 __all__ = ["Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"]
@@ -39,10 +38,6 @@ class Kernel(kernel.Kernel):
         if after not in last:
             raise InputError(f"no pass {after!r} has run. Fix: name one of {', '.join(last)}.")
         return last[after]
-
-
-class _RankedKernel(RankedKernel, Kernel):
-    pass
 
 
 def parse_program(data: bytes, name: str) -> Program:
@@ -101,7 +96,12 @@ def _kernel_of(job: Job, device: DeviceLike) -> Kernel:
 
 def on_ranks(make: Callable[[], Kernel], device: DeviceLike, ranks: Ranks) -> Kernel:
     """Make a kernel for the device name `device` on every rank, and join them into one."""
-    return _RankedKernel(ranks.first_on_each_machine(make), device, ranks)
+    from vyre_mlir.runtime.ranked_kernel import RankedKernel
+
+    class KernelOnRanks(RankedKernel, Kernel):
+        pass
+
+    return KernelOnRanks(ranks.first_on_each_machine(make), device, ranks)
 
 
 def compile(

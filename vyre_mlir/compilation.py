@@ -5,7 +5,7 @@ import copy
 import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir import cache
 from vyre_mlir.errors import CompileError, InputError, VyreError
@@ -20,15 +20,14 @@ if TYPE_CHECKING:
     from vyre_mlir.workers import Worker
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     target: Target
     options: Options
     registry: Registry | None = None
     use_cache: bool = True
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Job:
     """One program on its way to an artifact."""
 

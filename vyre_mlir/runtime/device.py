@@ -64,8 +64,8 @@ class Device:
             )
         with _lock:
             if self._pool is None:
-                queue = Queue(str(self), self._adapter and self._adapter.uuid, is_gpu=self.is_gpu)
-                self._pool = Pool(queue, self.target)
+                uuid = self._adapter.uuid if self._adapter else None
+                self._pool = Pool(Queue(str(self), uuid, is_gpu=self.is_gpu), self.target)
                 _opened.append(self)
             return self._pool
 

@@ -1,24 +1,28 @@
 """A compiled program, and the three ways to run it: on host data, on device arrays, and timed."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.files import PathLike, write_file
-from vyre_mlir.program import Bindings, Program
+from vyre_mlir.program import Program
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
-from vyre_mlir.program.bindings import GridArgument
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.array import Array, wrap
 from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
 from vyre_mlir.runtime.target import Target
 
+# What only a run needs is imported then, to keep a cache hit quick.
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from vyre_mlir.program.bindings import Bindings, GridArgument
     from vyre_mlir.runtime.launcher import Launcher
     from vyre_mlir.runtime.memory import Block
     from vyre_mlir.runtime.recording import Recording
@@ -63,6 +67,8 @@ class Kernel:
 
     @functools.cached_property
     def bindings(self) -> Bindings:
+        from vyre_mlir.program.bindings import Bindings
+
         return Bindings.of(self.prepared)
 
     def run(self, inputs: Mapping[str, Any], grid: GridArgument = None) -> dict[str, NDArray[Any]]:
@@ -80,7 +86,7 @@ class Kernel:
         return self._ready().launch(arrays, grid, self._results)
 
     def record(
-        self, recording: "Recording", arrays: Mapping[str, Any], grid: GridArgument = None
+        self, recording: Recording, arrays: Mapping[str, Any], grid: GridArgument = None
     ) -> dict[str, Array]:
         """As `launch`, but it happens each time that the recording is submitted."""
         if recording.pool is not self.device.pool:
@@ -96,7 +102,7 @@ class Kernel:
         grid: GridArgument = None,
         *,
         zero: Collection[str] | None = None,
-    ) -> "Benchmark":
+    ) -> Benchmark:
         """Time launches, back to back, on a resident copy of the inputs.
 
         Each launch clears what a run would clear, or else the returned buffers named in `zero`.
@@ -140,7 +146,7 @@ class Kernel:
         place = self._wanted if isinstance(self._wanted, Device) else self.target.name
         return f"<Kernel of {len(self.artifact.plan.stages)} stage(s) for {place}>"
 
-    def _ready(self) -> "Launcher":
+    def _ready(self) -> Launcher:
         launcher = self._launcher
         if launcher is None or launcher.pool is not launcher.device.pool:  # Or after a fork.
             from vyre_mlir.runtime.launcher import Launcher
@@ -160,7 +166,7 @@ class Kernel:
         return {name: view.data for name, view in self.bindings.inputs(inputs).items()}
 
     def _collect(
-        self, recording: "Recording", blocks: Mapping[str, "Block"]
+        self, recording: Recording, blocks: Mapping[str, Block]
     ) -> dict[str, NDArray[Any]]:
         """Submit the recording, and bring the results to the host."""
         from vyre_mlir.runtime.transfer import download
@@ -173,7 +179,7 @@ class Kernel:
         recording.submit(wait=True)
         return self.bindings.outputs({name: finish() for name, finish in downloads.items()})
 
-    def _array(self, name: str, block: "Block") -> Array:
+    def _array(self, name: str, block: Block) -> Array:
         dtype = self._dtypes[name]
         if block.size % dtype.itemsize:
             dtype = np.dtype(np.uint8)
@@ -184,7 +190,7 @@ class Kernel:
         return {buffer.name: numpy_dtype(buffer.element) for buffer in self.bindings.buffers}
 
     def _results(
-        self, recording: "Recording", given: Mapping[str, Any], blocks: Mapping[str, "Block"]
+        self, recording: Recording, given: Mapping[str, Any], blocks: Mapping[str, Block]
     ) -> dict[str, Array]:
         results = {}
         for buffer in self.bindings.returned:

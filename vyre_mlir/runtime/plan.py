@@ -36,6 +36,10 @@ class Binding:
     bytes: int
 
 
+# The one buffer of a stage that needs none, since IREE's Vulkan runtime cannot load it without.
+PLACEHOLDER = Binding("placeholder", Role.SCRATCH, 4)
+
+
 @dataclass(frozen=True)
 class Extent:
     """How a stage's number of workgroups on an axis follows from the program's."""
@@ -85,6 +89,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Plan:
+    """The stages in their order, and what the host must know about them all."""
+
     stages: tuple[Stage, ...]
     faults: tuple[str, ...] = ()  # Messages. The last {detail} or {signed} is the detail word.
     remarks: tuple[str, ...] = ()

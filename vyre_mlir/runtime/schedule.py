@@ -10,6 +10,7 @@ from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.runtime.plan import (
     MAX_LANES,
+    PLACEHOLDER,
     UNBOUNDED,
     Binding,
     Parameter,
@@ -93,14 +94,15 @@ def schedule(plan: Plan, sizes: Mapping[str, int], grid: Grid, limits: Grid) -> 
     if 0 in grid:
         return Schedule(grid, (), {}, frozenset())
     temporaries: dict[tuple[Role, str], int] = {}
-    for stage in plan.stages:
+    stages = [it for it in plan.stages if it.bindings != (PLACEHOLDER,)]  # The rest do nothing.
+    for stage in stages:
         for binding in stage.bindings:
             if binding.role in (Role.SCRATCH, Role.SPILL):
                 key = (binding.role, binding.name)
                 temporaries[key] = max(temporaries.get(key, 0), _temporary_size(binding, grid))
     return Schedule(
         grid,
-        tuple(_step(stage, sizes, grid, limits) for stage in plan.stages),
+        tuple(_step(stage, sizes, grid, limits) for stage in stages),
         temporaries,
         frozenset(name for name, least in plan.overwritten if grid[0] >= least),
     )

@@ -11,6 +11,7 @@ from vyre_mlir import __version__
 from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.runtime.profiles import PROFILES
 from vyre_mlir.tools import commands
+from vyre_mlir.tools.ranks import telling_other_ranks
 
 Adder = Callable[[argparse.ArgumentParser], object]
 
@@ -123,7 +124,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may pass the terminal's encoding.
     try:
-        options = _parser().parse_args(arguments)
+        with telling_other_ranks(arguments):
+            options = _parser().parse_args(arguments)
         succeeded = options.command(options)
         sys.stdout.flush()
     except VyreError as error:

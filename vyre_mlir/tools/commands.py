@@ -128,6 +128,8 @@ def compile(options: Namespace) -> bool:
     """Save a program as a kernel, for a device here or for a described one."""
     program = _runnable(options.program)
     path = options.output or Path(options.program).with_suffix(".vyk")
+    if not options.output and path == Path(options.program):
+        raise InputError(f"the kernel would replace {path}. Fix: name its file, with -o.")
     kernel = _compiled(program, options, options.target, ranked=options.ranked)
     kernel.save(path)
     print(f"wrote {path} for {kernel.target.name if options.target else kernel.device}")

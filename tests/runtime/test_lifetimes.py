@@ -1,0 +1,92 @@
+"""Whatever is dropped or kept, nothing crashes and nothing piles up.
+
+VYRE_LIFETIME_ROUNDS sets the number of rounds of compile, run and drop.
+"""
+
+import gc
+import os
+import platform
+import sys
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.runtime.kit import accumulate, compiled, run_python, saved, square, start_python, words
+from vyre_mlir.api import kernel_from_bytes
+
+ROUNDS = int(os.environ.get("VYRE_LIFETIME_ROUNDS", "60"))
+
+
+def test_results_outlive_all_that_made_them(device):
+    kernel, x = kernel_from_bytes(compiled(square, device).to_bytes()), vy.Array(words(8), device)
+    on_host, on_device = kernel.run({"x": x})["out"][2:], kernel.launch({"x": x})["out"]
+    del kernel, x
+    gc.collect()
+    for _ in range(10):
+        compiled(square, device).run({"x": np.full(8, 99, np.uint32)})
+    assert np.array_equal(on_host, words(8)[2:] ** 2) and np.array_equal(on_device, words(8) ** 2)
+
+
+def test_shared_memory_outlives_both_its_owners():
+    view, array = np.from_dlpack(vy.Array(words(64), "cpu")), vy.Array.from_dlpack(words(64))
+    gc.collect()
+    others = [(vy.Array.zeros(64, "u4", "cpu"), np.zeros(64, "u4")) for _ in range(10)]
+    assert others and np.array_equal(view, words(64)) and np.array_equal(array, words(64))
+
+
+def test_exit_is_silent_with_kernels_arrays_and_work_still_alive(device, tmp_path):
+    script = """
+        import atexit, threading
+        atexit.register(lambda: print(vy.Array(words(2 << 20), kernel.device).numpy()[-1]))
+        kernel = vy.load_kernel(sys.argv[1])
+        arrays = {name: vy.Array(words(1 << 18), kernel.device) for name in "xy"}
+        cycle = [kernel, arrays, kernel.run(arrays)]
+        cycle.append(cycle)
+        def launch_forever():
+            while True:
+                kernel.launch(arrays)
+        threading.Thread(target=launch_forever, daemon=True).start()
+        for _ in range(20):
+            kernel.launch(arrays)
+    """
+    assert run_python(script, saved(accumulate, device, tmp_path)) == f"{(2 << 20) - 1}\n"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc needs and has it")
+def test_the_exit_that_a_gpu_needs_keeps_the_status_and_all_output():
+    script = """
+        import atexit, ctypes
+        atexit.register(print, "from Python")
+        vy.Array(words(1), "cpu").device.pool.queue.is_gpu = True
+        libc = ctypes.CDLL(None)
+        libc.fdopen.restype = ctypes.c_void_p
+        libc.fputs(b"from C", ctypes.c_void_p(libc.fdopen(2, b"w")))
+        libc["__cxa_atexit"](libc.abort, None, None)  # As the driver's handler would crash.
+        sys.exit(7)
+    """
+    process = start_python(script)
+    assert (*process.communicate(timeout=240), process.returncode) == ("from Python\n", "from C", 7)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts what /proc lists")
+def test_rounds_of_compile_run_and_drop_leave_memory_and_descriptors_flat(device):
+    script = """
+        import gc
+        def usage():
+            gc.collect()
+            with open("/proc/self/statm") as file:
+                resident = int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+            counts = [len(os.listdir(f"/proc/self/{it}")) for it in ("fd", "task")]
+            return np.array([resident, *counts])
+        def rounds(count):
+            for n in range(count):
+                kernel = vy.compile(accumulate(), sys.argv[1], cache=n % 30 > 0)
+                check_accumulates(kernel, 100_000 + n)
+            return usage()
+        warm = rounds(20)
+        print(*rounds(int(sys.argv[2])) - warm)
+    """
+    memory, descriptors, threads = map(int, run_python(script, device, ROUNDS).split())
+    print(f"{ROUNDS} rounds added {memory:,} bytes")
+    assert memory < 8 << 20 and descriptors == threads == 0
