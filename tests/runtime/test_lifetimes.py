@@ -7,6 +7,7 @@ import gc
 import os
 import platform
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, compiled, run_python, saved, square, start_python, words
 from vyre_mlir.api import kernel_from_bytes
+from vyre_mlir.runtime import transfer
 
 ROUNDS = int(os.environ.get("VYRE_LIFETIME_ROUNDS", "60"))
 
@@ -33,6 +35,29 @@ def test_shared_memory_outlives_both_its_owners():
     gc.collect()
     others = [(vy.Array.zeros(64, "u4", "cpu"), np.zeros(64, "u4")) for _ in range(10)]
     assert others and np.array_equal(view, words(64)) and np.array_equal(array, words(64))
+
+
+def test_ctrl_c_during_a_launch_leaves_the_device_usable(device, monkeypatch):
+    kernel, y = compiled(accumulate, device), vy.Array(words(8), device)
+    queue = kernel.device.pool.queue
+
+    def interrupted(*arguments, submit=queue.device.queue_execute):
+        submit(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(queue, "device", SimpleNamespace(queue_execute=interrupted))
+        kernel.launch({"x": words(8), "y": y})
+    assert np.array_equal(kernel.launch({"x": words(8), "y": y})["y"], 7 * words(8))
+
+
+def test_uploads_do_not_pile_up_ahead_of_the_device(device, monkeypatch):
+    monkeypatch.setattr(transfer, "PIECE", 80_000)
+    array = vy.Array(words(20_000), device)
+    array.device.synchronize()
+    for _ in range(50):
+        array.assign(words(20_000))
+        assert len(array.device.pool.queue._in_flight) <= 2
 
 
 def test_exit_is_silent_with_kernels_arrays_and_work_still_alive(device, tmp_path):

@@ -42,7 +42,7 @@ class _Setup:
         return self.is_lasting and sum(self.schedule.temporaries.values()) <= _MOST_KEPT_BYTES
 
 
-def plain_grid(grid: Any) -> Any:
+def _plain_grid(grid: Any) -> Any:
     """A list or an array of counts as a tuple. Anything else is checked later, as it is."""
     if grid is None or type(grid) in (int, tuple, str):
         return grid
@@ -75,7 +75,7 @@ class Launcher:
 
     def launch(self, values: Values, grid: Any, results: Results) -> dict[str, Array]:
         """Record one launch and start it, or else submit the commands of an earlier one again."""
-        grid = plain_grid(grid)
+        grid = _plain_grid(grid)
         if self._repeats.submit(values, grid):
             return {name: values[name] for name in self._written}
         recording = self.recording()
@@ -155,7 +155,7 @@ class Launcher:
         """Sort the values into `blocks` and `hosted`, and find the setup that fits them."""
         if not isinstance(values, dict | Mapping):
             self.bindings.check_names(values)
-        grid = plain_grid(grid)
+        grid = _plain_grid(grid)
         key: list[object] = [grid_key(grid)]
         for name, value in values.items():
             if name not in self._declared:
@@ -163,14 +163,11 @@ class Launcher:
             if isinstance(value, Array):
                 block = blocks[name] = block_of(value, self.device)
                 key += name, block.size, value.dtype
+            elif type(value) is bytes:
+                hosted[name] = np.frombuffer(value, np.uint8)
+                key += name, len(value)
             else:
-                plain = type(value) is bytes
-                data = (
-                    np.frombuffer(value, np.uint8)
-                    if plain
-                    else as_bytes(self._declared[name], value)
-                )
-                hosted[name] = data
+                data = hosted[name] = as_bytes(self._declared[name], value)
                 key += name, len(data)
         try:
             return self._setups[tuple(key)]

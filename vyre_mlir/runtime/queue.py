@@ -141,13 +141,22 @@ class Queue:
             # A Vulkan queue keeps the order by itself. Waiting on the last submission would send
             # each one through IREE's completion thread, at four times the cost.
             after = [(self._semaphore, ticket - 1)] if self.is_cpu else []
-            self.device.queue_execute(commands, after, [(self._semaphore, ticket)])
-            self._submitted = ticket
             if keep:
                 self._in_flight.append((ticket, keep))
+            self._submitted = ticket  # First, since Ctrl-C takes effect just as a call returns.
+            try:
+                self.device.queue_execute(commands, after, [(self._semaphore, ticket)])
+            except IREE_ERRORS:
+                self._submitted = ticket - 1
+                raise
         if ticket % _MOST_IN_FLIGHT == 0:
-            self.wait(ticket - _MOST_IN_FLIGHT)
+            self.limit_backlog(_MOST_IN_FLIGHT)
         return ticket
+
+    def limit_backlog(self, most: int) -> None:
+        """Wait until no more than that many submissions are unfinished."""
+        if self._submitted - most > self._finished:
+            self.wait(self._submitted - most)
 
     def wait(self, ticket: int | None = None, spin: float = _SPIN_SECONDS) -> None:
         """Until that submission has ended; by default, the latest."""

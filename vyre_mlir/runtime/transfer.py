@@ -44,6 +44,8 @@ def _fill(block: Block, data: Bytes) -> None:
 
 
 def _stage(recording: Recording, block: Block, data: Bytes, start: int) -> None:
+    # Each unfinished upload pins memory, so the host must not run far ahead of the device.
+    recording.pool.queue.limit_backlog(PIECE // max(1, len(data)))
     staging = recording.pool.take(len(data), Place.HOST)
     _fill(staging, data)
     recording.copy(staging, block, staging.span, to=start)
@@ -51,19 +53,15 @@ def _stage(recording: Recording, block: Block, data: Bytes, start: int) -> None:
 
 def upload(recording: Recording, block: Block, data: Bytes) -> None:
     """Put `data` in the block before anything that follows the recording's next barrier."""
-    pool = recording.pool
     if block.mapped is not None:
         _fill(block, data)
     elif len(data) <= PIECE:
         _stage(recording, block, data, 0)
     else:
-        previous = 0
         for start in range(0, len(data), PIECE):
-            piece = Recording(pool)
+            piece = Recording(recording.pool)
             _stage(piece, block, data[start : start + PIECE], start)
-            ticket = piece.submit()
-            pool.queue.wait(previous)
-            previous = ticket
+            piece.submit()
 
 
 def _request(recording: Recording, block: Block, start: int, size: int) -> Block:
