@@ -52,7 +52,7 @@ def test_a_group_counts_its_own_ranks():
     assert exchange(ir.AllReduce("a", SUM, 7), parts, 1, groups=groups) == [[5], [10], [5], [10]]
     assert exchange(ir.Broadcast("a", 0, 7), parts, 1, groups=groups) == [[4], [2], [4], [2]]
     assert exchange(ir.AllGather("a", "b", 7), parts, 2, groups=groups)[0] == [4, 1]
-    assert exchange(ir.AllGather("a", "b", 7), parts[:1], 2, groups={7: [[0]]}) == [[1, 0]]
+    assert exchange(ir.AllGather("a", "b", 7), parts[:1], 1, groups={7: [[0]]}) == [[1]]
 
 
 def test_a_collective_separates_stages_and_variables_cross_it():
@@ -110,7 +110,7 @@ def test_a_failure_names_its_rank():
     code = program(
         [Node.if_then(Expr.load("out", 0), [Node.trap(0, "t")]), ir.AllReduce("out", SUM)]
     )
-    with pytest.raises(KernelFault, match=r"^Rank 2: "):
+    with pytest.raises(KernelFault, match=r"^rank 2: "):
         interpret_ranks(code, [{"out": words(rank == 2)} for rank in range(4)])
-    with pytest.raises(InputError, match=r"^Rank 1: "):
+    with pytest.raises(InputError, match=r"^rank 1: "):
         interpret_ranks(code, [{"out": words(0)}, {}])

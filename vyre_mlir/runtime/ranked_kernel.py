@@ -13,7 +13,7 @@ from vyre_mlir.program.collectives import check_groups, check_lengths, collectiv
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
-from vyre_mlir.runtime.ranks import Ranks, name_ranks
+from vyre_mlir.runtime.ranks import Ranks, name_ranks, reporting_mpi_errors
 
 if TYPE_CHECKING:
     from vyre_mlir.runtime.memory import Block
@@ -66,6 +66,7 @@ class RankedKernel(Kernel):
     def _check_ranks(self) -> None:
         """It has them."""
 
+    @reporting_mpi_errors()
     def _perform(
         self,
         values: Callable[[], Mapping[str, Any]],
@@ -92,8 +93,9 @@ class RankedKernel(Kernel):
     def _check_lengths(self, own: dict[str, int]) -> None:
         if not self._ranks.any(own != self._checked_lengths):
             return
-        gathered = [self._ranks.groups[node.group].allgather(own) for node in self._nodes]
+        used = sorted({node.group for node in self._nodes})
+        lengths = {id: self._ranks.groups[id].allgather(own) for id in used}
         with self._together():
-            for node, lengths in zip(self._nodes, gathered, strict=True):
-                check_lengths(self.prepared, node, lengths)
+            for node in self._nodes:
+                check_lengths(self.prepared, node, lengths[node.group])
         self._checked_lengths = own

@@ -1,6 +1,7 @@
 """The processes that run one kernel, and how they learn of each other's failures."""
 
 import contextlib
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ _SPIN_SECONDS, _NAP_SHARE, _LONGEST_NAP = 1e-3, 0.01, 0.01
 _RANKS_NAMED, _FAILURES_SHOWN = 8, 4
 
 
+@functools.cache
 def mpi() -> Any:
     """mpi4py's `MPI`. The first call starts MPI."""
     try:
@@ -34,6 +36,18 @@ def mpi() -> Any:
             f"MPI cannot be loaded: {reason}. Fix: install vyre-mlir[mpi], or run on one rank."
         ) from None
     return MPI
+
+
+@contextlib.contextmanager
+def reporting_mpi_errors() -> Iterator[None]:
+    try:
+        yield
+    except mpi().Exception as error:
+        reason = str(error).partition("\n")[0].removesuffix(", error stack:")
+        raise DeviceError(
+            f"MPI failed: {reason}. Fix: free no communicator that a kernel uses, or else start "
+            "the ranks again."
+        ) from None
 
 
 def name_ranks(ranks: Sequence[int]) -> str:
@@ -49,7 +63,7 @@ def _failure_of(error: Exception) -> Failure:
     return public, str(error)
 
 
-def _joint_error(failures: Sequence[Failure | None]) -> VyreError:
+def joint_error(failures: Sequence[Failure | None]) -> VyreError:
     """An error of the lowest failing rank's class, with a line for each distinct failure."""
     ranks: defaultdict[Failure, list[int]] = defaultdict(list)
     for rank, failure in enumerate(failures):
@@ -119,7 +133,7 @@ class Ranks:
     def _meet(self, step: int, error: Exception | None) -> None:
         failed, highest, lowest_negated = self._greatest(error is not None, step, -step)
         if failed:
-            joint = _joint_error(self.comm.allgather(error and _failure_of(error)))
+            joint = joint_error(self.comm.allgather(error and _failure_of(error)))
             if isinstance(error, VyreError) and isinstance(error, type(joint)):
                 error.args = joint.args  # It keeps its details, such as the validator's issues.
                 raise error

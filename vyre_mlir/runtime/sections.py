@@ -35,6 +35,14 @@ class _Section(Recording):
             self._shared[name] = super().temporary(name, size)
         return self._shared[name]
 
+    def submit(self, *, wait: bool = False) -> int:
+        """With no commands, as between two collectives in a row, it leaves the device asleep."""
+        if self._blocks:
+            return super().submit(wait=wait)
+        if wait:
+            self.pool.queue.wait()
+        return 0
+
 
 def _on_host(block: Block) -> Block:
     """Memory that MPI can reach: the block itself if it is such, and otherwise a stand-in."""
@@ -65,12 +73,10 @@ class Sections:
         for name in setup.schedule.overwritten & moved:  # A collective may read it first.
             first.zero(self.blocks[name])
         first.barrier()
-        # A stage without buffers does nothing, as between two collectives in a row.
-        steps = [step for step in setup.schedule.steps if step.stage.bindings]
         for number, recording in enumerate(self.recordings):
             if number:
                 self._record_copies(nodes[number - 1], self.recordings[number - 1], recording)
-            own = [step for step in steps if step.stage.section == number]
+            own = [step for step in setup.schedule.steps if step.stage.section == number]
             launcher.dispatch(recording, setup, own, self.blocks)
 
     def exchange(self, node: Collective, unit: np.dtype[Any]) -> None:

@@ -1,10 +1,13 @@
 """`vyre-mlir run` as one of the processes that mpiexec has started."""
 
+import contextlib
 import importlib.util
 import os
+import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 
-from vyre_mlir.errors import DeviceError
+from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.runtime.ranks import Ranks, mpi
 
 # Where MPICH, Intel MPI and Slurm, and Open MPI, say how many processes they started.
@@ -27,6 +30,18 @@ def launched_ranks() -> Ranks | None:
             "Fix: use the mpiexec of the MPI library that mpi4py loads."
         )
     return Ranks(world)
+
+
+@contextlib.contextmanager
+def telling_other_ranks(arguments: Sequence[str] | None) -> Iterator[None]:
+    """Were one rank of a run to leave over its arguments, the rest would wait for it to start."""
+    try:
+        yield
+    except InputError:
+        is_run = "run" in (sys.argv[1:] if arguments is None else arguments)[:1]
+        ranks = launched_ranks() if is_run else None
+        with ranks.together() if ranks else contextlib.nullcontext():
+            raise
 
 
 def options_of_rank(options: Namespace, rank: int) -> Namespace:

@@ -129,9 +129,10 @@ def _split(stage: ir.Operation) -> None:
     for op in children(body(stage))[:-1]:
         if op.name == "vyre.sync" and WHOLE_GRID in op.attributes:
             previous = later[-1] if later else stage
-            with op.location:
-                later.append(new_stage(stage.parent, threads_of(stage), extents_of(stage)))
-            later[-1].move_after(previous)
+            if len(body(previous).operations) > 1:  # Cuts in a row need no stage between them.
+                with op.location:
+                    later.append(new_stage(stage.parent, threads_of(stage), extents_of(stage)))
+                later[-1].move_after(previous)
             section += COLLECTIVE in op.attributes
             if section:
                 later[-1].attributes["vyre.section"] = build.attribute(section)
