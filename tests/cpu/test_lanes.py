@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
-from tests.differential.driver import problem
+from tests.differential.driver import tolerance
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
 from vyre_mlir.api import compile_kernel_ir
 from vyre_mlir.dialect import new_context
@@ -268,7 +268,9 @@ def test_generated_programs_are_right_when_every_loop_counts_as_hot(seed, monkey
     for module in (iterations, widths):
         monkeypatch.setattr(module, "HOT_WORK", 0)
     case = generate(seed)
-    assert problem(case, vy.compile(case.program, "cpu", cache=False)) is None
+    expected = vy.interpret(case.program, case.inputs, case.grid)
+    actual = vy.compile(case.program, "cpu", cache=False).run(case.inputs, case.grid)
+    assert differences(case.program, expected, actual, tolerance(case.program)) == []
 
 
 def test_code_for_another_architecture_compiles():

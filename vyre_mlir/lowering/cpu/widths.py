@@ -17,7 +17,6 @@ _MOST_OPS = 600  # For a loop's body, counted once for each register that a valu
 _GATHERED_LANE, _ATOMIC_LANE = 2, 12
 _WAITING = 3  # How much longer a loop takes when the lanes wait for the slowest.
 
-
 # The forms of a loop, fastest first. All but the last rest on guesses. With none, it stays scalar.
 Versions = list[Shapes]
 
