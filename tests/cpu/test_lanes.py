@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
-from tests.differential.driver import tolerance
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
 from vyre_mlir.api import compile_kernel_ir
 from vyre_mlir.dialect import new_context
@@ -16,6 +15,7 @@ from vyre_mlir.lowering import build, pipeline
 from vyre_mlir.lowering.cpu import iterations, widths
 from vyre_mlir.lowering.kernel import new_kernel, new_stage
 from vyre_mlir.lowering.walk import at_start, body
+from vyre_mlir.program import tolerance
 from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.generate import generate
 from vyre_mlir.runtime.cpu import host_target
