@@ -7,7 +7,7 @@ example: .venv/installed
 	$(BIN)/python examples/elementwise.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --maxschedchunk 4
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

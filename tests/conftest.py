@@ -43,6 +43,17 @@ def need_corpus():
     need("corpus", CORPUS.is_dir(), "no conformance corpus: set VYRE_CORPUS to its folder")
 
 
+def pytest_collection_modifyitems(items):
+    """Once a process has opened lavapipe, IREE's threads spin in it. So such tests go last."""
+
+    def turn(item):
+        return (
+            0 if item.get_closest_marker("bundled") else 1 + bool(item.get_closest_marker("vulkan"))
+        )
+
+    items.sort(key=turn)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("corpus"):
         need_corpus()

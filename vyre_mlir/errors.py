@@ -35,7 +35,7 @@ class CompileError(VyreError):
 
 
 class DeviceError(VyreError):
-    """A device that is missing, closed, too small or known to compute wrongly."""
+    """A device that is missing, lost, too small or known to compute wrongly."""
 
 
 class InputError(VyreError):

@@ -9,12 +9,13 @@ from dataclasses import replace
 import pytest
 
 import vyre_mlir as vy
+from tests.conftest import need
 from vyre_mlir.api import kernel_from_bytes
 from vyre_mlir.runtime.device import find_device
 from vyre_mlir.tools.conformance import CORPUS_FILES, compile_suite, corpus_subject, run_bundle
 from vyre_mlir.tools.library import corpus_programs
 
-pytestmark = pytest.mark.corpus
+pytestmark = [pytest.mark.corpus, pytest.mark.bundled]
 
 SHARDS = 24
 JOBS = 1 if "PYTEST_XDIST_WORKER" in os.environ else None
@@ -64,10 +65,9 @@ def test_the_corpus_has_all_its_deterministic_cases(corpus):
 def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(shard, device, shard_of, registry):
     subjects = [strictly(subject) for subject in shard_of(shard)]
     entries = compile_suite(subjects, find_device(device).target, registry, jobs=JOBS)
-    outcomes = run_bundle(entries, device, jobs=JOBS)
+    outcomes = run_bundle(entries, device, jobs=2)  # So that this process never opens the device.
     assert len(outcomes) == sum(len(subject.cases) for subject in subjects) > 0
     assert [str(outcome) for outcome in outcomes if outcome.problem] == []
     if device == "vulkan":
-        if not shutil.which("spirv-val"):
-            pytest.skip("the results are right, but there is no spirv-val to check the modules")
+        need("tools", shutil.which("spirv-val"), "the results are right, but spirv-val is missing")
         assert list(spirv_problems(entries)) == []

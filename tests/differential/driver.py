@@ -4,6 +4,7 @@
 
 Each difference is printed. The first few are shrunk and written to `--failures`, as pseudo-code
 (.txt), MLIR (.mlir), wire bytes (.vir, which lose -0.0 and subnormal literals) and inputs (.npz).
+With `--target` and `--save` it only writes a bundle, for `vyre-mlir conform` on another machine.
 """
 
 import argparse
@@ -17,13 +18,18 @@ import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir import ir
-from vyre_mlir.reference.compare import differences
+from vyre_mlir.program import tolerance
 from vyre_mlir.reference.generate import FAMILIES, TEMPLATES, generate
 from vyre_mlir.reference.generate.terms import APPROXIMATE
 from vyre_mlir.reference.shrink import shrink
+from vyre_mlir.runtime.artifact import read_artifact
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.runtime.profiles import find_target
+from vyre_mlir.tools.bundle import Case, bundle_to_bytes
+from vyre_mlir.tools.conformance import Subject, compile_suite, run_bundle
 
-BATCH = 4 * len(TEMPLATES)
+BATCH = 8 * len(TEMPLATES)
+# A device also runs code for these variations on it, on which small programs provoke other passes.
 GUISES = (
     {},
     {"compute_units": 1},
@@ -32,49 +38,34 @@ GUISES = (
 )
 
 
-def tolerance(program):
-    """Stricter than Vyre's: without an approximate function, floats must match to the bit."""
-    operators = {item.op for item in ir.walk(program.entry()) if isinstance(item, ir.UnOp)}
-    return 0 if operators.isdisjoint(APPROXIMATE) else None
+def subject(case):
+    """Stricter than Vyre: without an approximate function, floats must match to the bit."""
+    operators = {item.op for item in ir.walk(case.program.entry()) if isinstance(item, ir.UnOp)}
+    ulps = 0 if operators.isdisjoint(APPROXIMATE) else tolerance(case.program)
+    results = vy.interpret(case.program, case.inputs, case.grid)
+    outputs = {name: array.tobytes() for name, array in results.items()}
+    return Subject(case.name, case.program, ulps, (Case(case.inputs, case.grid, outputs),))
 
 
-def problem(case, kernel):
-    """What is wrong with the kernel, or with the error that came in its place; or None."""
-    if isinstance(kernel, Exception):
-        return f"{type(kernel).__name__}: {kernel}"
-    expected = vy.interpret(case.program, case.inputs, case.grid)
-    try:
-        actual = kernel.run(case.inputs, case.grid)
-    except vy.VyreError as error:
-        return problem(case, error)
-    found = differences(case.program, expected, actual, tolerance(case.program))
-    return "Difference: " + "; ".join(found) if found else None
+def problems(entries, device):
+    """What went wrong, by name. Other processes run them, since an open lavapipe keeps a core."""
+    return {it.name: it.problem for it in run_bundle(entries, device, jobs=2) if it.problem}
 
 
-def guise(device, number):
-    """The device's target, or one that it can run, on which small programs provoke other passes."""
-    return replace(find_device(device).target, **GUISES[number % len(GUISES)])
+def passes_of(entry):
+    """The passes that remarked on a kernel."""
+    remarks = read_artifact(entry.artifact, entry.name).plan.remarks if entry.artifact else ()
+    return {remark.partition(":")[0] for remark in remarks}
 
 
-def problems(cases, device, passes=None, **options):
-    """The cases that go wrong on a device, each with what went wrong.
-
-    `passes` counts the kernels on which each pass remarked.
-    """
-    programs = [case.program for case in cases]
-    kernels = vy.compile_many(programs, device, cache=False, return_errors=True, **options)
-    for kernel in kernels if passes is not None else ():
-        passes.update({remark.partition(":")[0] for remark in getattr(kernel, "remarks", ())})
-    return [(c, found) for c, k in zip(cases, kernels, strict=True) if (found := problem(c, k))]
-
-
-def record(case, found, device, folder, attempts, **options):
+def record(case, found, device, target, folder, attempts, **options):
     """Shrink a failing case, keeping to its kind of failure, and write it out."""
 
     def failure(candidate):
-        return next((text for _, text in problems([candidate], device, **options)), "")
+        entries = compile_suite([subject(candidate)], target, cache=False, **options)
+        return problems(entries, device).get(candidate.name, "")
 
-    kind = found.partition(":")[0]
+    kind = found.split()[0]
     case = shrink(case, lambda candidate: failure(candidate).startswith(kind), attempts)
     stem = folder / f"{case.name}-{device.replace(':', '')}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +76,7 @@ def record(case, found, device, folder, attempts, **options):
     return stem
 
 
-def main(arguments=None):
+def parse(arguments):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -93,33 +84,51 @@ def main(arguments=None):
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--family", choices=FAMILIES, help="by default, all of them")
     parser.add_argument("--device", action="append", help="by default, cpu and vulkan")
+    parser.add_argument("--target", help="with --save, the device to compile for")
+    parser.add_argument("--save", type=Path, help="the bundle to write")
     parser.add_argument("--no-optimize", action="store_true")
     parser.add_argument("--jobs", type=int, help="cores for compiling; by default, all")
     parser.add_argument("--failures", type=Path, default=Path("build/failures"))
     parser.add_argument("--shrink", type=int, default=3, help="how many failures to write out")
     parser.add_argument("--attempts", type=int, default=200, help="compilations for each of those")
     given = parser.parse_args(arguments)
-    options = {"optimize": not given.no_optimize, "jobs": given.jobs}
-    devices = given.device or ["cpu", "vulkan"]
+    if bool(given.target) != bool(given.save):
+        parser.error("--target and --save go together")
+    return given
 
-    start, failures, passes = time.monotonic(), [], Counter()
+
+def main(arguments=None):
+    given = parse(arguments)
+    options = {"optimize": not given.no_optimize, "jobs": given.jobs}
+    if given.save:
+        targets = {given.target: find_target(given.target)}
+    else:
+        targets = {name: find_device(name).target for name in given.device or ["cpu", "vulkan"]}
+
+    start, failures, bundle, passes = time.monotonic(), [], [], Counter()
     seeds = range(given.first, given.first + given.count)
     for done in range(0, len(seeds), BATCH):
         cases = [generate(seed, given.family) for seed in seeds[done : done + BATCH]]
-        for device in devices:
-            target = guise(device, seeds[done] // BATCH)
-            for case, found in problems(cases, device, passes, target=target, **options):
-                print(f"{case.name} on {device}, {target.compute_units} units: {found}")
-                failures.append((case, found, device, target))
+        subjects = list(map(subject, cases))
+        for device, plain in targets.items():
+            target = replace(plain, **GUISES[seeds[done] // BATCH % len(GUISES)])
+            entries = compile_suite(subjects, target, cache=False, **options)
+            passes.update(name for entry in entries for name in passes_of(entry))
+            bundle += entries if given.save else []
+            found = {} if given.save else problems(entries, device)
+            for case in (case for case in cases if case.name in found):
+                print(f"{case.name} on {device}, {target.compute_units} units: {found[case.name]}")
+                failures.append((case, found[case.name], device, target))
         print(
-            f"{done + len(cases)} programs on {' and '.join(devices)}: {len(failures)} failures, "
+            f"{done + len(cases)} programs for {' and '.join(targets)}: {len(failures)} failures, "
             f"{time.monotonic() - start:.0f} s",
             flush=True,
         )
     print("kernels with a remark:", ", ".join(f"{name} {n}" for name, n in passes.most_common()))
-    for *failure, target in failures[: given.shrink]:
-        stem = record(*failure, given.failures, given.attempts, target=target, **options)
-        print(f"wrote {stem}.*", flush=True)
+    if given.save:
+        given.save.write_bytes(bundle_to_bytes(bundle))
+    for failure in failures[: given.shrink]:
+        print(f"wrote {record(*failure, given.failures, given.attempts, **options)}.*", flush=True)
     return 1 if failures else 0
 
 

@@ -8,6 +8,8 @@ from vyre_mlir.lowering.walk import at_start, body, nested, producer, rewrite_ea
 from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Parameter, Role, Source
 
 _OVERFLOW = Binding("parameters", Role.PARAMETERS, 0)
+# IREE's Vulkan runtime cannot load a stage that has no buffer.
+_PLACEHOLDER = Binding("placeholder", Role.SCRATCH, 4)
 
 
 class _Parameters:
@@ -80,7 +82,8 @@ def _bind(stage: ir.Operation) -> None:
         "vyre.extent": parameters.extent,
     }
     rewrite_each(stage, rules)
-    bindings = [(item.name, item.role, item.bytes) for item in _number_bindings(stage)]
+    used = _number_bindings(stage) or [_PLACEHOLDER]
+    bindings = [(item.name, item.role, item.bytes) for item in used]
     stage.attributes["vyre.bindings"] = build.attribute(bindings)
     listed = [(item.source, item.subject) for item in parameters.order]
     stage.attributes["vyre.constants"] = build.attribute(listed[: parameters.limit])

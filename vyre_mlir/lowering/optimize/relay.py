@@ -27,6 +27,7 @@ from vyre_mlir.lowering.optimize.effects import (
     STORES,
     WORDS,
     counts_by_one,
+    is_shared,
     is_unused,
     size,
 )
@@ -147,7 +148,7 @@ def _obstacle(stage: ir.Operation, loops: list[ir.Operation]) -> str | None:
 
 def _leave_stores_to_the_first(stage: ir.Operation, is_first: ir.Value) -> None:
     read = _buffers(stage, "vyre.read")
-    for op in nested(stage, *STORES):
+    for op in (op for op in nested(stage, *STORES) if not is_shared(op.operands[WORDS])):
         with before(op):
             op.operands[MASK] = build.and_(is_first, op.operands[MASK])
         if op.operands[WORDS] in read:  # All helpers must go on seeing the same words.
@@ -181,9 +182,9 @@ def _relay_stage(stage: ir.Operation) -> None:
         ids.group.replace_all_uses_with(build.div(group, threads))
         ids.lane.replace_all_uses_with(build.rem(group, threads))
         is_first = build.equal(build.lane(), 0)
-    _leave_stores_to_the_first(stage, is_first)
     for loop in loops:
         _relay(loop, words, chunk, helpers)
+    _leave_stores_to_the_first(stage, is_first)
     launch(stage, helpers, dataclasses.replace(extents_of(stage)[0], times=threads))
     tidy(stage)
     fold_stage(stage)
