@@ -20,6 +20,7 @@ _COMMON_FLAGS = (
     # Our modules hold no tensors, so the phases before this one would only take time.
     "--compile-from=executable-sources",
     "--mlir-disable-threading",
+    "--verify=false",  # We have verified the input; doing so after every pass costs a quarter more.
     "--mlir-print-op-on-diagnostic=false",
     "--iree-hal-executable-debug-level=0",
     "--iree-vm-bytecode-module-strip-source-map",

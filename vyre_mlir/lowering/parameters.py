@@ -5,11 +5,9 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, extents_of, stages, target_of
 from vyre_mlir.lowering.walk import at_start, body, nested, producer, rewrite_each, setting
-from vyre_mlir.runtime.plan import UNBOUNDED, Binding, Parameter, Role, Source
+from vyre_mlir.runtime.plan import PLACEHOLDER, UNBOUNDED, Binding, Parameter, Role, Source
 
 _OVERFLOW = Binding("parameters", Role.PARAMETERS, 0)
-# IREE's Vulkan runtime cannot load a stage that has no buffer.
-_PLACEHOLDER = Binding("placeholder", Role.SCRATCH, 4)
 
 
 class _Parameters:
@@ -82,7 +80,7 @@ def _bind(stage: ir.Operation) -> None:
         "vyre.extent": parameters.extent,
     }
     rewrite_each(stage, rules)
-    used = _number_bindings(stage) or [_PLACEHOLDER]
+    used = _number_bindings(stage) or [PLACEHOLDER]
     bindings = [(item.name, item.role, item.bytes) for item in used]
     stage.attributes["vyre.bindings"] = build.attribute(bindings)
     listed = [(item.source, item.subject) for item in parameters.order]

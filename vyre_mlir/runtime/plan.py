@@ -82,7 +82,6 @@ class Stage:
     bindings: tuple[Binding, ...]
     constants: tuple[Parameter, ...]
     overflow: tuple[Parameter, ...] = ()  # The contents of the PARAMETERS buffer.
-    trips: int = UNBOUNDED  # The most loop iterations that one thread can make.
     needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
 
