@@ -4,7 +4,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, extents_of, stages, target_of
-from vyre_mlir.lowering.walk import at_start, body, nested, producer, rewrite_each, setting
+from vyre_mlir.lowering.walk import at_start, body, definition, nested, rewrite_each, setting
 from vyre_mlir.runtime.plan import PLACEHOLDER, UNBOUNDED, Binding, Parameter, Role, Source
 
 _OVERFLOW = Binding("parameters", Role.PARAMETERS, 0)
@@ -45,7 +45,7 @@ class _Parameters:
         return self.get(Source.GRID, setting(op, "axis"))
 
     def extent(self, op: ir.Operation) -> ir.Value:
-        binding, unit = binding_of(producer(op.operands[0])), setting(op, "unit")
+        binding, unit = binding_of(definition(op.operands[0])), setting(op, "unit")
         if binding.role is not Role.INPUT:
             return build.constant(binding.bytes // unit)
         size = self.get(Source.BYTES, binding.name)
@@ -63,7 +63,7 @@ def _number_bindings(stage: ir.Operation) -> list[Binding]:
             if binding not in slots:
                 with at_start(body(stage)):
                     words = build.binding(binding.name, binding.role, binding.bytes)
-                producer(words).attributes["slot"] = build.attribute(len(slots))
+                definition(words).attributes["slot"] = build.attribute(len(slots))
                 slots[binding] = words
             op.result.replace_all_uses_with(slots[binding])
         op.erase()

@@ -80,7 +80,9 @@ def atom(value: ir.Value) -> Affine:
 def one_step(value: ir.Value, form_of: Callable[[ir.Value], Affine]) -> Affine:
     """`value` modulo 2³², in terms of the forms of its operands."""
     op = producer(value)
-    match op and op.name:
+    if op is None:
+        return atom(value)
+    match op.name:
         case "arith.constant":
             return Affine({}, known(value) or 0)
         case "arith.addi":

@@ -1,5 +1,7 @@
 """Finds the memory that need not start as zeros."""
 
+from itertools import pairwise
+
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.kernel import (
@@ -29,7 +31,7 @@ def _fills(store: ir.Operation, thread: Affine, count: int, facts: Facts) -> boo
     facts, path = facts.knowing(thread, (0, count - 1)), [store, *ancestors(store)]
     return facts.decide(store.operands[MASK]) is True and all(
         outer.name == "scf.if" and facts.decide(outer.operands[0]) is (inner.block == body(outer))
-        for inner, outer in zip(path, path[1:], strict=False)  # noqa: RUF007
+        for inner, outer in pairwise(path)
     )
 
 

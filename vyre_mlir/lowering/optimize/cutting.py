@@ -4,6 +4,8 @@ The end of a launch orders more than a barrier does, so a cut is right anywhere 
 lives across it goes to scratch buffers, which needs a bound on the number of workgroups.
 """
 
+from itertools import pairwise
+
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import (
@@ -102,15 +104,19 @@ def _earlier(op: ir.Operation) -> list[ir.Operation]:
     return [other for step, ops in levels for other in ops[: ops.index(step)]]
 
 
+def _onward(op: ir.Operation) -> list[ir.Operation]:
+    ops = children(op.block)
+    return ops[ops.index(op) : -1]
+
+
 def _later(op: ir.Operation) -> list[ir.Operation]:
     """`op` and the ops after it, with the arms that its branches did not take; no terminators."""
     found = []
-    for step, inner in zip(_path(op), [*_path(op)[1:], None], strict=True):
-        ops = children(step.block)
-        arms = [arm for region in step.regions for arm in region.blocks] if inner else []
-        found += [other for arm in arms if arm != inner.block for other in statements(arm)]
-        found += ops[ops.index(step) + bool(inner) : -1]
-    return found
+    for step, inner in pairwise(_path(op)):
+        arms = [arm for region in step.regions for arm in region.blocks if arm != inner.block]
+        found += [other for arm in arms for other in statements(arm)]
+        found += _onward(step)[1:]
+    return [*found, *_onward(op)]
 
 
 def move_shared_to_scratch(stage: ir.Operation) -> None:

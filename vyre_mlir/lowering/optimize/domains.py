@@ -1,6 +1,7 @@
 """The iterations of a loop, over all the threads that run it, laid out as threads of their own."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -76,7 +77,7 @@ class Domain:
         return Affine(dict(places)).emit()
 
     def launch(self, loop: ir.Operation) -> None:
-        """Give each iteration a thread. The loop carries nothing, and is its stage's only effect."""
+        """Give each iteration a thread. The loop carries nothing, and is the only effect."""
         stage = stage_of(loop)
         trips = self.trips or max(_WAVES * full_device(stage) // self.threads, 1)
         ids, counter = gather_ids(stage), body(loop).arguments[0]
@@ -141,13 +142,14 @@ def first_thread_can_stand_in(op: ir.Operation, ids: list[ir.Value]) -> bool:
         if condition not in varying or facts.decide(condition) == truth:
             return True
         maker = producer(condition)
-        both = maker and maker.name == ("arith.andi" if truth else "arith.ori")
-        return bool(both) and all(holds(part, truth) for part in maker.operands)
+        if maker is None or maker.name != ("arith.andi" if truth else "arith.ori"):
+            return False
+        return all(holds(part, truth) for part in maker.operands)
 
     path = [op, *ancestors(op)]
     return all(
         holds(outer.operands[0], inner.block == body(outer))
         if outer.name == "scf.if"
         else varying.isdisjoint(list(outer.operands)[:3])
-        for inner, outer in zip(path, path[1:], strict=False)
+        for inner, outer in pairwise(path)
     )

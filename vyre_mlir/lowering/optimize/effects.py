@@ -1,7 +1,7 @@
 """Analysis: what an op does to which buffers, and roughly what it costs."""
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.walk import body, children, known, nested, producer, users
+from vyre_mlir.lowering.walk import body, children, definition, known, nested, users
 
 LOADS = ("vyre.fetch", "vyre.read")
 ATOMICS = ("vyre.update", "vyre.swap_if")
@@ -25,7 +25,7 @@ _USUAL_TRIPS = 16
 
 
 def is_shared(words: ir.Value) -> bool:
-    return bool(producer(words).name == "vyre.shared")
+    return bool(definition(words).name == "vyre.shared")
 
 
 def is_wide(access: ir.Operation) -> bool:

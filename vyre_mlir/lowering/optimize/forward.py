@@ -45,7 +45,7 @@ class _Forwarder:
         return form.terms, form.offset
 
     def _is_owned(self, words: ir.Value) -> bool:
-        """Whether each lane writes only the word of its own number, which then outlasts barriers."""
+        """Whether each lane writes only the word of its number, which then outlasts barriers."""
         return all(self._place(op) == (self._own, 0) for op in users(words) if op.name in STORES)
 
     def run(self, block: ir.Block) -> None:

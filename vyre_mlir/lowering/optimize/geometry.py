@@ -64,7 +64,7 @@ def has_own_shape(stage: ir.Operation) -> bool:
 
 
 def for_each_word(count: int, threads: int, action: build.Body) -> None:
-    """Build a workgroup's walk over `count` words. `action` takes an index and whether it exists."""
+    """A workgroup's walk over `count` words. `action` takes an index and whether it exists."""
 
     def turn(start: ir.Value) -> None:
         index = build.add(start, build.lane())

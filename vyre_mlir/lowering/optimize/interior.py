@@ -36,6 +36,10 @@ class _Limit:
         return self.rest.offset - self.bound.offset + self.strict
 
 
+def _is_from_header(value: ir.Value) -> bool:
+    return (op := producer(value)) is not None and op.name in HEADER
+
+
 class Interior:
     """The comparisons of a stage between a coordinate and something that all its threads share.
 
@@ -55,7 +59,7 @@ class Interior:
 
     def _recipe(self, form: Affine) -> list[ir.Operation] | None:
         """The ops that compute a form at the top of the stage, if that can be done."""
-        ops = slice_of(form.weights, lambda v: (op := producer(v)) and op.name in HEADER)
+        ops = slice_of(form.weights, _is_from_header)
         top = body(self._stage)
         movable = ops is not None and all(
             is_speculatable(op) or (op.name == "vyre.fetch" and op.block == top) for op in ops

@@ -207,7 +207,9 @@ class Facts:
         if condition in self._truths:
             return self._truths[condition]
         op = producer(condition)
-        match op and depth and op.name:
+        if op is None or not depth:
+            return None
+        match op.name:
             case "arith.constant":
                 return bool(known(condition))
             case "arith.andi" | "arith.ori" as name:
@@ -230,7 +232,9 @@ class Facts:
             return
         self._truths[condition] = truth
         op = producer(condition)
-        match op and depth and op.name:
+        if op is None or not depth:
+            return
+        match op.name:
             case "arith.andi" | "arith.ori" as name if truth == (name == "arith.andi"):
                 for operand in op.operands:
                     self._learn(operand, truth, depth - 1)

@@ -43,7 +43,7 @@ def _sources(value: ir.Value) -> list[ir.Value] | None:
 
 
 def _kind(loop: ir.Operation, position: int) -> str | None:
-    """The one operator through which a carried value goes round the loop, if nothing else sees it."""
+    """The one operator that takes a carried value round the loop, if nothing else sees it."""
     argument = body(loop).arguments[position + 1]
     chain = {value for value in dependents([argument]) if is_inside(value, loop)}
     kinds = set()
@@ -87,7 +87,7 @@ def _adds_nothing_unless(match: ir.Value, value: ir.Value, total: ir.Value, kind
 
 
 def find_key(loop: ir.Operation, kind: str, domain: Domain) -> tuple[ir.Value, ir.Value] | None:
-    """For a loop in which each thread sums the items whose key is its id: that test, and the key."""
+    """Where each thread sums the items whose key is its id: that test, and the key."""
     stage = stage_of(loop)
     ids, forms = gather_ids(stage), Forms()
     mine = ids.flat(threads_of(stage)) if domain.groups > 1 else forms(ids.lane)

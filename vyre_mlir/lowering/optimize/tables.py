@@ -33,7 +33,7 @@ from vyre_mlir.lowering.optimize.effects import (
 from vyre_mlir.lowering.optimize.geometry import full_device, gather_ids
 from vyre_mlir.lowering.optimize.relay import may_relay
 from vyre_mlir.lowering.optimize.variance import dependents, lane_dependent
-from vyre_mlir.lowering.walk import before, body, nested, producer, replace
+from vyre_mlir.lowering.walk import before, body, definition, nested, producer, replace
 
 # Each table's stage, reduced to what it computes, with the name of the table.
 Tables = dict[tuple[object, ...], str]
@@ -86,7 +86,7 @@ def _signature(stage: ir.Operation) -> tuple[object, ...] | None:
     """What a table's stage computes, if that depends only on buffers that no stage writes."""
 
     def buffers(root: ir.Operation, *names: str) -> set[object]:
-        makers = (producer(op.operands[WORDS]) for op in nested(root, *names))
+        makers = (definition(op.operands[WORDS]) for op in nested(root, *names))
         return {binding_of(op) for op in makers if op.name == "vyre.binding"}
 
     if not buffers(stage, *LOADS).isdisjoint(buffers(stage.parent, *STORES)):

@@ -15,7 +15,7 @@ from vyre_mlir.lowering.kernel import (
 from vyre_mlir.lowering.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.vulkan.lanes import LANE_RULES
 from vyre_mlir.lowering.vulkan.memory import Memory, zero_shared_memory
-from vyre_mlir.lowering.walk import known, nested, rewrite_each, setting
+from vyre_mlir.lowering.walk import nested, rewrite_each, setting
 from vyre_mlir.runtime.target import Target
 
 _FEATURES = (
@@ -62,13 +62,6 @@ def _keep_special_floats(stage: ir.Operation) -> None:
         build.create("spirv.ExecutionMode", attributes=mode)
 
 
-def _hide_bounds(loop: ir.Operation) -> None:
-    """IREE's analysis of a loop's bounds can take exponential time. It stops at a `spirv` op."""
-    for place, bound in enumerate(loop.operands[:2]):
-        if known(bound) is None:
-            loop.operands[place] = build.emit("spirv.GL.UMax", bound.type, bound, bound)
-
-
 def _lower_stage(stage: ir.Operation, target: Target) -> None:
     _check_limits(stage, target)
     zero_shared_memory(stage)
@@ -78,7 +71,6 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
         **memory.rules(),
         **LANE_RULES,
         **arithmetic_rules(exact=exact),
-        "scf.for": _hide_bounds,
         "vyre.parameter": lambda op: interface.constant(setting(op, "slot")),
     }
     rewrite_each(stage, rules)

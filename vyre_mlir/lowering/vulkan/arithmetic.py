@@ -1,10 +1,10 @@
-"""Arithmetic that IREE would not convert as it stands."""
+"""Arithmetic that IREE would not convert as it stands, or would convert wrongly."""
 
 from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import Rule
+from vyre_mlir.lowering.walk import Rule, at_start, body, definition, known
 
 # Drivers fuse and reassociate these unless they are marked.
 _ROUNDED = {
@@ -73,10 +73,31 @@ def _count_bits(op: ir.Operation) -> ir.Value:
     return build.convert("extui", total, operand.type)
 
 
+def _opaque(value: ir.Value) -> ir.Value:
+    """The same value, of which IREE's analyses know nothing."""
+    return build.emit("spirv.GL.UMax", value.type, value, value)
+
+
+def _hide_loop(loop: ir.Operation) -> None:
+    """IREE can take exponential time over a loop's bounds, and then reads them as signed."""
+    stop = known(loop.operands[1])
+    if may_pass_sign := (stop is None or stop >= 1 << 31):
+        counter = body(loop).arguments[0]
+        with at_start(body(loop)):
+            hidden = _opaque(counter)
+        counter.replace_all_uses_except(hidden, definition(hidden))
+    for place, bound in enumerate(loop.operands[:2]):
+        if may_pass_sign or known(bound) is None:
+            loop.operands[place] = _opaque(bound)
+
+
 def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
     marks = {"no_contraction": ir.UnitAttr.get()} if exact else {}
     return {
         **{name: partial(_rename, spirv, **marks) for name, spirv in _ROUNDED.items()},
         **{name: partial(_rename, spirv) for name, spirv in _NATIVE.items()},
         **dict.fromkeys(_COUNTS, _count_bits),
+        # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.
+        "arith.remui": partial(_rename, "spirv.UMod"),
+        "scf.for": _hide_loop,
     }

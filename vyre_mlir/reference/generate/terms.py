@@ -47,7 +47,7 @@ _UNARY = {
     BOOL: (U.LOGICAL_NOT,),
 }
 # For each type, the ways to reach it: a source type, and the types to pass through.
-_CASTS = {
+_CASTS: dict[DataType, list[tuple[DataType, ...]]] = {
     U32: [(I32,), (F32,), (BOOL,), (U32, DataType.U8), (U64, DataType.U16)],
     I32: [(U32,), (F32,), (U32, DataType.I8), (I32, DataType.I16), (U64, DataType.I16)],
     U64: [(U32,), (I32,), (U32, DataType.VEC2_U32)],
