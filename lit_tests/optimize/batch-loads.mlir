@@ -1,0 +1,52 @@
+// RUN: vyre-opt %s --vyre-batch-loads | FileCheck %s
+
+// CHECK-LABEL: module @loads_go_ahead_of_a_float_sum
+// CHECK-SAME: a loop loads for 8 iterations at once
+// CHECK: scf.for
+// CHECK-COUNT-8: vyre.fetch
+// CHECK-COUNT-8: arith.addf
+// CHECK: scf.yield
+module @loads_go_ahead_of_a_float_sum attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 4096, most = 4096}} {
+    %zero = arith.constant 0.0 : f32
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %c256 = arith.constant 256 : i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %lane = "vyre.lane"() : () -> i32
+    %first = arith.muli %group, %c256 : i32
+    %id = arith.addi %first, %lane : i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 256} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4194304} : () -> !vyre.words
+    %total = scf.for unsigned %i = %c0 to %c64 step %c1 iter_args(%sum = %zero) -> (f32) : i32 {
+      %word = "vyre.fetch"(%x, %i, %true) : (!vyre.words, i32, i1) -> i32
+      %term = arith.bitcast %word : i32 to f32
+      %next = arith.addf %sum, %term : f32
+      scf.yield %next : f32
+    }
+    %result = arith.bitcast %total : f32 to i32
+    "vyre.write"(%y, %id, %true, %result) : (!vyre.words, i32, i1, i32) -> ()
+    return
+  }
+}
+
+// CHECK-LABEL: module @the_loop_writes_the_buffer
+// CHECK-COUNT-1: vyre.read
+// CHECK-NOT: vyre.read
+module @the_loop_writes_the_buffer attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 260} : () -> !vyre.words
+    scf.for unsigned %i = %c0 to %c64 step %c1 : i32 {
+      %word = "vyre.read"(%y, %i, %true) : (!vyre.words, i32, i1) -> i32
+      %next = arith.addi %i, %c1 : i32
+      "vyre.write"(%y, %next, %true, %word) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}

@@ -1,0 +1,79 @@
+// RUN: vyre-opt %s --vyre-bind-parameters --vyre-to-vulkan | FileCheck %s
+
+// Workgroup memory is cleared first, and a barrier that no storage access crosses orders only it.
+// CHECK-LABEL: module @workgroup_memory
+// CHECK: spirv.Store "Workgroup"
+// CHECK: spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory>
+// CHECK: spirv.AtomicIAdd <Workgroup>
+module @workgroup_memory attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %lane = "vyre.lane"() : () -> i32
+    %tile = "vyre.shared"() {count = 64} : () -> !vyre.words
+    %old = "vyre.update"(%tile, %c0, %true, %lane) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+    return
+  }
+}
+
+// CHECK-LABEL: module @storage_across_a_barrier
+// CHECK: spirv.GlobalVariable {{.*}}coherent
+// CHECK: spirv.ControlBarrier {{.*}}UniformMemory
+module @storage_across_a_barrier attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c64 = arith.constant 64 : i32
+    %lane = "vyre.lane"() : () -> i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 512} : () -> !vyre.words
+    "vyre.write"(%y, %lane, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+    "vyre.sync"() : () -> ()
+    %word = "vyre.read"(%y, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    %above = arith.addi %lane, %c64 : i32
+    "vyre.write"(%y, %above, %true, %word) : (!vyre.words, i32, i1, i32) -> ()
+    return
+  }
+}
+
+// CHECK-LABEL: module @floats_are_not_fused
+// CHECK: spirv.FMul {{.*}}no_contraction
+// CHECK: spirv.FAdd {{.*}}no_contraction
+// CHECK: SignedZeroInfNanPreserve
+module @floats_are_not_fused attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %lane = "vyre.lane"() : () -> i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
+    %word = "vyre.read"(%y, %lane, %true) : (!vyre.words, i32, i1) -> i32
+    %x = arith.bitcast %word : i32 to f32
+    %square = arith.mulf %x, %x : f32
+    %sum = arith.addf %square, %x : f32
+    %result = arith.bitcast %sum : f32 to i32
+    "vyre.write"(%y, %lane, %true, %result) : (!vyre.words, i32, i1, i32) -> ()
+    return
+  }
+}
+
+// IREE's integer analyses must see neither the bounds, the counter nor the remainder.
+// CHECK-LABEL: module @integers_may_wrap
+// CHECK-COUNT-2: spirv.GL.UMax
+// CHECK: scf.for unsigned %[[I:.*]] =
+// CHECK-NEXT: spirv.GL.UMax %[[I]], %[[I]]
+// CHECK: spirv.UMod
+module @integers_may_wrap attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c3 = arith.constant 3 : i32
+    %c6 = arith.constant 6 : i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 12} : () -> !vyre.words
+    %stop = "vyre.read"(%y, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    scf.for unsigned %i = %c0 to %stop step %c1 : i32 {
+      %product = arith.muli %i, %c6 : i32
+      %rest = arith.remui %product, %c3 : i32
+      "vyre.write"(%y, %rest, %true, %i) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}
