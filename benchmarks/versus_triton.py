@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--target", help="with --save, the device to compile for")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="only compile our kernels")
     parser.add_argument("--load", type=Path, metavar="FOLDER", help="use kernels from --save")
-    parser.add_argument("--mebibytes", type=int, default=512, help="the size of each array")
+    parser.add_argument("--mebibytes", type=int, default=1024, help="the size of each array")
     options = parser.parse_args()
 
     size = options.mebibytes << 18

@@ -13,21 +13,22 @@ from vyre_mlir import lang as vl
 
 @vy.kernel
 def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
-    # The optimiser adds up in registers and subgroups first, so few atomics are left.
+    # The optimiser adds up in registers and workgroup memory first, so few atomics are left.
     vl.atomic_add(total, 0, x[vl.global_id()])
 
 
-WORKGROUP = 256
-SHARE = 16 * WORKGROUP  # Of the elements, for one workgroup.
+WORKGROUP = 512
+SHARE = 32 * WORKGROUP  # Of the elements, for one workgroup.
 
 
 @vy.kernel(workgroup=WORKGROUP)
 def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
     """One sum for each workgroup: Vyre has no atomics on floats."""
     parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
-    first = SHARE * vl.group_id() + vl.local_id()
-    # Past the end of an array, a load gives zero.
-    part = vl.subgroup_sum(sum(x[first + k] for k in range(0, SHARE, WORKGROUP)))
+    first = SHARE * vl.group_id() + 4 * vl.local_id()
+    # Four neighbours become one wide load. Past the end of an array, a load gives zero.
+    own = sum(sum(x[first + row + k] for k in range(4)) for row in range(0, SHARE, 4 * WORKGROUP))
+    part = vl.subgroup_sum(own)
     if vl.lane_id() == 0:
         parts[vl.local_id() // vl.SUBGROUP_SIZE] = part
     vl.barrier()

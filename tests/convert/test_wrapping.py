@@ -24,6 +24,13 @@ def test_a_product_that_wraps_is_no_multiple_of_its_factor(device, size):
     assert expected["y"].reshape(len(EDGES), -1).any(axis=0).all()
 
 
+def test_a_remainder_keeps_the_sign_of_the_least_integer(device):
+    signed = cast(DataType.I32, X)
+    values = [cast(U32, signed % Expr.i32(divisor)) for divisor in (3, -7)]
+    expected = agree(computing(*values, size=16), device, {"x": EDGES, "y": words(2 * len(EDGES))})
+    assert expected["y"].view(np.int32).reshape(-1, 2)[EDGES == 2**31].tolist() == [[-2, -2]]
+
+
 @pytest.mark.parametrize("size", [1, 16])
 def test_a_counter_passes_the_sign_bit(device, size):
     near = (X & 1) + (2**31 - 2)

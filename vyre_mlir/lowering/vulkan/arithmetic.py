@@ -73,6 +73,13 @@ def _count_bits(op: ir.Operation) -> ir.Value:
     return build.convert("extui", total, operand.type)
 
 
+def _signed_remainder(op: ir.Operation) -> ir.Value:
+    """Vulkan's is undefined below zero, and MLIR's stand-in gives −2³¹ the wrong sign."""
+    dividend, divisor = op.operands
+    quotient = build.emit("spirv.SDiv", dividend.type, dividend, divisor)
+    return build.sub(dividend, build.mul(quotient, divisor))
+
+
 def _opaque(value: ir.Value) -> ir.Value:
     """The same value, of which IREE's analyses know nothing."""
     return build.emit("spirv.GL.UMax", value.type, value, value)
@@ -99,5 +106,6 @@ def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
         **dict.fromkeys(_COUNTS, _count_bits),
         # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.
         "arith.remui": partial(_rename, "spirv.UMod"),
+        "arith.remsi": _signed_remainder,
         "scf.for": _hide_loop,
     }

@@ -1,0 +1,32 @@
+"""Draws what `scale.py --json` measured: our time beside upstream's, for each program.
+
+python benchmarks/chart.py results.json docs/performance.svg
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+
+def draw(results: dict) -> plt.Figure:
+    ours = {name: row["default"] for name, row in results["scale"].items()}
+    gains = {name: results["upstream"]["programs"][name]["best_us"] / ours[name] for name in ours}
+    names = sorted(gains, key=gains.get)
+    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
+    colours = ["tab:blue" if gains[name] >= 1 else "tab:red" for name in names]
+    bars = axes.barh(names, [gains[name] - 1 for name in names], left=1, color=colours)
+    axes.bar_label(bars, [f"{gains[name]:,.{1 + (gains[name] < 2)}f}×" for name in names], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlim=(min(gains.values()) / 3, max(gains.values()) * 3))
+    axes.set(xlabel="Upstream's best CUDA time over ours", title=results["device"])
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "chart"}  # Small, and repeatable.
+    draw(json.loads(Path(sys.argv[1]).read_text())).savefig(sys.argv[2], metadata={"Date": None})
