@@ -55,13 +55,6 @@ def copy(op: ir.Operation, renaming: Renaming) -> ir.Operation:
     return twin
 
 
-def copy_block(block: ir.Block, renaming: Renaming) -> list[ir.Value]:
-    """Copy a block's ops to the insertion point, and give what the copy yields."""
-    for op in statements(block):
-        copy(op, renaming)
-    return [renaming.get(value, value) for value in yielded(block)]
-
-
 def move_here(ops: Iterable[ir.Operation]) -> None:
     point = ir.InsertionPoint.current
     for op in ops:
