@@ -4,16 +4,20 @@ import os
 import shutil
 import subprocess
 import zlib
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import vyre_mlir as vy
 from tests.conftest import need
 from vyre_mlir.api import kernel_from_bytes
+from vyre_mlir.processes import Processes
 from vyre_mlir.runtime.device import find_device
 from vyre_mlir.tools.conformance import CORPUS_FILES, compile_suite, corpus_subject, run_bundle
 from vyre_mlir.tools.library import corpus_programs
+from vyre_mlir.workers import Worker
 
 pytestmark = [pytest.mark.corpus, pytest.mark.bundled]
 
@@ -43,6 +47,12 @@ def strictly(subject):
     return replace(subject, cases=tuple(replace(case, may_fail=False) for case in subject.cases))
 
 
+def run_elsewhere(entries, device):
+    """In one short-lived process, since each that has lavapipe open keeps a core busy."""
+    with Processes() as processes, closing(Worker(processes, remote=True)) as worker:
+        return worker.call(partial(run_bundle, jobs=1), entries, device)
+
+
 def spirv_problems(entries):
     for entry in entries:
         for module in kernel_from_bytes(entry.artifact, "vulkan").spirv() if entry.artifact else ():
@@ -65,7 +75,7 @@ def test_the_corpus_has_all_its_deterministic_cases(corpus):
 def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(shard, device, shard_of, registry):
     subjects = [strictly(subject) for subject in shard_of(shard)]
     entries = compile_suite(subjects, find_device(device).target, registry, jobs=JOBS)
-    outcomes = run_bundle(entries, device, jobs=2)  # So that this process never opens the device.
+    outcomes = run_elsewhere(entries, device)
     assert len(outcomes) == sum(len(subject.cases) for subject in subjects) > 0
     assert [str(outcome) for outcome in outcomes if outcome.problem] == []
     if device == "vulkan":
