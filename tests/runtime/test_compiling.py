@@ -37,6 +37,14 @@ def test_workers_give_each_program_its_own_kernel_or_error(cache_folder):
     assert len(list(cache_folder.glob("kernels/*"))) == 8
 
 
+def test_a_bug_in_a_pass_is_an_error_with_a_way_round(monkeypatch):
+    monkeypatch.setattr("vyre_mlir.lowering.optimize.ranges.Facts.span", lambda *_: 1 // 0)
+    [error] = vy.compile_many([accumulate()], "cpu", cache=False, return_errors=True)
+    assert isinstance(error, vy.CompileError)
+    assert re.search("ZeroDivisionError.*optimize=False", str(error))
+    check_accumulates(vy.compile(accumulate(), "cpu", optimize=False))
+
+
 def test_the_first_failure_is_raised_with_its_number():
     with pytest.raises(vy.ValidationError, match=r"^program 1: (?s:.*)undeclared"):
         vy.compile_many([accumulate(), INVALID], "cpu", jobs=1)

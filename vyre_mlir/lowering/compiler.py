@@ -12,7 +12,7 @@ from vyre_mlir.dialect.locations import describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module
-from vyre_mlir.errors import CompileError
+from vyre_mlir.errors import CompileError, VyreError
 from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.iree import InternalError
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
@@ -28,6 +28,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit another thread's
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
+_WAY_ROUND = "Fix: try optimize=False, and report the program."
 _USES_OF_A_CONTEXT = 50
 _uses = itertools.count()
 
@@ -62,19 +63,29 @@ def _check_bindings(plan: Plan, target: Target) -> None:
         )
 
 
+def _run(module: ir.Operation, passes: Sequence[str]) -> None:
+    """A bug in a pass becomes an error with a way round it, and spoils no other program."""
+    try:
+        run_passes(module, passes)
+    except (VyreError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise InternalError(f"a pass failed with {error!r}. {_WAY_ROUND}") from error
+
+
 def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowered:
     *early, wrapping = passes
-    run_passes(module, early)
+    _run(module, early)
     (kernel,) = kernels(module)
     plan = plan_of(kernel)  # Wrapping the kernel for IREE removes what this reads.
     _check_bindings(plan, target)
-    run_passes(module, [wrapping])
+    _run(module, [wrapping])
     try:
         module.verify()
     except ir.MLIRError as error:
         raise InternalError(
             f"lowering left IR that is not valid: {describe_errors(error.error_diagnostics)} "
-            "Fix: try optimize=False, and report the program."
+            + _WAY_ROUND
         ) from None
     return module.get_asm(assume_verified=True), plan
 

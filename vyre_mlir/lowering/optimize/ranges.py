@@ -126,7 +126,10 @@ class Facts:
             if self._depth == _DEEPEST:
                 return ANY
             self._depth += 1
-            self._ranges[value] = _meet(self.span(self.exact(value)), ANY)
+            low, high = _meet(self.span(self.exact(value)), ANY)
+            # Facts contradict each other where nothing runs. Callers still get a range of words.
+            high = max(high, 0)
+            self._ranges[value] = min(low, high), high
             self._depth -= 1
         return self._ranges[value]
 
