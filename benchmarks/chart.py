@@ -17,7 +17,9 @@ def draw(results: dict) -> plt.Figure:
     figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
     colours = ["tab:blue" if gains[name] >= 1 else "tab:red" for name in names]
     bars = axes.barh(names, [gains[name] - 1 for name in names], left=1, color=colours)
-    axes.bar_label(bars, [f"{gains[name]:,.{1 + (gains[name] < 2)}f}×" for name in names], padding=3)
+    axes.bar_label(
+        bars, [f"{gains[name]:,.{1 + (gains[name] < 2)}f}×" for name in names], padding=3
+    )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(gains.values()) / 3, max(gains.values()) * 3))
     axes.set(xlabel="Upstream's best CUDA time over ours", title=results["device"])

@@ -64,7 +64,13 @@ def measure(workload: Workload, kernels: dict[str, vy.Kernel]) -> Row:
         kernels["default"].run(inputs, grid)
         return time.perf_counter() - start
 
-    row["clearing"] = 1e6 * kernels["default"].benchmark(inputs, grid).seconds
+    # A run clears its outputs, but takes accumulators from the caller. Upstream's figure has both.
+    outputs = [it.name for it in workload.program.buffers() if it.is_returned()]
+    zero = [name for name in outputs if name in workload.accumulators or name not in inputs]
+    clearing = kernels["default"].benchmark(
+        inputs, grid, zero=zero if workload.accumulators else None
+    )
+    row["clearing"] = 1e6 * clearing.seconds
     row["whole_call"] = 1e6 * statistics.median(whole_call() for _ in range(5))
     return row
 

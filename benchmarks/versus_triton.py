@@ -15,7 +15,7 @@ import argparse
 import importlib.util
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,12 @@ import reduction
 Arrays = dict[str, np.ndarray]
 
 
+def partial_counts(size: int) -> Iterator[int]:
+    """How many sums each launch but the last leaves."""
+    while (size := math.ceil(size / reduction.SHARE)) > 1:
+        yield size
+
+
 def graphs(size: int) -> dict[str, vy.Graph]:
     """Each example's launches, from the array `x` to the array `y`."""
     saxpy, integers, floats = vy.Graph(), vy.Graph(), vy.Graph()
@@ -36,11 +42,12 @@ def graphs(size: int) -> dict[str, vy.Graph]:
     x, y = integers.array("x", size, np.uint32), integers.array("y", 1, np.uint32)
     integers.launch(reduction.integer_sum, x, y)
     x = floats.array("x", size, np.float32)
-    while size > 1:
-        size = math.ceil(size / reduction.SHARE)
-        sums = floats.temporary(size, np.float32) if size > 1 else floats.array("y", 1, np.float32)
-        floats.launch(reduction.partial_sums, x, sums, grid=size)
+    for count in partial_counts(size):
+        # Not a temporary, which each run would clear: Triton's side leaves its sums uncleared too.
+        sums = floats.array(f"{count} sums", count, np.float32)
+        floats.launch(reduction.partial_sums, x, sums, grid=count)
         x = sums
+    floats.launch(reduction.partial_sums, x, floats.array("y", 1, np.float32), grid=1)
     return {"saxpy": saxpy, "integer_sum": integers, "float_sum": floats}
 
 
@@ -66,8 +73,13 @@ def problem(name: str, size: int) -> tuple[Arrays, Callable[[np.ndarray], None]]
     return {"x": x, "y": before}, check
 
 
-def time_ours(graph, arrays: Arrays, check: Callable[[np.ndarray], None]) -> float:
+def time_ours(name: str, graph, arrays: Arrays, check: Callable[[np.ndarray], None]) -> float:
     resident = {name: vy.Array(array, graph.device) for name, array in arrays.items()}
+    resident |= {
+        f"{count} sums": vy.Array.zeros(count, np.float32, graph.device)
+        for count in partial_counts(len(arrays["x"]))
+        if name == "float_sum"
+    }
     graph.run(**resident)
     check(resident["y"].numpy())
     return graph.benchmark(**resident).seconds
@@ -109,7 +121,7 @@ def main() -> None:
     for name, graph in ours.items():
         arrays, check = problem(name, size)
         moved = arrays["x"].nbytes + 2 * arrays["y"].nbytes
-        times = [time_ours(graph, arrays, check)]
+        times = [time_ours(name, graph, arrays, check)]
         times += [time_triton(name, arrays, check)] if has_triton else []
         columns = "".join(f"{1e6 * took:>12,.1f}{moved / took / 1e9:>8,.0f}" for took in times)
         print(f"{name:<14}{columns}" + (f"{times[1] / times[0]:>13.3f}" if has_triton else ""))
