@@ -77,3 +77,19 @@ module @integers_may_wrap attributes {vyre.kernel} {
     return
   }
 }
+
+// NVIDIA's driver would take `y` for read-only if it had the type of `x`.
+// CHECK-LABEL: module @buffers_share_no_type
+// CHECK: spirv.GlobalVariable {{.*}}non_writable{{.*}}!spirv.struct<stage_memory0x1,
+// CHECK: spirv.GlobalVariable {{.*}}!spirv.struct<stage_memory1x1,
+module @buffers_share_no_type attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 4} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4} : () -> !vyre.words
+    %word = "vyre.read"(%x, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    "vyre.write"(%y, %c0, %true, %word) : (!vyre.words, i32, i1, i32) -> ()
+    return
+  }
+}

@@ -112,19 +112,22 @@ class Memory:
 
     def _declare(self, words: ir.Value, element: ir.Type) -> tuple[ir.Attribute, ir.Type]:
         handle, width = definition(words), _width(element)
+        name = f"{setting(self._stage, 'sym_name')}_memory{len(self._variables)}"
         attributes: dict[str, object] = {}
         if handle.name == "vyre.shared":
             array = f"!spirv.array<{setting(handle, 'count') // width} x {element}>"
             pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
         else:
             array = f"!spirv.rtarray<{element}, stride={4 * width}>"
-            pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array} [0])>, StorageBuffer>")
+            # A type of its own: NVIDIA's driver applies NonWritable to all variables of a type,
+            # and then reuses words that were loaded before a store.
+            block = f"!spirv.struct<{name}x{width}, ({array} [0])>"
+            pointer = ir.Type.parse(f"!spirv.ptr<{block}, StorageBuffer>")
             attributes = {
                 "descriptor_set": ir.IntegerAttr.get(build.int_type(), 0),
                 "binding": ir.IntegerAttr.get(build.int_type(), setting(handle, "slot")),
                 **dict.fromkeys(self._decorations(words), ir.UnitAttr.get()),
             }
-        name = f"{setting(self._stage, 'sym_name')}_memory{len(self._variables)}"
         attributes |= {"sym_name": name, "type": ir.TypeAttr.get(pointer)}
         with ir.InsertionPoint(self._stage):
             build.create("spirv.GlobalVariable", attributes=attributes)
