@@ -15,7 +15,13 @@ from tests.conftest import need
 from vyre_mlir.api import kernel_from_bytes
 from vyre_mlir.processes import Processes
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.tools.conformance import CORPUS_FILES, compile_suite, corpus_subject, run_bundle
+from vyre_mlir.tools.conformance import (
+    CORPUS_FILES,
+    compile_suite,
+    corpus_subject,
+    corpus_suite,
+    run_bundle,
+)
 from vyre_mlir.tools.library import corpus_programs
 from vyre_mlir.workers import Worker
 
@@ -69,6 +75,17 @@ def test_the_corpus_has_all_its_deterministic_cases(corpus):
 
     assert count("catalog") >= 821
     assert count("semantics") >= 1603
+
+
+def test_only_two_cases_have_no_single_right_result(corpus_folder):
+    subjects, _ = corpus_suite(corpus_folder)
+    unjudged = [
+        subject.name
+        for subject in subjects
+        for case in subject.cases
+        if case.outputs == {} and any(it.is_returned() for it in subject.program.buffers())
+    ]
+    assert unjudged == ["atomic_contended/CompareExchangeWeak", "atomic_contended/FetchNand"]
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

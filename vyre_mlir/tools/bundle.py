@@ -16,7 +16,10 @@ Buffers = Mapping[str, bytes]
 
 @dataclass(frozen=True)
 class Case:
-    """Without `outputs` the run must fail. With `may_fail` it need not give them."""
+    """If `outputs` is None the run must fail, and if it is empty any results will do.
+
+    With `may_fail` the run need not give them.
+    """
 
     inputs: Buffers
     grid: tuple[int, ...] | None

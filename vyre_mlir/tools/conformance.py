@@ -18,6 +18,7 @@ from vyre_mlir.program import Program, Registry, tolerance
 from vyre_mlir.progress import with_progress
 from vyre_mlir.reference import interpret
 from vyre_mlir.reference.compare import differences
+from vyre_mlir.reference.contention import depends_on_order
 from vyre_mlir.runtime.artifact import Artifact, read_artifact
 from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device, find_device_for
@@ -58,6 +59,14 @@ def _interpreted(program: Program, case: Case, registry: Registry | None = None)
     return replace(case, outputs={name: array.tobytes() for name, array in results.items()})
 
 
+def _refused(program: Program, case: Case, registry: Registry) -> Case:
+    """The corpus does not say whether a case that upstream refuses is deterministic."""
+    case = _interpreted(program, case, registry)
+    if case.outputs and depends_on_order(program, case.inputs, case.grid, registry):
+        return replace(case, outputs={})
+    return case
+
+
 def corpus_subject(record: Record, registry: Registry) -> Subject | None:
     """A record's deterministic cases and its refused ones; None if it has neither.
 
@@ -71,7 +80,7 @@ def corpus_subject(record: Record, registry: Registry) -> Subject | None:
         grid = tuple(raw["grid"]) if raw.get("grid_explicit") and raw["grid"] else None
         inputs = buffers(raw["inputs"])
         if "error" in raw:
-            cases.append(_interpreted(program, Case(inputs, grid, None, may_fail=True), registry))
+            cases.append(_refused(program, Case(inputs, grid, None, may_fail=True), registry))
         else:
             cases.append(Case(inputs, grid, buffers(raw["outputs"])))
     ulps = record.get("effective_tolerance") or record.get("f32_ulp_tolerance") or 0
@@ -145,6 +154,8 @@ def _problem(entry: Entry, kernel: api.Kernel | None, case: Case) -> str | None:
         return None if excused and not isinstance(error, DeviceError) else str(error)
     if case.outputs is None:
         return "it ran, where the reference fails"
+    if not case.outputs:
+        return None
     return "; ".join(differences(kernel.prepared, case.outputs, results, entry.ulps)) or None
 
 

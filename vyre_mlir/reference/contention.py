@@ -1,0 +1,53 @@
+"""Tells whether a run's results may depend on the order in which its atomics take turns."""
+
+from collections import defaultdict
+
+from vyre_mlir import ir
+from vyre_mlir.ir import AtomicOp
+from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.reference.races import Action, Monitor
+from vyre_mlir.reference.run import Grid, Inputs, Run
+from vyre_mlir.reference.values import Value
+
+_ORDERED = (
+    AtomicOp.EXCHANGE,
+    AtomicOp.COMPARE_EXCHANGE,
+    AtomicOp.COMPARE_EXCHANGE_WEAK,
+    AtomicOp.FETCH_NAND,
+)
+
+
+class _Visitors(Monitor):
+    """Notes which invocations make atomics on each word."""
+
+    def __init__(self, program: tuple[ir.Node, ...]) -> None:
+        super().__init__(program)
+        self.of_word: dict[tuple[str, int], set[tuple[int, int]]] = defaultdict(set)
+
+    def record(
+        self,
+        buffer: ir.BufferDecl,
+        pitch: int,
+        action: Action,
+        addresses: Value,
+        lanes: Value,
+        before: Value | None = None,
+        after: Value | None = None,
+    ) -> None:
+        if action is Action.ATOMIC:
+            for address, lane in zip(addresses.tolist(), lanes.tolist(), strict=True):
+                self.of_word[buffer.name, address].add((self._batch.first, lane))
+
+
+def depends_on_order(
+    program: Program, inputs: Inputs, grid: Grid, registry: Registry | None = None
+) -> bool:
+    """Whether two invocations meet at a word of a buffer whose atomics do not commute."""
+    program = prepare(program, registry, lower_collectives=True)
+    items = ir.walk(program.entry())
+    buffers = {it.buffer for it in items if isinstance(it, ir.Atomic) and it.op in _ORDERED}
+    if not buffers:
+        return False
+    visitors = _Visitors(program.entry())
+    Run(program, inputs, grid, visitors).finish()
+    return any(name in buffers and len(who) > 1 for (name, _), who in visitors.of_word.items())
