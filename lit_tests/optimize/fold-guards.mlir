@@ -83,3 +83,27 @@ module @a_sum_may_wrap attributes {vyre.kernel} {
     return
   }
 }
+
+// Each comparison may hold, but not both.
+// CHECK-LABEL: module @a_branch_that_nothing_takes
+// CHECK-NOT: scf.if
+// CHECK-COUNT-1: "vyre.write"({{.*}}, %c98_i32)
+// CHECK-NOT: vyre.write
+module @a_branch_that_nothing_takes attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 256} {
+    %true = arith.constant true
+    %c44 = arith.constant 44 : i32
+    %c98 = arith.constant 98 : i32
+    %lane = "vyre.lane"() : () -> i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 1024} : () -> !vyre.words
+    %small = arith.cmpi ult, %lane, %c44 : i32
+    %large = arith.cmpi uge, %lane, %c98 : i32
+    %both = arith.andi %small, %large : i1
+    scf.if %both {
+      "vyre.write"(%y, %lane, %true, %c44) : (!vyre.words, i32, i1, i32) -> ()
+    } else {
+      "vyre.write"(%y, %lane, %true, %c98) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}

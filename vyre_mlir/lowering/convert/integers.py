@@ -199,7 +199,7 @@ def _reverse_bits(x: ir.Value) -> ir.Value:
 UNARY: dict[UnaryOp, Unary] = {
     UnaryOp.NEGATE: partial(build.sub, 0),
     UnaryOp.BIT_NOT: build.not_,
-    UnaryOp.LOGICAL_NOT: lambda x: build.equal(x, 0),
+    UnaryOp.LOGICAL_NOT: lambda x: build.not_(x) if x.type.width == 1 else build.equal(x, 0),
     UnaryOp.POPCOUNT: popcount,
     UnaryOp.CLZ: _count_leading_zeros,
     UnaryOp.CTZ: _count_trailing_zeros,

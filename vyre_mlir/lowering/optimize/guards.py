@@ -94,8 +94,13 @@ def _fold_block(block: ir.Block, facts: Facts, rules: Rules) -> None:
                 if name == "arith.select":
                     op.result.replace_all_uses_with(op.operands[1 if truth else 2])
         for number, region in enumerate(op.regions):
+            inside = facts.inside(op, number)
+            if name == "scf.if" and inside.is_impossible:
+                with before(op):
+                    op.operands[0] = build.constant(number == 1)
+                continue
             for inner in region.blocks:
-                _fold_block(inner, facts.inside(op, number), rules)
+                _fold_block(inner, inside, rules)
 
 
 def _never_happens(op: ir.Operation) -> list[ir.Value] | None:

@@ -79,6 +79,7 @@ class Facts:
         self._truths: dict[ir.Value, bool] = {}
         self._ranges: dict[ir.Value, Range] = {}
         self._depth = 0
+        self.is_impossible = False  # The conditions around the place contradict each other.
 
     def _copy(self) -> "Facts":
         facts = copy.copy(self)
@@ -258,6 +259,7 @@ class Facts:
             low, high = _scaled((span[0] - rest[1], span[1] - rest[0]), 1 if weight > 0 else -1)
             bound = -(-low // abs(weight)), high // abs(weight)
             least, most = self._bounds[value] = _meet(self._bounds.get(value, ANY), bound)
+            self.is_impossible |= least > most
             op = producer(value)
             if op and op.name == "arith.divui" and (divisor := known(op.operands[1])):
                 self._relate(
