@@ -127,6 +127,7 @@ def fold_guards(module: ir.Operation, *, split_divisions: bool = False) -> None:
 
     Ranges come from ids, declared counts, loop bounds and the conditions around an op. A guard
     goes only if it holds for every grid and every input that is at least its declared length.
+    A branch whose conditions contradict each other goes too.
     With `split-divisions` it also takes from a division the part that divides evenly.
     """
     for stage in stages(module):
