@@ -107,12 +107,14 @@ def _answer(function: Callable[..., Any], arguments: Sequence[object]) -> tuple[
 
 
 def _serve() -> None:
-    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as results:
+    with (
+        contextlib.suppress(EOFError, BrokenPipeError),  # The parent has left.
+        os.fdopen(os.dup(sys.stdout.fileno()), "wb") as results,
+    ):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A stray print must not spoil a result.
-        with contextlib.suppress(EOFError, BrokenPipeError):  # The parent has left.
-            while True:
-                pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), results)
-                results.flush()
+        while True:
+            pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), results)
+            results.flush()
 
 
 if __name__ == "__main__":
