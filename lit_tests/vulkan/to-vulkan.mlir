@@ -93,3 +93,32 @@ module @buffers_share_no_type attributes {vyre.kernel} {
     return
   }
 }
+
+// NVIDIA's driver crashes if a loop sets a Boolean that it carries to an invariant.
+// CHECK-LABEL: module @loops_carry_no_booleans
+// CHECK: scf.for {{.*}} -> (i32)
+// CHECK: scf.while {{.*}} : (i32, i32) -> (i32, i1)
+module @loops_carry_no_booleans attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c5 = arith.constant 5 : i32
+    %lane = "vyre.lane"() : () -> i32
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
+    %low = arith.cmpi ult, %lane, %c5 : i32
+    %first = arith.cmpi eq, %lane, %c0 : i32
+    %counted = scf.for unsigned %i = %c0 to %lane step %c1 iter_args(%flag = %low) -> i1 : i32 {
+      scf.yield %first : i1
+    }
+    %open:2 = scf.while (%i = %c0, %flag = %counted) : (i32, i1) -> (i32, i1) {
+      %going = arith.cmpi ult, %i, %c5 : i32
+      scf.condition(%going) %i, %flag : i32, i1
+    } do {
+    ^bb0(%i: i32, %flag: i1):
+      %next = arith.addi %i, %c1 : i32
+      scf.yield %next, %low : i32, i1
+    }
+    "vyre.write"(%y, %lane, %open#1, %open#0) : (!vyre.words, i32, i1, i32) -> ()
+    return
+  }
+}

@@ -14,6 +14,7 @@ from vyre_mlir.lowering.kernel import (
 )
 from vyre_mlir.lowering.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.vulkan.lanes import LANE_RULES
+from vyre_mlir.lowering.vulkan.loops import LOOP_RULES
 from vyre_mlir.lowering.vulkan.memory import Memory, zero_shared_memory
 from vyre_mlir.lowering.walk import nested, rewrite_each, setting
 from vyre_mlir.runtime.target import Target
@@ -70,6 +71,7 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     rules = {
         **memory.rules(),
         **LANE_RULES,
+        **LOOP_RULES,
         **arithmetic_rules(exact=exact),
         "vyre.parameter": lambda op: interface.constant(setting(op, "slot")),
     }

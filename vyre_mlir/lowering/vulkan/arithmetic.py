@@ -4,7 +4,7 @@ from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import Rule, at_start, body, definition, known
+from vyre_mlir.lowering.walk import Rule
 
 # Drivers fuse and reassociate these unless they are marked.
 _ROUNDED = {
@@ -80,24 +80,6 @@ def _signed_remainder(op: ir.Operation) -> ir.Value:
     return build.sub(dividend, build.mul(quotient, divisor))
 
 
-def _opaque(value: ir.Value) -> ir.Value:
-    """The same value, of which IREE's analyses know nothing."""
-    return build.emit("spirv.GL.UMax", value.type, value, value)
-
-
-def _hide_loop(loop: ir.Operation) -> None:
-    """IREE can take exponential time over a loop's bounds, and then reads them as signed."""
-    stop = known(loop.operands[1])
-    if may_pass_sign := (stop is None or stop >= 1 << 31):
-        counter = body(loop).arguments[0]
-        with at_start(body(loop)):
-            hidden = _opaque(counter)
-        counter.replace_all_uses_except(hidden, definition(hidden))
-    for place, bound in enumerate(loop.operands[:2]):
-        if may_pass_sign or known(bound) is None:
-            loop.operands[place] = _opaque(bound)
-
-
 def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
     marks = {"no_contraction": ir.UnitAttr.get()} if exact else {}
     return {
@@ -107,5 +89,4 @@ def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
         # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.
         "arith.remui": partial(_rename, "spirv.UMod"),
         "arith.remsi": _signed_remainder,
-        "scf.for": _hide_loop,
     }
