@@ -25,6 +25,7 @@ _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
 _MOST_IDLE_BYTES = 1 << 30
 _SMALLEST = 256
 _SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller blocks from slabs that it never frees.
+_HUGE_PAGES_FROM = 4 << 20
 
 
 class Place(IntEnum):
@@ -46,6 +47,14 @@ class _Allocation(NamedTuple):
 
 def padded(size: int) -> int:
     return max(ALIGNMENT, size + -size % ALIGNMENT)
+
+
+def _prefer_huge_pages(memory: Bytes) -> None:
+    """As NumPy does: kernels then miss the TLB less, and MPI has fewer pages to pin."""
+    if sys.platform == "linux" and memory.nbytes >= _HUGE_PAGES_FROM:
+        pages = memory[-memory.ctypes.data % mmap.PAGESIZE :]
+        start, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.nbytes)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)  # A refusal costs only speed.
 
 
 class Block:
@@ -180,6 +189,8 @@ class Pool:
         except IREE_ERRORS:  # Not every device has a window.
             buffer = self._allocator.allocate_buffer(int(Place.HOST), _MAPPED_USAGE, capacity)
         view = buffer.map().asarray([capacity], np.dtype(np.uint8))
+        if self.queue.is_cpu:
+            _prefer_huge_pages(view)
         return _Allocation(buffer, buffer.ref, view, capacity, place)
 
     def _make_room_for(self, capacity: int, place: Place) -> _Allocation:
