@@ -3,7 +3,8 @@
     python benchmarks/scale.py [NAME ...] [--json results.json]
 
 To time a machine that has no compiler, run with `--target nvidia-hopper --save DIR` elsewhere, and
-with `--load DIR` there. Upstream's code needs an NVIDIA GPU, CuPy and PyTorch.
+with `--load DIR` there. Upstream's code needs an NVIDIA GPU, CuPy and PyTorch. With it a run takes
+several minutes, so each row goes to standard error, and ours to `--json`, as soon as it is known.
 """
 
 import argparse
@@ -82,7 +83,7 @@ def run_upstream(names: Sequence[str]) -> Row | None:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
         command = [sys.executable, PEERS / "upstream_cuda.py", *names, "--json", report]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, check=True, stdout=sys.stderr)
         return json.loads(report.read_text())
 
 
@@ -183,26 +184,32 @@ def main() -> int:
             kernel.save(given.save / file)
         return kernel
 
+    def keep() -> None:
+        if given.json:
+            given.json.write_text(json.dumps(results, indent=1) + "\n")
+
     groups = {"scale": scale_workloads(), "own": own_workloads()}
     if unknown := set(given.names) - {it.name for group in groups.values() for it in group}:
         parser.error(f"there is no program {min(unknown)!r}")
     copier = kernel_of(copy_workload(), "default")
-    results: Row = {"scale": {}, "own": {}}
+    results: Row = {"scale": {}, "own": {}, "upstream": None}
     for group, workloads in groups.items():
         for it in (it for it in workloads if it.name in given.names or not given.names):
             kernels = {name: kernel_of(it, name) for name in variants_of(it, group == "own")}
             if not given.save:
-                results[group][it.name] = measure(it, kernels)
+                row = results[group][it.name] = measure(it, kernels)
+                print(f"{it.name}: {row['default']:,.1f} µs", file=sys.stderr)
+                keep()
     if given.save:
         return 0
     for name, row in results["scale"].items():
         row["min_bytes"] = peer_formulas().min_bytes(name)
     results["device"] = str(copier.device)
     results["copy"] = measure(copy_workload(), {"default": copier})
-    beside_upstream = copier.device.is_gpu and not given.alone
-    results["upstream"] = run_upstream(list(results["scale"])) if beside_upstream else None
-    if given.json:
-        given.json.write_text(json.dumps(results, indent=1) + "\n")
+    keep()
+    if copier.device.is_gpu and not given.alone:
+        results["upstream"] = run_upstream(list(results["scale"]))
+        keep()
     print(*report(results), sep="\n")
     wrong = wrong_results(results)
     print(f"WRONG OUTPUTS: {', '.join(wrong)}" if wrong else "All outputs are right.")
