@@ -10,6 +10,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 
+def label(gain: float) -> str:
+    """Two digits, and a third near 1: runs do not agree on more."""
+    return f"{gain:.2f}×" if gain < 2 else f"{float(f'{gain:.2g}'):,g}×"
+
+
 def draw(results: dict) -> plt.Figure:
     ours = {name: row["default"] for name, row in results["scale"].items()}
     gains = {name: results["upstream"]["programs"][name]["best_us"] / ours[name] for name in ours}
@@ -17,9 +22,7 @@ def draw(results: dict) -> plt.Figure:
     figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
     colours = ["tab:blue" if gains[name] >= 1 else "tab:red" for name in names]
     bars = axes.barh(names, [gains[name] - 1 for name in names], left=1, color=colours)
-    axes.bar_label(
-        bars, [f"{gains[name]:,.{1 + (gains[name] < 2)}f}×" for name in names], padding=3
-    )
+    axes.bar_label(bars, [label(gains[name]) for name in names], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(gains.values()) / 3, max(gains.values()) * 3))
     axes.set(xlabel="Upstream's best CUDA time over ours", title=results["device"])
