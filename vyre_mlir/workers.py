@@ -11,7 +11,7 @@ import queue
 import sys
 import traceback
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from vyre_mlir.errors import VyreError
@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER = 4  # With fewer, starting a worker costs more than it saves.
+_NAP_SECONDS = 0.1
 
 
 class WorkerDied(Exception):
@@ -63,6 +64,13 @@ class Worker:
         self._stack.close()
 
 
+def _take(arriving: queue.SimpleQueue[Item]) -> Item:
+    """Waits in naps: a Ctrl-C that the system gives to another thread does not wake this one."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return arriving.get(timeout=_NAP_SECONDS)
+
+
 def spread(
     work: Callable[[Item, Worker], Result], items: Sequence[Item], cores: int
 ) -> Generator[tuple[int, Result], None, None]:
@@ -86,10 +94,13 @@ def spread(
             idle.put(worker)
 
     threads = ThreadPoolExecutor(count, "vyre-worker")
+    finished: queue.SimpleQueue[Future[tuple[int, Result]]] = queue.SimpleQueue()
     try:
         with processes:
-            for done in as_completed([threads.submit(run, n) for n in range(len(items))]):
-                yield done.result()
+            for number in range(len(items)):
+                threads.submit(run, number).add_done_callback(finished.put)
+            for _ in items:
+                yield _take(finished).result()
     finally:
         threads.shutdown(cancel_futures=True)
         for worker in workers:

@@ -158,3 +158,24 @@ def test_ctrl_c_leaves_no_process_and_no_file(call, tmp_path):
     assert finish(process) == "interrupted\n"
     wait_until(lambda: not any(map(is_running, ids.read_text().split())))
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal to one thread")
+def test_ctrl_c_is_seen_when_the_system_gives_it_to_another_thread():
+    script = """
+        import signal, threading, time
+        from vyre_mlir.workers import spread
+
+        def work(_, worker):
+            with worker.processes.start(["sleep", "60"], os.environ) as process:
+                time.sleep(0.5)  # Until the main thread waits.
+                signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+                print(process.wait())
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            list(spread(work, [0], 1))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert finish(start_python(script)) == f"{-signal.SIGKILL}\ninterrupted\n"
