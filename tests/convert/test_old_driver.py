@@ -11,6 +11,7 @@ import pytest
 import vyre_mlir as vy
 from tests.convert.kit import GID, assign, barrier, let, load, loop, program, store, var, when
 from vyre_mlir.ir import DataType, Expr
+from vyre_mlir.runtime import cpu, vulkan
 
 DRIVER = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json"
 BETTER = r'Fix: use the device "cpu", or install lavapipe 26\.2'
@@ -29,6 +30,19 @@ def test_the_old_driver_gives_the_right_result_or_an_error_that_names_a_better_o
         timeout=120,
     )
     assert (child.returncode, child.stdout) == (0, "checked\n"), child.stderr
+
+
+@pytest.mark.vulkan
+def test_no_lavapipe_is_trusted_to_fuse_on_a_processor_without_fma(monkeypatch):
+    def fuses():
+        targets = [adapter.target for adapter in vulkan.adapters()]
+        return [target.fused_fma for target in targets if target.name.startswith("llvmpipe")]
+
+    if not any(fuses()):
+        pytest.skip("no lavapipe that fuses Fma")
+    monkeypatch.setitem(cpu.__cpu_features__, "SSE2", True)
+    monkeypatch.setitem(cpu.__cpu_features__, "FMA3", False)
+    assert not any(fuses())
 
 
 def check_loops():

@@ -27,6 +27,11 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def lacks_fma() -> bool:
+    """Whether this is one of the older x86 processors, which have no fused instruction."""
+    return bool(__cpu_features__.get("SSE2") and not __cpu_features__.get("FMA3"))
+
+
 _ANY_CPU = Target(
     "cpu",
     max_threads=1 << 20,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir.errors import DeviceError
-from vyre_mlir.runtime.cpu import core_count
+from vyre_mlir.runtime.cpu import core_count, lacks_fma
 from vyre_mlir.runtime.plan import ALIGNMENT, UNBOUNDED
 from vyre_mlir.runtime.target import Target
 
 _BETTER_LAVAPIPE = (
     "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
-    "point VK_DRIVER_FILES at its lvp_icd file"
+    "point VK_DRIVER_FILES at its lvp_icd file, on a processor with FMA instructions"
 )
 _HOW_TO_GET_A_DRIVER = (
     "install the Vulkan loader (libvulkan1 on Debian) and your GPU's driver; without a GPU, "
@@ -125,7 +125,8 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         compute_units=core_count() if is_software else facts.get("units") or Target.compute_units,
         int64=bool(features[_INT64]),
         float64=bool(features[_FLOAT64]),
-        fused_fma=not is_faulty,
+        fused_fma=not is_faulty and not (facts["driver"] == _LAVAPIPE and lacks_fma()),
+        fuses_constant_factors=facts["driver"] == _NVIDIA,
         subnormals_are_zero=facts["driver"] == _NVIDIA,
     )
     return Adapter(target, facts["uuid"].hex(), driver, is_software)
