@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.spinners import watch_for_spinners
 from vyre_mlir.tools.corpus import read_records
 
 CORPUS = Path(os.environ.get("VYRE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
@@ -23,6 +24,9 @@ def pytest_configure(config):
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     cache = os.environ["VYRE_CACHE_DIR"] = tempfile.mkdtemp(prefix="vyre-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    # Only on Linux has a thread a priority of its own. With xdist, the controller watches for all.
+    if sys.platform == "linux" and config.getoption("numprocesses", None):
+        config.add_cleanup(watch_for_spinners())
 
 
 @functools.cache
