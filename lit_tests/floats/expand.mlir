@@ -126,35 +126,3 @@ module {
     }
   }
 }
-
-// -----
-
-// A driver may round the product of constant factors, so it must not know both.
-// CHECK-LABEL: module @hidden_factor
-// CHECK: "vyre.grid"
-// CHECK: %[[BITS:.*]] = arith.ori
-// CHECK: %[[FACTOR:.*]] = arith.bitcast %[[BITS]]
-// CHECK: math.fma %arg0, %[[FACTOR]], %arg0
-module {
-  module @hidden_factor attributes {vyre.kernel} {
-    func.func @stage0(%x: f32) -> f32 {
-      %tenth = arith.constant 0.1 : f32
-      %y = math.fma %x, %tenth, %x : f32
-      return %y : f32
-    }
-  }
-}
-
-// -----
-
-// CHECK-LABEL: module @plain_factors
-// CHECK-NOT: vyre.grid
-// CHECK: math.fma %arg0, %arg0, %arg0
-module attributes {vyre.target = {fuses_constant_factors = true}} {
-  module @plain_factors attributes {vyre.kernel} {
-    func.func @stage0(%x: f32) -> f32 {
-      %y = math.fma %x, %x, %x : f32
-      return %y : f32
-    }
-  }
-}

@@ -28,7 +28,7 @@
       %all_shown = "vyre.mul"(%rests, %scale) : (f32, f32) -> f32
       "vyre.store"(%lost, %k, %all_shown) : (!vyre.buf<f32>, ui32, f32) -> ()
       gpu.yield
-    }) {var = "k"} : (ui32, ui32) -> ()
+    }) {name = "k"} : (ui32, ui32) -> ()
     gpu.yield
   }, {}) : (i1) -> ()
   gpu.yield

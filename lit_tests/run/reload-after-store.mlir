@@ -23,6 +23,6 @@
     %f = "vyre.add"(%e, %c1) : (ui32, ui32) -> ui32
     "vyre.store"(%y, %i, %f) : (!vyre.buf<ui32>, ui32, ui32) -> ()
     gpu.yield
-  }) {var = "k"} : (ui32, ui32) -> ()
+  }) {name = "k"} : (ui32, ui32) -> ()
   gpu.yield
 }) {workgroup_size = array<i64: 8, 1, 1>} : () -> ()

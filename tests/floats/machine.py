@@ -121,8 +121,6 @@ class Machine:
                 return tuple(map(functools.partial(np.where, operands[0]), *arms))
             case "binding":
                 return self.memory[int(setting(op, "buffer"))]
-            case "grid":
-                return U32([3])
             case "fetch":
                 return operands[0]
             case "write":

@@ -40,6 +40,7 @@ OPTIMIZE = (
 TO_TARGET = {
     "vulkan": (
         "vyre-emulate-subgroups",
+        "vyre-hide-constants",
         "vyre-expand-floats",
         "vyre-check-loop-limit",
         "vyre-bind-parameters",

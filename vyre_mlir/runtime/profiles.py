@@ -25,7 +25,7 @@ _PROFILES = (
         max_binding_bytes=4292870144,
         compute_units=132,
         float64=True,
-        fuses_constant_factors=True,
+        folds_soundly=True,
         subnormals_are_zero=True,
     ),
     *map(cpu_target, X86_LEVELS),

@@ -23,7 +23,7 @@ _ABILITIES = {
     "int64": "64-bit integers",
     "float64": "64-bit floats",
     "fused_fma": "a fused Fma",
-    "fuses_constant_factors": "an Fma that stays fused when its factors are constants",
+    "folds_soundly": "a driver that simplifies arithmetic without changing its results",
     "subnormals_are_zero": "arithmetic that reads subnormals as zeros",
 }
 
@@ -46,7 +46,7 @@ class Target:
     int64: bool = True
     float64: bool = False
     fused_fma: bool = True
-    fuses_constant_factors: bool = False  # The driver never rounds an Fma's constant product first.
+    folds_soundly: bool = False  # The driver is known not to need `vyre-hide-constants`.
     subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
     cpu: str = ""  # LLVM's name for the processor, and its features.

@@ -126,7 +126,7 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         int64=bool(features[_INT64]),
         float64=bool(features[_FLOAT64]),
         fused_fma=not is_faulty and not (facts["driver"] == _LAVAPIPE and lacks_fma()),
-        fuses_constant_factors=facts["driver"] == _NVIDIA,
+        folds_soundly=facts["driver"] == _NVIDIA,
         subnormals_are_zero=facts["driver"] == _NVIDIA,
     )
     return Adapter(target, facts["uuid"].hex(), driver, is_software)

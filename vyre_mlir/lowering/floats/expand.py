@@ -34,24 +34,14 @@ _ELEMENTARY: dict[str, Routine] = {
 }
 
 
-def _hide_factor(op: ir.Operation) -> None:
-    """lavapipe rounds a product of constants before it adds, also of those that only it can see."""
-    place = int(known_float(op.operands[1]) is not None)  # A constant is hidden outside any loop.
-    zero = build.sub(build.min_(build.grid(), 1), 1)  # No driver knows that a grid is never empty.
-    op.operands[place] = build.as_float(build.or_(build.as_bits(op.operands[place]), zero))
-
-
 class _Expansion:
     """The rules for one stage."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        target = target_of(stage)
-        self.on_gpu = target.kind == "vulkan"
+        self.on_gpu = target_of(stage).kind == "vulkan"
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()
         self.rules: dict[str, Rule] = {"vyre.flush": self.flush, "arith.divf": self.divide}
-        if self.on_gpu and not target.fuses_constant_factors:
-            self.rules["math.fma"] = _hide_factor
         self.is_fast = fast_math(stage)
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
@@ -106,8 +96,6 @@ def expand_floats(module: ir.Operation) -> None:
     within 1 ULP. Afterwards each op that remains stands for the device's own instruction, which
     on a GPU may be an approximation. With `fast_math`, those approximations are used as they are.
     A stage whose results depend on `math.fma` rounding once is marked `vyre.needs_fused_fma`.
-    Unless the target `fuses_constant_factors`, one factor of the program's own Fma is made to
-    depend on a push constant.
     """
     for stage in stages(module):
         has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)

@@ -12,6 +12,7 @@ from vyre_mlir.lowering.kernel import (
     target_of,
     threads_of,
 )
+from vyre_mlir.lowering.vulkan import constants  # noqa: F401  It registers its pass.
 from vyre_mlir.lowering.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.vulkan.lanes import LANE_RULES
 from vyre_mlir.lowering.vulkan.loops import LOOP_RULES
