@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from vyre_mlir.errors import DeviceError
@@ -27,6 +28,7 @@ IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplemented
 
 _REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE = 0, 3, -1
 _ALL_BEFORE, _ALL_AFTER = 28, 13  # Stage masks: every kind of command, on each side of a barrier.
+_HOST_STAGE = 32
 _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
 _NAP_NANOSECONDS = 100_000_000  # Between naps, Python can notice Ctrl-C.
@@ -34,6 +36,8 @@ _EXIT_SECONDS = 2.0  # How long exit waits for work that is still running.
 _SIGNS_OF_MPI = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME")
 # LLVM's spills in a large kernel can pass the default of 128 KiB.
 _CPU_FLAGS = ("--task_worker_stack_size=16777216",)
+# IREE takes this for the Vulkan loader, if it was built. See native/barriers.c.
+_LOADER_SHIM = Path(__file__).with_name("native") / "barriers.abi3.so"
 
 
 def device_error(what: str, error: Exception, fix: str) -> DeviceError:
@@ -45,7 +49,7 @@ def device_error(what: str, error: Exception, fix: str) -> DeviceError:
 @functools.cache
 def _instance() -> Any:
     iree.disable_leak_checker()
-    iree.parse_flags(*_CPU_FLAGS)
+    iree.parse_flags(*_CPU_FLAGS, f"--vulkan_libvulkan_search_path={_LOADER_SHIM}")
     instance = iree.VmInstance()
     keep_forever(instance)
     return instance
@@ -131,8 +135,10 @@ class Queue:
         reference = results.get_as_ref(0)
         return reference.deref(iree.HalCommandBuffer), reference
 
-    def barrier(self, reference: Any) -> None:
-        self.call(self._context, self._barrier, (reference,), (_ALL_BEFORE, _ALL_AFTER, 0))
+    def barrier(self, reference: Any, *, for_host: bool = False) -> None:
+        """Later commands see what earlier ones wrote, and with `for_host` so does the host."""
+        after = _ALL_AFTER | _HOST_STAGE if for_host else _ALL_AFTER
+        self.call(self._context, self._barrier, (reference,), (_ALL_BEFORE, after, 0))
 
     def submit(self, commands: Any, keep: object = None) -> int:
         """Start the commands, keep `keep` alive until they end, and return a ticket to wait on."""

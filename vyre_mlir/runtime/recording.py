@@ -56,20 +56,18 @@ class Recording:
         self._temporaries: dict[Hashable, Block] = {}
         self._statuses: dict[Sequence[str], Block] = {}
         self._mapped: list[Block] = []
-        self._is_open, self._needs_barrier = True, False
+        self._is_open, self._is_barrier_due = True, False
 
     @_reporting
     def zero(self, block: Block) -> None:
+        self._begin_command(block)
         self._commands.fill(block.buffer, _ZERO_WORD, 0, block.span)
-        self._blocks.append(block)
-        self._needs_barrier = True
 
     @_reporting
     def copy(self, source: Block, target: Block, size: int, start: int = 0, to: int = 0) -> None:
         if size:
+            self._begin_command(source, target)
             self._commands.copy(source.buffer, target.buffer, start, to, size)
-            self._blocks += source, target
-            self._needs_barrier = True
 
     def slice(self, block: Block, start: int, end: int) -> Block:
         """A new block with a copy of part of another."""
@@ -85,17 +83,13 @@ class Recording:
         self, context: Any, function: Any, code: Any, numbers: Sequence[int], blocks: list[Block]
     ) -> None:
         """Call a kernel's host function that records one dispatch."""
+        self._begin_command(*blocks)
         buffers = [block.reference for block in blocks]
         self._queue.call(context, function, (self._reference, code), numbers, buffers)
-        self._blocks += blocks
-        self._needs_barrier = True
 
-    @_reporting
     def barrier(self) -> None:
         """What follows sees all that came before."""
-        if self._needs_barrier:
-            self._queue.barrier(self._reference)
-            self._needs_barrier = False
+        self._is_barrier_due = bool(self._blocks)
 
     def temporary(self, name: Hashable, size: int) -> Block:
         """Working memory for one launch, which later launches in this recording use again."""
@@ -134,10 +128,17 @@ class Recording:
         self._raise_fault()
         return seconds
 
+    def _begin_command(self, *blocks: Block) -> None:
+        # A barrier waits for the next command, since the last one is of a costlier kind.
+        if self._is_barrier_due:
+            self._queue.barrier(self._reference)
+            self._is_barrier_due = False
+        self._blocks += blocks
+
     @_reporting
     def _start(self) -> int:
         if self._is_open:
-            self.barrier()
+            self._queue.barrier(self._reference, for_host=True)
             self._commands.end()
             self._is_open = False
             self._mapped = [block for block in self._blocks if block.mapped is not None]
