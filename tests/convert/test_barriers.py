@@ -154,3 +154,20 @@ def test_variables_outlive_a_grid_barrier_and_workgroup_memory_does_not(device):
         shared=TILE,
     )
     agree(subject, device, {"out": np.arange(96, dtype=np.uint32), "wide": bytes(768)}, grid=(3, 2))
+
+
+@pytest.mark.parametrize("size", [64, 45])
+def test_with_fast_math_a_subgroup_still_folds_each_of_its_floats_once(device, size):
+    # Small integers and powers of two give the same bits in any order.
+    x = load("x", GID)
+    subject = program(
+        store("sums", GID, Expr.subgroup_add(x)),
+        store("products", GID, Expr.subgroup_mul(Expr.select(x.gt(500.0), -2.0, 0.5))),
+        size=size,
+        read={"x": F32},
+        change={"sums": F32, "products": F32},
+    )
+    x = np.random.default_rng(0).integers(1000, size=2 * size).astype(np.float32)
+    inputs = {"x": x, "sums": 0 * x, "products": 0 * x}
+    got = vy.compile(subject, device, fast_math=True).run(inputs)
+    np.testing.assert_equal(got, vy.interpret(subject, inputs))

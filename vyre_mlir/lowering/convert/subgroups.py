@@ -10,11 +10,13 @@ from vyre_mlir.lowering.convert import floats
 from vyre_mlir.lowering.convert.casts import as_float, as_word, truth
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.formats import INFINITY
-from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE, subgroup_lanes
+from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE, subgroup_lane, subgroup_lanes
 from vyre_mlir.lowering.convert.integers import SIGN, nonzero
 from vyre_mlir.lowering.convert.survey import operand_tree
 from vyre_mlir.lowering.convert.values import Datum, Mixed
 from vyre_mlir.lowering.walk import setting
+
+_FLOAT_FOLDS = {"add": (build.fadd, 0.0), "mul": (build.fmul, 1.0)}
 
 
 def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
@@ -59,9 +61,18 @@ def _shuffle(conversion: Conversion, op: ir.Operation) -> ir.Value:
     return build.as_float(shuffled) if datum.kind.is_float else shuffled
 
 
+def _fold_in_pairs(kind: str, x: ir.Value) -> ir.Value:
+    """For whole subgroups. Partners combine the same two values, so all lanes end with one."""
+    step, _ = _FLOAT_FOLDS[kind]
+    for bit in range(SUBGROUP_SIZE.bit_length() - 1):
+        partner = build.xor(subgroup_lane(), 1 << bit)
+        x = step(x, build.as_float(_exchange(build.as_bits(x), partner)))
+    return x
+
+
 def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
     """Each step rounds, so no other order gives the same sum or product."""
-    step, identity = (build.fadd, 0.0) if kind == "add" else (build.fmul, 1.0)
+    step, identity = _FLOAT_FOLDS[kind]
     bits, threads = build.as_bits(x), conversion.survey.threads
     lanes = subgroup_lanes(threads)
 
@@ -94,5 +105,9 @@ def _reduce(conversion: Conversion, op: ir.Operation) -> ir.Value:
     is_extreme = kind in ("min", "max")
     if datum.kind.is_float:
         x = as_float(conversion, datum)
-        return _float_extreme(kind, x) if is_extreme else _fold_in_order(conversion, kind, x)
+        if is_extreme:
+            return _float_extreme(kind, x)
+        if conversion.fast_math and conversion.survey.threads % SUBGROUP_SIZE == 0:
+            return _fold_in_pairs(kind, x)
+        return _fold_in_order(conversion, kind, x)
     return (_signed_extreme if is_extreme and datum.kind == I32 else _combine)(kind, datum.value)
