@@ -22,7 +22,8 @@ from vyre_mlir import BufferDecl, DataType, Expr, Node
 ROOT = Path(__file__).parents[1]
 FILES = ["LICENSE", "MANIFEST.in", "Makefile", "README.md", "pyproject.toml"]
 FOLDERS = ["benchmarks", "docs", "examples", "lit_tests", "scripts", "tests", "vyre_mlir"]
-LEFTOVERS = shutil.ignore_patterns(".*", "__pycache__", "Output")
+LEFTOVERS = shutil.ignore_patterns(".*", "__pycache__", "Output", "*.so")
+LIBRARY = "vyre_mlir/runtime/native/barriers.abi3.so"
 
 RUNTIME_ONLY = """
 import importlib.util, sys
@@ -111,8 +112,23 @@ def test_the_wheel_holds_the_package_its_types_and_its_licence(source, built):
         names = set(archive.namelist())
     metadata = f"vyre_mlir-{vy.__version__}.dist-info/"
     package = {f"vyre_mlir/{name}" for name in files_in(source / "vyre_mlir")}
-    assert {name for name in names if not name.startswith(metadata)} == package
+    assert {name for name in names if not name.startswith(metadata)} - {LIBRARY} == package
     assert {"vyre_mlir/py.typed", f"{metadata}licenses/LICENSE"} <= names
+
+
+@pytest.mark.tool("cc")
+def test_the_wheel_holds_the_library_for_barriers_and_serves_later_pythons(built):
+    with zipfile.ZipFile(built[1]) as archive:
+        assert LIBRARY in archive.namelist()
+    assert "-cp311-abi3-" in built[1].name
+
+
+def test_the_wheel_builds_without_a_c_compiler(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(tmp_path / "missing"))
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=source)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as archive:
+        names = archive.namelist()
+    assert "vyre_mlir/runtime/queue.py" in names and LIBRARY not in names
 
 
 def test_an_installed_copy_runs_the_example_and_all_three_commands(built, tmp_path):
