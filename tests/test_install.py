@@ -36,10 +36,11 @@ inputs = {"data": np.arange(100, dtype=np.uint32), "halves": b"\\x80\\x3f"}
 for outputs in (kernel.run(inputs), vy.interpret(kernel.program, inputs)):
     assert outputs["data"].tolist() == list(range(0, 200, 2))
     assert (outputs["halves"].dtype, outputs["halves"].tobytes()) == ("V2", b"\\x80\\x3f")
-try:
-    vy.compile(kernel.program, "cpu", cache=False)
-except vy.CompileError as error:
-    print(error)
+for use in (lambda it: vy.compile(it, "cpu", cache=False), lambda it: vy.to_mlir(it)):
+    try:
+        use(kernel.program)
+    except vy.CompileError as error:
+        print(error)
 """
 
 
@@ -158,7 +159,7 @@ def runtime_only(built, tmp_path_factory):
 def test_a_saved_kernel_runs_with_only_the_runtime(runtime_only, device, tmp_path):
     vy.compile(doubling(), device).save(tmp_path / "double.vyk")
     refusal = run(runtime_only / "python", "-c", RUNTIME_ONLY, device, cwd=tmp_path)
-    assert "the compiler is not installed" in refusal
+    assert refusal.count("the compiler is not installed") == 2
 
     (tmp_path / "data").write_bytes(b"\x15\0\0\0")
     (tmp_path / "halves").write_bytes(bytes(2))

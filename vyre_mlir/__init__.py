@@ -1,5 +1,6 @@
 """Vyre programs on Vulkan or the CPU, through an MLIR dialect and IREE."""
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from vyre_mlir.errors import (
     VyreError,
     WireError,
 )
+from vyre_mlir.errors import needing_the_compiler as _needing_the_compiler
 
 __version__ = "0.1.0"
 
@@ -40,7 +42,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'vyre_mlir' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"vyre_mlir.{_HOMES[name]}"), name)
+        with _needing_the_compiler() if _HOMES[name] == "dialect" else nullcontext():
+            value = globals()[name] = getattr(import_module(f"vyre_mlir.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

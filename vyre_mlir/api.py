@@ -6,8 +6,15 @@ from collections.abc import Callable, Iterable
 from typing import Literal, overload
 
 from vyre_mlir import wire
-from vyre_mlir.compilation import Job, Settings, compile_all, compile_one, needing_the_compiler
-from vyre_mlir.errors import CompileError, DeviceError, InputError, VyreError, WireError
+from vyre_mlir.compilation import Job, Settings, compile_all, compile_one
+from vyre_mlir.errors import (
+    CompileError,
+    DeviceError,
+    InputError,
+    VyreError,
+    WireError,
+    needing_the_compiler,
+)
 from vyre_mlir.files import PathLike, read_file
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.collectives import collectives

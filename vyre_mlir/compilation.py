@@ -3,12 +3,12 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir import cache
-from vyre_mlir.errors import CompileError, InputError, VyreError
+from vyre_mlir.errors import InputError, VyreError, needing_the_compiler
 from vyre_mlir.ir import OpaqueExpr, OpaqueNode, WideLiteral, walk
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.collectives import check_collectives
@@ -98,19 +98,6 @@ def _has_extensions(program: Program) -> bool:
         isinstance(item, OpaqueExpr | OpaqueNode) and not isinstance(item.extension, WideLiteral)
         for item in walk(program.entry())
     )
-
-
-@contextlib.contextmanager
-def needing_the_compiler() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        if (error.name or "").startswith("vyre_mlir"):
-            raise
-        raise CompileError(
-            f"the compiler is not installed ({error}). Fix: install vyre-mlir with all its "
-            "dependencies, or compile on another machine and load the saved kernel here."
-        ) from None
 
 
 def compile_one(job: Job) -> None:

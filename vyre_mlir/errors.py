@@ -1,6 +1,7 @@
 """The errors that this package raises. Each message names the cause, the place and the fix."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
@@ -44,3 +45,16 @@ class InputError(VyreError):
 
 class KernelFault(VyreError):
     """A run that faulted on its data: a Trap, a signed division by zero, a negative index."""
+
+
+@contextlib.contextmanager
+def needing_the_compiler() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("vyre_mlir"):
+            raise
+        raise CompileError(
+            f"the compiler is not installed ({error}). Fix: install vyre-mlir with all its "
+            "dependencies, or compile on another machine and load the saved kernel here."
+        ) from None
