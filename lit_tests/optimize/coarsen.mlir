@@ -2,7 +2,7 @@
 
 // Inner threads take four lanes with no guard. Those at the edge take them one by one.
 // CHECK-LABEL: module @element_wise
-// CHECK-SAME: 1 by 4 lanes a thread, in workgroups of 1024
+// CHECK-SAME: 1 by 4 lanes a thread, in workgroups of 256
 // CHECK: scf.if
 // CHECK-COUNT-4: "vyre.fetch"({{.*}}, %true)
 // CHECK: } else {

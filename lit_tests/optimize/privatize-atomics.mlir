@@ -2,6 +2,7 @@
 
 // CHECK-LABEL: module @a_histogram
 // CHECK-SAME: 256 accumulators live in workgroup memory
+// CHECK: vyre.x = {least = 32 : i64, most = 32 : i64}
 // CHECK: %[[BINS:.*]] = "vyre.shared"() {count = 256
 // CHECK: scf.for
 // CHECK: "vyre.update"(%[[BINS]],
@@ -22,6 +23,23 @@ module @a_histogram attributes {vyre.kernel} {
     %word = "vyre.fetch"(%x, %id, %true) : (!vyre.words, i32, i1) -> i32
     %bin = arith.andi %word, %c255 : i32
     %old = "vyre.update"(%counts, %bin, %true, %c1) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+    return
+  }
+}
+
+// One bin is cheap to merge, so many short workgroups share the work.
+// CHECK-LABEL: module @a_sum
+// CHECK: vyre.x = {least = 2048 : i64, most = 2048 : i64}
+// CHECK: %[[TOTAL:.*]] = "vyre.shared"() {count = 1
+// CHECK: scf.for
+// CHECK: "vyre.update"(%[[TOTAL]],
+module @a_sum attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 65536, most = 65536}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %sum = "vyre.binding"() {buffer = "sum", role = "output", bytes = 4} : () -> !vyre.words
+    %old = "vyre.update"(%sum, %c0, %true, %group) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
     return
   }
 }

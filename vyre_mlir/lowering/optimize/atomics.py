@@ -49,7 +49,8 @@ from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.walk import at_start, before, body, nested, terminator, users
 
 _PRIVATIZE, _HOIST = "vyre-privatize-atomics", "vyre-hoist-atomics"
-_GROUPS_A_UNIT = {"vulkan": 2, "cpu": 2}
+_GROUPS_A_UNIT = 2
+_MERGES_A_UNIT = 128  # So few atomics on a buffer cost a GPU nothing that can be measured.
 _GUESSED_BINS = 1024  # For a buffer sized at run time. Words past these take the ordinary way.
 
 
@@ -63,11 +64,21 @@ def _bins_for(stage: ir.Operation, binding: ir.Operation) -> int:
     return max(min(reach, declared or (reach if reach <= room else _GUESSED_BINS)), 1)
 
 
-def _persist(stage: ir.Operation) -> None:
-    """Launch only as many workgroups as the device holds, and let each run several in turn."""
-    extent, target = extents_of(stage)[0], target_of(stage)
-    resident = target.compute_units * _GROUPS_A_UNIT[target.kind]
-    if most_groups(stage) <= resident or extent.times != 1:
+def _groups_for(stage: ir.Operation, bins: int) -> int:
+    """As many workgroups as the device holds, or more where merging their bins is cheap.
+
+    A GPU deals short workgroups out evenly, while long ones leave it half idle at the end.
+    """
+    units = target_of(stage).compute_units
+    affordable = units * _MERGES_A_UNIT // bins if runs_on_gpu(stage) else 0
+    # With two turns each there is a loop, in which a thread's atomics can become one.
+    return max(units * _GROUPS_A_UNIT, min(affordable, -(-most_groups(stage) // 2)))
+
+
+def _take_turns(stage: ir.Operation, groups: int) -> None:
+    """Launch only so many workgroups, and let each run several in turn."""
+    extent = extents_of(stage)[0]
+    if most_groups(stage) <= groups or extent.times != 1:
         return
     old, code = gather_ids(stage).group, code_of(stage)
 
@@ -78,13 +89,13 @@ def _persist(stage: ir.Operation) -> None:
     with before(terminator(body(stage))):
         count = count_groups(extent)
         if runs_on_gpu(stage):
-            build.loop(build.group(), count, run_group, step=resident)
+            build.loop(build.group(), count, run_group, step=groups)
         else:  # A core reads memory fastest in order.
-            share = build.div_up(count, resident)
+            share = build.div_up(count, groups)
             first = build.mul(build.group(), share)
             end = build.add(build.min_(first, build.sub(count, share)), share)
             build.loop(first, end, run_group)
-    fewer = dataclasses.replace(extent, least=min(extent.least, resident), most=resident)
+    fewer = dataclasses.replace(extent, least=min(extent.least, groups), most=groups)
     launch(stage, threads_of(stage), fewer)
 
 
@@ -140,7 +151,7 @@ def privatize_atomics(module: ir.Operation) -> None:
         if not busy or nested(stage, "vyre.shared", "vyre.launched", *COLLECTIVE):
             continue
         if accumulators := _small_accumulators(stage):
-            _persist(stage)
+            _take_turns(stage, _groups_for(stage, sum(count for *_, count in accumulators)))
             for words, kind, count in accumulators:
                 _privatize(stage, words, kind, count)
                 remark(stage, _PRIVATIZE, f"{count:,} accumulators live in workgroup memory")

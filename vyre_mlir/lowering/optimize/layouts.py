@@ -31,7 +31,7 @@ from vyre_mlir.lowering.walk import nested, setting
 
 _LARGEST = 400  # Instructions, beyond which several copies would crowd the registers.
 _LONG_LOOP = 256
-_STREAM_THREADS = 1024  # Short code that only streams through memory likes large workgroups.
+_ACCUMULATING_THREADS = 1024  # The larger the workgroups, the fewer totals there are to merge.
 _LONGEST_ROW = 1 << 16
 _SHARED_BYTES_A_THREAD = 128
 
@@ -113,12 +113,12 @@ def free_layout(stage: ir.Operation, ids: Ids) -> tuple[Layout | None, str]:
     indices = [forms(op.operands[INDEX]) for op in nested(stage, *ACCESSES)]
     if not any(index.weight(unit) == 1 for index in indices for unit in units):
         return _plain_layout(stage), "no buffer is accessed in the order of the lanes"
-    if nested(stage, *LOOPS) or size(stage) * QUAD > _LARGEST:
+    if nested(stage, "vyre.write", *LOOPS) or size(stage) * QUAD > _LARGEST:
         return Layout(threads, width=QUAD), ""
-    # A thread that only accumulates will take many turns, and needs more loads under way in each.
-    rows = 1 if nested(stage, "vyre.write") else min(spare // QUAD, QUAD)
-    if spare >= 4 * QUAD * rows * _STREAM_THREADS // THREADS:
-        threads = min(_STREAM_THREADS, target_of(stage).max_threads)
+    # A thread that only accumulates will take turns, and needs more loads under way in each.
+    rows = min(spare // QUAD, QUAD)
+    if spare >= 4 * QUAD * rows * _ACCUMULATING_THREADS // THREADS:
+        threads = min(_ACCUMULATING_THREADS, target_of(stage).max_threads)
     return Layout(threads, rows=rows, width=QUAD), ""
 
 
