@@ -11,10 +11,12 @@ from vyre_mlir.runtime.device import Device
 if TYPE_CHECKING:
     from vyre_mlir.runtime.recording import Recording
 
-_BATCH_SECONDS, _TOTAL_SECONDS = 0.01, 1.0
+_BATCH_SECONDS, _LONG_LAUNCH_SECONDS, _TOTAL_SECONDS = 0.01, 0.05, 1.0
+# A GPU's long batch is seen to end 30 to 40 µs later than a brief one, which must not show.
+_GPU_BATCH_SECONDS = 0.1
 # An idle GPU drops to a fifth of its clock, and takes most of a second under load to come back.
 _WARM_UP_SECONDS = 1.0
-_LONGEST_BATCH, _SAMPLES, _FEWEST_SAMPLES = 200, 9, 3
+_LONGEST_BATCH, _SAMPLES, _FEWEST_SAMPLES = 400, 9, 3
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,12 @@ def measure(
     single = batch(1)
     single.time()  # The driver may compile the kernel on its first launch.
     once = single.time()
-    if once > 5 * _BATCH_SECONDS:  # Beside that, a submission is nothing.
+    if once > _LONG_LAUNCH_SECONDS:  # Beside that, a submission is nothing.
         many, count = 1, min(_SAMPLES, max(_FEWEST_SAMPLES, int(_TOTAL_SECONDS / once)))
         samples = [single.time() for _ in range(count)]
     else:
-        many = min(_LONGEST_BATCH, max(3, int(_BATCH_SECONDS / once)))
+        seconds = _GPU_BATCH_SECONDS if device.is_gpu else _BATCH_SECONDS
+        many = min(_LONGEST_BATCH, max(3, int(seconds / once)))
         few = max(1, many // 8)
         short, long = batch(few), batch(many)
         warmed = 0.0
