@@ -1,5 +1,6 @@
 """Triton's side of versus_triton.py."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import triton
 import triton.language as tl
 
 BLOCKS = ((1024, 4), (4096, 8), (16384, 16))  # Elements, and warps.
-FEW, MANY, SAMPLES = 4, 32, 9
+FEW, MANY, SAMPLES = 16, 144, 9
 
 
 @triton.jit
@@ -47,32 +48,43 @@ def float_sum(x, y, block, warps):
         x = sums
 
 
+def repeated(launch: Callable[[], None], times: int) -> Callable[[], None]:
+    def launch_all() -> None:
+        for _ in range(times):
+            launch()
+
+    return launch_all
+
+
+def captured(launch: Callable[[], None], times: int) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        repeated(launch, times)()
+    return graph.replay
+
+
+def seconds(batch: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    batch()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 def best_seconds(
-    launch: Callable[..., None], arrays: dict[str, np.ndarray], check: Callable[[np.ndarray], None]
-) -> float:
-    def batch(launches: int, *arguments: object) -> Callable[[], float]:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _ in range(launches):
-                launch(*arguments)
-
-        def seconds() -> float:
-            start = time.perf_counter()
-            graph.replay()
-            torch.cuda.synchronize()
-            return time.perf_counter() - start
-
-        seconds()
-        return seconds
-
+    kernel: Callable[..., None], arrays: dict[str, np.ndarray], check: Callable[[np.ndarray], None]
+) -> list[float]:
+    """The time of a launch in an ordinary stream, and in a CUDA graph."""
     dtype = arrays["x"].dtype
     as_torch = np.int32 if dtype == np.uint32 else dtype  # The sum has the same bits.
     x, before = (torch.from_numpy(arrays[name].view(as_torch)).cuda() for name in "xy")
-    times = []
+    times = {repeated: [], captured: []}
     for shape in BLOCKS:
         y = before.clone()
-        launch(x, y, *shape)
+        launch = functools.partial(kernel, x, y, *shape)
+        launch()
         check(y.cpu().numpy().view(dtype))
-        short, long = batch(FEW, x, y, *shape), batch(MANY, x, y, *shape)
-        times.append(statistics.median(long() - short() for _ in range(SAMPLES)) / (MANY - FEW))
-    return min(times)
+        for batch, found in times.items():
+            short, long = batch(launch, FEW), batch(launch, MANY)
+            samples = [seconds(long) - seconds(short) for _ in range(1 + SAMPLES)]
+            found.append(statistics.median(samples[1:]) / (MANY - FEW))
+    return [min(found) for found in times.values()]

@@ -7,8 +7,10 @@ Where there is no compiler, make our kernels elsewhere and bring them along:
     python benchmarks/versus_triton.py --target nvidia-hopper --save kernels
     python benchmarks/versus_triton.py --load kernels
 
-Both sides replay recorded batches of launches, and take the difference between a long batch and a
-short one. Triton gets the best of several block sizes. Without it, only our side runs.
+Both sides take the difference between a long batch of launches and a short one. Triton gets the
+best of several block sizes, both launched as usual and replayed as a CUDA graph, which shortens the
+gaps between launches. With small arrays, the first of those times the host and not the device.
+Without Triton, only our side runs.
 """
 
 import argparse
@@ -85,7 +87,7 @@ def time_ours(name: str, graph, arrays: Arrays, check: Callable[[np.ndarray], No
     return graph.benchmark(**resident).seconds
 
 
-def time_triton(name: str, arrays: Arrays, check: Callable[[np.ndarray], None]) -> float:
+def time_triton(name: str, arrays: Arrays, check: Callable[[np.ndarray], None]) -> list[float]:
     import triton_kernels
 
     return triton_kernels.best_seconds(getattr(triton_kernels, name), arrays, check)
@@ -117,14 +119,16 @@ def main() -> None:
 
     has_triton = importlib.util.find_spec("triton")
     print(f"{ours['saxpy'].device}, {options.mebibytes} MiB an array")
-    print(f"{'':<14}{'ours, µs':>12}{'GB/s':>8}{'Triton, µs':>12}{'GB/s':>8}{'Triton/ours':>13}")
+    heads = ["ours, µs", "GB/s", "Triton, µs", "over ours", "graph, µs", "over ours"]
+    print(" " * 12, *(f"{head:>11}" for head in heads[: 6 if has_triton else 2]))
     for name, graph in ours.items():
         arrays, check = problem(name, size)
         moved = arrays["x"].nbytes + 2 * arrays["y"].nbytes
-        times = [time_ours(name, graph, arrays, check)]
-        times += [time_triton(name, arrays, check)] if has_triton else []
-        columns = "".join(f"{1e6 * took:>12,.1f}{moved / took / 1e9:>8,.0f}" for took in times)
-        print(f"{name:<14}{columns}" + (f"{times[1] / times[0]:>13.3f}" if has_triton else ""))
+        took = time_ours(name, graph, arrays, check)
+        cells = [f"{1e6 * took:,.1f}", f"{moved / took / 1e9:,.0f}"]
+        for theirs in time_triton(name, arrays, check) if has_triton else []:
+            cells += f"{1e6 * theirs:,.1f}", f"{theirs / took:.3f}"
+        print(f"{name:<12}", *(f"{cell:>11}" for cell in cells))
 
 
 if __name__ == "__main__":

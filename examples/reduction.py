@@ -17,11 +17,11 @@ def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
     vl.atomic_add(total, 0, x[vl.global_id()])
 
 
-WORKGROUP = 512
+WORKGROUP = vl.SUBGROUP_SIZE**2  # So that one subgroup can add up the sums of all.
 SHARE = 32 * WORKGROUP  # Of the elements, for one workgroup.
 
 
-@vy.kernel(workgroup=WORKGROUP)
+@vy.kernel(workgroup=WORKGROUP, fast_math=True)  # Any order of adding will do.
 def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
     """One sum for each workgroup: Vyre has no atomics on floats."""
     parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
@@ -32,8 +32,9 @@ def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
     if vl.lane_id() == 0:
         parts[vl.local_id() // vl.SUBGROUP_SIZE] = part
     vl.barrier()
+    total = vl.subgroup_sum(parts[vl.lane_id()])
     if vl.local_id() == 0:
-        sums[vl.group_id()] = sum(parts[k] for k in range(len(parts)))
+        sums[vl.group_id()] = total
 
 
 def float_sum(x):

@@ -29,7 +29,7 @@ module @a_histogram attributes {vyre.kernel} {
 
 // One bin is cheap to merge, so many short workgroups share the work.
 // CHECK-LABEL: module @a_sum
-// CHECK: vyre.x = {least = 2048 : i64, most = 2048 : i64}
+// CHECK: vyre.x = {least = 1024 : i64, most = 1024 : i64}
 // CHECK: %[[TOTAL:.*]] = "vyre.shared"() {count = 1
 // CHECK: scf.for
 // CHECK: "vyre.update"(%[[TOTAL]],

@@ -50,7 +50,7 @@ from vyre_mlir.lowering.walk import at_start, before, body, nested, terminator, 
 
 _PRIVATIZE, _HOIST = "vyre-privatize-atomics", "vyre-hoist-atomics"
 _GROUPS_A_UNIT = 2
-_MERGES_A_UNIT = 128  # So few atomics on a buffer cost a GPU nothing that can be measured.
+_MERGES_A_UNIT = 64  # Many more atomics on one word would hold up a GPU's loads.
 _GUESSED_BINS = 1024  # For a buffer sized at run time. Words past these take the ordinary way.
 
 
