@@ -20,6 +20,49 @@ module {
       return
     }
 
+    // CHECK-LABEL: func.func @a_long_sum
+    // CHECK: vyre.sync
+    func.func @a_long_sum() attributes {vyre.threads = 64} {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %stride = arith.constant 64 : i32
+      %trips = arith.constant 100000 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %length = "vyre.extent"(%x) {unit = 4} : (!vyre.words) -> i32
+      %lane = "vyre.lane"() : () -> i32
+      %total = scf.for unsigned %i = %c0 to %trips step %c1 iter_args(%sum = %c0) -> (i32) : i32 {
+        %start = arith.muli %i, %stride : i32
+        %at = arith.addi %start, %lane : i32
+        %exists = arith.cmpi ult, %at, %length : i32
+        %word = "vyre.fetch"(%x, %at, %exists) : (!vyre.words, i32, i1) -> i32
+        %next = arith.addi %sum, %word : i32
+        scf.yield %next : i32
+      }
+      return
+    }
+
+    // In the cache, the sums are better off in registers.
+    // CHECK-LABEL: func.func @a_short_sum
+    // CHECK-NOT: vyre.sync
+    func.func @a_short_sum() attributes {vyre.threads = 64} {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %stride = arith.constant 64 : i32
+      %trips = arith.constant 100 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %length = "vyre.extent"(%x) {unit = 4} : (!vyre.words) -> i32
+      %lane = "vyre.lane"() : () -> i32
+      %total = scf.for unsigned %i = %c0 to %trips step %c1 iter_args(%sum = %c0) -> (i32) : i32 {
+        %start = arith.muli %i, %stride : i32
+        %at = arith.addi %start, %lane : i32
+        %exists = arith.cmpi ult, %at, %length : i32
+        %word = "vyre.fetch"(%x, %at, %exists) : (!vyre.words, i32, i1) -> i32
+        %next = arith.addi %sum, %word : i32
+        scf.yield %next : i32
+      }
+      return
+    }
+
     // Each lane is in order already.
     // CHECK-LABEL: func.func @a_row_for_each_lane
     // CHECK-NOT: vyre.sync
