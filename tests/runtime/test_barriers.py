@@ -69,7 +69,7 @@ def test_barriers_name_their_accesses_but_for_the_last_which_is_for_the_host(tmp
     assert tuple(seen[-1]) == last
 
 
-@pytest.mark.tool("cc")
+@pytest.mark.tool(str(NATIVE / "barriers.abi3.so"))
 def test_the_library_that_installing_built_is_used(tmp_path):
     assert finish(start_python(IS_LOADED, saved(accumulate, "vulkan", tmp_path))) == "True\n"
 
