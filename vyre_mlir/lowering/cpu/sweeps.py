@@ -15,24 +15,26 @@ _FEWEST_LANES, _FEWEST_TRIPS = 32, 16
 _CACHED_WORDS = 1 << 16
 
 
-def _sweeps(loop: ir.Operation, lanes: list[ir.Value]) -> bool:
-    """Whether neighbouring lanes access neighbouring words, and other ones in each iteration."""
-    forms, moving = Forms(), dependents([body(loop).arguments[0]])
-    indices = (op.operands[INDEX] for op in nested(loop, *ACCESSES))
-    return any(i in moving and 1 in map(forms(i).weight, lanes) for i in indices)
+def _is_worth_aligning(loop: ir.Operation, lanes: list[ir.Value], threads: int) -> bool:
+    """Whether neighbouring lanes access neighbouring words, and other ones in each iteration.
 
-
-def _streams(loop: ir.Operation, lanes: list[ir.Value], threads: int) -> bool:
-    """Whether the workgroup goes, under a guard, through a run of words too long for the cache.
-
+    A loop that carries values must also go, under a guard, through a run too long for the cache.
     Without the guard, a value takes enough registers to make the columns wide.
     """
     forms, counter = Forms(), body(loop).arguments[0]
-    moving, step = dependents([counter]), forms(loop.operands[2]).offset
-    guarded = (op for op in nested(loop, *ACCESSES) if op.operands[MASK] in moving)
-    return (trip_count(loop) or _CACHED_WORDS) * threads > _CACHED_WORDS and any(
-        index.weight(counter) * step == threads and 1 in map(index.weight, lanes)
-        for index in (forms(op.operands[INDEX]) for op in guarded)
+    moving = dependents([counter])
+    sweeps = [
+        op
+        for op in nested(loop, *ACCESSES)
+        if op.operands[INDEX] in moving and 1 in map(forms(op.operands[INDEX]).weight, lanes)
+    ]
+    if not len(loop.results):
+        return bool(sweeps)
+    step = forms(loop.operands[2]).offset
+    is_long = (trip_count(loop) or _CACHED_WORDS) * threads > _CACHED_WORDS
+    return is_long and any(
+        op.operands[MASK] in moving and forms(op.operands[INDEX]).weight(counter) * step == threads
+        for op in sweeps
     )
 
 
@@ -56,8 +58,6 @@ def align_sweeps(module: ir.Operation) -> None:
         varying = dependents([*lanes, *results_of(stage, "vyre.read", *ATOMICS, *SUBGROUP_OPS)])
         for loop in loops:
             deciders = (used(use) for op in (loop, *ancestors(loop)) for use in controls(op))
-            carries = len(loop.results)
-            pays = _streams(loop, lanes, threads_of(stage)) if carries else _sweeps(loop, lanes)
-            if pays and varying.isdisjoint(deciders):
+            if varying.isdisjoint(deciders) and _is_worth_aligning(loop, lanes, threads_of(stage)):
                 with before(terminator(body(loop))):
                     build.sync()
