@@ -138,7 +138,8 @@ class Recording:
     @_reporting
     def _start(self) -> int:
         if self._is_open:
-            self._queue.barrier(self._reference, for_host=True)
+            if self._blocks:  # Reading mapped memory records nothing, and only waits.
+                self._queue.barrier(self._reference, for_host=True)
             self._commands.end()
             self._is_open = False
             self._mapped = [block for block in self._blocks if block.mapped is not None]
