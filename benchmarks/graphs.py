@@ -91,7 +91,9 @@ def time_calls(compiled: vy.Kernel) -> dict[str, float]:
     """Our share of a call is all of it but the queue's submitting and waiting."""
     device = compiled.device
     x, y = (vy.Array.zeros(SMALL, np.float32, device) for _ in range(2))
-    with mock.patch("vyre_mlir.api.compile", return_value=compiled):  # There may be no compiler.
+    with mock.patch(
+        "vyre_mlir.driver.compiling.compile", return_value=compiled
+    ):  # There may be no compiler.
         shift(0.0, x, y)
     queue, theirs, ours = device.pool.queue, [], []
 

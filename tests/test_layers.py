@@ -11,29 +11,12 @@ import vyre_mlir
 
 PACKAGE = Path(vyre_mlir.__file__).parent
 HEAVY = {"torch_mlir", "iree"}
-FOUNDATION = {"errors", "files", "folders", "processes", "__version__"}
-PROGRAM = {"ir", "wire", "analysis", "program"}
 
-# What each layer may import, beside itself and FOUNDATION. The modules at the top may import all.
-ALLOWED = {
-    "ir": set(),
-    "wire": {"ir"},
-    "analysis": {"ir"},
-    "program": PROGRAM,
-    "reference": PROGRAM,
-    "frontend": PROGRAM,
-    "dialect": {*PROGRAM, "torch_mlir"},
-    "lowering": {
-        *PROGRAM,
-        "dialect",
-        "iree.compiler",
-        "runtime.artifact",
-        "runtime.plan",
-        "runtime.profiles",
-        "runtime.target",
-    },
-    "runtime": {*PROGRAM, "iree.runtime", "iree._runtime", "iree._runtime_libs"},
-}
+# A package may import only those before it.
+LAYERS = (
+    *("errors", "support", "ir", "wire", "analysis", "program", "reference", "frontend", "dialect"),
+    *("artifact", "lowering", "runtime", "driver", "jit", "graph", "tools"),
+)
 
 
 def imports(path):
@@ -50,15 +33,15 @@ def within(name, packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-@pytest.mark.parametrize("layer", ALLOWED)
-def test_a_layer_imports_only_those_below_it(layer):
+@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_a_layer_imports_only_those_before_it(layer):
     files = list((PACKAGE / layer).rglob("*.py"))
+    allowed = {"__version__", *LAYERS[: LAYERS.index(layer) + 1]}
     strays = [
         f"{path.relative_to(PACKAGE)}: {name}"
         for path in files
         for name in imports(path)
-        if within(name, {"vyre_mlir", *HEAVY})
-        and not within(name.removeprefix("vyre_mlir."), {layer, *FOUNDATION, *ALLOWED[layer]})
+        if within(name, {"vyre_mlir"}) and not within(name.removeprefix("vyre_mlir."), allowed)
     ]
     assert files and not strays
 

@@ -23,20 +23,26 @@ _LAYERS = {
     "program": ("Program", "Registry", "validate"),
     "reference": ("check_memory", "find_races", "interpret", "interpret_ranks"),
     "dialect": ("from_mlir", "to_mlir"),
-    "api": ("Array", "Kernel", "compile", "compile_many", "devices", "load", "load_kernel"),
-    "jit": ("kernel",),
-    "graph": ("Graph", "load_graph"),
+    "runtime.array": ("Array",),
+    "runtime.device": ("devices",),
+    "driver.compiling": ("Kernel", "compile", "compile_many"),
+    "driver.loading": ("load", "load_kernel"),
+    "jit.function": ("kernel",),
+    "graph.building": ("Graph", "load_graph"),
 }
 _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
 if TYPE_CHECKING:
-    from vyre_mlir.api import Array, Kernel, compile, compile_many, devices, load, load_kernel
     from vyre_mlir.dialect import from_mlir, to_mlir
-    from vyre_mlir.graph import Graph, load_graph
+    from vyre_mlir.driver.compiling import Kernel, compile, compile_many
+    from vyre_mlir.driver.loading import load, load_kernel
+    from vyre_mlir.graph.building import Graph, load_graph
     from vyre_mlir.ir import BufferDecl, DataType, Expr, Node, Origin
-    from vyre_mlir.jit import kernel
+    from vyre_mlir.jit.function import kernel
     from vyre_mlir.program import Program, Registry, validate
     from vyre_mlir.reference import check_memory, find_races, interpret, interpret_ranks
+    from vyre_mlir.runtime.array import Array
+    from vyre_mlir.runtime.device import devices
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,12 +1,36 @@
-"""The errors that this package raises. Each message names the cause, the place and the fix."""
+"""The errors that this package raises. Each one holds its cause, its place and its fix."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 
 class VyreError(Exception):
-    """The base of every failure."""
+    """The base of every failure. Its message reads `place: cause. Fix: fix.`
+
+    `cause` says what is wrong, `place` says where (a file and line, a statement or a kernel), and
+    `fix` says what to do about it. The last two are empty where they are not known.
+    """
+
+    def __init__(self, cause: str, *, fix: str = "", place: str = "") -> None:
+        self.cause, self.fix, self.place = cause, fix, place
+        super().__init__(self._message())
+
+    def _message(self) -> str:
+        located = f"{self.place}: {self.cause}" if self.place else self.cause
+        return f"{located}. Fix: {self.fix}." if self.fix else located
+
+    def within(self, place: str) -> Self:
+        """The same error, with a wider place in front of its own, such as a file before a line."""
+        wider = copy.copy(self)
+        wider.place = f"{place}: {self.place}" if self.place else place
+        wider.args = (wider._message(),)
+        return wider
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Python would rebuild the error by passing its whole message to `__init__` as the cause.
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class WireError(VyreError):
@@ -16,9 +40,13 @@ class WireError(VyreError):
     """
 
     def __init__(
-        self, message: str, offset: int | None = None, kind: str = "WireFormatValidation"
+        self,
+        cause: str,
+        offset: int | None = None,
+        kind: str = "WireFormatValidation",
+        **fields: str,
     ) -> None:
-        super().__init__(message)
+        super().__init__(cause, **fields)
         self.offset = offset
         self.kind = kind
 
@@ -26,8 +54,8 @@ class WireError(VyreError):
 class ValidationError(VyreError):
     """A program that breaks the static rules. `issues` holds the validator's findings, if any."""
 
-    def __init__(self, message: str, issues: Sequence[Any] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, issues: Sequence[Any] = (), **fields: str) -> None:
+        super().__init__(cause, **fields)
         self.issues = tuple(issues)
 
 
@@ -55,6 +83,7 @@ def needing_the_compiler() -> Iterator[None]:
         if (error.name or "").startswith("vyre_mlir"):
             raise
         raise CompileError(
-            f"the compiler is not installed ({error}). Fix: install vyre-mlir with all its "
-            "dependencies, or compile on another machine and load the saved kernel here."
+            f"the compiler is not installed ({error})",
+            fix="install vyre-mlir with all its "
+            "dependencies, or compile on another machine and load the saved kernel here",
         ) from None

@@ -5,8 +5,8 @@ import pytest
 
 import vyre_mlir as vy
 from tests.convert.kit import GID, agree, cast, let, load, loop, program, store, var, when, words
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.ir import DataType, Expr, Node
-from vyre_mlir.runtime.plan import Role
 
 U32, I32 = DataType.U32, DataType.I32
 TAG = 'a "tag" {detail}\n%s ../é'

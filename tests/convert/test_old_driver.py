@@ -10,8 +10,9 @@ import pytest
 
 import vyre_mlir as vy
 from tests.convert.kit import GID, assign, barrier, let, load, loop, program, store, var, when
+from vyre_mlir.artifact import processors as cpu
 from vyre_mlir.ir import DataType, Expr
-from vyre_mlir.runtime import cpu, vulkan
+from vyre_mlir.runtime.backends import vulkan
 
 DRIVER = "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json"
 BETTER = r'Fix: use the device "cpu", or install lavapipe 26\.2'

@@ -12,9 +12,10 @@ import pytest
 
 import vyre_mlir as vy
 from tests.conftest import need
-from vyre_mlir.api import kernel_from_bytes
-from vyre_mlir.processes import Processes
+from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.support.processes import Processes
+from vyre_mlir.support.workers import Worker
 from vyre_mlir.tools.conformance import (
     CORPUS_FILES,
     compile_suite,
@@ -23,7 +24,6 @@ from vyre_mlir.tools.conformance import (
     run_bundle,
 )
 from vyre_mlir.tools.library import corpus_programs
-from vyre_mlir.workers import Worker
 
 pytestmark = [pytest.mark.corpus, pytest.mark.bundled]
 

@@ -8,8 +8,8 @@ import pytest
 
 import vyre_mlir as vy
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
-from vyre_mlir.runtime.cpu import host_target
-from vyre_mlir.runtime.profiles import find_target
+from vyre_mlir.artifact.processors import host_target
+from vyre_mlir.artifact.profiles import find_target
 
 ID = Expr.gid_x()
 CANARY = 0xA5

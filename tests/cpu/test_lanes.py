@@ -8,18 +8,18 @@ import pytest
 
 import vyre_mlir as vy
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
-from vyre_mlir.api import compile_kernel_ir
+from vyre_mlir.artifact.processors import host_target
+from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect import new_context
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.driver.compiling import compile_kernel_ir
 from vyre_mlir.lowering import build, pipeline
-from vyre_mlir.lowering.cpu import iterations, widths
 from vyre_mlir.lowering.kernel import new_kernel, new_stage
+from vyre_mlir.lowering.targets.cpu import iterations, widths
 from vyre_mlir.lowering.walk import at_start, body
 from vyre_mlir.program import tolerance
 from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.generate import generate
-from vyre_mlir.runtime.cpu import host_target
-from vyre_mlir.runtime.profiles import find_target
 
 U32, F32 = DataType.U32, DataType.F32
 GID, LANE, GROUP = Expr.gid_x(), Expr.local_x(), Expr.workgroup_x()

@@ -11,13 +11,13 @@ import subprocess
 import pytest
 
 from vyre_mlir import ValidationError
-from vyre_mlir.api import compile_kernel_ir
 from vyre_mlir.dialect import from_mlir, new_context, run_pipeline, to_mlir
 from vyre_mlir.dialect.exporter import export_program
 from vyre_mlir.dialect.modules import build_module, programs_in
 from vyre_mlir.dialect.ops import irdl_definition
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module, print_module
+from vyre_mlir.driver.compiling import compile_kernel_ir
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 from vyre_mlir.lowering.kernel import attach_target
 from vyre_mlir.program import Program, Registry, prepare

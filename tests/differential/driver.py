@@ -18,13 +18,13 @@ import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir import ir
+from vyre_mlir.artifact.profiles import find_target
+from vyre_mlir.artifact.saved import read_artifact
 from vyre_mlir.program import tolerance
 from vyre_mlir.reference.generate import FAMILIES, TEMPLATES, generate
 from vyre_mlir.reference.generate.terms import APPROXIMATE
 from vyre_mlir.reference.shrink import shrink
-from vyre_mlir.runtime.artifact import read_artifact
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.runtime.profiles import find_target
 from vyre_mlir.tools.bundle import Case, bundle_to_bytes
 from vyre_mlir.tools.conformance import Subject, compile_suite, run_bundle
 

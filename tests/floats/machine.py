@@ -9,12 +9,12 @@ import functools
 import numpy as np
 
 from benchmarks.accuracy import LEAST, flush
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.lowering import build, floats, kernel  # noqa: F401
 from vyre_mlir.lowering.walk import body, children, setting, terminator
-from vyre_mlir.runtime.target import Target
 
 F32, U32, I32 = np.float32, np.uint32, np.int32
 EXPAND = ("vyre-expand-floats", "canonicalize", "cse")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
-from vyre_mlir import api
 from vyre_mlir import lang as vl
+from vyre_mlir.driver import compiling
 
 Floats = vl.Array[vl.f32]
 
@@ -27,13 +27,13 @@ def transpose(x: vl.Array[vl.f32, 2], y: vl.Array[vl.f32, 2]):
 @pytest.fixture
 def compiled(monkeypatch):
     """The programs that are compiled, or fetched from the cache, during the test."""
-    programs, compile = [], api.compile
+    programs, compile = [], compiling.compile
 
     def counting(program, *args, **options):
         programs.append(program)
         return compile(program, *args, **options)
 
-    monkeypatch.setattr(api, "compile", counting)
+    monkeypatch.setattr(compiling, "compile", counting)
     return programs
 
 

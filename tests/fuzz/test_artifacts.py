@@ -11,8 +11,8 @@ from blake3 import blake3
 
 import vyre_mlir as vy
 from tests.runtime.kit import compiled, square, trap
-from vyre_mlir.runtime.artifact import MAGIC, Artifact, read_artifact
-from vyre_mlir.runtime.envelope import seal, unseal
+from vyre_mlir.artifact.envelope import seal, unseal
+from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
 
 INPUTS = int(os.environ.get("VYRE_FUZZ_INPUTS", "3000"))
 SEED = int(os.environ.get("VYRE_FUZZ_SEED", "0"))

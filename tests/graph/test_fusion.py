@@ -7,9 +7,9 @@ import pytest
 
 import vyre_mlir as vy
 from tests.graph import kernels
-from vyre_mlir import fusion
 from vyre_mlir import lang as vl
 from vyre_mlir.analysis.regions import mark_self_exclusive_region
+from vyre_mlir.graph import fusion
 
 
 def fused(graph):

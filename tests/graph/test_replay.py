@@ -13,8 +13,8 @@ import pytest
 import vyre_mlir as vy
 from tests.graph import kernels
 from vyre_mlir import lang as vl
-from vyre_mlir.runtime.envelope import seal, unseal
-from vyre_mlir.runtime.replay import MAGIC
+from vyre_mlir.artifact.envelope import seal, unseal
+from vyre_mlir.graph.replay import MAGIC
 
 X = np.arange(20, dtype=np.uint32)
 Y = (3 * (5 * X + 1) + 1)[::-1] + 1

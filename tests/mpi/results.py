@@ -13,7 +13,7 @@ from tests.mpi.programs import GROUPED, TOTAL, TRAPPING, U32
 from vyre_mlir import ir
 from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.program.collectives import collectives, ends
-from vyre_mlir.runtime.recording import Recording
+from vyre_mlir.runtime.launch.recording import Recording
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -146,7 +146,7 @@ def case_a_group_has_its_own_ranks_and_lengths(device):
 
 def case_a_saved_kernel_runs_on_ranks(device):
     for name, ranked in (("ranked.vyk", True), ("plain.vyk", False)):
-        with mock.patch("vyre_mlir.api.compile", side_effect=vy.compile) as compiles:
+        with mock.patch("vyre_mlir.driver.compiling.compile", side_effect=vy.compile) as compiles:
             kernel = vy.load_kernel(name, device, comm=WORLD)
         assert compiles.called is not ranked
         assert kernel.run({"x": [RANK + 1]})["x"] == [SIZE * (SIZE + 1) // 2]
@@ -155,7 +155,7 @@ def case_a_saved_kernel_runs_on_ranks(device):
 def case_ranks_take_the_devices_in_turn(device):
     real = vy.compile(TOTAL, device, comm=WORLD).device
     three = [copy.copy(real) for _ in range(3)]
-    with mock.patch("vyre_mlir.runtime.ranks.devices", return_value=three):
+    with mock.patch("vyre_mlir.runtime.mpi.ranks.devices", return_value=three):
         taken = vy.compile(TOTAL, device, comm=WORLD).device
         assert taken is (real if device == "cpu" else three[RANK % 3])
         assert vy.compile(TOTAL, real.name, comm=WORLD).device is real

@@ -4,7 +4,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.mpi.programs import TRAPPING
-from vyre_mlir.runtime.ranks import joint_error
+from vyre_mlir.runtime.mpi.ranks import joint_error
 
 # For one process a gather copies what fits, where MPI's meaning refuses these lengths.
 INPUTS = {"traps": [0], "part": [1, 2], "whole": [0, 0, 0]}

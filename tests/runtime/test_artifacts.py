@@ -18,8 +18,9 @@ from tests.runtime.kit import (
     program,
     saved,
 )
-from vyre_mlir.api import kernel_from_bytes
-from vyre_mlir.runtime import artifact, envelope
+from vyre_mlir.artifact import envelope
+from vyre_mlir.artifact import saved as artifact
+from vyre_mlir.driver.loading import kernel_from_bytes
 
 # `accumulate()`, saved for the first level of x86-64. Never write a sample again: add another.
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("version*.vyk"))

@@ -26,7 +26,7 @@ void *tap(void *listener) {
 
 LISTEN = """
 import ctypes, json, struct
-from vyre_mlir.runtime import queue
+from vyre_mlir.runtime.backends import queue
 
 queue._LOADER_SHIM = sys.argv[2]
 kernel, seen = vy.load_kernel(sys.argv[1], "vulkan"), []
@@ -47,7 +47,7 @@ print(json.dumps(seen))
 """
 
 IS_LOADED = """
-from vyre_mlir.runtime import queue
+from vyre_mlir.runtime.backends import queue
 
 queue._LOADER_SHIM = os.environ.get("SHIM", queue._LOADER_SHIM)
 check_accumulates(vy.load_kernel(sys.argv[1], "vulkan"))

@@ -9,11 +9,12 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import U32, accumulate, check_accumulates, compiled, program, run_python
-from vyre_mlir import cache, folders
-from vyre_mlir.compilation import Job, Settings
-from vyre_mlir.lowering import iree
-from vyre_mlir.runtime.artifact import Options
-from vyre_mlir.runtime.profiles import PROFILES
+from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.profiles import PROFILES
+from vyre_mlir.driver import cache
+from vyre_mlir.driver.jobs import Job, Settings
+from vyre_mlir.lowering.iree import process as iree
+from vyre_mlir.support import folders
 
 LAVAPIPE = PROFILES["lavapipe"]
 

@@ -21,9 +21,9 @@ from tests.runtime.kit import (
     square,
     start_python,
 )
-from vyre_mlir import progress
-from vyre_mlir.processes import Processes
-from vyre_mlir.workers import Worker, WorkerDied
+from vyre_mlir.support import progress
+from vyre_mlir.support.processes import Processes
+from vyre_mlir.support.workers import Worker, WorkerDied
 
 INVALID = program([], vy.Node.store("undeclared", 0, 0))
 
@@ -164,7 +164,7 @@ def test_ctrl_c_leaves_no_process_and_no_file(call, tmp_path):
 def test_ctrl_c_is_seen_when_the_system_gives_it_to_another_thread():
     script = """
         import signal, threading, time
-        from vyre_mlir.workers import spread
+        from vyre_mlir.support.workers import spread
 
         def work(_, worker):
             with worker.processes.start(["sleep", "60"], os.environ) as process:

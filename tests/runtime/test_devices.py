@@ -7,10 +7,10 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, check_accumulates, compiled, run_python
+from vyre_mlir.artifact.profiles import PROFILES, find_target
 from vyre_mlir.runtime import device as device_module
+from vyre_mlir.runtime.backends.vulkan import Adapter
 from vyre_mlir.runtime.device import Device, find_device
-from vyre_mlir.runtime.profiles import PROFILES, find_target
-from vyre_mlir.runtime.vulkan import Adapter
 
 HOPPER = PROFILES["nvidia-hopper"]
 

@@ -7,7 +7,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, compiled, run_python, saved
-from vyre_mlir.files import MAX_FILE_BYTES, read_file, write_file
+from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, write_file
 
 
 def test_load_reads_a_program_in_every_form(tmp_path):
@@ -71,7 +71,7 @@ def test_a_pipe_is_written_and_read_in_place(tmp_path):
 def test_a_full_disk_leaves_the_old_file_and_no_other(tmp_path):
     script = """
         import resource
-        from vyre_mlir import cache
+        from vyre_mlir.driver import cache
         kernel = vy.load_kernel(sys.argv[1])
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
         cache.store("a" * 64, kernel.artifact)

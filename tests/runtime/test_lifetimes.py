@@ -14,7 +14,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, compiled, run_python, saved, square, start_python, words
-from vyre_mlir.api import kernel_from_bytes
+from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.runtime import transfer
 
 ROUNDS = int(os.environ.get("VYRE_LIFETIME_ROUNDS", "60"))

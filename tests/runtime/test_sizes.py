@@ -8,9 +8,9 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import GID, U32, accumulate, compiled, program, run_python, saved, words
+from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.runtime.plan import MAX_LANES
 
 
 def add_length():

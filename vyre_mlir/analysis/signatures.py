@@ -50,4 +50,4 @@ def _parameter(pair: object) -> Parameter:
     match pair:
         case [str(name), str() | DataType() as type]:
             return Parameter(name, str(type))
-    raise InputError(f"{pair!r} is not a parameter. Fix: give a pair such as ('x', 'u32').")
+    raise InputError(f"{pair!r} is not a parameter", fix="give a pair such as ('x', 'u32')")

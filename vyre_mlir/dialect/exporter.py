@@ -45,15 +45,17 @@ def extension_of(op: ir.Operation) -> Any:
     decoders = model.EXPR_DECODERS if op.results else model.NODE_DECODERS
     if kind not in decoders:
         raise ValidationError(
-            f"{describe(op.location)}: no extension is registered for {kind!r}. "
-            "Fix: register its decoder first."
+            f"no extension is registered for {kind!r}",
+            fix="register its decoder first",
+            place=describe(op.location),
         )
     try:
         return decoders[kind](payload)
     except Exception as error:  # A decoder may raise anything to reject a payload.
         raise ValidationError(
-            f"{describe(op.location)}: extension {kind!r} rejects its payload: {error}. "
-            "Fix: correct the payload."
+            f"extension {kind!r} rejects its payload: {error}",
+            fix="correct the payload",
+            place=describe(op.location),
         ) from None
 
 
@@ -102,8 +104,9 @@ class _Exporter:
         self.depth += 1
         if self.depth > model.MAX_NESTING:
             raise ValidationError(
-                f"{describe(block.owner.location)}: statements nest deeper than "
-                f"{model.MAX_NESTING} levels. Fix: flatten them."
+                f"statements nest deeper than {model.MAX_NESTING} levels",
+                fix="flatten them",
+                place=describe(block.owner.location),
             )
         outer, self.statements = self.statements, []
         declared = len(self.visible)

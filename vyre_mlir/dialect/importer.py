@@ -45,11 +45,11 @@ def import_program(program: Program, module: ir.Module, name: str | None = None)
     """
     if not isinstance(program, Program) or not isinstance(module, ir.Module):
         raise InputError(
-            f"cannot import a {type(program).__name__} into a {type(module).__name__}. "
-            "Fix: pass a Program and an `ir.Module`."
+            f"cannot import a {type(program).__name__} into a {type(module).__name__}",
+            fix="pass a Program and an `ir.Module`",
         )
     if name is not None and str(name).encode(errors="replace").decode() != name:
-        raise InputError(f"{name!r} cannot name a program. Fix: use a str of valid Unicode.")
+        raise InputError(f"{name!r} cannot name a program", fix="use a str of valid Unicode")
     # The op is not returned: a pass may replace it, and a handle to an erased op crashes.
     load_dialect(module.context)
     with module.context:

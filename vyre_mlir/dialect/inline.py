@@ -29,8 +29,9 @@ def inline(module: ir.Operation) -> None:
     for call in (call for _, calls in callers for call in calls):
         if call.callee.value not in library:
             raise ValidationError(
-                f"{describe(call.location)}: the module has no program named {call.callee}. "
-                "Fix: add one with that `sym_name`."
+                f"the module has no program named {call.callee}",
+                fix="add one with that `sym_name`",
+                place=describe(call.location),
             )
     for op, calls in callers:
         try:

@@ -34,8 +34,9 @@ def library_of(module: ir.Operation) -> dict[str, Program]:
     for op in programs_in(module):
         if (name := name_of(op)) in library:
             raise ValidationError(
-                f"{describe(op.location)}: an earlier program is named {name!r} too. "
-                "Fix: give one of them another `sym_name`."
+                f"an earlier program is named {name!r} too",
+                fix="give one of them another `sym_name`",
+                place=describe(op.location),
             )
         if name is not None:
             library[name] = export_program(op)
@@ -48,8 +49,8 @@ def build_module(programs: Program | Mapping[str, Program]) -> ir.Module:
     named = {None: programs} if isinstance(programs, Program) else programs
     if not isinstance(named, Mapping):
         raise InputError(
-            f"cannot make MLIR of this {type(programs).__name__}. "
-            "Fix: pass a Program, or a mapping from names to Programs."
+            f"cannot make MLIR of this {type(programs).__name__}",
+            fix="pass a Program, or a mapping from names to Programs",
         )
     for name, program in named.items():
         import_program(program, module, name)
@@ -72,8 +73,8 @@ def from_mlir(source: Source, name: str | None = None, *, file: str = "<input>")
             return _export(parse_module(source, file).operation, name, file)
     if not isinstance(source, ir.Module | ir.Operation | ir.OpView):
         raise InputError(
-            f"cannot read MLIR from this {type(source).__name__}. "
-            "Fix: pass text, bytecode or a module."
+            f"cannot read MLIR from this {type(source).__name__}",
+            fix="pass text, bytecode or a module",
         )
     with source.context:
         verify(source.operation)
@@ -89,7 +90,7 @@ def _export(module: ir.Operation, name: str | None, holder: str) -> Program:
     if len(chosen) == 1:
         return export_program(chosen[0])
     if not programs:
-        raise InputError(f"{holder} holds no `vyre.program`. Fix: give IR in the `vyre` dialect.")
+        raise InputError(f"{holder} holds no `vyre.program`", fix="give IR in the `vyre` dialect")
     wanted = "several programs" if name is None else f"{len(chosen)} programs named {name!r}"
     names = ", ".join(repr(name_of(op)) for op in programs[:10])
-    raise InputError(f"{holder} holds {wanted}. Fix: name one of {names}.")
+    raise InputError(f"{holder} holds {wanted}", fix=f"name one of {names}")

@@ -48,7 +48,7 @@ def named_pass(name: str, *, anchor: str = MODULE) -> Callable[[Function], Funct
     def register(function: Function) -> Function:
         # A function may replace one of its own module, as when a notebook's cell runs again.
         if PASSES.get(name, function).__module__ != function.__module__:
-            raise InputError(f"there is a pass {name!r} already. Fix: choose another name.")
+            raise InputError(f"there is a pass {name!r} already", fix="choose another name")
         PASSES[name], _ANCHORS[name] = function, anchor
         return function
 
@@ -78,18 +78,18 @@ def _with_options(function: Callable[..., Any], step: Pass) -> Callable[..., Any
     for name, text in parse_options(step.options).items():
         if name not in declared:
             known = f"use {', '.join(declared)}" if declared else "give it none"
-            raise InputError(f"{step.name} has no option {name!r}. Fix: {known}.")
+            raise InputError(f"{step.name} has no option {name!r}", fix=f"{known}")
         type_ = option_type(declared[name])
         try:
             values[declared[name].name] = _BOOLEANS[text] if type_ is bool else type_(text or "")
         except (KeyError, ValueError):
             raise InputError(
-                f"{step.name} cannot have {name}={text}. Fix: give it a value of type "
-                f"{type_.__name__}."
+                f"{step.name} cannot have {name}={text}",
+                fix=f"give it a value of type {type_.__name__}",
             ) from None
     for name, parameter in declared.items():
         if parameter.default is parameter.empty and parameter.name not in values:
-            raise InputError(f"{step.name} needs its option. Fix: add {{{name}=...}}.")
+            raise InputError(f"{step.name} needs its option", fix=f"add {{{name}=...}}")
     return functools.partial(function, **values)
 
 
@@ -114,7 +114,7 @@ class _Nested:
 
 
 def _misplaced(step: Pass, anchor: str, wanted: str) -> InputError:
-    return InputError(f"{step.name} does not run on {anchor}. Fix: nest it in `{wanted}(...)`.")
+    return InputError(f"{step.name} does not run on {anchor}", fix=f"nest it in `{wanted}(...)`")
 
 
 def is_pass(name: str) -> bool:
@@ -134,7 +134,7 @@ def _upstream(step: Pass, anchor: str, implicit: bool) -> _Ready | _Nested:
     if not is_pass(step.name):
         close = difflib.get_close_matches(step.name, [*PASSES, *PIPELINES], 1)
         advice = f"try {close[0]}" if close else "see `vyre-opt --list-passes`, and `--help`"
-        raise InputError(f"there is no pass {step.name!r}. Fix: {advice}.")
+        raise InputError(f"there is no pass {step.name!r}", fix=f"{advice}")
     try:
         manager = passmanager.PassManager.parse(f"{anchor}({step})")
     except (ValueError, TypeError) as error:
@@ -143,7 +143,7 @@ def _upstream(step: Pass, anchor: str, implicit: bool) -> _Ready | _Nested:
                 return _Nested(wanted[1], [_upstream(step, wanted[1], False)])
             raise _misplaced(step, anchor, wanted[1]) from None
         raise InputError(
-            f"{step.name} cannot take {step.options!r}. Fix: check its options."
+            f"{step.name} cannot take {step.options!r}", fix="check its options"
         ) from None
     manager.enable_verifier(False)
     return _Ready(step, manager.run)
@@ -155,8 +155,8 @@ def _check_anchor(name: str) -> None:
         dialect = name.partition(".")[0]
         if not context.allow_unregistered_dialects or context.is_dialect_loaded(dialect):
             raise InputError(
-                f"there is no op {name!r} to run passes on. "
-                "Fix: name one such as `vyre.program` or `func.func`, or write `any`."
+                f"there is no op {name!r} to run passes on",
+                fix="name one such as `vyre.program` or `func.func`, or write `any`",
             )
 
 
@@ -245,7 +245,7 @@ def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
     Passes erase ops, so take no handle to an op or a value inside the module across this call.
     """
     if not (hasattr(module, "operation") and isinstance(pipeline, str)):
-        raise InputError("run_pipeline takes a module and a str. Fix: join passes with commas.")
+        raise InputError("run_pipeline takes a module and a str", fix="join passes with commas")
     op, steps = module.operation, parse_pipeline(pipeline)
     match steps:
         case (Nest(anchor, inside),) if anchor == op.name:  # As `--pass-pipeline` is written.

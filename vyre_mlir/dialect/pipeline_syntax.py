@@ -51,7 +51,7 @@ def quoted(value: str) -> str:
     for quote in "\"'":
         if quote not in value:
             return f"{quote}{value}{quote}"
-    raise InputError(f"an option cannot hold both kinds of quote, as {value} does. Fix: rename it.")
+    raise InputError(f"an option cannot hold both kinds of quote, as {value} does", fix="rename it")
 
 
 def parse_options(text: str) -> dict[str, str | None]:
@@ -127,6 +127,6 @@ def _skip_group(text: str, start: int) -> int:
 def _unexpected(text: str, position: int, expected: str) -> InputError:
     found = repr(text[position : position + 20]) if position < len(text) else "the end"
     return InputError(
-        f"column {position + 1} of {text[:200]!r}: expected {expected}, found {found}. "
-        "Fix: write it like `builtin.module(cse, func.func(canonicalize{top-down=false}))`."
+        f"column {position + 1} of {text[:200]!r}: expected {expected}, found {found}",
+        fix="write it like `builtin.module(cse, func.func(canonicalize{top-down=false}))`",
     )

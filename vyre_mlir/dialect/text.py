@@ -69,7 +69,7 @@ def _check_limits(text: bytes, file: str) -> None:
     def refusal(position: int, problem: str) -> InputError:
         line = text.count(b"\n", 0, position) + 1
         column = position - text.rfind(b"\n", 0, position)
-        return InputError(f"{file}:{line}:{column}: the IR {problem}. Fix: split it up.")
+        return InputError(f"{file}:{line}:{column}: the IR {problem}", fix="split it up")
 
     too_large = f"is larger than {MAX_MLIR_BYTES >> 20} MiB"
     too_deep = f"nests deeper than {MAX_MLIR_NESTING} brackets"
@@ -119,11 +119,12 @@ def _bytecode_as_text(data: bytes, file: str) -> bytes:
     except subprocess.SubprocessError:
         raise InputError(
             f"{file}: the bytecode is damaged, nested too deeply, or more than "
-            f"{MAX_MLIR_BYTES >> 20} MiB as text. Fix: write it again with `--emit-bytecode`."
+            f"{MAX_MLIR_BYTES >> 20} MiB as text",
+            fix="write it again with `--emit-bytecode`",
         ) from None
     except OSError as error:
         raise InputError(
-            f"{file}: cannot read bytecode: {error}. Fix: see that TMPDIR is writable."
+            f"{file}: cannot read bytecode: {error}", fix="see that TMPDIR is writable"
         ) from None
 
 

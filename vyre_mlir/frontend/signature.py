@@ -95,14 +95,14 @@ class Signature:
             problem = f"`{next(name for name in rest if name not in given)}` is missing"
         except TypeError as error:
             problem = str(error)
-        raise InputError(f"{self.name}: {problem}. Fix: pass {', '.join(self.names)}.")
+        raise InputError(f"{problem}", fix=f"pass {', '.join(self.names)}", place=self.name)
 
     def with_constants(self, values: dict[str, Any]) -> Signature:
         names = [self.names[at] for at in self.constants]
         if strays := values.keys() - names:
             raise InputError(
-                f"{self.name} has no `Const` parameter `{min(strays)}`. "
-                f"Fix: name {' or '.join(names) or 'none'}."
+                f"{self.name} has no `Const` parameter `{min(strays)}`",
+                fix=f"name {' or '.join(names) or 'none'}",
             )
         changed = copy.copy(self)
         changed._defaults = self._defaults | values
@@ -112,8 +112,8 @@ class Signature:
         name = self.names[at]
         if name not in self._defaults:
             raise InputError(
-                f"{self.name} has a program for each value of `{name}`. "
-                f"Fix: write `{self.name}.specialize({name}=...)`, or give `{name}` a default."
+                f"{self.name} has a program for each value of `{name}`",
+                fix=f"write `{self.name}.specialize({name}=...)`, or give `{name}` a default",
             )
         return self._defaults[name]
 
@@ -140,9 +140,10 @@ class Signature:
             except (struct.error, ArithmeticError, TypeError, ValueError):
                 shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
                 return InputError(
-                    f"{self.name}: `{self.names[at]}` is a scalar {scalar.element}, which cannot "
-                    f"hold {shown}. Fix: pass one number of that type and within its range."
+                    f"`{self.names[at]}` is a scalar {scalar.element}, which cannot hold {shown}",
+                    fix="pass one number of that type and within its range",
+                    place=self.name,
                 )
         return InputError(
-            f"{self.name}: an axis has over 2**32 - 1 elements. Fix: split the array."
+            "an axis has over 2**32 - 1 elements", fix="split the array", place=self.name
         )

@@ -88,10 +88,10 @@ class Array:
         spelling, axes = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
         element = scalar_type(spelling)
         if element is None or element not in ELEMENTS:
-            raise CompileError(f"An array cannot hold {spelling!r}. Fix: {ELEMENT_FIX}.")
+            raise CompileError(f"An array cannot hold {spelling!r}", fix=f"{ELEMENT_FIX}")
         if type(axes) is not int or not 1 <= axes <= 8:
             raise CompileError(
-                f"An array cannot have {axes!r} axes. Fix: give 1 to 8, as in `Array[f32, 2]`."
+                f"An array cannot have {axes!r} axes", fix="give 1 to 8, as in `Array[f32, 2]`"
             )
         return Array(element, axes)
 

@@ -68,8 +68,8 @@ class Intrinsic:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise InputError(
-            f"`{self.__name__}` has a meaning only on a device. "
-            "Fix: call it from a `@vy.kernel` function or from one of its helpers."
+            f"`{self.__name__}` has a meaning only on a device",
+            fix="call it from a `@vy.kernel` function or from one of its helpers",
         )
 
     def __repr__(self) -> str:

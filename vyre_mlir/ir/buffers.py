@@ -128,7 +128,7 @@ class BufferDecl:
         """Raise `InputError` if a run must allocate the buffer and cannot know its size."""
         if self.is_backend_allocated_output() and not self.count and not self.output_byte_range:
             raise InputError(
-                f"output buffer {self.name!r} has no size. Fix: declare it with `with_count(n)`."
+                f"output buffer {self.name!r} has no size", fix="declare it with `with_count(n)`"
             )
 
     def has_static_element_count(self) -> bool:

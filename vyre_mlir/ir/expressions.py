@@ -33,15 +33,15 @@ def as_expr(value: Operand) -> Expr:
     if isinstance(value, bool):
         # `a == b` compares two trees in Python, and must not pass for a condition.
         raise InputError(
-            "a Python bool is not an expression. "
-            "Fix: compare with `Expr.eq(a, b)`, or write the constant as `Expr.bool(...)`."
+            "a Python bool is not an expression",
+            fix="compare with `Expr.eq(a, b)`, or write the constant as `Expr.bool(...)`",
         )
     if isinstance(value, Integral):
         return LitU32(int(value)) if value >= 0 else LitI32(int(value))
     if isinstance(value, Real):
         return Expr.f32(value)
     raise InputError(
-        f"a {type(value).__name__} is not an expression. Fix: pass an Expr or a number."
+        f"a {type(value).__name__} is not an expression", fix="pass an Expr or a number"
     )
 
 
@@ -94,8 +94,8 @@ class Expr(Item):
 
     def __bool__(self) -> NoReturn:
         raise InputError(
-            "an expression has no truth value until the program runs. "
-            "Fix: use `Node.if_then`, `Expr.select`, `Expr.and_` or `Expr.or_`."
+            "an expression has no truth value until the program runs",
+            fix="use `Node.if_then`, `Expr.select`, `Expr.and_` or `Expr.or_`",
         )
 
     add = _binary(BinaryOp.ADD)
@@ -202,7 +202,7 @@ class Expr(Item):
             packed = struct.pack("<f", value)
         except (OverflowError, struct.error):
             if not isinstance(value, Real):
-                raise InputError(f"{value!r} is not a number. Fix: pass a float.") from None
+                raise InputError(f"{value!r} is not a number", fix="pass a float") from None
             packed = struct.pack("<f", math.inf if value > 0 else -math.inf)
         return LitF32(int.from_bytes(packed, "little"))
 

@@ -100,7 +100,7 @@ class WideLiteral(ExprExtension):
             return WideLiteral.decode(type, struct.pack(_WIDE_FORMATS[type], value))
         except (struct.error, OverflowError):
             raise InputError(
-                f"the value given is not a {type}. Fix: pass a number in that type's range."
+                f"the value given is not a {type}", fix="pass a number in that type's range"
             ) from None
 
     @staticmethod
@@ -150,5 +150,5 @@ def register_node_extension(kind: str, decode: Callable[[bytes], NodeExtension])
 def _require_same(kind: str, registered: object, offered: object) -> None:
     if registered != offered:
         raise InputError(
-            f"extension kind {kind!r} already has a decoder. Fix: choose a name of your own."
+            f"extension kind {kind!r} already has a decoder", fix="choose a name of your own"
         )

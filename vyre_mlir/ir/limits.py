@@ -37,8 +37,8 @@ Check = Callable[[Any], bool]
 class LimitError(InputError):
     """A program past a limit. `code` is the validator's nearest rule."""
 
-    def __init__(self, message: str, code: str = "V019") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, code: str = "V019", **fields: str) -> None:
+        super().__init__(cause, **fields)
         self.code = code
 
 
@@ -66,7 +66,7 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
             field = getattr(value, name)
             if not check(field):
                 raise InputError(
-                    f"{type(value).__name__}.{name} is {_show(field)}. Fix: give it {expected}."
+                    f"{type(value).__name__}.{name} is {_show(field)}", fix=f"give it {expected}"
                 )
             for part in field if type(field) is tuple else (field,):
                 if isinstance(part, str):
@@ -80,13 +80,14 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
                 if size > max_items:
                     raise LimitError(
                         f"the program has more than {max_items:,} statements and expressions, "
-                        "counting each use of a shared one. Fix: bind a value that is used twice "
-                        "with `Node.let_bind`, and write repetition as a loop."
+                        "counting each use of a shared one",
+                        fix="bind a value that is used twice "
+                        "with `Node.let_bind`, and write repetition as a loop",
                     )
         if isinstance(value, DataType) and not value.is_well_formed():
             raise InputError(
-                f"a DataType of kind {value.kind} has the wrong parameters, or one out of range. "
-                "Fix: make it with DataType's builder for that kind."
+                f"a DataType of kind {value.kind} has the wrong parameters, or one out of range",
+                fix="make it with DataType's builder for that kind",
             )
         if size >= _LARGE or len(measured) < _REMEMBERED:
             measured[id(value)] = height, size
@@ -112,7 +113,7 @@ def _is_record(cls: Any) -> bool:
 def _field_checks(cls: Any) -> list[tuple[str, str, Check]]:
     if cls in (Node, Expr) or not cls.__module__.startswith(__package__):
         raise InputError(
-            f"{cls.__name__} is not one of the IR's kinds. Fix: use a builder, or an extension."
+            f"{cls.__name__} is not one of the IR's kinds", fix="use a builder, or an extension"
         )
     hints = get_type_hints(cls, include_extras=True)
     return [(field.name, *_check(hints[field.name])) for field in fields(cls)]

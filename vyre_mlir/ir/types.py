@@ -253,9 +253,9 @@ class DataType:
         if self.element is not None:
             self.element.validate_layout()
         if self.kind not in (TypeKind.HANDLE, TypeKind.OPAQUE) and 0 in self.parameters:
-            raise InputError(f"type {self} has a dimension of 0. Fix: make it at least 1.")
+            raise InputError(f"type {self} has a dimension of 0", fix="make it at least 1")
         if self.kind is TypeKind.DEVICE_MESH and not self.parameters:
-            raise InputError("a device mesh has no axes. Fix: give it at least one.")
+            raise InputError("a device mesh has no axes", fix="give it at least one")
         if problem := self.quantization_problem():
             raise InputError(problem)
 

@@ -7,6 +7,9 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 
+from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.plan import Plan
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect import import_program, new_context
 from vyre_mlir.dialect.locations import describe_errors
 from vyre_mlir.dialect.mlir import ir
@@ -14,12 +17,9 @@ from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.errors import CompileError, VyreError
 from vyre_mlir.lowering import pipeline
-from vyre_mlir.lowering.iree import InternalError
+from vyre_mlir.lowering.iree.process import InternalError
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
 from vyre_mlir.program import Program
-from vyre_mlir.runtime.artifact import Options
-from vyre_mlir.runtime.plan import Plan
-from vyre_mlir.runtime.target import Target
 
 # Our ops and passes are Python, so threads would gain nothing inside MLIR and could race in it.
 _lock = threading.RLock()
@@ -59,7 +59,8 @@ def _check_bindings(plan: Plan, target: Target) -> None:
     if most > target.max_bindings:
         raise CompileError(
             f"a stage of the kernel uses {most} buffers, and {target.name or 'the target'} allows "
-            f"{target.max_bindings}. Fix: merge some buffers, or split the program."
+            f"{target.max_bindings}",
+            fix="merge some buffers, or split the program",
         )
 
 

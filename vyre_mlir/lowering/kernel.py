@@ -8,22 +8,22 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.errors import CompileError
-from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import body, children, setting
-from vyre_mlir.runtime.plan import (
+from vyre_mlir.artifact.plan import (
     MAX_LANES,
     UNBOUNDED,
     Binding,
     Extent,
     Parameter,
     Plan,
+    Quantity,
     Role,
-    Source,
     Stage,
 )
-from vyre_mlir.runtime.target import Target
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.walk import body, children, setting
 
 Extents = tuple[Extent, Extent, Extent]
 WHOLE_GRID: Extents = (Extent(), Extent(), Extent())
@@ -100,8 +100,9 @@ def threads_of(stage: ir.Operation) -> int:
     threads = setting(stage, "vyre.threads")
     if not isinstance(threads, int) or threads < 1:
         raise CompileError(
-            f"{stage.location}: a stage needs its workgroup size. "
-            "Fix: give it an attribute such as `vyre.threads = 256`."
+            "a stage needs its workgroup size",
+            fix="give it an attribute such as `vyre.threads = 256`",
+            place=str(stage.location),
         )
     return threads
 
@@ -146,7 +147,7 @@ def remark(stage: ir.Operation, source: str, text: str) -> None:
 
 
 def _parameters(items: Sequence[Sequence[int | str]]) -> tuple[Parameter, ...]:
-    return tuple(Parameter(Source(str(source)), subject) for source, subject in items)
+    return tuple(Parameter(Quantity(str(source)), subject) for source, subject in items)
 
 
 def stage_plan(stage: ir.Operation) -> Stage:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect.passes import named_pipeline
 from vyre_mlir.dialect.pipeline_syntax import quoted
 from vyre_mlir.errors import InputError
 from vyre_mlir.lowering import pipeline
-from vyre_mlir.runtime.profiles import find_target
 
 
 def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
     if (other := find_target(target).kind) != kind:
-        raise InputError(f"{target} is a {other} target. Fix: use vyre-{other}-pipeline for it.")
+        raise InputError(f"{target} is a {other} target", fix=f"use vyre-{other}-pipeline for it")
     attach = f"vyre-attach-target{{target={quoted(target)} fast-math={str(fast_math).lower()}}}"
     return (attach, *pipeline.pipeline(kind, optimize=optimize))
 

@@ -1,11 +1,11 @@
 """Fixes what the host hands to each stage: its buffers and its parameters."""
 
+from vyre_mlir.artifact.plan import PLACEHOLDER, UNBOUNDED, Binding, Parameter, Quantity, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, extents_of, stages, target_of
 from vyre_mlir.lowering.walk import at_start, body, definition, nested, rewrite_each, setting
-from vyre_mlir.runtime.plan import PLACEHOLDER, UNBOUNDED, Binding, Parameter, Role, Source
 
 _OVERFLOW = Binding("parameters", Role.PARAMETERS, 0)
 
@@ -18,7 +18,7 @@ class _Parameters:
         self.extents = extents_of(stage)
         self.order: list[Parameter] = []
 
-    def get(self, source: Source, subject: int | str) -> ir.Value:
+    def get(self, source: Quantity, subject: int | str) -> ir.Value:
         parameter = Parameter(source, subject)
         if parameter not in self.order:
             self.order.append(parameter)
@@ -32,23 +32,23 @@ class _Parameters:
         axis = setting(op, "axis")
         if self.extents[axis].of(UNBOUNDED) == 1:
             return build.constant(0)
-        return build.add(build.group(axis), self.get(Source.OFFSET, axis))
+        return build.add(build.group(axis), self.get(Quantity.OFFSET, axis))
 
     def launched(self, op: ir.Operation) -> ir.Value:
         axis = setting(op, "axis")
         extent = self.extents[axis]
         if extent.least == extent.most:
             return build.constant(extent.of(1))
-        return self.get(Source.LAUNCHED, axis)
+        return self.get(Quantity.LAUNCHED, axis)
 
     def grid(self, op: ir.Operation) -> ir.Value:
-        return self.get(Source.GRID, setting(op, "axis"))
+        return self.get(Quantity.GRID, setting(op, "axis"))
 
     def extent(self, op: ir.Operation) -> ir.Value:
         binding, unit = binding_of(definition(op.operands[0])), setting(op, "unit")
         if binding.role is not Role.INPUT:
             return build.constant(binding.bytes // unit)
-        size = self.get(Source.BYTES, binding.name)
+        size = self.get(Quantity.BYTES, binding.name)
         if unit.bit_count() == 1:
             return build.shr(size, unit.bit_length() - 1)
         return build.div(size, unit)

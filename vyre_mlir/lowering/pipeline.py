@@ -1,8 +1,10 @@
 """The way from the `vyre` dialect to IREE's input, as lists of named passes."""
 
 # Importing a package registers its passes.
-from vyre_mlir.lowering import convert, cpu, floats, host, parameters, vulkan  # noqa: F401
+from vyre_mlir.lowering import convert, floats, parameters  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
+from vyre_mlir.lowering.iree import host  # noqa: F401
+from vyre_mlir.lowering.targets import cpu, vulkan  # noqa: F401
 
 CLEAN_UP = ("canonicalize", "cse")
 

@@ -59,8 +59,8 @@ def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
     wanted = numpy_dtype(buffer.element)
     if (dtype if dtype.isnative else dtype.newbyteorder()) != wanted:
         raise InputError(
-            f"buffer {buffer.name!r} holds {buffer.element} but its array is {dtype}. "
-            f"Fix: convert it with `.astype('{wanted}')`, or pass `.tobytes()` for its raw bytes."
+            f"buffer {buffer.name!r} holds {buffer.element} but its array is {dtype}",
+            fix=f"convert it with `.astype('{wanted}')`, or pass `.tobytes()` for its raw bytes",
         )
 
 
@@ -96,17 +96,17 @@ def _typed(buffer: BufferDecl, value: object) -> NDArray[Any]:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # As a tensor on a GPU raises.
         raise InputError(
-            f"the data for buffer {buffer.name!r} is not an array: {error}. "
-            "Fix: pass a NumPy array or bytes."
+            f"the data for buffer {buffer.name!r} is not an array: {error}",
+            fix="pass a NumPy array or bytes",
         ) from None
     if isinstance(value, str) or (array.dtype == object and array is not value):
         raise InputError(
-            f"the data for buffer {buffer.name!r} is a {type(value).__name__}. "
-            "Fix: pass a NumPy array or bytes."
+            f"the data for buffer {buffer.name!r} is a {type(value).__name__}",
+            fix="pass a NumPy array or bytes",
         )
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise InputError(
-            f"the array for buffer {buffer.name!r} has masked elements. Fix: pass `.filled(...)`."
+            f"the array for buffer {buffer.name!r} has masked elements", fix="pass `.filled(...)`"
         )
     if array.dtype != np.bool_ or buffer.element != DataType.BOOL:
         check_dtype(buffer, array.dtype)
@@ -129,5 +129,13 @@ def _exact(buffer: BufferDecl, value: object) -> NDArray[Any]:
         pass
     raise InputError(
         f"the values for buffer {buffer.name!r} are not all numbers that {buffer.element} holds "
-        f"exactly. Fix: pass `numpy.array(values, '{dtype}')` if they should be converted."
+        "exactly",
+        fix=f"pass `numpy.array(values, '{dtype}')` if they should be converted",
     )
+
+
+def can_hold_results(array: np.ndarray[Any, Any]) -> bool:
+    """Whether each element can be written, and has memory of its own."""
+    sides = zip(array.shape, array.strides, strict=True)
+    repeats = array.size and any(size > 1 and not stride for size, stride in sides)
+    return not repeats and array.flags.writeable

@@ -77,7 +77,7 @@ class Bindings:
             problem = f"there is no data for {_listed(missing)}"
         else:
             return
-        raise InputError(f"{problem}. Fix: give data for {_listed(wanted)}.")
+        raise InputError(f"{problem}", fix=f"give data for {_listed(wanted)}")
 
     def sizes(self, supplied: Mapping[str, int]) -> dict[str, int]:
         """Every buffer's size in bytes, from those of the supplied ones, which must suffice."""
@@ -89,8 +89,8 @@ class Bindings:
             if size < declared:
                 raise InputError(
                     f"the data for buffer {buffer.name!r} is too short: {size:,} bytes, where "
-                    f"{buffer.count:,} elements of {buffer.element} take {declared:,}. "
-                    "Fix: pass at least that many."
+                    f"{buffer.count:,} elements of {buffer.element} take {declared:,}",
+                    fix="pass at least that many",
                 )
         return sizes
 
@@ -109,7 +109,8 @@ class Bindings:
         if offset + _COUNTS.size > sizes[name]:
             raise InputError(
                 f"buffer {name!r} has {sizes[name]} bytes, too few for the three counts of "
-                f"{ir.describe(self.indirect)}. Fix: make it longer, or pass `grid=`."
+                f"{ir.describe(self.indirect)}",
+                fix="make it longer, or pass `grid=`",
             )
         if all(buffer.name != name for buffer in self.supplied):
             return 0, 0, 0
@@ -128,8 +129,8 @@ def _explicit_grid(grid: int | Iterable[int]) -> Grid:
         counts = []
     if not 1 <= len(counts) <= 3 or not all(0 <= count <= ir.U32_MAX for count in counts):
         raise InputError(
-            f"the grid is {grid!r}. Fix: give one to three workgroup counts, each an int "
-            f"from 1 to {ir.U32_MAX:,}."
+            f"the grid is {grid!r}",
+            fix=f"give one to three workgroup counts, each an int from 1 to {ir.U32_MAX:,}",
         )
     x, y, z = (count or 1 for count in [*counts, 1, 1][:3])
     return x, y, z

@@ -90,16 +90,16 @@ def check_lengths(program: Program, node: Collective, lengths: Sequence[Mapping[
         found = [rank[name] for rank in lengths]
         if len(set(found)) > 1 or found[0] % size:
             raise InputError(
-                f"In {ir.describe(node)}: buffer {name!r} has {found} bytes on the group's ranks. "
-                "Fix: give it the same whole number of elements on each."
+                f"In {ir.describe(node)}: buffer {name!r} has {found} bytes on the group's ranks",
+                fix="give it the same whole number of elements on each",
             )
     if isinstance(node, ir.AllGather | ir.ReduceScatter):
         part, whole = ends(node) if isinstance(node, ir.AllGather) else reversed(ends(node))
         needed = len(lengths) * lengths[0][part]
         if lengths[0][whole] != needed:
             raise InputError(
-                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes. "
-                f"Fix: give it {needed}, the size of {part!r} for each of {len(lengths)} ranks."
+                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes",
+                fix=f"give it {needed}, the size of {part!r} for each of {len(lengths)} ranks",
             )
 
 

@@ -33,8 +33,8 @@ _ZEROS: dict[ir.DataType, ir.Expr] = {
 class InlineError(ValidationError):
     """A Call that cannot be inlined. `kind` is upstream's name for the reason."""
 
-    def __init__(self, message: str, kind: str = "Lowering") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, kind: str = "Lowering", **fields: str) -> None:
+        super().__init__(cause, **fields)
         self.kind = kind
 
 
@@ -42,7 +42,7 @@ def inline_calls(program: Program, registry: Registry | None, *, complete: bool 
     """The program with its Calls expanded. Unless `complete`, a Call with no body stays."""
     if registry is not None and not isinstance(registry, Registry):
         raise InputError(
-            f"the registry is a {type(registry).__name__}. Fix: pass `Registry.of(programs)`."
+            f"the registry is a {type(registry).__name__}", fix="pass `Registry.of(programs)`"
         )
     if not program.stats().call_count:
         return program
@@ -99,8 +99,8 @@ class _Inliner:
         for node in nodes:
             if isinstance(node, ir.OpaqueNode):
                 raise InlineError(
-                    f"cannot inline calls in a program that has {ir.describe(node)}. "
-                    "Fix: remove the Calls or the extension statement."
+                    f"cannot inline calls in a program that has {ir.describe(node)}",
+                    fix="remove the Calls or the extension statement",
                 )
             if not isinstance(node, _KEEPS_ITS_CALLS):
                 node = ir.map_operands(node, partial(self.expr, node, result, level + 1))
@@ -202,7 +202,7 @@ class _Inliner:
     def _error(self, kind: str, problem: str, fix: str) -> InlineError:
         chain = " -> ".join(repr(op_id) for op_id, _ in self.active)
         place = ir.describe(self.active[0][1])
-        return InlineError(f"cannot inline {chain} in {place}: {problem}. Fix: {fix}.", kind)
+        return InlineError(f"cannot inline {chain} in {place}: {problem}", kind, fix=f"{fix}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,7 @@ def prepare(
     """
     if not isinstance(program, Program):
         raise InputError(
-            f"a {type(program).__name__} is not a program. Fix: load or build a Program first."
+            f"a {type(program).__name__} is not a program", fix="load or build a Program first"
         )
     _require_modest_size(program)
     program = _wrap(program)
@@ -62,7 +62,8 @@ def _require_modest_size(program: Program) -> None:
     if stats.instruction_count > MAX_INSTRUCTIONS:
         raise ValidationError(
             f"the program has {stats.instruction_count:,} instructions, over the limit of "
-            f"{MAX_INSTRUCTIONS:,}. Fix: write repetition as a loop."
+            f"{MAX_INSTRUCTIONS:,}",
+            fix="write repetition as a loop",
         )
 
 
@@ -84,8 +85,8 @@ def _for_one_rank(program: Program) -> Program:
             return [node]
         if node.group != ir.WORLD or (isinstance(node, ir.Broadcast) and node.root != 0):
             raise ValidationError(
-                f"{ir.describe(node)} needs more than one rank. "
-                "Fix: use group 0 and root 0, or run the program on several ranks."
+                f"{ir.describe(node)} needs more than one rank",
+                fix="use group 0 and root 0, or run the program on several ranks",
             )
         if isinstance(node, ir.AllReduce | ir.Broadcast):
             return []
@@ -105,7 +106,8 @@ def _require_no_calls(program: Program) -> None:
         if ir.Call in map(type, ir.walk(ir.operands(node))):
             raise InlineError(
                 f"cannot inline the call in {ir.describe(node)}: it is an operand of a subgroup "
-                "operation, an async copy or a Trap. Fix: bind its result with a Let first."
+                "operation, an async copy or a Trap",
+                fix="bind its result with a Let first",
             )
 
 
@@ -115,8 +117,8 @@ def _require_storage(program: Program) -> None:
     for buffer in program.buffers():
         if buffer.element.size_bytes() is None:
             raise ValidationError(
-                f"buffer {buffer.name!r} has the unsized element {buffer.element}. "
-                "Fix: declare it with a scalar or vector element."
+                f"buffer {buffer.name!r} has the unsized element {buffer.element}",
+                fix="declare it with a scalar or vector element",
             )
         if buffer.access is ir.Access.WORKGROUP:
             shared += buffer.static_byte_len() or 0
@@ -127,7 +129,8 @@ def _require_storage(program: Program) -> None:
     if shared > MAX_WORKGROUP_BYTES:
         raise ValidationError(
             f"the workgroup buffers take {shared:,} bytes, over the limit of "
-            f"{MAX_WORKGROUP_BYTES:,}. Fix: make them smaller."
+            f"{MAX_WORKGROUP_BYTES:,}",
+            fix="make them smaller",
         )
 
 
@@ -141,6 +144,6 @@ def _require_one_grid(program: Program) -> None:
     for node in nodes:
         if node != nodes[0] or node.count_buffer in shared:
             raise ValidationError(
-                f"{ir.describe(node)} cannot give the grid. "
-                "Fix: take it from one place, in a buffer that the caller supplies."
+                f"{ir.describe(node)} cannot give the grid",
+                fix="take it from one place, in a buffer that the caller supplies",
             )

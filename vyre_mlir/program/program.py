@@ -281,8 +281,8 @@ class Program:
         """Raise `ValidationError` unless the program is valid under the default options."""
         if self._provenance is Provenance.UNKNOWN:
             raise ValidationError(
-                "the program was changed in an unknown way, so it cannot be validated. "
-                "Fix: rebuild it, for example with `with_rewritten_entry`."
+                "the program was changed in an unknown way, so it cannot be validated",
+                fix="rebuild it, for example with `with_rewritten_entry`",
             )
         if not self.is_structurally_validated():
             raise_if_any(validate(self, registry=registry).errors)
@@ -415,14 +415,14 @@ def _size(size: Iterable[int]) -> Size:
         x, y, z = map(operator.index, size)
     except (TypeError, ValueError):
         raise InputError(
-            f"the workgroup size is {size!r}. Fix: give three ints, such as (64, 1, 1)."
+            f"the workgroup size is {size!r}", fix="give three ints, such as (64, 1, 1)"
         ) from None
     return x, y, z
 
 
 def _bytes(data: object) -> bytes:
     if not isinstance(data, bytes | bytearray | memoryview):
-        raise InputError(f"a {type(data).__name__} holds no program. Fix: pass the file's bytes.")
+        raise InputError(f"a {type(data).__name__} holds no program", fix="pass the file's bytes")
     return bytes(data)
 
 

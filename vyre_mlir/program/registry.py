@@ -37,8 +37,8 @@ class Registry(Mapping[str, Operation]):
         for position, program in enumerate(programs):
             if not isinstance(program, Program) or (name := program.entry_op_id()) is None:
                 raise InputError(
-                    f"item {position} of the library is not a program with an operation id. "
-                    "Fix: name it with `with_entry_op_id`."
+                    f"item {position} of the library is not a program with an operation id",
+                    fix="name it with `with_entry_op_id`",
                 )
             registry.register(name, program)
         return registry
@@ -57,11 +57,12 @@ class Registry(Mapping[str, Operation]):
                 operation = Operation(copy.copy(program), signature, tolerance)
             case _:
                 raise InputError(
-                    f"cannot register {op_id!r}. Fix: give a str, a Program or None, a Signature "
-                    "or None, and a tolerance of at least 0."
+                    f"cannot register {op_id!r}",
+                    fix="give a str, a Program or None, a Signature "
+                    "or None, and a tolerance of at least 0",
                 )
         if self._operations.setdefault(op_id, operation) is not operation:
-            raise InputError(f"operation {op_id!r} is already registered. Fix: choose another id.")
+            raise InputError(f"operation {op_id!r} is already registered", fix="choose another id")
 
     def signatures(self) -> dict[str, Signature]:
         return {op_id: each.signature for op_id, each in self.items() if each.signature}

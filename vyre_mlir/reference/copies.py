@@ -35,8 +35,8 @@ class Copies:
         pending = self._pending.setdefault(node.tag, {})
         if not pending.keys().isdisjoint(lanes.numbers.tolist()):
             raise KernelFault(
-                f"a copy tagged {node.tag!r} is still pending. "
-                "Fix: wait for it first, or use another tag."
+                f"a copy tagged {node.tag!r} is still pending",
+                fix="wait for it first, or use another tag",
             )
         columns = [spread(each, len(lanes)) for each in (lanes.workgroups, offset, size)]
         for (_, place, length), alike in _runs(np.column_stack(columns).tolist(), lanes):
@@ -50,7 +50,7 @@ class Copies:
             transfers = [self._pending[tag].pop(lane) for lane in lanes.numbers.tolist()]
         except KeyError:
             raise KernelFault(
-                f"no copy tagged {tag!r} is pending. Fix: start one before waiting for it."
+                f"no copy tagged {tag!r} is pending", fix="start one before waiting for it"
             ) from None
         for transfer, alike in _runs(transfers, lanes):
             transfer.destination.write_bytes(transfer.start, transfer.data, alike)
@@ -59,13 +59,13 @@ class Copies:
         for tag, pending in self._pending.items():
             if pending:
                 raise KernelFault(
-                    f"An invocation ended while its copy tagged {tag!r} was pending. "
-                    "Fix: wait for the copy on every path."
+                    f"An invocation ended while its copy tagged {tag!r} was pending",
+                    fix="wait for the copy on every path",
                 )
 
     def _buffer(self, name: str) -> Buffer:
         if name not in self._buffers:
-            raise CompileError(f"there is no buffer {name!r}. Fix: declare it.")
+            raise CompileError(f"there is no buffer {name!r}", fix="declare it")
         return self._buffers[name]
 
 

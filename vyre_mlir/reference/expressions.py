@@ -32,8 +32,8 @@ def hook_of(extension: ir.Extension) -> Callable[..., Any]:
     hook: Callable[..., Any] | None = getattr(extension, "interpret", None)
     if hook is None:
         raise CompileError(
-            f"extension {extension.extension_kind()!r} cannot be interpreted. "
-            "Fix: give its class an `interpret` method."
+            f"extension {extension.extension_kind()!r} cannot be interpreted",
+            fix="give its class an `interpret` method",
         )
     return hook
 
@@ -71,7 +71,7 @@ class Evaluator:
 
     def _id(self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, lanes: Lanes) -> Value:
         if expr.axis > 2:
-            raise CompileError(f"there is no axis {expr.axis}. Fix: use 0, 1 or 2.")
+            raise CompileError(f"there is no axis {expr.axis}", fix="use 0, 1 or 2")
         row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[expr.axis]
         return row if lanes.is_whole else row[lanes.numbers]
 
@@ -91,7 +91,7 @@ class Evaluator:
 
     def _buffer(self, name: str) -> Buffer:
         if name not in self.buffers:
-            raise CompileError(f"there is no buffer {name!r}. Fix: declare it.")
+            raise CompileError(f"there is no buffer {name!r}", fix="declare it")
         return self.buffers[name]
 
     def _binary(self, expr: ir.BinOp, lanes: Lanes) -> Value:
@@ -115,11 +115,11 @@ class Evaluator:
         buffer = self._buffer(expr.buffer)
         if isinstance(expr.op, ir.OpaqueOp) or buffer.declaration.element != ir.DataType.U32:
             raise CompileError(
-                f"atomic {expr.op} has no meaning on {buffer.declaration.element}. "
-                "Fix: use a built-in operator and a buffer of u32."
+                f"atomic {expr.op} has no meaning on {buffer.declaration.element}",
+                fix="use a built-in operator and a buffer of u32",
             )
         if expr.op in _COMPARING and expr.expected is None:
-            raise CompileError(f"{expr.op} has nothing to compare with. Fix: give it `expected`.")
+            raise CompileError(f"{expr.op} has nothing to compare with", fix="give it `expected`")
         index, *operands = [self.word(each, lanes, "atomic operand") for each in ir.operands(expr)]
         return buffer.update(expr.op, index, operands[0], operands[-1], lanes)
 
@@ -153,14 +153,15 @@ class Evaluator:
         if kind is None or value.shape not in ((1,), (len(lanes),)):
             raise CompileError(
                 f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "
-                f"{value.shape}. Fix: return a 32- or 64-bit scalar, or one for each lane."
+                f"{value.shape}",
+                fix="return a 32- or 64-bit scalar, or one for each lane",
             )
         return flush(value) if kind == F32 else value.astype(kind)
 
     def _not_inlined(self, expr: ir.Call | ir.BufferRef, lanes: Lanes) -> Value:
         raise CompileError(
-            f"`{ir.format_expr(expr)}` stands where calls are not inlined. "
-            "Fix: bind the call to a variable first."
+            f"`{ir.format_expr(expr)}` stands where calls are not inlined",
+            fix="bind the call to a variable first",
         )
 
 

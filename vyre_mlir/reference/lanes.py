@@ -134,5 +134,6 @@ def unbound(name: str) -> KernelFault:
     return KernelFault(
         f"variable {name!r} is needed in an invocation that never bound it. A subgroup operand is "
         "evaluated in all 32 lanes, and an invocation that returned runs again after a grid "
-        "barrier. Fix: bind the variable before the branch or the Return."
+        "barrier",
+        fix="bind the variable before the branch or the Return",
     )

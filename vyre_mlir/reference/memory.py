@@ -76,8 +76,8 @@ class Buffer:
             self._cells: Value = np.zeros(copies * self._pitch, cell)
         except (MemoryError, ValueError):  # NumPy has no index for the very largest.
             raise InputError(
-                f"buffer {declaration.name!r} takes {size:,} bytes, more than this machine has. "
-                "Fix: declare it with a smaller count."
+                f"buffer {declaration.name!r} takes {size:,} bytes, more than this machine has",
+                fix="declare it with a smaller count",
             ) from None
 
     def bytes(self, workgroup: int = 0) -> Value:

@@ -38,7 +38,7 @@ Binary = Callable[[Value, Value], Value]
 def refusal(operation: object, *operands: Value) -> CompileError:
     kinds = " and ".join(map(kind_name, operands))
     return CompileError(
-        f"{operation} has no meaning on {kinds}. Fix: cast each operand to a kind that it takes."
+        f"{operation} has no meaning on {kinds}", fix="cast each operand to a kind that it takes"
     )
 
 
@@ -59,8 +59,8 @@ def _remainder_signed(left: Value, right: Value) -> Any:
     if undefined.any():
         dividend, divisor = (each[undefined][0] for each in np.broadcast_arrays(left, right))
         raise KernelFault(
-            f"the signed division of {dividend} by {divisor} has no result. "
-            "Fix: guard against a divisor of 0, and against the least i32 divided by -1."
+            f"the signed division of {dividend} by {divisor} has no result",
+            fix="guard against a divisor of 0, and against the least i32 divided by -1",
         )
     return np.fmod(left, right)
 

@@ -69,14 +69,15 @@ def interpret_ranks(
 
 def _partitions(inputs: Sequence[Inputs], groups: Mapping[int, Partition]) -> dict[int, Partition]:
     if not isinstance(inputs, Sequence) or not inputs:
-        raise InputError("There are no ranks. Fix: pass a list with the inputs of each rank.")
+        raise InputError("There are no ranks", fix="pass a list with the inputs of each rank")
     world = list(range(len(inputs)))
     for id, parts in groups.items():
         is_nested = all(isinstance(part, Sequence) and part for part in parts)
         if id == ir.WORLD or not is_nested or sorted(r for part in parts for r in part) != world:
             raise InputError(
-                f"Group {id} cannot be {parts}. Fix: leave group 0 alone, and for any other give "
-                f"lists that hold each of the {len(world)} ranks once between them."
+                f"Group {id} cannot be {parts}",
+                fix="leave group 0 alone, and for any other give "
+                f"lists that hold each of the {len(world)} ranks once between them",
             )
     return {ir.WORLD: [world], **groups}
 

@@ -127,7 +127,8 @@ def _require_runnable(program: Program) -> None:
     if math.prod(program.workgroup_size()) > MAX_WORKGROUP_LANES:
         raise InputError(
             f"A workgroup of size {program.workgroup_size()} is past the interpreter's limit of "
-            f"{MAX_WORKGROUP_LANES} invocations. Fix: use more workgroups, and smaller ones."
+            f"{MAX_WORKGROUP_LANES} invocations",
+            fix="use more workgroups, and smaller ones",
         )
     for item in ir.walk(program.entry()):
         extension = getattr(item, "extension", None)

@@ -73,7 +73,7 @@ class Executor(Evaluator):
         if node.name in self.variables:
             self.variables[node.name].write(lanes, value)
         elif node.name in self.buffers:
-            raise CompileError(f"{node.name!r} is a buffer, not a variable. Fix: use a Store.")
+            raise CompileError(f"{node.name!r} is a buffer, not a variable", fix="use a Store")
         else:
             raise unbound(node.name)
 
@@ -118,8 +118,8 @@ class Executor(Evaluator):
             running = self._running.reshape(self.batch.count, -1).sum(axis=1)
             if ((arrived > 0) & (arrived < running)).any():
                 raise KernelFault(
-                    "only part of a workgroup reaches the barrier. "
-                    "Fix: make the conditions and loop bounds around it equal in all its lanes."
+                    "only part of a workgroup reaches the barrier",
+                    fix="make the conditions and loop bounds around it equal in all its lanes",
                 )
         if self.monitor:
             self.monitor.barrier(lanes)
@@ -135,12 +135,12 @@ class Executor(Evaluator):
         address = self.word(node.address, lanes, "address")[0]
         invocation = tuple(self.ids(lanes).invocation[:, 0].tolist())
         raise KernelFault(
-            f"invocation {invocation} trapped with tag {node.tag!r} at address {address}. "
-            "Fix: give the program inputs that do not lead to this Trap."
+            f"invocation {invocation} trapped with tag {node.tag!r} at address {address}",
+            fix="give the program inputs that do not lead to this Trap",
         )
 
     def _resume(self, node: ir.Resume, lanes: Lanes) -> None:
-        raise KernelFault("a Trap ends the run, so nothing can resume. Fix: remove the Resume.")
+        raise KernelFault("a Trap ends the run, so nothing can resume", fix="remove the Resume")
 
     def _run_extension(self, node: ir.OpaqueNode, lanes: Lanes) -> None:
         storage = {

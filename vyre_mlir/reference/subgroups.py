@@ -57,7 +57,8 @@ class Subgroups:
         if self._sizes.sum() > _MAX_MEMBERS:
             raise CompileError(
                 "each subgroup operation around an atomic repeats it 32 times, which here passes "
-                f"the limit of {_MAX_MEMBERS:,} at once. Fix: bind the inner results with Lets."
+                f"the limit of {_MAX_MEMBERS:,} at once",
+                fix="bind the inner results with Lets",
             )
         self._starts = self._sizes.cumsum() - self._sizes
         self._lane = np.arange(self._sizes.sum()) - self._starts.repeat(self._sizes)

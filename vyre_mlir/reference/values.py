@@ -152,15 +152,15 @@ def word(value: Value, role: str) -> Value:
     if is_raw(value):
         if value.itemsize > 4:
             raise KernelFault(
-                f"the {role} has {kind_name(value)}, more than a word holds. "
-                "Fix: use a value of at most 4 bytes."
+                f"the {role} has {kind_name(value)}, more than a word holds",
+                fix="use a value of at most 4 bytes",
             )
         return resized(value, U32)
     number = value.astype(F64)
     fits = (number >= 0) & (number <= U32_MAX)
     if not fits.all():
         raise KernelFault(
-            f"the {role} is {value[~fits][0]}, outside the range of u32. "
-            "Fix: clamp the value, or guard the statement with a range check."
+            f"the {role} is {value[~fits][0]}, outside the range of u32",
+            fix="clamp the value, or guard the statement with a range check",
         )
     return value.astype(U32)

@@ -20,10 +20,10 @@ def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
-        raise InputError(f"{dtype!r} is not a dtype. Fix: use one such as np.uint32.") from None
+        raise InputError(f"{dtype!r} is not a dtype", fix="use one such as np.uint32") from None
     # The types of ml_dtypes, such as bfloat16, have the kind "V" but no fields.
     if found.kind not in "biufV" or found.names or found.subdtype or not found.itemsize:
-        raise InputError(f"a device array cannot hold {found}. Fix: use a dtype of real numbers.")
+        raise InputError(f"a device array cannot hold {found}", fix="use a dtype of real numbers")
     return found.newbyteorder("=")
 
 
@@ -32,9 +32,9 @@ def _plain_copy(data: ArrayLike | bytes) -> NDArray[Any]:
     try:
         host = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
     except (TypeError, ValueError) as error:
-        raise InputError(f"the data is not an array: {error}. Fix: pass a NumPy array.") from None
+        raise InputError(f"the data is not an array: {error}", fix="pass a NumPy array") from None
     if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
-        raise InputError("the array has masked elements. Fix: pass `.filled(...)`.")
+        raise InputError("the array has masked elements", fix="pass `.filled(...)`")
     return np.asarray(host, _plain_dtype(host.dtype), order="C")
 
 
@@ -63,14 +63,14 @@ class Array:
     def zeros(
         cls, shape: int | Sequence[int], dtype: DTypeLike, device: DeviceLike = "auto"
     ) -> "Array":
-        from vyre_mlir.runtime.recording import Recording
+        from vyre_mlir.runtime.launch.recording import Recording
 
         found, dtype = find_device(device), _plain_dtype(dtype)
         try:
             sides = np.broadcast_to(np.zeros((), dtype), shape).shape  # NumPy's rules; no memory.
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"{shape!r} is not a shape: {error}. Fix: use whole numbers from 0 up."
+                f"{shape!r} is not a shape: {error}", fix="use whole numbers from 0 up"
             ) from None
         block = found.pool.take(math.prod(sides) * dtype.itemsize)
         recording = Recording(block.pool)
@@ -85,7 +85,7 @@ class Array:
             host = np.from_dlpack(source)
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
-                f"the memory cannot be shared: {error}. Fix: pass a DLPack array on the CPU."
+                f"the memory cannot be shared: {error}", fix="pass a DLPack array on the CPU"
             ) from None
         if host.size == 0:
             return cls(host, "cpu")
@@ -94,7 +94,8 @@ class Array:
         if block is None:
             raise InputError(
                 "only memory that is writable, contiguous, aligned to 16 bytes and a whole number "
-                "of 4-byte words long can be shared. Fix: copy it, with Array(data, 'cpu')."
+                "of 4-byte words long can be shared",
+                fix="copy it, with Array(data, 'cpu')",
             )
         return wrap(block, cpu, _plain_dtype(host.dtype), host.shape)
 
@@ -108,7 +109,7 @@ class Array:
 
     def assign(self, data: ArrayLike) -> None:
         """Replace the contents with host data of the same shape and dtype."""
-        from vyre_mlir.runtime.recording import Recording
+        from vyre_mlir.runtime.launch.recording import Recording
         from vyre_mlir.runtime.transfer import upload
 
         host = _plain_copy(data)
@@ -123,7 +124,7 @@ class Array:
 
         if out is not None:
             if not isinstance(out, np.ndarray) or not out.flags.writeable:
-                raise InputError("`out` cannot be written. Fix: pass a writable NumPy array.")
+                raise InputError("`out` cannot be written", fix="pass a writable NumPy array")
             self._check_alike(out)
         direct = out is not None and out.flags.c_contiguous and out.dtype.isnative
         result = out if direct and out is not None else np.empty(self.shape, self.dtype)
@@ -158,7 +159,7 @@ class Array:
     def _shared(self) -> NDArray[Any]:
         if self._block.mapped is None:
             raise DeviceError(
-                f"the host cannot share memory with {self.device}. Fix: copy it, with numpy()."
+                f"the host cannot share memory with {self.device}", fix="copy it, with numpy()"
             )
         return np.asarray(self._block).view(self.dtype).reshape(self.shape)
 
@@ -166,7 +167,8 @@ class Array:
         if (host.shape, host.dtype.newbyteorder("=")) != (self.shape, self.dtype):
             raise InputError(
                 f"the device array is {self.dtype}{list(self.shape)}, and the host's is "
-                f"{host.dtype}{list(host.shape)}. Fix: use the same shape and dtype."
+                f"{host.dtype}{list(host.shape)}",
+                fix="use the same shape and dtype",
             )
 
 
@@ -180,7 +182,7 @@ def block_of(array: Array, device: Device) -> "Block":
     """The array's memory, for work on that device."""
     if array.device is not device:
         raise InputError(
-            f"{array!r} cannot be used on {device}. Fix: copy it there, with Array(array, device)."
+            f"{array!r} cannot be used on {device}", fix="copy it there, with Array(array, device)"
         )
     block = array._block
     block.pool = device.pool  # A forked child has a new pool, and inherits the CPU's arrays.

@@ -6,13 +6,13 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
+from vyre_mlir.artifact.processors import host_target
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError, InputError
-from vyre_mlir.runtime.cpu import host_target
-from vyre_mlir.runtime.target import Target
 
 if TYPE_CHECKING:
+    from vyre_mlir.runtime.backends.vulkan import Adapter
     from vyre_mlir.runtime.memory import Pool
-    from vyre_mlir.runtime.vulkan import Adapter
 
 _lock = threading.RLock()
 _opened: list["Device"] = []
@@ -54,13 +54,14 @@ class Device:
         return f"<Device {self}>"
 
     def _open(self) -> "Pool":
+        from vyre_mlir.runtime.backends.queue import Queue
         from vyre_mlir.runtime.memory import Pool
-        from vyre_mlir.runtime.queue import Queue
 
         if self._lost_in_fork:
             raise DeviceError(
                 f"{self} was in use before this process was forked, and a Vulkan driver does not "
-                'survive that. Fix: start processes with the "spawn" method, or use "cpu".'
+                "survive that",
+                fix='start processes with the "spawn" method, or use "cpu"',
             )
         with _lock:
             if self._pool is None:
@@ -70,7 +71,7 @@ class Device:
             return self._pool
 
     def _forget(self) -> None:
-        from vyre_mlir.runtime.shutdown import keep_forever
+        from vyre_mlir.runtime.backends.shutdown import keep_forever
 
         assert self._pool
         keep_forever(self._pool)
@@ -99,7 +100,7 @@ def _cpu() -> Device:
 @functools.cache
 def _vulkan() -> tuple[Device, ...] | str:
     """The Vulkan devices, or why there are none."""
-    from vyre_mlir.runtime.vulkan import adapters
+    from vyre_mlir.runtime.backends.vulkan import adapters
 
     try:
         return tuple(Device(f"vulkan:{n}", it.target, it) for n, it in enumerate(adapters()))
@@ -135,13 +136,13 @@ def find_device(name: DeviceLike) -> Device:
         return _of_kind(name)[0]
     if not isinstance(name, str) or not name.startswith("vulkan:"):
         raise InputError(
-            f'there is no device {name!r}. Fix: use "auto", "cpu", "vulkan" or "vulkan:N".'
+            f"there is no device {name!r}", fix='use "auto", "cpu", "vulkan" or "vulkan:N"'
         )
     known = _of_kind("vulkan")
     for device in known:
         if device.name == name:
             return device
-    raise DeviceError(f"there is no device {name!r}. Fix: use {' or '.join(map(str, known))}.")
+    raise DeviceError(f"there is no device {name!r}", fix=f"use {' or '.join(map(str, known))}")
 
 
 def find_device_for(target: Target, name: DeviceLike) -> Device:
@@ -152,5 +153,6 @@ def find_device_for(target: Target, name: DeviceLike) -> Device:
             return device
     raise DeviceError(
         f"a kernel compiled for {target.name or target.kind} cannot run on {candidates[0]}: "
-        f"{candidates[0].target.lack(target)}. Fix: compile it for this device."
+        f"{candidates[0].target.lack(target)}",
+        fix="compile it for this device",
     )

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vyre_mlir.artifact.saved import Artifact
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import InputError
-from vyre_mlir.files import PathLike, write_file
 from vyre_mlir.program import Program
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.array import Array, wrap
-from vyre_mlir.runtime.artifact import Artifact
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
-from vyre_mlir.runtime.target import Target
+from vyre_mlir.support.files import PathLike, write_file
 
 # What only a run needs is imported then, to keep a cache hit quick.
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from vyre_mlir.program.bindings import Bindings, GridArgument
-    from vyre_mlir.runtime.launcher import Launcher
+    from vyre_mlir.runtime.launch.launcher import Launcher
+    from vyre_mlir.runtime.launch.recording import Recording
+    from vyre_mlir.runtime.launch.timing import Benchmark
     from vyre_mlir.runtime.memory import Block
-    from vyre_mlir.runtime.recording import Recording
-    from vyre_mlir.runtime.timing import Benchmark
 
 
 class Kernel:
@@ -91,8 +91,8 @@ class Kernel:
         """As `launch`, but it happens each time that the recording is submitted."""
         if recording.pool is not self.device.pool:
             raise InputError(
-                f"a kernel on {self.device} cannot join work on {recording.pool.queue.name}. "
-                "Fix: compile every kernel for the same device."
+                f"a kernel on {self.device} cannot join work on {recording.pool.queue.name}",
+                fix="compile every kernel for the same device",
             )
         return self._results(recording, arrays, self._ready().record(recording, arrays, grid))
 
@@ -108,12 +108,12 @@ class Kernel:
         Each launch clears what a run would clear, or else the returned buffers named in `zero`.
         Other buffers that the kernel writes carry over from one launch to the next.
         """
-        from vyre_mlir.runtime.timing import measure
+        from vyre_mlir.runtime.launch.timing import measure
 
         returned = [buffer.name for buffer in self.bindings.returned]
         is_list = isinstance(zero, Collection) and not isinstance(zero, str)
         if zero is not None and not (is_list and all(name in returned for name in zero)):
-            raise InputError(f"`zero` is {zero!r}. Fix: give a list of names from {returned}.")
+            raise InputError(f"`zero` is {zero!r}", fix=f"give a list of names from {returned}")
         launcher, data = self._ready(), self.bindings.inputs(inputs)
         arrays = {name: Array(view, self.device) for name, view in data.items()}
         for name, array in arrays.items():
@@ -149,7 +149,7 @@ class Kernel:
     def _ready(self) -> Launcher:
         launcher = self._launcher
         if launcher is None or launcher.pool is not launcher.device.pool:  # Or after a fork.
-            from vyre_mlir.runtime.launcher import Launcher
+            from vyre_mlir.runtime.launch.launcher import Launcher
 
             self._check_ranks()
             launcher = self._launcher = Launcher(self.artifact, self.bindings, self.device)
@@ -158,8 +158,8 @@ class Kernel:
     def _check_ranks(self) -> None:
         if self.artifact.source.options.ranked and collectives(self.prepared):
             raise InputError(
-                "the kernel was compiled for ranks, and has no communicator. "
-                "Fix: pass `comm=` to `compile`, or save it and pass that to `load_kernel`."
+                "the kernel was compiled for ranks, and has no communicator",
+                fix="pass `comm=` to `compile`, or save it and pass that to `load_kernel`",
             )
 
     def _host_data(self, inputs: Mapping[str, Any]) -> dict[str, memoryview]:

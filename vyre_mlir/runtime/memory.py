@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vyre_mlir.artifact.plan import ALIGNMENT
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
-from vyre_mlir.runtime.plan import ALIGNMENT
-from vyre_mlir.runtime.queue import IREE_ERRORS, Queue, device_error, iree
-from vyre_mlir.runtime.target import Target
+from vyre_mlir.runtime.backends.queue import IREE_ERRORS, Queue, device_error, iree
 
 SMALL_BYTES = 1024  # Read-only data up to this size, such as scalars, is written straight in.
 
@@ -146,7 +146,8 @@ class Pool:
         if size > self._largest:
             raise DeviceError(
                 f"{what} has {size:,} bytes, past the limit of {self._largest:,} bytes for one "
-                f"binding on {self.queue.name}. Fix: split the data, or use a larger device."
+                f"binding on {self.queue.name}",
+                fix="split the data, or use a larger device",
             )
 
     def give_back(self, allocation: _Allocation) -> None:

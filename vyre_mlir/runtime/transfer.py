@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.program.arrays import Bytes
-from vyre_mlir.runtime.cpu import core_count
+from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.memory import Block, Place
-from vyre_mlir.runtime.recording import Recording
 
 # Larger transfers go in pieces of this size: that bounds the pinned memory, and the bus carries
 # one piece while the host copies the next.

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from vyre_mlir.artifact.envelope import seal, unseal
+from vyre_mlir.artifact.records import decode
 from vyre_mlir.errors import InputError
-from vyre_mlir.runtime.envelope import seal, unseal
-from vyre_mlir.runtime.records import decode
 
 _MAGIC = b"VYRECONF"
 
@@ -105,5 +105,5 @@ def bundle_from_bytes(data: bytes, name: str) -> list[Entry]:
         ]
     except (OSError, EOFError, zlib.error, ValueError, IndexError) as error:
         raise InputError(
-            f"{name} is not a bundle: {error}. Fix: make one with `vyre-mlir conform --save`."
+            f"{name} is not a bundle: {error}", fix="make one with `vyre-mlir conform --save`"
         ) from None

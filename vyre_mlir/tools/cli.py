@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from vyre_mlir import __version__
+from vyre_mlir.artifact.profiles import PROFILES
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.runtime.profiles import PROFILES
 from vyre_mlir.tools import commands
 from vyre_mlir.tools.ranks import telling_other_ranks
 
@@ -18,7 +18,7 @@ Adder = Callable[[argparse.ArgumentParser], object]
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. Fix: see `{self.prog} --help`.")
+        raise InputError(f"{message}", fix=f"see `{self.prog} --help`")
 
 
 def _grid(text: str) -> tuple[int, ...]:

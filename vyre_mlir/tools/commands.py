@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vyre_mlir import api
+from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
+from vyre_mlir.driver import compiling, loading
 from vyre_mlir.errors import InputError
-from vyre_mlir.files import read_file, write_file
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.program import Bindings, Program, prepare, validate
-from vyre_mlir.runtime.artifact import MAGIC, Artifact, read_artifact
+from vyre_mlir.runtime.device import devices as present_devices
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.runtime.ranks import Ranks
+from vyre_mlir.runtime.mpi.ranks import Ranks
+from vyre_mlir.support.files import read_file, write_file
 from vyre_mlir.tools.data import destinations, read_inputs, write_outputs
 from vyre_mlir.tools.library import read_library
 from vyre_mlir.tools.ranks import launched_ranks, options_of_rank
@@ -45,8 +46,8 @@ def _shown(name: str) -> str:
 
 def _compiled(
     program: Program, options: Namespace, target: str | None = None, *, ranked: bool = False
-) -> api.Kernel:
-    return api.compile(
+) -> compiling.Kernel:
+    return compiling.compile(
         program,
         options.device,
         target=target,
@@ -58,16 +59,16 @@ def _compiled(
     )
 
 
-def _kernel(options: Namespace, *, ranked: bool = False) -> api.Kernel:
+def _kernel(options: Namespace, *, ranked: bool = False) -> compiling.Kernel:
     data = read_file(options.program)
     if not data.startswith(MAGIC):
-        return _compiled(api.parse_program(data, options.program), options, ranked=ranked)
+        return _compiled(loading.parse_program(data, options.program), options, ranked=ranked)
     if options.fast_math or options.no_optimize or options.library:
         raise InputError(
-            f"{options.program} is compiled already. "
-            "Fix: give --fast-math, --no-optimize and --library to `vyre-mlir compile`."
+            f"{options.program} is compiled already",
+            fix="give --fast-math, --no-optimize and --library to `vyre-mlir compile`",
         )
-    return api.kernel_from_bytes(data, options.device, options.program, ranked=ranked)
+    return loading.kernel_from_bytes(data, options.device, options.program, ranked=ranked)
 
 
 def _runnable(path: str) -> Program:
@@ -75,7 +76,7 @@ def _runnable(path: str) -> Program:
     data = read_file(path)
     if data.startswith(MAGIC):
         return Program.from_lossless(read_artifact(data, path).source.prepared)
-    return api.parse_program(data, path)
+    return loading.parse_program(data, path)
 
 
 def _listed(array: NDArray[Any]) -> list[object]:
@@ -83,7 +84,7 @@ def _listed(array: NDArray[Any]) -> list[object]:
     return [item if math.isfinite(item) else str(item) for item in array.tolist()]
 
 
-def _report(kernel: api.Kernel, outputs: dict[str, NDArray[Any]], as_json: bool) -> object:
+def _report(kernel: compiling.Kernel, outputs: dict[str, NDArray[Any]], as_json: bool) -> object:
     """What a run prints: a value for JSON, or text."""
     if as_json:
         listed = {name: _listed(array) for name, array in outputs.items()}
@@ -96,7 +97,7 @@ def _report(kernel: api.Kernel, outputs: dict[str, NDArray[Any]], as_json: bool)
 
 
 def _run_on_ranks(options: Namespace, ranks: Ranks) -> None:
-    kernel = api.on_ranks(lambda: _kernel(options, ranked=True), options.device, ranks)
+    kernel = compiling.on_ranks(lambda: _kernel(options, ranked=True), options.device, ranks)
     with ranks.together():
         places = destinations(options.output, kernel.bindings.returned)
         inputs = read_inputs(options.input, kernel.bindings.supplied)
@@ -129,7 +130,7 @@ def compile(options: Namespace) -> bool:
     program = _runnable(options.program)
     path = options.output or Path(options.program).with_suffix(".vyk")
     if not options.output and path == Path(options.program):
-        raise InputError(f"the kernel would replace {path}. Fix: name its file, with -o.")
+        raise InputError(f"the kernel would replace {path}", fix="name its file, with -o")
     kernel = _compiled(program, options, options.target, ranked=options.ranked)
     kernel.save(path)
     print(f"wrote {path} for {kernel.target.name if options.target else kernel.device}")
@@ -163,7 +164,7 @@ def _kernel_facts(data: bytes, name: str) -> dict[str, object]:
 def info(options: Namespace) -> bool:
     """Describe a program or a saved kernel: its buffers, fingerprint, statistics and errors."""
     data = read_file(options.program)
-    program = api.parse_program(data, options.program)
+    program = loading.parse_program(data, options.program)
     report = validate(
         program,
         registry=read_library(options.library),
@@ -247,7 +248,7 @@ def bench(options: Namespace) -> bool:
 
 def devices(options: Namespace) -> bool:
     """List the devices, best first. The JSON for one is a target to compile for."""
-    found = [find_device(options.device)] if options.device else api.devices()
+    found = [find_device(options.device)] if options.device else present_devices()
     if options.json:
         _print_json([device.to_dict() for device in found])
         return True
@@ -288,7 +289,7 @@ def conform(options: Namespace) -> bool:
     entries = _bundle(options)
     if not entries:
         raise InputError(
-            "there is no program to check. Fix: loosen --match, or name another suite."
+            "there is no program to check", fix="loosen --match, or name another suite"
         )
     if options.save:
         write_file(options.save, bundle_to_bytes(entries))

@@ -11,22 +11,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vyre_mlir import api
+from vyre_mlir.artifact.processors import core_count
+from vyre_mlir.artifact.profiles import TargetLike
+from vyre_mlir.artifact.saved import Artifact, read_artifact
+from vyre_mlir.driver import compiling
 from vyre_mlir.errors import DeviceError, InputError, VyreError
-from vyre_mlir.lowering.iree import InternalError
+from vyre_mlir.lowering.iree.process import InternalError
 from vyre_mlir.program import Program, Registry, tolerance
-from vyre_mlir.progress import with_progress
 from vyre_mlir.reference import interpret
 from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.contention import depends_on_order
-from vyre_mlir.runtime.artifact import Artifact, read_artifact
-from vyre_mlir.runtime.cpu import core_count
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device, find_device_for
-from vyre_mlir.runtime.profiles import TargetLike
+from vyre_mlir.support.progress import with_progress
+from vyre_mlir.support.workers import Worker, WorkerDied, spread
 from vyre_mlir.tools.bundle import Case, Entry
 from vyre_mlir.tools.corpus import Record, buffers, read_records
 from vyre_mlir.tools.library import corpus_programs
-from vyre_mlir.workers import Worker, WorkerDied, spread
 
 CORPUS_FILES = ("catalog", "semantics")
 
@@ -98,7 +98,7 @@ def corpus_suite(
         return [subject for subject in subjects if subject], registry
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"{folder} holds a record that is not upstream's ({error!r}). Fix: copy it again."
+            f"{folder} holds a record that is not upstream's ({error!r})", fix="copy it again"
         ) from None
 
 
@@ -123,7 +123,7 @@ def compile_suite(
     cache: bool = True,
     jobs: int | None = None,
 ) -> list[Entry]:
-    kernels = api.compile_many(
+    kernels = compiling.compile_many(
         [subject.program for subject in subjects],
         target=target,
         registry=registry,
@@ -144,7 +144,7 @@ def compile_suite(
     return entries
 
 
-def _problem(entry: Entry, kernel: api.Kernel | None, case: Case) -> str | None:
+def _problem(entry: Entry, kernel: compiling.Kernel | None, case: Case) -> str | None:
     excused = case.may_fail or case.outputs is None
     if kernel is None:
         return None if excused and not entry.is_bug else entry.refusal
@@ -162,7 +162,7 @@ def _problem(entry: Entry, kernel: api.Kernel | None, case: Case) -> str | None:
 def _artifact(entry: Entry) -> Artifact:
     artifact = read_artifact(entry.artifact, entry.name)
     if not isinstance(artifact, Artifact):
-        raise InputError("the bundle is from another release. Fix: make it again.")
+        raise InputError("the bundle is from another release", fix="make it again")
     return artifact
 
 
@@ -173,7 +173,7 @@ def device_for(entries: Iterable[Entry], device: DeviceLike) -> Device:
 
 
 def _run_entry(entry: Entry, device: str) -> list[str | None]:
-    kernel = api.Kernel(_artifact(entry), device) if entry.artifact else None
+    kernel = compiling.Kernel(_artifact(entry), device) if entry.artifact else None
     return [_problem(entry, kernel, case) for case in entry.cases]
 
 

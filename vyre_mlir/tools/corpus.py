@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vyre_mlir.artifact.records import parse_json
 from vyre_mlir.errors import InputError
-from vyre_mlir.files import read_file
-from vyre_mlir.runtime.records import parse_json
+from vyre_mlir.support.files import read_file
 
 Record = dict[str, Any]
 
@@ -23,7 +23,7 @@ def read_records(folder: Path, name: str) -> list[Record]:
         return [record for record in records if record.get("wire") is not None]
     except (OSError, EOFError, zlib.error, ValueError, AttributeError) as error:
         raise InputError(
-            f"{path} is not gzipped JSON Lines: {error}. Fix: copy the corpus again."
+            f"{path} is not gzipped JSON Lines: {error}", fix="copy the corpus again"
         ) from None
 
 

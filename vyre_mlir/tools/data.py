@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyre_mlir.errors import InputError
-from vyre_mlir.files import read_file, write_file
 from vyre_mlir.ir import BufferDecl
 from vyre_mlir.program.arrays import numpy_dtype
+from vyre_mlir.support.files import read_file, write_file
 
 _UNREADABLE = (
     *(ValueError, EOFError, OSError, MemoryError, OverflowError, SyntaxError, TypeError),
@@ -58,16 +58,16 @@ def _read_arrays(path: str, name: str | None) -> dict[str, NDArray[Any]]:
             }
     except _UNREADABLE as error:
         raise InputError(
-            f"cannot read arrays from {path}: {error}. "
-            "Fix: write it with numpy.save or numpy.savez, from arrays of numbers."
+            f"cannot read arrays from {path}: {error}",
+            fix="write it with numpy.save or numpy.savez, from arrays of numbers",
         ) from None
 
 
 def _only(names: Collection[str], argument: str) -> str:
     if len(names) != 1:
         raise InputError(
-            f"{argument} names no buffer. Fix: write NAME={argument} with one of {list(names)}, "
-            "or use a .npz file."
+            f"{argument} names no buffer",
+            fix=f"write NAME={argument} with one of {list(names)}, or use a .npz file",
         )
     return next(iter(names))
 
@@ -88,7 +88,7 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
             found = {name: read_file(path, _MOST_BYTES)} if is_raw else _read_arrays(path, name)
         for name, value in found.items():
             if name in inputs:
-                raise InputError(f"buffer {name!r} is given twice. Fix: give it once.")
+                raise InputError(f"buffer {name!r} is given twice", fix="give it once")
             wanted = dtypes.get(name)
             if isinstance(value, np.ndarray) and wanted is not None and _is_foreign(wanted):
                 value = value.view(wanted) if value.dtype == f"V{wanted.itemsize}" else value
@@ -106,13 +106,13 @@ def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> De
         if name is None and not is_archive:
             name = _only(names, argument)
         if name is not None and name not in names:
-            raise InputError(f"the program returns no buffer {name!r}. Fix: name one of {names}.")
+            raise InputError(f"the program returns no buffer {name!r}", fix=f"name one of {names}")
         there = found.setdefault(str(Path(path)), [])
         there += [it for it in (names if name is None else [name]) if it not in there]
         if is_archive and any("\0" in it for it in there):
-            raise InputError("a .npz file cannot hold a name with a NUL. Fix: rename the buffer.")
+            raise InputError("a .npz file cannot hold a name with a NUL", fix="rename the buffer")
         if not is_archive and len(there) > 1:
-            raise InputError(f"{path} cannot hold both of {there}. Fix: use a .npz file, or two.")
+            raise InputError(f"{path} cannot hold both of {there}", fix="use a .npz file, or two")
     return found
 
 

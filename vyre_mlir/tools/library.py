@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vyre_mlir.api import load
+from vyre_mlir.driver.loading import load
 from vyre_mlir.errors import InputError
 from vyre_mlir.program import Program, Registry
 from vyre_mlir.tools.corpus import buffers, read_records
@@ -17,8 +17,8 @@ def corpus_programs(folder: Path, name: str) -> dict[str, Program]:
         wires = buffers({record["id"]: record["wire"] for record in read_records(folder, name)})
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"{folder / name}{_CORPUS_SUFFIX} holds a record that is not upstream's ({error!r}). "
-            "Fix: copy the corpus again."
+            f"{folder / name}{_CORPUS_SUFFIX} holds a record that is not upstream's ({error!r})",
+            fix="copy the corpus again",
         ) from None
     return {op_id: Program.from_wire(wire) for op_id, wire in wires.items()}
 

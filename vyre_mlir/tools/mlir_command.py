@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from vyre_mlir import __version__, wire
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.files import MAX_FILE_BYTES, read_file, write_file
+from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, write_file
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
 
 STANDARD_STREAM = "-"
@@ -61,14 +61,14 @@ class Parser(argparse.ArgumentParser):
         return options, others
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. Fix: see `{self.prog} --help`.")
+        raise InputError(f"{message}", fix=f"see `{self.prog} --help`")
 
 
 def _read_standard_input() -> bytes:
     data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)  # A pipe may never end.
     if len(data) > MAX_FILE_BYTES:
         raise InputError(
-            f"the input is larger than the limit of {MAX_FILE_BYTES:,} bytes. Fix: split it up."
+            f"the input is larger than the limit of {MAX_FILE_BYTES:,} bytes", fix="split it up"
         )
     return data
 
@@ -106,7 +106,7 @@ def write_output(path: str, data: bytes) -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit would flush again.
         if not isinstance(error, BrokenPipeError):
-            raise InputError(f"cannot write the output: {error.strerror}. Fix: use -o.") from None
+            raise InputError(f"cannot write the output: {error.strerror}", fix="use -o") from None
 
 
 def exit_status(command: Callable[[], bool]) -> int:

@@ -26,8 +26,8 @@ from vyre_mlir.dialect.passes import (
 from vyre_mlir.dialect.pipeline_syntax import Nest, Pass, parse_pipeline
 from vyre_mlir.dialect.text import bytecode_of, is_bytecode, parse_module, print_module
 from vyre_mlir.errors import CompileError, InputError, VyreError
-from vyre_mlir.files import read_file
 from vyre_mlir.lowering import named_pipelines  # noqa: F401  # It registers every pass.
+from vyre_mlir.support.files import read_file
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in, surprises
 from vyre_mlir.tools.mlir_command import (
     STANDARD_STREAM,
@@ -117,13 +117,13 @@ def _pipeline(text: str | None, flags: Sequence[str]) -> Pipeline:
         return Pipeline(Pass(*flag.split("=", 1)) for flag in flags)
     if flags:
         raise InputError(
-            f"--{flags[0]} cannot be used with --pass-pipeline. Fix: move it into the pipeline."
+            f"--{flags[0]} cannot be used with --pass-pipeline", fix="move it into the pipeline"
         )
     match parse_pipeline(text):
         case (Nest(anchor, steps),) if anchor in (MODULE, ANY_OP):
             return Pipeline(steps, implicit=False)
     raise InputError(
-        f"the pipeline must start at the module. Fix: write `{MODULE}(...)` around it."
+        "the pipeline must start at the module", fix=f"write `{MODULE}(...)` around it"
     )
 
 
@@ -131,12 +131,12 @@ def _parts(source: Input, options: argparse.Namespace) -> Iterator[bytes]:
     """Each part keeps its line numbers, by starting with empty lines."""
     if source.is_wire():
         raise InputError(
-            f"{source.name} is in the wire format. Fix: pipe it through `vyre-translate --to-mlir`."
+            f"{source.name} is in the wire format", fix="pipe it through `vyre-translate --to-mlir`"
         )
     splits = options.split_input_file and not is_bytecode(source.data)
     parts = re.split(_SPLIT + rb"(?!-)", source.data) if splits else [source.data]
     if options.emit_bytecode and len(parts) > 1:
-        raise InputError("bytecode holds one module, and the input has several. Fix: write text.")
+        raise InputError("bytecode holds one module, and the input has several", fix="write text")
     skipped = 0
     for part in parts:
         yield b"\n" * skipped + part
@@ -150,7 +150,7 @@ def _chosen_passes(options: argparse.Namespace, when: str) -> Callable[[str], bo
     for name in names:
         if not is_pass(name):
             raise InputError(
-                f"there is no pass {name!r} to print {when}. Fix: see `vyre-opt --list-passes`."
+                f"there is no pass {name!r} to print {when}", fix="see `vyre-opt --list-passes`"
             )
     return lambda name: vars(options)[f"mlir_print_ir_{when}_all"] or name in names
 
@@ -229,9 +229,11 @@ class _Run:
             if explained or self.options.mlir_print_stacktrace_on_diagnostic:
                 raise
             raise CompileError(
-                f"{describe(op.location)}: {name} cannot take this IR ({error!r:.200}). Fix: run "
+                f"{name} cannot take this IR ({error!r:.200})",
+                fix="run "
                 "the passes that precede it in its pipeline, or add "
-                "--mlir-print-stacktrace-on-diagnostic to see where it stopped."
+                "--mlir-print-stacktrace-on-diagnostic to see where it stopped",
+                place=describe(op.location),
             ) from None
 
     def dump(self, when: str, name: str, op: ir.Operation) -> None:

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
 from vyre_mlir.errors import DeviceError, InputError
-from vyre_mlir.runtime.ranks import Ranks, mpi
+from vyre_mlir.runtime.mpi.ranks import Ranks, mpi
 
 # Where MPICH, Intel MPI and Slurm, and Open MPI, say how many processes they started.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -26,8 +26,8 @@ def launched_ranks() -> Ranks | None:
     world = mpi().COMM_WORLD
     if size not in (None, str(world.size)):
         raise DeviceError(
-            f"mpiexec started {size} processes, but MPI sees {world.size}. "
-            "Fix: use the mpiexec of the MPI library that mpi4py loads."
+            f"mpiexec started {size} processes, but MPI sees {world.size}",
+            fix="use the mpiexec of the MPI library that mpi4py loads",
         )
     return Ranks(world)
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from vyre_mlir import wire
+from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
 from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
 from vyre_mlir.errors import InputError, VyreError, WireError
 from vyre_mlir.program import Program, Registry
-from vyre_mlir.runtime.profiles import find_target
 from vyre_mlir.tools.diagnostics import diagnostics_in
 from vyre_mlir.tools.mlir_command import (
     STANDARD_STREAM,
@@ -41,7 +41,7 @@ def _callees(source: Input) -> Registry:
 
 def _only(sources: Sequence[Input], options: argparse.Namespace) -> Program:
     if len(sources) > 1:
-        raise InputError("this translation takes one program. Fix: give one input.")
+        raise InputError("this translation takes one program", fix="give one input")
     return _read(sources[0], options.program)
 
 
@@ -53,7 +53,7 @@ def _to_mlir(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
         for source, program in zip(sources, programs, strict=True)
     }
     if len(named) < len(programs):
-        raise InputError("two inputs have the same op id or file name. Fix: rename one.")
+        raise InputError("two inputs have the same op id or file name", fix="rename one")
     with new_context():
         module = build_module(named if len(programs) > 1 else programs[0]).operation
         if options.emit_bytecode:
@@ -74,11 +74,12 @@ def _to_wire_text(sources: Sequence[Input], options: argparse.Namespace) -> byte
 
 def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """compile for --target, and write the SPIR-V binary"""
-    from vyre_mlir.api import compile  # It loads IREE's runtime, which no other translation needs.
+    # It loads IREE's runtime, which no other translation needs.
+    from vyre_mlir.driver.compiling import compile
 
     program, target = _only(sources, options), find_target(options.target)
     if target.kind != "vulkan":
-        raise InputError(f"{options.target} has no SPIR-V. Fix: choose a Vulkan target.")
+        raise InputError(f"{options.target} has no SPIR-V", fix="choose a Vulkan target")
     calls_others = program.stats().call_count and not sources[0].is_wire()
     registry = _callees(sources[0]) if calls_others else None
     kernel = compile(program, target=target, registry=registry, fast_math=options.fast_math)
@@ -87,8 +88,8 @@ def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
         return binaries[0]
     if options.stage not in range(len(binaries)):
         raise InputError(
-            f"the kernel has {len(binaries)} SPIR-V modules, one for each launch. "
-            "Fix: choose one with --stage, counting from 0."
+            f"the kernel has {len(binaries)} SPIR-V modules, one for each launch",
+            fix="choose one with --stage, counting from 0",
         )
     return binaries[int(options.stage)]
 
@@ -96,7 +97,7 @@ def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
 def _to_irdl(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write the dialect's definition, for `mlir-opt --irdl-file`; takes no input"""
     if sources:
-        raise InputError("--to-irdl takes no input. Fix: name the output with -o.")
+        raise InputError("--to-irdl takes no input", fix="name the output with -o")
     return irdl_definition().encode()
 
 
@@ -126,7 +127,7 @@ def _main(arguments: Sequence[str] | None) -> bool:
     chosen = [f for flag, f in _TRANSLATIONS.items() if vars(options)[flag.replace("-", "_")]]
     if unknown or len(chosen) != 1:
         problem = f"there is no flag --{unknown[0]}" if unknown else "one translation is needed"
-        raise InputError(f"{problem}. Fix: give one of --{', --'.join(_TRANSLATIONS)}.")
+        raise InputError(f"{problem}", fix=f"give one of --{', --'.join(_TRANSLATIONS)}")
     paths = options.inputs or ([] if options.to_irdl else [STANDARD_STREAM])
     sources = [Input(path) for path in paths]
     try:

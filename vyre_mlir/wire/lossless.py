@@ -120,4 +120,4 @@ def _resolve(
 
 
 def _damaged(problem: str) -> WireError:
-    return WireError(f"cannot read the stored program: {problem}. Fix: store it again.")
+    return WireError(f"cannot read the stored program: {problem}", fix="store it again")

@@ -61,9 +61,10 @@ def _header(data: bytes) -> int:
     if (version := header.unsigned(2)) not in tags.READABLE_VERSIONS:
         raise WireError(
             f"cannot read the program: at byte 4, expected version {tags.VERSION} but found "
-            f"{version}. Fix: export it in one of the versions {tags.READABLE_VERSIONS}.",
+            f"{version}",
             4,
             "VersionMismatch",
+            fix=f"export it in one of the versions {tags.READABLE_VERSIONS}",
         )
     flags, checksum = header.unsigned(2), header.take(32)
     if flags != tags.FLAGS:

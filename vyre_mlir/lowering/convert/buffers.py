@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.integers import distance_above, nonzero
-from vyre_mlir.runtime.plan import Role
 
 
 def _bit_of(offset: ir.Value) -> ir.Value:

@@ -60,7 +60,7 @@ def as_words(datum: Datum, count: int) -> list[ir.Value]:
         words = halves(formats.to_f64(datum.value) if kind == F32 else datum.value)
     elif kind == BYTES:
         if count > HEAD_WORDS:
-            refuse(f"Bytes fill elements of up to {4 * HEAD_WORDS} bytes. Fix: store words.")
+            refuse(f"Bytes fill elements of up to {4 * HEAD_WORDS} bytes", fix="store words")
         words = parts[:HEAD_WORDS]
     return [*words[:count], *(build.constant(0) for _ in range(count - len(words)))]
 

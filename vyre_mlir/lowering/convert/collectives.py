@@ -34,8 +34,9 @@ def _expand(op: ir.Operation) -> Sequence[ir.Value]:
     for name in ("group", "root"):
         if number := setting(op, name, 0):
             raise CompileError(
-                f"{describe(op.location)}: there is one rank, so there is no {name} {number}. "
-                f"Fix: use {name} 0."
+                f"there is one rank, so there is no {name} {number}",
+                fix=f"use {name} 0",
+                place=describe(op.location),
             )
     if len(op.operands) == 2:
         _copy(*op.operands)
@@ -56,7 +57,7 @@ def expand_collectives(module: ir.Operation) -> None:
 def _end_section(conversion: Conversion, op: ir.Operation) -> None:
     """The code needs only the cut: the host reads the rest from the program."""
     if not is_ranked(op):
-        refuse(f"`{op.name}` cannot be converted. Fix: run vyre-expand-collectives first.")
+        refuse(f"`{op.name}` cannot be converted", fix="run vyre-expand-collectives first")
     if not is_grid_barrier(op):
-        refuse(f"some ranks might never reach `{op.name}`. Fix: move it out of every If and Loop.")
+        refuse(f"some ranks might never reach `{op.name}`", fix="move it out of every If and Loop")
     end_stage(conversion, COLLECTIVE)

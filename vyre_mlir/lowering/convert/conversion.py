@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import NoReturn
 
 from vyre_mlir.analysis.kinds import ANY, BOOL, F32, U32, Kind
+from vyre_mlir.artifact.plan import STATUS_WORDS, Role
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import BufferType, VarType, kind_of
@@ -19,15 +20,14 @@ from vyre_mlir.lowering.convert.survey import Survey
 from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
 from vyre_mlir.lowering.kernel import fast_math
 from vyre_mlir.lowering.walk import at_start, body, children, known, nested
-from vyre_mlir.runtime.plan import STATUS_WORDS, Role
 
 _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
 
 
-def refuse(problem: str) -> NoReturn:
+def refuse(cause: str, *, fix: str = "") -> NoReturn:
     """Fail at the op that is being converted."""
-    raise CompileError(f"{describe(ir.Location.current)}: {problem}")
+    raise CompileError(cause, fix=fix, place=describe(ir.Location.current))
 
 
 def status_buffer() -> ir.Value:
@@ -76,11 +76,11 @@ class Conversion:
     def lower_block(self, block: ir.Block) -> None:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
-            refuse(f"control flow is nested over {_MAX_DEPTH} deep. Fix: flatten it.")
+            refuse(f"control flow is nested over {_MAX_DEPTH} deep", fix="flatten it")
         for op in children(block)[:-1]:
             with op.location:
                 if (rule := RULES.get(op.name)) is None:
-                    refuse(f"`{op.name}` has no lowering. Fix: use the `vyre` dialect's own ops.")
+                    refuse(f"`{op.name}` has no lowering", fix="use the `vyre` dialect's own ops")
                 self.op = op
                 if (parts := rule(self, op)) is not None:
                     result = op.result
@@ -92,7 +92,7 @@ class Conversion:
         if kind is ANY:
             return self._mixed
         if (kind.width or 0) > _MAX_RAW_BYTES:
-            refuse(f"an element has over {_MAX_RAW_BYTES} bytes. Fix: use a narrower type.")
+            refuse(f"an element has over {_MAX_RAW_BYTES} bytes", fix="use a narrower type")
         return kind
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from vyre_mlir.analysis.kinds import raw
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import Buffer
@@ -13,7 +14,6 @@ from vyre_mlir.lowering.convert.integers import distance_above, nonzero
 from vyre_mlir.lowering.convert.survey import COPY_STARTS
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import known, nested, producer, setting
-from vyre_mlir.runtime.plan import Role
 
 # Gives up to four bytes of a copy's source, from a position in the copy.
 Reader = Callable[[ir.Value], ir.Value]

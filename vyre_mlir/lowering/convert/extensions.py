@@ -52,11 +52,11 @@ def _lower(op: ir.Operation, use: Callable[[Callable[..., Any]], Any]) -> Any:
     extension = extension_of(op)
     name = f"extension {extension.extension_kind()!r} ({extension.debug_identity()})"
     if not callable(hook := getattr(extension, "lower", None)):
-        refuse(f"{name} has no lowering. Fix: give its class a `lower` method.")
+        refuse(f"{name} has no lowering", fix="give its class a `lower` method")
     try:
         return use(hook)
     except Exception as error:
-        refuse(f"{name} failed to lower itself: {error!r}. Fix: correct its `lower` method.")
+        refuse(f"{name} failed to lower itself: {error!r}", fix="correct its `lower` method")
 
 
 @lowers("vyre.opaque")

@@ -1,13 +1,13 @@
 """Notices when a driver has ended a loop early, so that the run fails instead of being wrong."""
 
+from vyre_mlir.artifact.plan import STATUS_WORDS, UNBOUNDED
+from vyre_mlir.artifact.target import CUT_SHORT
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.conversion import status_buffer
 from vyre_mlir.lowering.kernel import stages, target_of
 from vyre_mlir.lowering.walk import before, body, nested, terminator
-from vyre_mlir.runtime.plan import STATUS_WORDS, UNBOUNDED
-from vyre_mlir.runtime.target import CUT_SHORT
 
 
 def _probe() -> None:

@@ -21,7 +21,7 @@ from vyre_mlir.lowering.walk import definition, setting
 def _buffer(conversion: Conversion, op: ir.Operation) -> None:
     decl = buffer_decl(op)
     if (size := decl.static_byte_len() or 0) >= 2**32:
-        refuse(f"buffer {decl.name!r} has {size} bytes, and the limit is 4 GiB. Fix: split it.")
+        refuse(f"buffer {decl.name!r} has {size} bytes, and the limit is 4 GiB", fix="split it")
     changes = op.result in conversion.survey.written
     conversion.buffers[op.result] = Buffer.declare(decl, changes=changes)
 
@@ -142,7 +142,7 @@ _UPDATES = {
 def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
     operator = next((known for known in AtomicOp if str(known) == setting(op, "op")), None)
     if operator is None:
-        refuse("an opaque atomic operator has no meaning. Fix: use a built-in one.")
+        refuse("an opaque atomic operator has no meaning", fix="use a built-in one")
     buffer, index = _place(conversion, op)
     *expected, value = (
         as_word(conversion, datum, "the atomic's operand") for datum in conversion.operands(op, 2)
@@ -154,13 +154,13 @@ def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
         if operator is AtomicOp.FETCH_NAND:
             return _nand(buffer.words, index, value, mask)
         if not expected:
-            refuse("this compare-exchange has no expected value. Fix: give it one.")
+            refuse("this compare-exchange has no expected value", fix="give it one")
         return build.swap_if(buffer.words, index, expected[0], value, mask)
 
     inside = buffer.holds(index, 4)
     if op not in conversion.survey.in_every_lane:
         return apply(conversion.where(inside))
     if conversion.survey.in_every_lane[op] > 1:
-        refuse("an Atomic stands in nested subgroup operands. Fix: bind its result with a Let.")
+        refuse("an Atomic stands in nested subgroup operands", fix="bind its result with a Let")
     # Each caller of the subgroup op evaluates this lane's operand anew.
     return build.loop(0, popcount(conversion.callers()), lambda *_: [apply(inside)], [0])[0]

@@ -26,7 +26,7 @@ def as_kind(datum: Datum, kind: Kind) -> Sequence[ir.Value]:
     if (datum.kind, kind) == (F32, F64):
         return [formats.to_f64(datum.value)]
     if (datum.kind, kind) != (F64, F32):
-        refuse(f"a value of kind {datum.kind} stands for one of {kind}. Fix: cast it.")
+        refuse(f"a value of kind {datum.kind} stands for one of {kind}", fix="cast it")
     return [formats.from_f64(datum.value)]
 
 

@@ -88,7 +88,7 @@ def _select(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
     *("vyre.opaque_binary", "vyre.opaque_unary"),
 )
 def _meaningless(_: Conversion, op: ir.Operation) -> None:
-    refuse(f"Vyre gives `{op.name}` no meaning. Fix: use a built-in operator or subgroup op.")
+    refuse(f"Vyre gives `{op.name}` no meaning", fix="use a built-in operator or subgroup op")
 
 
 @lowers("vyre.argument")
@@ -99,6 +99,7 @@ def _argument(_: Conversion, __: ir.Operation) -> None:
 @lowers("vyre.call")
 def _call(_: Conversion, op: ir.Operation) -> None:
     refuse(
-        f"the call to {setting(op, 'callee')!r} was not inlined. Fix: register a body for it, and "
-        "bind its result with a Let if a subgroup op, an async copy or a Trap needs it."
+        f"the call to {setting(op, 'callee')!r} was not inlined",
+        fix="register a body for it, and "
+        "bind its result with a Let if a subgroup op, an async copy or a Trap needs it",
     )

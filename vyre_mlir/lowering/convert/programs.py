@@ -32,7 +32,7 @@ def to_kernel(module: ir.Operation) -> None:
         survey = Survey(program)
         with before(program):
             if not 0 < survey.threads < 2**31:
-                refuse(f"a workgroup cannot have {survey.threads} invocations. Fix: try 256.")
+                refuse(f"a workgroup cannot have {survey.threads} invocations", fix="try 256")
             stage = new_stage(new_kernel(f"kernel{number}"), survey.threads)
         with before(terminator(body(stage))):
             conversion = Conversion(survey, stage)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -19,7 +20,6 @@ from vyre_mlir.lowering.walk import (
     setting,
     terminator,
 )
-from vyre_mlir.runtime.plan import Role
 
 WHOLE_GRID = "grid"  # The attribute of a `vyre.sync` at which to cut.
 COLLECTIVE = "collective"  # Beside that: the host performs a collective at the cut.

@@ -21,7 +21,7 @@ _REMOVED_BY = {
 
 @lowers(*_REMOVED_BY)
 def _too_early(_: Conversion, op: ir.Operation) -> None:
-    refuse(f"`{op.name}` cannot be converted. Fix: run {_REMOVED_BY[op.name]} first.")
+    refuse(f"`{op.name}` cannot be converted", fix=f"run {_REMOVED_BY[op.name]} first")
 
 
 def end_stage(conversion: Conversion, *marks: str) -> None:

@@ -33,7 +33,7 @@ def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
             )
     datum = conversion.values[op.operands[0]]
     if isinstance(datum.kind, Mixed) and op.name != "vyre.subgroup_ballot":
-        refuse("the operand's kind may differ from lane to lane. Fix: cast it.")
+        refuse("the operand's kind may differ from lane to lane", fix="cast it")
     return datum
 
 

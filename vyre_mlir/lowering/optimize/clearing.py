@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from vyre_mlir.artifact.plan import Extent, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.kernel import (
@@ -19,7 +20,6 @@ from vyre_mlir.lowering.optimize.effects import ACCESSES, INDEX, MASK, WORDS, is
 from vyre_mlir.lowering.optimize.geometry import gather_ids
 from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.walk import body, definition, nested, setting
-from vyre_mlir.runtime.plan import Extent, Role
 
 _PASS = "vyre-skip-clearing"
 

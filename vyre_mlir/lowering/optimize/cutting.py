@@ -6,6 +6,7 @@ lives across it goes to scratch buffers, which needs a bound on the number of wo
 
 from itertools import pairwise
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import (
@@ -45,7 +46,6 @@ from vyre_mlir.lowering.walk import (
     terminator,
     users,
 )
-from vyre_mlir.runtime.plan import Role
 
 MOST_SCRATCH_WORDS = 1 << 24
 _MOST_THREADS, _MOST_BUFFERS = 1 << 20, 16

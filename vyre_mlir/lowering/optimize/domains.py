@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import extents_of, target_of
@@ -32,7 +33,6 @@ from vyre_mlir.lowering.walk import (
     replace,
     terminator,
 )
-from vyre_mlir.runtime.plan import MAX_LANES
 
 _WAVES = 4  # How many times over a loop of unknown length fills the device.
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+from vyre_mlir.artifact.plan import UNBOUNDED, Extent
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import extents_of, most_groups, set_launch, target_of, threads_of
@@ -11,7 +12,6 @@ from vyre_mlir.lowering.optimize.affine import Affine, Forms, atom
 from vyre_mlir.lowering.optimize.editing import HEADER, statements
 from vyre_mlir.lowering.optimize.ranges import is_word
 from vyre_mlir.lowering.walk import at_start, before, body, nested, replace, setting
-from vyre_mlir.runtime.plan import UNBOUNDED, Extent
 
 THREADS = 256  # The workgroup size of the stages that we lay out ourselves.
 WARP = 32

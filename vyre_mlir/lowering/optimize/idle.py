@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.kernel import (
@@ -25,7 +26,6 @@ from vyre_mlir.lowering.optimize.geometry import ONCE, gather_ids, has_own_shape
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.optimize.ranges import Facts
 from vyre_mlir.lowering.walk import body, children, known, nested, setting
-from vyre_mlir.runtime.plan import MAX_LANES
 
 _PASS = "vyre-drop-idle"
 

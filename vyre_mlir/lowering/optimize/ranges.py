@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from vyre_mlir.artifact.plan import MAX_LANES, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, most_groups, threads_of
 from vyre_mlir.lowering.optimize.affine import WORD, Affine, Forms, atom, one_step
 from vyre_mlir.lowering.walk import body, known, producer, setting
-from vyre_mlir.runtime.plan import MAX_LANES, Role
 
 Range = tuple[int, int]  # Both ends included.
 ANY: Range = (0, WORD - 1)

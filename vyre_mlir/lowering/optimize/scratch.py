@@ -1,5 +1,6 @@
 """Brings a small scratch buffer into workgroup memory, for a stage that works on it at length."""
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -8,7 +9,6 @@ from vyre_mlir.lowering.optimize.editing import tidy
 from vyre_mlir.lowering.optimize.effects import ACCESSES, WORDS
 from vyre_mlir.lowering.optimize.geometry import for_each_word, runs_on_gpu
 from vyre_mlir.lowering.walk import before, body, nested, terminator, users
-from vyre_mlir.runtime.plan import Role
 
 _PASS = "vyre-cache-scratch"
 _MOST_WORDS, _FEWEST_BARRIERS = 2048, 3

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -23,7 +24,6 @@ from vyre_mlir.lowering.optimize.effects import (
 from vyre_mlir.lowering.optimize.geometry import runs_on_gpu
 from vyre_mlir.lowering.optimize.variance import results_of
 from vyre_mlir.lowering.walk import before, children, definition, nested, setting, users
-from vyre_mlir.runtime.plan import Role
 
 _PASS = "vyre-widen-accesses"
 QUAD = 4

@@ -40,7 +40,7 @@ def generate(seed: int, family: str | None = None) -> Case:
     if family is None:
         family = list(TEMPLATES)[seed // 2 % len(TEMPLATES)] if seed % 2 else "freeform"
     if family not in FAMILIES:
-        raise InputError(f"There is no family {family!r}. Fix: use one of {', '.join(FAMILIES)}.")
+        raise InputError(f"There is no family {family!r}", fix=f"use one of {', '.join(FAMILIES)}")
     draft = Draft(f"{family}-{seed}")
     return draft.finish(FAMILIES[family](draft))
 

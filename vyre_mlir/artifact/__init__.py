@@ -1,0 +1,1 @@
+"""What the compiler gives the runtime: the target, the launch plan and the saved file."""

@@ -1,0 +1,12 @@
+"""What a user can choose about a compilation."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that change a kernel's code."""
+
+    fast_math: bool = False
+    optimize: bool = True
+    ranked: bool = False  # Collectives are left to the host, for any number of ranks.

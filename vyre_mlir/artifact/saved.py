@@ -1,0 +1,99 @@
+"""A compiled kernel as a value and as a file: machine code, a plan, and the program behind them."""
+
+import functools
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
+
+from vyre_mlir.artifact.envelope import seal, unseal
+from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.plan import Plan
+from vyre_mlir.artifact.records import decode
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.errors import DeviceError, InputError
+
+MAGIC = b"VYREKRNL"
+# Raise this when a plan, a target or the host functions change in meaning. Older artifacts are
+# then compiled again from their programs.
+_CONVENTION = 1
+_SPIRV_MAGIC = struct.pack("<I", 0x07230203)
+
+
+@functools.cache
+def convention() -> str:
+    """Names all that must be the same for one release to run another's code."""
+    try:
+        from iree._runtime_libs.version import VERSION
+    except ImportError:
+        raise DeviceError("IREE's runtime is missing", fix="install iree-base-runtime") from None
+    return f"host {_CONVENTION}, IREE {VERSION}"
+
+
+class Recipe(NamedTuple):
+    """What any release needs to compile a kernel again. Programs are in the lossless encoding."""
+
+    written: bytes
+    prepared: bytes  # Wrapped, with its calls inlined, and valid.
+    options: Options
+
+
+class _Header(TypedDict):
+    convention: str
+    options: Options
+    kind: str
+
+
+class _Code(TypedDict):
+    target: Target
+    plan: Plan
+
+
+class Outdated(NamedTuple):
+    """An artifact whose code this release cannot run."""
+
+    source: Recipe
+    kind: str
+    convention: str
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A kernel that this release can run."""
+
+    source: Recipe
+    target: Target
+    plan: Plan
+    module: bytes  # IREE's.
+
+    def to_bytes(self) -> bytes:
+        written, prepared, options = self.source
+        header = _Header(convention=convention(), options=options, kind=self.target.kind)
+        blobs = [written, b"" if prepared == written else prepared, self.module]
+        return seal(MAGIC, [header, _Code(target=self.target, plan=self.plan)], blobs)
+
+    def spirv(self) -> list[bytes]:
+        """The SPIR-V modules inside IREE's, where each follows its length in words."""
+        modules, end = [], 4
+        while self.target.kind == "vulkan" and (start := self.module.find(_SPIRV_MAGIC, end)) > 0:
+            end = start + 4 * max(1, int.from_bytes(self.module[start - 4 : start], "little"))
+            modules.append(self.module[start:end])
+        return modules
+
+
+def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
+    """Reading runs none of the artifact's code."""
+    try:
+        records, blobs = unseal(MAGIC, data)
+        if not isinstance(records, list) or len(records) != 2 or len(blobs) != 3:
+            raise ValueError("it has the wrong number of parts")
+        header = decode(_Header, records[0], "its header")
+        written, prepared, module = blobs
+        source = Recipe(written, prepared or written, header["options"])
+        if header["convention"] != convention():
+            return Outdated(source, header["kind"], header["convention"])
+        code = decode(_Code, records[1], "its code")
+    except ValueError as error:
+        raise InputError(
+            f"{name} is not a usable kernel: {error}", fix="compile the program and save it again"
+        ) from None
+    return Artifact(source, code["target"], code["plan"], module)

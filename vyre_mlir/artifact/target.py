@@ -1,0 +1,93 @@
+"""What a device can do, as one immutable value that the compiler can use without the device."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from vyre_mlir.artifact.plan import UNBOUNDED
+from vyre_mlir.errors import InputError
+
+# Each level of x86-64 runs the code of those before it.
+X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+CUT_SHORT = 2**32 - 1  # In place of a fault's number: the driver ended a loop early.
+
+_SUBGROUP_SIZES = (0, 1, 2, 4, 8, 16, 32, 64, 128)
+_LIMITS = {
+    "max_threads": "threads a workgroup",
+    "max_shared_bytes": "bytes of workgroup memory",
+    "max_parameters": "push constants",
+    "max_bindings": "buffers a stage",
+    "max_trips": "loop iterations a thread",
+}
+_ABILITIES = {
+    "int64": "64-bit integers",
+    "float64": "64-bit floats",
+    "fused_fma": "a fused Fma",
+    "folds_soundly": "a driver that simplifies arithmetic without changing its results",
+    "subnormals_are_zero": "arithmetic that reads subnormals as zeros",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's limits and abilities. The defaults are those of a modest Vulkan device."""
+
+    kind: Literal["vulkan", "cpu"]
+    name: str = ""
+    subgroup_size: int = 0  # 0 where it varies or is not known, or subgroup operations are lacking.
+    max_threads: int = 1024
+    max_groups: tuple[int, int, int] = (65535, 65535, 65535)
+    max_shared_bytes: int = 32768
+    max_binding_bytes: int = 1 << 27
+    max_bindings: int = 1024
+    max_parameters: int = 32  # Push constants, in words.
+    max_trips: int = UNBOUNDED  # Loop iterations after which the driver silently stops a thread.
+    compute_units: int = 16  # Cores or multiprocessors: how many workgroups run truly at once.
+    int64: bool = True
+    float64: bool = False
+    fused_fma: bool = True
+    folds_soundly: bool = False  # The driver is known not to need `vyre-hide-constants`.
+    subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
+    architecture: Literal["x86_64", "aarch64"] = "x86_64"
+    cpu: str = ""  # LLVM's name for the processor, and its features.
+    cpu_features: str = ""
+    vector_bytes: int = 16
+
+    def __post_init__(self) -> None:
+        counts = (self.max_threads, *self.max_groups, self.max_bindings, self.compute_units)
+        sizes = (self.max_binding_bytes, self.max_trips)
+        for holds, rule in (
+            (all(0 < count < 2**31 for count in counts), "counts lie between 1 and 2**31 - 1"),
+            (0 <= self.max_shared_bytes < 2**31, "max_shared_bytes is less than 2**31"),
+            (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
+            (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
+            (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
+            (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
+            (
+                re.fullmatch(r"[a-z0-9_.,+-]*", self.cpu + self.cpu_features),
+                "cpu and cpu_features hold only LLVM's names",
+            ),
+        ):
+            if not holds:
+                raise InputError("the target is impossible", fix=f"make sure that {rule}")
+
+    def lack(self, wanted: "Target") -> str | None:
+        """Why code compiled for `wanted` cannot run on this device; None if it can."""
+        if self.kind != wanted.kind:
+            return f"it is for {wanted.kind}, not {self.kind}"
+        if self.kind == "cpu":
+            missing = ", ".join(sorted(wanted._instruction_sets() - self._instruction_sets()))
+            return f"it needs {missing}, which this processor lacks" if missing else None
+        if wanted.subgroup_size not in (0, self.subgroup_size):
+            return f"it needs subgroups of {wanted.subgroup_size} lanes"
+        for field, what in _LIMITS.items():
+            if (needed := getattr(wanted, field)) > (limit := getattr(self, field)):
+                return f"it may need {needed:,} {what}, and the device has {limit:,}"
+        for field, what in _ABILITIES.items():
+            if getattr(wanted, field) and not getattr(self, field):
+                return f"it may need {what}"
+        return None
+
+    def _instruction_sets(self) -> set[str]:
+        levels = X86_LEVELS[: X86_LEVELS.index(self.cpu)] if self.cpu in X86_LEVELS else ()
+        return {self.architecture, self.cpu, *levels, *self.cpu_features.split(",")} - {""}

@@ -1,0 +1,1 @@
+"""Compiles programs and loads saved kernels, through the cache."""

@@ -1,0 +1,98 @@
+"""Reads programs and saved kernels from files."""
+
+import dataclasses
+
+from vyre_mlir import wire
+from vyre_mlir.artifact.saved import MAGIC, Outdated, Recipe, read_artifact
+from vyre_mlir.driver.compiling import Kernel, compile, on_ranks
+from vyre_mlir.errors import (
+    CompileError,
+    DeviceError,
+    WireError,
+    needing_the_compiler,
+)
+from vyre_mlir.program import Program
+from vyre_mlir.program.collectives import collectives
+from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
+from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
+from vyre_mlir.support.files import PathLike, read_file
+
+
+def parse_program(data: bytes, name: str) -> Program:
+    """A program in any of its forms. `name` is for messages."""
+    try:
+        if data.startswith(MAGIC):
+            return Program.from_lossless(read_artifact(data, name).source.written)
+        if wire.is_wire(data):
+            return Program.from_wire(data)
+        if wire.is_wire_text(data):
+            return Program.from_text(data)
+    except WireError as error:
+        raise WireError(f"{name}: {error}", error.offset, error.kind) from None
+    if b"vyre" not in data:
+        raise WireError(
+            f"{name} holds no Vyre program",
+            0,
+            fix="give wire bytes, wire text, or MLIR in the `vyre` dialect",
+        )
+    with needing_the_compiler():
+        from vyre_mlir.dialect import from_mlir
+
+    return from_mlir(data, file=name)
+
+
+def load(path: PathLike) -> Program:
+    """Read a program from wire bytes, wire text, MLIR text or bytecode, or a saved kernel.
+
+    This runs no code from the file.
+    """
+    return parse_program(read_file(path), str(path))
+
+
+def _compile_again(source: Recipe, device: DeviceLike, reason: str) -> Kernel:
+    program = Program.from_lossless(source.prepared)
+    try:
+        made = compile(program, device, **dataclasses.asdict(source.options))
+    except CompileError as error:
+        raise CompileError(f"{reason}, and compiling it again failed: {error}") from None
+    return Kernel(dataclasses.replace(made.artifact, source=source), made.device)
+
+
+def kernel_from_bytes(
+    data: bytes, device: DeviceLike = "auto", name: str = "the data", *, ranked: bool = False
+) -> Kernel:
+    found = read_artifact(data, name)
+    source = found.source
+    if source.options.ranked != ranked and collectives(Program.from_lossless(source.prepared)):
+        reason = f"{name} was compiled {'without' if ranked else 'for'} ranks"
+        options = dataclasses.replace(source.options, ranked=ranked)
+        return _compile_again(source._replace(options=options), device, reason)
+    if isinstance(found, Outdated):
+        reason = f"{name} is from another release ({found.convention})"
+        return _compile_again(source, device, reason)
+    try:
+        return Kernel(found, find_device_for(found.target, device))
+    except DeviceError as error:
+        reason = f"{name}: {str(error).partition('. Fix:')[0]}"
+    return _compile_again(source, find_device(device), reason)
+
+
+def load_kernel(
+    path: PathLike,
+    device: DeviceLike = "auto",
+    *,
+    comm: Communicator | None = None,
+    groups: Groups | None = None,
+) -> Kernel:
+    """Read a saved kernel. It holds machine code, so load only what you trust.
+
+    With "auto" it takes the best device that can run the code. One from another release, or that
+    the device cannot run, is compiled again from the program inside it. `comm` and `groups` are as
+    for `compile`.
+    """
+    is_alone = comm is None and groups is None
+
+    def make() -> Kernel:
+        return kernel_from_bytes(read_file(path), device, str(path), ranked=not is_alone)
+
+    return make() if is_alone else on_ranks(make, device, Ranks(comm, groups))

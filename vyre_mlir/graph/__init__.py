@@ -1,0 +1,1 @@
+"""Graphs of launches: building them, fusing their kernels, and replaying them."""

@@ -1,0 +1,1 @@
+"""The callable that `@vy.kernel` makes: it translates, compiles and launches on demand."""

@@ -1,5 +1,0 @@
-"""The CPU target: workgroups become tasks, and their lanes become SIMD loops between barriers."""
-
-from vyre_mlir.lowering.cpu import barriers, entry, iterations, sweeps, tasks, vectorize
-
-__all__ = ["barriers", "entry", "iterations", "sweeps", "tasks", "vectorize"]

@@ -1,0 +1,152 @@
+"""The first and last passes: naming the target, and wrapping kernels for IREE.
+
+The host functions only load a kernel and record one dispatch. What is recorded, and when it is
+submitted, is up to the runtime, so a run, a timed batch and a graph all use the same module.
+"""
+
+from collections.abc import Callable, Sequence
+
+from vyre_mlir.artifact.plan import Stage, dispatch_function, load_function
+from vyre_mlir.artifact.profiles import find_target
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.iree import hal
+from vyre_mlir.lowering.kernel import attach_target, kernels, stage_plan, stages_of
+from vyre_mlir.lowering.walk import before, setting
+
+_VARIANT = "code"
+_WHOLE_BUFFER = _ANY_QUEUE = -1
+
+
+def _types(*names: str) -> list[ir.Type]:
+    return [ir.Type.parse(name) for name in names]
+
+
+def _function(
+    name: str, arguments: Sequence[ir.Type], fill: Callable[..., Sequence[ir.Value]]
+) -> None:
+    function = build.create("func.func", attributes={"sym_name": name}, regions=1)
+    block = function.regions[0].blocks.append(*arguments)
+    with ir.InsertionPoint(block):
+        results = fill(*block.arguments)
+        build.create("func.return", results)
+    signature = ir.FunctionType.get(arguments, [result.type for result in results])
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+
+
+def _loader(executable: str) -> None:
+    def load() -> list[ir.Value]:
+        index, device_type, executable_type = _types("index", "!hal.device", "!hal.executable")
+        device = build.emit("hal.devices.get", device_type, build.constant(0, index))
+        queue = build.constant(_ANY_QUEUE, build.int_type(64))
+        variant = ir.SymbolRefAttr.get([executable, _VARIANT])
+        name = "hal.executable.create"
+        return [build.emit(name, executable_type, device, queue, executable_target=variant)]
+
+    _function(load_function(executable), [], load)
+
+
+def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
+    """Takes a command buffer, the executable, three counts, the constants and the buffers."""
+    constants, buffers = len(stage.constants), len(stage.bindings)
+
+    def dispatch(commands: ir.Value, loaded: ir.Value, *rest: ir.Value) -> list[ir.Value]:
+        entry = ir.SymbolRefAttr.get([executable, _VARIANT, stage.entry])
+        name = "hal.executable.lookup.function"
+        function = build.emit(name, build.int_type(64), loaded, entry_point=entry)
+        start, length = (build.constant(n, ir.IndexType.get()) for n in (0, _WHOLE_BUFFER))
+        numbers, bound = rest[: 3 + constants], rest[3 + constants :]
+        unread = [build.constant(0) for _ in range(declared - constants)]
+        ranges = [*[start] * buffers, *[length] * buffers]
+        segments = ir.DenseI32ArrayAttr.get([*[1] * 6, declared, *[buffers] * 3])
+        build.create(
+            "hal.command_buffer.dispatch",
+            [commands, loaded, function, *numbers, *unread, *bound, *ranges],
+            attributes={"flags": 0, "operandSegmentSizes": segments},
+        )
+        return []
+
+    arguments = ["!hal.command_buffer", "!hal.executable", *["index"] * 3]
+    arguments += ["i32"] * constants + ["!hal.buffer"] * buffers
+    _function(dispatch_function(executable, stage), _types(*arguments), dispatch)
+
+
+def _export(stage: ir.Operation, ordinal: int) -> None:
+    index = ir.IndexType.get()
+    attributes = {
+        "sym_name": setting(stage, "sym_name"),
+        "ordinal": ir.IntegerAttr.get(index, ordinal),
+        "layout": stage.attributes[hal.LAYOUT],
+    }
+    shape = ""
+    if lanes := setting(stage, hal.LANES):
+        attributes["workgroup_size"] = [ir.IntegerAttr.get(index, n) for n in (lanes, 1, 1)]
+        shape = f" workgroup_size = [{lanes}, 1, 1]"
+    # `no_pipeline` makes IREE lower the function as written, with no tiling of its own.
+    stage.attributes["translation_info"] = ir.Attribute.parse(
+        f"#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline{shape}>"
+    )
+    export = build.create("hal.executable.export", attributes=attributes, regions=2)
+    # Without a count region IREE assumes one workgroup, and folds its id to 0.
+    count = export.regions[0].blocks.append(*_types("!hal.device", *["index"] * 3))
+    with ir.InsertionPoint(count):
+        build.create("hal.return", list(count.arguments)[1:])
+
+
+def _drop_our_attributes(op: ir.Operation) -> None:
+    for name in [name for name in op.attributes if name.startswith("vyre.")]:
+        del op.attributes[name]
+
+
+def _wrap(kernel: ir.Operation, name: str) -> None:
+    stages = stages_of(kernel)
+    if hal.TARGET not in kernel.attributes:
+        raise CompileError(
+            "the kernel has no target",
+            fix="run vyre-to-vulkan or vyre-to-cpu before vyre-to-hal",
+            place=str(kernel.location),
+        )
+    # IREE gives a SPIR-V module one block of push constants, so its stages must agree on the size.
+    plans = [stage_plan(stage) for stage in stages]
+    declared = max((len(plan.constants) for plan in plans), default=0)
+    with before(kernel):
+        marks = {"sym_name": name, "sym_visibility": "private"}
+        executable = build.create("hal.executable", attributes=marks, regions=1)
+        _loader(name)
+        for stage, plan in zip(stages, plans, strict=True):
+            if len(plan.constants) < declared:
+                hal.widen_constants(stage, declared)
+            _dispatcher(name, plan, declared)
+        with ir.InsertionPoint(executable.regions[0].blocks.append()):
+            marks = {"sym_name": _VARIANT, "target": kernel.attributes[hal.TARGET]}
+            variant = build.create("hal.executable.variant", attributes=marks, regions=1)
+            build.create("hal.executable_end")
+        with ir.InsertionPoint(variant.regions[0].blocks.append()):
+            for ordinal, stage in enumerate(stages):
+                _export(stage, ordinal)
+            kernel.move_before(build.create("hal.executable.variant_end"))
+    for op in (kernel, *stages):
+        _drop_our_attributes(op)
+    if "sym_name" in kernel.attributes:
+        del kernel.attributes["sym_name"]
+
+
+@named_pass("vyre-attach-target")
+def attach(
+    module: ir.Operation, *, target: str = "vulkan-baseline", fast_math: bool = False
+) -> None:
+    """Names the device to compile for: a profile, or a file of what `vyre-mlir devices` prints."""
+    attach_target(module, find_target(target), fast_math=fast_math)
+
+
+@named_pass("vyre-to-hal")
+def to_hal(module: ir.Operation) -> None:
+    """Wraps each kernel in a `hal.executable`, with host functions to load it and record a stage.
+
+    The result is input for `iree-compile`.
+    """
+    for ordinal, kernel in enumerate(kernels(module)):
+        _wrap(kernel, f"kernel{ordinal}")
+    _drop_our_attributes(module)

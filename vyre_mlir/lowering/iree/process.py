@@ -1,0 +1,98 @@
+"""Runs IREE's compiler. It is a process of its own, since it can crash on input it dislikes."""
+
+import contextlib
+import importlib.util
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from blake3 import blake3
+
+from vyre_mlir.errors import CompileError, InputError
+from vyre_mlir.support.files import write_file
+from vyre_mlir.support.folders import cache_folder
+from vyre_mlir.support.processes import Processes
+
+_COMMON_FLAGS = (
+    # Our modules hold no tensors, so the phases before this one would only take time.
+    "--compile-from=executable-sources",
+    "--mlir-disable-threading",
+    "--verify=false",  # We have verified the input; doing so after every pass costs a quarter more.
+    "--mlir-print-op-on-diagnostic=false",
+    "--iree-hal-executable-debug-level=0",
+    "--iree-vm-bytecode-module-strip-source-map",
+    "--iree-vm-emit-polyglot-zip=false",
+)
+FLAGS = {
+    "vulkan": _COMMON_FLAGS,
+    # LLVM's vector-combine pass can loop for ever on the shuffles that join registers.
+    "cpu": (*_COMMON_FLAGS, "--iree-llvmcpu-debug-symbols=false", "--disable-vector-combine"),
+}
+_DEFAULT_TIMEOUT = 300.0
+_QUOTED_LINES, _QUOTED_WIDTH = 6, 300
+
+
+class InternalError(CompileError):
+    """The compiler failed, where another CompileError means that the program is at fault."""
+
+
+def _compiler() -> str:
+    """The executable itself: the `iree-compile` on the PATH starts Python first."""
+    if chosen := os.environ.get("VYRE_IREE_COMPILE"):
+        return chosen
+    package = importlib.util.find_spec("iree.compiler")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("No module named 'iree.compiler'", name="iree.compiler")
+    return str(Path(package.origin).parent / "_mlir_libs" / "iree-compile")
+
+
+def _timeout() -> float:
+    text = os.environ.get("VYRE_COMPILE_TIMEOUT")
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text or _DEFAULT_TIMEOUT)) < 1e6:
+            return seconds
+    raise InputError(f"VYRE_COMPILE_TIMEOUT is {text!r}", fix="set it to a number of seconds")
+
+
+def _failure(what: str, text: str, kind: str) -> InternalError:
+    """An error that names a file with which to see the failure again."""
+    source = f"// {shlex.join(['iree-compile', *FLAGS[kind]])} -o out.vmfb FILE\n{text}".encode()
+    path = cache_folder() / "reproducers" / f"{blake3(source).hexdigest(8)}.mlir"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, source)
+        fix = f"report it with the reproducer {path}"
+    except (OSError, InputError):
+        fix = "point VYRE_CACHE_DIR at a writable folder to get a reproducer, and report it"
+    return InternalError(f"IREE's compiler {what}\nFix: try optimize=False, and {fix}")
+
+
+def _describe_exit(status: int, messages: bytes) -> str:
+    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else "refused the kernel"
+    lines = messages.decode(errors="replace").splitlines() if status > 0 else []
+    return "\n  ".join([f"{how}.", *(line[:_QUOTED_WIDTH] for line in lines[:_QUOTED_LINES])])
+
+
+def compile_module(text: str, kind: str, processes: Processes) -> bytes:
+    """IREE's module for MLIR text that has been through `vyre-to-hal`."""
+    command, seconds = [_compiler(), *FLAGS[kind], "-", "-o", "-"], _timeout()
+    try:
+        # The linker's files go in a folder of ours, so that none outlives an interruption.
+        with tempfile.TemporaryDirectory(prefix="vyre-", ignore_cleanup_errors=True) as folder:
+            environment = os.environ | {"TMPDIR": folder, "LLVM_DISABLE_SYMBOLIZATION": "1"}
+            with processes.start(command, environment, subprocess.PIPE) as process:
+                module, messages = process.communicate(text.encode(), seconds)
+    except subprocess.TimeoutExpired:
+        what = f"took more than {seconds:g} s, the limit set by VYRE_COMPILE_TIMEOUT."
+        raise _failure(what, text, kind) from None
+    except OSError as error:
+        raise InternalError(
+            f"IREE's compiler could not start: {error}",
+            fix="reinstall iree-base-compiler, and see that TMPDIR is writable",
+        ) from None
+    if process.returncode != 0:
+        raise _failure(_describe_exit(process.returncode, messages), text, kind)
+    return module

@@ -1,0 +1,162 @@
+"""Shapes that hold for nearly every vector, with the scalar test that tells for which.
+
+`id < n` splits only one vector of a grid, and `id / columns` only one of each row. Most
+accesses are in bounds.
+"""
+
+import functools
+from collections.abc import Callable
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.optimize.effects import ACCESSES, MASK
+from vyre_mlir.lowering.targets.cpu.flow import LAUNCH_VALUES, rebuild
+from vyre_mlir.lowering.targets.cpu.lanes import lane_count
+from vyre_mlir.lowering.targets.cpu.shapes import Shape, Shapes
+from vyre_mlir.lowering.walk import body, definition, known, nested, setting
+
+InLaneZero = Callable[[ir.Value], ir.Value]
+Test = Callable[[InLaneZero], ir.Value]
+
+_UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui")
+_SHIFTS = ("arith.shli", "arith.shrui", "arith.shrsi")
+_LONGEST_RUN = 1 << 12
+_VECTORS_A_ROW = 2  # A row that is known to be shorter would fail too many.
+
+
+def _apply(op: ir.Operation, *operands: ir.Value) -> ir.Value:
+    """A branch may be all that keeps a divisor or a shift in range, and the test precedes it."""
+    if op.name in _UNSIGNED_DIVISIONS:
+        operands = (operands[0], build.max_(operands[1], 1))
+    elif op.name in _SHIFTS:
+        operands = (operands[0], build.and_(operands[1], op.result.type.width - 1))
+    return rebuild(op, operands)[0]
+
+
+class Guesses(Shapes):
+    """Guesses only about *early* values, which need nothing but the lane and arithmetic."""
+
+    def __init__(self, loop: ir.Operation, width: int) -> None:
+        self.lane = body(loop).arguments[0]
+        self._tests: dict[ir.Value, Test] = {}
+        self._inner = {value for op in nested(loop) for value in op.results}
+        # For each early value in the loop, whether it can change from one workgroup to the next.
+        self._early: dict[ir.Value, bool] = {self.lane: False}
+        for op in nested(loop)[:-1]:
+            self._inner.update(x for region in op.regions for b in region for x in b.arguments)
+        super().__init__(loop, width)
+        if not self.is_full and (count := lane_count(loop)) > width:
+            self.is_full = True
+            self._tests[self.lane] = lambda zero: build.less(zero(self.lane), count - count % width)
+        guards = (op.operands[MASK] for op in nested(loop, *ACCESSES))
+        self._passed = dict.fromkeys(x for x in guards if self._early.get(x) and self.is_uniform(x))
+
+    @property
+    def may_fail(self) -> bool:
+        return bool(self._tests or self._passed)
+
+    def hold(self, first: ir.Value) -> ir.Value:
+        """Builds the test of every guess, for the vector that starts at lane `first`."""
+
+        @functools.cache
+        def in_lane_zero(value: ir.Value) -> ir.Value:
+            if value not in self._inner:
+                return first if value == self.lane else value
+            op = definition(value)
+            return _apply(op, *map(in_lane_zero, op.operands))
+
+        for value in self._early:  # In order, so that a long chain needs no deep recursion.
+            in_lane_zero(value)
+        tests = (test(in_lane_zero) for test in self._tests.values())
+        return functools.reduce(build.and_, [*tests, *map(in_lane_zero, self._passed)])
+
+    def passes(self, guard: ir.Value) -> bool:
+        return guard in self._passed or super().passes(guard)
+
+    def diverges(self, op: ir.Operation) -> bool:
+        if op.name != "scf.for" or not super().diverges(op):
+            return super().diverges(op)
+        start, stop, step = op.operands[:3]
+        shapes = [self._run(start), self._run(stop)]
+        if known(step) != 1 or not self._merge(*shapes):
+            return True
+        # Every lane makes the same number of trips.
+        self._tests[body(op).arguments[0]] = lambda zero: build.and_(
+            self._ends(start, zero)[2], self._ends(stop, zero)[2]
+        )
+        return False
+
+    def _is_early(self, value: ir.Value) -> bool:
+        return value in self._early or value not in self._inner
+
+    def _moves(self, value: ir.Value) -> bool:
+        return self._early.get(value, value not in self._inner and known(value) is None)
+
+    def _run(self, value: ir.Value) -> Shape | None:
+        """The shape of an early value that moves with the workgroup, and whose lanes are close."""
+        shape = self.of(value)
+        is_run = shape is not None and 1 < shape.span <= _LONGEST_RUN
+        return shape if is_run and self._early.get(value) else None
+
+    def _ends(self, value: ir.Value, zero: InLaneZero) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """A run's least and greatest number, and whether it has no wrap, signed or unsigned."""
+        least = zero(value)
+        most = build.add(least, max((self.of(value) or self.uniform).offsets))
+        return least, most, build.compare("sge", build.xor(least, most), 0)
+
+    def _result(self, op: ir.Operation, given: list[Shape | None]) -> Shape | None:
+        shape, result = super()._result(op, given), op.results[0]
+        if result not in self._inner or not self._can_run_early(op):
+            return shape
+        if shape is None and None not in given and (guess := self._guess(op)):
+            shape, self._tests[result] = guess
+        if shape is not None:
+            self._early[result] = op.name in LAUNCH_VALUES or any(map(self._moves, op.operands))
+        return shape
+
+    def _can_run_early(self, op: ir.Operation) -> bool:
+        is_total = op.name in _UNSIGNED_DIVISIONS or not ("div" in op.name or "rem" in op.name)
+        is_arithmetic = op.name.startswith(("arith.", *LAUNCH_VALUES)) and len(op.results) == 1
+        return is_arithmetic and is_total and all(map(self._is_early, op.operands))
+
+    def _guess(self, op: ir.Operation) -> tuple[Shape, Test] | None:
+        operands, name = list(op.operands), op.name
+        varying = [n for n, value in enumerate(operands) if not self.is_uniform(value)]
+        if len(varying) != 1 or (run := self._run(operands[varying[0]])) is None:
+            return None
+        (position,) = varying
+        if name == "arith.select":
+            # The uniform arm is the special case, such as a clamp at the edge.
+            return run, lambda zero: build.equal(zero(operands[0]), position == 1)
+
+        def at_both_ends(agree: Callable[..., ir.Value]) -> Test:
+            """These ops are monotonic, so what holds at both ends of a run holds between them."""
+
+            def test(zero: InLaneZero) -> ir.Value:
+                least, most, is_whole = self._ends(operands[position], zero)
+                inputs = [zero(value) for value in operands]
+                inputs[position] = most
+                return build.and_(
+                    is_whole, agree(least, most, zero(op.result), _apply(op, *inputs))
+                )
+
+            return test
+
+        def same_result(_: ir.Value, __: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+            return build.equal(low, high)
+
+        def same_span(least: ir.Value, most: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+            return build.equal(build.sub(high, low), build.sub(most, least))
+
+        if name == "arith.cmpi":
+            is_order = build.INTEGER_PREDICATES[setting(op, "predicate")] not in ("eq", "ne")
+            return (self.uniform, at_both_ends(same_result)) if is_order else None
+        if name in _UNSIGNED_DIVISIONS:
+            row = known(operands[1])
+            if position == 1 or (row is not None and row < _VECTORS_A_ROW * run.span):
+                return None
+        if name == "arith.divui":
+            return self.uniform, at_both_ends(same_result)
+        if name in ("arith.remui", "arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi"):
+            return Shape(run.offsets), at_both_ends(same_span)
+        return None

@@ -1,0 +1,130 @@
+"""Loads and stores, as `llvm` ops: IREE would expand a `vector.gather` into a branch a lane."""
+
+import enum
+import itertools
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.optimize.effects import STORES
+from vyre_mlir.lowering.targets.cpu import simd
+from vyre_mlir.lowering.walk import known, setting
+
+LINE_WORDS = 16  # The size of a cache line.
+_DYNAMIC_INDEX = -(1 << 31)
+
+
+class Layout(enum.Enum):
+    """Where the words lie that some lanes access."""
+
+    SAME = enum.auto()
+    CONSECUTIVE = enum.auto()
+    SCATTERED = enum.auto()
+
+    @staticmethod
+    def of(offsets: Sequence[int]) -> "Layout":
+        steps = {(b - a) % (1 << 32) for a, b in itertools.pairwise(offsets)}
+        if steps == {1}:
+            return Layout.CONSECUTIVE
+        return Layout.SCATTERED if any(steps) else Layout.SAME
+
+
+def runs(offsets: Sequence[int], native: int) -> list[tuple[range, Layout]]:
+    """Cuts a vector's lanes into equal runs that each take one access, or else leaves it whole."""
+    width = size = len(offsets)
+    while size >= min(width, max(4, native // 2)):
+        pieces = [range(start, start + size) for start in range(0, width, size)]
+        layouts = [Layout.of(offsets[piece.start : piece.stop]) for piece in pieces]
+        if Layout.SCATTERED not in layouts:
+            return list(zip(pieces, layouts, strict=True))
+        size //= 2
+    return [(range(width), Layout.SCATTERED)]
+
+
+def intrinsic(name: str, *operands: ir.Value, result: ir.Type | None = None) -> ir.Operation:
+    """Calls LLVM's intrinsic by name: the bindings and IREE disagree on the ops that wrap some."""
+    attributes = {
+        "intrin": f"llvm.{name}",
+        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
+    }
+    return build.create("llvm.call_intrinsic", operands, [result] if result else [], attributes)
+
+
+def pointer_type() -> ir.Type:
+    return ir.Type.parse("!llvm.ptr")
+
+
+def address(words: ir.Value, index: ir.Value) -> ir.Value:
+    """The address of a word, or of one for each lane.
+
+    The index counts as signed. No buffer is long enough for that to matter to a lane that is in
+    bounds, and a run of words whose first lanes are masked off may then start below 0.
+    """
+    return build.emit(
+        "llvm.getelementptr",
+        build.shaped_like(index, pointer_type()),
+        build.emit("builtin.unrealized_conversion_cast", pointer_type(), words),
+        index,
+        elem_type=ir.TypeAttr.get(build.int_type()),
+        rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
+    )
+
+
+def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
+    """Needs no branch: every buffer has a word 0 that can be read in place of a masked-off one."""
+    if known(mask):
+        return build.emit("llvm.load", build.int_type(), address(words, index))
+    word = build.emit("llvm.load", build.int_type(), address(words, build.select(mask, index, 0)))
+    return build.select(mask, word, 0)
+
+
+def store_word(words: ir.Value, index: ir.Value, mask: ir.Value, word: ir.Value) -> None:
+    def store() -> None:
+        build.create("llvm.store", [word, address(words, index)])
+
+    if known(mask):
+        store()
+    else:
+        build.branch(mask, store)
+
+
+def field(position: int) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get([position])
+
+
+def _packed(vector: ir.Type) -> ir.Type:
+    """A struct that needs no alignment: IREE cannot parse `alignment` as the bindings print it."""
+    return ir.Type.parse(f"!llvm.struct<packed ({vector})>")
+
+
+def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: int) -> ir.Value:
+    """Consecutive words from a scalar index, or the words at a vector of indices."""
+    type, at = simd.vector_type(width), address(words, index)
+    is_scattered = isinstance(index.type, ir.VectorType)
+    if mask is None and not is_scattered:
+        packed = build.emit("llvm.load", _packed(type), at)
+        return build.emit("llvm.extractvalue", type, packed, position=field(0))
+    name = "masked.gather" if is_scattered else "masked.load"
+    return intrinsic(name, at, _explicit(mask, width), build.constant(0, type), result=type).result
+
+
+def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: ir.Value) -> None:
+    at, is_scattered = address(words, index), isinstance(index.type, ir.VectorType)
+    if mask is None and not is_scattered:
+        empty = build.emit("llvm.mlir.poison", _packed(value.type))
+        packed = build.emit("llvm.insertvalue", empty.type, empty, value, position=field(0))
+        build.create("llvm.store", [packed, at])
+    else:
+        name = "masked.scatter" if is_scattered else "masked.store"
+        intrinsic(name, value, at, _explicit(mask, simd.width_of(value)))
+
+
+def may_write(op: ir.Operation) -> bool:
+    if op.name == "llvm.call_intrinsic":
+        return setting(op, "intrin") not in ("llvm.masked.load", "llvm.masked.gather")
+    return op.name in ("llvm.store", *STORES)
+
+
+def _explicit(mask: ir.Value | None, width: int) -> ir.Value:
+    return mask or build.constant(True, simd.vector_type(width, build.int_type(1)))

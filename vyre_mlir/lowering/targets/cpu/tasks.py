@@ -1,0 +1,116 @@
+"""Decides which task runs which workgroups, and where their workgroup memory lies."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from vyre_mlir.artifact.plan import Extent, Role
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import extents_of, set_launch, stages, target_of, threads_of
+from vyre_mlir.lowering.targets.cpu.memory import LINE_WORDS
+from vyre_mlir.lowering.walk import (
+    at_start,
+    before,
+    body,
+    children,
+    nested,
+    replace,
+    setting,
+    terminator,
+    users,
+)
+
+_TASKS_PER_CORE = 32  # Enough to even out the cores' loads, and too few to cost anything.
+_STACK_BYTES = 1 << 20  # A small part of the stack that the runtime gives each worker.
+_SCRATCH_BYTES = 1 << 30
+
+
+def _wide(term: build.Term) -> ir.Value:
+    return build.convert("extui", build.value(term), build.int_type(64))
+
+
+def _narrow(value: ir.Value) -> ir.Value:
+    return build.convert("trunci", value, build.int_type())
+
+
+def _workgroups(extent: Extent, axis: int) -> ir.Value:
+    """`Extent.of`, as the kernel computes it."""
+    scaled = build.add(build.mul(_wide(build.grid(axis)), extent.multiply), extent.divide - 1)
+    return build.max_(build.min_(build.div(scaled, extent.divide), extent.most), extent.least)
+
+
+def _loop_over_workgroups(stage: ir.Operation, axis: int, extent: Extent) -> None:
+    """Make each task run its share of the workgroups that `extent` asks for."""
+    ops = [op for op in children(body(stage))[:-1] if op.name != "vyre.shared"]
+    ids = [op for op in nested(stage, "vyre.group", "vyre.launched") if setting(op, "axis") == axis]
+    with before(terminator(body(stage))):
+        count, task = _workgroups(extent, axis), build.group(axis)
+        first, end = (
+            _narrow(build.div(build.mul(count, _wide(n)), _wide(build.launched(axis))))
+            for n in (task, build.add(task, 1))
+        )
+        total = _narrow(count)
+        build.loop(first, end, lambda _: None)
+    block = body(children(body(stage))[-2])
+    last = terminator(block)
+    for op in ops:
+        op.move_before(last)
+    for op in ids:
+        replace(op, [block.arguments[0] if op.name == "vyre.group" else total])
+
+
+def _padded_words(shared: ir.Operation) -> int:
+    return -(-int(setting(shared, "count")) // LINE_WORDS) * LINE_WORDS
+
+
+def _move_to_scratch(stage: ir.Operation, shared: Sequence[ir.Operation], tasks: int) -> None:
+    """Give each task a part of one buffer in place of workgroup memory."""
+    size = sum(map(_padded_words, shared))
+    with at_start(body(stage)):
+        name = f"workgroup memory of {setting(stage, 'sym_name')}"
+        scratch = build.binding(name, Role.SCRATCH, 4 * size * tasks)
+        offset, starts = build.mul(build.group(0), size), []
+        for op in shared:
+            starts.append(offset)
+            offset = build.add(offset, _padded_words(op))
+    for op, start in zip(shared, starts, strict=True):
+        for access in users(op.result):
+            with before(access):
+                access.operands[1] = build.add(start, access.operands[1])
+        replace(op, [scratch])
+
+
+@named_pass("vyre-batch-workgroups")
+def batch_workgroups(module: ir.Operation) -> None:
+    """Launches a few tasks for each core, each of which loops over a run of workgroups.
+
+    Workgroup memory that is too large for a task's stack moves to a scratch buffer. It must have
+    been through `vyre-loop-over-lanes`, after which a workgroup needs nothing cleared for it.
+    """
+    cores = target_of(module).compute_units
+    for stage in stages(module):
+        shared, extents = nested(stage, "vyre.shared"), list(extents_of(stage))
+        size = 4 * sum(map(_padded_words, shared))
+        if size > _SCRATCH_BYTES:
+            raise CompileError(
+                f"a workgroup needs {size} bytes for its memory and for values "
+                f"that cross barriers, and the CPU allows {_SCRATCH_BYTES}",
+                fix="use smaller workgroups or less workgroup memory",
+                place=str(stage.location),
+            )
+        fits_stack = size <= _STACK_BYTES
+        limits = [cores * _TASKS_PER_CORE]
+        if not fits_stack:
+            limits = [min(cores, _SCRATCH_BYTES // size, extents[0].most), 1, 1]
+        for axis, limit in enumerate(limits):
+            extent = extents[axis]
+            if extent.most > limit:
+                _loop_over_workgroups(stage, axis, extent)
+                least = min(extent.least, limit)
+                extents[axis] = dataclasses.replace(extent, least=least, most=limit)
+        x, y, z = extents
+        set_launch(stage, threads_of(stage), (x, y, z))
+        if not fits_stack:
+            _move_to_scratch(stage, shared, limits[0])

@@ -1,0 +1,360 @@
+"""Runs the iterations of a lane loop side by side, with masks where their ways part."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import stages, target_of
+from vyre_mlir.lowering.optimize.effects import INDEX, MASK, WORDS
+from vyre_mlir.lowering.targets.cpu import atomics, memory, simd, widths
+from vyre_mlir.lowering.targets.cpu.flow import blocks, is_unused, joins, rebuild
+from vyre_mlir.lowering.targets.cpu.guesses import Guesses
+from vyre_mlir.lowering.targets.cpu.lanes import LANE_LOOP, lane_count
+from vyre_mlir.lowering.targets.cpu.memory import Layout
+from vyre_mlir.lowering.targets.cpu.shapes import Shapes
+from vyre_mlir.lowering.walk import (
+    at_start,
+    before,
+    body,
+    children,
+    known,
+    nested,
+    setting,
+    terminator,
+)
+
+# The lanes that are running, or None for all. At least one is, so that scalar code can run freely.
+Mask: TypeAlias = ir.Value | None
+Values = Sequence[ir.Value]
+
+# For each division: the casts to and from `f64`, whose quotients are exact enough for 32 bits.
+_DIVISIONS = {
+    f"arith.{name}{sign}i": (f"{sign}itofp", f"fpto{sign}i")
+    for name in ("div", "rem")
+    for sign in "us"
+}
+_PLAIN_ACCESSES = ("vyre.fetch", "vyre.read", "vyre.write")
+_UNBRANCHED_OPS = 12  # An arm this short costs less than the branch that would skip it.
+
+
+def _both(mask: Mask, flags: ir.Value) -> ir.Value:
+    # Not `and`: an idle lane may hold poison, which `select` keeps out of the mask.
+    return flags if mask is None else build.select(mask, flags, False)
+
+
+class _Vectorizer:
+    """Builds the vector form of one lane loop. A value with a shape becomes that of its lane 0."""
+
+    def __init__(self, shapes: Shapes, native: int, staging: Callable[[int], ir.Value]) -> None:
+        self.shapes, self.width, self.native = shapes, shapes.width, native
+        self.staging = staging
+        self.new: dict[ir.Value, ir.Value] = {}
+
+    def run(self, loop: ir.Operation, first: ir.Value) -> None:
+        """Builds the loop's body for the vector of lanes that starts at `first`."""
+        lane = body(loop).arguments[0]
+        self.new[lane] = first
+        exists = None if self.shapes.is_full else build.less(self.vector(lane), lane_count(loop))
+        self.block(body(loop), exists)
+
+    def get(self, value: ir.Value) -> ir.Value:
+        return self.new.get(value, value)
+
+    def vector(self, value: ir.Value) -> ir.Value:
+        shape = self.shapes.of(value)
+        if shape is None:
+            return self.new[value]
+        same = simd.broadcast(self.get(value), self.width)
+        return same if shape.is_uniform else build.add(same, simd.numbers(shape.offsets))
+
+    def type_of(self, value: ir.Value) -> ir.Type:
+        return value.type if self.shapes.of(value) else simd.vector_type(self.width, value.type)
+
+    def like(self, values: Iterable[ir.Value], models: Iterable[ir.Value]) -> list[ir.Value]:
+        """Each value as a scalar or a vector, whichever its model is."""
+        pairs = zip(values, models, strict=True)
+        return [self.get(v) if self.shapes.of(model) else self.vector(v) for v, model in pairs]
+
+    def bind(self, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+        self.new.update(zip(old, new, strict=True))
+
+    def block(self, block: ir.Block, mask: Mask) -> Values:
+        """Builds a block but for its terminator, whose operands it returns."""
+        *ops, last = children(block)
+        for op in ops:
+            with op.location:
+                self.bind(op.results, self.op(op, mask))
+        return list(last.operands)
+
+    def op(self, op: ir.Operation, mask: Mask) -> Values:
+        name = op.name
+        if name.startswith("scf."):
+            if not self.shapes.diverges(op):
+                return self.uniform_control_flow(op, mask)
+            return _DIVERGENT[name](self, op, mask)
+        if name in _ACCESSES:
+            return _ACCESSES[name](self, op, mask)
+        if self.shapes.of(op.results[0]):
+            return self.copy(op, map(self.get, op.operands))
+        if not name.startswith(("arith.", "math.")):
+            raise CompileError(
+                f"{name} cannot be vectorised",
+                fix="run vyre-expand-floats first",
+                place=str(op.location),
+            )
+        if name in _DIVISIONS and known(op.operands[1]) is None:
+            return [self.divide(op, mask)]
+        return self.copy(op, map(self.vector, op.operands))
+
+    def copy(self, op: ir.Operation, operands: Iterable[ir.Value]) -> Values:
+        return rebuild(op, operands, [self.type_of(result) for result in op.results])
+
+    def divide(self, op: ir.Operation, mask: Mask) -> ir.Value:
+        dividend, divisor = map(self.vector, op.operands)
+        if mask is not None:
+            divisor = build.select(mask, divisor, 1)
+        if op.result.type != build.int_type():
+            return self.copy(op, [dividend, divisor])[0]
+        # SIMD units divide only floats.
+        to_float, to_integer = _DIVISIONS[op.name]
+        exact = build.fdiv(
+            *(build.convert(to_float, x, ir.F64Type.get()) for x in (dividend, divisor))
+        )
+        quotient = build.convert(to_integer, exact, build.int_type())
+        return quotient if "div" in op.name else build.sub(dividend, build.mul(quotient, divisor))
+
+    # Control flow
+
+    def uniform_control_flow(self, op: ir.Operation, mask: Mask) -> Values:
+        receivers = {use: join.outgoing[0] for join in joins(op) for use in join.incoming}
+
+        def operands(user: ir.Operation) -> list[ir.Value]:
+            values = list(user.operands)
+            return self.like(values, (receivers.get((user, n), v) for n, v in enumerate(values)))
+
+        types = [self.type_of(result) for result in op.results]
+        new = build.create(op.name, operands(op), types, dict(op.attributes), len(op.regions))
+        for block, region in zip(blocks(op), new.regions, strict=False):
+            inner = region.blocks.append(*map(self.type_of, block.arguments))
+            self.bind(block.arguments, inner.arguments)
+            with ir.InsertionPoint(inner):
+                self.block(block, mask)
+                build.create(terminator(block).name, operands(terminator(block)))
+        return list(new.results)
+
+    def divergent_if(self, op: ir.Operation, mask: Mask) -> Values:
+        flags = self.vector(op.operands[0])
+        then, *otherwise = blocks(op)
+        chosen = self.arm(then, _both(mask, flags))
+        others = self.arm(otherwise[0], _both(mask, build.not_(flags))) if otherwise else []
+        return [build.select(flags, a, b) for a, b in zip(chosen, others, strict=True)]
+
+    def arm(self, block: ir.Block, mask: ir.Value) -> Values:
+        """Runs a block under a mask that may be empty."""
+
+        def run() -> Values:
+            return [self.vector(value) for value in self.block(block, mask)]
+
+        *ops, last = children(block)
+        if len(ops) <= _UNBRANCHED_OPS and all(map(self.heeds_the_mask, ops)):
+            return run()
+        types = [simd.vector_type(self.width, value.type) for value in last.operands]
+        zeros = [build.constant(0, type) for type in types]
+        return build.branch(simd.any_lane(mask), run, lambda: zeros, types)
+
+    def heeds_the_mask(self, op: ir.Operation) -> bool:
+        if op.name in _PLAIN_ACCESSES:
+            return not self.shapes.is_uniform(op.operands[INDEX])
+        return op.name.startswith("arith.") and op.name not in _DIVISIONS
+
+    def masked_loop(
+        self,
+        op: ir.Operation,
+        mask: Mask,
+        initial: Values,
+        test: Callable[[Values, ir.Value], tuple[ir.Value, Values, Values]],
+        step: Callable[[Values, ir.Value], Values],
+    ) -> Values:
+        """Loops until every lane has left, and keeps the results with which each one did.
+
+        `test` gives the lanes that go on, what to pass to `step`, and the values of the results.
+        """
+        wanted = [n for n, result in enumerate(op.results) if not is_unused(result)]
+        results = [build.constant(0, self.type_of(result)) for result in op.results]
+        everyone = build.constant(True, simd.vector_type(self.width, build.int_type(1)))
+        start = [mask or everyone, *(results[n] for n in wanted), *initial]
+        split = 1 + len(wanted)
+        state = [value.type for value in start[:split]]
+        passed = body(op, len(op.regions) - 1).arguments
+        types = [*state, *map(self.type_of, passed)]
+        new = build.create("scf.while", start, types, regions=2)
+        head = new.regions[0].blocks.append(*(value.type for value in start))
+        with ir.InsertionPoint(head):
+            active, *kept = head.arguments[:split]
+            flags, forwarded, outcomes = test(list(head.arguments[split:]), active)
+            kept = [
+                build.select(active, self.vector(outcomes[n]), old)
+                for n, old in zip(wanted, kept, strict=True)
+            ]
+            going = _both(active, flags)
+            build.create("scf.condition", [simd.any_lane(going), going, *kept, *forwarded])
+        tail = new.regions[1].blocks.append(*types)
+        with ir.InsertionPoint(tail):
+            following = step(list(tail.arguments[split:]), tail.arguments[0])
+            build.create("scf.yield", [*tail.arguments[:split], *following])
+        for n, result in zip(wanted, new.results[1:split], strict=True):
+            results[n] = result
+        return results
+
+    def divergent_for(self, op: ir.Operation, mask: Mask) -> Values:
+        start, stop, stride, *initial = op.operands
+        counter, *carried = arguments = list(body(op).arguments)
+        predicate = "ult" if "unsignedCmp" in op.attributes else "slt"
+
+        def test(values: Values, _: ir.Value) -> tuple[ir.Value, Values, Values]:
+            self.bind(arguments, values)
+            flags = build.compare(predicate, self.vector(counter), self.vector(stop))
+            return flags, values, carried
+
+        def step(values: Values, active: ir.Value) -> Values:
+            self.bind(arguments, values)
+            following = self.like(self.block(body(op), active), carried)
+            return [build.add(values[0], *self.like([stride], [counter])), *following]
+
+        return self.masked_loop(op, mask, self.like([start, *initial], arguments), test, step)
+
+    def divergent_while(self, op: ir.Operation, mask: Mask) -> Values:
+        head, tail = blocks(op)
+
+        def test(values: Values, active: ir.Value) -> tuple[ir.Value, Values, Values]:
+            self.bind(head.arguments, values)
+            flag, *passed = self.block(head, active)
+            return self.vector(flag), self.like(passed, tail.arguments), passed
+
+        def step(values: Values, active: ir.Value) -> Values:
+            self.bind(tail.arguments, values)
+            return self.like(self.block(tail, active), head.arguments)
+
+        return self.masked_loop(op, mask, self.like(op.operands, head.arguments), test, step)
+
+    # Memory
+
+    def guarded(self, op: ir.Operation, mask: Mask) -> Mask:
+        """The lanes that make an access. There may be none."""
+        guard = op.operands[MASK]
+        return mask if self.shapes.passes(guard) else _both(mask, self.vector(guard))
+
+    def pieces(self, op: ir.Operation, mask: Mask) -> list[tuple[range, Layout, ir.Value, Mask]]:
+        """The accesses that serve a vector: the lanes, layout, index and mask of each."""
+        index, mask = op.operands[INDEX], self.guarded(op, mask)
+        shape = self.shapes.of(index)
+        runs = memory.runs(shape.offsets, self.native) if shape else []
+        if shape is None or runs[0][1] is Layout.SCATTERED:
+            return [(range(self.width), Layout.SCATTERED, self.vector(index), mask)]
+        starts = (build.add(self.get(index), shape.offsets[lanes.start]) for lanes, _ in runs)
+        return [
+            (lanes, layout, start, mask and simd.part(mask, lanes))
+            for (lanes, layout), start in zip(runs, starts, strict=True)
+        ]
+
+    def load(self, op: ir.Operation, mask: Mask) -> Values:
+        if self.shapes.of(op.result):
+            return self.copy(op, map(self.get, op.operands))
+        words, parts = self.get(op.operands[WORDS]), []
+        for lanes, layout, index, active in self.pieces(op, mask):
+            if layout is Layout.SAME:
+                word = build.read(words, index, simd.any_lane(active))
+                same = simd.broadcast(word, len(lanes))
+                parts.append(same if active is None else build.select(active, same, 0))
+            else:
+                parts.append(memory.load_lanes(words, index, active, len(lanes)))
+        return [simd.concatenate(parts)]
+
+    def store(self, op: ir.Operation, mask: Mask) -> Values:
+        words, index, guard, value = op.operands
+        if self.shapes.is_uniform(index) and self.shapes.is_uniform(value):
+            is_alike = self.shapes.is_uniform(guard)
+            is_wanted = self.get(guard) if is_alike else simd.any_lane(self.guarded(op, mask))
+            build.write(self.get(words), self.get(index), self.get(value), is_wanted)
+            return []
+        values = self.vector(value)
+        for lanes, layout, at, active in self.pieces(op, mask):
+            where = simd.broadcast(at, len(lanes)) if layout is Layout.SAME else at
+            memory.store_lanes(self.get(words), where, active, simd.part(values, lanes))
+        return []
+
+    def atomic(self, op: ir.Operation, mask: Mask) -> Values:
+        words, index, _, *values = op.operands
+        words, active = self.get(words), self.guarded(op, mask)
+        if self.shapes.is_uniform(index) and setting(op, "kind") in build.REDUCTIONS:
+            return [atomics.on_one_word(op, words, self.get(index), self.vector(values[0]), active)]
+        operands = [self.vector(value) for value in (index, *values)]
+        return [atomics.lane_by_lane(op, words, operands, active, self.staging(self.width))]
+
+
+_Rule = Callable[[_Vectorizer, ir.Operation, Mask], Values]
+_DIVERGENT: dict[str, _Rule] = {
+    "scf.if": _Vectorizer.divergent_if,
+    "scf.for": _Vectorizer.divergent_for,
+    "scf.while": _Vectorizer.divergent_while,
+}
+_ACCESSES: dict[str, _Rule] = {
+    "vyre.fetch": _Vectorizer.load,
+    "vyre.read": _Vectorizer.load,
+    "vyre.write": _Vectorizer.store,
+    "vyre.update": _Vectorizer.atomic,
+    "vyre.swap_if": _Vectorizer.atomic,
+}
+
+
+def _vectorize_stage(stage: ir.Operation, width: int) -> None:
+    native = target_of(stage).vector_bytes // 4
+
+    @functools.cache
+    def staging(lanes: int) -> ir.Value:
+        with at_start(body(stage)):
+            return build.shared(atomics.STAGING_ROWS * lanes, dirty=True)
+
+    def cover(loop: ir.Operation, versions: widths.Versions, start: build.Term, count: int) -> None:
+        """Runs `count` lanes, each vector in the first version whose guesses hold for it."""
+        best, *others = versions
+
+        def run_vector(offset: ir.Value) -> None:
+            first = build.add(offset, start)
+            run = functools.partial(_Vectorizer(best, native, staging).run, loop, first)
+            if others:
+                assert isinstance(best, Guesses)
+                build.branch(best.hold(first), run, lambda: cover(loop, others, first, best.width))
+            else:
+                run()
+
+        build.loop(0, count, run_vector, step=best.width)
+
+    for loop in nested(stage, "scf.for"):
+        if LANE_LOOP in loop.attributes:
+            del loop.attributes[LANE_LOOP]
+            if versions := widths.fixed(loop, width) if width else widths.choose(loop, stage):
+                with before(loop):
+                    cover(loop, versions, 0, lane_count(loop))
+                loop.erase()
+
+
+@named_pass("vyre-vectorize-lanes")
+def vectorize_lanes(module: ir.Operation, *, width: int = 0) -> None:
+    """Runs each lane loop on vectors, where that pays. `width` fixes their number of lanes.
+
+    Values that are alike in all lanes, or a known distance apart, stay scalar. Consecutive words
+    take one load or store and others a gather or scatter. Where lanes part, each way runs under a
+    mask, and is skipped when no lane takes it. A loop with much to do gets faster versions, for
+    the vectors that lie wholly on one side of each bound and within one row.
+    """
+    if width.bit_count() > 1 or not 0 <= width <= 1024:
+        raise CompileError(
+            f"vyre-vectorize-lanes cannot use {width} lanes", fix="give a power of two up to 1024"
+        )
+    for stage in stages(module):
+        _vectorize_stage(stage, width)

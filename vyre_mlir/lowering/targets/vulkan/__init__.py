@@ -1,0 +1,98 @@
+"""The Vulkan target: a lane is a thread, and kernel ops become `spirv` ops."""
+
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.errors import CompileError
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.iree import hal
+from vyre_mlir.lowering.kernel import (
+    fast_math,
+    kernels,
+    stage_plan,
+    stages_of,
+    target_of,
+    threads_of,
+)
+from vyre_mlir.lowering.targets.vulkan import constants  # noqa: F401  It registers its pass.
+from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
+from vyre_mlir.lowering.targets.vulkan.lanes import LANE_RULES
+from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
+from vyre_mlir.lowering.targets.vulkan.memory import Memory, zero_shared_memory
+from vyre_mlir.lowering.walk import nested, rewrite_each, setting
+
+_FEATURES = (
+    "spirv:v1.3",  # Given 1.5, IREE writes modules that `spirv-val` rejects.
+    "cap:Shader",
+    "cap:GroupNonUniformBallot",
+    "cap:SignedZeroInfNanPreserve",
+    "ext:SPV_KHR_float_controls",
+)
+
+
+def _iree_target(target: Target) -> str:
+    return f"""#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{
+        iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(_FEATURES)}",
+        wgp = <compute = fp32|int32{"|int64" if target.int64 else ""}, storage = b32,
+        subgroup = shuffle|arithmetic, subgroup_size_choices = [32],
+        max_workgroup_sizes = [{target.max_threads}, 1, 1],
+        max_thread_count_per_workgroup = {target.max_threads},
+        max_workgroup_memory_bytes = {target.max_shared_bytes},
+        max_workgroup_counts = {list(target.max_groups)}>>}}>"""
+
+
+def _check_limits(stage: ir.Operation, target: Target) -> None:
+    shared_bytes = sum(4 * setting(op, "count") for op in nested(stage, "vyre.shared"))
+    for needed, limit, what, fix in (
+        (threads_of(stage), target.max_threads, "threads a workgroup", "a smaller workgroup"),
+        (shared_bytes, target.max_shared_bytes, "bytes of workgroup memory", "smaller buffers"),
+    ):
+        if needed > limit:
+            raise CompileError(
+                f"the kernel needs {needed:,} {what}, and {target.name or 'the target'} has "
+                f"{limit:,}",
+                fix=f'use {fix}, or the device "cpu"',
+            )
+
+
+def _keep_special_floats(stage: ir.Operation) -> None:
+    """Without this mode, drivers fold `inf * 0.0` to 0 and lose the sign of zero."""
+    mode = {
+        "fn": ir.FlatSymbolRefAttr.get(setting(stage, "sym_name")),
+        "execution_mode": ir.Attribute.parse("#spirv.execution_mode<SignedZeroInfNanPreserve>"),
+        "values": ir.Attribute.parse("[32 : i32]"),
+    }
+    with ir.InsertionPoint.after(stage):
+        build.create("spirv.ExecutionMode", attributes=mode)
+
+
+def _lower_stage(stage: ir.Operation, target: Target) -> None:
+    _check_limits(stage, target)
+    zero_shared_memory(stage)
+    memory, exact = Memory(stage), not fast_math(stage)
+    interface = hal.Interface(constants=len(stage_plan(stage).constants), writable=memory.writable)
+    rules = {
+        **memory.rules(),
+        **LANE_RULES,
+        **LOOP_RULES,
+        **arithmetic_rules(exact=exact),
+        "vyre.parameter": lambda op: interface.constant(setting(op, "slot")),
+    }
+    rewrite_each(stage, rules)
+    memory.erase_handles()
+    interface.export(stage, workgroup_size=threads_of(stage))
+    if exact:
+        _keep_special_floats(stage)
+
+
+@named_pass("vyre-to-vulkan")
+def to_vulkan(module: ir.Operation) -> None:
+    """Makes each stage a Vulkan entry point, with `spirv` ops for memory, subgroups and floats.
+
+    Integer `arith` and `scf` stay as they are, for IREE to convert.
+    """
+    target = target_of(module)
+    for kernel in kernels(module):
+        hal.set_target(kernel, _iree_target(target))
+        for stage in stages_of(kernel):
+            _lower_stage(stage, target)

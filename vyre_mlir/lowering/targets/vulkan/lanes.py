@@ -1,0 +1,54 @@
+"""Ids and subgroup operations."""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.iree import hal
+from vyre_mlir.lowering.walk import Rule, setting
+
+_COMBINE = {
+    "add": "IAdd",
+    "mul": "IMul",
+    "min": "UMin",
+    "max": "UMax",
+    "and": "BitwiseAnd",
+    "or": "BitwiseOr",
+    "xor": "BitwiseXor",
+}
+
+
+def enum(kind: str, case: str) -> ir.Attribute:
+    return ir.Attribute.parse(f"#spirv.{kind}<{case}>")
+
+
+def _word(index: ir.Value) -> ir.Value:
+    return build.convert("index_castui", index, build.int_type())
+
+
+def _lane(_: ir.Operation) -> ir.Value:
+    along_x = ir.Attribute.parse("#gpu<dim x>")
+    return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=along_x))
+
+
+def _across_lanes(name: str, result: ir.Type, op: ir.Operation, **more: object) -> ir.Value:
+    scope = enum("scope", "Subgroup")
+    name = f"spirv.GroupNonUniform{name}"
+    return build.emit(name, result, *op.operands, execution_scope=scope, **more)
+
+
+def _combine(op: ir.Operation) -> ir.Value:
+    reduce = enum("group_operation", "Reduce")
+    return _across_lanes(_COMBINE[setting(op, "kind")], op.result.type, op, group_operation=reduce)
+
+
+def _vote(op: ir.Operation) -> ir.Value:
+    words = _across_lanes("Ballot", ir.VectorType.get([4], build.int_type()), op)
+    return build.element(words, 0)
+
+
+LANE_RULES: dict[str, Rule] = {
+    "vyre.lane": _lane,
+    "vyre.group": lambda op: _word(hal.workgroup_id(setting(op, "axis"))),
+    "vyre.exchange": lambda op: _across_lanes("Shuffle", op.result.type, op),
+    "vyre.combine": _combine,
+    "vyre.vote": _vote,
+}

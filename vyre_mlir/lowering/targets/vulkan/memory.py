@@ -1,0 +1,207 @@
+"""Buffers as SPIR-V variables, masked accesses to them, and the barriers that order those."""
+
+from collections.abc import Callable
+from functools import partial
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import stage_plan, threads_of
+from vyre_mlir.lowering.optimize.effects import ACCESSES, LOADS, LOOPS, WORDS, is_shared
+from vyre_mlir.lowering.optimize.geometry import for_each_word
+from vyre_mlir.lowering.targets.vulkan.lanes import enum
+from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
+
+_ATOMICS = {
+    "add": "IAdd",
+    "and": "And",
+    "or": "Or",
+    "xor": "Xor",
+    "min": "UMin",
+    "max": "UMax",
+    "exchange": "Exchange",
+}
+
+
+def zero_shared_memory(stage: ir.Operation) -> None:
+    """Vulkan leaves workgroup memory as the last kernel had it."""
+
+    def clear(words: ir.Value, index: ir.Value, exists: ir.Value) -> None:
+        build.write(words, index, 0, exists)
+
+    arrays = [op for op in nested(stage, "vyre.shared") if "dirty" not in op.attributes]
+    if arrays:
+        with ir.InsertionPoint.after(arrays[-1]):
+            for op in arrays:
+                for_each_word(setting(op, "count"), threads_of(stage), partial(clear, op.result))
+            build.sync()
+
+
+def _width(type: ir.Type) -> int:
+    return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
+
+
+def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: bool) -> list[ir.Value]:
+    if known(mask) == 1:
+        return action()
+    if gives:
+        return build.branch(mask, action, lambda: [0], [build.int_type()])
+    return build.branch(mask, action)
+
+
+def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
+    """The storage buffers that may be accessed on both sides of a barrier."""
+    earlier: set[ir.Value] = set()
+    recent: set[ir.Value] = set()
+    crossing = set()
+    for op in nested(stage, "vyre.sync", *ACCESSES, *LOOPS):
+        if op.name == "vyre.sync":
+            earlier |= recent
+        elif op.name in LOOPS:
+            if nested(op, "vyre.sync"):
+                crossing |= {access.operands[WORDS] for access in nested(op, *ACCESSES)}
+        else:
+            recent.add(op.operands[WORDS])
+            crossing |= earlier & {op.operands[WORDS]}
+    return {words for words in crossing if not is_shared(words)}
+
+
+class Memory:
+    """The variables of one stage: one for each buffer and each width at which it is accessed."""
+
+    def __init__(self, stage: ir.Operation) -> None:
+        self._stage = stage
+        self._handles = nested(stage, "vyre.binding", "vyre.shared")
+        self._uses = {op.result: {user.name for user in users(op.result)} for op in self._handles}
+        self._widths = {op.result: self._widths_of(op.result) for op in self._handles}
+        self._crossing = set(filter(self._is_written, _crossing_barriers(stage)))
+        self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
+        written = {setting(op, "slot") for op in self._handles if self._is_written(op.result)}
+        # A slot may have lost its last access since it was given out.
+        self.writable = tuple(slot in written for slot in range(len(stage_plan(stage).bindings)))
+
+    def rules(self) -> dict[str, Rule]:
+        return {
+            **dict.fromkeys(LOADS, self._load),
+            "vyre.write": self._store,
+            "vyre.update": self._update,
+            "vyre.swap_if": self._swap_if,
+            "vyre.sync": self._sync,
+        }
+
+    def erase_handles(self) -> None:
+        for op in self._handles:
+            op.erase()
+
+    @staticmethod
+    def _widths_of(words: ir.Value) -> set[int]:
+        moved = (op.operands[3] if op.name == "vyre.write" else op.result for op in users(words))
+        return {_width(value.type) for value in moved}
+
+    def _is_written(self, words: ir.Value) -> bool:
+        return not self._uses[words].issubset(LOADS)
+
+    def _decorations(self, words: ir.Value) -> list[str]:
+        if not self._is_written(words):
+            return ["non_writable"]
+        wanted = {
+            "aliased": len(self._widths[words]) > 1,
+            # Only a coherent variable is sure to show one thread's writes to another.
+            "coherent": words in self._crossing and "vyre.read" in self._uses[words],
+        }
+        return [name for name, holds in wanted.items() if holds]
+
+    def _declare(self, words: ir.Value, element: ir.Type) -> tuple[ir.Attribute, ir.Type]:
+        handle, width = definition(words), _width(element)
+        name = f"{setting(self._stage, 'sym_name')}_memory{len(self._variables)}"
+        attributes: dict[str, object] = {}
+        if handle.name == "vyre.shared":
+            array = f"!spirv.array<{setting(handle, 'count') // width} x {element}>"
+            pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
+        else:
+            array = f"!spirv.rtarray<{element}, stride={4 * width}>"
+            # A type of its own: NVIDIA's driver applies NonWritable to all variables of a type,
+            # and then reuses words that were loaded before a store.
+            block = f"!spirv.struct<{name}x{width}, ({array} [0])>"
+            pointer = ir.Type.parse(f"!spirv.ptr<{block}, StorageBuffer>")
+            attributes = {
+                "descriptor_set": ir.IntegerAttr.get(build.int_type(), 0),
+                "binding": ir.IntegerAttr.get(build.int_type(), setting(handle, "slot")),
+                **dict.fromkeys(self._decorations(words), ir.UnitAttr.get()),
+            }
+        attributes |= {"sym_name": name, "type": ir.TypeAttr.get(pointer)}
+        with ir.InsertionPoint(self._stage):
+            build.create("spirv.GlobalVariable", attributes=attributes)
+        return ir.FlatSymbolRefAttr.get(name), pointer
+
+    def _pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
+        word, width = build.int_type(), _width(element)
+        if is_shared(words):  # Its variables cannot alias, so the widest serves every access.
+            width = max(self._widths[words])
+        if (words, width) not in self._variables:
+            stored = word if width == 1 else ir.VectorType.get([width], word)
+            self._variables[words, width] = self._declare(words, stored)
+        symbol, pointer = self._variables[words, width]
+        storage = "Workgroup" if is_shared(words) else "StorageBuffer"
+        return build.emit(
+            "spirv.AccessChain",
+            ir.Type.parse(f"!spirv.ptr<{element}, {storage}>"),
+            build.emit("spirv.mlir.addressof", pointer, variable=symbol),
+            build.emit("spirv.Constant", word, value=ir.IntegerAttr.get(word, 0)),
+            index if width == 1 else build.shr(index, width.bit_length() - 1),
+            *([build.and_(index, width - 1)] if width > _width(element) else []),
+        )
+
+    def _load(self, op: ir.Operation) -> ir.Value:
+        """No branch, so that loads overlap: where the mask is off, word 0 is read and dropped."""
+        words, index, mask = op.operands
+        type, always = op.result.type, known(mask) == 1
+        if not always:
+            index = build.select(mask, index, 0)
+        loaded = build.emit("spirv.Load", type, self._pointer(words, index, type))
+        if always:
+            return loaded
+        if _width(type) == 1:
+            return build.select(mask, loaded, 0)
+        # SPIR-V 1.3 has no choice between vectors by one flag.
+        parts = (build.element(loaded, position) for position in range(_width(type)))
+        return build.vector([build.select(mask, part, 0) for part in parts])
+
+    def _store(self, op: ir.Operation) -> list[ir.Value]:
+        words, index, mask, value = op.operands
+
+        def store() -> list[ir.Value]:
+            build.create("spirv.Store", [self._pointer(words, index, value.type), value])
+            return []
+
+        return _when(mask, store, gives=False)
+
+    def _sync(self, _: ir.Operation) -> list[ir.Value]:
+        """Ordering storage makes a barrier wait for every pending store, so only if need be."""
+        memory = "UniformMemory|WorkgroupMemory" if self._crossing else "WorkgroupMemory"
+        scopes = dict.fromkeys(("execution_scope", "memory_scope"), enum("scope", "Workgroup"))
+        ordered = {"memory_semantics": enum("memory_semantics", f"AcquireRelease|{memory}")}
+        build.create("spirv.ControlBarrier", attributes=scopes | ordered)
+        return []
+
+    def _atomic(
+        self, op: ir.Operation, name: str, values: list[ir.Value], *orderings: str
+    ) -> list[ir.Value]:
+        words, index, mask = op.operands[:3]
+        scope = enum("scope", "Workgroup" if is_shared(words) else "Device")
+        relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
+
+        def apply() -> list[ir.Value]:
+            word = build.int_type()
+            pointer = self._pointer(words, index, word)
+            return [build.emit(name, word, pointer, *values, memory_scope=scope, **relaxed)]
+
+        return _when(mask, apply, gives=True)
+
+    def _update(self, op: ir.Operation) -> list[ir.Value]:
+        name = f"spirv.Atomic{_ATOMICS[setting(op, 'kind')]}"
+        return self._atomic(op, name, [op.operands[3]], "semantics")
+
+    def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
+        expected, value = op.operands[3:]
+        orderings = ("equal_semantics", "unequal_semantics")
+        return self._atomic(op, "spirv.AtomicCompareExchange", [value, expected], *orderings)

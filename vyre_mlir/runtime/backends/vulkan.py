@@ -1,0 +1,173 @@
+"""Asks the Vulkan loader what devices there are, which IREE's runtime does not tell in full."""
+
+import ctypes
+import re
+import struct
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir.artifact.plan import ALIGNMENT, UNBOUNDED
+from vyre_mlir.artifact.processors import core_count, lacks_fma
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.errors import DeviceError
+
+_BETTER_LAVAPIPE = (
+    "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
+    "point VK_DRIVER_FILES at its lvp_icd file, on a processor with FMA instructions"
+)
+_HOW_TO_GET_A_DRIVER = (
+    "install the Vulkan loader (libvulkan1 on Debian) and your GPU's driver; without a GPU, "
+    f'use the device "cpu", or {_BETTER_LAVAPIPE}'
+)
+
+_LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
+    sys.platform, "libvulkan.so.1"
+)
+_VERSION_1_3 = 1 << 22 | 3 << 12
+_DEVICE_TYPES = (2, 1, 3, 0, 4)  # Discrete, integrated, virtual, other, software: best first.
+_NVIDIA, _LAVAPIPE = 4, 13  # Drivers' ids.
+_SOUND_LAVAPIPE = (26, 2)  # Mesa 22.3 is known to be unsound, and those between are untried.
+_SUBGROUP_OPERATIONS = 0x1F  # Basic, vote, arithmetic, ballot and shuffle.
+_COMPUTE_STAGE = 0x20
+
+# The structures that we read, by their sType: the offset and format of each field that we use.
+_CORE = 1000059001
+_LIMITS = 312
+_PROPERTIES: dict[int, dict[str, tuple[int, str]]] = {
+    _CORE: {
+        "version": (16, "I"),
+        "vendor": (24, "I"),
+        "type": (32, "I"),
+        "name": (36, "256s"),
+        "binding_bytes": (_LIMITS + 28, "I"),
+        "bindings": (_LIMITS + 76, "I"),
+        "shared_bytes": (_LIMITS + 216, "I"),
+        "groups": (_LIMITS + 220, "3I"),
+        "threads": (_LIMITS + 232, "2I"),  # In all, and along x.
+    },
+    50: {"uuid": (16, "16s"), "subgroups": (68, "2I"), "allocation_bytes": (104, "Q")},
+    52: {"driver": (16, "I"), "driver_version": (276, "256s"), "special_floats": (548, "I")},
+    54: {"subgroup_sizes": (16, "2I")},
+}
+# NVIDIA and AMD each have a structure of their own that counts compute units.
+_VENDOR_PROPERTIES = {
+    0x10DE: {1000154001: {"units": (16, "I")}},
+    0x1002: {1000227000: {"units": (20, "I")}},
+}
+_FLOAT64, _INT64, _FEATURE_COUNT = 39, 40, 55
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A physical device."""
+
+    target: Target
+    uuid: str
+    driver: str
+    is_software: bool
+
+
+def unsound(target: Target, fault: str) -> DeviceError:
+    """The refusal of work that a known fault of the driver could make wrong."""
+    return DeviceError(
+        f"the driver of {target.name} {fault}, so its results could be wrong",
+        fix=f'use the device "cpu", or {_BETTER_LAVAPIPE}',
+    )
+
+
+def _query(
+    loader: Any, device: ctypes.c_void_p, structures: dict[int, dict[str, tuple[int, str]]]
+) -> dict[str, Any]:
+    chain = {kind: ctypes.create_string_buffer(2048) for kind in structures}
+    following = 0
+    for kind in reversed(chain):
+        struct.pack_into("IP", chain[kind], 0, kind, following)
+        following = ctypes.addressof(chain[kind])
+    loader.vkGetPhysicalDeviceProperties2(device, chain[_CORE])
+    found = {}
+    for kind, fields in structures.items():
+        for name, (offset, layout) in fields.items():
+            values = struct.unpack_from(layout, chain[kind], offset)
+            found[name] = values if len(values) > 1 else values[0]
+    return found
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")
+
+
+def _subgroup_size(facts: dict[str, Any]) -> int:
+    (stages, operations), (least, most) = facts["subgroups"], facts["subgroup_sizes"]
+    complete = stages & _COMPUTE_STAGE and operations & _SUBGROUP_OPERATIONS == _SUBGROUP_OPERATIONS
+    # Lavapipe can be told to claim wider subgroups than it reduces correctly.
+    honest = facts["driver"] != _LAVAPIPE or most <= 16
+    return most if complete and honest and least == most else 0
+
+
+def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
+    driver = _text(facts["driver_version"])
+    release = tuple(map(int, re.findall(r"\d+", driver)[:2]))
+    is_faulty = facts["driver"] == _LAVAPIPE and release < _SOUND_LAVAPIPE
+    is_software = facts["type"] == _DEVICE_TYPES[-1]
+    x, y, z = (min(count, 2**31 - 1) for count in facts["groups"])
+    largest = min(facts["binding_bytes"], facts["allocation_bytes"])
+    target = Target(
+        "vulkan",
+        _text(facts["name"]),
+        subgroup_size=_subgroup_size(facts),
+        max_threads=min(facts["threads"]),
+        max_groups=(x, y, z),
+        max_shared_bytes=facts["shared_bytes"],
+        max_binding_bytes=largest - largest % ALIGNMENT,
+        max_bindings=min(facts["bindings"], Target.max_bindings),
+        max_trips=65535 if is_faulty else UNBOUNDED,
+        compute_units=core_count() if is_software else facts.get("units") or Target.compute_units,
+        int64=bool(features[_INT64]),
+        float64=bool(features[_FLOAT64]),
+        fused_fma=not is_faulty and not (facts["driver"] == _LAVAPIPE and lacks_fma()),
+        folds_soundly=facts["driver"] == _NVIDIA,
+        subnormals_are_zero=facts["driver"] == _NVIDIA,
+    )
+    return Adapter(target, facts["uuid"].hex(), driver, is_software)
+
+
+def _describe_all(loader: Any, instance: ctypes.c_void_p) -> list[Adapter]:
+    handles, count = (ctypes.c_void_p * 64)(), ctypes.c_uint32(64)
+    if loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0:
+        return []
+    ranked = []
+    for device in map(ctypes.c_void_p, handles[: count.value]):
+        core = _query(loader, device, {_CORE: _PROPERTIES[_CORE]})
+        if core["version"] >= _VERSION_1_3:
+            facts = _query(loader, device, _PROPERTIES | _VENDOR_PROPERTIES.get(core["vendor"], {}))
+            features = (ctypes.c_uint32 * _FEATURE_COUNT)()
+            loader.vkGetPhysicalDeviceFeatures(device, features)
+            if facts["special_floats"]:
+                ranked.append((_DEVICE_TYPES.index(core["type"]), _adapter(facts, features)))
+    ranked.sort(key=lambda pair: (pair[0], not pair[1].target.fused_fma))
+    return [adapter for _, adapter in ranked]
+
+
+def adapters() -> list[Adapter]:
+    """The usable devices, best first. Raises DeviceError if there is none."""
+
+    def absent(reason: str) -> DeviceError:
+        return DeviceError(f"there is no Vulkan device: {reason}", fix=f"{_HOW_TO_GET_A_DRIVER}")
+
+    try:
+        loader = ctypes.CDLL(_LOADER)
+    except OSError:
+        raise absent(f"the loader, {_LOADER}, is missing") from None
+    application = ctypes.create_string_buffer(struct.pack("IPPIPII", *[0] * 6, _VERSION_1_3))
+    request = struct.pack("IPIPIPIP", 1, 0, 0, ctypes.addressof(application), 0, 0, 0, 0)
+    instance = ctypes.c_void_p()
+    if loader.vkCreateInstance(request, None, ctypes.byref(instance)) != 0:
+        raise absent("the loader found no driver")
+    try:
+        found = _describe_all(loader, instance)
+    finally:
+        loader.vkDestroyInstance(instance, None)
+    if not found:
+        raise absent("no driver offers Vulkan 1.3 with signed zeros, infinities and NaNs")
+    return found

@@ -1,0 +1,1 @@
+"""One kernel on several ranks, with its collectives performed by MPI."""
