@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
+import vyre_mlir as vy
 import vyre_mlir.runtime
 from tests.runtime.kit import accumulate, finish, saved, square, start_python
 
@@ -77,3 +79,12 @@ def test_the_library_that_installing_built_is_used(tmp_path):
 def test_kernels_run_without_the_library(tmp_path):
     kernel = saved(accumulate, "vulkan", tmp_path)
     assert finish(start_python(IS_LOADED, kernel, SHIM=str(tmp_path / "missing.so"))) == "False\n"
+
+
+@pytest.mark.tool(str(NATIVE / "barriers.abi3.so"))
+def test_no_thread_spins_while_the_device_is_idle():
+    vy.Array.zeros(4, "uint32", "vulkan").numpy()
+    for thread in Path("/proc/self/task").iterdir():
+        if thread.name != str(threading.get_native_id()):
+            # A thread that spins is never seen asleep, however often it is looked at.
+            assert any("(sleeping)" in (thread / "status").read_text() for _ in range(100_000))

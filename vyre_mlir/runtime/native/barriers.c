@@ -1,9 +1,12 @@
-// Stands between IREE and the Vulkan loader, to make the barrier between two launches cheaper.
+// Stands between IREE and the Vulkan loader, and rewrites two calls that drivers handle badly. IREE
+// has no option for either, and a callback into Python would cost the host as much as it saves.
 //
-// IREE asks that "any read or write" in the compute and transfer stages see the earlier writes.
-// NVIDIA's driver takes that to cover every stage, and spends 3 µs more than when the accesses of
-// those two are named. The two spellings mean the same. IREE has no option for it, and a callback
-// into Python would cost the host as much as the device gains.
+// Barriers. IREE asks that "any read or write" in the compute and transfer stages see the earlier
+// writes. NVIDIA's driver takes that to cover every stage, and spends 3 µs more than when the
+// accesses of those two stages are named. The two spellings mean the same.
+//
+// Waits. Each of IREE's completion threads waits, with no time limit, for either of two semaphores.
+// Lavapipe implements such a wait as a busy loop, so an idle device would occupy two cores.
 
 #ifndef __linux__
 #error "Elsewhere the package is built without this library."
@@ -14,6 +17,7 @@
 #include <string.h>
 
 // The little that we need of vulkan_core.h, so that building takes no headers.
+enum { TIMED_OUT = 2, WAIT_FOR_ANY = 1 };
 enum { STAGE_COMPUTE = 0x800, STAGE_TRANSFER = 0x1000 };
 enum {
   UNIFORM_READ = 0x8,
@@ -42,11 +46,21 @@ typedef struct {
   const void *images;
 } DependencyInfo;
 
+typedef struct {
+  uint32_t type;
+  const void *next;
+  uint32_t flags, count;
+  const uint64_t *semaphores, *values;
+} SemaphoreWaitInfo;
+
+enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
+
 typedef void *Lookup(void *owner, const char *name);
 
 // The loader's own entry points, which serve every device.
 static Lookup *loader_device_lookup;
 static void (*loader_barrier)(void *commands, const DependencyInfo *dependency);
+static int32_t (*loader_wait)(void *device, const SemaphoreWaitInfo *wait, uint64_t nanoseconds);
 
 static void record_barrier(void *commands, const DependencyInfo *given) {
   DependencyInfo dependency = *given;
@@ -62,9 +76,28 @@ static void record_barrier(void *commands, const DependencyInfo *given) {
   loader_barrier(commands, &dependency);
 }
 
+// Sleeps on the first semaphore and polls the others. IREE's first semaphore counts finished
+// submissions, so their completion is seen at once. The second signals a deferred submission or the
+// device's destruction, and the runtime causes neither.
+static int32_t wait_for_semaphores(void *device, const SemaphoreWaitInfo *given, uint64_t limit) {
+  if (given->count < 2 || !(given->flags & WAIT_FOR_ANY) || limit != UINT64_MAX) {
+    return loader_wait(device, given, limit);
+  }
+  SemaphoreWaitInfo first = *given;
+  first.count = 1;
+  int32_t result;
+  do {
+    result = loader_wait(device, &first, POLL_NANOSECONDS);
+    if (result == TIMED_OUT) result = loader_wait(device, given, 0);
+  } while (result == TIMED_OUT);
+  return result;
+}
+
 static void *device_lookup(void *device, const char *name) {
   void *found = loader_device_lookup(device, name);
-  return found && !strcmp(name, "vkCmdPipelineBarrier2") ? record_barrier : found;
+  if (found && !strcmp(name, "vkCmdPipelineBarrier2")) return record_barrier;
+  if (found && !strcmp(name, "vkWaitSemaphores")) return wait_for_semaphores;
+  return found;
 }
 
 // IREE finds every other function through this one.
@@ -76,5 +109,6 @@ void *vkGetInstanceProcAddr(void *instance, const char *name) {
   if (!found || strcmp(name, "vkGetDeviceProcAddr")) return found;
   loader_device_lookup = found;
   loader_barrier = instance_lookup(instance, "vkCmdPipelineBarrier2");
+  loader_wait = instance_lookup(instance, "vkWaitSemaphores");
   return device_lookup;
 }
