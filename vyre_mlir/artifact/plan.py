@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from vyre_mlir.errors import KernelFault
+
 # A kernel that can fault has a status buffer of this many words, zeroed before a run. The first
 # fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
 STATUS_WORDS = 4
@@ -87,11 +89,30 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """One way in which a run can fault, as the fields of the `KernelFault` that reports it.
+
+    The last `{detail}` or `{signed}` in `cause` stands for the detail word, read as unsigned or as
+    signed. An earlier one is part of a name or tag that the user chose.
+    """
+
+    cause: str
+    place: str = ""
+    fix: str = ""
+
+    def error(self, detail: int) -> KernelFault:
+        values = {"{detail}": detail, "{signed}": detail - (detail >> 31 << 32)}
+        mark = max(values, key=self.cause.rfind)
+        cause = str(values[mark]).join(self.cause.rsplit(mark, 1))
+        return KernelFault(cause, fix=self.fix, place=self.place)
+
+
+@dataclass(frozen=True)
 class Plan:
     """The stages in their order, and what the host must know about them all."""
 
     stages: tuple[Stage, ...]
-    faults: tuple[str, ...] = ()  # Messages. The last {detail} or {signed} is the detail word.
+    faults: tuple[Fault, ...] = ()
     remarks: tuple[str, ...] = ()
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
 from vyre_mlir.artifact.envelope import seal, unseal
+from vyre_mlir.artifact.migration import from_convention_1
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.plan import Plan
 from vyre_mlir.artifact.records import decode
@@ -13,20 +14,20 @@ from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError, InputError
 
 MAGIC = b"VYREKRNL"
-# Raise this when a plan, a target or the host functions change in meaning. Older artifacts are
-# then compiled again from their programs.
-_CONVENTION = 1
+# Raise this when a plan, a target or the host functions change. An artifact of another convention
+# is compiled again from its program, unless `migration.py` can bring its plan up to date.
+_CONVENTION = 2
 _SPIRV_MAGIC = struct.pack("<I", 0x07230203)
 
 
 @functools.cache
-def convention() -> str:
+def convention(number: int = _CONVENTION) -> str:
     """Names all that must be the same for one release to run another's code."""
     try:
         from iree._runtime_libs.version import VERSION
     except ImportError:
         raise DeviceError("IREE's runtime is missing", fix="install iree-base-runtime") from None
-    return f"host {_CONVENTION}, IREE {VERSION}"
+    return f"host {number}, IREE {VERSION}"
 
 
 class Recipe(NamedTuple):
@@ -89,7 +90,9 @@ def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
         header = decode(_Header, records[0], "its header")
         written, prepared, module = blobs
         source = Recipe(written, prepared or written, header["options"])
-        if header["convention"] != convention():
+        if header["convention"] == convention(1):
+            from_convention_1(records[1])
+        elif header["convention"] != convention():
             return Outdated(source, header["kind"], header["convention"])
         code = decode(_Code, records[1], "its code")
     except ValueError as error:

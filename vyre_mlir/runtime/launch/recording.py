@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from vyre_mlir.artifact.plan import STATUS_WORDS
+from vyre_mlir.artifact.plan import STATUS_WORDS, Fault
 from vyre_mlir.artifact.target import CUT_SHORT
 from vyre_mlir.errors import KernelFault
 from vyre_mlir.runtime.backends.queue import IREE_ERRORS
@@ -16,15 +16,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ZERO_WORD = bytes(4)
-
-
-def _fault_message(faults: Sequence[str], number: int, detail: int) -> str:
-    if number > len(faults):
-        return f"the kernel raised fault {number}, which it lacks. Fix: compile it again."
-    message = faults[number - 1]
-    values = {"{detail}": detail, "{signed}": detail - (detail >> 31 << 32)}
-    mark = max(values, key=message.rfind)  # An earlier one is part of a user's name or tag.
-    return str(values[mark]).join(message.rsplit(mark, 1))
 
 
 def _reporting(
@@ -54,7 +45,7 @@ class Recording:
         self._commands, self._reference = self._queue.begin()
         self._blocks: list[Block] = []
         self._temporaries: dict[Hashable, Block] = {}
-        self._statuses: dict[Sequence[str], Block] = {}
+        self._statuses: dict[Sequence[Fault], Block] = {}
         self._mapped: list[Block] = []
         self._is_open, self._is_barrier_due = True, False
 
@@ -97,7 +88,7 @@ class Recording:
             self._temporaries[name, size] = self.pool.take(size)
         return self._temporaries[name, size]
 
-    def status(self, faults: Sequence[str]) -> Block:
+    def status(self, faults: Sequence[Fault]) -> Block:
         """The buffer in which a kernel reports one of these faults."""
         if faults not in self._statuses:
             self._statuses[faults] = self.pool.take(4 * STATUS_WORDS, Place.HOST)
@@ -154,5 +145,7 @@ class Recording:
                 target = self.pool.target
                 limit = f"{target.max_trips:,} loop iterations"
                 raise unsound(target, f"stops a thread after {limit}, and this run needed more")
+            if number > len(faults):
+                raise KernelFault(f"the kernel has no fault {number}", fix="compile it again")
             if number:
-                raise KernelFault(_fault_message(faults, number, detail))
+                raise faults[number - 1].error(detail)
