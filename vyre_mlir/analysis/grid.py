@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.effects import effects_of
 
 Grid = tuple[int, int, int]
 
@@ -25,9 +26,7 @@ class GridRule:
         returned = tuple(each for each in bound if each.is_returned())
         # A program that reduces has fewer outputs than it needs invocations.
         inputs_count = (
-            not returned
-            or len(bound) < len(parts.buffers)
-            or ir.Atomic in map(type, ir.walk(parts.entry))
+            not returned or len(bound) < len(parts.buffers) or effects_of(parts.entry).updates
         )
         graph_nodes = [each.count for each in bound if (each.name, each.binding) == ("pg_nodes", 0)]
         minimum = max([1, *graph_nodes])

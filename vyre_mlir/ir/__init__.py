@@ -1,6 +1,7 @@
 """Vyre's IR as immutable Python values: types, buffers, expressions and statements."""
 
 from vyre_mlir.ir.buffers import BufferDecl, MemoryHints
+from vyre_mlir.ir.effects import PURE, Behaviour, Effect
 from vyre_mlir.ir.enums import (
     Access,
     AtomicOp,
@@ -122,6 +123,7 @@ __all__ = [
     "MAX_NESTING",
     "NODE_DECODERS",
     "PLAIN_TYPES",
+    "PURE",
     "ROOT_REGION_GENERATOR",
     "SUBGROUP_EXPRS",
     "U32_MAX",
@@ -141,6 +143,7 @@ __all__ = [
     "Atomic",
     "AtomicOp",
     "Barrier",
+    "Behaviour",
     "BinOp",
     "BinaryOp",
     "Block",
@@ -153,6 +156,7 @@ __all__ = [
     "Cast",
     "CollectiveOp",
     "DataType",
+    "Effect",
     "Exactly",
     "Expr",
     "ExprExtension",

@@ -6,10 +6,12 @@ import builtins
 import math
 import struct
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import NoReturn, TypeAlias
 
 from vyre_mlir.errors import InputError
+from vyre_mlir.ir.effects import EVERY_EFFECT, PURE, UNDECLARED, Behaviour, Effect
 from vyre_mlir.ir.enums import (
     AtomicOp,
     BinaryOp,
@@ -310,10 +312,14 @@ class Expr(Item):
 class LitU32(Expr):
     value: U32
 
+    behaviour = PURE
+
 
 @kind
 class LitI32(Expr):
     value: I32
+
+    behaviour = PURE
 
 
 @kind
@@ -321,6 +327,8 @@ class LitF32(Expr):
     """A binary32 constant, held as bits so that signed zeros and NaN payloads survive."""
 
     bits: U32
+
+    behaviour = PURE
 
     @property
     def value(self) -> float:
@@ -331,10 +339,14 @@ class LitF32(Expr):
 class LitBool(Expr):
     value: bool
 
+    behaviour = PURE
+
 
 @kind
 class Var(Expr):
     name: str
+
+    behaviour = PURE
 
 
 @kind
@@ -344,12 +356,16 @@ class Load(Expr):
     buffer: str
     index: Expr
 
+    behaviour = Behaviour(Effect.NEEDS_WORD, reads="buffer", index="index")
+
 
 @kind
 class BufLen(Expr):
     """The number of elements that the buffer has in this run."""
 
     buffer: str
+
+    behaviour = Behaviour(mentions="buffer")
 
 
 @kind
@@ -358,20 +374,28 @@ class BufferRef(Expr):
 
     buffer: str
 
+    behaviour = Behaviour(mentions="buffer")
+
 
 @kind
 class InvocationId(Expr):
     axis: U8
+
+    behaviour = Behaviour(Effect.VARIES)
 
 
 @kind
 class WorkgroupId(Expr):
     axis: U8
 
+    behaviour = PURE
+
 
 @kind
 class LocalId(Expr):
     axis: U8
+
+    behaviour = Behaviour(Effect.VARIES)
 
 
 @kind
@@ -380,11 +404,19 @@ class BinOp(Expr):
     left: Expr
     right: Expr
 
+    def own_behaviour(self) -> Behaviour:
+        if self.op in (BinaryOp.DIV, BinaryOp.MOD):
+            return Behaviour(Effect.FAULTS)
+        return UNDECLARED if isinstance(self.op, OpaqueOp) else PURE
+
 
 @kind
 class UnOp(Expr):
     op: UnaryOp | OpaqueOp
     operand: Expr
+
+    def own_behaviour(self) -> Behaviour:
+        return UNDECLARED if isinstance(self.op, OpaqueOp) else PURE
 
 
 @kind
@@ -403,11 +435,15 @@ class Select(Expr):
     true_val: Expr
     false_val: Expr
 
+    behaviour = PURE
+
 
 @kind
 class Cast(Expr):
     target: DataType
     value: Expr
+
+    behaviour = Behaviour(Effect.NEEDS_WORD)
 
 
 @kind
@@ -417,6 +453,8 @@ class Fma(Expr):
     a: Expr
     b: Expr
     c: Expr
+
+    behaviour = PURE
 
 
 @kind
@@ -430,10 +468,21 @@ class Atomic(Expr):
     value: Expr
     ordering: MemoryOrdering = MemoryOrdering.SEQ_CST
 
+    behaviour = Behaviour(
+        Effect.NEEDS_WORD | Effect.COMBINES | Effect.VARIES, updates="buffer", index="index"
+    )
+
+    def own_behaviour(self) -> Behaviour:
+        if isinstance(self.op, OpaqueOp):
+            return replace(self.behaviour, effects=EVERY_EFFECT)
+        return self.behaviour
+
 
 @kind
 class SubgroupBallot(Expr):
     cond: Expr
+
+    behaviour = Behaviour(Effect.CROSSES_LANES | Effect.COMBINES)
 
 
 @kind
@@ -441,26 +490,37 @@ class SubgroupShuffle(Expr):
     value: Expr
     lane: Expr
 
+    behaviour = Behaviour(Effect.CROSSES_LANES | Effect.VARIES | Effect.NEEDS_WORD)
+
 
 @kind
 class SubgroupReduce(Expr):
     op: SubgroupReduceOp
     value: Expr
 
+    behaviour = Behaviour(Effect.CROSSES_LANES | Effect.COMBINES)
+
 
 @kind
 class SubgroupLocalId(Expr):
     """The invocation's lane in its subgroup."""
+
+    behaviour = Behaviour(Effect.VARIES)
 
 
 @kind
 class SubgroupSize(Expr):
     """The lanes in a subgroup: always 32."""
 
+    behaviour = PURE
+
 
 @kind
 class OpaqueExpr(Expr):
     extension: ExprExtension
+
+    def own_behaviour(self) -> Behaviour:
+        return PURE if isinstance(self.extension, WideLiteral) else UNDECLARED
 
     def signature(self) -> tuple[object, ...]:
         return OpaqueExpr, self.extension.extension_kind(), self.extension.stable_fingerprint()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from vyre_mlir.ir.effects import PURE, Behaviour, Effect
 from vyre_mlir.ir.enums import CollectiveOp, MemoryOrdering
 from vyre_mlir.ir.expressions import Expr, Operand, as_expr
 from vyre_mlir.ir.extensions import NodeExtension
@@ -14,6 +15,10 @@ from vyre_mlir.ir.tree import Item, kind
 
 ROOT_REGION_GENERATOR = "vyre.program.root"
 WORLD = 0
+
+_STARTS_COPY = Behaviour(
+    Effect.ASYNCHRONOUS | Effect.FAULTS | Effect.NEEDS_WORD, reads="source", writes="destination"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,11 +138,15 @@ class Let(Node):
     name: str
     value: Expr
 
+    behaviour = Behaviour(Effect.ASSIGNS)
+
 
 @kind
 class Assign(Node):
     name: str
     value: Expr
+
+    behaviour = Behaviour(Effect.ASSIGNS)
 
 
 @kind
@@ -148,12 +157,16 @@ class Store(Node):
     index: Expr
     value: Expr
 
+    behaviour = Behaviour(Effect.NEEDS_WORD, writes="buffer", index="index")
+
 
 @kind
 class If(Node):
     cond: Expr
     then: tuple[Node, ...]
     otherwise: tuple[Node, ...] = ()
+
+    behaviour = PURE
 
 
 @kind
@@ -165,10 +178,14 @@ class Loop(Node):
     to: Expr
     body: tuple[Node, ...]
 
+    behaviour = Behaviour(Effect.ASSIGNS | Effect.NEEDS_WORD)
+
 
 @kind
 class Return(Node):
     """Ends the invocation."""
+
+    behaviour = Behaviour(Effect.RETURNS)
 
 
 @kind
@@ -176,6 +193,8 @@ class Block(Node):
     """A scope."""
 
     body: tuple[Node, ...]
+
+    behaviour = PURE
 
 
 @kind
@@ -186,10 +205,14 @@ class Region(Node):
     source_region: str | None
     body: tuple[Node, ...]
 
+    behaviour = PURE
+
 
 @kind
 class Barrier(Node):
     ordering: MemoryOrdering = MemoryOrdering.SEQ_CST
+
+    behaviour = Behaviour(Effect.SYNCHRONIZES | Effect.FAULTS)
 
 
 @kind
@@ -198,6 +221,8 @@ class IndirectDispatch(Node):
 
     count_buffer: str
     count_offset: U64
+
+    behaviour = Behaviour(Effect.SETS_GRID, reads="count_buffer")
 
 
 @kind
@@ -210,6 +235,8 @@ class AsyncLoad(Node):
     size: Expr
     tag: str
 
+    behaviour = _STARTS_COPY
+
 
 @kind
 class AsyncStore(Node):
@@ -221,12 +248,16 @@ class AsyncStore(Node):
     size: Expr
     tag: str
 
+    behaviour = _STARTS_COPY
+
 
 @kind
 class AsyncWait(Node):
     """Completes the copy started under `tag`."""
 
     tag: str
+
+    behaviour = Behaviour(Effect.ASYNCHRONOUS | Effect.FAULTS)
 
 
 @kind
@@ -236,10 +267,14 @@ class Trap(Node):
     address: Expr
     tag: str
 
+    behaviour = Behaviour(Effect.FAULTS | Effect.NEEDS_WORD)
+
 
 @kind
 class Resume(Node):
     tag: str
+
+    behaviour = Behaviour(Effect.FAULTS)
 
 
 @kind
@@ -248,12 +283,16 @@ class AllReduce(Node):
     op: CollectiveOp
     group: U32 = WORLD
 
+    behaviour = Behaviour(Effect.SYNCHRONIZES, reads="buffer", writes="buffer")
+
 
 @kind
 class AllGather(Node):
     input: str
     output: str
     group: U32 = WORLD
+
+    behaviour = Behaviour(Effect.SYNCHRONIZES, reads="input", writes="output")
 
 
 @kind
@@ -263,12 +302,16 @@ class ReduceScatter(Node):
     op: CollectiveOp
     group: U32 = WORLD
 
+    behaviour = Behaviour(Effect.SYNCHRONIZES, reads="input", writes="output")
+
 
 @kind
 class Broadcast(Node):
     buffer: str
     root: U32
     group: U32 = WORLD
+
+    behaviour = Behaviour(Effect.SYNCHRONIZES, reads="buffer", writes="buffer")
 
 
 @kind

@@ -10,8 +10,6 @@ from vyre_mlir.ir.expressions import Expr
 from vyre_mlir.ir.statements import Node
 from vyre_mlir.ir.tree import Item, ItemT
 
-_BUFFER_FIELDS = frozenset({"buffer", "count_buffer", "source", "destination", "input", "output"})
-
 
 def operands(item: Item) -> list[Expr]:
     """The expressions directly in a statement or expression, in evaluation order."""
@@ -27,7 +25,9 @@ def bodies(node: Node) -> list[tuple[Node, ...]]:
 
 def named_buffers(item: Item) -> list[str]:
     """The buffers that an item names itself, leaving out its children."""
-    return [getattr(item, name) for name in item.layout.attributes if name in _BUFFER_FIELDS]
+    does = item.behaviour
+    fields = (does.reads, does.writes, does.updates, does.mentions)
+    return [getattr(item, name) for name in item.layout.attributes if name in fields]
 
 
 def walk(items: Sequence[Item]) -> Iterator[Item]:

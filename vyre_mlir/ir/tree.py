@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
+from vyre_mlir.ir.effects import UNDECLARED, Behaviour
+
 T = TypeVar("T")
 ItemT = TypeVar("ItemT", bound="Item")
 
@@ -33,6 +35,11 @@ class Item:
     __match_args__: ClassVar[tuple[str, ...]]
     __dataclass_fields__: ClassVar[dict[str, Any]]
     layout: ClassVar[Layout]
+    behaviour: ClassVar[Behaviour] = UNDECLARED
+
+    def own_behaviour(self) -> Behaviour:
+        """What this item does itself. A kind overrides this if that depends on a field's value."""
+        return self.behaviour
 
     def attributes(self) -> tuple[object, ...]:
         """The fields that are not children: names, operators, literal values."""
@@ -74,6 +81,7 @@ def kind(cls: type[ItemT]) -> type[ItemT]:
     bodies = tuple(name for name in declared if declared[name] == "tuple[Node, ...]")
     attributes = tuple(name for name in declared if name not in operands + bodies)
     cls.layout = Layout(attributes, operands, bodies)
+    cls.behaviour = vars(cls).get("behaviour", UNDECLARED)  # A subclass may do more than its base.
     return cls
 
 
