@@ -1,4 +1,4 @@
-"""What a `@vy.kernel` function is written with: `from vyre_mlir import lang as vl`."""
+"""The types and functions that a `@vy.kernel` function uses: `from vyre_mlir import lang as vl`."""
 
 from vyre_mlir.frontend.intrinsics import (
     SUBGROUP_SIZE,

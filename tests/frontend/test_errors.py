@@ -1,5 +1,6 @@
 """Every mistake is reported at the user's own line, with what to write instead."""
 
+import pickle
 import re
 
 import numpy as np
@@ -9,7 +10,8 @@ import vyre_mlir as vy
 from tests.frontend.cells import arguments, kernel_of, run_cell
 from vyre_mlir import lang as vl
 
-# A body, whose last line is at fault unless one is marked, and part of the message.
+# Pairs of a kernel's body and a part of its error. The error must point at the line that is marked
+# "here", or else at the last line.
 REFUSED = [
     ("try:  # here\n  pass\nfinally:\n  pass", "`try`. Fix: test the condition with `if`"),
     ("with x:  # here\n  pass", "`with`"),
@@ -74,6 +76,8 @@ def test_what_a_kernel_cannot_do_is_refused_at_its_line(body, message):
     assert re.fullmatch(rf"<cell-\d+>:{4 + at}:\d+: .+\. Fix: .+\.", first)
     assert shown.strip() == lines[at].strip()
     assert set(carets) == {" ", "^"}
+    error = caught.value
+    assert first == f"{error.place}: {error.cause}. Fix: {error.fix}."
 
 
 def test_the_carets_stand_under_the_culprit_after_other_alphabets_too():
@@ -81,6 +85,16 @@ def test_the_carets_stand_under_the_culprit_after_other_alphabets_too():
         kernel_of("größe = 1; y[i] = größe + missing").interpret(*arguments())
     _, shown, carets = str(caught.value).split("\n")
     assert shown[carets.index("^") : len(carets)] == "missing"
+
+
+def test_an_error_keeps_its_fields_and_its_excerpt_when_it_is_pickled_or_wrapped():
+    with pytest.raises(vy.CompileError) as caught:
+        kernel_of("y[i] = z").interpret(*arguments())
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.cause, error.fix) == ("`z` is not defined", "give it a value before this line")
+    assert re.fullmatch(r"<cell-\d+>:4:12", error.place)
+    assert str(error) == str(caught.value)
+    assert str(error.within("graph")) == f"graph: {caught.value}"
 
 
 def test_an_error_in_a_helper_names_the_call_as_well():

@@ -1,4 +1,4 @@
-"""Typed Python functions to Vyre programs."""
+"""The front end, which translates a typed Python function into a Vyre program."""
 
 from vyre_mlir.frontend.signature import Signature
 from vyre_mlir.frontend.source import Source

@@ -1,4 +1,4 @@
-"""Turning the translator's assignments into Vyre's scoped declarations."""
+"""Adds the Let statements that Vyre's scopes need to a body that has only assignments."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ from dataclasses import replace
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend.types import Kind
-from vyre_mlir.ir import BinaryOp, Expr, Node
+from vyre_mlir.analysis.effects import own_effects
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.ir import BinaryOp, Effect, Expr, Node
 
-_ZEROS: dict[Kind, Expr] = {Kind.BOOL: Expr.bool(False), Kind.F32: Expr.f32(0.0)}
+_ZEROS: dict[NumberKind, Expr] = {NumberKind.BOOL: Expr.bool(False), NumberKind.F32: Expr.f32(0.0)}
 
-# The way to a statement: its index in each enclosing list, with the choice of list in between.
+# What an unread expression may do and still be dropped. NEEDS_WORD cannot fault here, because
+# every index that the front end emits is a u32 already.
+_HARMLESS = Effect.NEEDS_WORD | Effect.VARIES | Effect.CROSSES_LANES | Effect.COMBINES
+
+# Where a statement is in the tree. Indices of statements alternate with indices of their bodies,
+# so (3, 1, 0) is the first statement in the else arm of statement 3.
 Path = tuple[int, ...]
 
 
 def drop_unread(body: Sequence[Node]) -> tuple[Node, ...]:
-    """Remove the assignments that nothing reads: mostly flags that no jump needed."""
+    """Removes the assignments to variables that are never read, such as unused jump flags."""
     read = {item.name for item in ir.walk(body) if isinstance(item, ir.Var)}
 
     def needed(node: Node) -> list[Node]:
@@ -30,13 +36,20 @@ def drop_unread(body: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def _has_effect(item: ir.Item) -> bool:
-    may_fault = isinstance(item, ir.BinOp) and item.op is BinaryOp.DIV
-    return may_fault or isinstance(item, ir.Atomic)
+    if isinstance(item, ir.BinOp) and item.op is BinaryOp.MOD:
+        return False  # Only a signed remainder faults, and the front end emits unsigned ones.
+    effects = own_effects(item)
+    return effects.changes_memory or not effects.only(_HARMLESS)
 
 
-def declare(body: Sequence[Node], kinds: Mapping[str, Kind]) -> tuple[Node, ...]:
-    """Give each variable a Let in the innermost list that holds all its uses."""
-    first_use: dict[str, Path] = {}  # Cut down to the statement in that list.
+def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node, ...]:
+    """Gives each variable a Let in the innermost statement list that contains all its uses.
+
+    If the first use is an assignment in that list, it becomes the Let. Otherwise the Let gives
+    zero.
+    """
+    # For each variable, the statement of that innermost list which contains its first use.
+    first_use: dict[str, Path] = {}
     for path, node in _with_paths(body, ()):
         names = [item.name for item in ir.walk(ir.operands(node)) if isinstance(item, ir.Var)]
         for name in [*names, node.name] if isinstance(node, ir.Assign) else names:

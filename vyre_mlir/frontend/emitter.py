@@ -1,7 +1,7 @@
-"""The state of one translation: the statements so far, the variables and the current place.
+"""Builds the statements of a program while a Python function is translated.
 
-Every variable is written with Assign, under a name of its own. `declarations.py` later decides
-where each Let goes, which frees Python's scopes from Vyre's.
+Every variable gets a unique name and is written with Assign. `declarations.py` decides afterwards
+where each Let goes, so the translator can follow Python's scopes and ignore Vyre's.
 """
 
 from __future__ import annotations
@@ -15,37 +15,47 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from vyre_mlir import ir
-from vyre_mlir.frontend.source import Place, Source
+from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
-from vyre_mlir.frontend.types import Kind
-from vyre_mlir.frontend.values import Form, Value, common_form, describe, form_of
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.values import Value, ValueType, common_type, describe, type_of
 from vyre_mlir.ir import DataType, Expr, Node, Origin
 
 MAX_STATEMENTS = 30_000
-MAX_STEPS = 300_000  # Pieces of syntax visited, which bounds code that folds away to nothing.
+MAX_STEPS = 300_000  # Syntax nodes visited. This also limits unrolled code that emits nothing.
 _MAX_EXPRESSION_DEPTH = 10
 _TOO_LARGE = "use `range` in place of `vl.unroll`, or call large helpers in fewer places"
 
 
 class Emitter:
+    """The state of one attempt at a translation: its statements, variables and current place.
+
+    The rest of the front end calls it `out`.
+    """
+
     def __init__(
-        self, place: Place, workgroup: tuple[int, int, int], max_trips: int, forms: list[Form]
+        self,
+        place: Place,
+        workgroup: tuple[int, int, int],
+        max_trips: int,
+        value_types: list[ValueType],
     ) -> None:
         self.place = place
         self.workgroup = workgroup
         self.max_trips = max_trips
-        self.prologue: list[Node] = []
-        self.statements: list[Node] = []
+        self.prologue: list[Node] = []  # Statements that go before the kernel's body.
+        self.statements: list[Node] = []  # The list to which `emit` appends.
         self.places: dict[Origin | None, Place] = {}
-        self.kinds: dict[str, Kind] = {}
+        self.kinds: dict[str, NumberKind] = {}
         self.shared: list[ir.BufferDecl] = []
-        self.written: set[str] = set()
         self.surroundings = Surroundings()
-        self.wanted_name = "shared"  # The variable that the current statement assigns.
-        self.changing: set[str] = set()  # Variables that a loop around this place assigns.
-        self.widened = False
-        self._forms = forms  # What earlier attempts learnt about each Cell, in order of creation.
-        self._cells = itertools.count()
+        self.assigned_name = "shared"  # The current assignment's target, which names a new array.
+        self.loop_carried: set[str] = set()  # Variables that an enclosing loop assigns.
+        self.widened = False  # Whether a mutable variable needs a wider type than it was given.
+        # The type of each mutable variable, in order of creation. All attempts share this list.
+        self._value_types = value_types
+        self._mutable_numbers = itertools.count()
         self.source_of = functools.cache(Source.of)
         self._names: Counter[str] = Counter()
         self._steps = self._emitted = 0
@@ -54,6 +64,7 @@ class Emitter:
         raise self.place.error(cause, fix) from None
 
     def step(self) -> None:
+        """Counts one unit of work, so that runaway inlining or unrolling ends in an error."""
         self._steps += 1
         if self._steps > MAX_STEPS:
             self.refuse(f"inlining and unrolling take over {MAX_STEPS:,} steps", _TOO_LARGE)
@@ -63,6 +74,7 @@ class Emitter:
         return self._steps > MAX_STEPS or self._emitted > MAX_STATEMENTS
 
     def origin(self) -> Origin:
+        """The current place as an `Origin`, which `places` can map back for a later error."""
         origin = self.place.origin()
         self.places.setdefault(origin, self.place)
         return origin
@@ -83,23 +95,24 @@ class Emitter:
 
     @contextmanager
     def into(self, statements: list[Node]) -> Iterator[list[Node]]:
+        """Sends the statements that are emitted inside the block to another list."""
         outer, self.statements = self.statements, statements
         yield statements
         self.statements = outer
 
     def fresh(self, name: str) -> str:
-        """A name not used before. A suffix cannot clash with a Python name."""
+        """Returns a unique name. Its suffix has a dot, so it cannot clash with a Python name."""
         name = name.partition(".")[0]
         self._names[name] += 1
         return name if self._names[name] == 1 else f"{name}.{self._names[name]}"
 
-    def variable(self, name: str, form: Form) -> Any:
-        """A new variable, or a tuple of them, with no value yet."""
-        if isinstance(form, tuple):
-            return tuple(self.variable(name, item) for item in form)
+    def variable(self, name: str, value_type: ValueType) -> Any:
+        """Creates a variable, or a tuple of variables, without assigning it."""
+        if isinstance(value_type, tuple):
+            return tuple(self.variable(name, item) for item in value_type)
         name = self.fresh(name)
-        self.kinds[name] = form
-        return Value(ir.Var(name), form)
+        self.kinds[name] = value_type
+        return Value(ir.Var(name), value_type)
 
     def assign(self, variable: Any, value: Any) -> None:
         if isinstance(variable, tuple):
@@ -108,92 +121,101 @@ class Emitter:
         else:
             self.emit(ir.Assign(variable.expr.name, self.convert(value, variable.kind).expr))
 
-    def define(self, name: str, expr: Expr, kind: Kind) -> Value:
-        """Evaluate `expr` here and now, which is what an expression with an effect needs."""
+    def define(self, name: str, expr: Expr, kind: NumberKind) -> Value:
+        """Assigns `expr` to a new variable, so that it is evaluated once and at this point."""
         variable: Value = self.variable(name, kind)
         self.assign(variable, Value(expr, kind))
         return variable
 
     def hold(self, value: Any, name: str = "t") -> Any:
-        """`value` in a form that is cheap to repeat and that later statements cannot change."""
+        """Returns `value` in a form that is cheap to repeat and that no later statement changes.
+
+        Compound expressions and loop-carried variables are copied to new variables.
+        """
         if isinstance(value, tuple):
             return tuple(self.hold(item, name) for item in value)
         if not isinstance(value, Value):
             return value
-        changes = isinstance(value.expr, ir.Var) and value.expr.name in self.changing
+        changes = isinstance(value.expr, ir.Var) and value.expr.name in self.loop_carried
         if changes or value.expr.layout.operands:
             return self.define(name, value.expr, value.kind)
         return value
 
-    def value(self, expr: Expr, kind: Kind) -> Value:
-        """A result, kept shallow: statements and expressions share the wire's nesting limit."""
+    def value(self, expr: Expr, kind: NumberKind) -> Value:
+        """Wraps an expression as a `Value`, and moves it to a variable if it is deeply nested.
+
+        Statements and expressions count against the same nesting limit of the wire format.
+        """
         if depth(expr) > _MAX_EXPRESSION_DEPTH:
             return self.define("t", expr, kind)
         return Value(expr, kind)
 
-    def kind(self, value: object) -> Kind:
-        """The kind of what must be a number."""
-        kind = form_of(value)
-        if not isinstance(kind, Kind):
+    def kind(self, value: object) -> NumberKind:
+        """Returns the kind of a number, and refuses any other value."""
+        kind = type_of(value)
+        if not isinstance(kind, NumberKind):
             self.refuse(
                 f"expected a number, but this is {describe(value)}",
                 "use a number or one element of an array parameter, such as `x[i]`",
             )
         return kind
 
-    def convert(self, value: Any, kind: Kind) -> Value:
-        """A number as `kind`. Floats become integers toward zero, and saturate."""
+    def convert(self, value: Any, kind: NumberKind) -> Value:
+        """Converts a number to `kind`. A float becomes an integer by truncating and saturating."""
         have = self.kind(value)
         if not isinstance(value, Value):
             return Value(self._literal(value, kind), kind)
         expr = value.expr
         if have is kind:
             return value
-        if kind is Kind.BOOL:
+        if kind is NumberKind.BOOL:
             expr = expr.ne(self._literal(0, have))
-        elif kind is Kind.F32:
-            expr = ir.Cast(DataType.F32, signed(expr) if have is Kind.I32 else expr)
-        elif have is Kind.F32 and kind is Kind.I32:
+        elif kind is NumberKind.F32:
+            expr = ir.Cast(DataType.F32, signed(expr) if have is NumberKind.I32 else expr)
+        elif have is NumberKind.F32 and kind is NumberKind.I32:
             expr = unsigned(ir.Cast(DataType.I32, expr))
-        elif have in (Kind.F32, Kind.BOOL):
+        elif have in (NumberKind.F32, NumberKind.BOOL):
             expr = unsigned(expr)
         return self.value(expr, kind)
 
-    def _literal(self, number: float, kind: Kind) -> Expr:
-        if kind is Kind.BOOL:
+    def _literal(self, number: float, kind: NumberKind) -> Expr:
+        if kind is NumberKind.BOOL:
             return ir.LitBool(bool(number))
-        if kind is Kind.F32:
+        if kind is NumberKind.F32:
             literal = Expr.f32(number)
-            # The wire turns a literal -0.0, or a subnormal, into +0.0.
+            # The wire format would turn -0.0 or a negative subnormal into +0.0, so negate a zero.
             return -Expr.f32(0.0) if literal.bits >> 23 == 0x100 else literal
         if not -(2**31) <= number < 2**32:
             shown = f"{number}" if abs(number) < 1e30 or number != number else "this constant"
             self.refuse(f"{shown} does not fit in 32 bits", "use a smaller integer, or a float")
         return ir.LitU32(math.trunc(number) % 2**32)
 
-    def cell(self, name: str, first: Form) -> Cell:
-        number = next(self._cells)
-        if number == len(self._forms):
-            self._forms.append(first)
-        self._forms[number] = common_form(self._forms[number], first) or first
-        return Cell(self, number, name, self.variable(name, self._forms[number]))
+    def mutable(self, name: str, first: ValueType) -> MutableVariable:
+        """Creates a variable of type `first`, or of the wider type that earlier attempts found."""
+        number = next(self._mutable_numbers)
+        if number == len(self._value_types):
+            self._value_types.append(first)
+        self._value_types[number] = common_type(self._value_types[number], first) or first
+        return MutableVariable(self, number, name, self.variable(name, self._value_types[number]))
 
-    def widen(self, cell: Cell, value: object) -> None:
-        form = common_form(self._forms[cell.number], form_of(value))
-        if form is None:
+    def widen(self, mutable: MutableVariable, value: object) -> None:
+        """Records that the variable's type must also hold `value`."""
+        value_type = common_type(self._value_types[mutable.number], type_of(value))
+        if value_type is None:
             self.refuse(
-                f"`{cell.name}` is {describe(value)} here, but {describe(cell.value)} before",
+                f"`{mutable.name}` is {describe(value)} here, but {describe(mutable.value)} before",
                 "keep it a number, or a tuple of numbers of one length",
             )
-        self.widened |= form != self._forms[cell.number]
-        self._forms[cell.number] = form
+        self.widened |= value_type != self._value_types[mutable.number]
+        self._value_types[mutable.number] = value_type
 
 
-class Cell:
-    """A variable assigned in several places, whose kind is common to all that it is given.
+class MutableVariable:
+    """A variable that is assigned in several places, such as the total that a loop carries.
 
-    That kind is known only at the last assignment. If it turns out wider than was assumed, the
-    emitter says so, and the translation starts again with what it has learnt.
+    Its type must hold every value assigned to it, and so is known only after the last assignment.
+    If that type is wider than the one assumed, the emitter sets `widened`, and the translation
+    starts again with the wider type.
     """
 
     def __init__(self, emitter: Emitter, number: int, name: str, value: Any) -> None:
@@ -205,10 +227,13 @@ class Cell:
     def assign(self, value: Any) -> None:
         self._emitter.widen(self, value)
         if isinstance(value, tuple):
-            value = self._emitter.hold(value)  # Its items may be this cell's own, in another order.
+            # Evaluate every item before assigning any, for the sake of `p = (p[1], p[0])`.
+            value = self._emitter.hold(value)
         self._emitter.assign(self.value, value)
 
     def names(self) -> set[str]:
+        """The names of the program's variables that hold this one. A tuple has several."""
+
         def within(value: Any) -> Iterator[str]:
             if isinstance(value, tuple):
                 yield from itertools.chain.from_iterable(map(within, value))
@@ -219,7 +244,7 @@ class Cell:
 
 
 def signed(expr: Expr) -> Expr:
-    """A word as an I32."""
+    """Reinterprets an unsigned word as an I32."""
     if isinstance(expr, ir.LitU32):
         return ir.LitI32((expr.value ^ 2**31) - 2**31)
     return ir.Cast(DataType.I32, expr)
@@ -230,5 +255,5 @@ def unsigned(expr: Expr) -> Expr:
 
 
 def depth(expr: Expr) -> int:
-    """The levels of nesting that an expression takes."""
+    """The number of nesting levels in an expression."""
     return 1 + max(map(depth, ir.operands(expr)), default=0)

@@ -1,4 +1,8 @@
-"""Python expressions. Each gives a `Value`, another of `values.py`'s classes, or a constant."""
+"""Translates Python expressions.
+
+An expression evaluates either to a compile-time constant, which is a plain Python object, or to an
+instance of a class in `values.py`. Loads and other effects are emitted as statements on the way.
+"""
 
 from __future__ import annotations
 
@@ -15,20 +19,22 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend import memory, operators
+from vyre_mlir.frontend.comparisons import compare
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
-from vyre_mlir.frontend.source import Place, Source, assigned_names
+from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.source import Source, assigned_names
 from vyre_mlir.frontend.standard import standard_function
-from vyre_mlir.frontend.types import Kind, scalar_type
+from vyre_mlir.frontend.types import NumberKind, scalar_type
 from vyre_mlir.frontend.values import (
+    ArrayRef,
     Intrinsic,
-    Memory,
     Unset,
     Value,
-    common_form,
+    common_type,
     describe,
-    form_of,
     is_constant,
+    type_of,
 )
 
 _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
@@ -52,20 +58,21 @@ _CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function wit
 _INSTEAD_OF = {"print": "store the value in an array, or check it with `assert`"}
 
 
-class Expressions(abc.ABC):
-    """The half of a function's translation that evaluates expressions."""
+class ExpressionTranslator(abc.ABC):
+    """Translates the expressions of one function. A subclass says how a helper is inlined."""
 
     def __init__(self, out: Emitter, source: Source, caller: Place | None) -> None:
         self.out = out
         self.source = source
         self.caller = caller
-        self.names: dict[str, Any] = {}
+        self.names: dict[str, Any] = {}  # What each local name stands for at this point.
 
     @abc.abstractmethod
     def inline(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any: ...
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
+        """Attributes to `node` the statements and the errors that arise inside the block."""
         outer, self.out.place = self.out.place, Place(self.source, node, self.caller)
         self.out.step()
         yield
@@ -103,8 +110,8 @@ class Expressions(abc.ABC):
                 return slice(*parts)
             case ast.Subscript(owner, index):
                 array, position = self.evaluate(owner), self.evaluate(index)
-                if isinstance(array, Memory):
-                    return memory.load(out, array, memory.position(out, array, position))
+                if isinstance(array, ArrayRef):
+                    return memory.load(out, array, memory.flat_index(out, array, position))
                 return memory.look_up(out, array, position)
             case ast.UnaryOp(op, operand):
                 return operators.unary(out, op, self.evaluate(operand))
@@ -113,7 +120,7 @@ class Expressions(abc.ABC):
             case ast.BoolOp(op, [first, *rest]):
                 result = self.evaluate(first)
                 for each in rest:
-                    result = self._lazily(op, result, functools.partial(self.evaluate, each))
+                    result = self._short_circuit(op, result, functools.partial(self.evaluate, each))
                 return result
             case ast.Compare():
                 return self._compare(node)
@@ -130,6 +137,7 @@ class Expressions(abc.ABC):
         raise self.unsupported(node)
 
     def _name(self, name: str) -> Any:
+        """Looks a name up as Python would: among the locals, closure, globals and built-ins."""
         if name in self.names:
             value = self.names[name]
             if isinstance(value, Unset):
@@ -145,7 +153,7 @@ class Expressions(abc.ABC):
         return read(operator.getitem, module, name) if name in module else vars(builtins)[name]
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, Memory):
+        if isinstance(owner, ArrayRef):
             facts = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
             facts["ndim"] = len(owner.shape)
             if name not in facts:
@@ -159,10 +167,11 @@ class Expressions(abc.ABC):
         return self.out.surroundings.read(getattr, owner, name)
 
     def _compare(self, node: ast.Compare) -> Any:
+        """Translates a chain such as `a < b < c`, which evaluates `b` once and short-circuits."""
         left = self.evaluate(node.left)
         match node:
             case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
-                if isinstance(left, Value) and left.kind is Kind.U32:
+                if isinstance(left, Value) and left.kind is NumberKind.U32:
                     self.out.refuse(
                         "a u32 is never below zero: it wraps around instead",
                         "convert it with `vl.i32(...)` before subtracting, or drop the test",
@@ -173,18 +182,18 @@ class Expressions(abc.ABC):
             right = self.evaluate(node.comparators[number])
             if number + 1 < len(node.ops):
                 right = self.out.hold(right)
-            result, left = operators.compare(self.out, node.ops[number], left, right), right
+            result, left = compare(self.out, node.ops[number], left, right), right
             return result
 
         result = link(0)
         for number in range(1, len(node.ops)):
-            result = self._lazily(ast.And(), result, functools.partial(link, number))
+            result = self._short_circuit(ast.And(), result, functools.partial(link, number))
         return result
 
-    def _lazily(self, op: ast.boolop, left: Any, right: Callable[[], Any]) -> Any:
-        """`and` or `or`, which gives one of its operands and may not evaluate the second."""
+    def _short_circuit(self, op: ast.boolop, left: Any, right: Callable[[], Any]) -> Any:
+        """Translates `and` or `or`. The right operand runs only if the left does not decide."""
         is_and = isinstance(op, ast.And)
-        if form_of(left) is Kind.BOOL:
+        if type_of(left) is NumberKind.BOOL:
             condition, decided = operators.truth(self.out, left), not is_and
         else:
             decided = self.out.hold(left)
@@ -195,6 +204,11 @@ class Expressions(abc.ABC):
     def _choose(
         self, condition: bool | Value, then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
+        """Gives the value of `then()` or of `otherwise()`, and runs only the chosen one's effects.
+
+        If neither arm emits a statement, the result is a Select or a logical operator. Otherwise it
+        is a variable that the two arms of an If assign.
+        """
         out = self.out
         if isinstance(condition, bool):
             return then() if condition else otherwise()
@@ -202,18 +216,22 @@ class Expressions(abc.ABC):
             first = then()
         with out.into([]) as if_false:
             second = otherwise()
-        form = common_form(form_of(first), form_of(second))
-        if form is None and (first is not None or second is not None):
-            return operators.select(out, condition, first, second)  # Which says what is wrong.
-        if form is Kind.BOOL and not if_true + if_false and (second is False or first is True):
-            other = out.convert(first if second is False else second, Kind.BOOL).expr
+        value_type = common_type(type_of(first), type_of(second))
+        if value_type is None and (first is not None or second is not None):
+            return operators.select(out, condition, first, second)  # This raises the right error.
+        if (
+            value_type is NumberKind.BOOL
+            and not if_true + if_false
+            and (second is False or first is True)
+        ):
+            other = out.convert(first if second is False else second, NumberKind.BOOL).expr
             combine = condition.expr.and_ if second is False else condition.expr.or_
-            return out.value(combine(other), Kind.BOOL)
-        if form is not None and not if_true + if_false:
+            return out.value(combine(other), NumberKind.BOOL)
+        if value_type is not None and not if_true + if_false:
             return operators.select(out, condition, first, second)
         result = None
-        if form is not None:
-            result = out.variable("chosen", form)
+        if value_type is not None:
+            result = out.variable("chosen", value_type)
             for statements, value in (if_true, first), (if_false, second):
                 with out.into(statements):
                     out.assign(result, value)
@@ -221,6 +239,7 @@ class Expressions(abc.ABC):
         return result
 
     def _comprehend(self, item: ast.expr, loops: list[ast.comprehension]) -> Iterator[Any]:
+        """Unrolls a comprehension, and yields its items."""
         if not loops:
             yield self.out.hold(self.evaluate(item))
             return
@@ -242,7 +261,7 @@ class Expressions(abc.ABC):
                 yield from self._comprehend(item, loops[1:])
 
     def unpack(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
-        """Each simple target in a pattern such as `a, (b, c)`, with its part of `value`."""
+        """Pairs each simple target in a pattern such as `a, (b, c)` with its part of `value`."""
         if not isinstance(target, ast.Tuple | ast.List):
             yield target, value
             return

@@ -1,4 +1,4 @@
-"""The functions of `vyre_mlir.lang` that concern threads: ids, memory, atomics and subgroups."""
+"""The functions of `vyre_mlir.lang` for ids, workgroup arrays, atomics, subgroups and unrolling."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from vyre_mlir import ir
 from vyre_mlir.frontend import memory
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import integer
-from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, Kind, scalar_type
-from vyre_mlir.frontend.values import Intrinsic, Memory, Value, describe
+from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type
+from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
 from vyre_mlir.ir import AtomicOp, Expr, SubgroupReduceOp
 
 SUBGROUP_SIZE = 32
@@ -26,36 +26,36 @@ def _axis(out: Emitter, axis: Any) -> int:
 
 @Intrinsic
 def global_id(out: Emitter, axis: int = 0) -> Value:
-    """This thread's number in the whole launch."""
-    return Value(ir.InvocationId(_axis(out, axis)), Kind.INT)
+    """This thread's index in the whole launch, along an axis."""
+    return Value(ir.InvocationId(_axis(out, axis)), NumberKind.INT)
 
 
 @Intrinsic
 def local_id(out: Emitter, axis: int = 0) -> Value:
-    """This thread's number in its workgroup."""
-    return Value(ir.LocalId(_axis(out, axis)), Kind.INT)
+    """This thread's index within its workgroup, along an axis."""
+    return Value(ir.LocalId(_axis(out, axis)), NumberKind.INT)
 
 
 @Intrinsic
 def group_id(out: Emitter, axis: int = 0) -> Value:
-    """The number of this thread's workgroup."""
-    return Value(ir.WorkgroupId(_axis(out, axis)), Kind.INT)
+    """The index of this thread's workgroup, along an axis."""
+    return Value(ir.WorkgroupId(_axis(out, axis)), NumberKind.INT)
 
 
 @Intrinsic
 def group_size(out: Emitter, axis: int = 0) -> int:
-    """The threads in a workgroup: a compile-time constant."""
+    """The number of threads in a workgroup along an axis. It is a compile-time constant."""
     return out.workgroup[_axis(out, axis)]
 
 
 @Intrinsic
 def lane_id(out: Emitter) -> Value:
-    """This thread's number in its subgroup, from 0 to 31."""
-    return Value(ir.SubgroupLocalId(), Kind.INT)
+    """This thread's position in its subgroup, from 0 to 31."""
+    return Value(ir.SubgroupLocalId(), NumberKind.INT)
 
 
 @Intrinsic
-def shared(out: Emitter, shape: Any, dtype: Any) -> Memory:
+def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
     """An array that the threads of a workgroup share. It holds zeros when the workgroup starts."""
     shape = shape if isinstance(shape, tuple) else (shape,)
     constant = 0 < len(shape) <= 8 and all(type(each) is int and each > 0 for each in shape)
@@ -67,14 +67,14 @@ def shared(out: Emitter, shape: Any, dtype: Any) -> Memory:
     element = scalar_type(dtype)
     if element is None or element not in ELEMENTS:
         out.refuse("a workgroup array cannot hold this type", ELEMENT_FIX)
-    name, size = out.fresh(out.wanted_name), math.prod(shape)
+    name, size = out.fresh(out.assigned_name), math.prod(shape)
     out.shared.append(ir.BufferDecl.workgroup(name, size, element.element))
-    return Memory(name, element, shape, size, shared=True)
+    return ArrayRef(name, element, shape, size, shared=True)
 
 
 @Intrinsic
 def barrier(out: Emitter) -> None:
-    """Wait for the rest of the workgroup, and see all that it has written."""
+    """Wait until the whole workgroup arrives here. Its earlier writes are then visible."""
     out.emit(ir.Barrier())
 
 
@@ -104,10 +104,10 @@ def atomic_compare_exchange(
 
 
 def _in_every_lane(out: Emitter, operand: Value, otherwise: float) -> Value:
-    """`operand` in a variable that every lane has from the start.
+    """Copies `operand` to a variable that is initialised at the start of the kernel.
 
-    Vyre evaluates a subgroup operation's operands in every lane, even one that returned or took
-    another branch, and faults if that lane lacks a variable.
+    Vyre evaluates a subgroup operation's operands in every lane, even in one that has returned or
+    taken another branch, and it faults if a variable is not defined in that lane.
     """
     offered: Value = out.variable("offered", operand.kind)
     with out.into(out.prologue):
@@ -117,30 +117,39 @@ def _in_every_lane(out: Emitter, operand: Value, otherwise: float) -> Value:
 
 
 def _across_lanes(
-    out: Emitter, operand: Value, neutral: float, build: Callable[[Expr], Expr], kind: Kind
+    out: Emitter, operand: Value, neutral: float, build: Callable[[Expr], Expr], kind: NumberKind
 ) -> Value:
-    """A subgroup operation over the lanes that reach it. The others offer `neutral`."""
+    """Emits a subgroup operation to which inactive lanes contribute `neutral`.
+
+    The operand's variable is reset afterwards, because the lane may be inactive the next time.
+    """
     offered = _in_every_lane(out, operand, neutral)
     result = out.define("lanes", build(offered.expr), kind)
     out.assign(offered, neutral)
     return result
 
 
-def _reduction(name: str, op: SubgroupReduceOp, word: int, number: float | None) -> Intrinsic:
-    """`word` and `number` are the neutral integer and float."""
+def _reduction(
+    name: str, op: SubgroupReduceOp, neutral_word: int, neutral_float: float | None
+) -> Intrinsic:
+    """Defines a subgroup reduction. `neutral_float` is None if it takes only integers."""
 
     def build(out: Emitter, value: Any) -> Value:
         def reduce(expr: Expr) -> Expr:
             return ir.SubgroupReduce(op, expr)
 
-        if number is not None and out.kind(value) is Kind.F32:
-            return _across_lanes(out, out.convert(value, Kind.F32), number, reduce, Kind.F32)
+        if neutral_float is not None and out.kind(value) is NumberKind.F32:
+            return _across_lanes(
+                out, out.convert(value, NumberKind.F32), neutral_float, reduce, NumberKind.F32
+            )
         value = integer(out, value, f"the operand of `subgroup_{name}`")
-        if value.kind is Kind.I32 and op in (SubgroupReduceOp.MIN, SubgroupReduceOp.MAX):
+        if value.kind is NumberKind.I32 and op in (SubgroupReduceOp.MIN, SubgroupReduceOp.MAX):
             # Flipping the top bit maps signed order onto unsigned order.
-            flipped = Value(value.expr ^ 2**31, Kind.U32)
-            return _across_lanes(out, flipped, word, lambda each: reduce(each) ^ 2**31, Kind.I32)
-        return _across_lanes(out, value, word, reduce, value.kind)
+            flipped = Value(value.expr ^ 2**31, NumberKind.U32)
+            return _across_lanes(
+                out, flipped, neutral_word, lambda each: reduce(each) ^ 2**31, NumberKind.I32
+            )
+        return _across_lanes(out, value, neutral_word, reduce, value.kind)
 
     return Intrinsic(build, f"subgroup_{name}", f"The {name} of `value` over the subgroup.")
 
@@ -157,15 +166,17 @@ subgroup_xor = _reduction("xor", SubgroupReduceOp.XOR, 0, None)
 @Intrinsic
 def subgroup_ballot(out: Emitter, condition: Any) -> Value:
     """A u32 whose bit i is set if `condition` holds in lane i."""
-    return _across_lanes(out, out.convert(condition, Kind.BOOL), 0, ir.SubgroupBallot, Kind.U32)
+    return _across_lanes(
+        out, out.convert(condition, NumberKind.BOOL), 0, ir.SubgroupBallot, NumberKind.U32
+    )
 
 
 @Intrinsic
 def subgroup_shuffle(out: Emitter, value: Any, lane: Any) -> Value:
-    """`value` as it is in another lane, or zero if that lane does not take part."""
+    """The `value` of the given lane, or zero if that lane does not reach this call."""
     kind = out.kind(value)
     source = _in_every_lane(out, integer(out, lane, "a lane"), 0).expr
-    operand = out.convert(value, max(kind, Kind.INT))
+    operand = out.convert(value, max(kind, NumberKind.INT))
     result = _across_lanes(
         out, operand, 0, lambda expr: ir.SubgroupShuffle(expr, source), operand.kind
     )

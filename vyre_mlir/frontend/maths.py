@@ -1,4 +1,4 @@
-"""The functions of `vyre_mlir.lang` on numbers."""
+"""The functions of `vyre_mlir.lang` that compute on numbers."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.frontend import operators
 from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
-from vyre_mlir.frontend.types import Kind
+from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Intrinsic, Value
 from vyre_mlir.ir import BinaryOp, Expr, UnaryOp
 
 
-def _on_float(name: str, op: UnaryOp, result: Kind = Kind.F32) -> Intrinsic:
+def _on_float(name: str, op: UnaryOp, result: NumberKind = NumberKind.F32) -> Intrinsic:
     def build(out: Emitter, x: Any) -> Value:
-        return out.value(ir.UnOp(op, out.convert(x, Kind.F32).expr), result)
+        return out.value(ir.UnOp(op, out.convert(x, NumberKind.F32).expr), result)
 
     return Intrinsic(build, name, f"`{name}` of an f32.")
 
@@ -39,37 +39,40 @@ floor = _on_float("floor", UnaryOp.FLOOR)
 ceil = _on_float("ceil", UnaryOp.CEIL)
 trunc = _on_float("trunc", UnaryOp.TRUNC)
 sign = _on_float("sign", UnaryOp.SIGN)
-isnan = _on_float("isnan", UnaryOp.IS_NAN, Kind.BOOL)
-isinf = _on_float("isinf", UnaryOp.IS_INF, Kind.BOOL)
-isfinite = _on_float("isfinite", UnaryOp.IS_FINITE, Kind.BOOL)
+isnan = _on_float("isnan", UnaryOp.IS_NAN, NumberKind.BOOL)
+isinf = _on_float("isinf", UnaryOp.IS_INF, NumberKind.BOOL)
+isfinite = _on_float("isfinite", UnaryOp.IS_FINITE, NumberKind.BOOL)
 
 
 @Intrinsic
 def rint(out: Emitter, x: Any) -> Value:
-    """The nearest whole f32, with halves going to the even one."""
-    x = out.hold(out.convert(x, Kind.F32)).expr
-    is_half = abs(x - x.trunc()).eq(0.5)  # Vyre's Round takes halves away from zero.
-    return out.value(ir.Select(is_half, (x * 0.5).round() * 2.0, x.round()), Kind.F32)
+    """`x` rounded to the nearest whole number, as an f32. A half rounds to the even neighbour."""
+    x = out.hold(out.convert(x, NumberKind.F32)).expr
+    # Vyre's Round takes a half away from zero, so halves need a formula of their own.
+    is_half = abs(x - x.trunc()).eq(0.5)
+    return out.value(ir.Select(is_half, (x * 0.5).round() * 2.0, x.round()), NumberKind.F32)
 
 
 @Intrinsic
 def fma(out: Emitter, a: Any, b: Any, c: Any) -> Value:
-    """`a * b + c` with one rounding. Written with operators it always has two."""
-    return out.value(ir.Fma(*(out.convert(each, Kind.F32).expr for each in (a, b, c))), Kind.F32)
+    """`a * b + c`, rounded once. The same formula written with operators rounds twice."""
+    return out.value(
+        ir.Fma(*(out.convert(each, NumberKind.F32).expr for each in (a, b, c))), NumberKind.F32
+    )
 
 
 @Intrinsic
 def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:
-    """`then if condition else otherwise`, with both evaluated and no branch."""
+    """`then if condition else otherwise`, but without a branch: both operands are evaluated."""
     return operators.select(out, condition, then, otherwise)
 
 
 def extreme(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Any:
-    """The minimum or the maximum. A NaN is ignored unless both are."""
+    """Builds a minimum or a maximum. If only one operand is NaN, the result is the other."""
     if not isinstance(left, Value) and not isinstance(right, Value):
         return operators.fold(out, min if op is BinaryOp.MIN else max, left, right)
     a, b, kind = operators.in_common(out, left, right)
-    if kind is Kind.I32:
+    if kind is NumberKind.I32:
         return out.value(unsigned(ir.BinOp(op, signed(a), signed(b))), kind)
     return out.value(ir.BinOp(op, a, b), kind)
 
@@ -85,14 +88,14 @@ def clamp(out: Emitter, x: Any, low: Any, high: Any) -> Any:
 
 
 def absolute(out: Emitter, x: Any) -> Value:
-    value = out.convert(x, max(out.kind(x), Kind.INT))
-    if value.kind is Kind.I32:
+    value = out.convert(x, max(out.kind(x), NumberKind.INT))
+    if value.kind is NumberKind.I32:
         word = out.hold(value).expr
-        return out.value(ir.Select(signed(word).lt(Expr.i32(0)), -word, word), Kind.INT)
-    return out.value(abs(value.expr), Kind.F32) if value.kind is Kind.F32 else value
+        return out.value(ir.Select(signed(word).lt(Expr.i32(0)), -word, word), NumberKind.INT)
+    return out.value(abs(value.expr), NumberKind.F32) if value.kind is NumberKind.F32 else value
 
 
-def _on_word(name: str, op: UnaryOp, result: Kind, doc: str) -> Intrinsic:
+def _on_word(name: str, op: UnaryOp, result: NumberKind, doc: str) -> Intrinsic:
     def build(out: Emitter, x: Any) -> Value:
         word = operators.integer(out, x, f"the operand of `{name}`")
         return out.value(ir.UnOp(op, word.expr), result)
@@ -103,15 +106,17 @@ def _on_word(name: str, op: UnaryOp, result: Kind, doc: str) -> Intrinsic:
 def _on_words(name: str, op: BinaryOp, doc: str) -> Intrinsic:
     def build(out: Emitter, x: Any, y: Any) -> Value:
         a, b = (operators.integer(out, each, f"an operand of `{name}`") for each in (x, y))
-        return out.value(ir.BinOp(op, a.expr, b.expr), Kind.U32)
+        return out.value(ir.BinOp(op, a.expr, b.expr), NumberKind.U32)
 
     return Intrinsic(build, name, doc)
 
 
-popcount = _on_word("popcount", UnaryOp.POPCOUNT, Kind.INT, "The number of set bits.")
-clz = _on_word("clz", UnaryOp.CLZ, Kind.INT, "The number of leading zero bits; 32 for zero.")
-ctz = _on_word("ctz", UnaryOp.CTZ, Kind.INT, "The number of trailing zero bits; 32 for zero.")
-reverse_bits = _on_word("reverse_bits", UnaryOp.REVERSE_BITS, Kind.U32, "The 32 bits, reversed.")
+popcount = _on_word("popcount", UnaryOp.POPCOUNT, NumberKind.INT, "The number of set bits.")
+clz = _on_word("clz", UnaryOp.CLZ, NumberKind.INT, "The number of leading zero bits; 32 for zero.")
+ctz = _on_word("ctz", UnaryOp.CTZ, NumberKind.INT, "The number of trailing zero bits; 32 for zero.")
+reverse_bits = _on_word(
+    "reverse_bits", UnaryOp.REVERSE_BITS, NumberKind.U32, "The 32 bits, reversed."
+)
 rotate_left = _on_words("rotate_left", BinaryOp.ROTATE_LEFT, "`x` rotated left by `y` bits.")
 rotate_right = _on_words("rotate_right", BinaryOp.ROTATE_RIGHT, "`x` rotated right by `y` bits.")
 mul_high = _on_words("mul_high", BinaryOp.MUL_HIGH, "The high word of an unsigned product.")

@@ -1,4 +1,4 @@
-"""A kernel's parameters, and the buffers in which their arguments travel."""
+"""Reads a kernel's parameters from its annotations, and packs scalar arguments into buffers."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.frontend.source import Place, Source
-from vyre_mlir.frontend.types import Array, Const, Kind, Scalar, scalar_type
+from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.source import Source
+from vyre_mlir.frontend.types import Array, Const, NumberKind, Scalar, scalar_type
 
-# Vyre cannot reinterpret a word as a float, so each sort has its own Uniform buffer.
+# Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.
 WORDS, FLOATS = "scalars.u32", "scalars.f32"
 LAUNCH_OPTIONS = ("grid", "threads", "device")
-_CODES = {Kind.BOOL: "?3x", Kind.U32: "I", Kind.I32: "i"}
+_STRUCT_CODES = {NumberKind.BOOL: "?3x", NumberKind.U32: "I", NumberKind.I32: "i"}
 
 
 def annotation_of(source: Source, annotation: Any) -> Any:
-    """An annotation as an object, or None if it is text that names nothing."""
+    """Evaluates an annotation that is a string. The result is None if evaluating it fails."""
     if not isinstance(annotation, str):
         return annotation
     outer = {name: cell.cell_contents for name, cell in source.cells().items()}
@@ -32,10 +33,10 @@ def annotation_of(source: Source, annotation: Any) -> Any:
 
 
 class Signature:
-    """Parameters are known by their positions.
+    """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.
 
-    The WORDS buffer holds the integer and bool scalars in order, then the shape of each array
-    that has several axes. The FLOATS buffer holds the rest of the scalars.
+    The WORDS buffer holds the integer and bool scalars in order, followed by the shape of each
+    array that has several axes. The FLOATS buffer holds the float scalars.
     """
 
     def __init__(self, source: Source) -> None:
@@ -46,10 +47,10 @@ class Signature:
         self.scalars: dict[int, Scalar] = {}
         self.constants: list[int] = []
         self._read_annotations(source)
-        self.floats = [at for at, each in self.scalars.items() if each.kind is Kind.F32]
-        self.words = [at for at, each in self.scalars.items() if each.kind is not Kind.F32]
+        self.floats = [at for at, each in self.scalars.items() if each.kind is NumberKind.F32]
+        self.words = [at for at, each in self.scalars.items() if each.kind is not NumberKind.F32]
         self.shaped = [at for at, each in self.arrays.items() if each.axes > 1]
-        codes = [_CODES[self.scalars[at].kind] for at in self.words]
+        codes = [_STRUCT_CODES[self.scalars[at].kind] for at in self.words]
         codes += ["I" * self.arrays[at].axes for at in self.shaped]
         self._pack_words = struct.Struct("<" + "".join(codes)).pack
         self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
@@ -73,7 +74,9 @@ class Signature:
                 self.arrays[at] = annotation
             elif annotation is Const:
                 self.constants.append(at)
-            elif scalar is not None and (scalar.dtype.itemsize == 4 or scalar.kind is Kind.BOOL):
+            elif scalar is not None and (
+                scalar.dtype.itemsize == 4 or scalar.kind is NumberKind.BOOL
+            ):
                 self.scalars[at] = scalar
             else:
                 raise Place(source, node).error(
@@ -83,7 +86,7 @@ class Signature:
                 )
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-        """The argument of each parameter, in order."""
+        """Returns one argument for each parameter, in order, with the defaults filled in."""
         if not kwargs and len(args) == len(self.names) == self._positional:
             return args
         rest = self.names[len(args) :]
@@ -95,9 +98,10 @@ class Signature:
             problem = f"`{next(name for name in rest if name not in given)}` is missing"
         except TypeError as error:
             problem = str(error)
-        raise InputError(f"{problem}", fix=f"pass {', '.join(self.names)}", place=self.name)
+        raise InputError(problem, fix=f"pass {', '.join(self.names)}", place=self.name)
 
     def with_constants(self, values: dict[str, Any]) -> Signature:
+        """Returns a copy in which `values` are the defaults of those `Const` parameters."""
         names = [self.names[at] for at in self.constants]
         if strays := values.keys() - names:
             raise InputError(
@@ -118,7 +122,7 @@ class Signature:
         return self._defaults[name]
 
     def pack(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> dict[str, bytes]:
-        """The contents of the Uniform buffers. `arrays`, by name, give the shapes."""
+        """Returns the contents of the Uniform buffers. The shapes are taken from `arrays`."""
         packed = {}
         try:
             if self.floats:
@@ -129,14 +133,15 @@ class Signature:
                     words += arrays[self.names[at]].shape
                 packed[WORDS] = self._pack_words(*words)
         except (struct.error, ArithmeticError, TypeError, ValueError):
-            raise self._misfit(arguments) from None
+            raise self._packing_error(arguments) from None
         return packed
 
-    def _misfit(self, arguments: Sequence[Any]) -> InputError:
+    def _packing_error(self, arguments: Sequence[Any]) -> InputError:
+        """Finds the argument that `pack` could not pack, and returns the error that names it."""
         for at, scalar in self.scalars.items():
             value = arguments[at]
             try:
-                struct.pack("<" + _CODES.get(scalar.kind, "f"), value)
+                struct.pack("<" + _STRUCT_CODES.get(scalar.kind, "f"), value)
             except (struct.error, ArithmeticError, TypeError, ValueError):
                 shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
                 return InputError(

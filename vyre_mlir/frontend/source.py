@@ -1,4 +1,4 @@
-"""Finding a function's source, and pointing at a place in it."""
+"""Finds the source text and the syntax tree of a Python function."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 
 from vyre_mlir.errors import CompileError
-from vyre_mlir.ir import Origin
-
-_CALLERS_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A function with its syntax tree and the lines of the file or notebook cell it stands in."""
+    """A function, its syntax tree, and the lines of the file or notebook cell that defines it."""
 
     function: FunctionType
     tree: ast.FunctionDef | ast.Lambda
@@ -35,21 +32,18 @@ class Source:
         if len(found) == 1:
             return Source(function, found[0], lines)
         if found:
-            problem = "shares its line with another lambda. Fix: give each a line of its own."
+            cause, fix = "shares its line with another lambda", "give each a line of its own"
         elif lines:
-            problem = (
-                "is not a plain `def` at that line. "
-                "Fix: remove `async`, or import the file again if it has changed."
-            )
+            cause = "is not a plain `def` at that line"
+            fix = "remove `async`, or import the file again if it has changed"
         else:
-            problem = (
-                "has no source, as with exec() or standard input. "
-                "Fix: define it in a file, a notebook cell or `python -c`."
-            )
-        raise CompileError(f"{code.co_filename}:{code.co_firstlineno}: `{code.co_name}` {problem}")
+            cause = "has no source, as with exec() or standard input"
+            fix = "define it in a file, a notebook cell or `python -c`"
+        place = f"{code.co_filename}:{code.co_firstlineno}"
+        raise CompileError(f"`{code.co_name}` {cause}", fix=fix, place=place)
 
     def cells(self) -> dict[str, CellType]:
-        """The variables of enclosing functions that this one uses, if they have a value yet."""
+        """The function's closure cells by name, leaving out those that are still empty."""
         names, cells = self.function.__code__.co_freevars, self.function.__closure__ or ()
         return {name: cell for name, cell in zip(names, cells, strict=True) if _is_set(cell)}
 
@@ -62,47 +56,12 @@ def _is_set(cell: CellType) -> bool:
     return True
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    """A piece of syntax, and the call through which it was inlined."""
-
-    source: Source
-    node: ast.stmt | ast.expr | ast.arg
-    caller: Place | None = None
-
-    def origin(self) -> Origin:
-        file = self.source.function.__code__.co_filename
-        return Origin(file, self.node.lineno, self._column(self.node.col_offset) + 1)
-
-    def error(self, cause: str, fix: str) -> CompileError:
-        line = self._line().rstrip()
-        start = self._column(self.node.col_offset)
-        on_one_line = self.node.end_lineno == self.node.lineno
-        end = self._column(self.node.end_col_offset or 0) if on_one_line else len(line)
-        indent = len(line) - len(line.lstrip())
-        lines = [
-            f"{self.origin()}: {cause}. Fix: {fix}.",
-            "    " + line[indent:],
-            "    " + " " * (start - indent) + "^" * (end - start),
-        ]
-        caller = self.caller
-        for _ in range(_CALLERS_SHOWN):
-            if caller is not None:
-                lines.append(f"called from {caller.origin()}")
-                caller = caller.caller
-        return CompileError("\n".join(lines))
-
-    def _line(self) -> str:
-        return self.source.lines[self.node.lineno - 1]
-
-    def _column(self, utf8_offset: int) -> int:
-        line = self._line()
-        return utf8_offset if line.isascii() else len(line.encode()[:utf8_offset].decode())
-
-
 @functools.lru_cache(maxsize=256)
 def assigned_names(tree: ast.AST) -> tuple[str, ...]:
-    """The variables that a function or a loop assigns, in order."""
+    """The names that a function or a loop assigns, in source order.
+
+    A comprehension's targets are left out, because they have a scope of their own.
+    """
     names: dict[str, None] = {}
     pending = [tree]
     while pending:
@@ -116,7 +75,7 @@ def assigned_names(tree: ast.AST) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]:
-    """The functions in a file, by the name and first line that their code objects record."""
+    """The functions in a file, keyed by the name and first line that a code object records."""
     found: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]] = {}
     try:
         tree = ast.parse(text)
@@ -132,7 +91,10 @@ def _definitions(text: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.
 
 
 def _command_lines(code: CodeType) -> list[str]:
-    """The text of `python -c`, if `code` came from it: exec() uses the same file name."""
+    """The lines of the `python -c` command, if that command defines `code`.
+
+    Code from exec() has the same file name, so the command is compiled and searched to make sure.
+    """
     if code.co_filename != "<string>" or sys.argv[:1] != ["-c"]:
         return []
     try:
@@ -140,11 +102,11 @@ def _command_lines(code: CodeType) -> list[str]:
         command = compile(text, "<string>", "exec", dont_inherit=True)
     except (IndexError, SyntaxError):
         return []
-    return [line + "\n" for line in text.split("\n")] if code in _nested(command) else []
+    return [line + "\n" for line in text.split("\n")] if code in _nested_code(command) else []
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from _nested_code(constant)

@@ -1,4 +1,4 @@
-"""Python's built-in functions, and those of `math` and NumPy, as a kernel may call them."""
+"""The functions of Python's built-ins, `math` and NumPy that a kernel may call."""
 
 from __future__ import annotations
 
@@ -14,12 +14,20 @@ from vyre_mlir.frontend import maths
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.operators import binary, fold, integer, truth
-from vyre_mlir.frontend.types import Kind
-from vyre_mlir.frontend.values import Intrinsic, Memory, Range, Value, describe, is_constant, plain
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.values import (
+    ArrayRef,
+    Intrinsic,
+    Range,
+    Value,
+    describe,
+    is_constant,
+    plain,
+)
 
 
 def _len(out: Emitter, array: Any) -> Any:
-    if isinstance(array, Memory):
+    if isinstance(array, ArrayRef):
         return array.shape[0]
     if not isinstance(array, tuple):
         out.refuse(f"{describe(array)} has no length", "pass an array or a tuple")
@@ -40,15 +48,17 @@ def _range(out: Emitter, first: Any, stop: Any = None, step: Any = 1, /) -> Rang
 
 def _int(out: Emitter, x: Any) -> Value:
     kind = out.kind(x)
-    return out.convert(x, Kind.I32 if kind is Kind.F32 else max(kind, Kind.INT))
+    return out.convert(x, NumberKind.I32 if kind is NumberKind.F32 else max(kind, NumberKind.INT))
 
 
 def _to_whole(rounding: Intrinsic) -> Callable[[Emitter, Any], Value]:
-    """Python's roundings give integers, and leave one as it is."""
-    return lambda out, x: _int(out, rounding.build(out, x) if out.kind(x) is Kind.F32 else x)
+    """Builds `round`, `math.floor` or `math.ceil`, which return an integer for any number."""
+    return lambda out, x: _int(out, rounding.build(out, x) if out.kind(x) is NumberKind.F32 else x)
 
 
-def _of_many(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
+def _variadic(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
+    """Builds `min` or `max`, which take either several arguments or one sequence."""
+
     def build(out: Emitter, first: Any, *rest: Any) -> Any:
         items = (first, *rest) if rest else items_of(out, first)
         if not items:
@@ -59,6 +69,8 @@ def _of_many(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _of_truths(op: ast.operator, if_empty: bool) -> Callable[[Emitter, Any], Any]:
+    """Builds `any` or `all`, by combining the truth values of all the items with `op`."""
+
     def build(out: Emitter, items: Any) -> Any:
         truths = (truth(out, item) for item in items_of(out, items))
         return functools.reduce(functools.partial(binary, out, op), truths, if_empty)
@@ -100,21 +112,22 @@ def _zip(out: Emitter, *sequences: Any, strict: Any = False) -> Any:
 
 
 def _namesakes() -> Iterator[tuple[Any, Callable[..., Any]]]:
-    """The functions of `math` and NumPy that `vyre_mlir.lang` has under the same name."""
+    """Pairs each function of `math` and NumPy with the builder of its namesake in `maths.py`."""
     in_numpy = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
     for name, ours in vars(maths).items():
         if isinstance(ours, Intrinsic) and ours is not maths.select:
-            twins = getattr(math, name, None), getattr(np, in_numpy.get(name, name), None)
-            yield from ((twin, ours.build) for twin in twins if twin)
+            theirs = getattr(math, name, None), getattr(np, in_numpy.get(name, name), None)
+            yield from ((function, ours.build) for function in theirs if function)
 
 
-# On constants these are Python's own functions, so `math.sqrt(2)` is still a constant.
+# Python's own function is called if all the arguments are constants, so `math.sqrt(2)` is a
+# constant too. The builder beside it is for run-time arguments.
 _FOLDING: dict[Any, Callable[..., Any]] = {
     **dict(_namesakes()),
     len: _len,
     range: _range,
     int: _int,
-    float: lambda out, x: out.convert(x, Kind.F32),
+    float: lambda out, x: out.convert(x, NumberKind.F32),
     bool: truth,
     abs: maths.absolute,
     divmod: _divmod,
@@ -122,8 +135,8 @@ _FOLDING: dict[Any, Callable[..., Any]] = {
     math.floor: _to_whole(maths.floor),
     math.ceil: _to_whole(maths.ceil),
     math.trunc: _int,
-    math.fabs: lambda out, x: maths.absolute(out, out.convert(x, Kind.F32)),
-    math.pow: lambda out, x, y: _power(out, out.convert(x, Kind.F32), y),
+    math.fabs: lambda out, x: maths.absolute(out, out.convert(x, NumberKind.F32)),
+    math.pow: lambda out, x, y: _power(out, out.convert(x, NumberKind.F32), y),
     math.log10: _log10,
     np.log10: _log10,
     np.abs: maths.absolute,
@@ -132,10 +145,11 @@ _FOLDING: dict[Any, Callable[..., Any]] = {
     np.clip: maths.clamp.build,
 }
 
-# These fold constants themselves, within the limits on unrolling and on the size of a constant.
+# These builders are used for constants too, because they enforce the limits on unrolling and on
+# the size of a constant. Python's own `sum(range(10**12))` would hang the translation.
 _BOUNDED: dict[Any, Callable[..., Any]] = {
-    min: _of_many(maths.minimum),
-    max: _of_many(maths.maximum),
+    min: _variadic(maths.minimum),
+    max: _variadic(maths.maximum),
     sum: _sum,
     any: _of_truths(ast.BitOr(), False),
     all: _of_truths(ast.BitAnd(), True),
@@ -148,7 +162,7 @@ _BOUNDED: dict[Any, Callable[..., Any]] = {
 }
 _CONSTANT_ONLY = (ord, math.atan2, math.hypot, math.gcd, math.isqrt)
 
-_TWINS = {
+_INTRINSICS = {
     id(function): Intrinsic(build, function.__name__)
     for function, build in (_FOLDING | _BOUNDED).items()
 }
@@ -156,10 +170,10 @@ _FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY)}
 
 
 def standard_function(function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:
-    """What a call of one of these functions means in a kernel."""
+    """Returns the intrinsic that translates this call, or None if there is none for `function`."""
     if id(function) in _FOLDS and is_constant(arguments):
         return Intrinsic(
             lambda out, *args, **kwargs: plain(fold(out, function, *args, **kwargs)),
             function.__name__,
         )
-    return _TWINS.get(id(function))
+    return _INTRINSICS.get(id(function))

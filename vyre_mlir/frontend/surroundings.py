@@ -1,7 +1,7 @@
-"""What a kernel reads from outside itself: globals, closures, and their attributes and items.
+"""Tracks the Python state that a kernel reads: globals, closures, and their attributes and items.
 
-These become constants in the program. Each is remembered, so that a launch can tell when one has
-changed, as happens whenever a notebook's cell is run again.
+These values become constants in the program. Each read is recorded, so that a launch can tell when
+the program is out of date, as it often is after a notebook cell has run again.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from typing import Any
 from vyre_mlir.frontend.types import Scalar
 from vyre_mlir.frontend.values import Intrinsic, identity, plain
 
-# In a module, as with `vl.sqrt` or `math.exp`, these are the language itself and need no watching.
+# A module's attributes of these types, such as `vl.sqrt` and `math.exp`, are part of the language.
+# They are not recorded, which keeps the check at each launch short.
 _VOCABULARY = (ModuleType, Intrinsic, BuiltinFunctionType, Scalar)
 
 
@@ -22,7 +23,7 @@ class Surroundings:
         self._readings: dict[Hashable, tuple[Callable[..., Any], Any, Any, Any]] = {}
 
     def read(self, get: Callable[[Any, Any], Any], owner: Any, key: Any) -> Any:
-        """`get(owner, key)` as a constant."""
+        """Returns `get(owner, key)` as a constant, and records the read."""
         found = get(owner, key)
         value = plain(found)
         if not (isinstance(owner, ModuleType) and isinstance(found, _VOCABULARY)):
@@ -30,11 +31,12 @@ class Surroundings:
         return value
 
     def changed(self) -> bool:
+        """Repeats every recorded read, and returns whether any gives a different value."""
         for get, owner, key, value in self._readings.values():
             try:
                 now = get(owner, key)
             except (AttributeError, LookupError, ValueError):
-                continue  # It has been deleted, which leaves nothing newer to use.
+                continue  # The value was deleted, so the recorded one is still the latest.
             if now is not value and identity(plain(now)) != identity(value):
                 return True
         return False

@@ -1,4 +1,4 @@
-"""Fitting barriers, subgroup operations and atomics to what upstream validates and runs."""
+"""Adapts barriers, subgroup operations and atomics to upstream's validator and reference."""
 
 from __future__ import annotations
 
@@ -7,106 +7,81 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.effects import effects_of
 from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend.source import Place
-from vyre_mlir.ir import Expr, Node, Origin
-
-_ACROSS_LANES = (ir.SubgroupReduce, ir.SubgroupBallot, ir.SubgroupShuffle)
-_PER_THREAD = (ir.InvocationId, ir.LocalId, ir.SubgroupLocalId, ir.Atomic, ir.SubgroupShuffle)
+from vyre_mlir.frontend.divergence import Divergence
+from vyre_mlir.frontend.places import Place
+from vyre_mlir.ir import Effect, Node, Origin
 
 
-class _Variation:
-    """Which expressions can differ between threads, when those of the kinds `sources` can.
-
-    Unlike the validator, this counts a variable assigned under a varying condition as varying.
-    The flags of `break` are such variables, and would otherwise hide a barrier that can hang.
-    """
-
-    def __init__(self, body: Sequence[Node], sources: tuple[type, ...]) -> None:
-        self._sources = sources
-        self._variables: set[str] = set()
-        known = -1
-        while known != len(self._variables):
-            known = len(self._variables)
-            self._spread(body, False)
-
-    def varies(self, expr: Expr) -> bool:
-        if isinstance(expr, self._sources):
-            return True
-        if isinstance(expr, ir.Var):
-            return expr.name in self._variables
-        return not isinstance(expr, _ACROSS_LANES) and any(map(self.varies, ir.operands(expr)))
-
-    def diverges(self, node: Node) -> bool:
-        return isinstance(node, ir.If | ir.Loop) and any(map(self.varies, ir.operands(node)))
-
-    def _spread(self, body: Sequence[Node], divergent: bool) -> None:
-        for node in body:
-            inside = divergent or self.diverges(node)
-            if isinstance(node, ir.Assign) and (divergent or self.varies(node.value)):
-                self._variables.add(node.name)
-            elif isinstance(node, ir.Loop) and inside:
-                self._variables.add(node.var)
-            for inner in ir.bodies(node):
-                self._spread(inner, inside)
-
-
-def _has(nodes: Sequence[ir.Item], kind: type | tuple[type, ...]) -> bool:
+def _has(nodes: Sequence[ir.Item], kind: type) -> bool:
     return any(isinstance(item, kind) for item in ir.walk(nodes))
 
 
-class _Barriers:
-    """Checks the barriers, and adds those that subgroup operations need.
+class _BarrierPlacement:
+    """Refuses barriers in divergent code, and adds those that subgroup operations need.
 
-    Upstream's reference advances each lane by one statement in turn, so lanes that took different
-    paths arrive at a subgroup operation at different times. Only a barrier puts them in step.
+    Upstream's reference runs the lanes round-robin, one statement at a time. Lanes that took
+    different paths therefore reach a subgroup operation at different times, unless a barrier has
+    made them converge again.
     """
 
     def __init__(self, body: Sequence[Node], places: Mapping[Origin | None, Place]) -> None:
         self._places = places
-        self._unproven = _Variation(body, (*_PER_THREAD, *_ACROSS_LANES, ir.Load))
-        self._actual = _Variation(body, _PER_THREAD)
+        # The first says where a barrier is allowed, and the second where one is needed.
+        self._unproven = Divergence(body, pessimistic=True)
+        self._actual = Divergence(body)
 
     def place(
-        self, body: Sequence[Node], fork: Node | None, in_step: bool
+        self, body: Sequence[Node], fork: Node | None, converged: bool
     ) -> tuple[tuple[Node, ...], bool]:
-        """`fork` is the enclosing statement, if any, that rules a barrier out."""
+        """Returns `body` with the barriers added, and whether the lanes are converged after it.
+
+        `converged` says whether they are converged before it. `fork` is the outermost enclosing If
+        or Loop that may diverge, if there is one. No barrier is allowed inside such a statement.
+        """
         result: list[Node] = []
         for node in body:
             inner_fork = fork or (node if self._unproven.diverges(node) else None)
             if isinstance(node, ir.Barrier):
                 if fork is not None:
                     raise self._divergent_barrier(node, fork)
-                in_step = True
+                converged = True
             elif isinstance(node, ir.If):
-                then, after_then = self.place(node.then, inner_fork, in_step)
-                otherwise, after_otherwise = self.place(node.otherwise, inner_fork, in_step)
-                ends = _ends(then) or _ends(otherwise)
-                in_step = (
+                then, after_then = self.place(node.then, inner_fork, converged)
+                otherwise, after_otherwise = self.place(node.otherwise, inner_fork, converged)
+                ends = _terminates(then) or _terminates(otherwise)
+                converged = (
                     after_then and after_otherwise and (ends or not self._actual.diverges(node))
                 )
                 node = replace(node, then=then, otherwise=otherwise)
             elif isinstance(node, ir.Loop):
-                inside, after = self.place(node.body, inner_fork, in_step)
-                if in_step and not after:
+                inside, after = self.place(node.body, inner_fork, converged)
+                if converged and not after:
                     inside, _ = self.place(node.body, inner_fork, False)
-                in_step = in_step and after and not self._actual.diverges(node)
+                converged = converged and after and not self._actual.diverges(node)
                 node = self._with_safe_exit(replace(node, body=inside))
-            elif not in_step and _has([node], _ACROSS_LANES):
+            elif not converged and effects_of([node]).has(Effect.CROSSES_LANES):
                 if fork is not None:
-                    raise self._out_of_step(node, fork)
+                    raise self._not_converged(node, fork)
                 result.append(ir.Barrier(origin=node.origin))
-                in_step = True
+                converged = True
             result.append(node)
-        return tuple(result), in_step or _ends(result)
+        return tuple(result), converged or _terminates(result)
 
     def _with_safe_exit(self, loop: ir.Loop) -> ir.Loop:
-        """A loop with a barrier may return only if another barrier follows in the same trip."""
+        """Ends the loop's body with a barrier if the body has both a barrier and a Return.
+
+        The validator allows a Return in such a loop only if a barrier follows in the same
+        iteration.
+        """
         if not (_has(loop.body, ir.Barrier) and _has(loop.body, ir.Return)):
             return loop
         if isinstance(loop.body[-1], ir.Barrier):
             return loop
-        if len(loop.body) == 1 or _ends(loop.body):  # Another statement would undo the early exit.
+        # No barrier may follow a final Return. And a loop exits early only while its flag's guard
+        # is its whole body, so none can be added after that either.
+        if len(loop.body) == 1 or _terminates(loop.body):
             leaving = next(node for node in ir.walk(loop.body) if isinstance(node, ir.Return))
             raise self._places[leaving.origin].error(
                 "Vyre cannot return from this loop, because it has a barrier",
@@ -132,7 +107,7 @@ class _Barriers:
             f"the whole workgroup must reach a barrier, and Vyre cannot tell that {cause}", fix
         )
 
-    def _out_of_step(self, operation: Node, fork: Node) -> CompileError:
+    def _not_converged(self, operation: Node, fork: Node) -> CompileError:
         line = self._places[fork.origin].node.lineno
         return self._places[operation.origin].error(
             "the lanes may reach this subgroup operation at different times, and cannot wait for "
@@ -142,21 +117,24 @@ class _Barriers:
         )
 
 
-def _ends(body: Sequence[Node]) -> bool:
+def _terminates(body: Sequence[Node]) -> bool:
     return bool(body) and isinstance(body[-1], ir.Return | ir.Trap)
 
 
 def place_barriers(body: Sequence[Node], places: Mapping[Origin | None, Place]) -> Sequence[Node]:
-    if not _has(body, (ir.Barrier, *_ACROSS_LANES)):
+    """Checks the kernel's own barriers, and adds those that its subgroup operations need."""
+    if not effects_of(body).cooperates:
         return body
-    body, _ = _Barriers(body, places).place(body, None, True)
-
+    body, _ = _BarrierPlacement(body, places).place(body, None, True)
     return _hide_barriers(body, False)
 
 
 def _hide_barriers(body: Sequence[Node], under_if: bool) -> tuple[Node, ...]:
-    """The reference faults if an If around a barrier goes both ways, even on different trips of
-    a loop. It does not look inside a Region."""
+    """Wraps in a Region each barrier that stands under an If.
+
+    Upstream's reference faults if an If around a barrier goes both ways, even when it does so in
+    different iterations of a loop. That check does not look inside a Region.
+    """
     result: list[Node] = []
     for node in body:
         if under_if and isinstance(node, ir.Barrier):
@@ -168,7 +146,11 @@ def _hide_barriers(body: Sequence[Node], under_if: bool) -> tuple[Node, ...]:
 
 
 def isolate_atomics(body: Sequence[Node]) -> tuple[Node, ...]:
-    """One list may not name a buffer both in an atomic and otherwise, even to take its length."""
+    """Wraps an atomic in a Region if its statement list also uses the buffer in another way.
+
+    The validator refuses a list that names one buffer both in an atomic and elsewhere, even if the
+    other use only takes its length. A Region is a list of its own.
+    """
     uses = [item for node in body for item in (node, *ir.walk(ir.operands(node)))]
     plain = {n for item in uses if not isinstance(item, ir.Atomic) for n in ir.named_buffers(item)}
     result: list[Node] = []

@@ -1,4 +1,4 @@
-"""From a Python function to a validated program."""
+"""The front end's driver, which takes a Python function to a validated program."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.effects import Effects, effects_of
 from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter, depth
+from vyre_mlir.frontend.functions import FunctionTranslator
+from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.signature import FLOATS, WORDS, Signature
-from vyre_mlir.frontend.source import Place, Source
-from vyre_mlir.frontend.statements import Function
+from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import isolate_atomics, place_barriers
-from vyre_mlir.frontend.types import Kind
-from vyre_mlir.frontend.values import Form, Memory, Value
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.values import ArrayRef, Value, ValueType
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program, validate
 
@@ -28,7 +30,7 @@ _FLATTEN = "split the code into shorter statements, and replace long `elif` chai
 
 @dataclass(frozen=True)
 class Definition:
-    """A kernel as its author wrote it."""
+    """A kernel as its author wrote it: the function, and the options of its decorator."""
 
     source: Source
     signature: Signature
@@ -39,9 +41,10 @@ class Definition:
     def translate(
         self, constants: Mapping[int, Any], aliases: Mapping[int, int]
     ) -> tuple[Program, Surroundings]:
-        """The program for these `Const` arguments, by position, and what it took from outside.
+        """Returns the program, and a record of the Python state that went into it.
 
-        `aliases` maps an array parameter to an earlier one that is given the very same array.
+        `constants` holds the `Const` arguments by position. `aliases` maps the position of an array
+        parameter to that of an earlier one to which the same array is passed.
         """
         try:
             out = self._emit(constants, aliases)
@@ -53,19 +56,24 @@ class Definition:
         body = declare(isolate_atomics(place_barriers(body, out.places)), out.kinds)
         self._check_nesting(out, body, level=2)
         entry = ir.Region(self.signature.name, None, body, origin=out.origin())
-        program = Program.wrapped(self._buffers(out, aliases), self.workgroup, [entry])
+        buffers = self._buffers(effects_of(body), aliases) + out.shared
+        program = Program.wrapped(buffers, self.workgroup, [entry])
         for issue in validate(program, supports_subgroup_ops=True).errors:
             place = out.places.get(issue.origin, out.place)
-            raise place.error(f"{issue.message.rstrip('.')} ({issue.code})", issue.fix.rstrip("."))
+            raise place.error(f"{issue.message} ({issue.code})", issue.fix)
         return program, out.surroundings
 
     def _emit(self, constants: Mapping[int, Any], aliases: Mapping[int, int]) -> Emitter:
-        """Translate until no variable's kind widens. An attempt that widened proves nothing."""
+        """Translates the function repeatedly, until no variable's kind has to be widened.
+
+        An error in an attempt that widened a variable is ignored, because the kind that was too
+        narrow may have caused it.
+        """
         whole = Place(self.source, self.source.tree)
-        forms: list[Form] = []
+        value_types: list[ValueType] = []
         for _ in range(_MAX_ATTEMPTS):
-            out = Emitter(whole, self.workgroup, self.max_trips, forms)
-            function = Function(out, self.source, None)
+            out = Emitter(whole, self.workgroup, self.max_trips, value_types)
+            function = FunctionTranslator(out, self.source, None)
             arguments = self._arguments(out, aliases) | dict(constants)
             function.names = {name: arguments[at] for at, name in enumerate(self.signature.names)}
             try:
@@ -81,34 +89,39 @@ class Definition:
         )
 
     def _arguments(self, out: Emitter, aliases: Mapping[int, int]) -> dict[int, Any]:
+        """Loads the scalars and shapes, and returns what each parameter stands for, by position."""
         signature, names = self.signature, self.signature.names
         arguments: dict[int, Any] = {}
         for slot, at in enumerate(signature.floats):
-            arguments[at] = out.define(names[at], Expr.load(FLOATS, slot), Kind.F32)
+            arguments[at] = out.define(names[at], Expr.load(FLOATS, slot), NumberKind.F32)
         words = (Expr.load(WORDS, slot) for slot in itertools.count())
         for at in signature.words:
             kind = signature.scalars[at].kind
             word = next(words)
-            arguments[at] = out.define(names[at], word.ne(0) if kind is Kind.BOOL else word, kind)
+            arguments[at] = out.define(
+                names[at], word.ne(0) if kind is NumberKind.BOOL else word, kind
+            )
         for at, array in signature.arrays.items():
             buffer = names[aliases.get(at, at)]
-            out.fresh(names[at])  # A variable named as a buffer would be valid, but confusing.
-            size = Value(Expr.buf_len(buffer), Kind.INT)
+            # Reserve the name. A variable with a buffer's name would be valid, but confusing.
+            out.fresh(names[at])
+            size = Value(Expr.buf_len(buffer), NumberKind.INT)
             shape: tuple[Value, ...] = (size,)
             if array.axes > 1:
                 shape = tuple(
-                    out.define("extent", next(words), Kind.INT) for _ in range(array.axes)
+                    out.define("extent", next(words), NumberKind.INT) for _ in range(array.axes)
                 )
-            arguments[at] = Memory(buffer, array.element, shape, size)
+            arguments[at] = ArrayRef(buffer, array.element, shape, size)
         return arguments
 
-    def _buffers(self, out: Emitter, aliases: Mapping[int, int]) -> list[BufferDecl]:
+    def _buffers(self, effects: Effects, aliases: Mapping[int, int]) -> list[BufferDecl]:
+        """Declares a storage buffer for each distinct array, and the scalars' Uniform buffers."""
         signature = self.signature
         buffers: list[BufferDecl] = []
         for at, array in signature.arrays.items():
             if at not in aliases:
                 name = signature.names[at]
-                access = Access.READ_WRITE if name in out.written else Access.READ_ONLY
+                access = Access.READ_WRITE if effects.may_write(name) else Access.READ_ONLY
                 buffers.append(
                     BufferDecl.storage(name, len(buffers), access, array.element.element)
                 )
@@ -119,10 +132,13 @@ class Definition:
         ):
             if count:
                 buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))
-        return buffers + out.shared
+        return buffers
 
     def _check_nesting(self, out: Emitter, body: Sequence[Node], level: int) -> None:
-        """The wire counts statements, expressions and the type in a Cast against one limit."""
+        """Refuses code that is nested too deeply for the wire format.
+
+        Statements, expressions and the type inside a Cast all count against the same limit.
+        """
         for node in body:
             if level + max(map(depth, ir.operands(node)), default=0) + 1 > WIRE_LEVELS:
                 raise out.places[node.origin].error(

@@ -13,15 +13,15 @@ from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 
 
-class Kind(enum.IntEnum):
-    """What a run-time number is. Where two kinds meet, the greater one is their common kind.
+class NumberKind(enum.IntEnum):
+    """The type of a run-time number. The common kind of two operands is the greater of the two.
 
-    Every integer kind is a U32 expression, cast to I32 only inside the operators that need the
-    sign. Vyre's validator mistypes or refuses most other operators on I32.
+    Every integer kind is held as a U32 expression, and is cast to I32 only inside the operators
+    that depend on the sign. Vyre's validator mistypes or refuses most other operators on I32.
     """
 
     BOOL = 0
-    INT = 1  # Cannot be negative: an id, a length, a counter. A difference of two is I32.
+    INT = 1  # An id, a length or a counter. It is never negative, but a difference of two is I32.
     U32 = 2
     I32 = 3
     F32 = 4
@@ -32,14 +32,14 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True, repr=False)
 class Scalar:
-    """A number type: an annotation, an array's element, and a conversion when it is called."""
+    """A number type such as `vl.f32`. It serves as an annotation, element type or conversion."""
 
     element: DataType
-    kind: Kind  # What a load gives: types narrower than 32 bits exist only in memory.
+    kind: NumberKind  # The kind of a loaded element. Narrow types exist only in memory.
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.bool_) if self.kind is Kind.BOOL else numpy_dtype(self.element)
+        return np.dtype(np.bool_) if self.kind is NumberKind.BOOL else numpy_dtype(self.element)
 
     def __call__(self, value: Any) -> Any:
         return np.asarray(value).astype(self.dtype)[()]
@@ -48,23 +48,24 @@ class Scalar:
         return f"vl.{self.element}"
 
 
-u8 = Scalar(DataType.U8, Kind.INT)
-u16 = Scalar(DataType.U16, Kind.INT)
-u32 = Scalar(DataType.U32, Kind.U32)
-i8 = Scalar(DataType.I8, Kind.I32)
-i16 = Scalar(DataType.I16, Kind.I32)
-i32 = Scalar(DataType.I32, Kind.I32)
-f16 = Scalar(DataType.F16, Kind.F32)
-bf16 = Scalar(DataType.BF16, Kind.F32)
-f32 = Scalar(DataType.F32, Kind.F32)
-boolean = Scalar(DataType.BOOL, Kind.BOOL)
+u8 = Scalar(DataType.U8, NumberKind.INT)
+u16 = Scalar(DataType.U16, NumberKind.INT)
+u32 = Scalar(DataType.U32, NumberKind.U32)
+i8 = Scalar(DataType.I8, NumberKind.I32)
+i16 = Scalar(DataType.I16, NumberKind.I32)
+i32 = Scalar(DataType.I32, NumberKind.I32)
+f16 = Scalar(DataType.F16, NumberKind.F32)
+bf16 = Scalar(DataType.BF16, NumberKind.F32)
+f32 = Scalar(DataType.F32, NumberKind.F32)
+boolean = Scalar(DataType.BOOL, NumberKind.BOOL)
 
-ELEMENTS = (f32, u32, i32, u8, i8, u16, i16, f16, bf16)  # The last one's dtype is slow to load.
+# bf16 comes last, so that a search by dtype rarely pays for importing `ml_dtypes`.
+ELEMENTS = (f32, u32, i32, u8, i8, u16, i16, f16, bf16)
 _BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean}
 
 
 def scalar_type(spelling: object) -> Scalar | None:
-    """The type meant by `vl.f32`, `float`, `np.float32` or its dtype."""
+    """The type that `vl.f32`, `float`, `np.float32` or a dtype means. None for anything else."""
     if isinstance(spelling, np.dtype):
         spelling = spelling.type
     if not isinstance(spelling, type):
@@ -88,7 +89,7 @@ class Array:
         spelling, axes = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
         element = scalar_type(spelling)
         if element is None or element not in ELEMENTS:
-            raise CompileError(f"An array cannot hold {spelling!r}", fix=f"{ELEMENT_FIX}")
+            raise CompileError(f"An array cannot hold {spelling!r}", fix=ELEMENT_FIX)
         if type(axes) is not int or not 1 <= axes <= 8:
             raise CompileError(
                 f"An array cannot have {axes!r} axes", fix="give 1 to 8, as in `Array[f32, 2]`"

@@ -1,6 +1,7 @@
-"""What a name can stand for while a kernel is translated.
+"""The values that a Python name can stand for while a kernel is translated.
 
-Anything that is not one of these classes is a compile-time constant: a plain Python object.
+Any object that is not a `Value`, an `ArrayRef` or a `Range`, or a tuple that contains one, is a
+compile-time constant.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from vyre_mlir.errors import InputError
-from vyre_mlir.frontend.types import Kind, Scalar
+from vyre_mlir.frontend.types import NumberKind, Scalar
 from vyre_mlir.ir import Expr
 
 
@@ -23,12 +24,12 @@ class Value:
     """A run-time number. Its expression has no effect and reads no memory."""
 
     expr: Expr
-    kind: Kind
+    kind: NumberKind
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
-    """An array parameter or a workgroup array."""
+class ArrayRef:
+    """A reference to an array parameter or to a workgroup array."""
 
     buffer: str
     element: Scalar
@@ -39,7 +40,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Range:
-    """A `range` with a bound that only the run knows."""
+    """A `range` whose start, stop or step is known only at run time."""
 
     start: int | Value
     stop: int | Value
@@ -48,7 +49,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Unset:
-    """A local variable that cannot be read here."""
+    """Marks a local variable that has no usable value here. It holds the error for reading it."""
 
     cause: str
     fix: str
@@ -76,46 +77,53 @@ class Intrinsic:
         return f"<kernel function {self.__name__}{self.__signature__}>"
 
 
-# The kind of a number, or the forms of a tuple's items.
-Form: TypeAlias = "Kind | tuple[Form, ...]"
+# The type of something that a variable can hold at run time: a number's kind, or a tuple of types.
+ValueType: TypeAlias = "NumberKind | tuple[ValueType, ...]"
 
 
-def form_of(value: object) -> Form | None:
-    """None for what no variable can hold at run time, such as an array or a string."""
+def type_of(value: object) -> ValueType | None:
+    """The type of a value, or None if no variable can hold it, as with an array or a string."""
     match value:
         case Value(kind=kind):
             return kind
         case bool():
-            return Kind.BOOL
+            return NumberKind.BOOL
         case int():
-            return Kind.I32 if value < 0 else Kind.INT if value < 2**31 else Kind.U32
+            return (
+                NumberKind.I32 if value < 0 else NumberKind.INT if value < 2**31 else NumberKind.U32
+            )
         case float():
-            return Kind.F32
+            return NumberKind.F32
         case tuple():
-            return _all_forms([form_of(item) for item in value])
+            return _tuple_type([type_of(item) for item in value])
     return None
 
 
-def common_form(first: Form | None, second: Form | None) -> Form | None:
-    if isinstance(first, Kind) and isinstance(second, Kind):
+def common_type(first: ValueType | None, second: ValueType | None) -> ValueType | None:
+    """The narrowest type that holds values of both types, or None if there is none."""
+    if isinstance(first, NumberKind) and isinstance(second, NumberKind):
         return max(first, second)
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        return _all_forms(list(map(common_form, first, second)))
+        return _tuple_type(list(map(common_type, first, second)))
     return None
 
 
-def _all_forms(forms: list[Form | None]) -> Form | None:
-    return None if None in forms else tuple(form for form in forms if form is not None)
+def _tuple_type(value_types: list[ValueType | None]) -> ValueType | None:
+    return (
+        None
+        if None in value_types
+        else tuple(value_type for value_type in value_types if value_type is not None)
+    )
 
 
 def is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Value | Memory | Range)
+    return not isinstance(value, Value | ArrayRef | Range)
 
 
 def plain(constant: Any) -> Any:
-    """A constant from outside the kernel, as Python's own numbers and tuples."""
+    """Converts NumPy scalars to Python numbers and lists to tuples, recursively."""
     if isinstance(constant, np.generic):
         return constant.item()
     if type(constant) in (list, tuple):
@@ -124,19 +132,25 @@ def plain(constant: Any) -> Any:
 
 
 def identity(value: object) -> object:
-    """Equal only for values that give the same code: 1, 1.0 and True differ, as do ±0.0."""
+    """A key that is equal only for values that translate to the same code.
+
+    Unlike `==`, it tells 1 from 1.0 and True, and 0.0 from -0.0.
+    """
     if isinstance(value, tuple):
         return type(value), *map(identity, value)
     if isinstance(value, int | float | str | bytes | range | Value):
         return type(value), value.hex() if isinstance(value, float) else value
-    if isinstance(value, np.ndarray):  # Each view is a new object. Its items are watched apart.
+    if isinstance(value, np.ndarray):
+        # Each indexing makes a new view, so `id` would always differ. `Surroundings` records the
+        # elements that are read separately.
         return value.ctypes.data, value.shape, value.strides, value.dtype
     return id(value)
 
 
 def describe(value: object) -> str:
+    """Names a value in an error message."""
     match value:
-        case Memory():
+        case ArrayRef():
             return f"the array `{value.buffer}`"
         case Value(kind=kind):
             return f"a run-time {kind}"
