@@ -40,7 +40,8 @@
 
 // A signed division can fault, and then divides by 1 instead.
 // CHECK-LABEL: module @kernel2
-// CHECK-SAME: vyre.faults = ["{{.*}}by zero{{.*}}", "{{.*}}by -1{{.*}}"]
+// CHECK-SAME: vyre.faults = [{cause = "signed division of {signed} by zero", fix = "test the divisor", place = "{{.*}}to-kernel.mlir:{{[0-9:]+}}"},
+// CHECK-SAME: {cause = "{{.*}}by -1", fix = "test for that pair", place = "{{.*}}"}]
 // CHECK: role = "status"
 // CHECK: vyre.swap_if
 // CHECK: %[[DIVISOR:.*]] = arith.select %{{.*}}, %c1_i32,

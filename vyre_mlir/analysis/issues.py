@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
-from vyre_mlir.errors import ValidationError
+from vyre_mlir.errors import InputError, ValidationError
+from vyre_mlir.ir.limits import LimitError
 
 _SHOWN = 10
 
@@ -135,7 +136,7 @@ class Issue:
 
     code: str
     phase: str
-    message: str
+    cause: str
     fix: str
     path: str = ""
     statement: ir.Node | None = None
@@ -145,15 +146,31 @@ class Issue:
         phase, cause, fix = RULES[code]
         return Issue(code, phase, cause.format(*seen), fix, path, statement)
 
+    @staticmethod
+    def of_refusal(error: InputError) -> Issue:
+        """The one issue of a program that `check_limits` refuses, and that cannot be examined."""
+        if isinstance(error, LimitError):
+            return Issue(error.code, RULES[error.code][0], error.cause, error.fix)
+        return Issue("V129", "program", error.cause, error.fix)
+
+    @property
+    def message(self) -> str:
+        """Upstream's name for `cause`."""
+        return self.cause
+
     @property
     def origin(self) -> ir.Origin | None:
         return self.statement.origin if self.statement else None
 
+    def summary(self) -> str:
+        """The code, the cause and the statement with its place, but not the fix."""
+        if self.statement is None:
+            return f"{self.code}: {self.cause}"
+        statement = ir.format_statement(self.statement)
+        return f"{self.code}: {self.cause}, in `{statement}` at {self.origin or self.path}"
+
     def __str__(self) -> str:
-        place = ""
-        if self.statement is not None:
-            place = f", in `{ir.format_statement(self.statement)}` at {self.origin or self.path}"
-        return f"{self.code}: {self.message}{place}. Fix: {self.fix}."
+        return str(ValidationError(self.summary(), fix=self.fix))
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,10 +182,12 @@ class Report:
 
 
 def raise_if_any(errors: Sequence[Issue]) -> None:
-    if not errors:
-        return
-    lines = [str(error) for error in errors[:_SHOWN]]
-    if len(errors) > _SHOWN:
-        lines.append(f"... and {len(errors) - _SHOWN:,} more")
-    separator = "\n  " if len(lines) > 1 else " "
-    raise ValidationError(separator.join(["the program is invalid:", *lines]), errors)
+    """Raise one `ValidationError` for all the errors. Of several, each line has its own fix."""
+    if len(errors) == 1:
+        cause = f"the program is invalid: {errors[0].summary()}"
+        raise ValidationError(cause, errors, fix=errors[0].fix)
+    if errors:
+        lines = ["the program is invalid:", *map(str, errors[:_SHOWN])]
+        if len(errors) > _SHOWN:
+            lines.append(f"... and {len(errors) - _SHOWN:,} more")
+        raise ValidationError("\n  ".join(lines), errors)

@@ -38,7 +38,7 @@ def validate(parts: ir.ProgramParts, options: Options) -> Report:
 
 def _declaration_issues(parts: ir.ProgramParts) -> Iterator[Issue]:
     if violation := region_violation(parts.entry):
-        yield Issue.of("V105", violation.partition(". Fix:")[0])
+        yield Issue.of("V105", violation)
     yield from (Issue.of("V106", axis) for axis in range(3) if parts.workgroup_size[axis] == 0)
     names: set[str] = set()
     bindings: set[int] = set()

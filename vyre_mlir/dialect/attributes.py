@@ -4,10 +4,12 @@ import dataclasses
 import enum
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.errors import VyreError
 from vyre_mlir.ir import OpaqueOp, shapes
 from vyre_mlir.ir.enums import OPAQUE_BIT
 
@@ -15,7 +17,20 @@ MAX_PREDICATE_DEPTH = 32
 
 
 class IllFormed(ValueError):
-    """IR that breaks a rule of the dialect. Whoever catches it knows the location."""
+    """IR that breaks a rule of the dialect. The code that catches it adds the op and its place.
+
+    `cause` continues a sentence whose subject is the op, and `fix` says what to do about it.
+    """
+
+    def __init__(self, cause: str, *, fix: str = "") -> None:
+        super().__init__(str(VyreError(cause, fix=fix)))
+        self.cause, self.fix = cause, fix
+        LATEST_ILL_FORMED.set((str(self), cause, fix))
+
+
+# MLIR calls our verifiers and passes on only the text of what they report. This keeps the latest
+# report's text, cause and fix, so that the error made from that diagnostic can have its fields.
+LATEST_ILL_FORMED: ContextVar[tuple[str, str, str] | None] = ContextVar("ill_formed", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +73,11 @@ def read_settings(settings: Iterable[Setting], op: ir.Operation) -> dict[str, An
                 fields[setting.key] = setting.form.read(attribute)
             except (ValueError, TypeError):
                 raise IllFormed(
-                    f"cannot have `{setting.name} = {attribute!s:.80}`. "
-                    f"Fix: give {setting.form.meaning}."
+                    f"cannot have `{setting.name} = {attribute!s:.80}`",
+                    fix=f"give {setting.form.meaning}",
                 ) from None
         elif setting.default is REQUIRED:
-            raise IllFormed(f"lacks `{setting.name}`. Fix: give {setting.form.meaning}.")
+            raise IllFormed(f"lacks `{setting.name}`", fix=f"give {setting.form.meaning}")
         else:
             fields[setting.key] = setting.default
     return fields

@@ -192,12 +192,12 @@ class Atomic(Expression, name="atomic", traits=[Updates]):
         super().check(operands, fields)
         check_access(self.buffer, Access.READ_WRITE)
         if str(element := held_type(self.buffer.type)) != "ui32":
-            raise IllFormed(f"cannot update elements of {element}. Fix: use a buffer of ui32.")
+            raise IllFormed(f"cannot update elements of {element}", fix="use a buffer of ui32")
         counts = {AtomicOp.COMPARE_EXCHANGE: (2,), AtomicOp.COMPARE_EXCHANGE_WEAK: (1, 2)}
         if (given := len(operands) - 2) not in counts.get(fields["op"], (1,)):
             raise IllFormed(
-                f"has {given} values after its index. "
-                "Fix: give one, or for a compare-exchange the expected and the new."
+                f"has {given} values after its index",
+                fix="give one, or for a compare-exchange the expected and the new",
             )
 
 
@@ -274,7 +274,7 @@ class Argument(Expression, name="argument", traits=[Pure]):
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         super().check(operands, fields)
         if not all(isinstance(use.owner, Call) for use in self.result.uses):
-            raise IllFormed("is used by more than calls. Fix: use its operand there.")
+            raise IllFormed("is used by more than calls", fix="use its operand there")
 
 
 class Call(_Foreign, name="call"):

@@ -141,24 +141,24 @@ class _Importer:
             self.types[kind] = kind_type(kind)
         return self.types[kind]
 
-    def refuse(self, problem: str) -> ValidationError:
-        return ValidationError(f"{describe(self.location)}: {problem}")
+    def refuse(self, cause: str, *, fix: str) -> ValidationError:
+        return ValidationError(cause, fix=fix, place=describe(self.location))
 
     def bind(self, name: str, bound: _Bound) -> None:
         if name in self.visible:
-            raise self.refuse(f"{name!r} is already a variable here. Fix: rename one of them.")
+            raise self.refuse(f"{name!r} is already a variable here", fix="rename one of them")
         self.visible[name] = bound
 
     def variable(self, name: str) -> _Bound:
         if name not in self.visible:
-            raise self.refuse(f"no variable {name!r} is visible. Fix: declare it with a Let.")
+            raise self.refuse(f"no variable {name!r} is visible", fix="declare it with a Let")
         return self.visible[name]
 
     def operands(self, item: model.Node | model.Expr) -> list[_Bound]:
         found = []
         for name in model.named_buffers(item):
             if name not in self.buffers:
-                raise self.refuse(f"there is no buffer {name!r}. Fix: declare it.")
+                raise self.refuse(f"there is no buffer {name!r}", fix="declare it")
             found.append(self.buffers[name])
         for operand in model.operands(item):
             found.append(self.expression(operand))
@@ -204,10 +204,10 @@ class _Importer:
 
     def assignable(self, name: str, kind: Kind) -> _Bound:
         if name in self.buffers and name not in self.visible:
-            raise self.refuse(f"{name!r} is a buffer and cannot be assigned. Fix: use a Store.")
+            raise self.refuse(f"{name!r} is a buffer and cannot be assigned", fix="use a Store")
         target = self.variable(name)
         if target.variable is None:
-            raise self.refuse(f"{name!r} counts a loop and cannot be assigned. Fix: copy it.")
+            raise self.refuse(f"{name!r} counts a loop and cannot be assigned", fix="copy it")
         # The `any` that stands for a type error must not spread, or it would hide that error.
         if not kinds.holds(target.kind, kind) and not (self.ill_typed and kind == kinds.ANY):
             so_far = self.widened.get(target.variable, target.kind)

@@ -37,7 +37,7 @@ def inline(module: ir.Operation) -> None:
         try:
             inlined = inline_calls(export_program(op), registry)
         except VyreError as error:
-            raise ValidationError(f"{describe(calls[0].location)}: {error}") from None
+            raise error.within(describe(calls[0].location)) from None
         # The variables that hold results have kinds only now, so the program is typed afresh.
         replacement = build_program(inlined, op.opview.fields()["sym_name"])
         replacement.location = op.location

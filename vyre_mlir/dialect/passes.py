@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vyre_mlir.dialect.locations import describe_errors, verify
+from vyre_mlir.dialect.locations import error_from, verify
 from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
     Nest,
@@ -78,7 +78,7 @@ def _with_options(function: Callable[..., Any], step: Pass) -> Callable[..., Any
     for name, text in parse_options(step.options).items():
         if name not in declared:
             known = f"use {', '.join(declared)}" if declared else "give it none"
-            raise InputError(f"{step.name} has no option {name!r}", fix=f"{known}")
+            raise InputError(f"{step.name} has no option {name!r}", fix=known)
         type_ = option_type(declared[name])
         try:
             values[declared[name].name] = _BOOLEANS[text] if type_ is bool else type_(text or "")
@@ -134,7 +134,7 @@ def _upstream(step: Pass, anchor: str, implicit: bool) -> _Ready | _Nested:
     if not is_pass(step.name):
         close = difflib.get_close_matches(step.name, [*PASSES, *PIPELINES], 1)
         advice = f"try {close[0]}" if close else "see `vyre-opt --list-passes`, and `--help`"
-        raise InputError(f"there is no pass {step.name!r}", fix=f"{advice}")
+        raise InputError(f"there is no pass {step.name!r}", fix=advice)
     try:
         manager = passmanager.PassManager.parse(f"{anchor}({step})")
     except (ValueError, TypeError) as error:
@@ -219,8 +219,9 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
             with instrument(step.step.name, op):
                 step.run(op)
         except ir.MLIRError as error:
-            problem = describe_errors(error.error_diagnostics)
-            raise CompileError(problem or f"{step} failed, and gave no reason.") from None
+            if not error.error_diagnostics:
+                raise CompileError(f"{step} failed, and gave no reason") from None
+            raise error_from(CompileError, error.error_diagnostics) from None
 
 
 def run_passes(op: ir.Operation, names: Iterable[str]) -> None:
@@ -236,7 +237,8 @@ def _verified(name: str, op: ir.Operation) -> Iterator[None]:
     try:
         verify(op)
     except ValidationError as error:
-        raise CompileError(f"{error}\nThe pass {name} left the IR so.") from None
+        cause = f"{error.cause} (after the pass {name})"
+        raise CompileError(cause, fix=error.fix, place=error.place) from None
 
 
 def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:

@@ -51,7 +51,7 @@ class SourceOp(Op):
     def check_place(self) -> None:
         parent = self.operation.parent
         if parent is None or not isinstance(parent.opview, SourceOp):
-            raise IllFormed("stands outside a program. Fix: move it into a `vyre.program`.")
+            raise IllFormed("stands outside a program", fix="move it into a `vyre.program`")
 
     def operand_kinds(self) -> list[Kind]:
         return [
@@ -68,21 +68,21 @@ class SourceOp(Op):
 
 def _check_region(region: ir.Region, arguments: Sequence[str]) -> None:
     if len(region.blocks) > 1:
-        raise IllFormed("has a region of several blocks. Fix: use `vyre.if` and `vyre.loop`.")
+        raise IllFormed("has a region of several blocks", fix="use `vyre.if` and `vyre.loop`")
     for block in region.blocks:
         if [str(argument.type) for argument in block.arguments] != list(arguments):
             wanted = f"one {arguments[0]}" if arguments else "none"
-            raise IllFormed(f"has a block with the wrong arguments. Fix: give it {wanted}.")
+            raise IllFormed("has a block with the wrong arguments", fix=f"give it {wanted}")
         *inside, last = block.operations
         if last.operation.name != TERMINATOR or len(last.operands):
             raise IllFormed(
-                f"has a block that ends wrongly. Fix: end it with a bare `{TERMINATOR}`."
+                "has a block that ends wrongly", fix=f"end it with a bare `{TERMINATOR}`"
             )
         for op in inside:
             if not isinstance(op, SourceOp):
                 raise IllFormed(
-                    f"holds '{op.operation.name}', which no program can. "
-                    "Fix: use the dialect's statements and expressions."
+                    f"holds '{op.operation.name}', which no program can",
+                    fix="use the dialect's statements and expressions",
                 )
 
 
@@ -107,10 +107,10 @@ class Expression(SourceOp):
         kind = self.infer(operands, fields)
         if kind is None:
             given = " and ".join(map(spelling, operands))
-            raise IllFormed(f"cannot take {given}. Fix: cast, to give it {self.takes()}.")
+            raise IllFormed(f"cannot take {given}", fix=f"cast, to give it {self.takes()}")
         check_result(self, kind)
 
 
 def check_result(op: SourceOp, kind: Kind) -> None:
     if kind_of(op.result.type) != kind:
-        raise IllFormed(f"gives {spelling(kind)}, not {op.result.type}. Fix: change its type.")
+        raise IllFormed(f"gives {spelling(kind)}, not {op.result.type}", fix="change its type")

@@ -47,12 +47,12 @@ def check_access(buffer: ir.Value, *legal: Access) -> None:
         access = str(buffer.owner.attributes["access"]).strip('"')
         if access not in map(str, legal):
             names = " or ".join(f'"{each}"' for each in legal)
-            raise IllFormed(f'cannot change a "{access}" buffer. Fix: make its access {names}.')
+            raise IllFormed(f'cannot change a "{access}" buffer', fix=f"make its access {names}")
 
 
 def _check_body(op: SourceOp) -> None:
     if not op.regions[0].blocks:
-        raise IllFormed("has no body. Fix: give its first region a block.")
+        raise IllFormed("has no body", fix="give its first region a block")
 
 
 class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
@@ -76,20 +76,21 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
     def check_place(self) -> None:
         parent = self.operation.parent
         if parent is not None and parent.name != "builtin.module":
-            raise IllFormed(f"stands in '{parent.name}'. Fix: move it into a module.")
+            raise IllFormed(f"stands in '{parent.name}'", fix="move it into a module")
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         if fields["version"] > FORMAT_VERSION:
             raise IllFormed(
-                f"is in version {fields['version']} of the dialect, and this release reads up to "
-                f"{FORMAT_VERSION}. Fix: upgrade vyre-mlir."
+                f"is in version {fields['version']} of the dialect, and this release reads up "
+                f"to {FORMAT_VERSION}",
+                fix="upgrade vyre-mlir",
             )
         _check_body(self)
         names = set()
         for op in self.body.blocks[0].operations:
             if isinstance(op, Buffer):
                 if (name := op.attributes["name"]) in names:
-                    raise IllFormed(f"has two buffers named {name}. Fix: rename one.")
+                    raise IllFormed(f"has two buffers named {name}", fix="rename one")
                 names.add(name)
 
 
@@ -106,7 +107,7 @@ class Buffer(SourceOp, name="buffer"):
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         buffer_decl(self)
         if self.operation.parent.name != Program.OPERATION_NAME:
-            raise IllFormed("is nested in a statement. Fix: move it to the top of the program.")
+            raise IllFormed("is nested in a statement", fix="move it to the top of the program")
 
 
 class Let(Statement, name="let", traits=[Pure]):
@@ -123,7 +124,7 @@ class Let(Statement, name="let", traits=[Pure]):
 def _check_holds(variable: Kind, value: Kind) -> None:
     if not kinds.holds(variable, value):
         raise IllFormed(
-            f"puts {spelling(value)} in a variable of {spelling(variable)}. Fix: cast the value."
+            f"puts {spelling(value)} in a variable of {spelling(variable)}", fix="cast the value"
         )
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 
-from vyre_mlir.dialect.locations import concrete, describe, describe_errors
+from vyre_mlir.dialect.locations import concrete, describe, error_from
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
 
@@ -42,10 +42,11 @@ def parse_module(source: str | bytes | bytearray | memoryview, file: str = "<inp
     try:
         module = ir.Module.parse(data)
     except ir.MLIRError as error:
-        problems = describe_errors(
-            error.error_diagnostics, lambda at: describe(_relocated(at, file))
-        )
-        raise ValidationError(problems or f"{file}: this is not MLIR.") from None
+        if not error.error_diagnostics:
+            raise ValidationError("this is not MLIR", place=file) from None
+        raise error_from(
+            ValidationError, error.error_diagnostics, lambda at: describe(_relocated(at, file))
+        ) from None
 
     def relocate(op: ir.Operation) -> ir.WalkResult:
         op.location = _relocated(op.location, file)
@@ -69,7 +70,7 @@ def _check_limits(text: bytes, file: str) -> None:
     def refusal(position: int, problem: str) -> InputError:
         line = text.count(b"\n", 0, position) + 1
         column = position - text.rfind(b"\n", 0, position)
-        return InputError(f"{file}:{line}:{column}: the IR {problem}", fix="split it up")
+        return InputError(f"the IR {problem}", fix="split it up", place=f"{file}:{line}:{column}")
 
     too_large = f"is larger than {MAX_MLIR_BYTES >> 20} MiB"
     too_deep = f"nests deeper than {MAX_MLIR_NESTING} brackets"
@@ -118,13 +119,14 @@ def _bytecode_as_text(data: bytes, file: str) -> bytes:
             return text.read()
     except subprocess.SubprocessError:
         raise InputError(
-            f"{file}: the bytecode is damaged, nested too deeply, or more than "
+            f"the bytecode is damaged, nested too deeply, or more than "
             f"{MAX_MLIR_BYTES >> 20} MiB as text",
             fix="write it again with `--emit-bytecode`",
+            place=file,
         ) from None
     except OSError as error:
         raise InputError(
-            f"{file}: cannot read bytecode: {error}", fix="see that TMPDIR is writable"
+            f"cannot read bytecode: {error}", fix="see that TMPDIR is writable", place=file
         ) from None
 
 

@@ -81,7 +81,7 @@ def kind_of(type_: ir.Type) -> Kind:
     if raw := re.fullmatch(r"tensor<(\d+)xi8>", text):
         return kinds.raw(int(raw[1]))
     legal = ", ".join([*_KINDS, "tensor<Nxi8>"])
-    raise IllFormed(f"cannot have a value of type {text:.80}. Fix: use one of {legal}.")
+    raise IllFormed(f"cannot have a value of type {text:.80}", fix=f"use one of {legal}")
 
 
 def element_type(element: DataType) -> ir.Type:
@@ -96,7 +96,7 @@ def data_type_of(type_: ir.Type) -> DataType:
     if builtin := _BUILTIN_DATA_TYPES.get(text := str(type_)):
         return builtin
     if text.count("<") > MAX_TYPE_DEPTH:
-        raise IllFormed(f"has a type of more than {MAX_TYPE_DEPTH} levels. Fix: flatten it.")
+        raise IllFormed(f"has a type of more than {MAX_TYPE_DEPTH} levels", fix="flatten it")
     try:
         own = ir.DynamicType(type_)
         kind = _OWN_KINDS[re.split(r"[.<]", text)[1]]
@@ -104,8 +104,8 @@ def data_type_of(type_: ir.Type) -> DataType:
         return DataType(kind, **{name: form.read(given) for (name, form), given in fields})
     except (ValueError, TypeError, KeyError):
         raise IllFormed(
-            f"cannot have elements of type {text:.80}. "
-            "Fix: use one of Vyre's, such as ui32, si32 or f32."
+            f"cannot have elements of type {text:.80}",
+            fix="use one of Vyre's, such as ui32, si32 or f32",
         ) from None
 
 
@@ -113,7 +113,7 @@ def held_type(handle: ir.Type) -> ir.Type:
     """The element type of a buffer, or the value type of a variable."""
     held = ir.DynamicType(handle).params[0].maybe_downcast()
     if not isinstance(held, ir.TypeAttr):
-        raise IllFormed(f"cannot have the handle {handle!s:.80}. Fix: give it a type to hold.")
+        raise IllFormed(f"cannot have the handle {handle!s:.80}", fix="give it a type to hold")
     return held.value
 
 

@@ -36,7 +36,7 @@ class Extension(ABC):
         return blake3(self.extension_kind().encode() + self.wire_payload()).digest()
 
     def validate_extension(self) -> str | None:
-        """None if all is well, or else what is wrong, followed by `Fix:` and a remedy."""
+        """None if the extension is valid, or else what is wrong with it and how to mend it."""
         return None
 
 
@@ -81,7 +81,7 @@ class UnresolvedExtension(ExprExtension, NodeExtension):
         return None
 
     def validate_extension(self) -> str:
-        return "its kind has no decoder. Fix: register one before loading the program."
+        return "its kind has no decoder; register one before loading the program"
 
 
 _WIDE_FORMATS = {DataType.U64: "<Q", DataType.I64: "<q", DataType.F64: "<d"}

@@ -98,10 +98,10 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
 
 
 def _too_deep(statements: int) -> LimitError:
-    problem = f"the program nests more than {MAX_NESTING} levels deep."
+    cause = f"the program nests more than {MAX_NESTING} levels deep"
     if statements > MAX_NESTING // 2:
-        return LimitError(f"{problem} Fix: flatten its nested statements.", "V018")
-    return LimitError(f"{problem} Fix: split long expressions with `Node.let_bind`.", "V033")
+        return LimitError(cause, "V018", fix="flatten its nested statements")
+    return LimitError(cause, "V033", fix="split long expressions with `Node.let_bind`")
 
 
 @functools.cache

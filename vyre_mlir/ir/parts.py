@@ -22,11 +22,10 @@ class ProgramParts:
 
 def region_violation(entry: tuple[Node, ...]) -> str | None:
     """Why an entry cannot run as it is, or None if it is made of Regions alone."""
-    fix = "Fix: build the program with `Program.wrapped`."
     for position, node in enumerate(entry):
         if not isinstance(node, Region):
-            return f"top-level statement {position} is a {type(node).__name__}, not a Region. {fix}"
-    return None if entry else f"the entry is empty. {fix}"
+            return f"top-level statement {position} is a {type(node).__name__}, not a Region"
+    return None if entry else "the entry is empty"
 
 
 def wrap_entry(entry: tuple[Node, ...]) -> tuple[Node, ...]:

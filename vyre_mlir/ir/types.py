@@ -256,23 +256,24 @@ class DataType:
             raise InputError(f"type {self} has a dimension of 0", fix="make it at least 1")
         if self.kind is TypeKind.DEVICE_MESH and not self.parameters:
             raise InputError("a device mesh has no axes", fix="give it at least one")
-        if problem := self.quantization_problem():
-            raise InputError(problem)
+        if error := self.quantization_error():
+            raise error
 
-    def quantization_problem(self) -> str | None:
-        """What is wrong with this quantized type, if it is one and anything is."""
+    def quantization_error(self) -> InputError | None:
+        """What is wrong with a quantized type, or None if it is legal or is not quantized."""
         if self.scale is None or self.zero_point is None:
             return None
         if self.element not in _QUANTIZED_STORAGE:
             legal = ", ".join(map(str, _QUANTIZED_STORAGE))
-            return f"type {self} has illegal storage. Fix: use one of {legal}."
+            return InputError(f"type {self} has illegal storage", fix=f"use one of {legal}")
         if self.scale.granularity is Granularity.ABSENT:
-            return f"type {self} has no scale. Fix: give one per tensor, channel or group."
+            fix = "give one per tensor, channel or group"
+            return InputError(f"type {self} has no scale", fix=fix)
         for part in (self.scale, self.zero_point):
             if part.granularity is Granularity.PER_GROUP and part.parameter == 0:
-                return f"type {self} has a group size of 0. Fix: make it at least 1."
+                return InputError(f"type {self} has a group size of 0", fix="make it at least 1")
             if part.granularity not in _PARAMETER_LABELS and part.parameter != 0:
-                return f"in type {self}, {part} takes no parameter. Fix: leave it at 0."
+                return InputError(f"in type {self}, {part} takes no parameter", fix="leave it at 0")
         return None
 
     def _packed(self) -> tuple[DataType, int] | None:

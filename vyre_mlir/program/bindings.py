@@ -77,7 +77,7 @@ class Bindings:
             problem = f"there is no data for {_listed(missing)}"
         else:
             return
-        raise InputError(f"{problem}", fix=f"give data for {_listed(wanted)}")
+        raise InputError(problem, fix=f"give data for {_listed(wanted)}")
 
     def sizes(self, supplied: Mapping[str, int]) -> dict[str, int]:
         """Every buffer's size in bytes, from those of the supplied ones, which must suffice."""

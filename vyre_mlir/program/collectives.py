@@ -43,7 +43,7 @@ def unit(program: Program, node: Collective) -> np.dtype[Any]:
     numbers = _INTEGERS | _FLOATS if node.op in _ARITHMETIC else _INTEGERS
     if element not in numbers:
         legal = ", ".join(map(str, numbers))
-        raise _invalid(node, f"MPI has no {node.op} of {element}. Fix: use one of {legal}.")
+        raise _invalid(node, f"MPI has no {node.op} of {element}", fix=f"use one of {legal}")
     return np.dtype(numbers[element])
 
 
@@ -53,12 +53,14 @@ def check_groups(program: Program, sizes: Mapping[int, int]) -> None:
         if node.group not in sizes:
             raise _invalid(
                 node,
-                f"group {node.group} has no communicator. Fix: map it in `groups`, or use group 0.",
+                f"group {node.group} has no communicator",
+                fix="map it in `groups`, or use group 0",
             )
         if isinstance(node, ir.Broadcast) and node.root >= sizes[node.group]:
             raise _invalid(
                 node,
-                f"root {node.root} is not in its group. Fix: use a root below {sizes[node.group]}.",
+                f"root {node.root} is not in its group",
+                fix=f"use a root below {sizes[node.group]}",
             )
 
 
@@ -70,13 +72,14 @@ def check_collectives(program: Program) -> None:
             if isinstance(node, Collective):
                 raise _invalid(
                     node,
-                    f"it stands in `{ir.format_statement(outer)}`, so some ranks might never reach "
-                    "it. Fix: move it out of every If and Loop.",
+                    f"it stands in `{ir.format_statement(outer)}`, so some ranks might never "
+                    "reach it",
+                    fix="move it out of every If and Loop",
                 )
     for node in collectives(program):
         unit(program, node)
         if not (buffer := _destination(program, node)).is_writable():
-            raise _invalid(node, f"buffer {buffer.name!r} is read-only. Fix: declare it ReadWrite.")
+            raise _invalid(node, f"buffer {buffer.name!r} is read-only", fix="declare it ReadWrite")
 
 
 def check_lengths(program: Program, node: Collective, lengths: Sequence[Mapping[str, int]]) -> None:
@@ -90,16 +93,18 @@ def check_lengths(program: Program, node: Collective, lengths: Sequence[Mapping[
         found = [rank[name] for rank in lengths]
         if len(set(found)) > 1 or found[0] % size:
             raise InputError(
-                f"In {ir.describe(node)}: buffer {name!r} has {found} bytes on the group's ranks",
+                f"buffer {name!r} has {found} bytes on the group's ranks",
                 fix="give it the same whole number of elements on each",
+                place=ir.describe(node),
             )
     if isinstance(node, ir.AllGather | ir.ReduceScatter):
         part, whole = ends(node) if isinstance(node, ir.AllGather) else reversed(ends(node))
         needed = len(lengths) * lengths[0][part]
         if lengths[0][whole] != needed:
             raise InputError(
-                f"In {ir.describe(node)}: buffer {whole!r} has {lengths[0][whole]} bytes",
+                f"buffer {whole!r} has {lengths[0][whole]} bytes",
                 fix=f"give it {needed}, the size of {part!r} for each of {len(lengths)} ranks",
+                place=ir.describe(node),
             )
 
 
@@ -107,5 +112,5 @@ def _destination(program: Program, node: Collective) -> ir.BufferDecl:
     return next(buffer for buffer in program.buffers() if buffer.name == ends(node)[1])
 
 
-def _invalid(node: Collective, problem: str) -> ValidationError:
-    return ValidationError(f"In {ir.describe(node)}: {problem}")
+def _invalid(node: Collective, cause: str, *, fix: str) -> ValidationError:
+    return ValidationError(cause, fix=fix, place=ir.describe(node))

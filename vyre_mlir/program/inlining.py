@@ -52,7 +52,7 @@ def inline_calls(program: Program, registry: Registry | None, *, complete: bool 
     try:
         inlined.check_limits()
     except InputError as error:
-        raise InlineError(f"after inlining, {error}", "InlineLimit") from None
+        raise InlineError(f"after inlining, {error.cause}", "InlineLimit", fix=error.fix) from None
     return inlined
 
 
@@ -202,7 +202,7 @@ class _Inliner:
     def _error(self, kind: str, problem: str, fix: str) -> InlineError:
         chain = " -> ".join(repr(op_id) for op_id, _ in self.active)
         place = ir.describe(self.active[0][1])
-        return InlineError(f"cannot inline {chain} in {place}: {problem}", kind, fix=f"{fix}")
+        return InlineError(f"cannot inline {chain} in {place}: {problem}", kind, fix=fix)
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,7 +125,7 @@ def _require_storage(program: Program) -> None:
         try:
             buffer.require_static_readback_size()
         except InputError as error:
-            raise ValidationError(str(error)) from None
+            raise ValidationError(error.cause, fix=error.fix) from None
     if shared > MAX_WORKGROUP_BYTES:
         raise ValidationError(
             f"the workgroup buffers take {shared:,} bytes, over the limit of "

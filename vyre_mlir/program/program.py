@@ -14,7 +14,7 @@ from blake3 import blake3
 
 from vyre_mlir import analysis, ir, wire
 from vyre_mlir.analysis import statistics
-from vyre_mlir.analysis.issues import RULES, raise_if_any
+from vyre_mlir.analysis.issues import raise_if_any
 from vyre_mlir.errors import InputError, ValidationError, WireError
 from vyre_mlir.ir.limits import LimitError, check_limits
 from vyre_mlir.ir.parts import region_violation, wrap_entry
@@ -191,10 +191,12 @@ class Program:
         return parts
 
     def is_top_level_region_wrapped(self) -> bool:
-        return self.top_level_region_violation() is None
+        return region_violation(self.entry()) is None
 
     def top_level_region_violation(self) -> str | None:
-        return region_violation(self.entry())
+        if (cause := region_violation(self.entry())) is None:
+            return None
+        return str(ValidationError(cause, fix=analysis.Issue.of("V105", cause).fix))
 
     def is_explicit_noop(self) -> bool:
         match self.parts():
@@ -362,7 +364,9 @@ class Program:
         try:
             return self.check_limits()
         except LimitError as error:
-            raise WireError(f"cannot write the program: {error}", kind=kind) from None
+            raise WireError(
+                f"cannot write the program: {error.cause}", kind=kind, fix=error.fix
+            ) from None
 
     def _fresh_fingerprint(self) -> bytes:
         try:
@@ -403,10 +407,7 @@ def report(program: Program, options: analysis.Options) -> analysis.Report:
     try:
         parts = program.check_limits()
     except InputError as error:
-        code = error.code if isinstance(error, LimitError) else "V129"
-        cause, _, fix = str(error).rpartition(". Fix: ")
-        phase = RULES[code][0] if code in RULES else "program"
-        return analysis.Report([analysis.Issue(code, phase, cause, fix.rstrip("."))], [])
+        return analysis.Report([analysis.Issue.of_refusal(error)], [])
     return analysis.validate(parts, options)
 
 

@@ -59,7 +59,7 @@ class Copies:
         for tag, pending in self._pending.items():
             if pending:
                 raise KernelFault(
-                    f"An invocation ended while its copy tagged {tag!r} was pending",
+                    f"an invocation ended while its copy tagged {tag!r} was pending",
                     fix="wait for the copy on every path",
                 )
 

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vyre_mlir import ir
+from vyre_mlir.errors import VyreError
 from vyre_mlir.reference.lanes import Batch, Lanes, coordinates
 from vyre_mlir.reference.values import U64, Value, bytes_of
 
@@ -67,12 +68,13 @@ class Race:
 
     def __str__(self) -> str:
         together = self.first.workgroup == self.second.workgroup
-        return (
-            f"Race on element {self.element} of buffer {self.buffer!r}:\n"
-            f"  {self.first}\n  {self.second}\n"
-            "  Fix: give each invocation its own element, make both accesses atomic, or separate "
-            f"them with a {'barrier' if together else 'grid barrier'}."
+        sides = f"  {self.first}\n  {self.second}"
+        cause = f"Race on element {self.element} of buffer {self.buffer!r}:\n{sides}"
+        fix = (
+            "give each invocation its own element, make both accesses atomic, or separate them "
+            f"with a {'barrier' if together else 'grid barrier'}"
         )
+        return str(VyreError(cause, fix=fix))
 
 
 class OutOfBounds(NamedTuple):

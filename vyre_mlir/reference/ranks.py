@@ -69,13 +69,13 @@ def interpret_ranks(
 
 def _partitions(inputs: Sequence[Inputs], groups: Mapping[int, Partition]) -> dict[int, Partition]:
     if not isinstance(inputs, Sequence) or not inputs:
-        raise InputError("There are no ranks", fix="pass a list with the inputs of each rank")
+        raise InputError("there are no ranks", fix="pass a list with the inputs of each rank")
     world = list(range(len(inputs)))
     for id, parts in groups.items():
         is_nested = all(isinstance(part, Sequence) and part for part in parts)
         if id == ir.WORLD or not is_nested or sorted(r for part in parts for r in part) != world:
             raise InputError(
-                f"Group {id} cannot be {parts}",
+                f"group {id} cannot be {parts}",
                 fix="leave group 0 alone, and for any other give "
                 f"lists that hold each of the {len(world)} ranks once between them",
             )
@@ -87,7 +87,7 @@ def _naming(rank: int) -> Iterator[None]:
     try:
         yield
     except (InputError, KernelFault) as error:
-        raise type(error)(f"rank {rank}: {error}") from None
+        raise error.within(f"rank {rank}") from None
 
 
 def _stages(rank: int, run: Run) -> Iterator[ir.Node]:

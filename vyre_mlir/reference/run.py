@@ -126,7 +126,7 @@ def _size(local: ir.BufferDecl) -> int:
 def _require_runnable(program: Program) -> None:
     if math.prod(program.workgroup_size()) > MAX_WORKGROUP_LANES:
         raise InputError(
-            f"A workgroup of size {program.workgroup_size()} is past the interpreter's limit of "
+            f"a workgroup of size {program.workgroup_size()} is past the interpreter's limit of "
             f"{MAX_WORKGROUP_LANES} invocations",
             fix="use more workgroups, and smaller ones",
         )

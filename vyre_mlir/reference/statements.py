@@ -41,7 +41,7 @@ class Executor(Evaluator):
         try:
             self._sequence(stage, Lanes(self.batch, np.arange(len(self.batch))))
         except (KernelFault, CompileError) as error:
-            raise type(error)(f"In {ir.describe(self._statement)}: {error}") from None
+            raise error.within(ir.describe(self._statement)) from None
         self._copies.require_finished()
 
     def _sequence(self, body: Iterable[ir.Node], lanes: Lanes | None) -> None:

@@ -13,13 +13,8 @@ class MalformedWire(WireError):
 
     def __init__(self, problem: str, offset: int, fix: str = "") -> None:
         fix = fix or "export the program again; these bytes are damaged or are not a program"
-        super().__init__(
-            f"cannot read the program: at byte {offset}, {problem}. Fix: {fix}.", offset
-        )
+        super().__init__(f"cannot read the program: at byte {offset}, {problem}", offset, fix=fix)
         self.problem = problem
-
-    def __reduce__(self) -> tuple[type[WireError], tuple[str, int | None]]:
-        return WireError, (str(self), self.offset)
 
 
 class Cursor:

@@ -74,8 +74,10 @@ def decode_lossless(data: bytes) -> ir.ProgramParts:
         if len(values) != 1 or not isinstance(parts := values[0], ir.ProgramParts):
             raise _damaged("it does not hold exactly one program")
         check_limits(parts, max_items=math.inf)  # Nothing is shared, so the input bounds the size.
-    except (ValueError, TypeError, LookupError, RecursionError, InputError) as error:
-        raise _damaged(str(error).partition(". Fix:")[0]) from None
+    except InputError as error:
+        raise _damaged(error.cause) from None
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise _damaged(str(error)) from None
     return parts
 
 

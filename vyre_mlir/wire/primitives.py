@@ -12,7 +12,7 @@ u32 = struct.Struct("<I").pack
 
 
 def unwritable(problem: str, fix: str) -> WireError:
-    return WireError(f"cannot write the program: {problem}", fix=f"{fix}")
+    return WireError(f"cannot write the program: {problem}", fix=fix)
 
 
 def leb(value: int) -> bytes:

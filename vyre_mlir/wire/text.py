@@ -32,7 +32,7 @@ def encode_text(parts: ir.ProgramParts) -> str:
     try:
         data = encode(parts)
     except WireError as error:
-        raise WireError(str(error), kind="WireEncodeFailed") from None
+        raise WireError(error.cause, kind="WireEncodeFailed", fix=error.fix) from None
     dump = data.hex("\n", -_LINE_BYTES)
     return f"{_HEADER}\nwire_bytes {len(data)}\n{dump}\n"
 
@@ -56,7 +56,9 @@ def decode_text(text: str | bytes) -> ir.ProgramParts:
     try:
         return decode(data)
     except WireError as error:
-        raise WireError(str(error), error.offset, "WireDecodeFailed") from error.__cause__
+        raise WireError(
+            error.cause, error.offset, "WireDecodeFailed", fix=error.fix
+        ) from error.__cause__
 
 
 def _hex_lines(text: str, start: int) -> bytes:
@@ -85,5 +87,5 @@ def _line_at(text: str, start: int) -> str:
 def _error(
     kind: str, line: int, problem: str, fix: str = "export it again, and do not edit it by hand"
 ) -> WireError:
-    message = f"cannot read the program's text: on line {line}, {problem}. Fix: {fix}."
-    return WireError(message, kind=kind)
+    cause = f"cannot read the program's text: on line {line}, {problem}"
+    return WireError(cause, kind=kind, fix=fix)

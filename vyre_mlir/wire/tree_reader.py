@@ -137,8 +137,8 @@ def checked_type(cursor: Cursor, data_type: ir.DataType) -> ir.DataType:
     """A type that has just been read, once its parameters are known to be legal."""
     if data_type.kind is ir.TypeKind.OPAQUE:
         cursor.opaque_id(data_type.parameters[0])
-    if problem := data_type.quantization_problem():
-        raise cursor.error(problem.partition(". Fix:")[0])
+    if error := data_type.quantization_error():
+        raise cursor.error(error.cause)
     return data_type
 
 

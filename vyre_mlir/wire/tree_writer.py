@@ -71,8 +71,8 @@ def data_type(type: ir.DataType) -> bytes:
 
 def quantization(type: ir.DataType) -> list[tuple[bytes, int]]:
     """The tag and parameter of a type's scale and zero point, if it has them."""
-    if problem := type.quantization_problem():
-        raise unwritable(*problem.rstrip(".").split(". Fix: "))
+    if error := type.quantization_error():
+        raise unwritable(error.cause, error.fix)
     parts = ((tags.SCALE, type.scale), (tags.ZERO_POINT, type.zero_point))
     return [(table.byte[part.granularity], part.parameter) for table, part in parts if part]
 

@@ -67,12 +67,14 @@ def as_words(datum: Datum, count: int) -> list[ir.Value]:
 
 def _raw_words(conversion: Conversion, datum: Datum, count: int, role: str) -> list[ir.Value]:
     """Raw as a number of `count` words, which it must not exceed."""
-    limit = f"bytes, but at most {4 * count} make a number. Fix: load a narrower element."
+    limit, fix = f"bytes, but at most {4 * count} make a number", "load a narrower element"
     if datum.kind == BYTES:
         length = datum.parts[-1]
-        conversion.fault(build.less(4 * count, length), f"{role} has {{detail}} {limit}", length)
+        conversion.fault(
+            build.less(4 * count, length), f"{role} has {{detail}} {limit}", length, fix=fix
+        )
     elif len(datum.parts) > count:
-        refuse(f"{role} has {datum.kind.width} {limit}")
+        refuse(f"{role} has {datum.kind.width} {limit}", fix=fix)
     return as_words(datum, count)
 
 
@@ -92,7 +94,7 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
         if (number := known(x)) is not None and number < SIGN:
             return x
         bad = negative(x)
-        conversion.fault(bad, f"{role} is {{signed}}. Fix: keep it from going below 0.", x)
+        conversion.fault(bad, f"{role} is {{signed}}", x, fix="keep it from going below 0")
         return build.select(bad, 0, x)
     if kind == U64:
         bad, word = build.less(LARGEST, x), low_word(x)
@@ -102,7 +104,7 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
     else:
         bad = build.or_(build.compare_floats("ult", x, 0.0), build.compare_floats("oge", x, 2**32))
         word = floats.to_unsigned(x)
-    conversion.fault(bad, f"{role} is not in the range of U32. Fix: check or clamp it first.")
+    conversion.fault(bad, f"{role} is not in the range of U32", fix="check or clamp it first")
     return build.select(bad, 0, word)
 
 

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import NoReturn
 
 from vyre_mlir.analysis.kinds import ANY, BOOL, F32, U32, Kind
-from vyre_mlir.artifact.plan import STATUS_WORDS, Role
+from vyre_mlir.artifact.plan import STATUS_WORDS, Fault, Role
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import BufferType, VarType, kind_of
@@ -25,7 +25,7 @@ _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
 
 
-def refuse(cause: str, *, fix: str = "") -> NoReturn:
+def refuse(cause: str, *, fix: str) -> NoReturn:
     """Fail at the op that is being converted."""
     raise CompileError(cause, fix=fix, place=describe(ir.Location.current))
 
@@ -66,7 +66,7 @@ class Conversion:
         self.buffers: dict[ir.Value, Buffer] = {}
         # The lanes that have a Let or a loop variable, for those bound under a predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
-        self.faults: dict[str, int] = {}  # Each message, with its number in the status buffer.
+        self.faults: dict[Fault, int] = {}  # Each fault, with its number in the status buffer.
         self.running: ir.Value | None = None  # The variable that this stage has for Return.
         self.op = survey.program
         self._case: ir.Value | None = None
@@ -151,8 +151,11 @@ class Conversion:
         flag = build.constant(True) if self.active is None else self.active
         return build.emit("vyre.vote", build.int_type(), flag)
 
-    def fault(self, condition: build.Term, problem: str, detail: build.Term = 0) -> None:
-        """Make the run fail where `condition` holds. The first fault to happen is reported."""
+    def fault(self, condition: build.Term, cause: str, detail: build.Term = 0, *, fix: str) -> None:
+        """Make the run fail where `condition` holds. The first fault to happen is reported.
+
+        In `cause`, `{detail}` or `{signed}` stands for the value that `detail` has at run time.
+        """
         condition = build.value(condition)
         if known(condition) == 0:
             return
@@ -162,8 +165,8 @@ class Conversion:
             mask = build.and_(build.compare("ne", self.callers(), 0), condition)
         else:
             mask = self.where(condition)
-        message = f"{describe(ir.Location.current)}: {problem}"
-        number = self.faults.setdefault(message, len(self.faults) + 1)
+        fault = Fault(cause, describe(ir.Location.current), fix)
+        number = self.faults.setdefault(fault, len(self.faults) + 1)
         status = status_buffer()
         earlier = build.swap_if(status, 0, 0, number, mask)
         if not isinstance(detail, int):

@@ -122,9 +122,10 @@ class _Copy:
         if known(size) is None:
             conversion.fault(
                 build.less(capacity, needed),
-                f"this copy of {{detail}} bytes must be kept until its wait, and there is room "
-                f"for {capacity}. Fix: give it a literal size, or leave its source alone.",
+                "this copy of {detail} bytes must be kept until its wait, and there is "
+                f"room for {capacity}",
                 needed,
+                fix="give it a literal size, or leave its source alone",
             )
         size = build.min_(needed, capacity)
         (memory, place), read = self._capture(), _reader(self.source, source_start)
@@ -168,7 +169,8 @@ def require_none_pending(conversion: Conversion) -> None:
             with starts[0].location:
                 conversion.fault(
                     _is_pending(conversion.variables[tag].value),
-                    f"the copy tagged {tag!r} is still pending at the end. Fix: add an AsyncWait.",
+                    f"the copy tagged {tag!r} is still pending at the end",
+                    fix="add an AsyncWait",
                 )
 
 
@@ -181,7 +183,8 @@ def _start(conversion: Conversion, op: ir.Operation) -> None:
     )
     conversion.fault(
         _is_pending(conversion.variables[copy.tag].value),
-        f"a copy tagged {copy.tag!r} is already pending. Fix: wait for it, or use another tag.",
+        f"a copy tagged {copy.tag!r} is already pending",
+        fix="wait for it, or use another tag",
     )
     conversion.assign(copy.tag, [build.constant(copy.number), offset, copy.start(offset, size)])
 
@@ -194,7 +197,8 @@ def _wait(conversion: Conversion, op: ir.Operation) -> None:
     if not certain:
         conversion.fault(
             build.equal(number, 0),
-            f"no copy tagged {tag!r} is pending. Fix: start one on every path to this AsyncWait.",
+            f"no copy tagged {tag!r} is pending",
+            fix="start one on every path to this AsyncWait",
         )
     for place, start in enumerate(conversion.survey.starts[tag], 1):
         if certain in (None, place):

@@ -74,9 +74,9 @@ def _store_bytes(conversion: Conversion, buffer: Buffer, index: ir.Value, datum:
         width, room = 4 * HEAD_WORDS, build.min_(room, datum.parts[-1])
         conversion.fault(
             build.less(width, room),
-            f"{{detail}} Bytes are stored, but a variable or Select keeps only {width}. "
-            "Fix: store the Load directly.",
+            f"{{detail}} Bytes are stored, but a variable or Select keeps only {width}",
             room,
+            fix="store the Load directly",
         )
     else:
         width = 8 if datum.kind.is_float else datum.kind.width or 0

@@ -43,7 +43,7 @@ def by_kind(
                 parts = as_kind(use(*chosen), kind)
             except CompileError:
                 names = " and ".join(str(datum.kind) for datum in chosen)
-                conversion.fault(True, f"this cannot take {names}. Fix: cast on every path.")
+                conversion.fault(True, f"this cannot take {names}", fix="cast on every path")
             else:
                 result = choose(flag, parts, result)
     return result
@@ -61,7 +61,7 @@ def for_each_kind(rule: Rule) -> Rule:
         def apply(*chosen: Datum) -> Datum:
             kind = op.opview.infer([datum.kind for datum in chosen], op.opview.fields())
             if kind is None:
-                refuse("the operands do not fit.")
+                refuse("the op cannot take operands of these kinds", fix="cast them")
             conversion.values.update(zip(op.operands, chosen, strict=True))
             return Datum.of(kind, rule(conversion, op))
 

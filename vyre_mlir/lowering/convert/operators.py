@@ -38,8 +38,8 @@ def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Val
         return b
     by_zero = build.equal(b, 0)
     overflows = build.and_(build.equal(a, integers.SIGN), build.equal(b, -1))
-    conversion.fault(by_zero, "signed division of {signed} by zero. Fix: test the divisor.", a)
-    conversion.fault(overflows, "signed division of -2147483648 by -1. Fix: test for that pair.")
+    conversion.fault(by_zero, "signed division of {signed} by zero", a, fix="test the divisor")
+    conversion.fault(overflows, "signed division of -2147483648 by -1", fix="test for that pair")
     return build.select(build.or_(by_zero, overflows), 1, b)
 
 

@@ -1,5 +1,7 @@
 """The pass that turns each program into a kernel, by the rules of the modules imported here."""
 
+import dataclasses
+
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
@@ -40,5 +42,6 @@ def to_kernel(module: ir.Operation) -> None:
             conversion.lower_block(body(program))
             require_none_pending(conversion)
         if conversion.faults:
-            stage.parent.attributes["vyre.faults"] = build.attribute(list(conversion.faults))
+            faults = list(map(dataclasses.asdict, conversion.faults))
+            stage.parent.attributes["vyre.faults"] = build.attribute(faults)
         program.erase()

@@ -42,9 +42,9 @@ def _barrier(conversion: Conversion, op: ir.Operation) -> None:
         with conversion.under(in_any_lane(conversion, conversion.active)):
             conversion.fault(
                 absent,
-                "some invocations of a workgroup reach this Barrier, but number {detail} does "
-                "not. Fix: move it out of control flow that differs between invocations.",
+                "some invocations of a workgroup reach this Barrier, but number {detail} does not",
                 build.lane(),
+                fix="move it out of control flow that differs between invocations",
             )
     else:
         build.sync()
@@ -55,16 +55,16 @@ def _trap(conversion: Conversion, op: ir.Operation) -> None:
     address = as_word(conversion, conversion.values[op.operands[0]], "the Trap's address")
     conversion.fault(
         True,
-        f"Trap {setting(op, 'tag')!r} was reached, with address {{detail}}. "
-        "Fix: give the program data that passes its own check.",
+        f"Trap {setting(op, 'tag')!r} was reached, with address {{detail}}",
         address,
+        fix="give the program data that passes its own check",
     )
 
 
 @lowers("vyre.resume")
 def _resume(conversion: Conversion, op: ir.Operation) -> None:
     tag = setting(op, "tag")
-    conversion.fault(True, f"Resume {tag!r} was reached, but no Trap resumes. Fix: remove it.")
+    conversion.fault(True, f"Resume {tag!r} was reached, but no Trap resumes", fix="remove it")
 
 
 @lowers("vyre.indirect_dispatch")

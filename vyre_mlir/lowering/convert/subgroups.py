@@ -27,9 +27,10 @@ def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
         with conversion.under(nonzero(conversion.callers())):
             conversion.fault(
                 build.not_(has_all),
-                "every lane evaluates a subgroup operand, but number {detail} of the workgroup "
-                "lacks a variable in this one. Fix: bind it before the If or Return.",
+                "every lane evaluates a subgroup operand, but number {detail} of the "
+                "workgroup lacks a variable in this one",
                 build.lane(),
+                fix="bind it before the If or Return",
             )
     datum = conversion.values[op.operands[0]]
     if isinstance(datum.kind, Mixed) and op.name != "vyre.subgroup_ballot":
