@@ -1,4 +1,4 @@
-"""Breadth-first search on a random graph, a launch for each level, until nothing changes.
+"""Breadth-first search on a random graph, with one launch for each level of the search.
 
 Usage: python examples/bfs.py [DEVICE]
 """
@@ -26,7 +26,7 @@ def expand(
     following: Words,
     found: Words,
 ):
-    """Gives `level` to the frontier's new neighbours, and lists them as the following frontier."""
+    """Gives each newly reached neighbour the distance `level`, and appends it to `following`."""
     i = vl.global_id()
     if i >= size:
         return
@@ -47,7 +47,7 @@ def distances(offsets, targets, source, device):
     level, size = 0, 1
     while size:
         level += 1
-        found = np.zeros(1, np.uint32)  # All else stays on the device.
+        found = np.zeros(1, np.uint32)  # Only this counter is copied at each level.
         expand(level, offsets, targets, distance, frontier, size, following, found, threads=size)
         frontier, following, size = following, frontier, found[0]
     return distance.numpy()

@@ -1,4 +1,4 @@
-"""A rewrite pattern and a pass of one's own, run on a program that is then compiled.
+"""Defines a rewrite pattern and a pass, runs the pass on a program, and compiles the result.
 
 Usage: python examples/custom_pass.py [DEVICE]
    or: vyre-opt --load-pass-plugin examples/custom_pass.py --divide-by-shifting FILE.mlir
@@ -14,7 +14,7 @@ from vyre_mlir.dialect import import_program, ir, load_dialect, named_pass, rewr
 
 
 def shift_instead(op, rewriter):
-    """x / 2ⁿ -> x >> n, for ui32. A pattern returns True where it does not match."""
+    """Rewrites x / 2ⁿ to x >> n for ui32. MLIR expects True from a pattern that does not match."""
     word, source = ir.IntegerType.get_unsigned(32), op.rhs.owner
     if op.result.type != word or isinstance(source, ir.Block) or source.name != "vyre.constant":
         return True

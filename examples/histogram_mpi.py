@@ -1,4 +1,4 @@
-"""A histogram of data that is split among ranks, which first agree on its range.
+"""A histogram of data that is split among MPI ranks, which first find its overall range.
 
 Usage: mpiexec -n 4 python examples/histogram_mpi.py [DEVICE]
 """
@@ -45,7 +45,7 @@ def histogram():
 
 def main(device="auto"):
     world = MPI.COMM_WORLD
-    # Each rank would read only its own share. Here all make the whole, to check the result.
+    # A real rank would read only its own share. Here each generates all the data, for the check.
     values = np.random.default_rng(0).gamma(4, 1000, VALUES).astype(np.uint32)
     share = np.array_split(values, world.size)[world.rank]
 

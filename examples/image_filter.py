@@ -32,7 +32,7 @@ def draw(image: Image):
 
 
 def pixel(image, y, x):
-    """Past the border, the nearest pixel."""
+    """Reads a pixel. A position outside the image gives the nearest pixel on the border."""
     height, width = image.shape
     return image[vl.clamp(y, 0, height - 1), vl.clamp(x, 0, width - 1)]
 

@@ -1,4 +1,4 @@
-"""A matrix product in which each workgroup shares tiles of both operands.
+"""A matrix product in which each workgroup stages tiles of both operands in workgroup memory.
 
 Usage: python examples/matmul.py [DEVICE]
 """
@@ -16,15 +16,18 @@ Matrix = vl.Array[vl.f32, 2]
 
 @vy.kernel(workgroup=(TILE, TILE))
 def matmul(a: Matrix, b: Matrix, c: Matrix, depth: vl.Const[int]):
-    """c = a @ b. A loop with a barrier needs a bound that is known to be the same in each thread,
-    so the length of the inner axis is a compile-time constant."""
+    """Computes c = a @ b.
+
+    A loop that contains a barrier needs a bound that is known to be the same in every thread, so
+    `depth`, the length of the inner axis, is a compile-time constant.
+    """
     column, row = vl.global_id(0), vl.global_id(1)
     x, y = vl.local_id(0), vl.local_id(1)
     a_tile = vl.shared((TILE, TILE), vl.f32)
     b_tile = vl.shared((TILE, TILE), vl.f32)
     total = 0.0
     for start in range(0, depth, TILE):
-        # Past an edge a load gives zero, so the sizes need not be multiples of the tile.
+        # A load outside a matrix gives zero, so the sizes need not be multiples of TILE.
         a_tile[y, x] = a[row, start + x]
         b_tile[y, x] = b[start + y, column]
         vl.barrier()

@@ -1,4 +1,4 @@
-"""Two sums: of integers with an atomic, and of floats with subgroups and further launches.
+"""Sums integers with an atomic, and floats with subgroup operations over several launches.
 
 Usage: python examples/reduction.py [DEVICE]
 """
@@ -13,20 +13,20 @@ from vyre_mlir import lang as vl
 
 @vy.kernel
 def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
-    # The optimiser adds up in registers and workgroup memory first, so few atomics are left.
+    # The optimiser first accumulates in registers and workgroup memory, so few atomics really run.
     vl.atomic_add(total, 0, x[vl.global_id()])
 
 
-WORKGROUP = vl.SUBGROUP_SIZE**2  # So that one subgroup can add up the sums of all.
-SHARE = 32 * WORKGROUP  # Of the elements, for one workgroup.
+WORKGROUP = vl.SUBGROUP_SIZE**2  # One subgroup can then add up the sums of all the subgroups.
+SHARE = 32 * WORKGROUP  # The number of elements that one workgroup sums.
 
 
-@vy.kernel(workgroup=WORKGROUP, fast_math=True)  # Any order of adding will do.
+@vy.kernel(workgroup=WORKGROUP, fast_math=True)  # The additions may be reordered.
 def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
-    """One sum for each workgroup: Vyre has no atomics on floats."""
+    """Writes one sum for each workgroup, because Vyre has no atomics on floats."""
     parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
     first = SHARE * vl.group_id() + 4 * vl.local_id()
-    # Four neighbours become one wide load. Past the end of an array, a load gives zero.
+    # Loads of four adjacent elements become one 128-bit load. Past the end, a load gives zero.
     own = sum(sum(x[first + row + k] for k in range(4)) for row in range(0, SHARE, 4 * WORKGROUP))
     part = vl.subgroup_sum(own)
     if vl.lane_id() == 0:

@@ -35,7 +35,10 @@ def search(
     counts: vl.Array[vl.u32],
     firsts: vl.Array[vl.u32],
 ):
-    """Pattern p is patterns[offsets[p]:offsets[p + 1]]. Each thread tries them all at one byte."""
+    """Each thread tests every pattern at one position of the text.
+
+    Pattern p is `patterns[offsets[p]:offsets[p + 1]]`.
+    """
     position = vl.global_id()
     for p in range(len(counts)):
         if occurs_at(text, position, patterns, offsets[p], offsets[p + 1]):

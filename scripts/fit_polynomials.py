@@ -15,11 +15,12 @@ MARGIN = 1.002  # A reduced argument can lie a little outside its interval.
 
 
 def single(number: float) -> float:
+    """Rounds a number to binary32."""
     return float(np.float32(number))
 
 
 def minimax(basis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Lawson's method: least squares, with ever more weight where the error is greatest."""
+    """Minimises the greatest error by Lawson's method of iteratively reweighted least squares."""
     weights = np.ones(len(wanted))
     for _ in range(200):
         root = np.sqrt(weights)
@@ -32,7 +33,7 @@ def minimax(basis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def fit(
     name: str, whole: Function, head: Function, powers: range, low: float, high: float
 ) -> tuple[float, ...]:
-    """Coefficients for which head(x) + Σ c·xⁿ is nearest to whole(x), in relative error."""
+    """Finds the c that minimise the relative error of head(x) + Σ c·xⁿ against whole(x)."""
     middle, radius = (low + high) / 2, (high - low) / 2 * MARGIN
     points = [mp.mpf(middle + radius * t) for t in np.polynomial.chebyshev.chebpts1(400)]
     basis = np.array([[x**n / whole(x) for n in powers] for x in points], float)
@@ -46,6 +47,7 @@ def fit(
 
 
 def split(number: mp.mpf, parts: int) -> tuple[float, ...]:
+    """Writes a number as the sum of `parts` binary32 values of decreasing size."""
     first = single(float(number))
     return (first, *split(number - first, parts - 1)) if parts > 1 else (first,)
 
@@ -57,7 +59,8 @@ def show(name: str, meaning: str, numbers: tuple[float, ...]) -> None:
 
 LN2, PI = float(mp.ln2), float(mp.pi)
 NEAR_ONE = (2**-0.5 - 1, 2**0.5 - 1)
-# Name: what it approximates; the function; its leading terms; the powers to fit; the interval.
+# Each row holds the formula as text, the function to approximate, its leading terms, which are
+# fixed, the powers whose coefficients are fitted, and the two ends of the interval.
 POLYNOMIALS: dict[str, tuple[str, Function, Function, range, float, float]] = {
     "EXP": ("eˣ = 1 + x + x²·P(x)", mp.exp, lambda x: 1 + x, range(2, 7), -LN2 / 2, LN2 / 2),
     "EXP2": (

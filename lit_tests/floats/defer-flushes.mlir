@@ -24,7 +24,7 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
       return %total : f32
     }
 
-    // A compiler could work this loop out beforehand, and would keep the subnormals.
+    // A compiler could fold this loop to a constant, and folding keeps subnormals.
     // CHECK-LABEL: func.func @foldable
     // CHECK: arith.mulf
     // CHECK-NEXT: vyre.flush
@@ -41,7 +41,7 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
       return %last : f32
     }
 
-    // A select passes the bits on as they are.
+    // A select copies its operand's bits, so the hardware does not flush them.
     // CHECK-LABEL: func.func @selected
     // CHECK: vyre.flush
     // CHECK-NEXT: arith.select

@@ -83,7 +83,7 @@ module {
       return %4 : f32
     }
 
-    // So small a constant neither hides a subnormal nor keeps the sum from being one.
+    // This constant is too small to absorb a subnormal term, or to keep the sum normal.
     // CHECK-LABEL: func.func @tiny_plus
     // CHECK: vyre.flush
     // CHECK-NEXT: arith.addf
@@ -96,7 +96,7 @@ module {
       return %2 : f32
     }
 
-    // Half of a subnormal is still flushed; twice one may be normal.
+    // Half of a subnormal is flushed later anyway, but twice a subnormal may be normal.
     // CHECK-LABEL: func.func @scaled
     // CHECK-SAME: (%[[X:.*]]: f32, %[[Y:.*]]: f32)
     // CHECK: arith.mulf %[[X]]

@@ -26,7 +26,8 @@ module attributes {vyre.target = {kind = "vulkan"}} {
 
 // -----
 
-// Division by a power of two is a multiplication, which may underflow. By 3 it takes corrections.
+// Division by a power of two is a multiplication, which may underflow. Division by 3 needs
+// correction steps.
 // CHECK-LABEL: module @constant_divisors
 // CHECK-NOT: vyre.needs_fused_fma
 // CHECK: %[[QUARTER:.*]] = arith.constant 2.500000e-01 : f32
@@ -95,7 +96,7 @@ module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
 
 // -----
 
-// The sine and cosine of one value share a reduction, and only huge arguments take its long way.
+// The sine and cosine of one value share an argument reduction, whose slow path is behind a branch.
 // CHECK-LABEL: module @sine_and_cosine
 // CHECK-NOT: arith.mului_extended
 // CHECK: scf.if
@@ -115,7 +116,7 @@ module attributes {vyre.target = {kind = "cpu"}} {
 
 // -----
 
-// The program's own Fma needs fusing too.
+// An Fma that the program itself contains also needs a driver that fuses it.
 // CHECK-LABEL: module @own_fma
 // CHECK-NEXT: vyre.needs_fused_fma = true
 module {

@@ -1,4 +1,4 @@
-"""Floats on every target: flushes, exact division and square root, and transcendentals."""
+"""Vyre's floats on any target: subnormals, exact division and roots, and transcendentals."""
 
 from vyre_mlir.lowering.floats import expand, flushes
 

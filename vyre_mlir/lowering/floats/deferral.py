@@ -1,7 +1,9 @@
-"""Leaves flushes to hardware whose arithmetic reads a subnormal operand as zero.
+"""Removes flushes on targets whose arithmetic already reads a subnormal operand as zero.
 
-A compiler further down folds constants by IEEE's rules, not the hardware's. So an op is trusted
-only if one of its operands is *hidden*: no compiler can know it, or else it is 0 or NaN.
+The hardware does that only for ops that it really executes. LLVM or the driver folds constants by
+IEEE's rules, which keep subnormals. So a flush is left to an op only if the op has an *opaque*
+operand: one whose value no compiler can work out, or else is 0 or NaN, which fold the same way
+under both rules.
 """
 
 from collections import defaultdict
@@ -17,36 +19,39 @@ from vyre_mlir.lowering.walk import definition, known, nested, replace, users
 _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "math.fma")
 _COPIES = ("arith.negf", "math.absf", "arith.select")
 
-# From whether each operand of an op is hidden, whether its result is.
+# A rule is told which operands of an op are opaque, and says whether the result is.
 _Rule = Callable[[Sequence[bool]], bool]
-_HIDES: dict[str, _Rule] = {
+_OPAQUE_IF: dict[str, _Rule] = {
     **dict.fromkeys(("vyre.flush", "arith.bitcast", "arith.negf", "math.absf"), all),
     "arith.addf": all,
     "arith.subf": all,
     "arith.mulf": any,
-    "math.fma": lambda hidden: any(hidden[:2]) and hidden[2],
-    "arith.select": lambda hidden: all(hidden[1:]),
-    "vyre.fetch": lambda hidden: True,
-    "vyre.read": lambda hidden: hidden[0],
+    "math.fma": lambda opaque: any(opaque[:2]) and opaque[2],
+    "arith.select": lambda opaque: all(opaque[1:]),
+    "vyre.fetch": lambda opaque: True,
+    "vyre.read": lambda opaque: opaque[0],
 }
 
 
 def _stored(words: ir.Value) -> list[ir.Value]:
-    """The values that a read may give back, besides what the buffer started with."""
+    """The values that are written to a buffer, and that a later read of it may therefore return."""
     return [op.operands[-1] for op in users(words) if len(op.operands) > 3]
 
 
-def _hidden(stage: ir.Operation) -> set[ir.Value]:
-    """Assumes that every value with a rule is hidden, and drops those whose rule fails."""
+def _opaque(stage: ir.Operation) -> set[ir.Value]:
+    """Finds the opaque values, as an optimistic fixed point.
+
+    It assumes that every value with a rule is opaque, and then removes those whose rule fails.
+    """
     rules: dict[ir.Value, tuple[_Rule, Sequence[ir.Value]]]
     rules = {value: (all, sources) for value, sources in float_joins(stage).items()}
-    for op in nested(stage, *_HIDES):
-        rules[op.result] = (_HIDES[op.name], list(op.operands))
+    for op in nested(stage, *_OPAQUE_IF):
+        rules[op.result] = (_OPAQUE_IF[op.name], list(op.operands))
     for op in nested(stage, "vyre.binding", "vyre.shared"):
         rules[op.result] = (all, _stored(op.result))
 
     constants = [op.result for op in nested(stage, "arith.constant")]
-    hidden = {*rules, *(c for c in constants if known(c) in (0, NAN) or known_float(c) == 0)}
+    opaque = {*rules, *(c for c in constants if known(c) in (0, NAN) or known_float(c) == 0)}
     dependents = defaultdict(list)
     for value, (_, sources) in rules.items():
         for source in sources:
@@ -55,17 +60,20 @@ def _hidden(stage: ir.Operation) -> set[ir.Value]:
     while pending:
         value = pending.pop()
         rule, sources = rules[value]
-        if value in hidden and not rule([source in hidden for source in sources]):
-            hidden.remove(value)
+        if value in opaque and not rule([source in opaque for source in sources]):
+            opaque.remove(value)
             pending += dependents[value]
-    return hidden
+    return opaque
 
 
-def _is_trusted(op: ir.Operation, hidden: set[ir.Value]) -> bool:
-    """Its result must be flushed too, since a compiler may turn x·1 into x."""
+def _runs_on_hardware(op: ir.Operation, opaque: set[ir.Value]) -> bool:
+    """Whether the op is sure to treat a subnormal operand as zero.
+
+    Its result must be flushed as well, because a compiler may simplify x·1 to x.
+    """
     return (
         op.name in _ARITHMETIC
-        and any(operand in hidden for operand in op.operands[:2])
+        and any(operand in opaque for operand in op.operands[:2])
         and all(user.name == "vyre.flush" for user in users(op.result))
     )
 
@@ -82,7 +90,7 @@ def _with_sources(
 
 
 def _flush_after_loops(stage: ir.Operation) -> None:
-    """One flush of a total can then stand for the flush of every step."""
+    """Flushes each float result of a loop, so that the flush in every iteration can go."""
     for loop in nested(stage, *LOOPS):
         for result in filter(is_float, loop.results):
             with ir.InsertionPoint.after(loop), loop.location:
@@ -91,15 +99,15 @@ def _flush_after_loops(stage: ir.Operation) -> None:
 
 
 def defer_flushes(stage: ir.Operation) -> None:
-    """Remove each flush whose result reaches nothing but trusted arithmetic and other flushes."""
+    """Removes each flush whose result reaches only other flushes and the hardware's arithmetic."""
     _flush_after_loops(stage)
-    hidden, copied = _hidden(stage), float_joins(stage)
-    seen = []
+    opaque, copied = _opaque(stage), float_joins(stage)
+    observed_directly = []
     for op in nested(stage):
         if op.name in _COPIES:
             copied[op.result] = list(op.operands)
-        elif not (op.name.startswith(("scf.", "vyre.flush")) or _is_trusted(op, hidden)):
-            seen += op.operands
-    seen_as_they_are = _with_sources(seen, copied)
-    for op in [op for op in nested(stage, "vyre.flush") if op.result not in seen_as_they_are]:
+        elif not (op.name.startswith(("scf.", "vyre.flush")) or _runs_on_hardware(op, opaque)):
+            observed_directly += op.operands
+    observed = _with_sources(observed_directly, copied)
+    for op in [op for op in nested(stage, "vyre.flush") if op.result not in observed]:
         replace(op, op.operands)

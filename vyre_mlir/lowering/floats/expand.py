@@ -18,7 +18,8 @@ from vyre_mlir.lowering.floats.reals import (
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import Rule, at_start, nested, producer, rewrite_each
 
-# None of these gives a subnormal for a flushed operand.
+# Given a flushed operand, none of these routines returns a subnormal, so their results need no
+# flush. The arcs are listed apart because `fast_math` has no cheaper version of them.
 _ARCS: dict[str, Routine] = {"asin": arcs.asin, "acos": arcs.acos, "atan": arcs.atan}
 _ELEMENTARY: dict[str, Routine] = {
     "exp": exponentials.exp,
@@ -35,12 +36,12 @@ _ELEMENTARY: dict[str, Routine] = {
 
 
 class _Expansion:
-    """The rules for one stage."""
+    """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
     def __init__(self, stage: ir.Operation) -> None:
         self.on_gpu = target_of(stage).kind == "vulkan"
         self.divisors: dict[ir.Value, division.Divisor] = {}
-        self.flushed: set[ir.Value] = set()
+        self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
         self.rules: dict[str, Rule] = {"vyre.flush": self.flush, "arith.divf": self.divide}
         self.is_fast = fast_math(stage)
         routines = _ARCS | _ELEMENTARY
@@ -66,10 +67,13 @@ class _Expansion:
             return (x * (1 / number) if is_native else division.by_power_of_two(x, number)).value
         if is_native:
             return None
-        return self.call(self.prepared(divisor).into, op)
+        return self.call(self.prepared_divisor(divisor).divide, op)
 
-    def prepared(self, divisor: ir.Value) -> division.Divisor:
-        """Built once, beside the divisor, and so outside every loop that does not change it."""
+    def prepared_divisor(self, divisor: ir.Value) -> division.Divisor:
+        """Builds the divisor's part of a division once, right after the divisor is defined.
+
+        That places it outside every loop in which the divisor is invariant.
+        """
         if divisor not in self.divisors:
             source = producer(divisor)
             with at_start(divisor.owner) if source is None else ir.InsertionPoint.after(source):
@@ -81,7 +85,8 @@ class _Expansion:
         if x.value in self.flushed:
             return x.value
         if self.on_gpu:
-            # Two instructions where a comparison can give a float, and no predicate to wait for.
+            # A GPU's comparison can give 1.0 or 0.0 directly, so this takes two instructions and
+            # does not wait for a predicate register.
             return (x * where(abs(x) >= LEAST_NORMAL, 1, 0)).value
         bits = x.bits
         tiny = build.equal(build.and_(bits, EXPONENT), 0)
@@ -90,12 +95,17 @@ class _Expansion:
 
 @named_pass("vyre-expand-floats")
 def expand_floats(module: ir.Operation) -> None:
-    """Expands flushes, transcendental functions, and on Vulkan division and square root.
+    """Expands flushes, transcendental functions and, on a GPU, division and square root.
 
-    Before, `arith.divf` and `math.sqrt` are correctly rounded and the other `math` functions are
-    within 1 ULP. Afterwards each op that remains stands for the device's own instruction, which
-    on a GPU may be an approximation. With `fast_math`, those approximations are used as they are.
-    A stage whose results depend on `math.fma` rounding once is marked `vyre.needs_fused_fma`.
+        before:  q = divf a, b            after:  r = divf 1.0, b    // approximate
+                                                  r = fma ...        // Newton steps
+                                                  q = fma ...        // a·r, corrected
+
+    Before this pass, `arith.divf` and `math.sqrt` are correctly rounded and the other `math`
+    functions are within 1 ULP. After it, each remaining op stands for the device's own instruction,
+    which on a GPU may be an approximation. With `fast_math`, those approximations are used without
+    correction. A stage whose results depend on `math.fma` rounding only once is marked
+    `vyre.needs_fused_fma`.
     """
     for stage in stages(module):
         has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)

@@ -1,6 +1,7 @@
-"""The routines for `fast_math`, whose error is mostly absolute rather than relative.
+"""The transcendental functions for `fast_math`, which bound the absolute error, not the relative.
 
-All stand on exp2, log2, sin and cos: instructions on a GPU, and short polynomials on the CPU.
+They are all built from exp2, log2, sin and cos. Those four are instructions on a GPU, and short
+polynomials on the CPU.
 """
 
 import functools
@@ -24,10 +25,12 @@ from vyre_mlir.lowering.floats.reals import (
 
 Routine = Callable[[Real], Real]
 _LOG2_E = 1 / math.log(2)
-_LINEAR = 2.0**-7  # Below this, x is nearer to sinh x and tanh x than their formulas are.
+_LINEAR = 2.0**-7  # Below this, x itself is closer to sinh x and tanh x than the formulas are.
 
 
 class Primitives(NamedTuple):
+    """One implementation of the four basic functions. The methods derive the others from it."""
+
     exp2: Routine
     log2: Routine
     sin: Routine
@@ -66,8 +69,8 @@ def _log2(x: Real) -> Real:
     return logarithms.with_special_cases(x, fma(f, polynomial(f, FAST_LOG2), n))
 
 
-def _wave(quadrants: int, x: Real) -> Real:
-    """sin(x + quadrants·π/2)"""
+def _shifted_sine(quadrants: int, x: Real) -> Real:
+    """Returns sin(x + quadrants·π/2), which is the sine for 0 and the cosine for 1."""
     half_turns, parity = nearest_integer(x + quadrants * math.pi / 2, 1 / math.pi)
     n = fma(half_turns, -2, quadrants)
     r = fma(n, HALF_PI[1], fma(n, HALF_PI[0], x))
@@ -77,4 +80,6 @@ def _wave(quadrants: int, x: Real) -> Real:
 
 
 HARDWARE = Primitives(*(functools.partial(instruction, f"math.{f}") for f in Primitives._fields))
-POLYNOMIALS = Primitives(_exp2, _log2, functools.partial(_wave, 0), functools.partial(_wave, 1))
+POLYNOMIALS = Primitives(
+    _exp2, _log2, functools.partial(_shifted_sine, 0), functools.partial(_shifted_sine, 1)
+)

@@ -1,7 +1,8 @@
-"""Finds the flushes that change nothing. Sizes are exponents: e stands for 2ᵉ.
+"""Removes the flushes of subnormals that cannot change a result.
 
-A flush is idle if its operand is never subnormal, which follows from how the operand was made, or
-if nothing that uses its result can tell a subnormal from zero.
+Two analyses find them. A forward one bounds each float's magnitude from below, which shows that
+some operands are never subnormal. A backward one finds the values whose uses cannot tell a
+subnormal from zero. Both write a magnitude as an exponent, so e stands for 2ᵉ.
 """
 
 import math
@@ -21,88 +22,99 @@ _SUBNORMAL, _NORMAL, _INFINITE = -149, -126, 128
 
 
 def _exponent(value: ir.Value) -> int | None:
-    """⌊log₂|c|⌋ of a constant that is finite and not zero."""
+    """Returns ⌊log₂|c|⌋ for a constant c that is finite and not zero, and otherwise None."""
     number = known_float(value)
     return math.frexp(number)[1] - 1 if number and math.isfinite(number) else None
 
 
-class _Fact(NamedTuple):
-    """What holds of a value whenever it is finite and not zero."""
+class _Bound(NamedTuple):
+    """What is known of a value whenever it is finite and not zero."""
 
-    least: int = _SUBNORMAL  # A bound on its size. Rounding cannot cross a power of two.
+    least: int = _SUBNORMAL  # Its magnitude is at least 2 to this power, even after rounding.
     positive: bool = False
 
 
-_VACUOUS = _Fact(_INFINITE, True)
+_VACUOUS = _Bound(_INFINITE, True)  # For a value that is always zero, infinite or NaN.
 
 
-def _constant(op: ir.Operation) -> _Fact:
+def _constant(op: ir.Operation) -> _Bound:
     exponent = _exponent(op.result)
-    return _VACUOUS if exponent is None else _Fact(exponent, setting(op, "value") > 0)
+    return _VACUOUS if exponent is None else _Bound(exponent, setting(op, "value") > 0)
 
 
-def _either(*facts: _Fact) -> _Fact:
-    return _Fact(min(fact.least for fact in facts), all(fact.positive for fact in facts))
+def _either(*bounds: _Bound) -> _Bound:
+    """The bound of a value that may be any one of several."""
+    return _Bound(min(bound.least for bound in bounds), all(bound.positive for bound in bounds))
 
 
-def _difference(op: ir.Operation, a: _Fact, b: _Fact) -> _Fact:
-    """Both operands are multiples of the lesser's last place, and so is the result.
+def _difference(op: ir.Operation, a: _Bound, b: _Bound) -> _Bound:
+    """Bounds a sum or a difference in which the operands may cancel.
 
-    To cancel a constant at all, the other operand must be at least half its size.
+    Both operands are multiples of the smaller one's unit in the last place, and so is the result.
+    An operand can cancel a constant only if it is at least half as large as that constant.
     """
     constants = [e - 24 for e in map(_exponent, op.operands) if e is not None]
-    return _Fact(max([min(a.least, b.least) - 23, *constants]))
+    return _Bound(max([min(a.least, b.least) - 23, *constants]))
 
 
-def _sum(op: ir.Operation, a: _Fact, b: _Fact) -> _Fact:
-    """Terms of one sign do not cancel."""
+def _sum(op: ir.Operation, a: _Bound, b: _Bound) -> _Bound:
+    """Positive terms cannot cancel, so their sum is at least as large as either."""
     return _either(a, b) if a.positive and b.positive else _difference(op, a, b)
 
 
-def _product(op: ir.Operation, a: _Fact, b: _Fact) -> _Fact:
+def _product(op: ir.Operation, a: _Bound, b: _Bound) -> _Bound:
     is_square = op.operands[0] == op.operands[1]
-    return _Fact(a.least + b.least, is_square or (a.positive and b.positive))
+    return _Bound(a.least + b.least, is_square or (a.positive and b.positive))
 
 
-def _quotient(op: ir.Operation, a: _Fact, b: _Fact) -> _Fact:
-    """A divisor is below 2¹²⁸, or a constant one below the next power of two."""
+def _quotient(op: ir.Operation, a: _Bound, b: _Bound) -> _Bound:
+    """A finite divisor is below 2¹²⁸, and a constant one is below the next power of two."""
     exponent = _exponent(op.operands[1])
     ceiling = _INFINITE if exponent is None else exponent + 1
-    return _Fact(a.least - ceiling, a.positive and b.positive)
+    return _Bound(a.least - ceiling, a.positive and b.positive)
 
 
-# From an op and the facts of its float operands, the fact of its result.
-_FORWARD: dict[str, Callable[..., _Fact]] = {
+# Each rule takes an op and the bounds of its float operands, and gives the bound of its result.
+_FORWARD: dict[str, Callable[..., _Bound]] = {
     "arith.constant": _constant,
-    "vyre.flush": lambda op, a: _Fact(max(a.least, _NORMAL), a.positive),
-    "arith.negf": lambda op, a: _Fact(a.least),
-    "math.absf": lambda op, a: _Fact(a.least, positive=True),
+    "vyre.flush": lambda op, a: _Bound(max(a.least, _NORMAL), a.positive),
+    "arith.negf": lambda op, a: _Bound(a.least),
+    "math.absf": lambda op, a: _Bound(a.least, positive=True),
     "arith.select": lambda op, a, b: _either(a, b),
     "arith.addf": _sum,
     "arith.subf": _difference,
     "arith.mulf": _product,
     "arith.divf": _quotient,
-    "math.sqrt": lambda op, a: _Fact(a.least // 2, positive=True),
-    **dict.fromkeys(("math.exp", "math.exp2", "math.cosh"), lambda op, a: _Fact(positive=True)),
+    "math.sqrt": lambda op, a: _Bound(a.least // 2, positive=True),
+    **dict.fromkeys(("math.exp", "math.exp2", "math.cosh"), lambda op, a: _Bound(positive=True)),
     # These give whole numbers.
-    "arith.sitofp": lambda op: _Fact(0),
-    "arith.uitofp": lambda op: _Fact(0, positive=True),
+    "arith.sitofp": lambda op: _Bound(0),
+    "arith.uitofp": lambda op: _Bound(0, positive=True),
     **dict.fromkeys(
         ("math.floor", "math.ceil", "math.trunc", "math.round", "math.roundeven"),
-        lambda op, a: _Fact(0, a.positive),
+        lambda op, a: _Bound(0, a.positive),
     ),
 }
 
 
-def _joined(_: None, *facts: _Fact) -> _Fact:
-    """Keeps only whether the value is normal, so that the facts of a loop settle quickly."""
-    least, positive = _either(*facts)
-    return _Fact(_NORMAL if least >= _NORMAL else _SUBNORMAL, positive)
+def _joined(_: None, *bounds: _Bound) -> _Bound:
+    """Bounds a result or a block argument of an `scf` op.
+
+    It keeps only whether the value is normal. This widening makes the analysis of a loop converge
+    in a few steps.
+    """
+    least, positive = _either(*bounds)
+    return _Bound(_NORMAL if least >= _NORMAL else _SUBNORMAL, positive)
 
 
-def _facts(stage: ir.Operation) -> dict[ir.Value, _Fact]:
-    """Assumes the best of every value that has a rule, and weakens that until all rules hold."""
-    rules: dict[ir.Value, tuple[Callable[..., _Fact], ir.Operation | None, Sequence[ir.Value]]] = {}
+def _bounds(stage: ir.Operation) -> dict[ir.Value, _Bound]:
+    """Bounds every float in the stage, as an optimistic fixed point.
+
+    Each value with a rule starts with the strongest bound, which is weakened until all rules hold.
+    """
+    rules: dict[
+        ir.Value, tuple[Callable[..., _Bound], ir.Operation | None, Sequence[ir.Value]]
+    ] = {}
     for op in nested(stage, *_FORWARD):
         if is_float(op.result):
             rules[op.result] = (_FORWARD[op.name], op, list(filter(is_float, op.operands)))
@@ -112,29 +124,32 @@ def _facts(stage: ir.Operation) -> dict[ir.Value, _Fact]:
         for source in sources:
             dependents[source].append(value)
 
-    facts = defaultdict(_Fact, dict.fromkeys(rules, _VACUOUS))
+    bounds = defaultdict(_Bound, dict.fromkeys(rules, _VACUOUS))
     pending = dict.fromkeys(rules)
     while pending:
         sweep, pending = pending, {}
         for value in sweep:
             pending.pop(value, None)
             rule, op, sources = rules[value]
-            least, positive = rule(op, *(facts[source] for source in sources))
-            fact = _either(facts[value], _Fact(max(least, _SUBNORMAL), positive))
-            if fact != facts[value]:
-                facts[value] = fact
+            least, positive = rule(op, *(bounds[source] for source in sources))
+            bound = _either(bounds[value], _Bound(max(least, _SUBNORMAL), positive))
+            if bound != bounds[value]:
+                bounds[value] = bound
                 pending |= dict.fromkeys(dependents[value])
-    return facts
+    return bounds
 
 
-# A value's *blind spot* is a size below which all numbers, of either sign, have the same effect.
-_NONE = _SUBNORMAL - 1
+# A value has the *blind spot* e if its uses give the same results for every number, of either sign,
+# whose magnitude is below 2ᵉ.
+_NO_BLIND_SPOT = _SUBNORMAL - 1
 
 
 def _as_term(other: ir.Value, blind: int, is_same: bool) -> int:
-    """A term 2²⁵ times smaller than the other is lost in the rounding.
+    """The blind spot of a term of a sum.
 
-    The other is a constant, or else it is either large enough for that or leaves the sum blind.
+    A term that is 2²⁵ times smaller than the other term is lost in the rounding. If the other term
+    is a constant, that gives a blind spot directly. If not, it is either large enough to absorb
+    this term, or so small that the whole sum lies in the result's blind spot.
     """
     exponent = _exponent(other)
     return blind - 27 if exponent is None else max(blind - 27, exponent - 25)
@@ -145,23 +160,27 @@ def _as_factor(other: ir.Value, blind: int, is_same: bool) -> int:
     if is_same:
         return max(-75, blind // 2 - 1)
     exponent = _exponent(other)
-    return _NONE if exponent is None or blind < _NORMAL else blind - exponent - 2
+    return _NO_BLIND_SPOT if exponent is None or blind < _NORMAL else blind - exponent - 2
 
 
 def _as_compared(other: ir.Value, blind: int, is_same: bool) -> int:
-    """All numbers smaller than a constant compare alike with it, as all do with themselves."""
+    """All numbers of smaller magnitude than a constant compare with it in the same way.
+
+    Comparing a value with itself only tests for NaN, so there the magnitude never matters.
+    """
     exponent = _INFINITE if is_same else _exponent(other)
-    return _NONE if exponent is None else exponent
+    return _NO_BLIND_SPOT if exponent is None else exponent
 
 
-# From the other operand and the result's blind spot, an operand's.
+# Each rule gives the blind spot of one operand. It takes the other operand, the blind spot of the
+# result, and whether both operands are the same value.
 _BINARY = {
     "arith.addf": _as_term,
     "arith.subf": _as_term,
     "arith.mulf": _as_factor,
     "arith.cmpf": _as_compared,
 }
-# From the result's blind spot, an operand's.
+# Each rule takes the blind spot of the result, and gives that of the operand.
 _UNARY: dict[str, Callable[[int], int]] = {
     # The result is no larger than the operand.
     **dict.fromkeys(("vyre.flush", "arith.negf", "math.absf", "arith.select"), lambda blind: blind),
@@ -173,21 +192,27 @@ _UNARY: dict[str, Callable[[int], int]] = {
 
 
 def _blind_spot(value: ir.Value, spots: dict[ir.Value, int]) -> int:
+    """The least blind spot over all uses of the value. A use without a rule has none."""
     spot = _INFINITE
     for use in value.uses:
         op = use.owner.operation
         if op.name in _UNARY:
-            spot = min(spot, _UNARY[op.name](spots.get(op.result, _NONE)))
+            spot = min(spot, _UNARY[op.name](spots.get(op.result, _NO_BLIND_SPOT)))
         elif op.name in _BINARY:
             other = op.operands[1 - use.operand_number]
-            spot = min(spot, _BINARY[op.name](other, spots.get(op.result, _NONE), other == value))
+            spot = min(
+                spot, _BINARY[op.name](other, spots.get(op.result, _NO_BLIND_SPOT), other == value)
+            )
         else:
-            return _NONE
+            return _NO_BLIND_SPOT
     return spot
 
 
 def _is_flushed_again(value: ir.Value) -> bool:
-    """Whether it is only shrunk and then flushed, so that a subnormal ends as the same zero."""
+    """Whether every use multiplies the value by a constant of magnitude at most 1, then flushes.
+
+    A subnormal then ends as the same zero, whether or not it is flushed first.
+    """
 
     def shrinks(op: ir.Operation) -> bool:
         factors = filter(None, map(known_float, op.operands))
@@ -200,11 +225,11 @@ def _is_flushed_again(value: ir.Value) -> bool:
 
 
 def _drop_from(stage: ir.Operation) -> None:
-    facts = _facts(stage)
-    for op in [op for op in nested(stage, "vyre.flush") if facts[op.operands[0]].least >= _NORMAL]:
+    bounds = _bounds(stage)
+    for op in [op for op in nested(stage, "vyre.flush") if bounds[op.operands[0]].least >= _NORMAL]:
         replace(op, op.operands)
 
-    # This comes second because it makes subnormals, of which the facts know nothing.
+    # This step comes second because it lets subnormals through, which invalidates the bounds.
     spots: dict[ir.Value, int] = {}
     for op in reversed(nested(stage, *_UNARY, *_BINARY)):
         if is_float(op.result):
@@ -219,9 +244,14 @@ def _drop_from(stage: ir.Operation) -> None:
 def drop_flushes(module: ir.Operation) -> None:
     """Removes each `vyre.flush` that cannot change a result.
 
-    Either its operand is never subnormal (as with `1 + x`, a square root or a sum of squares), or
-    every use gives the same for a subnormal as for zero (as with `1 + x`, `exp x` or `x·x`).
-    If the target reads subnormal operands as zeros, that goes for most sums and products.
+        before:  a = flush x              after:  b = addf x, 1.0
+                 b = addf a, 1.0
+                 c = flush b
+
+    A flush is redundant if its operand is never subnormal, as with `1 + x`, a square root or a sum
+    of flushed squares. It is also redundant if every use gives the same result for a subnormal as
+    for zero, as `1 + x`, `exp x` and `x·x` do. On a target that reads subnormal operands as zeros,
+    most sums and products are such uses.
     """
     for stage in stages(module):
         if total := len(nested(stage, "vyre.flush")):

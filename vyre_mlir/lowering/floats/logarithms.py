@@ -1,4 +1,7 @@
-"""log and log2: x = 2ⁿ·(1 + f), with 1 + f between √½ and √2."""
+"""The logarithms log and log2.
+
+Both write x as 2ⁿ·(1 + f), with 1 + f between √½ and √2, and approximate ln(1 + f) by a polynomial.
+"""
 
 import math
 
@@ -17,17 +20,18 @@ from vyre_mlir.lowering.floats.reals import (
     where,
 )
 
-_ROOT_OF_HALF = ONE - round((2 - math.sqrt(2)) * 2**FRACTION_BITS)
+_ROOT_OF_HALF = ONE - round((2 - math.sqrt(2)) * 2**FRACTION_BITS)  # The bits of √½.
 
 
 def reduce(x: Real) -> tuple[Real, Real]:
-    """n and f, both exact."""
+    """Returns the n and f for which x = 2ⁿ·(1 + f) exactly."""
     distance = build.sub(x.bits, _ROOT_OF_HALF)
     near_one = Real.from_bits(build.add(build.and_(distance, FRACTION), _ROOT_OF_HALF))
     return Real.from_integer(build.shr_signed(distance, FRACTION_BITS)), near_one - 1
 
 
 def with_special_cases(x: Real, result: Real) -> Real:
+    """Returns `result` for a finite x > 0, and otherwise −∞ for 0, ∞ for ∞ and NaN for the rest."""
     outside = where(compare("oeq", x, 0), -math.inf, math.nan)
     return where(x > 0, where(x < math.inf, result, x), outside)
 

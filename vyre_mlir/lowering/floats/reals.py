@@ -1,7 +1,7 @@
-"""Float values with operators, so that a routine reads as the formula that it builds.
+"""Wraps `f32` values in a class with Python operators, so that a routine reads like its formula.
 
-Each operator is one instruction and one rounding. Only `/`, `sqrt` and the like may be inexact by
-more, since a GPU approximates them.
+Each operator builds one instruction, which rounds once. Division and roots may be less accurate
+than that, because a GPU approximates them.
 """
 
 import math
@@ -82,7 +82,7 @@ def _value(operand: Operand) -> ir.Value:
 
 
 def known_float(value: ir.Value) -> float | None:
-    """The value of a float constant."""
+    """The value of an `f32` constant, or None if the value is not one."""
     op = producer(value)
     if op is None or op.name != "arith.constant" or not isinstance(value.type, ir.F32Type):
         return None
@@ -106,17 +106,17 @@ def where(condition: ir.Value, chosen: Operand, other: Operand) -> Real:
 
 
 def at_most(x: Real, limit: float) -> Real:
-    """The lesser of the two; `limit` for a NaN."""
+    """Returns the minimum of `x` and `limit`, which is `limit` if `x` is NaN."""
     return where(x < limit, x, limit)
 
 
 def flip_sign(x: Real, bits: ir.Value) -> Real:
-    """`x`, negated if the top bit of `bits` is set."""
+    """Negates `x` if the top bit of `bits` is set."""
     return Real.from_bits(build.xor(x.bits, build.and_(bits, SIGN)))
 
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
-    """Horner's rule. The coefficients, two or more, start at the constant term."""
+    """Evaluates a polynomial by Horner's rule. It has two or more coefficients, constant first."""
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = fma(total, x, coefficient)
@@ -124,14 +124,17 @@ def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
 
 
 def nearest_integer(x: Real, factor: float, offset: int = 0) -> tuple[Real, ir.Value]:
-    """n = round(x·factor), for |n| < 2²², and a word whose low 22 bits hold n + offset."""
-    shifter = math.ldexp(1.5, FRACTION_BITS) + offset  # Floats of this size have no fraction.
+    """Returns n = round(x·factor) as a float, and a word whose low 22 bits hold n + offset.
+
+    The magnitude of n must be below 2²².
+    """
+    shifter = math.ldexp(1.5, FRACTION_BITS) + offset  # Adding this rounds the fraction away.
     shifted = fma(x, factor, shifter)
     return shifted - shifter, shifted.bits
 
 
 class Pair(NamedTuple):
-    """A number to more than 24 bits: the sum, never rounded, of a float and a lesser one."""
+    """A double-float: the exact sum of `high` and a smaller `low`, which has more than 24 bits."""
 
     high: Real
     low: Real
@@ -141,19 +144,25 @@ class Pair(NamedTuple):
 
 
 def exact_sum(large: Real, small: Real) -> Pair:
-    """The sum and its rounding error, if `large` is a multiple of the last place of `small`."""
+    """Returns the rounded sum and its rounding error, by the Fast2Sum algorithm.
+
+    The error is exact if `large` is a multiple of the unit in the last place (ULP) of `small`.
+    """
     total = large + small
     return Pair(total, large - total + small)
 
 
 def exact_fma(a: Operand, b: Operand, large: Operand) -> Pair:
-    """a·b + large and its rounding error, if `large` is 0 or within a factor 2 of the sum."""
+    """Returns a·b + large and its rounding error.
+
+    `large` must be 0, or within a factor of 2 of the result.
+    """
     total = fma(a, b, large)
     return Pair(total, fma(a, b, large - total))
 
 
 def quotient(top: Pair, bottom: Pair) -> Pair:
-    """top / bottom, where each low part is within a few last places of its high part."""
+    """Divides two pairs. Each low part must be no more than a few ULP of its high part."""
     inverse = 1 / bottom.high
     guess = top.high * inverse
     negated = -guess

@@ -1,4 +1,8 @@
-"""sin, cos and tan: |x| = n·π/2 + r, with |r| ≤ π/4 known to about 30 bits for every float."""
+"""The trigonometric functions sin, cos and tan.
+
+Argument reduction writes |x| as n·π/2 + r with |r| ≤ π/4, and finds r to about 30 bits for every
+float. Polynomials give sin r and cos r, and the quadrant n chooses between them and sets the sign.
+"""
 
 import itertools
 import math
@@ -22,12 +26,12 @@ from vyre_mlir.lowering.floats.reals import (
     where,
 )
 
-_HUGE_EXPONENT = 16
+_HUGE_EXPONENT = 16  # Arguments of 2¹⁶ and more take the slower reduction.
 _WORD = 32
 
 
 def _reduce_moderate(x: Real) -> tuple[Pair, ir.Value]:
-    """Cody and Waite's method: subtract n·π/2 a part at a time."""
+    """Cody and Waite's reduction, which subtracts n·π/2 in three parts of decreasing size."""
     n, quadrant = nearest_integer(x, 2 / math.pi)
     second = n * -HALF_PI[1]
     r = exact_sum(fma(n, -HALF_PI[0], x), second)
@@ -36,9 +40,10 @@ def _reduce_moderate(x: Real) -> tuple[Pair, ir.Value]:
 
 
 def _window(excess: ir.Value) -> list[ir.Value]:
-    """The 96 bits of 2/π that matter at the exponent 16 + excess, most significant word first.
+    """Returns the 96 bits of 2/π that matter for an argument whose exponent is 16 + excess.
 
-    Earlier bits give whole turns, and later ones less than 2⁻⁷⁰ of a quadrant.
+    The most significant word comes first. Earlier bits of 2/π contribute only whole turns, and
+    later ones contribute less than 2⁻⁷⁰ of a quadrant.
     """
     table = TWO_OVER_PI << 7  # Its first three words are the window for an excess of 0.
     words = [build.constant(table >> (_WORD * place) & 0xFFFFFFFF) for place in range(6, -1, -1)]
@@ -46,7 +51,8 @@ def _window(excess: ir.Value) -> list[ir.Value]:
         skips = build.compare("ne", build.and_(excess, skip * _WORD), 0)
         words = [build.select(skips, b, a) for a, b in zip(words, words[skip:], strict=False)]
     left = build.and_(excess, _WORD - 1)
-    right = build.xor(left, _WORD - 1)  # One short of 32 − left, since a shift by 32 is undefined.
+    # A shift by 32 is undefined, so the shift by 32 − left is done as one by 1 and one by `right`.
+    right = build.xor(left, _WORD - 1)
     return [
         build.or_(build.shl(a, left), build.shr(build.shr(b, 1), right))
         for a, b in itertools.pairwise(words)
@@ -54,11 +60,12 @@ def _window(excess: ir.Value) -> list[ir.Value]:
 
 
 def _wide_product(a: ir.Value, b: ir.Value) -> list[ir.Value]:
+    """Returns the low and the high word of an unsigned product."""
     return list(build.create("arith.mului_extended", [a, b], [a.type, a.type]).results)
 
 
 def _reduce_huge(x: Real) -> tuple[Pair, ir.Value]:
-    """Payne and Hanek's method: x·2/π modulo 4, in fixed point with 62 bits of fraction."""
+    """Payne and Hanek's reduction: x·2/π modulo 4, in fixed point with 62 bits of fraction."""
     bits = x.bits
     significand = build.or_(build.and_(bits, FRACTION), 1 << FRACTION_BITS)
     first, second, third = _window(build.sub(build.shr(bits, FRACTION_BITS), BIAS + _HUGE_EXPONENT))
@@ -67,7 +74,8 @@ def _reduce_huge(x: Real) -> tuple[Pair, ir.Value]:
     carry = build.select(build.less(low, middle), 1, 0)
     high = build.add(build.add(build.mul(significand, first), upper), carry)
 
-    # The fraction, signed so that n is the nearest quadrant, in three parts that floats can hold.
+    # Read the fraction as signed, which makes n the nearest quadrant, and split it into three
+    # parts that each fit exactly in a float.
     coarse = build.shr_signed(build.shl(high, 2), 10)
     fine = build.or_(build.shl(build.and_(high, 0xFF), 16), build.shr(low, 16))
     turn = exact_sum(Real.from_integer(coarse) * 2.0**-22, Real.from_integer(fine) * 2.0**-46)
@@ -79,7 +87,7 @@ def _reduce_huge(x: Real) -> tuple[Pair, ir.Value]:
 
 
 def _reduce(x: Real) -> tuple[Pair, ir.Value]:
-    """r, and a word whose low bits hold n."""
+    """Returns the remainder r of |x|, and a word whose low bits hold the quadrant n."""
     size = abs(x)
 
     def values(r: Pair, quadrant: ir.Value) -> list[ir.Value]:
@@ -108,6 +116,7 @@ def _is_odd(quadrant: ir.Value) -> ir.Value:
 
 
 def _sine_in(quadrant: ir.Value, r: Pair) -> Real:
+    """Returns sin(quadrant·π/2 + r)."""
     sine, cosine = _sine_and_cosine(r)
     result = where(_is_odd(quadrant), cosine.rounded(), sine.rounded())
     return flip_sign(result, build.shl(quadrant, 30))
