@@ -22,7 +22,10 @@ shared_context = functools.cache(new_context)
 
 
 def fma(a, b, c):
-    """The product is exact in binary64, and the sum is rounded to odd so as not to round twice."""
+    """Emulates an Fma in binary64, in which the product of two binary32 values is exact.
+
+    The sum is rounded to odd, so that rounding it again to binary32 gives the right result.
+    """
     product = a * b
     total = product + c
     part = total - product
@@ -57,12 +60,12 @@ COMPARISONS |= {"gt": np.greater, "ge": np.greater_equal, "no": lambda a, b: (a 
 class Machine:
     kind: str = "vulkan"
     flushes: bool = False  # Whether instructions treat subnormal operands and results as zeros.
-    subnormals_are_zero: bool = False  # The same for the operands of arithmetic alone.
+    subnormals_are_zero: bool = False  # Whether only the operands of arithmetic are treated so.
     errors: tuple[int, ...] = (0,)  # Approximate instructions are off by one of these, in ULP.
     fast_math: bool = False
 
     def run(self, formula, *arrays, passes=EXPAND):
-        """The result of `formula`, which builds kernel IR from one f32 value for each array."""
+        """Builds `formula` on one f32 value for each array, runs `passes`, and evaluates the IR."""
         with shared_context(), ir.Location.unknown(), np.errstate(all="ignore"):
             module = ir.Module.create()
             target = Target(self.kind, subnormals_are_zero=self.subnormals_are_zero)
@@ -99,7 +102,7 @@ class Machine:
             exact = ARITHMETIC[name](
                 *np.broadcast_arrays(*(seen(x).astype(float) for x in operands))
             )
-            # As on x86, what is flushed is decided by rounding to 24 bits, not to a subnormal.
+            # As on x86, a result is flushed if it is still subnormal after rounding to 24 bits.
             return F32(exact * (abs(F32(exact * 2)) >= 2 * LEAST) if self.flushes else exact)
         if name in APPROXIMATE:
             exact = APPROXIMATE[name](*(seen(x).astype(float) for x in operands)).astype(F32)

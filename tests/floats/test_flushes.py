@@ -1,4 +1,4 @@
-"""`vyre-drop-flushes` on random formulas, over values around the least normal number."""
+"""`vyre-drop-flushes` changes no random formula, on values around the least normal number."""
 
 import itertools
 import random

@@ -1,4 +1,4 @@
-"""The expansions, on a model of a GPU whose approximations are as bad as Vulkan allows."""
+"""The float routines, run on a model of a GPU that is as inexact as Vulkan allows."""
 
 import subprocess
 import sys
@@ -40,12 +40,12 @@ def test_division_is_correctly_rounded(gpu):
     assert not mismatches(gpu.run(flushed("arith.divf"), a, b), a / b).any()
 
 
-@pytest.mark.parametrize("error", [-3, -1, 1, 3])
-def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded(error):
+def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded():
     b = np.arange(2**23, 2**24, dtype=float)
     b = np.float32(b[abs(2.0**47 / b % 1 - 0.5) < 2**-12])
-    results = Machine(errors=(error,)).run(lambda x: build.fdiv(1.0, x), b)
-    assert not mismatches(results, 1 / b).any()
+    for error in -3, -1, 1, 3:
+        results = Machine(errors=(error,)).run(lambda x: build.fdiv(1.0, x), b)
+        assert not mismatches(results, 1 / b).any(), error
 
 
 @pytest.mark.parametrize(

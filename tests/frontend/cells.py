@@ -1,4 +1,4 @@
-"""Runs source as a notebook does: from no file, with its text left in `linecache`."""
+"""Runs source text as a notebook does: there is no file, and `linecache` holds the text."""
 
 import itertools
 import linecache
@@ -23,7 +23,7 @@ def run_cell(source, names=None):
 
 
 def kernel_of(body, options="workgroup=64"):
-    """A kernel on PARAMETERS whose thread is `i`, and whose `body` starts on line 4."""
+    """A kernel that takes PARAMETERS. `body` starts on line 4, where `i` is the thread's id."""
     head = f"@vy.kernel({options})\ndef k({PARAMETERS}):\n    i = vl.global_id()\n"
     return run_cell(head + textwrap.indent(body, "    ") + "\n")["k"]
 

@@ -1,4 +1,4 @@
-"""A function gives in a kernel what it gives in Python."""
+"""A function gives the same result in a kernel as it does in Python."""
 
 import importlib.util
 import itertools
@@ -19,7 +19,10 @@ TYPES = {id(INTS): vl.i32, id(SMALL): vl.i32, id(WORDS): vl.u32, id(FLOATS): vl.
 
 
 def in_kernel(functions, lefts, rights, result, launch=None):
-    """Each function on each pair for which Python has an answer, beside Python's answers."""
+    """Returns the kernel's results and Python's, for each function on each pair of operands.
+
+    Pairs on which Python raises an error are skipped.
+    """
     left, right = TYPES[id(lefts)], TYPES[id(rights)]
 
     @vy.kernel
@@ -313,7 +316,7 @@ def test_operands_are_evaluated_from_left_to_right():
 
 
 class RandomFunction:
-    """Source text with nested branches, loops and jumps, on integers that stay small."""
+    """Generates a function with nested branches, loops and jumps, whose integers stay small."""
 
     def __init__(self, seed):
         self.random, self.loops = random.Random(seed), itertools.count()

@@ -1,4 +1,4 @@
-"""Wherever a kernel is written, it runs with the values that Python would see."""
+"""Wherever a kernel is defined, its source is found and it sees the values that Python would."""
 
 import subprocess
 import sys

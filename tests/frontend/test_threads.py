@@ -1,4 +1,4 @@
-"""What has no meaning in plain Python: barriers, atomics, subgroups, narrow types and bounds."""
+"""The features that plain Python lacks: barriers, atomics, subgroups, narrow types and bounds."""
 
 import ml_dtypes
 import numpy as np
