@@ -1,6 +1,7 @@
 """Tests marked `vulkan`, `corpus`, `mpi` or `tool(name)` are skipped where that is missing.
 
-VYRE_REQUIRE=vulkan,corpus,mpi,tools turns such a skip into a failure.
+So is any test whose work the runtime refuses to give to this machine's Vulkan driver.
+VYRE_REQUIRE=vulkan,corpus,mpi,tools turns these skips into failures.
 """
 
 import functools
@@ -10,10 +11,11 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import CalledProcessError, CompletedProcess
 
 import pytest
 
-from tests.spinners import watch_for_spinners
+from tests.refusals import is_required, refusal_in, vulkan_device_names
 from vyre_mlir.tools.corpus import read_records
 
 CORPUS = Path(os.environ.get("VYRE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
@@ -24,45 +26,23 @@ def pytest_configure(config):
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     cache = os.environ["VYRE_CACHE_DIR"] = tempfile.mkdtemp(prefix="vyre-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-    # Only on Linux has a thread a priority of its own. With xdist, the controller watches for all.
-    if sys.platform == "linux" and config.getoption("numprocesses", None):
-        config.add_cleanup(watch_for_spinners())
-
-
-@functools.cache
-def has_vulkan():
-    import vyre_mlir as vy
-
-    return any(device.target.kind == "vulkan" for device in vy.devices())
 
 
 def need(name, present, reason):
     """Skip without `name`, or fail if it is required."""
     if not present:
-        required = name in os.environ.get("VYRE_REQUIRE", "").split(",")
-        (pytest.fail if required else pytest.skip)(reason)
+        (pytest.fail if is_required(name) else pytest.skip)(reason)
 
 
 def need_corpus():
     need("corpus", CORPUS.is_dir(), "no conformance corpus: set VYRE_CORPUS to its folder")
 
 
-def pytest_collection_modifyitems(items):
-    """Once a process has opened lavapipe, IREE's threads spin in it. So such tests go last."""
-
-    def turn(item):
-        return (
-            0 if item.get_closest_marker("bundled") else 1 + bool(item.get_closest_marker("vulkan"))
-        )
-
-    items.sort(key=turn)
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("corpus"):
         need_corpus()
     if item.get_closest_marker("vulkan"):
-        need("vulkan", has_vulkan(), "no Vulkan driver: see the README for how to get one")
+        need("vulkan", vulkan_device_names(), "no Vulkan driver: see the README for how to get one")
     if item.get_closest_marker("mpi"):
         present = importlib.util.find_spec("mpi4py") and shutil.which("mpiexec")
         need("mpi", present, "no MPI: install the `mpi` extra")
@@ -71,6 +51,29 @@ def pytest_runtest_setup(item):
         [name] = marker.args
         present = Path(name).exists() if Path(name).is_absolute() else shutil.which(name)
         need("tools", present, f"no {name}")
+
+
+def evidence(report, raised):
+    """The text of a failure. A command's output is often only in a variable of the test."""
+    variables = [value for entry in raised.traceback for value in entry.locals.values()]
+    outputs = [
+        str(getattr(value, stream, ""))
+        for value in (raised.value, *variables)
+        if isinstance(value, CompletedProcess | CalledProcessError)
+        for stream in ("stdout", "stderr")
+    ]
+    return "\n".join([report.longreprtext, report.capstdout, report.capstderr, *outputs])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    # A test that calls `pytest.fail` has judged its own refusals.
+    is_candidate = report.failed and call.excinfo and call.excinfo.errisinstance(Exception)
+    if is_candidate and (refusal := refusal_in(evidence(report, call.excinfo))):
+        path, line, _ = item.reportinfo()
+        report.outcome, report.longrepr = "skipped", (str(path), line + 1, f"Skipped: {refusal}")
+    return report
 
 
 @pytest.fixture(scope="session")

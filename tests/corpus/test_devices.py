@@ -25,7 +25,7 @@ from vyre_mlir.tools.conformance import (
 )
 from vyre_mlir.tools.library import corpus_programs
 
-pytestmark = [pytest.mark.corpus, pytest.mark.bundled]
+pytestmark = pytest.mark.corpus
 
 SHARDS = 24
 JOBS = 1 if "PYTEST_XDIST_WORKER" in os.environ else None

@@ -1,79 +1,124 @@
 """Compares devices with the interpreter on generated programs.
 
-    python -m tests.differential.driver --count 5000 --device cpu --device vulkan
+    python -m tests.differential.driver --count 1000 --device cpu --device vulkan
 
-Each difference is printed. The first few are shrunk and written to `--failures`, as pseudo-code
-(.txt), MLIR (.mlir), wire bytes (.vir, which lose -0.0 and subnormal literals) and inputs (.npz).
+Each failure is printed: a wrong result, an error, or a crash or hang of the compiler or the kernel.
+The first few are shrunk and written to `--failures`, as pseudo-code (.txt), MLIR (.mlir), wire
+bytes (.vir, which lose -0.0 and subnormal literals) and inputs (.npz).
+
 With `--target` and `--save` it only writes a bundle, for `vyre-mlir conform` on another machine.
 """
 
 import argparse
+import contextlib
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 
 import vyre_mlir as vy
-from vyre_mlir import ir
+from tests.differential.trial import Trial, allowed_ulps, run_in, varied
+from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import find_target
-from vyre_mlir.artifact.saved import read_artifact
-from vyre_mlir.program import tolerance
-from vyre_mlir.reference.generate import FAMILIES, TEMPLATES, generate
-from vyre_mlir.reference.generate.terms import APPROXIMATE
+from vyre_mlir.reference.generate import FAMILIES, generate
 from vyre_mlir.reference.shrink import shrink
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.support.processes import Processes
+from vyre_mlir.support.workers import Worker
 from vyre_mlir.tools.bundle import Case, bundle_to_bytes
-from vyre_mlir.tools.conformance import Subject, compile_suite, run_bundle
+from vyre_mlir.tools.conformance import Subject, compile_suite
 
-BATCH = 8 * len(TEMPLATES)
-# A device also runs code for these variations on it, on which small programs provoke other passes.
-GUISES = (
-    {},
-    {"compute_units": 1},
-    {"compute_units": 64, "subgroup_size": 0},
-    {"compute_units": 2, "subgroup_size": 0},
-)
+BATCH = 100  # Programs between two lines of progress.
 
 
-def subject(case):
-    """Stricter than Vyre: without an approximate function, floats must match to the bit."""
-    operators = {item.op for item in ir.walk(case.program.entry()) if isinstance(item, ir.UnOp)}
-    ulps = 0 if operators.isdisjoint(APPROXIMATE) else tolerance(case.program)
-    results = vy.interpret(case.program, case.inputs, case.grid)
-    outputs = {name: array.tobytes() for name, array in results.items()}
-    return Subject(case.name, case.program, ulps, (Case(case.inputs, case.grid, outputs),))
+@contextlib.contextmanager
+def isolated_runner(jobs):
+    """Gives a function from trials to their outcomes, which runs them in `jobs` other processes."""
+    idle = SimpleQueue()
+
+    def run_one(trial):
+        worker = idle.get()
+        try:
+            return run_in(worker, trial)
+        finally:
+            idle.put(worker)
+
+    with contextlib.ExitStack() as stack:
+        processes = stack.enter_context(Processes())
+        for _ in range(jobs):
+            idle.put(stack.enter_context(contextlib.closing(Worker(processes, remote=True))))
+        threads = stack.enter_context(ThreadPoolExecutor(jobs))
+        yield lambda trials: threads.map(run_one, trials)
 
 
-def problems(entries, device):
-    """What went wrong, by name. Other processes run them, since an open lavapipe keeps a core."""
-    return {it.name: it.problem for it in run_bundle(entries, device, jobs=2) if it.problem}
+def write_shrunk(trial, problem, run_all, folder, attempts):
+    """Shrink a failing program, keeping to its kind of failure, and write it out."""
 
+    def problem_of(sample):
+        [(found, _)] = run_all([replace(trial, sample=sample)])
+        return found
 
-def passes_of(entry):
-    """The passes that remarked on a kernel."""
-    remarks = read_artifact(entry.artifact, entry.name).plan.remarks if entry.artifact else ()
-    return {remark.partition(":")[0] for remark in remarks}
-
-
-def record(case, found, device, target, folder, attempts, **options):
-    """Shrink a failing case, keeping to its kind of failure, and write it out."""
-
-    def failure(candidate):
-        entries = compile_suite([subject(candidate)], target, cache=False, **options)
-        return problems(entries, device).get(candidate.name, "")
-
-    kind = found.split()[0]
-    case = shrink(case, lambda candidate: failure(candidate).startswith(kind), attempts)
-    stem = folder / f"{case.name}-{device.replace(':', '')}"
+    kind = problem.split()[0]
+    small = shrink(trial.sample, lambda sample: problem_of(sample).startswith(kind), attempts)
+    stem = folder / f"{small.name}-{trial.device.replace(':', '')}"
     folder.mkdir(parents=True, exist_ok=True)
-    stem.with_suffix(".txt").write_text(f"{failure(case)}\ngrid: {case.grid}\n{case.program}\n")
-    stem.with_suffix(".mlir").write_text(vy.to_mlir(case.program))
-    stem.with_suffix(".vir").write_bytes(case.program.to_wire())
-    np.savez(stem, **{name: np.frombuffer(data, np.uint8) for name, data in case.inputs.items()})
+    description = f"{trial}: {problem_of(small)}\ngrid: {small.grid}\n{small.program}\n"
+    stem.with_suffix(".txt").write_text(description)
+    stem.with_suffix(".mlir").write_text(vy.to_mlir(small.program))
+    stem.with_suffix(".vir").write_bytes(small.program.to_wire())
+    np.savez(stem, **{name: np.frombuffer(data, np.uint8) for name, data in small.inputs.items()})
     return stem
+
+
+def compare(seeds, given, run_all):
+    """Print and return the failures, as pairs of a trial and its problem."""
+    targets = {name: find_device(name).target for name in given.device or ["cpu", "vulkan"]}
+    start, failures, remarked = time.monotonic(), [], Counter()
+    for done in range(0, len(seeds), BATCH):
+        samples = [generate(seed, given.family) for seed in seeds[done : done + BATCH]]
+        trials = [
+            Trial(sample, device, varied(target, sample), not given.no_optimize)
+            for sample in samples
+            for device, target in targets.items()
+        ]
+        for trial, (problem, remarks) in zip(trials, run_all(trials), strict=True):
+            remarked.update({remark.partition(":")[0] for remark in remarks})
+            if problem:
+                print(f"{trial}: {problem}", flush=True)
+                failures.append((trial, problem))
+        print(
+            f"{done + len(samples)} programs for {' and '.join(targets)}: "
+            f"{len(failures)} failures, {time.monotonic() - start:.0f} s",
+            flush=True,
+        )
+    print("kernels with a remark:", ", ".join(f"{name} {n}" for name, n in remarked.most_common()))
+    return failures
+
+
+def save_bundle(seeds, given):
+    """Returns how many programs did not compile."""
+    target, by_target = find_target(given.target), {}
+    for sample in (generate(seed, given.family) for seed in seeds):
+        results = vy.interpret(sample.program, sample.inputs, sample.grid)
+        case = Case(sample.inputs, sample.grid, {k: v.tobytes() for k, v in results.items()})
+        subject = Subject(sample.name, sample.program, allowed_ulps(sample.program), (case,))
+        by_target.setdefault(varied(target, sample), []).append(subject)
+    options = {"cache": False, "optimize": not given.no_optimize, "jobs": given.jobs}
+    entries = [
+        entry
+        for variation, subjects in by_target.items()
+        for entry in compile_suite(subjects, variation, **options)
+    ]
+    given.save.write_bytes(bundle_to_bytes(entries))
+    refused = [entry for entry in entries if not entry.artifact]
+    for entry in refused:
+        print(f"{entry.name}: {entry.refusal}")
+    return len(refused)
 
 
 def parse(arguments):
@@ -87,7 +132,7 @@ def parse(arguments):
     parser.add_argument("--target", help="with --save, the device to compile for")
     parser.add_argument("--save", type=Path, help="the bundle to write")
     parser.add_argument("--no-optimize", action="store_true")
-    parser.add_argument("--jobs", type=int, help="cores for compiling; by default, all")
+    parser.add_argument("--jobs", type=int, default=core_count(), help="by default, all cores")
     parser.add_argument("--failures", type=Path, default=Path("build/failures"))
     parser.add_argument("--shrink", type=int, default=3, help="how many failures to write out")
     parser.add_argument("--attempts", type=int, default=200, help="compilations for each of those")
@@ -99,36 +144,14 @@ def parse(arguments):
 
 def main(arguments=None):
     given = parse(arguments)
-    options = {"optimize": not given.no_optimize, "jobs": given.jobs}
-    if given.save:
-        targets = {given.target: find_target(given.target)}
-    else:
-        targets = {name: find_device(name).target for name in given.device or ["cpu", "vulkan"]}
-
-    start, failures, bundle, passes = time.monotonic(), [], [], Counter()
     seeds = range(given.first, given.first + given.count)
-    for done in range(0, len(seeds), BATCH):
-        cases = [generate(seed, given.family) for seed in seeds[done : done + BATCH]]
-        subjects = list(map(subject, cases))
-        for device, plain in targets.items():
-            target = replace(plain, **GUISES[seeds[done] // BATCH % len(GUISES)])
-            entries = compile_suite(subjects, target, cache=False, **options)
-            passes.update(name for entry in entries for name in passes_of(entry))
-            bundle += entries if given.save else []
-            found = {} if given.save else problems(entries, device)
-            for case in (case for case in cases if case.name in found):
-                print(f"{case.name} on {device}, {target.compute_units} units: {found[case.name]}")
-                failures.append((case, found[case.name], device, target))
-        print(
-            f"{done + len(cases)} programs for {' and '.join(targets)}: {len(failures)} failures, "
-            f"{time.monotonic() - start:.0f} s",
-            flush=True,
-        )
-    print("kernels with a remark:", ", ".join(f"{name} {n}" for name, n in passes.most_common()))
     if given.save:
-        given.save.write_bytes(bundle_to_bytes(bundle))
-    for failure in failures[: given.shrink]:
-        print(f"wrote {record(*failure, given.failures, given.attempts, **options)}.*", flush=True)
+        return 1 if save_bundle(seeds, given) else 0
+    with isolated_runner(given.jobs) as run_all:
+        failures = compare(seeds, given, run_all)
+        for trial, problem in failures[: given.shrink]:
+            stem = write_shrunk(trial, problem, run_all, given.failures, given.attempts)
+            print(f"wrote {stem}.*", flush=True)
     return 1 if failures else 0
 
 

@@ -1,34 +1,120 @@
-"""A quick slice of what `driver.py` does at length."""
+"""A quick slice of what `driver.py` does at length, and tests of the driver itself."""
 
-from dataclasses import replace
+import os
+import re
+import signal
+from itertools import pairwise
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import vyre_mlir as vy
-from tests.differential import driver
-from vyre_mlir.reference.generate import TEMPLATES, generate
+from tests.differential import driver, trial
+from tests.differential.trial import Trial, varied
+from tests.refusals import assert_none_but_refusals
+from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.profiles import find_target
+from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.compiler import snapshots
+from vyre_mlir.program import prepare
+from vyre_mlir.reference.generate import FAMILIES, generate
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.tools.conformance import compile_suite
 
-pytestmark = pytest.mark.bundled
+# Seeds of each family. Those of the templates are chosen so that every pass fires.
+QUICK_SLICE = {
+    "composed": range(8),
+    "freeform": range(2),
+    "elementwise": [0],
+    "window": [1],
+    "automaton": [0],
+    "hash_chain": [0],
+    "traversal": [3],
+    "narrow_loop": [4],
+    "scatter_histogram": [0],
+    "gather_histogram": [0, 2],
+    "tree": [3],
+    "scan": [4],
+    "normalise": [2],
+    "matmul": [1],
+    "tiled_matmul": [2],
+    "attention": [3],
+}
 
 
-@pytest.mark.parametrize("guise", range(len(driver.GUISES)))
-def test_generated_programs_give_the_interpreters_results(device, guise):
-    seeds = range(guise * len(TEMPLATES), (guise + 1) * len(TEMPLATES))
-    target = replace(find_device(device).target, **driver.GUISES[guise])
-    entries = compile_suite([driver.subject(generate(seed)) for seed in seeds], target, jobs=1)
-    assert driver.problems(entries, device) == {}
+@pytest.fixture(scope="module")
+def samples():
+    return [generate(seed, family) for family, seeds in QUICK_SLICE.items() for seed in seeds]
+
+
+def instructions(text):
+    """The distinct lines of some IR, whatever their order and their values' names.
+
+    Adding a remark, and moving or merging ops as every pass's clean-up does, leave these the same.
+    """
+    code = re.sub(r'vyre\.remarks = \[(?:"(?:[^"\\]|\\.)*"|, )*\]|%[\w#:.-]+', "", text)
+    return {re.sub(r"[ ,]", "", line) for line in code.splitlines()}
+
+
+def passes_that_change(program, target):
+    taken = snapshots(prepare(program), target, Options())
+    steps = pairwise(taken)
+    return {name for (_, old), (name, new) in steps if instructions(old) != instructions(new)}
+
+
+def test_the_quick_slice_has_every_family():
+    assert QUICK_SLICE.keys() == FAMILIES.keys()
+
+
+def test_the_quick_slice_makes_every_pass_of_the_optimiser_fire(samples, monkeypatch):
+    monkeypatch.setitem(pipeline.TO_TARGET, "vulkan", ())  # These passes would only take time.
+    waiting = {name.partition("{")[0] for name in pipeline.OPTIMIZE}
+    for sample in reversed(samples):
+        if waiting:
+            waiting -= passes_that_change(sample.program, varied(find_target("lavapipe"), sample))
+    assert waiting == set()
+
+
+def test_generated_programs_give_the_interpreters_results(device, samples):
+    target = find_device(device).target
+    trials = [Trial(sample, device, varied(target, sample)) for sample in samples]
+    with driver.isolated_runner(1) as run_all:
+        outcomes = zip(trials, run_all(trials), strict=True)
+        problems = [f"{each}: {problem}" for each, (problem, _) in outcomes if problem]
+    assert_none_but_refusals(problems)
+
+
+def give_zeros(each):
+    """Stands in for `trial.run` in the worker, with a device that computes nothing."""
+
+    def compile(program, *_, **__):
+        outputs = vy.interpret(program, each.sample.inputs, each.sample.grid)
+        zeros = {name: bytes(array.nbytes) for name, array in outputs.items()}
+        return SimpleNamespace(run=lambda *_: zeros, remarks=())
+
+    with mock.patch.object(vy, "compile", compile):
+        return trial.run(each)
+
+
+def crash_on_the_first(each):
+    if each.sample.name == "window-0":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return trial.run(each)
 
 
 def test_the_driver_reports_a_wrong_kernel_and_writes_it_out(monkeypatch, tmp_path, capsys):
-    def zeros(kernel, inputs, grid):
-        outputs = vy.interpret(kernel.program, inputs, grid)
-        return {name: bytes(array.nbytes) for name, array in outputs.items()}
-
-    monkeypatch.setattr(vy.Kernel, "run", zeros)
-    arguments = ["--count=1", "--family=window", "--device=cpu", "--attempts=6"]
+    monkeypatch.setattr(trial, "run", give_zeros)
+    arguments = ["--count=1", "--family=window", "--device=cpu", "--jobs=1", "--attempts=6"]
     assert driver.main([*arguments, f"--failures={tmp_path}"]) == 1
     assert "elements differ" in capsys.readouterr().out
     small = vy.load(tmp_path / "window-0-cpu.mlir")
     assert small.stats().node_count < generate(0, "window").program.stats().node_count
+
+
+def test_the_driver_reports_a_crash_and_goes_on(monkeypatch, capsys):
+    monkeypatch.setattr(trial, "run", crash_on_the_first)
+    arguments = ["--count=2", "--family=window", "--device=cpu", "--jobs=1", "--shrink=0"]
+    assert driver.main(arguments) == 1
+    printed = capsys.readouterr().out
+    assert re.search(r"window-0 on cpu.*: crash: the process died, with status -9", printed)
+    assert "2 programs for cpu: 1 failures" in printed

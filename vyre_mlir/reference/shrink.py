@@ -1,4 +1,4 @@
-"""Makes a failing case small enough to read."""
+"""Makes a failing program small enough to read."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from vyre_mlir import ir
 from vyre_mlir.errors import VyreError
 from vyre_mlir.program import Program
-from vyre_mlir.reference.generate import Case
+from vyre_mlir.reference.generate import Sample
 from vyre_mlir.reference.generate.freeform import COMMUTATIVE
 from vyre_mlir.reference.run import find_races
 
@@ -15,52 +15,56 @@ Body = tuple[ir.Node, ...]
 _CONSTANTS = (ir.Expr.u32(1), ir.Expr.f32(1), ir.Expr.i32(1), ir.Expr.bool(True))
 
 
-def shrink(case: Case, still_fails: Callable[[Case], bool], attempts: int = 200) -> Case:
-    """Drop statements, operands and buffers for as long as the case still fails.
+def shrink(sample: Sample, still_fails: Callable[[Sample], bool], attempts: int = 200) -> Sample:
+    """Drop statements, operands and buffers for as long as the sample still fails.
 
-    `still_fails` is called at most `attempts` times, and only on cases that the interpreter runs
-    without a fault or a race.
+    `still_fails` is called at most `attempts` times, and only on samples that the interpreter
+    runs without a fault or a race.
     """
     position, has_shrunk = 0, False
     while attempts:
-        for place, candidate in enumerate(_smaller(case)):
+        for place, candidate in enumerate(_smaller(sample)):
             if place < position or not _is_sound(candidate):
                 continue
             attempts -= 1
             position = place + 1
             if still_fails(candidate):
-                case, position, has_shrunk = candidate, place, True
+                sample, position, has_shrunk = candidate, place, True
             break
         else:
             if not has_shrunk:
                 break
             position, has_shrunk = 0, False
-    return case
+    return sample
 
 
-def _is_sound(case: Case) -> bool:
+def _is_sound(sample: Sample) -> bool:
     try:
-        return not find_races(case.program, case.inputs, case.grid)
+        return not find_races(sample.program, sample.inputs, sample.grid)
     except VyreError:
         return False
 
 
-def _smaller(case: Case) -> Iterator[Case]:
-    program = case.program
+def _smaller(sample: Sample) -> Iterator[Sample]:
+    program = sample.program
     (root,) = ir.bodies(program.entry()[0]) if len(program.entry()) == 1 else (program.entry(),)
-    edits = [_without_a_statement] + [_with_a_simpler_operand] * (not _heeds_order(program))
+    edits = [_without_a_statement] + [_with_a_simpler_operand] * (not _has_ordered_atomics(program))
     for edit in edits:
         for body in _edited(root, edit):
-            yield replace(case, program=program.with_rewritten_wrapped_entry(body))
+            yield replace(sample, program=program.with_rewritten_wrapped_entry(body))
     used = {name for item in ir.walk(root) for name in ir.named_buffers(item)}
     for unused in (buffer for buffer in program.buffers() if buffer.name not in used):
         buffers = [buffer for buffer in program.buffers() if buffer is not unused]
-        inputs = {name: data for name, data in case.inputs.items() if name != unused.name}
-        yield replace(case, program=program.with_rewritten_buffers(buffers), inputs=inputs)
+        inputs = {name: data for name, data in sample.inputs.items() if name != unused.name}
+        yield replace(sample, program=program.with_rewritten_buffers(buffers), inputs=inputs)
 
 
-def _heeds_order(program: Program) -> bool:
-    """Whether an atomic would expose the schedule, unseen by the checker, if its index changed."""
+def _has_ordered_atomics(program: Program) -> bool:
+    """Whether some atomic does not commute, or has its result used.
+
+    Simplifying its index could make two invocations meet at one word. The result would then depend
+    on their order, and the race checker does not report that.
+    """
     items = list(ir.walk(program.entry()))
     read = {item.name for item in items if isinstance(item, ir.Var)}
     unread = [item.value for item in items if isinstance(item, ir.Let) and item.name not in read]
@@ -71,7 +75,7 @@ def _heeds_order(program: Program) -> bool:
 
 
 def _edited(body: Body, edit: Callable[[ir.Node], Iterator[Body]]) -> Iterator[Body]:
-    """Every way to apply `edit` to one statement. Later ones come first, as they use the rest."""
+    """Every way to apply `edit` to one statement, from the last, on which no other depends."""
     for position, node in reversed(list(enumerate(body))):
         before, after = body[:position], body[position + 1 :]
         yield from (before + nodes + after for nodes in edit(node))
@@ -93,6 +97,6 @@ def _operand_variants(item: ir.tree.ItemT) -> Iterator[ir.tree.ItemT]:
     for field in item.layout.operands:
         operand = getattr(item, field)
         if isinstance(operand, ir.Expr) and not isinstance(operand, ir.LITERALS):
-            is_bound = isinstance(item, ir.Loop)  # A bound of any other origin might be enormous.
+            is_bound = isinstance(item, ir.Loop)  # Part of a bound might be an enormous number.
             parts = [] if is_bound else [*ir.operands(operand), *_operand_variants(operand)]
             yield from (replace(item, **{field: simpler}) for simpler in (*_CONSTANTS, *parts))

@@ -1,7 +1,8 @@
 """Seeded programs with their inputs. Each is valid, race-free and free of faults.
 
-A device must give the interpreter's result on every one: atomics commute or have a single user,
-and an approximate float only flows where its error cannot grow past the tolerance.
+A device must give the interpreter's result on every one. That holds because the atomics on a word
+either commute or come from one invocation, and the result of an approximate function is only used
+where its error cannot grow past the tolerance.
 """
 
 from collections.abc import Callable
@@ -9,10 +10,11 @@ from collections.abc import Callable
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Node
 from vyre_mlir.reference.generate import products, reductions, streams
-from vyre_mlir.reference.generate.draft import Case, Draft
+from vyre_mlir.reference.generate.composed import composed
+from vyre_mlir.reference.generate.draft import Draft, Sample
 from vyre_mlir.reference.generate.freeform import freeform
 
-# Shapes that the optimiser looks for, each with near misses that it must leave alone.
+# Whole programs of shapes that the optimiser looks for, with near misses that it must leave alone.
 TEMPLATES: dict[str, Callable[[Draft], list[Node]]] = {
     family.__name__: family
     for family in (
@@ -32,17 +34,22 @@ TEMPLATES: dict[str, Callable[[Draft], list[Node]]] = {
         products.attention,
     )
 }
-FAMILIES = {"freeform": freeform, **TEMPLATES}
+FAMILIES = {"composed": composed, "freeform": freeform, **TEMPLATES}
 
 
-def generate(seed: int, family: str | None = None) -> Case:
-    """The case of that seed. Even seeds are free-form, and odd ones take the templates in turn."""
+def generate(seed: int, family: str | None = None) -> Sample:
+    """The program and the inputs of that seed.
+
+    By default, even seeds are composed. Odd ones alternate between free-form programs and the
+    templates, which take turns.
+    """
     if family is None:
-        family = list(TEMPLATES)[seed // 2 % len(TEMPLATES)] if seed % 2 else "freeform"
+        template = list(TEMPLATES)[seed // 4 % len(TEMPLATES)]
+        family = ("composed", "freeform", "composed", template)[seed % 4]
     if family not in FAMILIES:
         raise InputError(f"There is no family {family!r}", fix=f"use one of {', '.join(FAMILIES)}")
     draft = Draft(f"{family}-{seed}")
     return draft.finish(FAMILIES[family](draft))
 
 
-__all__ = ["FAMILIES", "TEMPLATES", "Case", "generate"]
+__all__ = ["FAMILIES", "TEMPLATES", "Sample", "generate"]

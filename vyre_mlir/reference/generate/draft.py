@@ -1,4 +1,4 @@
-"""A program in the making: its random choices, its buffers and their contents."""
+"""A program under construction: its random choices, its buffers and their contents."""
 
 import itertools
 import random
@@ -28,7 +28,7 @@ EDGE_FLOATS = tuple(
 
 
 @dataclass(frozen=True)
-class Case:
+class Sample:
     """A program, and the arguments of one run."""
 
     name: str
@@ -38,6 +38,8 @@ class Case:
 
 
 class Draft:
+    """The state that all families share. Its random choices follow from `name` alone."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.random = random.Random(name)
@@ -47,9 +49,9 @@ class Draft:
         self._inputs: dict[str, bytes] = {}
         self._numbers = itertools.count()
 
-    def finish(self, body: list[Node]) -> Case:
+    def finish(self, body: list[Node]) -> Sample:
         program = Program.wrapped(self._buffers, self.workgroup_size, body)
-        return Case(self.name, program, self._inputs, self.grid)
+        return Sample(self.name, program, self._inputs, self.grid)
 
     def one_of(self, *options: T) -> T:
         return self.random.choice(options)
@@ -58,7 +60,7 @@ class Draft:
         return self.random.random() < probability
 
     def size(self, most: int) -> int:
-        """A size up to `most`, more often large: a power of two, one beside it, or any number."""
+        """A size up to `most`, often large: a power of two, one more or less, or any number."""
         power = 1 << round(self.random.triangular(0, 1, 1) * (most.bit_length() - 1))
         size = self.one_of(power, power, power - 1, power + 1, self.random.randint(1, most))
         return max(1, min(size, most))
@@ -79,17 +81,17 @@ class Draft:
         return width
 
     def cover(self, invocations: int) -> None:
-        """Sometimes give a grid, which just covers the work, overshoots it or falls short."""
+        """Sometimes choose an explicit grid, which may be exact, too large or too small."""
         if self.chance(0.25):
             needed = -(-invocations // self.workgroup_size[0])
             self.grid = (max(1, needed + self.one_of(0, 0, 1, 5, -1)), 1, 1)
 
     def length(self, buffer: str, count: int) -> Expr:
-        """A buffer's length, known when compiling or only when running."""
+        """A buffer's length, either as a constant or as a value read at run time."""
         return self.one_of(Expr.u32(count), Expr.buf_len(buffer))
 
     def guard(self, index: Expr, limit: Operand, body: list[Node]) -> list[Node]:
-        """`body` for the indices below `limit`, in one of the ways that people write it."""
+        """Guard `body` with `index < limit`, in one of the ways that people write that."""
         return self.one_of(
             [Node.if_then(index.lt(limit), body)],
             [Node.if_then(index.lt(limit), body)],
@@ -101,12 +103,12 @@ class Draft:
         return np.frombuffer(self.random.randbytes(4 * count), np.uint32)
 
     def words(self, count: int, below: int) -> Value:
-        """Words below a bound, but for a few strays."""
+        """Random words below a bound. Sometimes one in a hundred is an edge value instead."""
         words = self.noise(count) % np.uint32(below)
         return self._sprinkle(words, EDGE_WORDS, 100) if self.chance(0.5) else words
 
     def reals(self, count: int, low: float = -2, high: float = 2) -> Value:
-        """Ordinary floats."""
+        """Random floats from a range, with no edge values."""
         return (low + (high - low) * (self.noise(count) + 0.5) / 2**32).astype(np.float32)
 
     def contents(self, element: DataType, count: int) -> Value:
@@ -141,7 +143,7 @@ class Draft:
         return BufferDecl.storage(self.fresh(stem), len(self._buffers), access, element)
 
     def _supplied(self, buffer: BufferDecl, data: Value) -> str:
-        """The declared count is the true one, 0 for "any", or a lower bound."""
+        """Add a buffer with its contents. It declares its true count, a lower one, or none."""
         self._inputs[buffer.name] = data.tobytes()
         count = buffer.element.element_count(data.nbytes)
         return self._add(

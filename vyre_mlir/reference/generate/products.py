@@ -1,4 +1,4 @@
-"""Templates built on dot products, whose invocations load much the same data."""
+"""Templates built on dot products, in which many invocations load the same data."""
 
 from collections.abc import Callable
 
@@ -80,9 +80,9 @@ def tiled_matmul(draft: Draft) -> list[Node]:
     if product.rows % side or product.columns % side or draft.chance(0.3):
         draft.grid = (across * -(-product.rows // side), 1, 1)
     left, right = (draft.shared(product.type, side * side) for _ in range(2))
-    lane, group, tile, k = Expr.local_x(), Expr.workgroup_x(), ir.Var("tile"), ir.Var("k")
+    local_id, group, tile, k = Expr.local_x(), Expr.workgroup_x(), ir.Var("tile"), ir.Var("k")
     body: list[Node] = []
-    y, x = draft.let(body, "y", lane // side), draft.let(body, "x", lane % side)
+    y, x = draft.let(body, "y", local_id // side), draft.let(body, "x", local_id % side)
     row = draft.let(body, "row", group // across * side + y)
     column = draft.let(body, "column", group % across * side + x)
     total = draft.let(body, "total", product.zero)
@@ -96,10 +96,12 @@ def tiled_matmul(draft: Draft) -> list[Node]:
             product.right(tile * side + y, column),
         ),
     ):
-        if draft.chance(0.8):  # Otherwise the edge of the tile keeps what the last one left.
-            steps.append(Node.store(shared, lane, product.zero))
+        if draft.chance(0.8):  # Otherwise a partial tile keeps part of the previous one.
+            steps.append(Node.store(shared, local_id, product.zero))
         steps.append(
-            Node.if_then(is_inside.and_(depth.lt(product.depth)), [Node.store(shared, lane, value)])
+            Node.if_then(
+                is_inside.and_(depth.lt(product.depth)), [Node.store(shared, local_id, value)]
+            )
         )
     factors = Expr.load(left, y * side + k), Expr.load(right, k * side + x)
     step: Node = Node.assign(total.name, product.step(total, *factors))
@@ -111,7 +113,7 @@ def tiled_matmul(draft: Draft) -> list[Node]:
 
 
 def attention(draft: Draft) -> list[Node]:
-    """One lane sums a row's weights, then a few lanes each take a weighted mean."""
+    """One invocation sums a row's weights, and then a few others each take a weighted mean."""
     width = draft.line(8, 32, 64, 256)
     rows, depth = draft.size(20), draft.size(min(width, 32))
     draft.grid = (rows + draft.one_of(0, 0, 3), 1, 1)
@@ -119,7 +121,7 @@ def attention(draft: Draft) -> list[Node]:
     # With positive values nothing cancels, so the error of the exponentials cannot grow.
     values = draft.input(F32, draft.reals(rows * depth, 0.5, 2))
     out, shared = draft.output(F32, rows * depth), draft.shared(F32, draft.one_of(1, width))
-    lane, row, j, k = Expr.local_x(), Expr.workgroup_x(), ir.Var("j"), ir.Var("k")
+    local_id, row, j, k = Expr.local_x(), Expr.workgroup_x(), ir.Var("j"), ir.Var("k")
     end = draft.one_of(Expr.u32(rows), Expr.u32(rows), row + 1)
     weigh = draft.one_of(Expr.exp, Expr.exp, Expr.abs)
 
@@ -135,7 +137,11 @@ def attention(draft: Draft) -> list[Node]:
     first: list[Node] = []
     second: list[Node] = []
     first.append(Node.store(shared, 0, weighted(first, Expr.f32(1))))
-    mean = weighted(second, Expr.load(values, j * depth + lane)) / Expr.load(shared, 0)
-    second.append(Node.store(out, row * depth + lane, mean))
-    body = [Node.if_then(lane.eq(0), first), Node.barrier(), Node.if_then(lane.lt(depth), second)]
+    mean = weighted(second, Expr.load(values, j * depth + local_id)) / Expr.load(shared, 0)
+    second.append(Node.store(out, row * depth + local_id, mean))
+    body = [
+        Node.if_then(local_id.eq(0), first),
+        Node.barrier(),
+        Node.if_then(local_id.lt(depth), second),
+    ]
     return [Node.if_then(row.lt(rows), body)]

@@ -1,4 +1,4 @@
-"""Templates in which many values become few: sums, histograms, trees and scans."""
+"""Templates that reduce many values to a few: sums, histograms, trees and scans."""
 
 from collections.abc import Callable
 
@@ -35,30 +35,30 @@ def _number(type: DataType, value: int) -> Expr:
 
 def _sweep(
     draft: Draft,
-    lane: Expr,
-    lanes: int,
+    local_id: Expr,
+    sharers: int,
     count: int,
     limit: Expr,
     work: Callable[[Expr], list[Node]],
 ) -> Node:
-    """A loop in which `lanes` invocations share out the indices below `limit`."""
-    chunk, chunks = ir.Var(draft.fresh("chunk")), -(-count // lanes)
+    """A loop that divides the indices below `limit` among `sharers` invocations."""
+    chunk, chunks = ir.Var(draft.fresh("chunk")), -(-count // sharers)
     body: list[Node] = []
-    interleaved, blocked = chunk * lanes + lane, lane * chunks + chunk
+    interleaved, blocked = chunk * sharers + local_id, local_id * chunks + chunk
     index = draft.let(body, "i", blocked if draft.chance(0.2) else interleaved)
     body.append(Node.if_then(index.lt(limit), work(index)))
     return Node.loop_for(
-        chunk.name, 0, draft.one_of(Expr.u32(chunks), (limit + (lanes - 1)) // lanes), body
+        chunk.name, 0, draft.one_of(Expr.u32(chunks), (limit + (sharers - 1)) // sharers), body
     )
 
 
 def narrow_loop(draft: Draft) -> list[Node]:
-    """A long loop that one workgroup or one lane runs while the rest of the grid idles."""
+    """A long loop that one workgroup or one invocation runs while the rest of the grid is idle."""
     width = draft.line()
-    lanes = draft.one_of(width, width, width, 1)
-    count = draft.size(min(lanes * 1100, 70_000))
+    sharers = draft.one_of(width, width, width, 1)
+    count = draft.size(min(sharers * 1100, 70_000))
     draft.cover(count)
-    source, lane = _values(draft, U32, count), Expr.local_x()
+    source, local_id = _values(draft, U32, count), Expr.local_x()
     limit, op = draft.length(source, count), draft.one_of(AtomicOp.ADD, draft.one_of(*COMMUTATIVE))
     style = draft.one_of("atomic", "atomic", "sum", "store", "recurrence", "ticket")
     slots = {"atomic": draft.one_of(1, 1, 5), "sum": 1}.get(style, count)
@@ -78,14 +78,14 @@ def narrow_loop(draft: Draft) -> list[Node]:
         if style == "recurrence":
             return [step, Node.store(out, index, total)]
         if style == "ticket":  # The old value is used, so the atomic cannot become a sum.
-            taken = Node.let_bind("old", ir.Atomic(op, out, lane, None, value))
+            taken = Node.let_bind("old", ir.Atomic(op, out, local_id, None, value))
             return [taken, Node.assign(total.name, total * 3 + ir.Var("old"))]
         return [step]
 
-    body.append(_sweep(draft, lane, lanes, count, limit, work))
+    body.append(_sweep(draft, local_id, sharers, count, limit, work))
     if style in ("sum", "ticket"):
         if draft.chance(0.5):
-            body.append(Node.store(draft.output(U32, lanes), lane, total))
+            body.append(Node.store(draft.output(U32, sharers), local_id, total))
         else:
             merged = draft.output(U32, 1, atomic=True) if style == "ticket" else out
             draft.let(body, "unused", ir.Atomic(op, merged, Expr.u32(0), None, total))
@@ -95,9 +95,9 @@ def narrow_loop(draft: Draft) -> list[Node]:
             Expr.gid_x().eq(chosen * width), [Node.store(out, 0, draft.one_of(0, 9))]
         )
         head = [reset, Node.barrier()]
-    is_chosen = Expr.gid_x().eq(chosen * width) if lanes == 1 else Expr.workgroup_x().eq(chosen)
+    is_chosen = Expr.gid_x().eq(chosen * width) if sharers == 1 else Expr.workgroup_x().eq(chosen)
     if style == "atomic" and not head and draft.chance(0.3):
-        is_chosen = Expr.workgroup_x().lt(2).and_(lane.lt(lanes))
+        is_chosen = Expr.workgroup_x().lt(2).and_(local_id.lt(sharers))
     return [*head, Node.if_then(is_chosen, body)]
 
 
@@ -130,7 +130,7 @@ def scatter_histogram(draft: Draft) -> list[Node]:
 
 
 def gather_histogram(draft: Draft) -> list[Node]:
-    """Each bin has an invocation, which reads all the values."""
+    """A histogram with an invocation for each bin, which searches all the values."""
     draft.line()
     count, bins = draft.size(2100), draft.one_of(256, draft.size(600))
     draft.cover(bins)
@@ -153,12 +153,12 @@ def gather_histogram(draft: Draft) -> list[Node]:
 
 def _halve(draft: Draft, shared: str, fold: Fold, active: Expr | None) -> list[Node]:
     """Fold workgroup memory into its first element, with a barrier after each round."""
-    width, lane = draft.workgroup_size[0], Expr.local_x()
+    width, local_id = draft.workgroup_size[0], Expr.local_x()
 
     def merge(stride: Expr) -> list[Node]:
-        folded = fold(Expr.load(shared, lane), Expr.load(shared, lane + stride))
-        store = Node.if_then((lane + stride).lt(width), [Node.store(shared, lane, folded)])
-        condition = lane.lt(stride) if active is None else active.and_(lane.lt(stride))
+        folded = fold(Expr.load(shared, local_id), Expr.load(shared, local_id + stride))
+        store = Node.if_then((local_id + stride).lt(width), [Node.store(shared, local_id, folded)])
+        condition = local_id.lt(stride) if active is None else active.and_(local_id.lt(stride))
         return [Node.if_then(condition, [store]), Node.barrier()]
 
     rounds = (width - 1).bit_length()
@@ -172,8 +172,12 @@ def tree(draft: Draft) -> list[Node]:
     """Each workgroup folds its values in workgroup memory."""
     width, count, type = draft.line(), draft.size(20_000), draft.one_of(U32, U32, I32, F32)
     draft.cover(count)
-    source, shared, lane = _values(draft, type, count), draft.shared(type, width), Expr.local_x()
-    fill = Node.store(shared, lane, Expr.load(source, Expr.gid_x()))
+    source, shared, local_id = (
+        _values(draft, type, count),
+        draft.shared(type, width),
+        Expr.local_x(),
+    )
+    fill = Node.store(shared, local_id, Expr.load(source, Expr.gid_x()))
     body = [*draft.guard(Expr.gid_x(), draft.length(source, count), [fill]), Node.barrier()]
     body += _halve(draft, shared, _fold(draft, type), None)
     total = Expr.load(shared, 0)
@@ -183,7 +187,7 @@ def tree(draft: Draft) -> list[Node]:
         )
     else:
         last = Node.store(draft.output(type, -(-count // width)), Expr.workgroup_x(), total)
-    return [*body, Node.if_then(lane.eq(0), [last])]
+    return [*body, Node.if_then(local_id.eq(0), [last])]
 
 
 def scan(draft: Draft) -> list[Node]:
@@ -193,26 +197,26 @@ def scan(draft: Draft) -> list[Node]:
     draft.cover(count)
     source, out, fold = _values(draft, type, count), draft.output(type, count), _fold(draft, type)
     front, back = draft.shared(type, width), draft.shared(type, width)
-    lane, index, group = Expr.local_x(), Expr.gid_x(), Expr.workgroup_x()
-    body: list[Node] = [Node.store(front, lane, Expr.load(source, index)), Node.barrier()]
+    local_id, index, group = Expr.local_x(), Expr.gid_x(), Expr.workgroup_x()
+    body: list[Node] = [Node.store(front, local_id, Expr.load(source, index)), Node.barrier()]
     swaps = draft.chance(0.5)
     for stride in (1 << n for n in range((width - 1).bit_length())):
-        mine = Expr.load(front, lane)
-        joined = Node.store(back, lane, fold(mine, Expr.load(front, lane - stride)))
+        mine = Expr.load(front, local_id)
+        joined = Node.store(back, local_id, fold(mine, Expr.load(front, local_id - stride)))
         body += [
-            Node.store(back, lane, mine),
-            Node.if_then(lane.ge(stride), [joined]),
+            Node.store(back, local_id, mine),
+            Node.if_then(local_id.ge(stride), [joined]),
             Node.barrier(),
         ]
         if swaps:
             front, back = back, front
         else:
-            body += [Node.store(front, lane, Expr.load(back, lane)), Node.barrier()]
-    body.append(Node.store(out, index, Expr.load(front, lane - draft.one_of(0, 0, 1))))
+            body += [Node.store(front, local_id, Expr.load(back, local_id)), Node.barrier()]
+    body.append(Node.store(out, index, Expr.load(front, local_id - draft.one_of(0, 0, 1))))
     if draft.chance(0.5):
         totals = draft.output(type, -(-count // width))
-        last = Node.store(totals, group, Expr.load(front, lane))
-        body += [Node.if_then(lane.eq(width - 1), [last]), _GRID_BARRIER]
+        last = Node.store(totals, group, Expr.load(front, local_id))
+        body += [Node.if_then(local_id.eq(width - 1), [last]), _GRID_BARRIER]
         carry = draft.let(body, "carry", Expr.load(out, index))
         step = Node.assign(carry.name, fold(carry, Expr.load(totals, ir.Var("k"))))
         body += [Node.loop_for("k", 0, group, [step]), Node.store(out, index, carry)]
@@ -220,7 +224,7 @@ def scan(draft: Draft) -> list[Node]:
 
 
 def normalise(draft: Draft) -> list[Node]:
-    """Reduce a row to a scale, then apply it: in the first workgroup, or in one for each row."""
+    """RMS norm, layer norm or softmax, with one workgroup for each row."""
     width, rows = draft.line(7, 32, 64, 100, 256, 256), draft.one_of(1, 1, 1, 3, 8)
     style = draft.one_of("rms", "centre", "softmax")
     # Each term of a softmax's sum is approximate, so that sum is kept short.
@@ -228,7 +232,7 @@ def normalise(draft: Draft) -> list[Node]:
     source, out = _values(draft, F32, rows * count), draft.output(F32, rows * count)
     if rows > 1:
         draft.grid = (rows + draft.one_of(0, 2), 1, 1)
-    lane, row = Expr.local_x(), Expr.workgroup_x()
+    local_id, row = Expr.local_x(), Expr.workgroup_x()
     active = row.eq(0) if rows == 1 else row.lt(rows)
     limit = draft.length(source, count) if rows == 1 else Expr.u32(count)
     body: list[Node] = []
@@ -243,7 +247,10 @@ def normalise(draft: Draft) -> list[Node]:
         def step(index: Expr) -> list[Node]:
             return [Node.assign(total.name, fold(total, term(Expr.load(source, place(index)))))]
 
-        work += [_sweep(draft, lane, width, count, limit, step), Node.store(shared, lane, total)]
+        work += [
+            _sweep(draft, local_id, width, count, limit, step),
+            Node.store(shared, local_id, total),
+        ]
         body.extend([Node.if_then(active, work), Node.barrier()])
         body.extend(_halve(draft, shared, fold, active))
         return Expr.load(shared, 0)
@@ -265,4 +272,4 @@ def normalise(draft: Draft) -> list[Node]:
             )
         ]
 
-    return [*body, Node.if_then(active, [_sweep(draft, lane, width, count, limit, apply)])]
+    return [*body, Node.if_then(active, [_sweep(draft, local_id, width, count, limit, apply)])]

@@ -18,16 +18,16 @@ def _affine(draft: Draft, index: Expr, count: int) -> Expr:
 
 
 def elementwise(draft: Draft) -> list[Node]:
-    """out[f(i)] = g(a[h(i)], ...), perhaps in place, and perhaps for several i an invocation."""
+    """out[f(i)] = g(a[h(i)], ...), perhaps in place, and perhaps for several i in a loop."""
     width, count = draft.line(), draft.size(20_000)
     type, share = draft.one_of(U32, U32, I32, F32, F32), draft.one_of(1, 1, 1, 1, 2, 4)
     out = draft.output(type, count)
     body: list[Node] = []
-    step, lane = ir.Var("step"), Expr.gid_x()
-    position = lane if share == 1 else lane * share + step
+    step, global_id = ir.Var("step"), Expr.gid_x()
+    position = global_id if share == 1 else global_id * share + step
     if share > 1 and draft.chance(0.5):
         draft.grid = (-(-count // (width * share)), 1, 1)
-        position = lane + step * (draft.grid[0] * width)
+        position = global_id + step * (draft.grid[0] * width)
     else:
         draft.cover(count)
     index = draft.let(body, "i", position)
@@ -108,29 +108,29 @@ def hash_chain(draft: Draft) -> list[Node]:
     element = draft.one_of(U32, U32, DataType.U8)
     source = draft.input(element, draft.contents(element, count + draft.one_of(0, 0, -1)))
     in_place = draft.chance(0.3)
-    out, lane, k = (
+    out, global_id, k = (
         draft.output(U32, count * chains if in_place else chains),
         Expr.gid_x(),
         ir.Var("k"),
     )
     work: list[Node] = []
-    state = draft.let(work, "state", lane + 0x811C_9DC5)
-    item: Expr = Expr.cast(U32, Expr.load(source, draft.one_of(k, k, k + lane, state % count)))
+    state = draft.let(work, "state", global_id + 0x811C_9DC5)
+    item: Expr = Expr.cast(U32, Expr.load(source, draft.one_of(k, k, k + global_id, state % count)))
     steps: list[Node] = []
-    if in_place:  # The loop reads what it wrote a moment ago, so loads cannot run ahead.
-        item += Expr.load(out, (k - draft.one_of(1, 2, 5)) * chains + lane)
-        steps.append(Node.store(out, k * chains + lane, state))
+    if in_place:  # The loop loads what it has just stored, so its loads cannot be hoisted.
+        item += Expr.load(out, (k - draft.one_of(1, 2, 5)) * chains + global_id)
+        steps.append(Node.store(out, k * chains + global_id, state))
     mixed = draft.one_of(
         (state ^ item & 255) * 16_777_619, state * 31 + item, state.rotate_left(5) ^ item
     )
     steps.insert(0, Node.assign(state.name, mixed))
     work.append(Node.loop_for("k", draft.one_of(0, 0, 1, 3), draft.length(source, count), steps))
-    work.append(Node.store(out, lane, state))
-    return [Node.if_then(lane.eq(0) if chains == 1 else lane.lt(chains), work)]
+    work.append(Node.store(out, global_id, state))
+    return [Node.if_then(global_id.eq(0) if chains == 1 else global_id.lt(chains), work)]
 
 
 def traversal(draft: Draft) -> list[Node]:
-    """One step of a search: each node of the frontier marks the targets of its edges."""
+    """One step of a breadth-first search: each node of the frontier marks its neighbours."""
     draft.line()
     nodes = draft.size(4000)
     draft.cover(nodes)

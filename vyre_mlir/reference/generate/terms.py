@@ -1,4 +1,4 @@
-"""Random expressions whose static type is their run-time kind, and which never fault."""
+"""Random expressions that never fault, and whose static type matches their run-time value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from vyre_mlir.reference.generate.draft import EDGE_FLOATS, EDGE_WORDS, Draft
 
 U32, I32, U64, F32, BOOL = DataType.U32, DataType.I32, DataType.U64, DataType.F32, DataType.BOOL
 
-# The type in which each element is worked on. The rest can only be copied.
+# The type in which each element type is computed. Other element types can only be copied.
 WORKING_TYPES = {
     **{each: each for each in (U32, I32, U64, F32, BOOL)},
     **dict.fromkeys((DataType.U8, DataType.U16), U32),
@@ -46,7 +46,7 @@ _UNARY = {
     F32: (U.NEGATE, U.ABS, U.SIGN, U.FLOOR, U.CEIL, U.ROUND, U.TRUNC, U.SQRT, U.RECIPROCAL),
     BOOL: (U.LOGICAL_NOT,),
 }
-# For each type, the ways to reach it: a source type, and the types to pass through.
+# The chains of casts that end in each type: a source type, then any intermediate types.
 _CASTS: dict[DataType, list[tuple[DataType, ...]]] = {
     U32: [(I32,), (F32,), (BOOL,), (U32, DataType.U8), (U64, DataType.U16)],
     I32: [(U32,), (F32,), (U32, DataType.I8), (I32, DataType.I16), (U64, DataType.I16)],
@@ -58,17 +58,18 @@ _CASTS: dict[DataType, list[tuple[DataType, ...]]] = {
 
 @dataclass(frozen=True)
 class Readable:
-    """A buffer that no other invocation changes meanwhile, at `index` if given or else anywhere."""
+    """A buffer that can be loaded without a race: only at `index` if given, or else anywhere."""
 
     name: str
     element: DataType
     count: int
     index: Expr | None = None
+    is_tile: bool = False  # Workgroup memory that holds different keys in each workgroup.
 
 
 @dataclass(frozen=True)
 class Local:
-    """A variable. It is `everywhere` if no lane of the workgroup can have missed its Let."""
+    """A variable. It is `everywhere` if every invocation of the workgroup has executed its Let."""
 
     var: ir.Var
     type: DataType
@@ -78,17 +79,24 @@ class Local:
 
 @dataclass
 class Terms:
-    """Makes expressions over some variables and buffers."""
+    """Makes expressions over some variables and buffers.
+
+    `depth` is the usual depth of an expression, and ids are asked for on the `axes`.
+    """
 
     draft: Draft
     variables: list[Local] = field(default_factory=list)
     buffers: list[Readable] = field(default_factory=list)
     subgroups: bool = False
+    depth: int = 2
+    axes: tuple[int, ...] = (0, 0, 0, 1, 2)
 
     def nested(self) -> Self:
-        return replace(self, variables=list(self.variables))
+        """A copy for an inner scope, whose new variables and buffers the outer one cannot see."""
+        return replace(self, variables=list(self.variables), buffers=list(self.buffers))
 
-    def any(self, type: DataType, depth: int = 2) -> Expr:
+    def any(self, type: DataType, depth: int | None = None) -> Expr:
+        depth = self.depth if depth is None else depth
         if depth == 0:
             return self._leaf(type)
         forms: list[Callable[[DataType, int], Expr]] = [self._binary] * 4
@@ -102,7 +110,7 @@ class Terms:
         return self.draft.one_of(*forms)(type, depth - 1)
 
     def condition(self) -> Expr:
-        """A condition on which lanes are likely to part."""
+        """A condition that is likely to differ between invocations."""
         draft, word = self.draft, self.any(U32, 1)
         return draft.one_of(
             self.any(BOOL),
@@ -115,15 +123,20 @@ class Terms:
         """An index that is in bounds, near an end, or anywhere at all."""
         if buffer.index is not None:
             return buffer.index
-        word, lane = self.any(U32, depth), Expr.gid_x()
+        word, own = self.any(U32, min(depth, self.depth - 1)), Expr.gid_x()
         return self.draft.one_of(
             word % (buffer.count + 2),
             word % Expr.buf_len(buffer.name),
             word,
-            lane,
-            lane + self.draft.one_of(1, 3, 0xFFFF_FFFF, 0x4000_0000),
-            Expr.buf_len(buffer.name) - lane,
+            own,
+            own + self.draft.one_of(1, 3, 0xFFFF_FFFF, 0x4000_0000),
+            Expr.buf_len(buffer.name) - own,
         )
+
+    def words(self) -> Readable:
+        """A buffer of U32s that may be loaded anywhere, most often the one that was added last."""
+        fitting = [each for each in self.buffers if each.element == U32 and each.index is None]
+        return fitting[-1] if self.draft.chance(0.7) else self.draft.one_of(*fitting)
 
     def literal(self, type: DataType) -> Expr:
         draft = self.draft
@@ -143,7 +156,7 @@ class Terms:
             return draft.one_of(*known)
         if type != U32 or draft.chance(0.6):
             return self.literal(type)
-        axis = draft.one_of(0, 0, 0, 1, 2)
+        axis = draft.one_of(*self.axes)
         ids: list[Expr] = [ir.InvocationId(axis), ir.LocalId(axis), ir.WorkgroupId(axis)]
         if self.subgroups:
             ids += [ir.SubgroupLocalId(), ir.SubgroupSize()]
@@ -155,11 +168,11 @@ class Terms:
         if op in (B.DIV, B.MOD) and type == I32:
             right = Expr.select(right.eq(Expr.i32(0)).or_(right.eq(-1)), -7, right)
         elif op in (B.DIV, B.MOD) and _is_literal_zero(right):
-            right = Expr.select(Expr.bool(True), right, right)  # Hidden from the validator.
+            right = Expr.select(Expr.bool(True), right, right)  # The validator refuses a literal 0.
         result = ir.BinOp(op, left, right)
         if type == F32 and op in (B.MIN, B.MAX):
-            return result + 0.0  # Which of the two zeros they give is not promised.
-        # The validator takes these for U32, whatever their operands.
+            return result + 0.0  # Min and Max of 0.0 and -0.0 may give either; this makes it 0.0.
+        # The validator types these operators as U32, whatever their operands are.
         return Expr.cast(type, result) if type in (I32, U64) and op not in _ARITHMETIC else result
 
     def _unary(self, type: DataType, depth: int) -> Expr:
@@ -190,11 +203,14 @@ class Terms:
         buffer = self.draft.one_of(*fitting)
         value: Expr = Expr.load(buffer.name, self.index(buffer, depth))
         if buffer.element in (DataType.I8, DataType.I16) and self.draft.chance(0.7):
-            value = Expr.cast(buffer.element, value)  # Only this restores the sign.
+            value = Expr.cast(
+                buffer.element, value
+            )  # A load does not extend the sign; a cast does.
         return value if buffer.element == type != BOOL else Expr.cast(type, value)
 
     def _subgroup(self, type: DataType, depth: int) -> Expr:
-        """Its operand may only use what every lane has, and may read for another."""
+        """A subgroup operation. Every lane evaluates its operand, whether it is active or not, so
+        the operand uses only variables that all lanes have and buffers that all may load."""
         draft = self.draft
         common = replace(
             self,
