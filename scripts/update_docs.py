@@ -18,8 +18,8 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.dialect import base, kernel_ops
 from vyre_mlir.dialect.attributes import REQUIRED, Setting
 from vyre_mlir.dialect.base import Vyre
-from vyre_mlir.dialect.expression_ops import OPERATORS, Binary
 from vyre_mlir.dialect.mlir import ext
+from vyre_mlir.dialect.operator_ops import OPERATORS, Binary
 from vyre_mlir.dialect.passes import PASSES, PIPELINES, option_type, options_of
 from vyre_mlir.dialect.source_op import Expression, SourceOp
 from vyre_mlir.dialect.types import BUILTIN_ELEMENTS, KIND_SPELLINGS, spelling

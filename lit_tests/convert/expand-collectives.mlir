@@ -3,7 +3,9 @@
 // With one rank a reduction does nothing, and a gather copies as much as both buffers hold.
 // CHECK: %[[FROM:.*]] = "vyre.buffer"() {{.*}}name = "from"
 // CHECK-NEXT: %[[TO:.*]] = "vyre.buffer"
-// CHECK-NEXT: %[[I:.*]] = "vyre.invocation_id"
+// CHECK-NEXT: vyre.block
+// CHECK-NEXT: %[[ID:.*]] = "vyre.invocation_id"
+// CHECK-NEXT: %[[I:.*]] = "vyre.let"(%[[ID]])
 // CHECK: vyre.min
 // CHECK: vyre.if
 // CHECK-NEXT: %[[X:.*]] = "vyre.load"(%[[FROM]], %[[I]])
@@ -32,7 +34,7 @@ module attributes {vyre.ranked = true} {
 
 "vyre.program"() ({
   %x = "vyre.buffer"() {name = "x", access = "read_write"} : () -> !vyre.buf<ui32>
-  // expected-error @+1 {{there is one rank, so there is no root 2}}
+  // expected-error @+1 {{`broadcast(x, root=2, group=0)` needs more than one rank}}
   "vyre.broadcast"(%x) {group = 0, root = 2} : (!vyre.buf<ui32>) -> ()
   gpu.yield
 }) {workgroup_size = array<i64: 64, 1, 1>} : () -> ()

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from vyre_mlir import ir
-from vyre_mlir.analysis.issues import RULES
+from vyre_mlir.analysis.validation.issues import RULES
 from vyre_mlir.errors import ValidationError
 from vyre_mlir.ir import (
     Access,

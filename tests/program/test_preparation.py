@@ -34,12 +34,12 @@ def test_for_one_rank_collectives_stay_or_become_copies():
     program = program_of(ir.AllReduce("out", CollectiveOp.SUM), ir.AllGather("in", "out"))
     assert prepare(program) == program
     text = str(prepare(program, lower_collectives=True)).replace(
-        "__vyre_single_rank_collective_idx_0", "i"
+        "__vyre_single_rank_collective_idx", "i"
     )
     assert [line.strip() for line in text.splitlines()[4:]] == [
         "block:",
         "let i = gid(0)",
-        "if (i < len(in)) && (i < len(out)):",
+        "if i < min(len(in), len(out)):",
         "out[i] = in[i]",
     ]
     with pytest.raises(ValidationError, match="V063"):

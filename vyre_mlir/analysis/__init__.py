@@ -1,9 +1,9 @@
 """What can be known about a program without running it."""
 
-from vyre_mlir.analysis.expression_rules import Options
-from vyre_mlir.analysis.issues import Issue, Report
 from vyre_mlir.analysis.signatures import Parameter, Signature
 from vyre_mlir.analysis.statistics import Stats
-from vyre_mlir.analysis.validator import validate
+from vyre_mlir.analysis.validation.expression_rules import ValidationOptions
+from vyre_mlir.analysis.validation.issues import Issue, Report
+from vyre_mlir.analysis.validation.validator import validate
 
-__all__ = ["Issue", "Options", "Parameter", "Report", "Signature", "Stats", "validate"]
+__all__ = ["Issue", "Parameter", "Report", "Signature", "Stats", "ValidationOptions", "validate"]

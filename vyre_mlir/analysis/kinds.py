@@ -6,6 +6,7 @@ I32 is an I32. Each function gives None where the operation faults on its operan
 
 from dataclasses import dataclass
 
+from vyre_mlir.analysis.operators import OPERATORS, operator
 from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, SubgroupReduceOp, UnaryOp
 
 
@@ -42,8 +43,7 @@ F64 = Kind("f64", 8)  # A float that no operator has rounded yet.
 BYTES = raw(None)
 ANY = Kind("any", None)  # Not known before the run.
 
-_INTEGERS = (U32, I32, U64)
-_NUMBERS = (*_INTEGERS, F32)
+_SCALARS = {kind.name: kind for kind in (U32, I32, U64, BOOL, F32)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,30 +54,11 @@ class Rule:
     gives: Kind | None = None
 
 
-def _rules(table: dict[str, Rule]) -> dict[str, Rule]:
-    return {name: rule for names, rule in table.items() for name in names.split()}
-
-
-_BINARY = _rules({
-    "add sub mul div min max": Rule(_NUMBERS),
-    "mod wrapping_add wrapping_sub saturating_add saturating_sub saturating_mul": Rule(_INTEGERS),
-    "abs_diff bit_and bit_or bit_xor shl shr": Rule(_INTEGERS),
-    "mul_high": Rule((U32, U64)),
-    "rotate_left rotate_right": Rule((U32,)),
-    "eq ne": Rule((*_NUMBERS, BOOL), BOOL),
-    "lt gt le ge": Rule(_NUMBERS, BOOL),
-    "and or": Rule((*_INTEGERS, BOOL), BOOL),
-})  # fmt: skip
-
-_UNARY = _rules({
-    "negate": Rule(_NUMBERS),
-    "bit_not popcount clz ctz reverse_bits": Rule(_INTEGERS),
-    "logical_not": Rule((*_INTEGERS, BOOL), BOOL),
-    "unpack4_low unpack4_high unpack8_low unpack8_high": Rule((U32, I32), U32),
-    "abs sign floor ceil round trunc sqrt inverse_sqrt reciprocal": Rule((F32,)),
-    "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": Rule((F32,)),
-    "is_nan is_inf is_finite": Rule((F32,), BOOL),
-})  # fmt: skip
+_RULES: dict[object, Rule] = {
+    op: Rule(tuple(_SCALARS[name] for name in row.takes), _SCALARS.get(row.gives or ""))
+    for op, row in OPERATORS.items()
+    if row.takes
+}
 
 _LOADED = {
     DataType.U32: U32,
@@ -117,12 +98,12 @@ def _apply(rule: Rule | None, *operands: Kind) -> Kind | None:
 
 def operator_rule(op: BinaryOp | UnaryOp | OpaqueOp) -> Rule | None:
     """None for an operator that has a place on the wire but no meaning."""
-    return (_BINARY if isinstance(op, BinaryOp) else _UNARY).get(str(op))
+    return _RULES.get(op)
 
 
 def binary_kind(op: BinaryOp | OpaqueOp, left: Kind, right: Kind) -> Kind | None:
     kind = _apply(operator_rule(op), left, right)
-    return U32 if op is BinaryOp.ABS_DIFF and kind == I32 else kind
+    return U32 if kind == I32 and operator(op).gives == "unsigned" else kind
 
 
 def unary_kind(op: UnaryOp | OpaqueOp, operand: Kind) -> Kind | None:

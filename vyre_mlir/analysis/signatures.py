@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
@@ -44,6 +44,12 @@ class Signature:
     ) -> None:
         object.__setattr__(self, "inputs", tuple(map(_parameter, inputs)))
         object.__setattr__(self, "outputs", tuple(map(_parameter, outputs)))
+
+
+class HasSignatures(Protocol):
+    """What validation needs of a `Registry`."""
+
+    def signatures(self) -> Mapping[str, Signature]: ...
 
 
 def _parameter(pair: object) -> Parameter:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.operators import operator
 
 CAP_SUBGROUP_OPS = 1
 CAP_F16 = 2
@@ -49,13 +50,13 @@ NODE_KIND_EXPRESSION_BEARING_MASK = sum(
     bit for kind, bit in _NODE_KIND_BITS.items() if kind.layout.operands
 )
 
-_MEMORY = (ir.Store, ir.AsyncLoad, ir.AsyncStore, *ir.COLLECTIVES, ir.Load, ir.Atomic)
 _CONTROL_FLOW = (
     ir.If, ir.Loop, ir.Return, ir.Barrier, ir.AsyncWait, ir.IndirectDispatch, ir.Trap, ir.Resume,
 )  # fmt: skip
-_INSTRUCTIONS = (
-    *_MEMORY, *_CONTROL_FLOW, *ir.SUBGROUP_EXPRS, ir.Let, ir.Assign, ir.OpaqueNode,
-    ir.BinOp, ir.UnOp, ir.Fma, ir.Select, ir.Cast, ir.Call, ir.OpaqueExpr,
+# Every other kind counts as an instruction.
+_FREE = (
+    *ir.LITERALS, ir.Var, ir.BufLen, ir.BufferRef, ir.InvocationId, ir.WorkgroupId, ir.LocalId,
+    ir.Block, ir.Region,
 )  # fmt: skip
 
 # Keyed by a kind of item, or by the kind of a buffer's element or a cast's target.
@@ -71,16 +72,6 @@ _CAPABILITIES: dict[object, int] = {
     ir.TypeKind.F64: CAP_F64,
 }
 _SUBGROUP_CALL_MARKS = ("subgroup_", "::subgroup", "wave_", "::wave::", "warp_", "::warp::")
-
-_LIGHT_OPS = frozenset({
-    ir.BinaryOp.ADD, ir.BinaryOp.SUB, ir.BinaryOp.WRAPPING_ADD, ir.BinaryOp.WRAPPING_SUB,
-    ir.BinaryOp.SATURATING_ADD, ir.BinaryOp.SATURATING_SUB, ir.BinaryOp.SATURATING_MUL,
-    ir.BinaryOp.ABS_DIFF, ir.BinaryOp.BIT_AND, ir.BinaryOp.BIT_OR, ir.BinaryOp.BIT_XOR,
-    ir.BinaryOp.SHL, ir.BinaryOp.SHR, ir.BinaryOp.ROTATE_LEFT, ir.BinaryOp.ROTATE_RIGHT,
-})  # fmt: skip
-WAVE_OPS = frozenset(
-    {ir.BinaryOp.SHUFFLE, ir.BinaryOp.BALLOT, ir.BinaryOp.WAVE_REDUCE, ir.BinaryOp.WAVE_BROADCAST}
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +146,7 @@ class Stats:
 
 def stats(parts: ir.ProgramParts) -> Stats:
     items = list(ir.walk(parts.entry))
-    counts = Counter(map(type, items))
+    counts: Counter[type[ir.Item]] = Counter(map(type, items))
 
     def total(kinds: Iterable[type[ir.Item]]) -> int:
         return sum(counts[kind] for kind in kinds)
@@ -167,15 +158,15 @@ def stats(parts: ir.ProgramParts) -> Stats:
     if any(mark in op_id for op_id in called for mark in _SUBGROUP_CALL_MARKS):
         capabilities.add(CAP_SUBGROUP_OPS)
     return Stats(
-        node_count=total(_NODE_KIND_BITS),
+        node_count=total(kind for kind in counts if issubclass(kind, ir.Node)),
         region_count=counts[ir.Region],
         top_level_regions=sum(isinstance(node, ir.Region) for node in parts.entry),
         call_count=counts[ir.Call],
         opaque_count=total((ir.OpaqueNode, ir.OpaqueExpr)),
         static_storage_bytes=_storage_bytes(parts.buffers),
-        instruction_count=total(_INSTRUCTIONS),
-        memory_op_count=total(_MEMORY),
-        atomic_op_count=counts[ir.Atomic],
+        instruction_count=len(items) - total(_FREE),
+        memory_op_count=total(filter(_accesses_memory, counts)),
+        atomic_op_count=total(kind for kind in counts if kind.behaviour.updates),
         control_flow_count=total(_CONTROL_FLOW),
         register_pressure_estimate=_peak_bindings(parts.entry),
         capability_bits=sum(capabilities),
@@ -195,22 +186,20 @@ def peak_intensity(entry: Sequence[ir.Node]) -> ir.OpIntensity:
     pending: list[ir.Item] = list(entry)
     while pending:
         match item := pending.pop():
-            case ir.BinOp(op) if op not in WAVE_OPS:
-                peak = max(
-                    peak, ir.OpIntensity.LIGHT if op in _LIGHT_OPS else ir.OpIntensity.MEDIUM
-                )
-            case (
-                ir.BinOp()
-                | ir.Atomic()
-                | ir.SubgroupBallot()
-                | ir.SubgroupShuffle()
-                | ir.SubgroupReduce()
-            ):
+            case ir.BinOp(op):
+                peak = max(peak, operator(op).intensity)
+            case ir.Atomic() | ir.SubgroupBallot() | ir.SubgroupShuffle() | ir.SubgroupReduce():
                 return ir.OpIntensity.HEAVY
             case ir.Call() | ir.AsyncLoad() | ir.AsyncStore() | ir.Trap():
                 continue
         pending += item.children()
     return peak
+
+
+def _accesses_memory(kind: type[ir.Item]) -> bool:
+    """An IndirectDispatch does not count, because it is the host that reads its buffer."""
+    does = kind.behaviour
+    return bool(does.reads or does.writes or does.updates) and kind is not ir.IndirectDispatch
 
 
 def _storage_bytes(buffers: Sequence[ir.BufferDecl]) -> int:

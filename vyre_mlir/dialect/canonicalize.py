@@ -7,10 +7,11 @@ from vyre_mlir import ir as model
 from vyre_mlir import wire
 from vyre_mlir.dialect import statement_ops
 from vyre_mlir.dialect.buffers import buffer_decl
+from vyre_mlir.dialect.effects import Order, order_of
 from vyre_mlir.dialect.exporter import MAX_REPEATED, item_for
-from vyre_mlir.dialect.expression_ops import OPERATORS, Binary, Constant
+from vyre_mlir.dialect.expression_ops import Constant
 from vyre_mlir.dialect.mlir import ir, rewrite
-from vyre_mlir.dialect.order import Order, order_of
+from vyre_mlir.dialect.operator_ops import OPERATORS, Binary
 from vyre_mlir.dialect.passes import ANY_OP, named_pass
 from vyre_mlir.dialect.source_op import Expression, Statement
 

@@ -15,9 +15,9 @@ from vyre_mlir import ir as model
 from vyre_mlir.dialect import expression_ops, statement_ops
 from vyre_mlir.dialect.attributes import read_settings
 from vyre_mlir.dialect.buffers import buffer_decl
+from vyre_mlir.dialect.effects import Order, order_of
 from vyre_mlir.dialect.locations import describe, origin_of
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.dialect.order import Order, order_of
 from vyre_mlir.dialect.source_op import Expression, SourceOp, Statement
 from vyre_mlir.errors import ValidationError
 from vyre_mlir.program import Program

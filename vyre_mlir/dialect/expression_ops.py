@@ -1,7 +1,6 @@
 """The ops of expressions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from vyre_mlir import ir as model
 from vyre_mlir.analysis import kinds
@@ -20,23 +19,21 @@ from vyre_mlir.dialect.source_op import (
     kind_through,
 )
 from vyre_mlir.dialect.statement_ops import EXTENSION_SETTINGS, check_access, ordering_but
-from vyre_mlir.dialect.types import ELEMENT, AnyType, BufferType, held_type, kind_of, spelling
+from vyre_mlir.dialect.types import ELEMENT, AnyType, BufferType, held_type, kind_of
 from vyre_mlir.ir import (
     Access,
     AtomicOp,
-    BinaryOp,
     DataType,
     MemoryOrdering,
     OpaqueOp,
     SubgroupReduceOp,
-    UnaryOp,
 )
 
 
 class Constant(Expression, name="constant", traits=[Pure]):
     """A literal, to the bit. An si64 literal gives a ui64 value."""
 
-    settings = (Setting("value", LITERAL),)
+    behaviour, settings = model.PURE, (Setting("value", LITERAL),)
     out: Result
 
     @classmethod
@@ -260,6 +257,7 @@ class _Foreign(Expression, traits=[Updates]):
 class Argument(Expression, name="argument", traits=[Pure]):
     """Hands a value or a whole buffer to a call. IRDL wants a call's operands all of one type."""
 
+    behaviour = model.PURE
     value: Value
     out: Result
 
@@ -289,101 +287,12 @@ class Opaque(_Foreign, name="opaque"):
     """An expression defined by the extension that is registered for `kind`."""
 
     models, settings = model.OpaqueExpr, EXTENSION_SETTINGS
+    # In a kernel it is what the extension's `lower` method builds, which is given only the ids.
+    behaviour = model.Behaviour(model.Effect.VARIES)
     out: Result
-
-
-class Operator(Expression):
-    """An operator, whose types are those of its row in `analysis/kinds.py`."""
-
-    @classmethod
-    def takes(cls) -> str:
-        rule = kinds.operator_rule(cls.fixed["op"])
-        return f"operands of one type among {', '.join(map(spelling, rule.takes if rule else ()))}"
-
-
-class Binary(Operator):
-    models = model.BinOp
-    lhs: Value
-    rhs: Value
-    out: Result
-
-    @classmethod
-    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
-        return kinds.binary_kind(fields["op"], *operands)
-
-    def may_fault(self) -> bool:
-        """Only a signed division can."""
-        return kind_of(self.result.type) in (kinds.I32, kinds.ANY)
-
-
-class Unary(Operator):
-    models = model.UnOp
-    operand: Value
-    out: Result
-
-    @classmethod
-    def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
-        return kinds.unary_kind(fields["op"], *operands)
-
-
-_OPAQUE_OPERATOR = (Setting("id", forms.OPAQUE_OP, field="op"),)
-
-
-class OpaqueBinary(Binary, name="opaque_binary", traits=[Updates]):
-    """An operator that is known only by its id. It cannot run."""
-
-    settings = _OPAQUE_OPERATOR
-
-
-class OpaqueUnary(Unary, name="opaque_unary", traits=[Updates]):
-    """An operator that is known only by its id. It cannot run."""
-
-    settings = _OPAQUE_OPERATOR
-
-
-_MEANINGS = {
-    "add sub mul wrapping_add wrapping_sub negate": "Integers wrap.",
-    "div": "Unsigned x / 0 is all ones; signed x / 0 and MIN / -1 fault.",
-    "mod": "Has the dividend's sign. Unsigned x mod 0 is 0; signed, it faults as `div` does.",
-    "saturating_add saturating_sub saturating_mul": "Clamps to the type's range.",
-    "mul_high": "The high half of the product.",
-    "abs_diff": "The distance, which is unsigned.",
-    "min max": "Ignores a NaN unless both operands are one.",
-    "bit_and bit_or bit_xor bit_not": "Bit by bit.",
-    "shl shr rotate_left rotate_right": "The amount is taken modulo the width.",
-    "eq ne lt gt le ge": "With a NaN, only `ne` is true.",
-    "and or logical_not": "Logical: an integer is true if it is not zero.",
-    "shuffle ballot wave_reduce wave_broadcast": "Has a tag on the wire, but cannot run.",
-    "popcount": "The number of bits set.",
-    "clz ctz": "Leading or trailing zeros; the width for 0.",
-    "reverse_bits": "The bits in reverse order.",
-    "unpack4_low unpack4_high": "Bits 0 to 3, and 4 to 7.",
-    "unpack8_low unpack8_high": "Bits 0 to 7, and 24 to 31.",
-    "abs floor ceil trunc": "Exact.",
-    "sign": "1, -1, +0 for either zero, or NaN.",
-    "round": "Halves go away from zero.",
-    "sqrt reciprocal": "Correctly rounded.",
-    "inverse_sqrt": "The reciprocal of `sqrt`, so rounded twice.",
-    "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": "As in C, within the tolerance.",
-    "is_nan is_inf is_finite": "Classifies a float.",
-}
 
 
 # The bindings find an operand of varying number through an attribute that these ops do without.
 Call.arguments = property(lambda op: op.operands)  # type: ignore[assignment]
 Atomic.expected = property(lambda op: op.operands[2] if len(op.operands) == 4 else None)
 Atomic.value = property(lambda op: op.operands[len(op.operands) - 1])
-
-
-def _declare(family: type, op: BinaryOp | UnaryOp) -> Any:
-    meaning = next(text for names, text in _MEANINGS.items() if str(op) in names.split())
-    trait = MayFault if op in (BinaryOp.DIV, BinaryOp.MOD) else Pure
-    members = {"__doc__": meaning, "__module__": __name__, "fixed": {"op": op}}
-    title = op.name.title().replace("_", "")
-    return type(title, (family,), members, name=str(op), traits=[trait])
-
-
-OPERATORS: dict[BinaryOp | UnaryOp, Any] = {
-    **{op: _declare(Binary, op) for op in BinaryOp},
-    **{op: _declare(Unary, op) for op in UnaryOp},
-}

@@ -1,6 +1,6 @@
 """From a `Program` to ops."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,9 @@ from vyre_mlir.dialect.buffers import buffer_fields, fields_of
 from vyre_mlir.dialect.constants import typed_bits
 from vyre_mlir.dialect.locations import describe, location_for, verify
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.dialect.ops import load_dialect
-from vyre_mlir.dialect.source_op import TERMINATOR, SourceOp
+from vyre_mlir.dialect.source_op import TERMINATOR, SourceOp, kind_through
 from vyre_mlir.dialect.types import BufferType, VarType, element_type, kind_type
 from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.ir.limits import check_limits
@@ -73,6 +74,20 @@ def build_program(program: Program, name: str | None) -> ir.Operation:
     return op
 
 
+def import_before(
+    op: ir.Operation, nodes: Sequence[model.Node], buffers: Mapping[str, ir.Value]
+) -> None:
+    """Build statements in front of an op of a program, at that op's location.
+
+    They may name `buffers` and the variables that they declare, and may not assign to a variable.
+    """
+    importer = _Importer(set(), {}, op.location)
+    importer.buffers = {name: _Bound(it, kind_through(it)) for name, it in buffers.items()}
+    importer.point = ir.InsertionPoint(op)
+    for node in nodes:
+        importer.statement(node, "")
+
+
 def _assigned_lets(entry: Sequence[model.Node]) -> set[int]:
     """The Lets that some Assign changes, numbered in pre-order."""
     latest: dict[str, int] = {}
@@ -87,7 +102,13 @@ def _assigned_lets(entry: Sequence[model.Node]) -> set[int]:
 
 
 class _Importer:
-    def __init__(self, assigned: set[int], variables: dict[int, Kind]) -> None:
+    def __init__(
+        self,
+        assigned: set[int],
+        variables: dict[int, Kind],
+        only_location: ir.Location | None = None,
+    ) -> None:
+        self.only_location = only_location
         self.assigned, self.variables = assigned, variables
         self.widened: dict[int, Kind] = {}  # Variables given a value that they cannot hold.
         self.lets, self.ill_typed = 0, False
@@ -176,7 +197,7 @@ class _Importer:
             self.visible.popitem()
 
     def statement(self, node: model.Node, path: str) -> None:
-        self.location = location_for(node.origin, path)
+        self.location = self.only_location or location_for(node.origin, path)
         operands, fields = self.operands(node), _fields(node)
         if isinstance(node, model.Let):
             self.bind(node.name, self.let(fields, *operands))
@@ -235,7 +256,7 @@ class _Importer:
             if isinstance(expr, model.Call):
                 operands = [self.argument(operand) for operand in operands]
             operator: Any = fields.get("op")
-            cls = expression_ops.OPERATORS.get(operator) or _OPS[type(expr)]
+            cls = OPERATORS.get(operator) or _OPS[type(expr)]
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())
         elif (kind := cls.infer([operand.kind for operand in operands], fields)) is None:

@@ -13,7 +13,7 @@ from vyre_mlir.dialect.text import parse_module, print_module
 from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.program import Program
 
-Source: TypeAlias = str | bytes | ir.Module | ir.Operation
+MlirInput: TypeAlias = str | bytes | ir.Module | ir.Operation
 
 
 def programs_in(module: ir.Operation) -> list[ir.Operation]:
@@ -63,7 +63,7 @@ def to_mlir(programs: Program | Mapping[str, Program], *, locations: bool = Fals
         return print_module(build_module(programs).operation, locations=locations)
 
 
-def from_mlir(source: Source, name: str | None = None, *, file: str = "<input>") -> Program:
+def from_mlir(source: MlirInput, name: str | None = None, *, file: str = "<input>") -> Program:
     """The program in MLIR text, bytecode or a live module; `name` picks one of several.
 
     Each statement's origin is its op's location, which for text is a place in `file`.

@@ -3,10 +3,11 @@
 import os
 import threading
 
-from vyre_mlir.dialect import kernel_ops  # noqa: F401  # Declaring an op adds it to the dialect.
+# Declaring an op adds it to the dialect.
+from vyre_mlir.dialect import expression_ops, kernel_ops  # noqa: F401
 from vyre_mlir.dialect.base import Vyre
-from vyre_mlir.dialect.expression_ops import OPERATORS
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.ir import BinaryOp, UnaryOp
 
 _BY_NAME = {cls.OPERATION_NAME: op for op, cls in OPERATORS.items()}

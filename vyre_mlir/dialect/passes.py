@@ -18,7 +18,7 @@ from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
     Nest,
     Pass,
-    Step,
+    PipelineStep,
     is_name,
     parse_options,
     parse_pipeline,
@@ -160,7 +160,7 @@ def _check_anchor(name: str) -> None:
             )
 
 
-def _resolve(steps: Iterable[Step], anchor: str, implicit: bool) -> list[_Ready | _Nested]:
+def _resolve(steps: Iterable[PipelineStep], anchor: str, implicit: bool) -> list[_Ready | _Nested]:
     found: list[_Ready | _Nested] = []
     for step in steps:
         if isinstance(step, Nest):
@@ -179,7 +179,7 @@ def _resolve(steps: Iterable[Step], anchor: str, implicit: bool) -> list[_Ready 
     return found
 
 
-def _parse_all(texts: Iterable[str]) -> list[Step]:
+def _parse_all(texts: Iterable[str]) -> list[PipelineStep]:
     return [step for text in texts for step in parse_pipeline(text)]
 
 
@@ -193,7 +193,9 @@ class Pipeline:
     With `implicit`, a pass that runs only on some op is nested on that op, as a flag would be.
     """
 
-    def __init__(self, steps: Iterable[Step], anchor: str = MODULE, *, implicit: bool = True):
+    def __init__(
+        self, steps: Iterable[PipelineStep], anchor: str = MODULE, *, implicit: bool = True
+    ):
         self._root = _Nested(anchor, _resolve(steps, anchor, implicit))
 
     def __str__(self) -> str:

@@ -32,14 +32,14 @@ class Nest:
         return f"{self.anchor}({','.join(map(str, self.steps))})"
 
 
-Step = Pass | Nest
+PipelineStep = Pass | Nest
 
 
 def is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 
 
-def parse_pipeline(text: str) -> tuple[Step, ...]:
+def parse_pipeline(text: str) -> tuple[PipelineStep, ...]:
     steps, end = _steps(text, 0, 0)
     if end < len(text):
         raise _unexpected(text, end, "a comma")
@@ -77,13 +77,13 @@ def parse_options(text: str) -> dict[str, str | None]:
     return options
 
 
-def _steps(text: str, position: int, depth: int) -> tuple[tuple[Step, ...], int]:
+def _steps(text: str, position: int, depth: int) -> tuple[tuple[PipelineStep, ...], int]:
     if depth > MAX_PIPELINE_DEPTH:
         raise _unexpected(text, position, f"at most {MAX_PIPELINE_DEPTH} levels of nesting")
     position = _skip_space(text, position)
     if text[position : position + 1] in ("", ")"):
         return (), position
-    steps: list[Step] = []
+    steps: list[PipelineStep] = []
     while True:
         name = _NAME.match(text, position)
         if name is None:

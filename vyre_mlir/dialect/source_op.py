@@ -9,6 +9,7 @@ from vyre_mlir.dialect.attributes import IllFormed
 from vyre_mlir.dialect.base import Fields, Op
 from vyre_mlir.dialect.mlir import ext, ir
 from vyre_mlir.dialect.types import BufferType, VarType, data_type_of, held_type, kind_of, spelling
+from vyre_mlir.ir.effects import UNDECLARED
 
 Value: TypeAlias = ext.Operand[Any]
 BufferHandle: TypeAlias = ext.Operand[BufferType]
@@ -30,14 +31,17 @@ class SourceOp(Op):
     """An op of a Vyre program.
 
     `models` is the statement or expression that it stands for. Its operands are the model's buffers
-    and then the model's own operands.
+    and then the model's own operands. Its `behaviour` is the model's, unless it declares one.
     """
 
     models = object  # type: Any
+    behaviour = UNDECLARED
     block_arguments = ()  # type: Any
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        if "behaviour" not in vars(cls):
+            cls.behaviour = getattr(cls.models, "behaviour", UNDECLARED)
         operands = [field for field in cls._fields if isinstance(field, ext.OperandDef)]
         cls.handle_count = sum(field.constraint in (BufferType, VarType) for field in operands)
 

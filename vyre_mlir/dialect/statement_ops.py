@@ -71,6 +71,7 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
         Setting("verbatim", forms.FLAG, False),
         Setting("version", forms.U32, 1),
     )
+    behaviour = model.PURE
     body: ext.Region
 
     def check_place(self) -> None:
@@ -101,7 +102,7 @@ class Buffer(SourceOp, name="buffer"):
     interface, so no pass may remove one.
     """
 
-    settings = BUFFER_SETTINGS
+    behaviour, settings = model.PURE, BUFFER_SETTINGS
     handle: ext.Result[BufferType]
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
@@ -303,3 +304,5 @@ class OpaqueStatement(Statement, name="opaque_statement", traits=[Updates]):
     """A statement defined by the extension that is registered for `kind`."""
 
     models, settings = model.OpaqueNode, EXTENSION_SETTINGS
+    # In a kernel it is what the extension's `lower` method builds, which is given every buffer.
+    behaviour = model.Behaviour(model.Effect.UNKNOWN)

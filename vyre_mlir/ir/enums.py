@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import auto
 from typing import Any
 
+from vyre_mlir.ir.effects import PURE, Behaviour, Effect
+
 OPAQUE_BIT = 0x8000_0000
 
 
@@ -28,41 +30,54 @@ class Named(enum.Enum):
 
 
 class BinaryOp(Named):
-    """Operators of two operands."""
+    """Operators of two operands.
 
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()
-    MOD = auto()
-    WRAPPING_ADD = auto()
-    WRAPPING_SUB = auto()
-    SATURATING_ADD = auto()
-    SATURATING_SUB = auto()
-    SATURATING_MUL = auto()
-    MUL_HIGH = auto()
-    ABS_DIFF = auto()
-    MIN = auto()
-    MAX = auto()
-    BIT_AND = auto()
-    BIT_OR = auto()
-    BIT_XOR = auto()
-    SHL = auto()
-    SHR = auto()
-    ROTATE_LEFT = auto()
-    ROTATE_RIGHT = auto()
-    EQ = auto()
-    NE = auto()
-    LT = auto()
-    GT = auto()
-    LE = auto()
-    GE = auto()
-    AND = auto()
-    OR = auto()
-    SHUFFLE = auto()
-    BALLOT = auto()
-    WAVE_REDUCE = auto()
-    WAVE_BROADCAST = auto()
+    Each has its name, then the infix symbol that it prints as, if any, and then `Effect.FAULTS`
+    if some signed operands make it fault.
+    """
+
+    symbol: str
+    behaviour: Behaviour
+
+    def __new__(cls, name: str, symbol: str = "", effects: Effect = Effect.NONE) -> BinaryOp:
+        member = object.__new__(cls)
+        member._value_, member.symbol = name, symbol
+        member.behaviour = Behaviour(effects) if effects else PURE
+        return member
+
+    ADD = "add", "+"
+    SUB = "sub", "-"
+    MUL = "mul", "*"
+    DIV = "div", "/", Effect.FAULTS
+    MOD = "mod", "%", Effect.FAULTS
+    WRAPPING_ADD = "wrapping_add"
+    WRAPPING_SUB = "wrapping_sub"
+    SATURATING_ADD = "saturating_add"
+    SATURATING_SUB = "saturating_sub"
+    SATURATING_MUL = "saturating_mul"
+    MUL_HIGH = "mul_high"
+    ABS_DIFF = "abs_diff"
+    MIN = "min"
+    MAX = "max"
+    BIT_AND = "bit_and", "&"
+    BIT_OR = "bit_or", "|"
+    BIT_XOR = "bit_xor", "^"
+    SHL = "shl", "<<"
+    SHR = "shr", ">>"
+    ROTATE_LEFT = "rotate_left"
+    ROTATE_RIGHT = "rotate_right"
+    EQ = "eq", "=="
+    NE = "ne", "!="
+    LT = "lt", "<"
+    GT = "gt", ">"
+    LE = "le", "<="
+    GE = "ge", ">="
+    AND = "and", "&&"
+    OR = "or", "||"
+    SHUFFLE = "shuffle"
+    BALLOT = "ballot"
+    WAVE_REDUCE = "wave_reduce"
+    WAVE_BROADCAST = "wave_broadcast"
 
 
 class UnaryOp(Named):

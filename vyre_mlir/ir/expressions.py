@@ -405,9 +405,7 @@ class BinOp(Expr):
     right: Expr
 
     def own_behaviour(self) -> Behaviour:
-        if self.op in (BinaryOp.DIV, BinaryOp.MOD):
-            return Behaviour(Effect.FAULTS)
-        return UNDECLARED if isinstance(self.op, OpaqueOp) else PURE
+        return UNDECLARED if isinstance(self.op, OpaqueOp) else self.op.behaviour
 
 
 @kind

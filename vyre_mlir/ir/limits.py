@@ -42,14 +42,14 @@ class LimitError(InputError):
         self.code = code
 
 
-class Extent(NamedTuple):
+class ProgramSize(NamedTuple):
     """How a program measures against `MAX_NESTING` and `MAX_ITEMS`."""
 
     nesting: int
     items: int
 
 
-def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
+def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> ProgramSize:
     """Raise `InputError` unless the program is well-formed and within the limits."""
     measured: dict[int, tuple[int, int]] = {}
 
@@ -94,7 +94,7 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> Extent:
         return height, size
 
     height, size = measure(parts, 0, 0)
-    return Extent(height - 1, size)
+    return ProgramSize(height - 1, size)
 
 
 def _too_deep(statements: int) -> LimitError:

@@ -14,17 +14,11 @@ from vyre_mlir.ir.enums import Access, BinaryOp, LinearType, MemoryOrdering, Una
 from vyre_mlir.ir.extensions import Extension
 from vyre_mlir.ir.parts import ProgramParts
 from vyre_mlir.ir.traversal import bodies
-from vyre_mlir.ir.tree import Item
+from vyre_mlir.ir.tree import Item, snake_name
 
 _DIAGNOSTIC_WIDTH = 100
 
-_INFIX: dict[object, str] = {
-    BinaryOp.ADD: "+", BinaryOp.SUB: "-", BinaryOp.MUL: "*", BinaryOp.DIV: "/", BinaryOp.MOD: "%",
-    BinaryOp.BIT_AND: "&", BinaryOp.BIT_OR: "|", BinaryOp.BIT_XOR: "^",
-    BinaryOp.SHL: "<<", BinaryOp.SHR: ">>", BinaryOp.AND: "&&", BinaryOp.OR: "||",
-    BinaryOp.EQ: "==", BinaryOp.NE: "!=", BinaryOp.LT: "<", BinaryOp.GT: ">",
-    BinaryOp.LE: "<=", BinaryOp.GE: ">=",
-}  # fmt: skip
+_INFIX: dict[object, str] = {op: op.symbol for op in BinaryOp if op.symbol}
 _PREFIX: dict[object, str] = {UnaryOp.NEGATE: "-", UnaryOp.BIT_NOT: "~", UnaryOp.LOGICAL_NOT: "!"}
 
 # A field with the spec `operand` is put in brackets if it is itself an infix expression.
@@ -168,7 +162,13 @@ def _template(item: Item) -> str:
             return f"atomic_{{op}}({{buffer}}[{{index}}], {expected}{{value}}{ordering})"
         case s.Region(source_region=str()):
             return "region {generator} in {source_region}"
-    return _TEMPLATES[type(item)]
+    return _TEMPLATES.get(type(item)) or _as_call(type(item))
+
+
+def _as_call(kind: type[Item]) -> str:
+    """The template of a kind that has none of its own, such as `my_kind({first}, {second})`."""
+    fields = [name for name in kind.__match_args__ if name not in kind.layout.bodies]
+    return f"{snake_name(kind)}({', '.join(f'{{{name}}}' for name in fields)})"
 
 
 def _attribute(value: object) -> str:

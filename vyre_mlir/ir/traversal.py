@@ -25,9 +25,7 @@ def bodies(node: Node) -> list[tuple[Node, ...]]:
 
 def named_buffers(item: Item) -> list[str]:
     """The buffers that an item names itself, leaving out its children."""
-    does = item.behaviour
-    fields = (does.reads, does.writes, does.updates, does.mentions)
-    return [getattr(item, name) for name in item.layout.attributes if name in fields]
+    return [getattr(item, name) for name in item.buffer_fields]
 
 
 def walk(items: Sequence[Item]) -> Iterator[Item]:

@@ -7,6 +7,7 @@ of any depth and on one whose sharing makes it astronomically large.
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
@@ -20,7 +21,7 @@ _REPR_ITEMS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class FieldGroups:
     """The names of a kind's fields, grouped by what they hold."""
 
     attributes: tuple[str, ...]
@@ -34,7 +35,8 @@ class Item:
     __slots__ = ()
     __match_args__: ClassVar[tuple[str, ...]]
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    layout: ClassVar[Layout]
+    layout: ClassVar[FieldGroups]
+    buffer_fields: ClassVar[tuple[str, ...]]
     behaviour: ClassVar[Behaviour] = UNDECLARED
 
     def own_behaviour(self) -> Behaviour:
@@ -80,12 +82,20 @@ def kind(cls: type[ItemT]) -> type[ItemT]:
     operands = tuple(name for name in declared if declared[name] in _OPERAND_ANNOTATIONS)
     bodies = tuple(name for name in declared if declared[name] == "tuple[Node, ...]")
     attributes = tuple(name for name in declared if name not in operands + bodies)
-    cls.layout = Layout(attributes, operands, bodies)
-    cls.behaviour = vars(cls).get("behaviour", UNDECLARED)  # A subclass may do more than its base.
+    cls.layout = FieldGroups(attributes, operands, bodies)
+    # A subclass may do more than its base, so it does not inherit the base's declaration.
+    does = cls.behaviour = vars(cls).get("behaviour", UNDECLARED)
+    buffers = (does.reads, does.writes, does.updates, does.mentions)
+    cls.buffer_fields = tuple(name for name in attributes if name in buffers)
     return cls
 
 
 _OPERAND_ANNOTATIONS = ("Expr", "Expr | None", "tuple[Expr, ...]")
+
+
+def snake_name(kind: type[Item]) -> str:
+    """The name of a kind in lower case with underscores, such as `async_load`."""
+    return re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower()
 
 
 def fold(roots: Sequence[Item], combine: Callable[[Item, list[T]], T]) -> list[T]:

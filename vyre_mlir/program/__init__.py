@@ -19,8 +19,10 @@ from vyre_mlir.program.composition import (
 )
 from vyre_mlir.program.inlining import InlineError, inline_calls
 from vyre_mlir.program.preparation import prepare
-from vyre_mlir.program.program import Program, Provenance, validate
+from vyre_mlir.program.program import Program
+from vyre_mlir.program.provenance import Provenance
 from vyre_mlir.program.registry import Operation, Registry
+from vyre_mlir.program.validation import validate
 
 if TYPE_CHECKING:
     from vyre_mlir.program.bindings import Bindings

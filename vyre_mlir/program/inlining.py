@@ -9,7 +9,7 @@ from functools import partial
 
 from vyre_mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
-from vyre_mlir.ir.limits import Extent, check_limits
+from vyre_mlir.ir.limits import ProgramSize, check_limits
 from vyre_mlir.program.program import Program
 from vyre_mlir.program.registry import Registry
 
@@ -18,8 +18,13 @@ MAX_INLINED_ITEMS = 2**20
 
 MAX_CALL_DEPTH = 64
 
-_NOT_INLINABLE = (
-    ir.InvocationId, ir.WorkgroupId, ir.LocalId, *ir.SUBGROUP_EXPRS, ir.OpaqueExpr, ir.OpaqueNode,
+# What a callee may hold. Ids, subgroup operations and extensions are left out as they are upstream,
+# and any further kind must be listed here once `_Expansion` renames its variables and buffers.
+_INLINABLE = (
+    *ir.LITERALS, ir.Var, ir.Load, ir.BufLen, ir.BufferRef, ir.BinOp, ir.UnOp, ir.Call, ir.Select,
+    ir.Cast, ir.Fma, ir.Atomic, ir.Let, ir.Assign, ir.Store, ir.If, ir.Loop, ir.Return, ir.Block,
+    ir.Region, ir.Barrier, ir.IndirectDispatch, ir.AsyncLoad, ir.AsyncStore, ir.AsyncWait, ir.Trap,
+    ir.Resume, *ir.COLLECTIVES,
 )  # fmt: skip
 _KEEPS_ITS_CALLS = (*ir.SUBGROUP_EXPRS, ir.AsyncLoad, ir.AsyncStore, ir.Trap)
 _FLOATS = (ir.DataType.F16, ir.DataType.BF16, ir.DataType.F32, ir.DataType.F64)
@@ -65,7 +70,7 @@ class _Callee:
     """What inlining needs to know of an operation, worked out once."""
 
     parts: ir.ProgramParts
-    extent: Extent
+    size: ProgramSize
     calls: list[str]
 
 
@@ -129,7 +134,7 @@ class _Inliner:
             fix = "pass a registry that holds it, with `registry=` or `--library`"
             raise self._error("InlineUnknownOp", "it has no body here", fix)
         self._check_depth(len(self.active))
-        if level + callee.extent.nesting > ir.MAX_NESTING:
+        if level + callee.size.nesting > ir.MAX_NESTING:
             problem = f"the expansion nests more than {ir.MAX_NESTING} levels deep"
             raise self._error("InlineLimit", problem, "flatten the chain of calls")
         result = self._result(callee.parts)
@@ -167,7 +172,7 @@ class _Inliner:
             self.growths[op_id] = 0  # Ends a cycle, which the expansion itself reports.
             if callee := self._callee(op_id):
                 nested = sum(self._growth(each, depth + 1) for each in callee.calls)
-                self.growths[op_id] = callee.extent.items + nested
+                self.growths[op_id] = callee.size.items + nested
         return self.growths[op_id]
 
     def _arguments(self, call: ir.Call, callee: ir.ProgramParts) -> dict[str, ir.Expr]:
@@ -192,7 +197,7 @@ class _Inliner:
         nodes = list(ir.walk_nodes(callee.entry))
         for node in nodes:
             for item in (node, *ir.walk(ir.operands(node))):
-                if isinstance(item, _NOT_INLINABLE):
+                if not isinstance(item, _INLINABLE):
                     problem = f"it uses {type(item).__name__}, in {ir.describe(node)}"
                     raise self._error("Lowering", problem, "pass that value as an argument")
         if not any(isinstance(node, ir.Store) and node.buffer == result for node in nodes):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-
 from vyre_mlir import analysis, ir
-from vyre_mlir.analysis.issues import raise_if_any
-from vyre_mlir.analysis.validator import MAX_STATEMENTS
+from vyre_mlir.analysis.validation.issues import raise_if_any
+from vyre_mlir.analysis.validation.validator import MAX_STATEMENTS
 from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.ir.limits import LimitError
 from vyre_mlir.program.inlining import InlineError, inline_calls
-from vyre_mlir.program.program import Program, report
+from vyre_mlir.program.program import Program
 from vyre_mlir.program.registry import Registry
+from vyre_mlir.program.single_rank import expand_collectives
 
 MAX_INSTRUCTIONS = 2**20
 MAX_WORKGROUP_BYTES = 2**26
@@ -35,16 +34,16 @@ def prepare(
         )
     _require_modest_size(program)
     program = _wrap(program)
-    lowered = _for_one_rank(program) if ranks == 1 else program
+    lowered = expand_collectives(program) if ranks == 1 else program
     inlined = inline_calls(lowered, registry)
     _require_modest_size(inlined)
     _require_no_calls(inlined)
-    options = analysis.Options(
+    options = analysis.ValidationOptions(
         supports_subgroup_ops=True,
         supports_weak_compare_exchange=True,
         supports_distributed_collectives=ranks != 1,
     )
-    raise_if_any(report(inlined, options).errors)
+    raise_if_any(inlined.validation_report(options).errors)
     _require_storage(inlined)
     _require_one_grid(inlined)
     return inlined if lower_collectives or lowered is program else inline_calls(program, registry)
@@ -55,7 +54,7 @@ def _require_modest_size(program: Program) -> None:
     try:
         stats = program.stats()
     except LimitError:
-        raise_if_any(report(program, analysis.Options()).errors)
+        raise_if_any(program.validation_report(analysis.ValidationOptions()).errors)
         raise
     if stats.node_count > MAX_STATEMENTS:
         raise_if_any([analysis.Issue.of("V019", MAX_STATEMENTS)])
@@ -71,32 +70,8 @@ def _wrap(program: Program) -> Program:
     entry = program.entry()
     # Upstream wraps any other entry itself, but takes these two for a mistake.
     if not entry or isinstance(entry[0], ir.Store):
-        raise_if_any(report(program, analysis.Options()).errors[:1])
+        raise_if_any(program.validation_report(analysis.ValidationOptions()).errors[:1])
     return program.reconcile_runnable_top_level()
-
-
-def _for_one_rank(program: Program) -> Program:
-    if not program.stats().distributed_collectives():
-        return program
-    numbers = itertools.count()
-
-    def lower(node: ir.Node) -> list[ir.Node]:
-        if not isinstance(node, ir.COLLECTIVES):
-            return [node]
-        if node.group != ir.WORLD or (isinstance(node, ir.Broadcast) and node.root != 0):
-            raise ValidationError(
-                f"{ir.describe(node)} needs more than one rank",
-                fix="use group 0 and root 0, or run the program on several ranks",
-            )
-        if isinstance(node, ir.AllReduce | ir.Broadcast):
-            return []
-        index = ir.Var(f"__vyre_single_rank_collective_idx_{next(numbers)}")
-        in_bounds = index.lt(ir.BufLen(node.input)).and_(index.lt(ir.BufLen(node.output)))
-        copy = ir.Store(node.output, index, ir.Load(node.input, index), origin=node.origin)
-        body = (ir.Let(index.name, ir.Expr.gid_x()), ir.If(in_bounds, (copy,), origin=node.origin))
-        return [ir.Block(body)]
-
-    return program.with_rewritten_entry(ir.rewrite(program.entry(), node=lower))
 
 
 def _require_no_calls(program: Program) -> None:

@@ -3,44 +3,26 @@
 from __future__ import annotations
 
 import copy
-import enum
 import operator
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from blake3 import blake3
 
 from vyre_mlir import analysis, ir, wire
 from vyre_mlir.analysis import statistics
-from vyre_mlir.analysis.issues import raise_if_any
+from vyre_mlir.analysis.signatures import HasSignatures
+from vyre_mlir.analysis.validation.issues import raise_if_any
 from vyre_mlir.errors import InputError, ValidationError, WireError
 from vyre_mlir.ir.limits import LimitError, check_limits
 from vyre_mlir.ir.parts import region_violation, wrap_entry
 from vyre_mlir.ir.tree import equal
-
-if TYPE_CHECKING:
-    from vyre_mlir.program.registry import Registry
+from vyre_mlir.program.provenance import Provenance
 
 T = TypeVar("T")
 Size = tuple[int, int, int]
-
-
-class Provenance(enum.IntEnum):
-    """What last changed a program. Under UNKNOWN, nothing is taken as validated."""
-
-    CLEAN = 0
-    NON_COMPOSABLE_FLAG = 1
-    WORKGROUP_SIZE = 2
-    PARALLEL_REGION_SIZE = 3
-    ENTRY_MUTATION = 4
-    INTERNAL_SHAPE_MUTATION = 5
-    UNKNOWN = 255
-
-    @classmethod
-    def _missing_(cls, value: object) -> Provenance:
-        return cls.UNKNOWN
 
 
 class Program:
@@ -279,7 +261,15 @@ class Program:
 
     # The validation cache
 
-    def validate(self, registry: Registry | None = None) -> None:
+    def validation_report(self, options: analysis.ValidationOptions) -> analysis.Report:
+        """The validator's report. A program too large or ill-formed to examine gets one error."""
+        try:
+            parts = self.check_limits()
+        except InputError as error:
+            return analysis.Report([analysis.Issue.of_refusal(error)], [])
+        return analysis.validate(parts, options)
+
+    def validate(self, registry: HasSignatures | None = None) -> None:
         """Raise `ValidationError` unless the program is valid under the default options."""
         if self._provenance is Provenance.UNKNOWN:
             raise ValidationError(
@@ -287,7 +277,10 @@ class Program:
                 fix="rebuild it, for example with `with_rewritten_entry`",
             )
         if not self.is_structurally_validated():
-            raise_if_any(validate(self, registry=registry).errors)
+            options = analysis.ValidationOptions(
+                signatures={} if registry is None else registry.signatures()
+            )
+            raise_if_any(self.validation_report(options).errors)
             if registry is None or not self.stats().call_count:  # Registries differ.
                 self.mark_structurally_validated()
 
@@ -373,42 +366,13 @@ class Program:
             return self.canonical_wire_hash()
         except WireError as error:
             _check_declarations(self.parts())
-            return wire.fallback_fingerprint(self.parts(), str(error))
+            return wire.fallback_fingerprint(self.parts(), error)
 
     def _fresh_token(self) -> int:
         return int.from_bytes(self._fresh_fingerprint()[:8], "little") or 1
 
     def _backend_key(self, backend: str) -> str:
         return f"{backend}:{self._fresh_fingerprint().hex()}"
-
-
-def validate(
-    program: Program,
-    *,
-    registry: Registry | None = None,
-    supports_subgroup_ops: bool = False,
-    supports_distributed_collectives: bool = False,
-    allow_shadowing: bool = False,
-    cast_targets: Iterable[ir.DataType] | None = None,
-) -> analysis.Report:
-    """Every error and warning of the program as it is written. Never raises."""
-    options = analysis.Options(
-        supports_subgroup_ops=supports_subgroup_ops,
-        supports_distributed_collectives=supports_distributed_collectives,
-        allow_shadowing=allow_shadowing,
-        cast_targets=None if cast_targets is None else frozenset(cast_targets),
-        signatures={} if registry is None else registry.signatures(),
-    )
-    return report(program, options)
-
-
-def report(program: Program, options: analysis.Options) -> analysis.Report:
-    """The validator's report. A program too large or ill-formed to examine gets one error."""
-    try:
-        parts = program.check_limits()
-    except InputError as error:
-        return analysis.Report([analysis.Issue.of_refusal(error)], [])
-    return analysis.validate(parts, options)
 
 
 def _size(size: Iterable[int]) -> Size:

@@ -19,6 +19,18 @@ _ASSOCIATIVE: dict[AtomicOp, Callable[[Value, Value], Value]] = {
 }
 
 
+def _compare_exchange(old: Value, value: Value, expected: Value) -> Value:
+    return np.where(old == expected, value, old)
+
+
+# These are not associative, so the updates to one address are applied one after another.
+_ONE_BY_ONE: dict[AtomicOp, Callable[[Value, Value, Value], Value]] = {
+    AtomicOp.COMPARE_EXCHANGE: _compare_exchange,
+    AtomicOp.COMPARE_EXCHANGE_WEAK: _compare_exchange,
+    AtomicOp.FETCH_NAND: lambda old, value, _: ~(old & value),
+}
+
+
 def serialise(
     op: AtomicOp, addresses: Value, initial: Value, values: Value, expected: Value
 ) -> tuple[Value, Value]:
@@ -39,10 +51,7 @@ def serialise(
         by_turn = turn.argsort(kind="stable")
         for now in np.split(by_turn, np.bincount(turn).cumsum()[:-1]):
             old = after[now - 1] if turn[now[0]] else initial[now]
-            if op is AtomicOp.FETCH_NAND:
-                after[now] = ~(old & values[now])
-            else:
-                after[now] = np.where(old == expected[now], values[now], old)
+            after[now] = _ONE_BY_ONE[op](old, values[now], expected[now])
     before = np.where(turn == 0, initial, np.roll(after, 1))
     restore = order.argsort()
     return before[restore], after[restore]

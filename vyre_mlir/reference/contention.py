@@ -9,11 +9,9 @@ from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.run import Grid, Inputs, Run
 from vyre_mlir.reference.values import Value
 
-_ORDERED = (
-    AtomicOp.EXCHANGE,
-    AtomicOp.COMPARE_EXCHANGE,
-    AtomicOp.COMPARE_EXCHANGE_WEAK,
-    AtomicOp.FETCH_NAND,
+_COMMUTING = (
+    *(AtomicOp.ADD, AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR),
+    *(AtomicOp.MIN, AtomicOp.MAX, AtomicOp.LRU_UPDATE),
 )
 
 
@@ -30,13 +28,13 @@ class _Visitors(Monitor):
         pitch: int,
         action: Action,
         addresses: Value,
-        lanes: Value,
+        actors: Value,
         before: Value | None = None,
         after: Value | None = None,
     ) -> None:
         if action is Action.ATOMIC:
-            for address, lane in zip(addresses.tolist(), lanes.tolist(), strict=True):
-                self.of_word[buffer.name, address].add((self._batch.first, lane))
+            for address, invocation in zip(addresses.tolist(), actors.tolist(), strict=True):
+                self.of_word[buffer.name, address].add((self._batch.first, invocation))
 
 
 def depends_on_order(
@@ -45,7 +43,7 @@ def depends_on_order(
     """Whether two invocations meet at a word of a buffer whose atomics do not commute."""
     program = prepare(program, registry, lower_collectives=True)
     items = ir.walk(program.entry())
-    buffers = {it.buffer for it in items if isinstance(it, ir.Atomic) and it.op in _ORDERED}
+    buffers = {it.buffer for it in items if isinstance(it, ir.Atomic) and it.op not in _COMMUTING}
     if not buffers:
         return False
     visitors = _Visitors(program.entry())

@@ -9,8 +9,8 @@ import numpy as np
 
 from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.ir import AsyncLoad, AsyncStore
-from vyre_mlir.reference.lanes import Lanes
-from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.lanes import Invocations
+from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.values import Value, spread
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class _Transfer:
-    destination: Buffer
+    destination: BufferState
     start: int
     data: Value
 
@@ -26,33 +26,37 @@ class _Transfer:
 class Copies:
     """The copies that the lanes of a batch have started, by tag and lane."""
 
-    def __init__(self, buffers: Mapping[str, Buffer]) -> None:
+    def __init__(self, buffers: Mapping[str, BufferState]) -> None:
         self._buffers = buffers
         self._pending: dict[str, dict[int, _Transfer]] = {}
 
-    def start(self, node: AsyncLoad | AsyncStore, offset: Value, size: Value, lanes: Lanes) -> None:
+    def start(
+        self, node: AsyncLoad | AsyncStore, offset: Value, size: Value, active: Invocations
+    ) -> None:
         source, destination = self._buffer(node.source), self._buffer(node.destination)
         pending = self._pending.setdefault(node.tag, {})
-        if not pending.keys().isdisjoint(lanes.numbers.tolist()):
+        if not pending.keys().isdisjoint(active.numbers.tolist()):
             raise KernelFault(
                 f"a copy tagged {node.tag!r} is still pending",
                 fix="wait for it first, or use another tag",
             )
-        columns = [spread(each, len(lanes)) for each in (lanes.workgroups, offset, size)]
-        for (_, place, length), alike in _runs(np.column_stack(columns).tolist(), lanes):
+        columns = [spread(each, len(active)) for each in (active.workgroups, offset, size)]
+        for (_, place, length), alike in _runs(np.column_stack(columns).tolist(), active):
             read_at, write_at = (place, 0) if isinstance(node, AsyncLoad) else (0, place)
             length = max(0, min(length, destination.size - write_at))
             transfer = _Transfer(destination, write_at, source.read_bytes(read_at, length, alike))
             pending.update(dict.fromkeys(alike.numbers.tolist(), transfer))
 
-    def wait(self, tag: str, lanes: Lanes) -> None:
+    def wait(self, tag: str, active: Invocations) -> None:
         try:
-            transfers = [self._pending[tag].pop(lane) for lane in lanes.numbers.tolist()]
+            transfers = [
+                self._pending[tag].pop(invocation) for invocation in active.numbers.tolist()
+            ]
         except KeyError:
             raise KernelFault(
                 f"no copy tagged {tag!r} is pending", fix="start one before waiting for it"
             ) from None
-        for transfer, alike in _runs(transfers, lanes):
+        for transfer, alike in _runs(transfers, active):
             transfer.destination.write_bytes(transfer.start, transfer.data, alike)
 
     def require_finished(self) -> None:
@@ -63,16 +67,16 @@ class Copies:
                     fix="wait for the copy on every path",
                 )
 
-    def _buffer(self, name: str) -> Buffer:
+    def _buffer(self, name: str) -> BufferState:
         if name not in self._buffers:
             raise CompileError(f"there is no buffer {name!r}", fix="declare it")
         return self._buffers[name]
 
 
-def _runs(keys: Iterable[T], lanes: Lanes) -> Iterator[tuple[T, Lanes]]:
+def _runs(keys: Iterable[T], active: Invocations) -> Iterator[tuple[T, Invocations]]:
     """Neighbouring lanes with equal keys, which can share one copy."""
     start = 0
     for key, run in itertools.groupby(keys):
         end = start + len(list(run))
-        yield key, Lanes(lanes.batch, lanes.numbers[start:end])
+        yield key, Invocations(active.batch, active.numbers[start:end])
         start = end

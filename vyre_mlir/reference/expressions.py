@@ -9,13 +9,20 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.reference import operators
-from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Batch, Ids, Lanes, Variable, unbound
-from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.lanes import (
+    SUBGROUP_SIZE,
+    Batch,
+    InvocationIds,
+    Invocations,
+    Variable,
+    unbound,
+)
+from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.subgroups import Subgroups
-from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Kind, Value, flush, word
+from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Dtype, Value, flush, word
 
-_EXTENSION_KINDS: dict[ir.DataType | None, Kind] = {
+_EXTENSION_KINDS: dict[ir.DataType | None, Dtype] = {
     ir.DataType.U32: U32,
     ir.DataType.I32: I32,
     ir.DataType.U64: U64,
@@ -47,7 +54,7 @@ class Evaluator:
     def __init__(
         self,
         batch: Batch,
-        buffers: Mapping[str, Buffer],
+        buffers: Mapping[str, BufferState],
         variables: dict[str, Variable],
         monitor: Monitor | None,
     ) -> None:
@@ -56,62 +63,64 @@ class Evaluator:
         self.variables = variables
         self.monitor = monitor
 
-    def evaluate(self, expr: ir.Expr, lanes: Lanes) -> Value:
-        return _RULES[type(expr)](self, expr, lanes)
+    def evaluate(self, expr: ir.Expr, active: Invocations) -> Value:
+        return _RULES[type(expr)](self, expr, active)
 
-    def word(self, expr: ir.Expr, lanes: Lanes, role: str) -> Value:
-        return word(self.evaluate(expr, lanes), role)
+    def word(self, expr: ir.Expr, active: Invocations, role: str) -> Value:
+        return word(self.evaluate(expr, active), role)
 
-    def ids(self, lanes: Lanes) -> Ids:
-        return Ids(*(rows[:, lanes.numbers] for rows in vars(self._all_ids).values()))
+    def ids(self, active: Invocations) -> InvocationIds:
+        return InvocationIds(*(rows[:, active.numbers] for rows in vars(self._all_ids).values()))
 
     @cached_property
-    def _all_ids(self) -> Ids:
+    def _all_ids(self) -> InvocationIds:
         return self.batch.ids()
 
-    def _id(self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, lanes: Lanes) -> Value:
+    def _id(
+        self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, active: Invocations
+    ) -> Value:
         if expr.axis > 2:
             raise CompileError(f"there is no axis {expr.axis}", fix="use 0, 1 or 2")
         row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[expr.axis]
-        return row if lanes.is_whole else row[lanes.numbers]
+        return row if active.is_whole else row[active.numbers]
 
-    def _subgroup_lane(self, expr: ir.SubgroupLocalId, lanes: Lanes) -> Value:
-        return np.asarray(lanes.numbers % self.batch.width % SUBGROUP_SIZE, U32)
+    def _subgroup_lane(self, expr: ir.SubgroupLocalId, active: Invocations) -> Value:
+        return np.asarray(active.numbers % self.batch.width % SUBGROUP_SIZE, U32)
 
-    def _variable(self, expr: ir.Var, lanes: Lanes) -> Value:
+    def _variable(self, expr: ir.Var, active: Invocations) -> Value:
         if expr.name not in self.variables:
             raise unbound(expr.name)
-        return self.variables[expr.name].read(lanes)
+        return self.variables[expr.name].read(active)
 
-    def _load(self, expr: ir.Load, lanes: Lanes) -> Value:
-        return self._buffer(expr.buffer).load(self.word(expr.index, lanes, "index"), lanes)
+    def _load(self, expr: ir.Load, active: Invocations) -> Value:
+        return self._buffer(expr.buffer).load(self.word(expr.index, active, "index"), active)
 
-    def _length(self, expr: ir.BufLen, lanes: Lanes) -> Value:
+    def _length(self, expr: ir.BufLen, active: Invocations) -> Value:
         return self._buffer(expr.buffer).length
 
-    def _buffer(self, name: str) -> Buffer:
+    def _buffer(self, name: str) -> BufferState:
         if name not in self.buffers:
             raise CompileError(f"there is no buffer {name!r}", fix="declare it")
         return self.buffers[name]
 
-    def _binary(self, expr: ir.BinOp, lanes: Lanes) -> Value:
-        left = self.evaluate(expr.left, lanes)
-        return operators.binary(expr.op, left, self.evaluate(expr.right, lanes))
+    def _binary(self, expr: ir.BinOp, active: Invocations) -> Value:
+        left = self.evaluate(expr.left, active)
+        return operators.binary(expr.op, left, self.evaluate(expr.right, active))
 
-    def _unary(self, expr: ir.UnOp, lanes: Lanes) -> Value:
-        return operators.unary(expr.op, self.evaluate(expr.operand, lanes))
+    def _unary(self, expr: ir.UnOp, active: Invocations) -> Value:
+        return operators.unary(expr.op, self.evaluate(expr.operand, active))
 
-    def _cast(self, expr: ir.Cast, lanes: Lanes) -> Value:
-        return operators.cast(expr.target, self.evaluate(expr.value, lanes))
+    def _cast(self, expr: ir.Cast, active: Invocations) -> Value:
+        return operators.cast(expr.target, self.evaluate(expr.value, active))
 
-    def _select(self, expr: ir.Select, lanes: Lanes) -> Value:
-        return operators.select(*[self.evaluate(each, lanes) for each in ir.operands(expr)])
+    def _select(self, expr: ir.Select, active: Invocations) -> Value:
+        return operators.select(*[self.evaluate(each, active) for each in ir.operands(expr)])
 
-    def _fma(self, expr: ir.Fma, lanes: Lanes) -> Value:
-        factors = [self.evaluate(each, lanes) for each in ir.operands(expr)]
+    def _fma(self, expr: ir.Fma, active: Invocations) -> Value:
+        factors = [self.evaluate(each, active) for each in ir.operands(expr)]
         return operators.fused_multiply_add(*factors)
 
-    def _atomic(self, expr: ir.Atomic, lanes: Lanes) -> Value:
+    def _atomic(self, expr: ir.Atomic, active: Invocations) -> Value:
         buffer = self._buffer(expr.buffer)
         if isinstance(expr.op, ir.OpaqueOp) or buffer.declaration.element != ir.DataType.U32:
             raise CompileError(
@@ -120,37 +129,37 @@ class Evaluator:
             )
         if expr.op in _COMPARING and expr.expected is None:
             raise CompileError(f"{expr.op} has nothing to compare with", fix="give it `expected`")
-        index, *operands = [self.word(each, lanes, "atomic operand") for each in ir.operands(expr)]
-        return buffer.update(expr.op, index, operands[0], operands[-1], lanes)
+        index, *operands = [self.word(each, active, "atomic operand") for each in ir.operands(expr)]
+        return buffer.update(expr.op, index, operands[0], operands[-1], active)
 
-    def _across(self, expr: ir.Expr, lanes: Lanes) -> tuple[Subgroups, list[Value]]:
+    def _across(self, expr: ir.Expr, active: Invocations) -> tuple[Subgroups, list[Value]]:
         """Each caller evaluates the operands for its whole subgroup; the repeats seldom show."""
-        inner = set(map(type, ir.walk([expr])))
-        is_outermost = lanes.actors is lanes.numbers
-        is_watched = self.monitor is not None and ir.Load in inner and is_outermost
-        subgroups = Subgroups(lanes, each_caller=is_watched or ir.Atomic in inner)
+        accessing = {type(item) for item in ir.walk([expr]) if item.buffer_fields} - {ir.BufLen}
+        is_outermost = active.actors is active.numbers
+        is_watched = self.monitor is not None and ir.Load in accessing and is_outermost
+        subgroups = Subgroups(active, each_caller=is_watched or bool(accessing - {ir.Load}))
         return subgroups, [self.evaluate(each, subgroups.members) for each in ir.operands(expr)]
 
-    def _ballot(self, expr: ir.SubgroupBallot, lanes: Lanes) -> Value:
-        subgroups, operands = self._across(expr, lanes)
+    def _ballot(self, expr: ir.SubgroupBallot, active: Invocations) -> Value:
+        subgroups, operands = self._across(expr, active)
         return subgroups.ballot(*operands)
 
-    def _shuffle(self, expr: ir.SubgroupShuffle, lanes: Lanes) -> Value:
-        subgroups, operands = self._across(expr, lanes)
+    def _shuffle(self, expr: ir.SubgroupShuffle, active: Invocations) -> Value:
+        subgroups, operands = self._across(expr, active)
         return subgroups.shuffle(*operands)
 
-    def _reduce(self, expr: ir.SubgroupReduce, lanes: Lanes) -> Value:
-        subgroups, operands = self._across(expr, lanes)
+    def _reduce(self, expr: ir.SubgroupReduce, active: Invocations) -> Value:
+        subgroups, operands = self._across(expr, active)
         return subgroups.reduce(expr.op, *operands)
 
-    def _extension(self, expr: ir.OpaqueExpr, lanes: Lanes) -> Value:
+    def _extension(self, expr: ir.OpaqueExpr, active: Invocations) -> Value:
         extension = expr.extension
         if isinstance(extension, ir.WideLiteral):
             return np.array([extension.bits], U64).view(_EXTENSION_KINDS[extension.type])
-        value = np.array(hook_of(extension)(self.ids(lanes)), ndmin=1)
+        value = np.array(hook_of(extension)(self.ids(active)), ndmin=1)
         result_type = extension.result_type()
         kind = _EXTENSION_KINDS.get(result_type)
-        if kind is None or value.shape not in ((1,), (len(lanes),)):
+        if kind is None or value.shape not in ((1,), (len(active),)):
             raise CompileError(
                 f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "
                 f"{value.shape}",
@@ -158,7 +167,7 @@ class Evaluator:
             )
         return flush(value) if kind == F32 else value.astype(kind)
 
-    def _not_inlined(self, expr: ir.Call | ir.BufferRef, lanes: Lanes) -> Value:
+    def _not_inlined(self, expr: ir.Call | ir.BufferRef, active: Invocations) -> Value:
         raise CompileError(
             f"`{ir.format_expr(expr)}` stands where calls are not inlined",
             fix="bind the call to a variable first",
@@ -167,12 +176,12 @@ class Evaluator:
 
 _ID_FIELDS = {ir.InvocationId: "invocation", ir.WorkgroupId: "workgroup", ir.LocalId: "local"}
 
-_RULES: dict[type[ir.Expr], Callable[[Evaluator, Any, Lanes], Value]] = {
-    ir.LitU32: lambda _, expr, lanes: np.array([expr.value], U32),
-    ir.LitI32: lambda _, expr, lanes: np.array([expr.value], I32),
-    ir.LitBool: lambda _, expr, lanes: np.array([expr.value], BOOL),
-    ir.LitF32: lambda _, expr, lanes: flush(np.array([expr.bits], U32).view(F32)),
-    ir.SubgroupSize: lambda _, expr, lanes: np.array([SUBGROUP_SIZE], U32),
+_RULES: dict[type[ir.Expr], Callable[[Evaluator, Any, Invocations], Value]] = {
+    ir.LitU32: lambda _, expr, active: np.array([expr.value], U32),
+    ir.LitI32: lambda _, expr, active: np.array([expr.value], I32),
+    ir.LitBool: lambda _, expr, active: np.array([expr.value], BOOL),
+    ir.LitF32: lambda _, expr, active: flush(np.array([expr.bits], U32).view(F32)),
+    ir.SubgroupSize: lambda _, expr, active: np.array([SUBGROUP_SIZE], U32),
     ir.Var: Evaluator._variable,
     ir.Load: Evaluator._load,
     ir.BufLen: Evaluator._length,

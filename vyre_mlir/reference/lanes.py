@@ -24,7 +24,7 @@ def coordinates(linear: Value, extents: Triple) -> Value:
 
 
 @dataclass(frozen=True)
-class Ids:
+class InvocationIds:
     """The ids of some invocations: in each array, a row for x, y and z."""
 
     invocation: Value
@@ -49,15 +49,15 @@ class Batch:
     def __len__(self) -> int:
         return self.count * self.width
 
-    def ids(self) -> Ids:
+    def ids(self) -> InvocationIds:
         workgroups = coordinates(self.first + np.arange(self.count), self.grid)
         workgroup = workgroups.repeat(self.width, axis=1)
         local = np.tile(coordinates(np.arange(self.width), self.workgroup_size), self.count)
         invocation = workgroup * np.array(self.workgroup_size, U32)[:, None] + local
-        return Ids(invocation, workgroup, local)
+        return InvocationIds(invocation, workgroup, local)
 
 
-class Lanes:
+class Invocations:
     """Some lanes of a batch: at least one, in ascending order.
 
     For a subgroup operand they are instead the lanes in which it is evaluated, which may repeat,
@@ -69,7 +69,7 @@ class Lanes:
         self.numbers = numbers
         self.actors = numbers if actors is None else actors
         self.is_whole = actors is None and len(numbers) == len(batch)
-        self._positions: dict[Lanes, Value | None] = {}
+        self._positions: dict[Invocations, Value | None] = {}
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -79,14 +79,14 @@ class Lanes:
         """Each lane's workgroup, counted from the start of the batch."""
         return self.numbers // self.batch.width
 
-    def where(self, condition: Value) -> Lanes | None:
+    def where(self, condition: Value) -> Invocations | None:
         """The lanes in which `condition` holds, if there are any."""
         holds = np.count_nonzero(condition)
         if holds == len(condition):
             return self
-        return Lanes(self.batch, self.numbers[condition]) if holds else None
+        return Invocations(self.batch, self.numbers[condition]) if holds else None
 
-    def positions_in(self, outer: Lanes) -> Value | None:
+    def positions_in(self, outer: Invocations) -> Value | None:
         """Where each of these lanes stands among `outer`, or None if one is missing there."""
         if outer.is_whole:
             return self.numbers
@@ -100,31 +100,31 @@ class Lanes:
 class Variable:
     """A variable, in the lanes that bound it."""
 
-    def __init__(self, name: str, lanes: Lanes, value: Value) -> None:
+    def __init__(self, name: str, active: Invocations, value: Value) -> None:
         self._name = name
-        self._lanes = lanes
+        self._holders = active
         self._value = value
         self._is_shared = True  # Whether something else may hold `_value`.
 
-    def read(self, lanes: Lanes) -> Value:
-        if lanes is not self._lanes:
-            positions = self._positions(lanes)
+    def read(self, active: Invocations) -> Value:
+        if active is not self._holders:
+            positions = self._positions(active)
             if len(self._value) > 1:
                 return self._value[positions]
         self._is_shared = True
         return self._value
 
-    def write(self, lanes: Lanes, value: Value) -> None:
-        if lanes is self._lanes:
+    def write(self, active: Invocations, value: Value) -> None:
+        if active is self._holders:
             self._value, self._is_shared = value, True
             return
-        whole, part = common_kind(spread(self._value, len(self._lanes)), value)
+        whole, part = common_kind(spread(self._value, len(self._holders)), value)
         self._value = whole.copy() if self._is_shared else whole
-        self._value[self._positions(lanes)] = part
+        self._value[self._positions(active)] = part
         self._is_shared = False
 
-    def _positions(self, lanes: Lanes) -> Value:
-        positions = lanes.positions_in(self._lanes)
+    def _positions(self, active: Invocations) -> Value:
+        positions = active.positions_in(self._holders)
         if positions is None:
             raise unbound(self._name)
         return positions

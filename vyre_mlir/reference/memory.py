@@ -7,7 +7,7 @@ import numpy as np
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Access, AtomicOp, BufferDecl, TypeKind
 from vyre_mlir.reference.atomics import serialise
-from vyre_mlir.reference.lanes import Lanes
+from vyre_mlir.reference.lanes import Invocations
 from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.values import (
     F32,
@@ -15,14 +15,14 @@ from vyre_mlir.reference.values import (
     I32,
     MIXED,
     U32,
-    Kind,
+    Dtype,
     Value,
     bytes_of,
     flush,
     from_half,
     is_float,
-    lanewise,
     mixed,
+    per_invocation,
     pick,
     raw,
     resized,
@@ -43,8 +43,8 @@ _DECODERS: dict[TypeKind, Callable[[Value], Value]] = {
 }
 
 
-@lanewise
-def _encode(element: TypeKind, cell: Kind, value: Value) -> Value:
+@per_invocation
+def _encode(element: TypeKind, cell: Dtype, value: Value) -> Value:
     if element not in (TypeKind.F32, TypeKind.F16, TypeKind.BF16):
         return resized(value, cell)
     if element is TypeKind.F32 and value.dtype == U32:
@@ -54,7 +54,7 @@ def _encode(element: TypeKind, cell: Kind, value: Value) -> Value:
     return flush(value).view(cell) if element is TypeKind.F32 else to_half(element, flush(value))
 
 
-class Buffer:
+class BufferState:
     """The bytes of a buffer. Workgroup memory has `copies`, one for each workgroup of a batch."""
 
     def __init__(
@@ -85,26 +85,26 @@ class Buffer:
         start = self._base(workgroup)
         return self._cells[start : start + self._pitch].view(np.uint8)[: self.size]
 
-    def load(self, index: Value, lanes: Lanes) -> Value:
-        addresses, inside = self._locate(Action.LOAD, index, lanes)
+    def load(self, index: Value, active: Invocations) -> Value:
+        addresses, inside = self._locate(Action.LOAD, index, active)
         if self._monitor:
-            self._report(Action.LOAD, addresses, _within(lanes.actors, inside))
+            self._report(Action.LOAD, addresses, _within(active.actors, inside))
         if self._is_bytes:
-            return self._tails(index, lanes)
+            return self._tails(index, active)
         cells = _zero_outside(self._cells[addresses], inside)
         if decode := _DECODERS.get(self.declaration.element.kind):
             return decode(cells)
         width = self.declaration.element.min_bytes()
         return cells.view(f"V{width}") if width else np.zeros(1, "V0")
 
-    def store(self, index: Value, value: Value, lanes: Lanes) -> None:
-        addresses, inside = self._locate(Action.STORE, spread(index, len(lanes)), lanes)
+    def store(self, index: Value, value: Value, active: Invocations) -> None:
+        addresses, inside = self._locate(Action.STORE, spread(index, len(active)), active)
         if self._is_bytes:
-            entries = spread(value, len(lanes))
-            for position, start in enumerate(spread(index, len(lanes)).tolist()):
+            entries = spread(value, len(active))
+            for position, start in enumerate(spread(index, len(active)).tolist()):
                 entry = entries[position] if value.dtype == MIXED else entries[position, None]
-                lane = Lanes(lanes.batch, lanes.numbers[position, None])
-                self.write_bytes(start, bytes_of(entry)[0], lane)
+                invocation = Invocations(active.batch, active.numbers[position, None])
+                self.write_bytes(start, bytes_of(entry)[0], invocation)
             return
         cells = _encode(self.declaration.element.kind, self._cells.dtype, value)
         if inside is not None:
@@ -114,41 +114,41 @@ class Buffer:
             before, _ = serialise(
                 AtomicOp.EXCHANGE, addresses, self._cells[addresses], after, after
             )
-            self._report(Action.STORE, addresses, _within(lanes.actors, inside), before, after)
+            self._report(Action.STORE, addresses, _within(active.actors, inside), before, after)
         self._cells[addresses] = cells  # Of several at one address, NumPy keeps the last.
 
     def update(
-        self, op: AtomicOp, index: Value, expected: Value, value: Value, lanes: Lanes
+        self, op: AtomicOp, index: Value, expected: Value, value: Value, active: Invocations
     ) -> Value:
         """Apply an atomic operator in lane order; returns what each lane found."""
-        addresses, inside = self._locate(Action.ATOMIC, spread(index, len(lanes)), lanes)
+        addresses, inside = self._locate(Action.ATOMIC, spread(index, len(active)), active)
         if not len(addresses):
             return np.zeros(1, U32)
-        value, expected = (_within(spread(each, len(lanes)), inside) for each in (value, expected))
+        value, expected = (_within(spread(each, len(active)), inside) for each in (value, expected))
         before, after = serialise(op, addresses, self._cells[addresses], value, expected)
-        self._report(Action.ATOMIC, addresses, _within(lanes.actors, inside), before, after)
+        self._report(Action.ATOMIC, addresses, _within(active.actors, inside), before, after)
         self._cells[addresses] = after
         return _zero_outside(before, inside)
 
-    def read_bytes(self, start: int, size: int, lanes: Lanes) -> Value:
+    def read_bytes(self, start: int, size: int, active: Invocations) -> Value:
         """A copy of `size` bytes, with zeros past the end, which all of `lanes` read alike."""
         result = np.zeros(size, np.uint8)
-        found = self.bytes(lanes.workgroups[0])[start : start + size]
+        found = self.bytes(active.workgroups[0])[start : start + size]
         result[: len(found)] = found
         if self._monitor:
-            addresses = self._span(start, len(found), lanes)
-            for actor in lanes.actors[[0, -1], None]:  # Any race involves one of these two.
+            addresses = self._span(start, len(found), active)
+            for actor in active.actors[[0, -1], None]:  # Any race involves one of these two.
                 self._report(Action.LOAD, addresses, actor)
         return result
 
-    def write_bytes(self, start: int, data: Value, lanes: Lanes) -> None:
+    def write_bytes(self, start: int, data: Value, active: Invocations) -> None:
         """Write as much of `data` as fits, as all of `lanes` do alike."""
-        target = self.bytes(lanes.workgroups[0])[start : start + len(data)]
+        target = self.bytes(active.workgroups[0])[start : start + len(data)]
         if not self._monitor:
             target[:] = data[: len(target)]
             return
-        addresses = self._span(start, len(target), lanes)
-        for actor in lanes.actors[[0, -1], None]:
+        addresses = self._span(start, len(target), active)
+        for actor in active.actors[[0, -1], None]:
             before = self._cells[addresses]
             target[:] = data[: len(target)]
             self._report(Action.STORE, addresses, actor, before, self._cells[addresses])
@@ -156,19 +156,21 @@ class Buffer:
     def _base(self, workgroup: int) -> int:
         return workgroup * self._pitch if self._is_local else 0
 
-    def _span(self, start: int, size: int, lanes: Lanes) -> Value:
+    def _span(self, start: int, size: int, active: Invocations) -> Value:
         """The addresses of the elements that a range of bytes touches."""
         end = -(-(start + size) // self._stride) if size else 0
-        return np.arange(start // self._stride, end) + self._base(lanes.workgroups[0])
+        return np.arange(start // self._stride, end) + self._base(active.workgroups[0])
 
-    def _locate(self, action: Action, index: Value, lanes: Lanes) -> tuple[Value, Value | None]:
+    def _locate(
+        self, action: Action, index: Value, active: Invocations
+    ) -> tuple[Value, Value | None]:
         """The addresses of the accesses that are in bounds and, unless all are, which those are."""
         if self._is_local or self._monitor:
-            index = spread(index, len(lanes))
+            index = spread(index, len(active))
         addresses = index.astype(np.intp)
         inside = addresses < self._count
         if self._is_local:
-            addresses += lanes.workgroups * self._pitch
+            addresses += active.workgroups * self._pitch
         missed = len(inside) - int(np.count_nonzero(inside))
         if not missed:
             return addresses, None
@@ -176,11 +178,11 @@ class Buffer:
             self._monitor.out_of_bounds[action] += missed
         return addresses[inside], inside
 
-    def _tails(self, index: Value, lanes: Lanes) -> Value:
+    def _tails(self, index: Value, active: Invocations) -> Value:
         """A load of Bytes gives all that follows the index, so each lane has its own width."""
         snapshot = self._cells.copy()
-        bases = map(self._base, lanes.workgroups.tolist())
-        places = zip(bases, spread(index, len(lanes)).tolist(), strict=True)
+        bases = map(self._base, active.workgroups.tolist())
+        places = zip(bases, spread(index, len(active)).tolist(), strict=True)
         return mixed([raw(snapshot[base + start : base + self.size]) for base, start in places])
 
     def _report(self, action: Action, addresses: Value, actors: Value, *values: Value) -> None:

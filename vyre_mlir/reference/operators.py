@@ -15,7 +15,7 @@ from vyre_mlir.reference.values import (
     I32,
     U32,
     U64,
-    Kind,
+    Dtype,
     Value,
     bytes_of,
     common_kind,
@@ -24,7 +24,7 @@ from vyre_mlir.reference.values import (
     is_float,
     is_raw,
     kind_name,
-    lanewise,
+    per_invocation,
     resized,
     to_half,
     truth,
@@ -134,117 +134,100 @@ def _exp(x: Value) -> Value:
     return flush(np.ldexp(near_one, power.astype(I32)))
 
 
-_INTEGERS = (U32, I32, U64)
-_ORDERINGS: dict[BinaryOp, Binary] = {
-    BinaryOp.LT: np.less,
-    BinaryOp.GT: np.greater,
-    BinaryOp.LE: np.less_equal,
-    BinaryOp.GE: np.greater_equal,
-}
-_BINARY_BY_KINDS: dict[tuple[Kind, ...], dict[BinaryOp, Binary]] = {
-    _INTEGERS: {
-        BinaryOp.ADD: np.add,
-        BinaryOp.SUB: np.subtract,
-        BinaryOp.MUL: np.multiply,
-        BinaryOp.WRAPPING_ADD: np.add,
-        BinaryOp.WRAPPING_SUB: np.subtract,
-        BinaryOp.SATURATING_ADD: _saturating(np.add),
-        BinaryOp.SATURATING_SUB: _saturating_sub,
-        BinaryOp.SATURATING_MUL: _saturating(np.multiply),
-        BinaryOp.ABS_DIFF: lambda a, b: _unsigned(np.maximum(a, b) - np.minimum(a, b)),
-        BinaryOp.MIN: np.minimum,
-        BinaryOp.MAX: np.maximum,
-        BinaryOp.BIT_AND: np.bitwise_and,
-        BinaryOp.BIT_OR: np.bitwise_or,
-        BinaryOp.BIT_XOR: np.bitwise_xor,
-        BinaryOp.SHL: lambda a, b: a << _amount(b),
-        BinaryOp.SHR: lambda a, b: a >> _amount(b),
+_INTEGERS, _UNSIGNED, _SIGNED, _FLOATS = (U32, I32, U64), (U32, U64), (I32,), (F32,)
+_NUMBERS = (*_INTEGERS, F32)
+
+# What each operator computes, for each group of kinds that it takes.
+BINARY: dict[object, dict[tuple[Dtype, ...], Binary]] = {
+    BinaryOp.ADD: {_INTEGERS: np.add, _FLOATS: _rounded(np.add)},
+    BinaryOp.SUB: {_INTEGERS: np.subtract, _FLOATS: _rounded(np.subtract)},
+    BinaryOp.MUL: {_INTEGERS: np.multiply, _FLOATS: _rounded(np.multiply)},
+    BinaryOp.DIV: {
+        _UNSIGNED: _divide_unsigned,
+        _SIGNED: lambda a, b: (a - _remainder_signed(a, b)) // b,
+        _FLOATS: _rounded(np.divide),
     },
-    (U32, U64): {
-        BinaryOp.DIV: _divide_unsigned,
-        BinaryOp.MOD: np.remainder,  # NumPy's remainder by 0 is 0, like Vyre's.
-        BinaryOp.MUL_HIGH: _multiply_high,
+    # NumPy's unsigned remainder by 0 is 0, like Vyre's.
+    BinaryOp.MOD: {_UNSIGNED: np.remainder, _SIGNED: _remainder_signed},
+    BinaryOp.WRAPPING_ADD: {_INTEGERS: np.add},
+    BinaryOp.WRAPPING_SUB: {_INTEGERS: np.subtract},
+    BinaryOp.SATURATING_ADD: {_INTEGERS: _saturating(np.add)},
+    BinaryOp.SATURATING_SUB: {_INTEGERS: _saturating_sub},
+    BinaryOp.SATURATING_MUL: {_INTEGERS: _saturating(np.multiply)},
+    BinaryOp.MUL_HIGH: {_UNSIGNED: _multiply_high},
+    BinaryOp.ABS_DIFF: {_INTEGERS: lambda a, b: _unsigned(np.maximum(a, b) - np.minimum(a, b))},
+    # `fmin` and `fmax` would not do, since their choice between -0 and +0 depends on the processor.
+    BinaryOp.MIN: {
+        _INTEGERS: np.minimum,
+        _FLOATS: lambda a, b: np.where((b < a) | np.isnan(a), b, a),
     },
-    (U32,): {
-        BinaryOp.ROTATE_LEFT: _rotate_left,
-        BinaryOp.ROTATE_RIGHT: lambda a, b: _rotate_left(a, -b),
+    BinaryOp.MAX: {
+        _INTEGERS: np.maximum,
+        _FLOATS: lambda a, b: np.where((b > a) | np.isnan(a), b, a),
     },
-    (I32,): {
-        BinaryOp.DIV: lambda a, b: (a - _remainder_signed(a, b)) // b,
-        BinaryOp.MOD: _remainder_signed,
-    },
-    (F32,): {
-        BinaryOp.ADD: _rounded(np.add),
-        BinaryOp.SUB: _rounded(np.subtract),
-        BinaryOp.MUL: _rounded(np.multiply),
-        BinaryOp.DIV: _rounded(np.divide),
-        # Not `fmin` and `fmax`, whose choice between the two zeros depends on the processor.
-        BinaryOp.MIN: lambda a, b: np.where((b < a) | np.isnan(a), b, a),
-        BinaryOp.MAX: lambda a, b: np.where((b > a) | np.isnan(a), b, a),
-    },
-    (*_INTEGERS, F32): _ORDERINGS,
-    (*_INTEGERS, F32, BOOL): {BinaryOp.EQ: np.equal, BinaryOp.NE: np.not_equal},
-    (*_INTEGERS, BOOL): {BinaryOp.AND: np.logical_and, BinaryOp.OR: np.logical_or},
+    BinaryOp.BIT_AND: {_INTEGERS: np.bitwise_and},
+    BinaryOp.BIT_OR: {_INTEGERS: np.bitwise_or},
+    BinaryOp.BIT_XOR: {_INTEGERS: np.bitwise_xor},
+    BinaryOp.SHL: {_INTEGERS: lambda a, b: a << _amount(b)},
+    BinaryOp.SHR: {_INTEGERS: lambda a, b: a >> _amount(b)},
+    BinaryOp.ROTATE_LEFT: {(U32,): _rotate_left},
+    BinaryOp.ROTATE_RIGHT: {(U32,): lambda a, b: _rotate_left(a, -b)},
+    BinaryOp.EQ: {(*_NUMBERS, BOOL): np.equal},
+    BinaryOp.NE: {(*_NUMBERS, BOOL): np.not_equal},
+    BinaryOp.LT: {_NUMBERS: np.less},
+    BinaryOp.GT: {_NUMBERS: np.greater},
+    BinaryOp.LE: {_NUMBERS: np.less_equal},
+    BinaryOp.GE: {_NUMBERS: np.greater_equal},
+    BinaryOp.AND: {(*_INTEGERS, BOOL): np.logical_and},
+    BinaryOp.OR: {(*_INTEGERS, BOOL): np.logical_or},
 }
 
-_UNARY_BY_KINDS: dict[tuple[Kind, ...], dict[UnaryOp, Unary]] = {
-    _INTEGERS: {
-        UnaryOp.NEGATE: np.negative,
-        UnaryOp.BIT_NOT: np.invert,
-        UnaryOp.POPCOUNT: _count_ones,
-        UnaryOp.CLZ: _count_leading_zeros,
-        UnaryOp.CTZ: lambda x: _count_ones(~x & (x - 1)),
-        UnaryOp.REVERSE_BITS: _reverse_bits,
-    },
-    (*_INTEGERS, BOOL): {UnaryOp.LOGICAL_NOT: np.logical_not},
-    (U32, I32): {
-        UnaryOp.UNPACK4_LOW: lambda x: _unsigned(x) & 0xF,
-        UnaryOp.UNPACK4_HIGH: lambda x: _unsigned(x) >> 4 & 0xF,
-        UnaryOp.UNPACK8_LOW: lambda x: _unsigned(x) & 0xFF,
-        UnaryOp.UNPACK8_HIGH: lambda x: _unsigned(x) >> 24,
-    },
-    (F32,): {
-        UnaryOp.NEGATE: _rounded(np.negative),
-        UnaryOp.ABS: np.abs,
-        UnaryOp.SIGN: _rounded(np.sign),
-        UnaryOp.FLOOR: _rounded(np.floor),
-        UnaryOp.CEIL: _rounded(np.ceil),
-        UnaryOp.TRUNC: _rounded(np.trunc),
-        UnaryOp.ROUND: _in_binary64(lambda x: np.trunc(x + np.copysign(0.5, x))),
-        UnaryOp.SQRT: _rounded(np.sqrt),
-        UnaryOp.RECIPROCAL: _rounded(lambda x: 1 / x),
-        UnaryOp.INVERSE_SQRT: _rounded(lambda x: 1 / np.sqrt(x)),
-        UnaryOp.EXP: _exp,
-        UnaryOp.EXP2: _in_binary64(np.exp2),
-        UnaryOp.LOG: _in_binary64(np.log),
-        UnaryOp.LOG2: _in_binary64(np.log2),
-        UnaryOp.SIN: _in_binary64(np.sin),
-        UnaryOp.COS: _in_binary64(np.cos),
-        UnaryOp.TAN: _in_binary64(np.tan),
-        UnaryOp.ASIN: _in_binary64(np.arcsin),
-        UnaryOp.ACOS: _in_binary64(np.arccos),
-        UnaryOp.ATAN: _in_binary64(np.arctan),
-        UnaryOp.SINH: _in_binary64(np.sinh),
-        UnaryOp.COSH: _in_binary64(np.cosh),
-        UnaryOp.TANH: _in_binary64(np.tanh),
-        UnaryOp.IS_NAN: np.isnan,
-        UnaryOp.IS_INF: np.isinf,
-        UnaryOp.IS_FINITE: np.isfinite,
-    },
+UNARY: dict[object, dict[tuple[Dtype, ...], Unary]] = {
+    UnaryOp.NEGATE: {_INTEGERS: np.negative, _FLOATS: _rounded(np.negative)},
+    UnaryOp.BIT_NOT: {_INTEGERS: np.invert},
+    UnaryOp.POPCOUNT: {_INTEGERS: _count_ones},
+    UnaryOp.CLZ: {_INTEGERS: _count_leading_zeros},
+    UnaryOp.CTZ: {_INTEGERS: lambda x: _count_ones(~x & (x - 1))},
+    UnaryOp.REVERSE_BITS: {_INTEGERS: _reverse_bits},
+    UnaryOp.LOGICAL_NOT: {(*_INTEGERS, BOOL): np.logical_not},
+    UnaryOp.UNPACK4_LOW: {(U32, I32): lambda x: _unsigned(x) & 0xF},
+    UnaryOp.UNPACK4_HIGH: {(U32, I32): lambda x: _unsigned(x) >> 4 & 0xF},
+    UnaryOp.UNPACK8_LOW: {(U32, I32): lambda x: _unsigned(x) & 0xFF},
+    UnaryOp.UNPACK8_HIGH: {(U32, I32): lambda x: _unsigned(x) >> 24},
+    UnaryOp.ABS: {_FLOATS: np.abs},
+    UnaryOp.SIGN: {_FLOATS: _rounded(np.sign)},
+    UnaryOp.FLOOR: {_FLOATS: _rounded(np.floor)},
+    UnaryOp.CEIL: {_FLOATS: _rounded(np.ceil)},
+    UnaryOp.TRUNC: {_FLOATS: _rounded(np.trunc)},
+    UnaryOp.ROUND: {_FLOATS: _in_binary64(lambda x: np.trunc(x + np.copysign(0.5, x)))},
+    UnaryOp.SQRT: {_FLOATS: _rounded(np.sqrt)},
+    UnaryOp.RECIPROCAL: {_FLOATS: _rounded(lambda x: 1 / x)},
+    UnaryOp.INVERSE_SQRT: {_FLOATS: _rounded(lambda x: 1 / np.sqrt(x))},
+    UnaryOp.EXP: {_FLOATS: _exp},
+    UnaryOp.EXP2: {_FLOATS: _in_binary64(np.exp2)},
+    UnaryOp.LOG: {_FLOATS: _in_binary64(np.log)},
+    UnaryOp.LOG2: {_FLOATS: _in_binary64(np.log2)},
+    UnaryOp.SIN: {_FLOATS: _in_binary64(np.sin)},
+    UnaryOp.COS: {_FLOATS: _in_binary64(np.cos)},
+    UnaryOp.TAN: {_FLOATS: _in_binary64(np.tan)},
+    UnaryOp.ASIN: {_FLOATS: _in_binary64(np.arcsin)},
+    UnaryOp.ACOS: {_FLOATS: _in_binary64(np.arccos)},
+    UnaryOp.ATAN: {_FLOATS: _in_binary64(np.arctan)},
+    UnaryOp.SINH: {_FLOATS: _in_binary64(np.sinh)},
+    UnaryOp.COSH: {_FLOATS: _in_binary64(np.cosh)},
+    UnaryOp.TANH: {_FLOATS: _in_binary64(np.tanh)},
+    UnaryOp.IS_NAN: {_FLOATS: np.isnan},
+    UnaryOp.IS_INF: {_FLOATS: np.isinf},
+    UnaryOp.IS_FINITE: {_FLOATS: np.isfinite},
 }
 
-
-def _by_operator(table: dict[tuple[Kind, ...], Any]) -> dict[tuple[object, Kind], Any]:
-    return {
-        (op, kind): function
-        for kinds, functions in table.items()
-        for kind in kinds
-        for op, function in functions.items()
-    }
-
-
-_BINARY: dict[tuple[object, Kind], Binary] = _by_operator(_BINARY_BY_KINDS)
-_UNARY: dict[tuple[object, Kind], Unary] = _by_operator(_UNARY_BY_KINDS)
+FUNCTIONS: dict[tuple[object, Dtype], Callable[..., Value]] = {
+    (op, kind): function
+    for table in (BINARY, UNARY)
+    for op, row in table.items()
+    for kinds, function in row.items()
+    for kind in kinds
+}
 
 
 def _operand(value: Value) -> Value:
@@ -252,19 +235,19 @@ def _operand(value: Value) -> Value:
     return flush(value) if value.dtype == F64 else value
 
 
-@lanewise
+@per_invocation
 def binary(op: BinaryOp | OpaqueOp, left: Value, right: Value) -> Value:
     left, right = _operand(left), _operand(right)
-    function = _BINARY.get((op, left.dtype))
+    function = FUNCTIONS.get((op, left.dtype))
     if function is None or left.dtype != right.dtype:
         raise refusal(op, left, right)
     return function(left, right)
 
 
-@lanewise
+@per_invocation
 def unary(op: UnaryOp | OpaqueOp, operand: Value) -> Value:
     operand = _operand(operand)
-    function = _UNARY.get((op, operand.dtype))
+    function = FUNCTIONS.get((op, operand.dtype))
     if function is None:
         raise refusal(op, operand)
     return function(operand)
@@ -281,7 +264,7 @@ def _as_float(operation: str, value: Value) -> Value:
     return flush(value.view(F32) if value.dtype == U32 else value)
 
 
-@lanewise
+@per_invocation
 def fused_multiply_add(*operands: Value) -> Value:
     a, b, c = (_as_float("fma", each).astype(F64) for each in operands)
     product = a * b  # Exact: 48 bits.
@@ -293,7 +276,7 @@ def fused_multiply_add(*operands: Value) -> Value:
     return flush(np.where(needs_step, np.nextafter(total, error * np.inf), total))
 
 
-def _to_word(kind: Kind, value: Value) -> Value:
+def _to_word(kind: Dtype, value: Value) -> Value:
     if is_float(value):
         limits = np.iinfo(kind)
         value = np.nan_to_num(value.astype(F64)).clip(limits.min, limits.max)
@@ -302,7 +285,7 @@ def _to_word(kind: Kind, value: Value) -> Value:
     return value.astype(kind)
 
 
-def _to_narrow(narrow: str, kind: Kind, value: Value) -> Value | None:
+def _to_narrow(narrow: str, kind: Dtype, value: Value) -> Value | None:
     return None if is_float(value) else resized(value, np.dtype(narrow)).astype(kind)
 
 
@@ -350,7 +333,7 @@ _CASTS: dict[TypeKind, Callable[[Value], Value | None]] = {
 }
 
 
-@lanewise
+@per_invocation
 def cast(target: DataType, value: Value) -> Value:
     result = _CASTS.get(target.kind, _to_other)(value)
     if result is None:

@@ -14,13 +14,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.errors import VyreError
-from vyre_mlir.reference.lanes import Batch, Lanes, coordinates
+from vyre_mlir.reference.lanes import Batch, Invocations, coordinates
+from vyre_mlir.reference.reports import MemoryReport, OutOfBounds, Race, RacingAccess
 from vyre_mlir.reference.values import U64, Value, bytes_of
 
 _LOG_ROWS = 1 << 18
@@ -41,70 +41,6 @@ class Action(IntEnum):
     LOAD = 0
     STORE = 1
     ATOMIC = 2
-
-
-@dataclass(frozen=True)
-class RacingAccess:
-    """One side of a race. `action` is "load", "store" or "atomic"; `lane` is the local id."""
-
-    action: str
-    statement: ir.Node
-    workgroup: tuple[int, ...]
-    lane: tuple[int, ...]
-
-    def __str__(self) -> str:
-        place = ir.describe(self.statement)
-        return f"{self.action} in {place}, by lane {self.lane} of workgroup {self.workgroup}"
-
-
-@dataclass(frozen=True)
-class Race:
-    """Two unordered accesses to one element of a buffer."""
-
-    buffer: str
-    element: int
-    first: RacingAccess
-    second: RacingAccess
-
-    def __str__(self) -> str:
-        together = self.first.workgroup == self.second.workgroup
-        sides = f"  {self.first}\n  {self.second}"
-        cause = f"Race on element {self.element} of buffer {self.buffer!r}:\n{sides}"
-        fix = (
-            "give each invocation its own element, make both accesses atomic, or separate them "
-            f"with a {'barrier' if together else 'grid barrier'}"
-        )
-        return str(VyreError(cause, fix=fix))
-
-
-class OutOfBounds(NamedTuple):
-    """How many accesses of each kind missed their buffer. They are defined, and harmless."""
-
-    loads: int
-    stores: int
-    atomics: int
-
-
-@dataclass(frozen=True)
-class MemoryReport:
-    """What one run did to its buffers."""
-
-    races: list[Race]
-    out_of_bounds: OutOfBounds
-
-    def __str__(self) -> str:
-        counts = ", ".join(f"{kind} {n}" for kind, n in self.out_of_bounds._asdict().items())
-        summary = f"Races: {len(self.races)}. Accesses out of bounds: {counts}."
-        return "\n".join([*map(str, self.races), summary])
-
-    def to_dict(self) -> dict[str, Any]:
-        """The report in the types that JSON has."""
-
-        def side(access: RacingAccess) -> dict[str, Any]:
-            return vars(access) | {"statement": ir.describe(access.statement)}
-
-        races = [vars(r) | {"first": side(r.first), "second": side(r.second)} for r in self.races]
-        return {"races": races, "out_of_bounds": self.out_of_bounds._asdict()}
 
 
 @dataclass
@@ -138,8 +74,8 @@ class Monitor:
     def start_statement(self, statement: ir.Node) -> None:
         self._statement = self._numbers[id(statement)]
 
-    def barrier(self, lanes: Lanes) -> None:
-        self._epochs[lanes.workgroups] = self._fresh_epochs()[lanes.workgroups]
+    def barrier(self, actors: Invocations) -> None:
+        self._epochs[actors.workgroups] = self._fresh_epochs()[actors.workgroups]
 
     def end_batch(self) -> None:
         for name, log in list(self._logs.items()):
@@ -156,7 +92,7 @@ class Monitor:
         pitch: int,
         action: Action,
         addresses: Value,
-        lanes: Value,
+        actors: Value,
         before: Value | None = None,
         after: Value | None = None,
     ) -> None:
@@ -165,8 +101,8 @@ class Monitor:
             return
         rows = np.zeros(len(addresses), _ROW)
         rows["address"] = addresses
-        rows["invocation"] = lanes + self._batch.first * self._batch.width
-        rows["epoch"] = self._epochs[lanes // self._batch.width]
+        rows["invocation"] = actors + self._batch.first * self._batch.width
+        rows["epoch"] = self._epochs[actors // self._batch.width]
         rows["statement"] = self._statement
         rows["action"] = action
         if before is not None and after is not None:
@@ -217,21 +153,22 @@ class Monitor:
                 self._races[key] = Race(log.declaration.name, element, *sides)
 
     def _side(self, row: Any) -> RacingAccess:
-        workgroup, lane = np.divmod(row["invocation"], self._batch.width)
+        workgroup, local = np.divmod(row["invocation"], self._batch.width)
         return RacingAccess(
             Action(row["action"]).name.lower(),
             self._statements[row["statement"]],
             tuple(coordinates(workgroup, self._batch.grid).tolist()),
-            tuple(coordinates(lane, self._batch.workgroup_size).tolist()),
+            tuple(coordinates(local, self._batch.workgroup_size).tolist()),
         )
 
 
 def _written_buffers(program: tuple[ir.Node, ...]) -> Iterator[str]:
+    """The buffers that some item may write. Only these can have a race, so only they are logged."""
     for item in ir.walk(program):
-        if isinstance(item, ir.Store | ir.Atomic):
-            yield item.buffer
-        elif isinstance(item, ir.AsyncLoad | ir.AsyncStore):
+        if isinstance(item, ir.AsyncLoad | ir.AsyncStore):
             yield item.destination
+        elif not isinstance(item, ir.Load | ir.BufLen):
+            yield from ir.named_buffers(item)
 
 
 def _digest(cells: Value) -> Value:

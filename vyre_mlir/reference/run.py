@@ -11,15 +11,16 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.program import Bindings, Program, Registry, prepare
 from vyre_mlir.reference.expressions import hook_of
 from vyre_mlir.reference.lanes import Batch, Variable
-from vyre_mlir.reference.memory import Buffer
-from vyre_mlir.reference.races import MemoryReport, Monitor, Race
+from vyre_mlir.reference.memory import BufferState
+from vyre_mlir.reference.races import Monitor
+from vyre_mlir.reference.reports import MemoryReport, Race
 from vyre_mlir.reference.statements import Executor
 from vyre_mlir.reference.values import Value
 
 Inputs: TypeAlias = Mapping[str, Any]
 Grid: TypeAlias = int | Sequence[int] | None
 
-MAX_WORKGROUP_LANES = 1 << 20
+MAX_WORKGROUP_INVOCATIONS = 1 << 20
 _BATCH_LANES = 1 << 15  # Enough to hide Python's overhead, and few enough to stay in cache.
 _BATCH_BYTES = 1 << 26
 
@@ -62,11 +63,11 @@ class Run:
         self._bindings = Bindings.of(program)
         data, self.sizes, self._grid = self._bindings.bind(inputs, grid)
         self._local = [b for b in program.buffers() if b.access is ir.Access.WORKGROUP]
-        self.buffers: dict[str, Buffer] = {}
+        self.buffers: dict[str, BufferState] = {}
         for declaration in program.buffers():
             if declaration.access is not ir.Access.WORKGROUP:
                 name = declaration.name
-                self.buffers[name] = Buffer(declaration, self.sizes[name], monitor)
+                self.buffers[name] = BufferState(declaration, self.sizes[name], monitor)
         for name, contents in data.items():
             self.buffers[name].bytes()[:] = contents
         self._carried: dict[Batch, dict[str, Variable]] = {}
@@ -93,7 +94,7 @@ class Run:
     def _launch(self, stage: list[ir.Node], last_uses: dict[str, int], end: int) -> None:
         for batch in self._batches():
             buffers = self.buffers | {
-                local.name: Buffer(local, _size(local), self._monitor, batch.count)
+                local.name: BufferState(local, _size(local), self._monitor, batch.count)
                 for local in self._local
             }
             variables = self._carried.pop(batch, {})
@@ -110,10 +111,10 @@ class Run:
 
     def _batches(self) -> Iterator[Batch]:
         size = self._program.workgroup_size()
-        lanes = math.prod(size)
+        invocations = math.prod(size)
         variables = self._program.stats().register_pressure_estimate + 1
-        footprint = 8 * lanes * variables + sum(map(_size, self._local))
-        step = max(1, min(_BATCH_LANES // lanes, _BATCH_BYTES // footprint))
+        footprint = 8 * invocations * variables + sum(map(_size, self._local))
+        step = max(1, min(_BATCH_LANES // invocations, _BATCH_BYTES // footprint))
         workgroups = math.prod(self._grid)
         for first in range(0, workgroups, step):
             yield Batch(self._grid, size, first, min(step, workgroups - first))
@@ -124,10 +125,10 @@ def _size(local: ir.BufferDecl) -> int:
 
 
 def _require_runnable(program: Program) -> None:
-    if math.prod(program.workgroup_size()) > MAX_WORKGROUP_LANES:
+    if math.prod(program.workgroup_size()) > MAX_WORKGROUP_INVOCATIONS:
         raise InputError(
             f"a workgroup of size {program.workgroup_size()} is past the interpreter's limit of "
-            f"{MAX_WORKGROUP_LANES} invocations",
+            f"{MAX_WORKGROUP_INVOCATIONS} invocations",
             fix="use more workgroups, and smaller ones",
         )
     for item in ir.walk(program.entry()):

@@ -13,8 +13,8 @@ from vyre_mlir import ir
 from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.reference.copies import Copies
 from vyre_mlir.reference.expressions import Evaluator, hook_of
-from vyre_mlir.reference.lanes import Batch, Lanes, Variable, unbound
-from vyre_mlir.reference.memory import Buffer
+from vyre_mlir.reference.lanes import Batch, Invocations, Variable, unbound
+from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.values import pick, truth
 
@@ -27,7 +27,7 @@ class Executor(Evaluator):
     def __init__(
         self,
         batch: Batch,
-        buffers: Mapping[str, Buffer],
+        buffers: Mapping[str, BufferState],
         variables: dict[str, Variable],
         monitor: Monitor | None,
     ) -> None:
@@ -39,82 +39,82 @@ class Executor(Evaluator):
     def run(self, stage: Iterable[ir.Node]) -> None:
         """The stage's own variables stay bound, for the stages after it."""
         try:
-            self._sequence(stage, Lanes(self.batch, np.arange(len(self.batch))))
+            self._sequence(stage, Invocations(self.batch, np.arange(len(self.batch))))
         except (KernelFault, CompileError) as error:
             raise error.within(ir.describe(self._statement)) from None
         self._copies.require_finished()
 
-    def _sequence(self, body: Iterable[ir.Node], lanes: Lanes | None) -> None:
+    def _sequence(self, body: Iterable[ir.Node], active: Invocations | None) -> None:
         for node in body:
-            if lanes is None:
+            if active is None:
                 return
             self._statement = node
             if self.monitor:
                 self.monitor.start_statement(node)
             returns = self._returns
-            _RULES[type(node)](self, node, lanes)
+            _RULES[type(node)](self, node, active)
             if self._returns != returns:
-                lanes = lanes.where(self._running[lanes.numbers])
+                active = active.where(self._running[active.numbers])
 
-    def _scope(self, body: Iterable[ir.Node], lanes: Lanes | None) -> None:
+    def _scope(self, body: Iterable[ir.Node], active: Invocations | None) -> None:
         outer = len(self.variables)
-        self._sequence(body, lanes)
+        self._sequence(body, active)
         while len(self.variables) > outer:
             self.variables.popitem()
 
-    def _block(self, node: ir.Block | ir.Region, lanes: Lanes) -> None:
-        self._scope(node.body, lanes)
+    def _block(self, node: ir.Block | ir.Region, active: Invocations) -> None:
+        self._scope(node.body, active)
 
-    def _let(self, node: ir.Let, lanes: Lanes) -> None:
-        self.variables[node.name] = Variable(node.name, lanes, self.evaluate(node.value, lanes))
+    def _let(self, node: ir.Let, active: Invocations) -> None:
+        self.variables[node.name] = Variable(node.name, active, self.evaluate(node.value, active))
 
-    def _assign(self, node: ir.Assign, lanes: Lanes) -> None:
-        value = self.evaluate(node.value, lanes)
+    def _assign(self, node: ir.Assign, active: Invocations) -> None:
+        value = self.evaluate(node.value, active)
         if node.name in self.variables:
-            self.variables[node.name].write(lanes, value)
+            self.variables[node.name].write(active, value)
         elif node.name in self.buffers:
             raise CompileError(f"{node.name!r} is a buffer, not a variable", fix="use a Store")
         else:
             raise unbound(node.name)
 
-    def _store(self, node: ir.Store, lanes: Lanes) -> None:
-        index = self.word(node.index, lanes, "index")
-        self.buffers[node.buffer].store(index, self.evaluate(node.value, lanes), lanes)
+    def _store(self, node: ir.Store, active: Invocations) -> None:
+        index = self.word(node.index, active, "index")
+        self.buffers[node.buffer].store(index, self.evaluate(node.value, active), active)
 
-    def _if(self, node: ir.If, lanes: Lanes) -> None:
-        condition = truth(self.evaluate(node.cond, lanes))
-        self._scope(node.then, lanes.where(condition))
+    def _if(self, node: ir.If, active: Invocations) -> None:
+        condition = truth(self.evaluate(node.cond, active))
+        self._scope(node.then, active.where(condition))
         if node.otherwise:
-            self._scope(node.otherwise, lanes.where(~condition))
+            self._scope(node.otherwise, active.where(~condition))
 
-    def _loop(self, node: ir.Loop, lanes: Lanes) -> None:
-        counter = self.word(node.from_, lanes, "loop's start")
-        end = self.word(node.to, lanes, "loop's end")
+    def _loop(self, node: ir.Loop, active: Invocations) -> None:
+        counter = self.word(node.from_, active, "loop's start")
+        end = self.word(node.to, active, "loop's end")
         flag = _flag_of(node)
         returns = self._returns
         while True:
             going = counter < end
             if flag is not None and going.any():
-                going = going & truth(self.evaluate(flag, lanes))
+                going = going & truth(self.evaluate(flag, active))
             if self._returns != returns:
-                going, returns = going & self._running[lanes.numbers], self._returns
-            remaining = lanes.where(going)
+                going, returns = going & self._running[active.numbers], self._returns
+            remaining = active.where(going)
             if remaining is None:
                 break
-            if remaining is not lanes:
-                lanes, counter, end = remaining, pick(counter, going), pick(end, going)
-            self.variables[node.var] = Variable(node.var, lanes, counter)
-            self._scope(node.body, lanes)
+            if remaining is not active:
+                active, counter, end = remaining, pick(counter, going), pick(end, going)
+            self.variables[node.var] = Variable(node.var, active, counter)
+            self._scope(node.body, active)
             counter = counter + 1
         self.variables.pop(node.var, None)
 
-    def _return(self, node: ir.Return, lanes: Lanes) -> None:
-        self._running[lanes.numbers] = False
+    def _return(self, node: ir.Return, active: Invocations) -> None:
+        self._running[active.numbers] = False
         self._returns += 1
 
-    def _barrier(self, node: ir.Barrier, lanes: Lanes) -> None:
-        if not lanes.is_whole:
-            arrived = np.bincount(lanes.workgroups, minlength=self.batch.count)
+    def _barrier(self, node: ir.Barrier, active: Invocations) -> None:
+        if not active.is_whole:
+            arrived = np.bincount(active.workgroups, minlength=self.batch.count)
             running = self._running.reshape(self.batch.count, -1).sum(axis=1)
             if ((arrived > 0) & (arrived < running)).any():
                 raise KernelFault(
@@ -122,33 +122,33 @@ class Executor(Evaluator):
                     fix="make the conditions and loop bounds around it equal in all its lanes",
                 )
         if self.monitor:
-            self.monitor.barrier(lanes)
+            self.monitor.barrier(active)
 
-    def _start_copy(self, node: ir.AsyncLoad | ir.AsyncStore, lanes: Lanes) -> None:
-        offset = self.word(node.offset, lanes, "offset")
-        self._copies.start(node, offset, self.word(node.size, lanes, "size"), lanes)
+    def _start_copy(self, node: ir.AsyncLoad | ir.AsyncStore, active: Invocations) -> None:
+        offset = self.word(node.offset, active, "offset")
+        self._copies.start(node, offset, self.word(node.size, active, "size"), active)
 
-    def _wait(self, node: ir.AsyncWait, lanes: Lanes) -> None:
-        self._copies.wait(node.tag, lanes)
+    def _wait(self, node: ir.AsyncWait, active: Invocations) -> None:
+        self._copies.wait(node.tag, active)
 
-    def _trap(self, node: ir.Trap, lanes: Lanes) -> None:
-        address = self.word(node.address, lanes, "address")[0]
-        invocation = tuple(self.ids(lanes).invocation[:, 0].tolist())
+    def _trap(self, node: ir.Trap, active: Invocations) -> None:
+        address = self.word(node.address, active, "address")[0]
+        invocation = tuple(self.ids(active).invocation[:, 0].tolist())
         raise KernelFault(
             f"invocation {invocation} trapped with tag {node.tag!r} at address {address}",
             fix="give the program inputs that do not lead to this Trap",
         )
 
-    def _resume(self, node: ir.Resume, lanes: Lanes) -> None:
+    def _resume(self, node: ir.Resume, active: Invocations) -> None:
         raise KernelFault("a Trap ends the run, so nothing can resume", fix="remove the Resume")
 
-    def _run_extension(self, node: ir.OpaqueNode, lanes: Lanes) -> None:
+    def _run_extension(self, node: ir.OpaqueNode, active: Invocations) -> None:
         storage = {
             name: buffer.bytes()
             for name, buffer in self.buffers.items()
             if buffer.declaration.access is not ir.Access.WORKGROUP
         }
-        hook_of(node.extension)(self.ids(lanes), storage)
+        hook_of(node.extension)(self.ids(active), storage)
 
 
 def _flag_of(loop: ir.Loop) -> ir.Var | None:
@@ -159,7 +159,7 @@ def _flag_of(loop: ir.Loop) -> ir.Var | None:
     return None
 
 
-_RULES: dict[type[ir.Node], Callable[[Executor, Any, Lanes], None]] = {
+_RULES: dict[type[ir.Node], Callable[[Executor, Any, Invocations], None]] = {
     ir.Let: Executor._let,
     ir.Assign: Executor._assign,
     ir.Store: Executor._store,

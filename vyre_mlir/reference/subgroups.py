@@ -4,7 +4,7 @@ import numpy as np
 
 from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import BinaryOp, SubgroupReduceOp
-from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Lanes
+from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Invocations
 from vyre_mlir.reference.operators import binary, refusal
 from vyre_mlir.reference.values import (
     F32,
@@ -13,7 +13,7 @@ from vyre_mlir.reference.values import (
     Value,
     flush,
     is_float,
-    lanewise,
+    per_invocation,
     pick,
     spread,
     truth,
@@ -45,7 +45,7 @@ class Subgroups:
     Callers in one subgroup share an evaluation, unless `each_caller` asks for one apiece.
     """
 
-    def __init__(self, callers: Lanes, each_caller: bool) -> None:
+    def __init__(self, callers: Invocations, each_caller: bool) -> None:
         width = callers.batch.width
         self._own_lane = callers.numbers % width % SUBGROUP_SIZE
         firsts = callers.numbers - self._own_lane
@@ -63,7 +63,7 @@ class Subgroups:
         self._starts = self._sizes.cumsum() - self._sizes
         self._lane = np.arange(self._sizes.sum()) - self._starts.repeat(self._sizes)
         actors = callers.actors.repeat(self._sizes) if each_caller else None
-        self.members = Lanes(callers.batch, firsts.repeat(self._sizes) + self._lane, actors)
+        self.members = Invocations(callers.batch, firsts.repeat(self._sizes) + self._lane, actors)
 
     def ballot(self, condition: Value) -> Value:
         bits = truth(condition).astype(U32) << self._lane.astype(U32)
@@ -99,6 +99,6 @@ class Subgroups:
         return spread(value, len(self.members))
 
 
-@lanewise
+@per_invocation
 def _rounded(value: Value) -> Value:
     return flush(value) if is_float(value) else value

@@ -17,7 +17,7 @@ from vyre_mlir.errors import KernelFault
 from vyre_mlir.ir import U32_MAX, TypeKind
 
 Value: TypeAlias = NDArray[Any]
-Kind: TypeAlias = np.dtype[Any]
+Dtype: TypeAlias = np.dtype[Any]
 Function = TypeVar("Function", bound=Callable[..., Value])
 
 U32, I32, U64, BOOL, F32, F64, MIXED = map(np.dtype[Any], ("u4", "i4", "u8", "?", "f4", "f8", "O"))
@@ -44,9 +44,9 @@ def pick(value: Value, selector: Value) -> Value:
     return value if len(value) == 1 else value[selector]
 
 
-def spread(value: Value, lanes: int) -> Value:
+def spread(value: Value, count: int) -> Value:
     """An entry for each lane."""
-    return value if len(value) == lanes else value.repeat(lanes)
+    return value if len(value) == count else value.repeat(count)
 
 
 def mixed(entries: Sequence[Value] | Value) -> Value:
@@ -62,7 +62,7 @@ def common_kind(first: Value, second: Value) -> tuple[Value, Value]:
     return first, second
 
 
-def lanewise(function: Function) -> Function:
+def per_invocation(function: Function) -> Function:
     """Let a function of values take lanes of different kinds, by giving it one lane at a time."""
 
     @functools.wraps(function)
@@ -72,8 +72,8 @@ def lanewise(function: Function) -> Function:
                 break
         else:
             return function(*arguments)
-        lanes = max(len(each) for each in arguments if type(each) is np.ndarray)
-        results = [function(*(_entry(each, i) for each in arguments)) for i in range(lanes)]
+        count = max(len(each) for each in arguments if type(each) is np.ndarray)
+        results = [function(*(_entry(each, i) for each in arguments)) for i in range(count)]
         if len({result.dtype for result in results}) > 1:
             return mixed(results)
         return np.concatenate(results)
@@ -81,11 +81,13 @@ def lanewise(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _entry(argument: Any, lane: int) -> Any:
+def _entry(argument: Any, invocation: int) -> Any:
     if type(argument) is not np.ndarray:
         return argument
-    lane %= len(argument)
-    return argument[lane] if argument.dtype == MIXED else argument[lane : lane + 1]
+    invocation %= len(argument)
+    return (
+        argument[invocation] if argument.dtype == MIXED else argument[invocation : invocation + 1]
+    )
 
 
 def flush(value: Value) -> Value:
@@ -125,8 +127,8 @@ def raw(data: Value) -> Value:
     return data.view(f"V{len(data)}") if len(data) else np.zeros(1, "V0")
 
 
-@lanewise
-def resized(value: Value, kind: Kind) -> Value:
+@per_invocation
+def resized(value: Value, kind: Dtype) -> Value:
     """The value's bytes, cut or padded with zeros, read as `kind`."""
     if value.dtype == kind:
         return value
@@ -136,7 +138,7 @@ def resized(value: Value, kind: Kind) -> Value:
     return result.view(kind).ravel()
 
 
-@lanewise
+@per_invocation
 def truth(value: Value) -> Value:
     """The value as a condition."""
     if is_raw(value):
@@ -144,7 +146,7 @@ def truth(value: Value) -> Value:
     return value.astype(BOOL, copy=False)
 
 
-@lanewise
+@per_invocation
 def word(value: Value, role: str) -> Value:
     """The value as a U32. `role` says what it stands for, such as "index"."""
     if value.dtype == U32:

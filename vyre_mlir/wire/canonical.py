@@ -70,7 +70,7 @@ def canonical_bytes(parts: ir.ProgramParts) -> bytes:
     return assemble(parts, canonical=True)
 
 
-def fallback_fingerprint(parts: ir.ProgramParts, reason: str) -> bytes:
+def fallback_fingerprint(parts: ir.ProgramParts, error: WireError) -> bytes:
     """The fingerprint of a program that has no canonical bytes. Only this package shares it."""
 
     def digest(item: ir.Item, below: list[bytes]) -> bytes:
@@ -80,5 +80,6 @@ def fallback_fingerprint(parts: ir.ProgramParts, reason: str) -> bytes:
     structure = blake3(b"VYRE-WIRE-FALLBACK-V4\0" + header.encode())
     for piece in (*sorted(map(buffer_key, parts.buffers)), *fold(parts.entry, digest)):
         structure.update(piece)
+    reason = WireError(error.cause, fix=error.fix)  # A place is no part of a program's identity.
     text = f"VYRE-PROGRAM-CANONICAL-WIRE-HASH-ERROR\0{reason}\0{structure.hexdigest()}"
     return blake3(text.encode()).digest()

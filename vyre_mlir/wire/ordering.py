@@ -5,18 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vyre_mlir import ir
+from vyre_mlir.wire.operators import BINARY_OPERATORS, Swap
 
-COMMUTATIVE = frozenset(
-    map(
-        ir.BinaryOp,
-        """wrapping_add saturating_add saturating_mul bit_and bit_or bit_xor eq ne and or
-        abs_diff""".split(),  # noqa: SIM905
-    )
-)
+COMMUTATIVE = frozenset(op for op, (_, swap) in BINARY_OPERATORS.items() if swap is Swap.ALWAYS)
 """Operators whose operands are always put in order."""
 
 LITERAL_COMMUTATIVE = frozenset(
-    {ir.BinaryOp.ADD, ir.BinaryOp.MUL, ir.BinaryOp.MIN, ir.BinaryOp.MAX}
+    op for op, (_, swap) in BINARY_OPERATORS.items() if swap is Swap.LITERALS
 )
 """Operators whose operands are put in order only when a literal is on the left."""
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Mapping
 from dataclasses import fields
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from vyre_mlir import ir
+from vyre_mlir.ir.tree import snake_name
+from vyre_mlir.wire.operators import BINARY_OPERATORS
 
 MAGIC = b"VYRE"
 VERSION = 6
@@ -33,44 +35,45 @@ E = TypeVar("E", bound=Enum)
 
 
 class Tags(Generic[E]):
-    """An enumeration's members, numbered in the order named."""
+    """The tags of an enumeration's members, for looking up in either direction."""
 
-    def __init__(self, enum: type[E], first: int, names: str) -> None:
+    def __init__(self, enum: type[E], members: Mapping[int, E]) -> None:
         self.what = enum.__name__
-        self.member = {tag: enum(name) for tag, name in enumerate(names.split(), first)}
-        self.byte = {member: bytes([tag]) for tag, member in self.member.items()}
+        self.member = dict(members)
+        self.byte = {member: bytes([tag]) for tag, member in members.items()}
 
 
-ACCESS = Tags(ir.Access, 0, "read_only read_write uniform workgroup write_only")
-MEMORY_KIND = Tags(ir.MemoryKind, 0, "global shared uniform local readonly push persistent")
-SORTED_MEMORY_KIND = Tags(ir.MemoryKind, 0, "global shared uniform local readonly persistent push")
-CACHE_LOCALITY = Tags(ir.CacheLocality, 0, "streaming temporal random")
-LINEAR_TYPE = Tags(ir.LinearType, 0, "linear affine relevant unrestricted")
-ORDERING = Tags(ir.MemoryOrdering, 0, "relaxed acquire release acq_rel seq_cst grid_sync")
-COLLECTIVE_OP = Tags(ir.CollectiveOp, 1, "sum min max bit_and bit_or bit_xor")
-SUBGROUP_REDUCE_OP = Tags(ir.SubgroupReduceOp, 1, "add mul min max and or xor")
-SCALE = Tags(ir.Granularity, 0, "per_tensor per_channel per_group")
-ZERO_POINT = Tags(ir.Granularity, 0, "absent per_tensor per_channel per_group")
-BINARY_OP = Tags(
-    ir.BinaryOp,
-    1,
-    """add sub mul div mod bit_and bit_or bit_xor shl shr eq ne lt gt le ge and or abs_diff min max
-    saturating_add saturating_sub saturating_mul shuffle ballot wave_reduce wave_broadcast
-    rotate_left rotate_right wrapping_add wrapping_sub mul_high""",
+def _numbered(enum: type[E], first: int, names: str) -> Tags[E]:
+    """Consecutive tags for the members, in the order in which they are named."""
+    return Tags(enum, {tag: enum(name) for tag, name in enumerate(names.split(), first)})
+
+
+ACCESS = _numbered(ir.Access, 0, "read_only read_write uniform workgroup write_only")
+MEMORY_KIND = _numbered(ir.MemoryKind, 0, "global shared uniform local readonly push persistent")
+SORTED_MEMORY_KIND = _numbered(
+    ir.MemoryKind, 0, "global shared uniform local readonly persistent push"
 )
-UNARY_OP = Tags(
+CACHE_LOCALITY = _numbered(ir.CacheLocality, 0, "streaming temporal random")
+LINEAR_TYPE = _numbered(ir.LinearType, 0, "linear affine relevant unrestricted")
+ORDERING = _numbered(ir.MemoryOrdering, 0, "relaxed acquire release acq_rel seq_cst grid_sync")
+COLLECTIVE_OP = _numbered(ir.CollectiveOp, 1, "sum min max bit_and bit_or bit_xor")
+SUBGROUP_REDUCE_OP = _numbered(ir.SubgroupReduceOp, 1, "add mul min max and or xor")
+SCALE = _numbered(ir.Granularity, 0, "per_tensor per_channel per_group")
+ZERO_POINT = _numbered(ir.Granularity, 0, "absent per_tensor per_channel per_group")
+BINARY_OP = Tags(ir.BinaryOp, {tag: op for op, (tag, _) in BINARY_OPERATORS.items() if tag})
+UNARY_OP = _numbered(
     ir.UnaryOp,
     1,
     """negate bit_not logical_not popcount clz ctz reverse_bits cos sin abs sqrt floor ceil round
     trunc sign is_nan is_inf is_finite exp log log2 exp2 tan acos asin atan tanh sinh cosh
     inverse_sqrt unpack4_low unpack4_high unpack8_low unpack8_high reciprocal""",
 )
-ATOMIC_OP = Tags(
+ATOMIC_OP = _numbered(
     ir.AtomicOp,
     1,
     "add or and xor min max exchange compare_exchange compare_exchange_weak fetch_nand lru_update",
 )
-TYPE_KIND = Tags(
+TYPE_KIND = _numbered(
     ir.TypeKind,
     1,
     """u32 i32 u64 vec2_u32 vec4_u32 bool bytes array f16 bf16 f32 f64 tensor u8 u16 i8 i16 i64
@@ -131,9 +134,7 @@ def record_op_id(node: ir.Node) -> str:
     return _OP_IDS[type(node)]
 
 
-_OP_IDS = {
-    kind: "vyre.node." + re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower() for kind in NODE_TAGS
-}
+_OP_IDS = {kind: f"vyre.node.{snake_name(kind)}" for kind in NODE_TAGS}
 
 
 def byte_range_problem(buffer: ir.BufferDecl) -> str | None:

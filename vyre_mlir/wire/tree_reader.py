@@ -41,12 +41,12 @@ class TreeReader(Cursor):
             raise self.truncated() from None
 
     def node(self, level: int) -> ir.Node:
-        node: ir.Node = self._item(_NODE_PLANS, "a statement", level)
+        node: ir.Node = self._item(_NODE_DECODERS, "a statement", level)
         return node
 
     def nodes(self, level: int) -> tuple[ir.Node, ...]:
         count = self.count("a statement count", tags.MAX_NODES)
-        return tuple([self._item(_NODE_PLANS, "a statement", level) for _ in range(count)])
+        return tuple([self._item(_NODE_DECODERS, "a statement", level) for _ in range(count)])
 
     def expr(self, level: int) -> ir.Expr:
         if level > MAX_DECODE_DEPTH:
@@ -65,23 +65,23 @@ class TreeReader(Cursor):
         elif tag == _WORD:
             end = start + 5
         else:
-            expr: ir.Expr = self._item(_EXPR_PLANS, "an expression", level)
+            expr: ir.Expr = self._item(_EXPR_DECODERS, "an expression", level)
             return expr
         encoded = data[start:end]
         leaf = self.leaves.get(encoded)
         if leaf is None:
-            leaf = self.leaves[encoded] = self._item(_EXPR_PLANS, "an expression", level)
+            leaf = self.leaves[encoded] = self._item(_EXPR_DECODERS, "an expression", level)
         self.position = end
         return leaf
 
-    def _item(self, plans: Mapping[int, _Plan], what: str, level: int) -> Any:
+    def _item(self, by_tag: Mapping[int, _Decoder], what: str, level: int) -> Any:
         if level > MAX_DECODE_DEPTH:
             raise self._too_deep()
         tag = self.data[self.position]
-        if tag not in plans:
+        if tag not in by_tag:
             raise self.error(f"{tag} is not the tag of {what}")
         self.position += 1
-        build, readers = plans[tag]
+        build, readers = by_tag[tag]
         level += 1
         return build(*[read(self, level) for read in readers])
 
@@ -143,7 +143,7 @@ def checked_type(cursor: Cursor, data_type: ir.DataType) -> ir.DataType:
 
 
 _FieldReader = Callable[[TreeReader, int], Any]
-_Plan = tuple[Callable[..., ir.Item], list[_FieldReader]]
+_Decoder = tuple[Callable[..., ir.Item], list[_FieldReader]]
 
 _FIELD_READERS: dict[str, _FieldReader] = {
     "Expr": TreeReader.expr,
@@ -171,7 +171,7 @@ def _field_reader(annotation: str) -> _FieldReader:
     return lambda reader, _: read(reader, table)
 
 
-def _plan(kind: type[ir.Item]) -> _Plan:
+def _decoder(kind: type[ir.Item]) -> _Decoder:
     fields = tags.wire_fields(kind)
     readers = [_field_reader(annotation) for annotation in fields.values()]
     if tuple(fields) == kind.__match_args__:
@@ -179,5 +179,5 @@ def _plan(kind: type[ir.Item]) -> _Plan:
     return lambda *values: kind(**dict(zip(fields, values, strict=True))), readers
 
 
-_EXPR_PLANS = {tag: _plan(kind) for kind, tag in tags.EXPR_TAGS.items()}
-_NODE_PLANS = {tag: _plan(kind) for kind, tag in tags.NODE_TAGS.items()}
+_EXPR_DECODERS = {tag: _decoder(kind) for kind, tag in tags.EXPR_TAGS.items()}
+_NODE_DECODERS = {tag: _decoder(kind) for kind, tag in tags.NODE_TAGS.items()}

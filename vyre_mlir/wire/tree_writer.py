@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from vyre_mlir import ir
+from vyre_mlir.errors import WireError
 from vyre_mlir.ir.types import TYPE_FORMS
 from vyre_mlir.wire import tags
 from vyre_mlir.wire.ordering import ORDERED, flatten_blocks, out_of_order
@@ -25,13 +26,32 @@ class TreeWriter:
         self.canonical = canonical
         # By id: the trees outlive the writer, and a decoded program shares its equal leaves.
         self.leaves: dict[int, bytes] = {}
+        self.latest: ir.Node | None = None  # The statement to name in a refusal.
 
     def statements(self, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
         return flatten_blocks(nodes) if self.canonical else nodes
 
     def nodes(self, nodes: Sequence[ir.Node]) -> bytes:
         nodes = self.statements(nodes)
-        return u32(len(nodes)) + b"".join(map(self.item, nodes))
+        return u32(len(nodes)) + b"".join(map(self.statement, nodes))
+
+    def statement(self, node: ir.Node) -> bytes:
+        self.latest = node
+        return self.item(node)
+
+    def member(self, table: tags.Tags[Any], member: Any) -> bytes:
+        if isinstance(member, ir.OpaqueOp):
+            return u8(tags.OPAQUE) + u32(member.id)
+        if member not in table.byte:
+            raise self.not_in_vyre(repr(member))
+        return table.byte[member]
+
+    def not_in_vyre(self, construct: str) -> WireError:
+        """The refusal of a kind of item, or of an operator, that has no tag."""
+        error = unwritable(
+            f"Vyre's wire format has no {construct}", "store the program as MLIR or `to_lossless`"
+        )
+        return error.within(ir.describe(self.latest)) if self.latest else error
 
     def expr(self, expr: ir.Expr) -> bytes:
         if type(expr) is ir.BinOp and (head := _BINARY_HEADS.get(expr.op)):
@@ -47,7 +67,9 @@ class TreeWriter:
         return encoded
 
     def item(self, item: ir.Item) -> bytes:
-        encoded, writers = _PLANS[type(item)]
+        if (encoder := _ENCODERS.get(type(item))) is None:
+            raise self.not_in_vyre(type(item).__name__)
+        encoded, writers = encoder
         for name, write in writers:
             encoded += write(self, getattr(item, name))
         return encoded
@@ -115,11 +137,11 @@ def _field_writer(kind: type[ir.Item], annotation: str) -> _FieldWriter:
         return lambda _, bits: _float_literal(bits)
     if annotation in _FIELD_WRITERS:
         return _FIELD_WRITERS[annotation]
-    known = tags.ENUM_FIELDS[annotation].byte
-    return lambda _, member: known.get(member) or u8(tags.OPAQUE) + u32(member.id)
+    table = tags.ENUM_FIELDS[annotation]
+    return lambda writer, member: writer.member(table, member)
 
 
-_PLANS: dict[type[ir.Item], tuple[bytes, list[tuple[str, _FieldWriter]]]] = {
+_ENCODERS: dict[type[ir.Item], tuple[bytes, list[tuple[str, _FieldWriter]]]] = {
     kind: (
         u8(tag),
         [(name, _field_writer(kind, of)) for name, of in tags.wire_fields(kind).items()],

@@ -36,10 +36,9 @@ def assemble(parts: ir.ProgramParts, *, canonical: bool) -> bytes:
     buffers = sorted(parts.buffers, key=buffer_key) if canonical else parts.buffers
     writer = TreeWriter(canonical=canonical)
     records = [_record(tags.METADATA_OP_ID, _metadata(parts, buffers))]
-    records += [
-        _record(tags.record_op_id(node), writer.item(node))
-        for node in writer.statements(parts.entry)
-    ]
+    for node in writer.statements(parts.entry):
+        payload = writer.statement(node)  # First, since it refuses a kind that has no op id.
+        records.append(_record(tags.record_op_id(node), payload))
     regions = [_region(*numbered) for numbered in enumerate(buffers)]
     outputs = [leb(position) for position, buffer in enumerate(buffers) if buffer.is_writable()]
     body = b"".join(map(_counted, (records, regions, outputs)))

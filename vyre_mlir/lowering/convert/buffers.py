@@ -8,7 +8,7 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.integers import distance_above, nonzero
+from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
 
 
 def _bit_of(offset: ir.Value) -> ir.Value:
@@ -22,7 +22,7 @@ def _ones(count: ir.Value) -> ir.Value:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class WordBuffer:
     """`changes` says whether anything in the program writes it."""
 
     decl: BufferDecl
@@ -30,12 +30,12 @@ class Buffer:
     changes: bool
 
     @staticmethod
-    def declare(decl: BufferDecl, *, changes: bool) -> "Buffer":
+    def declare(decl: BufferDecl, *, changes: bool) -> "WordBuffer":
         size = decl.static_byte_len() or 0
         if decl.access is Access.WORKGROUP:
-            return Buffer(decl, build.shared(max(1, -(-size // 4))), changes=True)
+            return WordBuffer(decl, build.shared(max(1, -(-size // 4))), changes=True)
         role = Role.INPUT if decl.is_supplied() else Role.OUTPUT
-        return Buffer(decl, build.binding(decl.name, role, size), changes)
+        return WordBuffer(decl, build.binding(decl.name, role, size), changes)
 
     def count(self, unit: int) -> ir.Value:
         """How many whole runs of `unit` bytes it holds."""
@@ -87,7 +87,7 @@ class Buffer:
             self._merge(build.add(start, byte), piece, build.constant(256**step - 1), mask)
 
     def bytes_after(self, offset: ir.Value) -> ir.Value:
-        return distance_above(self.count(1), offset)
+        return saturating_sub(self.count(1), offset)
 
     def run(self, offset: ir.Value, count: ir.Value) -> ir.Value:
         """Up to four of the `count` bytes at any offset, padded with zeros. They must exist."""

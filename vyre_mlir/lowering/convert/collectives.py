@@ -2,44 +2,29 @@
 
 from collections.abc import Sequence
 
+from vyre_mlir.dialect.exporter import item_for
+from vyre_mlir.dialect.importer import import_before
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.dialect.source_op import kind_through
-from vyre_mlir.dialect.types import kind_type
-from vyre_mlir.errors import CompileError
-from vyre_mlir.lowering import build
+from vyre_mlir.errors import ValidationError
+from vyre_mlir.ir import BufferRef
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.stages import COLLECTIVE
 from vyre_mlir.lowering.convert.statements import end_stage
 from vyre_mlir.lowering.convert.survey import COLLECTIVES, is_grid_barrier
 from vyre_mlir.lowering.kernel import is_ranked
-from vyre_mlir.lowering.walk import rewrite_each, setting
-
-
-def _copy(source: ir.Value, destination: ir.Value) -> None:
-    """Each invocation copies the element at its own id, if both buffers have one."""
-    word = ir.IntegerType.get_unsigned(32)
-    index = build.emit("vyre.invocation_id", word, axis=0)
-    lengths = [build.emit("vyre.buf_len", word, buffer) for buffer in (source, destination)]
-    inside = build.emit("vyre.lt", build.int_type(1), index, build.emit("vyre.min", word, *lengths))
-    guard = build.create("vyre.if", [inside], regions=2)
-    with ir.InsertionPoint(guard.regions[0].blocks.append()):
-        element = build.emit("vyre.load", kind_type(kind_through(source)), source, index)
-        build.create("vyre.store", [destination, index, element])
-        build.create("gpu.yield")
+from vyre_mlir.lowering.walk import definition, rewrite_each, setting
+from vyre_mlir.program.single_rank import on_one_rank
 
 
 def _expand(op: ir.Operation) -> Sequence[ir.Value]:
-    for name in ("group", "root"):
-        if number := setting(op, name, 0):
-            raise CompileError(
-                f"there is one rank, so there is no {name} {number}",
-                fix=f"use {name} 0",
-                place=describe(op.location),
-            )
-    if len(op.operands) == 2:
-        _copy(*op.operands)
+    names = [setting(definition(buffer), "name") for buffer in op.operands]
+    try:
+        nodes = on_one_rank(item_for(op.opview, list(map(BufferRef, names))))
+    except ValidationError as error:
+        raise error.within(describe(op.location)) from None
+    import_before(op, nodes, dict(zip(names, op.operands, strict=True)))
     return ()
 
 

@@ -101,7 +101,7 @@ def unpredicated(conversion: Conversion, statement: ir.Operation) -> Iterator[No
             yield
 
 
-def in_any_lane(conversion: Conversion, flag: ir.Value) -> ir.Value:
+def in_any_invocation(conversion: Conversion, flag: ir.Value) -> ir.Value:
     """Whether `flag` holds anywhere in the workgroup. It is also a barrier."""
     counter = conversion.shared_word()
     before = build.read(counter, 0)
@@ -208,7 +208,7 @@ class _Loop:
 
         def state_at(counter: ir.Value) -> list[ir.Value]:
             going = conversion.where(self._goes_on(counter))
-            return [in_any_lane(conversion, going), going, counter, *self.carried.values()]
+            return [in_any_invocation(conversion, going), going, counter, *self.carried.values()]
 
         initial = state_at(self.start)
         types = [value.type for value in initial]
@@ -234,6 +234,6 @@ def _loop(conversion: Conversion, op: ir.Operation) -> None:
             form = loop.counted if loop.is_short() else loop.until_all_done
         elif conversion.active is not None and not loop.is_short():
             # With no lane active, nothing vouches for the bounds, which may be billions apart.
-            wanted = in_any_lane(conversion, conversion.active)
+            wanted = in_any_invocation(conversion, conversion.active)
         with _only_if(conversion, op, wanted), form():
             conversion.lower_block(loop.body)

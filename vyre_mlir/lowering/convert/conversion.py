@@ -12,7 +12,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import BufferType, VarType, kind_of
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.divergence import Divergence
 from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.formats import NAN
@@ -63,7 +63,7 @@ class Conversion:
         self.values: dict[ir.Value, Datum] = {}
         self.literals: dict[ir.Attribute, ir.Value] = {}
         self.variables: dict[Hashable, Datum] = {}
-        self.buffers: dict[ir.Value, Buffer] = {}
+        self.buffers: dict[ir.Value, WordBuffer] = {}
         # The lanes that have a Let or a loop variable, for those bound under a predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
         self.faults: dict[Fault, int] = {}  # Each fault, with its number in the status buffer.

@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from vyre_mlir.analysis.kinds import raw
 from vyre_mlir.artifact.plan import Role
+from vyre_mlir.dialect.effects import behaviour_of
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import Effect
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.casts import as_word
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers
-from vyre_mlir.lowering.convert.ids import grid_place
-from vyre_mlir.lowering.convert.integers import distance_above, nonzero
+from vyre_mlir.lowering.convert.ids import spill_index
+from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
 from vyre_mlir.lowering.convert.survey import COPY_STARTS
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import known, nested, producer, setting
@@ -22,14 +24,14 @@ Reader = Callable[[ir.Value], ir.Value]
 _MOST_CAPTURED = 4096
 
 
-def _reader(source: Buffer, start: ir.Value) -> Reader:
+def _reader(source: WordBuffer, start: ir.Value) -> Reader:
     available = source.bytes_after(start)
-    return lambda at: source.run(build.add(start, at), distance_above(available, at))
+    return lambda at: source.run(build.add(start, at), saturating_sub(available, at))
 
 
 def _fill(
     conversion: Conversion,
-    destination: Buffer,
+    destination: WordBuffer,
     start: ir.Value,
     size: ir.Value,
     read: Reader,
@@ -43,7 +45,7 @@ def _fill(
     def fill_word(word: ir.Value) -> None:
         if backwards is not None:
             word = build.select(backwards, build.sub(last, word), word)
-        at = distance_above(build.shl(word, 2), skew)
+        at = saturating_sub(build.shl(word, 2), skew)
         offset = build.add(start, at)
         count = build.min_(build.sub(size, at), build.sub(4, build.and_(offset, 3)))
         destination.set_run(offset, count, read(at))
@@ -53,9 +55,9 @@ def _fill(
 
 def copy_bytes(
     conversion: Conversion,
-    source: Buffer,
+    source: WordBuffer,
     source_start: ir.Value,
-    destination: Buffer,
+    destination: WordBuffer,
     start: ir.Value,
     size: ir.Value,
 ) -> None:
@@ -64,7 +66,7 @@ def copy_bytes(
     _fill(conversion, destination, start, size, _reader(source, source_start), backwards)
 
 
-def undisturbed(conversion: Conversion, first: ir.Operation, last: ir.Operation | None) -> bool:
+def stays_unchanged(conversion: Conversion, first: ir.Operation, last: ir.Operation | None) -> bool:
     """Whether the buffer that `first` reads is surely the same when `last` comes to run."""
     buffer, survey = first.operands[0], conversion.survey
     if buffer not in survey.written:
@@ -73,7 +75,8 @@ def undisturbed(conversion: Conversion, first: ir.Operation, last: ir.Operation 
         if last is not None and statement == last:
             return True
         for op in nested(statement):
-            if op.name == "vyre.barrier" or buffer in survey.destinations(op):
+            waits = Effect.SYNCHRONIZES in behaviour_of(op).effects
+            if waits or buffer in survey.destinations(op):
                 return False
     return False
 
@@ -88,7 +91,7 @@ class _Copy:
         self.source, self.destination = (conversion.buffers[op.operands[i]] for i in (0, 1))
         waits = (later for later in survey.following(op) if later.name == "vyre.async_wait")
         wait = next((wait for wait in waits if setting(wait, "tag") == self.tag), None)
-        self.is_direct = undisturbed(conversion, op, wait)
+        self.is_direct = stays_unchanged(conversion, op, wait)
 
     def _starts(self, offset: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Where it starts in the source and in the destination."""
@@ -109,8 +112,8 @@ class _Copy:
         survey = self.conversion.survey
         words = self._capacity() // 4 + 2
         name = f"copy{list(survey.starts).index(self.tag)}_{self.number}"
-        memory = build.binding(name, Role.SPILL, 4 * words * survey.threads)
-        return memory, lambda word: grid_place(survey.threads, words, word)
+        memory = build.binding(name, Role.SPILL, 4 * words * survey.invocations)
+        return memory, lambda word: spill_index(survey.invocations, words, word)
 
     def start(self, offset: ir.Value, size: ir.Value) -> ir.Value:
         """Set the source aside if it may change before the wait. Gives the size to copy then."""

@@ -8,16 +8,12 @@ from collections import defaultdict
 from enum import IntEnum
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.convert.survey import SUBGROUP_OPS, Survey, enclosing, is_running_flag
+from vyre_mlir.ir import Effect
+from vyre_mlir.lowering.convert.survey import Survey, enclosing, is_running_flag
 from vyre_mlir.lowering.walk import body, users
 
-_PER_LANE = (
-    *("vyre.invocation_id", "vyre.local_id", "vyre.subgroup_local_id"),
-    *("vyre.atomic", "vyre.opaque", *SUBGROUP_OPS),
-)
 
-
-class Spread(IntEnum):
+class Disagreement(IntEnum):
     """Which lanes of a workgroup may disagree on a value, or on whether a statement runs."""
 
     NONE = 0
@@ -28,55 +24,58 @@ class Spread(IntEnum):
 class Divergence:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._spreads: defaultdict[ir.Value | ir.Operation, Spread] = defaultdict(lambda: Spread(0))
+        self._disagreements: defaultdict[ir.Value | ir.Operation, Disagreement] = defaultdict(
+            lambda: Disagreement(0)
+        )
         self._pending: list[ir.Value] = []
         # The Ifs and Loops that hold a barrier or a subgroup op.
         self.lockstep = {
             statement
-            for op in survey.named("vyre.barrier", *SUBGROUP_OPS)
+            for op in survey.having(Effect.SYNCHRONIZES | Effect.CROSSES_LANES)
             for statement in enclosing(op)
         }
-        if self.lockstep and survey.threads > 1:
+        if self.lockstep and survey.invocations > 1:
             self._propagate()
 
-    def of(self, statement: ir.Operation) -> Spread:
-        """The spread of an If's condition or of a Loop's bounds."""
-        return self._spreads[statement]
+    def of(self, statement: ir.Operation) -> Disagreement:
+        """The level of an If's condition or of a Loop's bounds."""
+        return self._disagreements[statement]
 
-    def around(self, op: ir.Operation) -> Spread:
+    def around(self, op: ir.Operation) -> Disagreement:
         """Which lanes may fail to reach `op`."""
-        return max(map(self.of, enclosing(op)), default=Spread.NONE)
+        return max(map(self.of, enclosing(op)), default=Disagreement.NONE)
 
     def _propagate(self) -> None:
         survey = self._survey
         # Lanes that race with a store would see different words at one index.
-        racing = [op for op in survey.named("vyre.load") if op.operands[0] in survey.written]
-        for op in (*survey.named(*_PER_LANE), *racing):
-            self._widen(op.result, Spread.ANY)
+        racing = survey.readers_of_written()
+        for op in (*survey.having(Effect.VARIES | Effect.CROSSES_LANES), *racing):
+            for result in op.results:
+                self._widen(result, Disagreement.ANY)
         while self._pending:
             value = self._pending.pop()
             for op in users(value):
-                self._visit(op, value, self._spreads[value])
+                self._visit(op, value, self._disagreements[value])
 
-    def _visit(self, op: ir.Operation, operand: ir.Value, spread: Spread) -> None:
+    def _visit(self, op: ir.Operation, operand: ir.Value, level: Disagreement) -> None:
         if op.name == "vyre.assign":
-            self._widen_variable(op.operands[0], spread)
+            self._widen_variable(op.operands[0], level)
         elif op.name in ("vyre.if", "vyre.loop"):
             if op.name == "vyre.loop" and op.operands[0] == operand:
-                self._widen(body(op).arguments[0], spread)
-            if spread > self._spreads[op]:
-                self._spreads[op] = spread
+                self._widen(body(op).arguments[0], level)
+            if level > self._disagreements[op]:
+                self._disagreements[op] = level
                 for variable in self._survey.assigned[op]:
                     if isinstance(variable, ir.Value):
-                        self._widen_variable(variable, spread)
+                        self._widen_variable(variable, level)
         else:
             for result in op.results:
-                self._widen(result, spread)
+                self._widen(result, level)
 
-    def _widen_variable(self, variable: ir.Value, spread: Spread) -> None:
-        self._widen(variable, Spread.RETURNED if is_running_flag(variable) else spread)
+    def _widen_variable(self, variable: ir.Value, level: Disagreement) -> None:
+        self._widen(variable, Disagreement.RETURNED if is_running_flag(variable) else level)
 
-    def _widen(self, value: ir.Value, spread: Spread) -> None:
-        if spread > self._spreads[value]:
-            self._spreads[value] = spread
+    def _widen(self, value: ir.Value, level: Disagreement) -> None:
+        if level > self._disagreements[value]:
+            self._disagreements[value] = level
             self._pending.append(value)

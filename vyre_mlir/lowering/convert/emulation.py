@@ -15,7 +15,7 @@ from vyre_mlir.lowering.walk import at_start, before, body, nested, rewrite_each
 _OPS = ("vyre.exchange", "vyre.combine", "vyre.vote")
 
 
-class _Board:
+class _SharedWords:
     """A word for each thread, on which it shows a value to the others."""
 
     def __init__(self, stage: ir.Operation) -> None:
@@ -23,26 +23,28 @@ class _Board:
         with at_start(body(stage)):
             self.words = build.shared(self.threads, dirty=True)
 
-    def _show(self, word: ir.Value) -> None:
+    def _publish(self, word: ir.Value) -> None:
         build.sync()  # Others may still be reading the last value.
         build.write(self.words, build.lane(), word)
         build.sync()
 
-    def _look(self, lane: ir.Value) -> ir.Value:
+    def _read_lane(self, lane: ir.Value) -> ir.Value:
         return build.read(self.words, build.add(subgroup_start(), lane))
 
     def _fold(self, kind: str, word: ir.Value) -> ir.Value:
         name, identity = build.REDUCTIONS[kind]
         step = build.elementwise(name)
-        self._show(word)
+        self._publish(word)
         lanes = subgroup_lanes(self.threads)
-        return build.loop(0, lanes, lambda k, total: [step(total, self._look(k))], [identity])[0]
+        return build.loop(0, lanes, lambda k, total: [step(total, self._read_lane(k))], [identity])[
+            0
+        ]
 
     def exchange(self, op: ir.Operation) -> ir.Value:
         word, source = op.operands
         with before(_loop_over_lanes(op) or op):
-            self._show(word)
-        return self._look(source)
+            self._publish(word)
+        return self._read_lane(source)
 
     def combine(self, op: ir.Operation) -> ir.Value:
         return self._fold(setting(op, "kind"), op.operands[0])
@@ -67,6 +69,6 @@ def emulate_subgroups(module: ir.Operation) -> None:
     for stage in stages(module):
         if (is_native and threads_of(stage) % SUBGROUP_SIZE == 0) or not nested(stage, *_OPS):
             continue
-        board = _Board(stage)
-        rules = (board.exchange, board.combine, board.vote)
+        shared = _SharedWords(stage)
+        rules = (shared.exchange, shared.combine, shared.vote)
         rewrite_each(stage, dict(zip(_OPS, rules, strict=True)))

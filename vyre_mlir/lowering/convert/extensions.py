@@ -9,10 +9,10 @@ from vyre_mlir.dialect.exporter import extension_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.control import unpredicated
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
-from vyre_mlir.lowering.convert.ids import Ids
+from vyre_mlir.lowering.convert.ids import IdBuilder
 from vyre_mlir.lowering.convert.memory import load, store
 from vyre_mlir.lowering.convert.values import Datum, part_types
 
@@ -22,7 +22,7 @@ class Elements:
     """A buffer of scalars as an extension sees it. Accesses are guarded as Load and Store are."""
 
     _conversion: Conversion
-    _buffer: Buffer
+    _buffer: WordBuffer
 
     def length(self) -> ir.Value:
         return self._buffer.length()
@@ -61,7 +61,7 @@ def _lower(op: ir.Operation, use: Callable[[Callable[..., Any]], Any]) -> Any:
 
 @lowers("vyre.opaque")
 def _expression(conversion: Conversion, op: ir.Operation) -> Any:
-    ids, kind = Ids(conversion.survey.sizes), conversion.kind(op.result.type)
+    ids, kind = IdBuilder(conversion.survey.sizes), conversion.kind(op.result.type)
     return _lower(op, lambda hook: _received(conversion, kind, hook(ids)).parts)
 
 
@@ -73,4 +73,4 @@ def _statement(conversion: Conversion, op: ir.Operation) -> None:
         if buffer.decl.access is not Access.WORKGROUP
     }
     with unpredicated(conversion, op):
-        _lower(op, lambda hook: hook(Ids(conversion.survey.sizes), buffers))
+        _lower(op, lambda hook: hook(IdBuilder(conversion.survey.sizes), buffers))

@@ -7,10 +7,10 @@ from vyre_mlir.lowering.convert.integers import (
     LARGEST,
     LARGEST_SIGNED,
     SIGN,
-    distance_above,
     halves,
     low_word,
     negative,
+    saturating_sub,
     widen,
 )
 
@@ -75,7 +75,7 @@ def f64_magnitude(wide: ir.Value) -> ir.Value:
 def from_f64(wide: ir.Value) -> ir.Value:
     """Rounded to nearest even, and flushed."""
     magnitude = f64_magnitude(wide)
-    rounded = low_word(build.min_(_drop_bits(distance_above(magnitude, _F64_REBIAS), 29), INFINITY))
+    rounded = low_word(build.min_(_drop_bits(saturating_sub(magnitude, _F64_REBIAS), 29), INFINITY))
     # From half a subnormal step below the smallest normal number, rounding arrives at it.
     vanishes = build.less(magnitude, _F64_REBIAS + (1 << 52) - (1 << 29))
     finite = build.select(vanishes, 0, build.max_(rounded, SMALLEST_NORMAL))
@@ -97,7 +97,7 @@ def _whole_part(wide: ir.Value, most: build.Term) -> ir.Value:
     """The magnitude toward zero, as a word no greater than `most`; 0 for NaN."""
     magnitude = f64_magnitude(wide)
     significand = build.or_(build.and_(wide, (1 << 52) - 1), 1 << 52)
-    fraction_bits = build.min_(distance_above(1023 + 52, build.shr(magnitude, 52)), 63)
+    fraction_bits = build.min_(saturating_sub(1023 + 52, build.shr(magnitude, 52)), 63)
     whole = low_word(build.min_(build.shr(significand, fraction_bits), LARGEST))
     return build.select(build.less(_F64_INFINITY, magnitude), 0, build.min_(whole, most))
 

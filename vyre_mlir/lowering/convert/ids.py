@@ -12,7 +12,7 @@ SUBGROUP_SIZE = 32
 
 
 @dataclass(frozen=True)
-class Ids:
+class IdBuilder:
     """Builds each id as an `i32`, for workgroups of these sizes."""
 
     sizes: tuple[int, ...]
@@ -46,7 +46,7 @@ def subgroup_lanes(threads: int) -> ir.Value:
     return build.min_(build.sub(threads, subgroup_start()), SUBGROUP_SIZE)
 
 
-def grid_place(threads: int, slots: int, slot: build.Term) -> ir.Value:
+def spill_index(threads: int, slots: int, slot: build.Term) -> ir.Value:
     """The index of an invocation's own word, in a buffer that has `slots` for each."""
     group = build.group(2)
     for axis in (1, 0):
@@ -55,15 +55,15 @@ def grid_place(threads: int, slots: int, slot: build.Term) -> ir.Value:
 
 
 _ON_AXIS = {
-    "vyre.invocation_id": Ids.invocation,
-    "vyre.workgroup_id": Ids.workgroup,
-    "vyre.local_id": Ids.local,
+    "vyre.invocation_id": IdBuilder.invocation,
+    "vyre.workgroup_id": IdBuilder.workgroup,
+    "vyre.local_id": IdBuilder.local,
 }
 
 
 @lowers(*_ON_AXIS)
 def _id(conversion: Conversion, op: ir.Operation) -> ir.Value:
-    return _ON_AXIS[op.name](Ids(conversion.survey.sizes), setting(op, "axis"))
+    return _ON_AXIS[op.name](IdBuilder(conversion.survey.sizes), setting(op, "axis"))
 
 
 @lowers("vyre.subgroup_local_id")

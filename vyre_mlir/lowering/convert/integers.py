@@ -45,7 +45,7 @@ def negative(x: ir.Value) -> ir.Value:
     return build.compare("slt", x, 0)
 
 
-def distance_above(a: build.Term, b: build.Term) -> ir.Value:
+def saturating_sub(a: build.Term, b: build.Term) -> ir.Value:
     """a - b, or 0 if that would be negative."""
     return build.sub(build.max_(a, b), b)
 
@@ -144,7 +144,7 @@ UNSIGNED: dict[BinaryOp, Binary] = {
     BinaryOp.DIV: _divide,
     BinaryOp.MOD: _remainder,
     BinaryOp.SATURATING_ADD: _saturating_add,
-    BinaryOp.SATURATING_SUB: distance_above,
+    BinaryOp.SATURATING_SUB: saturating_sub,
     BinaryOp.SATURATING_MUL: _saturating_mul,
     BinaryOp.MUL_HIGH: _high_product,
     BinaryOp.ABS_DIFF: lambda a, b: build.sub(build.max_(a, b), build.min_(a, b)),

@@ -8,11 +8,11 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import AtomicOp, DataType
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import formats
-from vyre_mlir.lowering.convert.buffers import Buffer
+from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
-from vyre_mlir.lowering.convert.copies import copy_bytes, undisturbed
-from vyre_mlir.lowering.convert.integers import distance_above, join, popcount
+from vyre_mlir.lowering.convert.copies import copy_bytes, stays_unchanged
+from vyre_mlir.lowering.convert.integers import join, popcount, saturating_sub
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
 from vyre_mlir.lowering.walk import definition, setting
 
@@ -23,7 +23,7 @@ def _buffer(conversion: Conversion, op: ir.Operation) -> None:
     if (size := decl.static_byte_len() or 0) >= 2**32:
         refuse(f"buffer {decl.name!r} has {size} bytes, and the limit is 4 GiB", fix="split it")
     changes = op.result in conversion.survey.written
-    conversion.buffers[op.result] = Buffer.declare(decl, changes=changes)
+    conversion.buffers[op.result] = WordBuffer.declare(decl, changes=changes)
 
 
 @lowers("vyre.buf_len")
@@ -31,18 +31,20 @@ def _buf_len(conversion: Conversion, op: ir.Operation) -> ir.Value:
     return conversion.buffers[op.operands[0]].length()
 
 
-def _place(conversion: Conversion, op: ir.Operation) -> tuple[Buffer, ir.Value]:
+def _place(conversion: Conversion, op: ir.Operation) -> tuple[WordBuffer, ir.Value]:
     buffer = conversion.buffers[op.operands[0]]
     role = f"the index into {buffer.decl.name!r}"
     return buffer, as_word(conversion, conversion.values[op.operands[1]], role)
 
 
-def load(conversion: Conversion, buffer: Buffer, index: ir.Value, kind: Kind) -> Sequence[ir.Value]:
+def load(
+    conversion: Conversion, buffer: WordBuffer, index: ir.Value, kind: Kind
+) -> Sequence[ir.Value]:
     element = buffer.decl.element
     if kind == BYTES:
         length = buffer.bytes_after(index)
         head = range(0, 4 * HEAD_WORDS, 4)
-        return [*(buffer.run(build.add(index, k), distance_above(length, k)) for k in head), length]
+        return [*(buffer.run(build.add(index, k), saturating_sub(length, k)) for k in head), length]
     words = buffer.element(index, element.min_bytes())
     if element == DataType.F16:
         return [formats.from_f16(*words)]
@@ -67,7 +69,7 @@ def _stored_words(conversion: Conversion, element: DataType, datum: Datum) -> Se
     return as_words(datum, -(-element.min_bytes() // 4))
 
 
-def _store_bytes(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum) -> None:
+def _store_bytes(conversion: Conversion, buffer: WordBuffer, index: ir.Value, datum: Datum) -> None:
     """All of the value's bytes, as far as the buffer reaches."""
     room = buffer.bytes_after(index)
     if datum.kind == BYTES:
@@ -87,7 +89,7 @@ def _store_bytes(conversion: Conversion, buffer: Buffer, index: ir.Value, datum:
         buffer.set_element(build.add(index, byte), 1, [piece], mask)
 
 
-def store(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum) -> None:
+def store(conversion: Conversion, buffer: WordBuffer, index: ir.Value, datum: Datum) -> None:
     element = buffer.decl.element
     if isinstance(datum.kind, Mixed):
         for flag, case in cases(datum):
@@ -100,12 +102,12 @@ def store(conversion: Conversion, buffer: Buffer, index: ir.Value, datum: Datum)
         buffer.set_element(index, width, words, conversion.where(buffer.holds(index, width)))
 
 
-def _standing_load(conversion: Conversion, op: ir.Operation) -> ir.Operation | None:
+def _unchanged_load(conversion: Conversion, op: ir.Operation) -> ir.Operation | None:
     """The Load whose value a Store stores, if its buffer surely still holds that value."""
     source = definition(op.operands[2])
     while source.name == "vyre.let":
         source = definition(source.operands[0])
-    stands = source.name == "vyre.load" and undisturbed(conversion, source, op)
+    stands = source.name == "vyre.load" and stays_unchanged(conversion, source, op)
     return source if stands else None
 
 
@@ -114,7 +116,7 @@ def _store(conversion: Conversion, op: ir.Operation) -> None:
     buffer, index = _place(conversion, op)
     datum = conversion.values[op.operands[2]]
     both_bytes = datum.kind == BYTES and buffer.decl.element == DataType.BYTES
-    if both_bytes and (origin := _standing_load(conversion, op)) is not None:
+    if both_bytes and (origin := _unchanged_load(conversion, op)) is not None:
         source, length = conversion.buffers[origin.operands[0]], datum.parts[-1]
         start = build.sub(source.count(1), length)
         copy_bytes(conversion, source, start, buffer, index, length)
@@ -153,6 +155,8 @@ def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
             return build.update(_UPDATES[operator], buffer.words, index, value, mask)
         if operator is AtomicOp.FETCH_NAND:
             return _nand(buffer.words, index, value, mask)
+        if operator not in (AtomicOp.COMPARE_EXCHANGE, AtomicOp.COMPARE_EXCHANGE_WEAK):
+            refuse(f"atomic {operator} has no lowering", fix="use another atomic operator")
         if not expected:
             refuse("this compare-exchange has no expected value", fix="give it one")
         return build.swap_if(buffer.words, index, expected[0], value, mask)

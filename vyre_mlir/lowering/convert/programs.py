@@ -33,9 +33,9 @@ def to_kernel(module: ir.Operation) -> None:
     for number, program in enumerate(programs_in(module), len(kernels(module))):
         survey = Survey(program)
         with before(program):
-            if not 0 < survey.threads < 2**31:
-                refuse(f"a workgroup cannot have {survey.threads} invocations", fix="try 256")
-            stage = new_stage(new_kernel(f"kernel{number}"), survey.threads)
+            if not 0 < survey.invocations < 2**31:
+                refuse(f"a workgroup cannot have {survey.invocations} invocations", fix="try 256")
+            stage = new_stage(new_kernel(f"kernel{number}"), survey.invocations)
         with before(terminator(body(stage))):
             conversion = Conversion(survey, stage)
             declare_tags(conversion)

@@ -32,7 +32,7 @@ def _constant(type: ir.Type, number: int = 0) -> ir.Value:
     return build.emit("vyre.constant", type, value=form.get(type, number))
 
 
-def _stand_in(value: ir.Value) -> ir.Value:
+def _placeholder(value: ir.Value) -> ir.Value:
     """Some value of the same kind that depends on nothing. Raw has no literal: it is remade."""
     type = _content(value)
     if kind_of(type) is ANY:
@@ -41,14 +41,14 @@ def _stand_in(value: ir.Value) -> ir.Value:
         return _constant(type)
     while (source := definition(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
         value = source.operands[len(source.operands) - 1]
-    operands = [x if isinstance(x.type, BufferType) else _stand_in(x) for x in source.operands]
+    operands = [x if isinstance(x.type, BufferType) else _placeholder(x) for x in source.operands]
     copy = source.clone()
     for number, operand in enumerate(operands):
         copy.operands[number] = operand
     return copy.result
 
 
-def _let_escape(guard: ir.Operation) -> None:
+def _hoist_declarations(guard: ir.Operation) -> None:
     """Declare outside `guard` what is bound in it and used after it."""
     for op in children(body(guard)):
         for value in op.results:
@@ -57,7 +57,7 @@ def _let_escape(guard: ir.Operation) -> None:
             if not outside:
                 continue
             with before(guard):
-                variable = _variable(_content(value), _stand_in(value))
+                variable = _variable(_content(value), _placeholder(value))
             is_variable = op.name == "vyre.var"
             with ir.InsertionPoint.after(op), op.location:
                 build.create("vyre.assign", [variable, op.operands[0] if is_variable else value])
@@ -71,7 +71,7 @@ def _let_escape(guard: ir.Operation) -> None:
                 user.operands[number] = later
 
 
-class _Stage:
+class _ReturnRemover:
     """The statements between two grid barriers. An invocation that returns runs again after one."""
 
     def __init__(self, first: ir.Operation, leaving: set[ir.Operation]) -> None:
@@ -98,7 +98,7 @@ class _Stage:
             if used_later or not nests:
                 leaky.append(guard)
         for guard in reversed(leaky):
-            _let_escape(guard)
+            _hoist_declarations(guard)
 
     def _rewrite_statement(self, op: ir.Operation, depth: int, run: list[ir.Operation]) -> None:
         if not op.regions:
@@ -151,4 +151,4 @@ def remove_return(module: ir.Operation) -> None:
         # Backwards, since a stage edits the operands of later ones, and an op hashes by those.
         for number, ops in enumerate(reversed(_stages(program) if exits else [])):
             if any(op in leaving for op in ops):
-                _Stage(ops[0], leaving).rewrite(ops, 0, used_later=number > 0)
+                _ReturnRemover(ops[0], leaving).rewrite(ops, 0, used_later=number > 0)

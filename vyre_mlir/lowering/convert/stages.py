@@ -6,7 +6,7 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.ids import grid_place
+from vyre_mlir.lowering.convert.ids import spill_index
 from vyre_mlir.lowering.convert.integers import halves, join, nonzero
 from vyre_mlir.lowering.kernel import binding_of, extents_of, new_stage, stages, threads_of
 from vyre_mlir.lowering.walk import (
@@ -77,7 +77,7 @@ class _Spill:
     def _places(self, value: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
         memory = build.binding(self.name, Role.SPILL, 4 * self.slots * self.threads)
         slots = range(self.first[value], self.first[value] + _width(value))
-        return [(memory, grid_place(self.threads, self.slots, slot)) for slot in slots]
+        return [(memory, spill_index(self.threads, self.slots, slot)) for slot in slots]
 
     def save(self, value: ir.Value) -> None:
         for place, word in zip(self._places(value), _to_words(value), strict=True):
@@ -87,7 +87,7 @@ class _Spill:
         return _from_words(value.type, [build.read(*place) for place in self._places(value)])
 
 
-def _bring(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir.Value:
+def _make_available(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir.Value:
     """A value of an earlier stage, made available at the insertion point."""
     if value in here:
         return here[value]
@@ -95,7 +95,7 @@ def _bring(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir
         here[value] = spill.restore(value)
     else:
         op = definition(value)
-        operands = [_bring(operand, spill, here) for operand in op.operands]
+        operands = [_make_available(operand, spill, here) for operand in op.operands]
         copy = op.clone()
         for number, operand in enumerate(operands):
             copy.operands[number] = operand
@@ -111,7 +111,7 @@ def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
     return [(op, n) for op in ops for n, operand in enumerate(op.operands) if operand not in own]
 
 
-def _fetch_what_stays(stage: ir.Operation) -> None:
+def _fetch_unwritten_buffers(stage: ir.Operation) -> None:
     """A buffer that only other stages write is constant in this one."""
     accesses = nested(stage, "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if")
     memories = [(op, definition(op.operands[0])) for op in accesses]
@@ -148,12 +148,12 @@ def _split(stage: ir.Operation) -> None:
         here: dict[ir.Value, ir.Value] = {}
         with at_start(body(each)):
             for op, number in needed:
-                op.operands[number] = _bring(op.operands[number], spill, here)
+                op.operands[number] = _make_available(op.operands[number], spill, here)
     for value in spill.first:
         with before(terminator(definition(value).block)):
             spill.save(value)
     for each in (stage, *later):
-        _fetch_what_stays(each)
+        _fetch_unwritten_buffers(each)
 
 
 @named_pass("vyre-split-stages")

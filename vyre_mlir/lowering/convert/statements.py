@@ -3,10 +3,10 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.casts import as_word
-from vyre_mlir.lowering.convert.control import in_any_lane
+from vyre_mlir.lowering.convert.control import in_any_invocation
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import require_none_pending
-from vyre_mlir.lowering.convert.divergence import Spread
+from vyre_mlir.lowering.convert.divergence import Disagreement
 from vyre_mlir.lowering.convert.stages import WHOLE_GRID
 from vyre_mlir.lowering.convert.survey import is_grid_barrier
 from vyre_mlir.lowering.walk import setting
@@ -35,11 +35,11 @@ def end_stage(conversion: Conversion, *marks: str) -> None:
 def _barrier(conversion: Conversion, op: ir.Operation) -> None:
     if is_grid_barrier(op):
         end_stage(conversion)
-    elif conversion.active is not None and conversion.divergence.around(op) is Spread.ANY:
+    elif conversion.active is not None and conversion.divergence.around(op) is Disagreement.ANY:
         absent = build.not_(conversion.active)
         if conversion.running is not None:
             absent = build.and_(conversion.variables[conversion.running].value, absent)
-        with conversion.under(in_any_lane(conversion, conversion.active)):
+        with conversion.under(in_any_invocation(conversion, conversion.active)):
             conversion.fault(
                 absent,
                 "some invocations of a workgroup reach this Barrier, but number {detail} does not",

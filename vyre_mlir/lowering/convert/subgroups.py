@@ -55,7 +55,7 @@ def _ballot(conversion: Conversion, op: ir.Operation) -> ir.Value:
 def _shuffle(conversion: Conversion, op: ir.Operation) -> ir.Value:
     datum = _operand(conversion, op)
     lane = as_word(conversion, conversion.values[op.operands[1]], "the lane to shuffle from")
-    exists = build.less(lane, subgroup_lanes(conversion.survey.threads))
+    exists = build.less(lane, subgroup_lanes(conversion.survey.invocations))
     source = build.select(exists, lane, 0)
     word = build.as_bits(as_float(conversion, datum)) if datum.kind.is_float else datum.value
     shuffled = build.select(exists, _exchange(word, source), 0)
@@ -74,7 +74,7 @@ def _fold_in_pairs(kind: str, x: ir.Value) -> ir.Value:
 def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
     """Each step rounds, so no other order gives the same sum or product."""
     step, identity = _FLOAT_FOLDS[kind]
-    bits, threads = build.as_bits(x), conversion.survey.threads
+    bits, threads = build.as_bits(x), conversion.survey.invocations
     lanes = subgroup_lanes(threads)
 
     def take(lane: ir.Value, total: ir.Value) -> Sequence[ir.Value]:
@@ -108,7 +108,7 @@ def _reduce(conversion: Conversion, op: ir.Operation) -> ir.Value:
         x = as_float(conversion, datum)
         if is_extreme:
             return _float_extreme(kind, x)
-        if conversion.fast_math and conversion.survey.threads % SUBGROUP_SIZE == 0:
+        if conversion.fast_math and conversion.survey.invocations % SUBGROUP_SIZE == 0:
             return _fold_in_pairs(kind, x)
         return _fold_in_order(conversion, kind, x)
     return (_signed_extreme if is_extreme and datum.kind == I32 else _combine)(kind, datum.value)

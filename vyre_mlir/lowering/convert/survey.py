@@ -2,23 +2,21 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
+from vyre_mlir import ir as model
+from vyre_mlir.dialect.base import Vyre
+from vyre_mlir.dialect.effects import behaviour_of, read_buffers, written_buffers
+from vyre_mlir.dialect.expression_ops import AcrossLanes
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import Effect
 from vyre_mlir.lowering.walk import body, children, definition, nested, producer, setting, users
 
 RUNNING = "running"  # The attribute of the variable that stands for Return.
-SUBGROUP_OPS = ("vyre.subgroup_ballot", "vyre.subgroup_shuffle", "vyre.subgroup_reduce")
 COPY_STARTS = ("vyre.async_load", "vyre.async_store")
-
-# The operand that names the buffer which an op changes.
-COLLECTIVES = {
-    "vyre.all_reduce": 0,
-    "vyre.broadcast": 0,
-    "vyre.all_gather": 1,
-    "vyre.reduce_scatter": 1,
-}
-_DESTINATIONS = {"vyre.store": 0, "vyre.atomic": 0} | dict.fromkeys(COPY_STARTS, 1) | COLLECTIVES
+COLLECTIVES = tuple(
+    op.OPERATION_NAME for op in Vyre.operations if getattr(op, "models", None) in model.COLLECTIVES
+)
 
 
 def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
@@ -80,7 +78,7 @@ class Survey:
     def __init__(self, program: ir.Operation) -> None:
         self.program = program
         x, y, z = self.sizes = tuple(program.attributes["workgroup_size"])
-        self.threads: int = x * y * z
+        self.invocations: int = x * y * z
         self._ops: defaultdict[str, list[ir.Operation]] = defaultdict(list)
         for op in nested(program):
             self._ops[op.name].append(op)
@@ -102,28 +100,36 @@ class Survey:
 
         # How many subgroup operands each op is part of.
         self.in_every_lane: dict[ir.Operation, int] = {}
-        for op in self.named(*SUBGROUP_OPS):
+        for op in self._whose_kind(lambda op: isinstance(op.opview, AcrossLanes)):
             for member in operand_tree(op)[0]:
                 self.in_every_lane[member] = self.in_every_lane.get(member, 0) + 1
 
-        self.written = {
-            buffer
-            for op in self.named(*_DESTINATIONS, "vyre.opaque_statement")
-            for buffer in self.destinations(op)
-        }
+        writers = self._whose_kind(lambda op: bool(self.destinations(op)))
+        self.written = {buffer for op in writers for buffer in self.destinations(op)}
 
     def named(self, *names: str) -> list[ir.Operation]:
-        return [op for name in names for op in self._ops[name]]
+        return [op for name in names for op in self._ops.get(name, ())]
+
+    def having(self, effects: Effect) -> list[ir.Operation]:
+        """The ops that declare any of these effects, or that declare nothing."""
+        return self._whose_kind(lambda op: bool(behaviour_of(op).effects & effects))
+
+    def readers_of_written(self) -> list[ir.Operation]:
+        """The ops that read a buffer which the program may also change."""
+        readers = self._whose_kind(lambda op: bool(read_buffers(op)))
+        return [op for op in readers if not self.written.isdisjoint(read_buffers(op))]
+
+    def _whose_kind(self, test: Callable[[ir.Operation], bool]) -> list[ir.Operation]:
+        """The ops that pass a test whose answer is the same for all the ops of one name."""
+        return [op for ops in self._ops.values() if test(ops[0]) for op in ops]
 
     def destinations(self, op: ir.Operation) -> list[ir.Value]:
         """The buffers that `op` may change."""
-        if op.name in _DESTINATIONS:
-            return [op.operands[_DESTINATIONS[op.name]]]
         if op.name == "vyre.async_wait":
             return [start.operands[1] for start in self.starts[setting(op, "tag")]]
-        if op.name == "vyre.opaque_statement":
+        if Effect.UNKNOWN in behaviour_of(op).effects:
             return [buffer.result for buffer in self.named("vyre.buffer")]
-        return []
+        return written_buffers(op)
 
     def following(self, op: ir.Operation) -> Iterator[ir.Operation]:
         """The ops after `op` in its block."""

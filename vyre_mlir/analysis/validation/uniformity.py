@@ -7,17 +7,13 @@ from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.effects import effects_of, own_effects
 
 _UNIFORM_KINDS = frozenset({
     *ir.LITERALS, ir.BufLen, ir.BufferRef, ir.WorkgroupId,
     ir.BinOp, ir.UnOp, ir.Cast, ir.Select, ir.Fma,
 })  # fmt: skip
 _ACQUIRING = (ir.MemoryOrdering.ACQUIRE, ir.MemoryOrdering.ACQ_REL, ir.MemoryOrdering.SEQ_CST)
-_WRITTEN_FIELDS: dict[type[ir.Item], str] = {
-    **dict.fromkeys((ir.Store, ir.Atomic, ir.AllReduce, ir.Broadcast), "buffer"),
-    **dict.fromkeys((ir.AsyncLoad, ir.AsyncStore), "destination"),
-    **dict.fromkeys((ir.AllGather, ir.ReduceScatter), "output"),
-}
 
 
 def is_uniform(
@@ -76,9 +72,8 @@ class _Path:
         for node in _steps(nodes):
             operands = ir.operands(node)
             uniform = is_uniform(operands, self._variable, self._buffer)
-            for item in (*ir.walk(operands), node):
-                if written := _WRITTEN_FIELDS.get(type(item)):
-                    self.dirty |= {getattr(item, written)}
+            for effects in effects_of(operands), own_effects(node):
+                self.dirty |= effects.writes | effects.updates
             match node:
                 case ir.Return() if not converged:
                     return False

@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from vyre_mlir import ir
-from vyre_mlir.analysis import static_types as types
+from vyre_mlir.analysis.effects import own_effects
+from vyre_mlir.analysis.operators import Check, operator
 from vyre_mlir.analysis.signatures import Parameter, Signature
-from vyre_mlir.analysis.static_types import F32, U32, Finding, Type
+from vyre_mlir.analysis.validation import static_types as types
+from vyre_mlir.analysis.validation.static_types import F32, U32, Finding, Type
 
 MAX_EXPRESSION_DEPTH = 128
+READ_ONLY = (ir.Access.READ_ONLY, ir.Access.UNIFORM)
 
 _LITERAL_TYPES: dict[type[ir.Expr], ir.DataType] = {
     ir.LitU32: U32,
@@ -22,7 +25,7 @@ _BITWISE_REDUCTIONS = (ir.SubgroupReduceOp.AND, ir.SubgroupReduceOp.OR, ir.Subgr
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ValidationOptions:
     """What the back end supports. `cast_targets` of None allows every type."""
 
     supports_subgroup_ops: bool = False
@@ -34,7 +37,7 @@ class Options:
 
 
 @dataclass(slots=True)
-class Variable:
+class VariableFacts:
     type: Type
     uniform: bool
     mutable: bool = True
@@ -43,10 +46,10 @@ class Variable:
 class ExpressionChecker:
     """Works out static types. What it finds on the way gathers in `findings`."""
 
-    def __init__(self, buffers: Iterable[ir.BufferDecl], options: Options) -> None:
+    def __init__(self, buffers: Iterable[ir.BufferDecl], options: ValidationOptions) -> None:
         self.options = options
         self.buffers = {buffer.name: buffer for buffer in buffers}
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, VariableFacts] = {}
         self.findings: list[Finding] = []
 
     def report(self, code: str, *seen: object) -> None:
@@ -79,6 +82,16 @@ class ExpressionChecker:
             self.findings[before:] = [("V033", (MAX_EXPRESSION_DEPTH,))]
         return found
 
+    def check_by_declaration(self, item: ir.Item, depth: int) -> None:
+        """Check a kind that upstream has no rules for: its buffers, and then its operands."""
+        effects = own_effects(item)
+        for name in ir.named_buffers(item):
+            buffer = self.buffer(name, "V064")
+            if buffer and effects.may_write(name) and buffer.access in READ_ONLY:
+                self.report("V063", name, buffer.access)
+        for operand in ir.operands(item):
+            self.check(operand, depth)
+
     def check_extension(self, code: str, extension: ir.Extension) -> None:
         label = repr(extension.debug_identity() or extension.extension_kind())
         if not extension.extension_kind():
@@ -105,7 +118,9 @@ class ExpressionChecker:
                 return None
             case ir.BinOp():
                 left, right = self.check(expr.left, below), self.check(expr.right, below)
-                if expr.op in (ir.BinaryOp.DIV, ir.BinaryOp.MOD) and _is_zero(expr.right):
+                if operator(expr.op).check in (Check.DIVISION, Check.REMAINDER) and _is_zero(
+                    expr.right
+                ):
                     self.report("V044", expr.op)
                 self.findings += types.binary_findings(expr.op, left, right)
                 return types.binary_result(expr.op, left, right)
@@ -157,8 +172,11 @@ class ExpressionChecker:
             case ir.OpaqueExpr(extension):
                 self.check_extension("V030", extension)
                 return extension.result_type()
-            case _:
+            case _ if isinstance(expr, ir.SUBGROUP_EXPRS):
                 return self._subgroup(expr, [self.check(each, below) for each in ir.operands(expr)])
+            case _:
+                self.check_by_declaration(expr, below)
+                return None
         return U32
 
     def _subgroup(self, expr: ir.Expr, operands: list[Type]) -> Type:

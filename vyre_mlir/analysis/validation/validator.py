@@ -6,11 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vyre_mlir import ir
-from vyre_mlir.analysis.expression_rules import ExpressionChecker, Options, Variable
-from vyre_mlir.analysis.issues import Issue, Report
 from vyre_mlir.analysis.regions import duplicate_self_exclusive_regions
-from vyre_mlir.analysis.static_types import BOOL, U32, is_storable
-from vyre_mlir.analysis.uniformity import is_uniform, may_leave_barrier_loop
+from vyre_mlir.analysis.validation.expression_rules import (
+    READ_ONLY,
+    ExpressionChecker,
+    ValidationOptions,
+    VariableFacts,
+)
+from vyre_mlir.analysis.validation.issues import Issue, Report
+from vyre_mlir.analysis.validation.static_types import BOOL, U32, is_storable
+from vyre_mlir.analysis.validation.uniformity import is_uniform, may_leave_barrier_loop
 from vyre_mlir.ir.parts import region_violation
 
 MAX_STATEMENTS = 100_000
@@ -18,6 +23,7 @@ MAX_STATEMENT_DEPTH = 64
 
 _WARNINGS = ("V035",)
 _UNCHECKED_OPERANDS = (ir.AsyncLoad, ir.AsyncStore, ir.Trap)
+_UNCHECKED = (*_UNCHECKED_OPERANDS, ir.AsyncWait, ir.Resume, ir.Return, ir.Block, ir.Region)
 _ALLOWED_USES = {
     ir.LinearType.LINEAR: range(1, 2),
     ir.LinearType.AFFINE: range(2),
@@ -25,7 +31,7 @@ _ALLOWED_USES = {
 }
 
 
-def validate(parts: ir.ProgramParts, options: Options) -> Report:
+def validate(parts: ir.ProgramParts, options: ValidationOptions) -> Report:
     """Every issue of a program that is within the IR's limits."""
     statements = _StatementChecker(parts.buffers, options)
     statements.check_list(parts.entry, "entry", depth=0, divergent=False)
@@ -73,14 +79,14 @@ def _usage_issues(parts: ir.ProgramParts) -> Iterator[Issue]:
 
 
 class _StatementChecker(ExpressionChecker):
-    def __init__(self, buffers: Sequence[ir.BufferDecl], options: Options) -> None:
+    def __init__(self, buffers: Sequence[ir.BufferDecl], options: ValidationOptions) -> None:
         super().__init__(buffers, options)
         self.issues: list[Issue] = []
         self.statement_count = 0
         self.too_deep = False
 
     def check_list(self, nodes: Sequence[ir.Node], path: str, depth: int, divergent: bool) -> None:
-        hidden: dict[str, Variable | None] = {}
+        hidden: dict[str, VariableFacts | None] = {}
         accesses = _Accesses()
         for position, node in enumerate(nodes):
             self._check_limits(depth)
@@ -149,28 +155,30 @@ class _StatementChecker(ExpressionChecker):
                 self._collective(ir.named_buffers(node))
             case ir.OpaqueNode(extension):
                 self.check_extension("V031", extension)
+            case _ if not isinstance(node, _UNCHECKED):
+                self.check_by_declaration(node, 0)
 
-    def _let(self, let: ir.Let, hidden: dict[str, Variable | None]) -> None:
-        variable = Variable(self.check(let.value), self._is_uniform([let.value]))
+    def _let(self, let: ir.Let, hidden: dict[str, VariableFacts | None]) -> None:
+        variable = VariableFacts(self.check(let.value), self._is_uniform([let.value]))
         if let.name in hidden:
             self.report("V032", let.name)
         else:
             hidden[let.name] = self._hide(let.name)
         self.variables[let.name] = variable
 
-    def _enter_loop(self, loop: ir.Loop, divergent: bool) -> dict[str, Variable | None]:
+    def _enter_loop(self, loop: ir.Loop, divergent: bool) -> dict[str, VariableFacts | None]:
         hidden = {loop.var: self._hide(loop.var)}
-        self.variables[loop.var] = Variable(U32, uniform=not divergent, mutable=False)
+        self.variables[loop.var] = VariableFacts(U32, uniform=not divergent, mutable=False)
         if may_leave_barrier_loop(loop, self._is_uniform_variable):
             self.report("V055")
         return hidden
 
-    def _hide(self, name: str) -> Variable | None:
+    def _hide(self, name: str) -> VariableFacts | None:
         if name in self.variables and not self.options.allow_shadowing:
             self.report("V008", name)
         return self.variables.get(name)
 
-    def _restore(self, hidden: dict[str, Variable | None]) -> None:
+    def _restore(self, hidden: dict[str, VariableFacts | None]) -> None:
         for name, variable in hidden.items():
             if variable is None:
                 del self.variables[name]
@@ -196,7 +204,7 @@ class _StatementChecker(ExpressionChecker):
     def _store(self, store: ir.Store) -> None:
         (index, value), findings = self.check_apart([store.index, store.value], 0)
         if buffer := self.buffer(store.buffer, "V064"):
-            if buffer.access in (ir.Access.READ_ONLY, ir.Access.UNIFORM):
+            if buffer.access in READ_ONLY:
                 self.report("V063", buffer.name, buffer.access)
             self.require_addressable(buffer)
             if not is_storable(value, buffer.element):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from vyre_mlir.analysis.statistics import WAVE_OPS
+from vyre_mlir.analysis.operators import Check, operator
 from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, UnaryOp
 
 Type = DataType | None
@@ -18,33 +18,23 @@ Finding = tuple[str, tuple[object, ...]]
 U32, I32, U64, I64 = DataType.U32, DataType.I32, DataType.U64, DataType.I64
 F32, BOOL = DataType.F32, DataType.BOOL
 
-_SATURATING = {BinaryOp.SATURATING_ADD, BinaryOp.SATURATING_SUB, BinaryOp.SATURATING_MUL}
-_TYPE_PRESERVING = _SATURATING | {
-    BinaryOp.ADD, BinaryOp.SUB, BinaryOp.MUL, BinaryOp.DIV, BinaryOp.MIN, BinaryOp.MAX,
-}  # fmt: skip
-_ARITHMETIC = _TYPE_PRESERVING | {BinaryOp.ABS_DIFF}
-_BITWISE = {BinaryOp.BIT_AND, BinaryOp.BIT_OR, BinaryOp.BIT_XOR}
-_SHIFTS = {BinaryOp.SHL, BinaryOp.SHR, BinaryOp.ROTATE_LEFT, BinaryOp.ROTATE_RIGHT}
-_COMPARISONS = {BinaryOp.EQ, BinaryOp.NE, BinaryOp.LT, BinaryOp.GT, BinaryOp.LE, BinaryOp.GE}
-_LOGICAL = {BinaryOp.AND, BinaryOp.OR}
+_TYPE_PRESERVING = (Check.ARITHMETIC, Check.DIVISION, Check.SATURATING)
 
-# For operators that judge each operand alone: the code, and the types that pass.
-_OPERAND_RULES: dict[object, tuple[str, tuple[DataType, ...]]] = {
-    BinaryOp.MOD: ("V089", (U32, I32)),
-    **dict.fromkeys(_SHIFTS, ("V094", (U32,))),
-    **dict.fromkeys(_LOGICAL, ("V095", (U32, BOOL))),
+# For the operators whose operands are judged one by one: the code, and the types that pass.
+_BINARY_RULES = {
+    Check.REMAINDER: ("V089", (U32, I32)),
+    Check.SHIFT: ("V094", (U32,)),
+    Check.LOGICAL: ("V095", (U32, BOOL)),
 }
-
-_BIT_COUNTING = {UnaryOp.BIT_NOT, UnaryOp.POPCOUNT, UnaryOp.CLZ, UnaryOp.CTZ, UnaryOp.REVERSE_BITS}
-_UNPACKING = {UnaryOp.UNPACK4_LOW, UnaryOp.UNPACK4_HIGH, UnaryOp.UNPACK8_LOW, UnaryOp.UNPACK8_HIGH}
-_PREDICATES = {UnaryOp.LOGICAL_NOT, UnaryOp.IS_NAN, UnaryOp.IS_INF, UnaryOp.IS_FINITE}
-_UNARY_RULES: dict[object, tuple[str, tuple[DataType, ...]]] = {
-    **dict.fromkeys(UnaryOp, ("V102", (F32,))),
-    **dict.fromkeys(_BIT_COUNTING, ("V101", (U32, I32, U64))),
-    **dict.fromkeys(_UNPACKING, ("V103", (U32, I32))),
-    UnaryOp.NEGATE: ("V099", (U32, F32)),
-    UnaryOp.LOGICAL_NOT: ("V100", (U32, BOOL)),
+_UNARY_RULES = {
+    Check.NEGATION: ("V099", (U32, F32)),
+    Check.LOGICAL: ("V100", (U32, BOOL)),
+    Check.BIT_COUNTING: ("V101", (U32, I32, U64)),
+    Check.FLOAT: ("V102", (F32,)),
+    Check.CLASSIFYING: ("V102", (F32,)),
+    Check.UNPACKING: ("V103", (U32, I32)),
 }
+_UNARY_RESULTS = {Check.LOGICAL: BOOL, Check.CLASSIFYING: BOOL, Check.FLOAT: F32}
 
 _INTEGERS = {DataType.U8, DataType.U16, U32, U64, DataType.I8, DataType.I16, I32, I64}
 _CASTS = {
@@ -68,54 +58,52 @@ def is_storable(value: Type, element: DataType) -> bool:
 
 
 def binary_result(op: BinaryOp | OpaqueOp, left: Type, right: Type) -> DataType:
-    if op in _COMPARISONS or op in _LOGICAL:
+    check = operator(op).check
+    if check in (Check.COMPARISON, Check.LOGICAL):
         return BOOL
-    return left if op in _TYPE_PRESERVING and left is not None and left == right else U32
+    return left if check in _TYPE_PRESERVING and left is not None and left == right else U32
 
 
 def binary_findings(op: BinaryOp | OpaqueOp, left: Type, right: Type) -> Iterator[Finding]:
     known = [each for each in (left, right) if each is not None]
     both = len(known) == 2
     differ = both and left != right
-    seen = (op, left, right)
-    if op in _ARITHMETIC:
+    check, seen = operator(op).check, (op, left, right)
+    if check in (*_TYPE_PRESERVING, Check.DISTANCE):
         if both and (U64 in known or I64 in known):
             yield "V084", seen
-        if both and op in _SATURATING and known != [U32, U32]:
+        if both and check is Check.SATURATING and known != [U32, U32]:
             yield "V085", seen
-        if both and op is BinaryOp.ABS_DIFF and I32 in known:
+        if both and check is Check.DISTANCE and I32 in known:
             yield "V086", seen
         yield from (("V087", (op, each)) for each in known if each == BOOL)
         if differ and {left, right} <= {U32, I32, F32}:
             yield "V088", seen
-    elif op in _OPERAND_RULES:
-        code, legal = _OPERAND_RULES[op]
+    elif check in _BINARY_RULES:
+        code, legal = _BINARY_RULES[check]
         yield from ((code, (op, each)) for each in known if each not in legal)
-        if op is BinaryOp.MOD and {left, right} == {U32, I32}:
+        if check is Check.REMAINDER and {left, right} == {U32, I32}:
             yield "V090", seen
-    elif op in _BITWISE and both:
+    elif check is Check.BITWISE and both:
         sides = (("V091", left), ("V092", right))
         yield from ((code, (op, each)) for code, each in sides if each not in (U32, I32))
         if differ:
             yield "V093", seen
-    elif op in _COMPARISONS and differ:
+    elif check is Check.COMPARISON and differ:
         yield "V096", seen
-    elif op in WAVE_OPS:
+    elif check is Check.MEANINGLESS:
         yield "V097", seen
 
 
 def unary_result(op: UnaryOp | OpaqueOp, operand: Type) -> Type:
-    if op is UnaryOp.NEGATE or op in _BIT_COUNTING:
-        return operand
-    if op in _UNPACKING or isinstance(op, OpaqueOp):
-        return None
-    return BOOL if op in _PREDICATES else F32
+    check = operator(op).check
+    return operand if check in (Check.NEGATION, Check.BIT_COUNTING) else _UNARY_RESULTS.get(check)
 
 
 def unary_findings(op: UnaryOp | OpaqueOp, operand: Type) -> Iterator[Finding]:
-    code, legal = _UNARY_RULES.get(op, ("V104", ()))
+    code, legal = _UNARY_RULES.get(operator(op).check, ("V104", ()))
     if operand is not None and operand not in legal:
-        yield "V098" if op is UnaryOp.NEGATE and operand == I32 else code, (op, operand)
+        yield "V098" if code == "V099" and operand == I32 else code, (op, operand)
 
 
 def cast_findings(source: Type, target: DataType) -> Iterator[Finding]:
