@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from vyre_mlir.artifact.plan import UNBOUNDED
 from vyre_mlir.errors import InputError
 
 # Each level of x86-64 runs the code of those before it.
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
-CUT_SHORT = 2**32 - 1  # In place of a fault's number: the driver ended a loop early.
+CUT_SHORT = 2**32 - 1  # The fault number which says that the driver ended a loop early.
 
 _SUBGROUP_SIZES = (0, 1, 2, 4, 8, 16, 32, 64, 128)
 _LIMITS = {
@@ -28,28 +28,47 @@ _ABILITIES = {
 }
 
 
+class _Hardware(NamedTuple):
+    """What every device of one kind can do. The properties of `Target` explain each field."""
+
+    is_simt: bool
+    rounds_division: bool
+    has_transcendentals: bool
+
+
+_HARDWARE = {
+    "vulkan": _Hardware(is_simt=True, rounds_division=False, has_transcendentals=True),
+    "cpu": _Hardware(is_simt=False, rounds_division=True, has_transcendentals=False),
+}
+
+
 @dataclass(frozen=True)
 class Target:
-    """A device's limits and abilities. The defaults are those of a modest Vulkan device."""
+    """A device's limits and abilities. The defaults are those of a modest Vulkan device.
+
+    `kind` selects the pipeline and the runtime's back end. A pass asks for an ability instead.
+    """
 
     kind: Literal["vulkan", "cpu"]
     name: str = ""
-    subgroup_size: int = 0  # 0 where it varies or is not known, or subgroup operations are lacking.
+    subgroup_size: int = 0  # It is 0 if the size varies or is unknown, or there are no subgroups.
     max_threads: int = 1024
     max_groups: tuple[int, int, int] = (65535, 65535, 65535)
     max_shared_bytes: int = 32768
     max_binding_bytes: int = 1 << 27
     max_bindings: int = 1024
-    max_parameters: int = 32  # Push constants, in words.
+    max_parameters: int = 32  # The number of push constants, each of one word.
     max_trips: int = UNBOUNDED  # Loop iterations after which the driver silently stops a thread.
-    compute_units: int = 16  # Cores or multiprocessors: how many workgroups run truly at once.
+    compute_units: int = 16  # The number of cores or multiprocessors.
     int64: bool = True
     float64: bool = False
     fused_fma: bool = True
     folds_soundly: bool = False  # The driver is known not to need `vyre-hide-constants`.
     subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
-    cpu: str = ""  # LLVM's name for the processor, and its features.
+    cpu: str = (
+        ""  # LLVM's name for the processor. The next field has LLVM's names for its features.
+    )
     cpu_features: str = ""
     vector_bytes: int = 16
 
@@ -71,8 +90,26 @@ class Target:
             if not holds:
                 raise InputError("the target is impossible", fix=f"make sure that {rule}")
 
+    @property
+    def is_simt(self) -> bool:
+        """Whether the device runs a workgroup's threads at once, as a GPU does.
+
+        If not, they become the iterations of a loop, which the target's own passes vectorise.
+        """
+        return _HARDWARE[self.kind].is_simt
+
+    @property
+    def rounds_division(self) -> bool:
+        """Whether the device's own float division and square root are correctly rounded."""
+        return _HARDWARE[self.kind].rounds_division
+
+    @property
+    def has_transcendentals(self) -> bool:
+        """Whether the device has instructions that approximate exp, log, sin and the like."""
+        return _HARDWARE[self.kind].has_transcendentals
+
     def lack(self, wanted: "Target") -> str | None:
-        """Why code compiled for `wanted` cannot run on this device; None if it can."""
+        """Why code compiled for `wanted` cannot run on this device, or None if it can."""
         if self.kind != wanted.kind:
             return f"it is for {wanted.kind}, not {self.kind}"
         if self.kind == "cpu":

@@ -1,11 +1,23 @@
 """The dialect, the bases of its ops and types, and the traits that say what an op does."""
 
+from enum import Flag, auto
 from typing import Any
 
 from vyre_mlir.dialect.attributes import REQUIRED, IllFormed, read_settings
 from vyre_mlir.dialect.mlir import ext, ir
 
 Fields = dict[str, Any]
+
+
+class Effect(Flag):
+    """What an op does besides computing its results. It follows from the op's traits."""
+
+    NONE = 0
+    READ = auto()  # It reads memory that may change.
+    WRITE = auto()  # It changes memory, or ends the run with a fault.
+    CONVERGE = auto()  # Every thread of the workgroup must reach it together.
+    UNKNOWN = auto()  # It may do anything else, on any buffer.
+    EVERY = READ | WRITE | CONVERGE | UNKNOWN
 
 
 class Vyre(ext.Dialect, name="vyre"):  # type: ignore[call-arg]
@@ -22,8 +34,9 @@ class Type(ext.Type, dialect=Vyre):  # type: ignore[call-arg]
 class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
     """An op of the dialect. One declaration gives its IRDL, accessors, verifier and reference.
 
-    Each annotation declares an operand, a result or a region, so the other members carry their
-    types in comments. `settings` are the attributes, and `fixed` the fields that the name implies.
+    The bindings take each annotation for an operand, a result or a region, so other members give
+    their types in comments. `settings` lists the op's attributes. `fixed` holds the fields of the
+    program's node that follow from the op's name, such as the operator of `vyre.add`.
     """
 
     settings = ()  # type: Any
@@ -31,9 +44,15 @@ class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         required = [s for s in vars(cls).get("settings", ()) if s.default is REQUIRED]
-        # An attribute gets an accessor, and that of `name` would hide the op's own name.
+        # The bindings give each attribute an accessor, and one called `name` would hide the op's.
         cls.__annotations__ |= {s.name: s.form.constraint for s in required if s.name != "name"}
         super().__init_subclass__(**keywords)
+
+    @classmethod
+    def declared_effects(cls) -> Effect:
+        """The most that such an op can do. One that declares no effects has them all."""
+        declared = (EFFECTS[trait] for trait in cls._traits if trait in EFFECTS)
+        return next(declared, Effect.EVERY)
 
     def fields(self) -> Fields:
         """The op's attributes, and what its name implies, as Python values."""
@@ -68,11 +87,27 @@ def _memory_trait(name: str, meaning: str, *kinds: Any, faults: bool = False) ->
 _READ, _WRITE = ir.MemoryEffect.Read, ir.MemoryEffect.Write
 
 Pure = ext.Pure
-Allocates = _memory_trait("Allocates", "Never merged; removed if unused.", ir.MemoryEffect.Allocate)
-Reads = _memory_trait("Reads", "Merged where no write stands between; removed if unused.", _READ)
+Allocates = _memory_trait(
+    "Allocates", "Removed if unused, but never merged.", ir.MemoryEffect.Allocate
+)
+Reads = _memory_trait("Reads", "Removed if unused, and merged if no write comes between.", _READ)
 Writes = _memory_trait("Writes", "Never merged, moved or removed.", _WRITE)
 Updates = _memory_trait("Updates", "Both Reads and Writes.", _READ, _WRITE)
-MayFault = _memory_trait("MayFault", "None, or Writes if its types let it fault.", faults=True)
+Converges = _memory_trait(
+    "Converges", "As Updates, and all threads of the workgroup reach it together.", _READ, _WRITE
+)
+MayFault = _memory_trait(
+    "MayFault", "As Writes if its types let it fault, and otherwise no effect.", faults=True
+)
 ReadsOrFaults = _memory_trait("ReadsOrFaults", "Both Reads and MayFault.", _READ, faults=True)
 
-EFFECTS = (Pure, Allocates, Reads, Writes, Updates, MayFault, ReadsOrFaults)
+EFFECTS = {
+    Pure: Effect.NONE,
+    Allocates: Effect.NONE,
+    Reads: Effect.READ,
+    Writes: Effect.WRITE,
+    Updates: Effect.READ | Effect.WRITE,
+    Converges: Effect.READ | Effect.WRITE | Effect.CONVERGE,
+    MayFault: Effect.WRITE,
+    ReadsOrFaults: Effect.READ | Effect.WRITE,
+}

@@ -1,8 +1,10 @@
 """Kernel IR: the memory, id and subgroup ops that stand beside `arith`, `scf` and `math`.
 
-Memory is made of 32-bit words. Every access has a mask, which holds its bounds guard and its
-predicate: where the mask is false a load gives 0 and nothing is written. A load or store of a
-`vector<Nxi32>` covers N consecutive words from an index that is a multiple of N.
+Memory is made of 32-bit words. Every access has a mask, which combines its bounds check with its
+predicate. Where the mask is false, a load gives 0 and a store does nothing. A load or store of a
+`vector<Nxi32>` covers N consecutive words, from an index that is a multiple of N.
+
+The lowering takes each op's effects from its traits, and its family from its base class.
 """
 
 import re
@@ -10,7 +12,7 @@ from typing import Any
 
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import AXIS, IllFormed, Setting
-from vyre_mlir.dialect.base import Allocates, Op, Pure, Reads, Type, Updates, Writes
+from vyre_mlir.dialect.base import Allocates, Converges, Op, Pure, Reads, Type, Updates, Writes
 from vyre_mlir.dialect.mlir import ext, ir
 
 Operand: Any = ext.Operand
@@ -26,7 +28,15 @@ class Words(Type, name="words"):
     """A buffer of 32-bit words, in storage or in workgroup memory."""
 
 
-class Binding(Op, name="binding", traits=[Pure]):
+class KernelOp(Op):
+    """Any op of kernel IR."""
+
+
+class Memory(KernelOp):
+    """An op whose result is a buffer."""
+
+
+class Binding(Memory, name="binding", traits=[Pure]):
     """A storage buffer of at least `bytes` bytes; `role` says who provides it."""
 
     settings = (
@@ -38,22 +48,24 @@ class Binding(Op, name="binding", traits=[Pure]):
     words: Result[Words]
 
 
-class Shared(Op, name="shared", traits=[Allocates]):
+class Shared(Memory, name="shared", traits=[Allocates]):
     """`count` words of workgroup memory, which start as zeros unless the op is marked `dirty`."""
 
     settings = (Setting("count", forms.U64), Setting("dirty", forms.FLAG, False))
     words: Result[Words]
 
 
-class Extent(Op, name="extent", traits=[Pure]):
-    """How many whole runs of `unit` bytes a storage buffer holds."""
+class Extent(KernelOp, name="extent", traits=[Pure]):
+    """The size of a storage buffer in units of `unit` bytes, rounded down."""
 
     settings = (Setting("unit", forms.integer(1, 2**64 - 1)),)
     words: Operand[Words]
     count: Result[Word]
 
 
-class _Access(Op):
+class Access(KernelOp):
+    """A load, a store or an atomic, of the word at `index`."""
+
     words: Operand[Words]
     index: Operand[Word]
     mask: Operand[Flag]
@@ -64,56 +76,64 @@ class _Access(Op):
             raise IllFormed(f"cannot move {moved:.80}. Fix: use i32, or a vector of i32.")
 
 
-class Fetch(_Access, name="fetch", traits=[Pure]):
+class Load(Access):
+    """An access that changes nothing."""
+
+
+class Fetch(Load, name="fetch", traits=[Pure]):
     """Loads from a buffer that the stage never writes."""
 
     value: Result[Any]
 
 
-class Read(_Access, name="read", traits=[Reads]):
+class Read(Load, name="read", traits=[Reads]):
     """Loads from a buffer that may change."""
 
     value: Result[Any]
 
 
-class Write(_Access, name="write", traits=[Writes]):
+class Write(Access, name="write", traits=[Writes]):
     """Stores to a buffer."""
 
     value: Operand[Any]
 
 
-class Update(_Access, name="update", traits=[Updates]):
-    """Atomically applies `kind`, without a sign, and gives the old word."""
+class Atomic(Access, traits=[Updates]):
+    """An access that reads and changes a word in one step."""
+
+
+class Update(Atomic, name="update"):
+    """Atomically applies the unsigned operator `kind` to a word, and gives the old word."""
 
     settings = (Setting("kind", forms.choice([*_COMMON_KINDS, "exchange"])),)
     value: Operand[Word]
     old: Result[Word]
 
 
-class SwapIf(_Access, name="swap_if", traits=[Updates]):
-    """Atomically stores `value` if the word is `expected`, and gives the old word."""
+class SwapIf(Atomic, name="swap_if"):
+    """Compare-exchange: stores `value` if the word equals `expected`. Gives the old word."""
 
     expected: Operand[Word]
     value: Operand[Word]
     old: Result[Word]
 
 
-class Sync(Op, name="sync", traits=[Updates]):
-    """Waits for the whole workgroup, and orders both storage and workgroup memory.
+class Sync(KernelOp, name="sync", traits=[Converges]):
+    """A barrier: waits for the whole workgroup, and orders both storage and workgroup memory.
 
-    One that is marked `grid` waits for the whole grid, so `vyre-split-stages` cuts there.
+    One marked `grid` waits for the whole grid, so `vyre-split-stages` ends the stage there.
     """
 
     settings = (Setting("grid", forms.FLAG, False),)
 
 
-class Lane(Op, name="lane", traits=[Pure]):
-    """The thread's linear index in its workgroup."""
+class Lane(KernelOp, name="lane", traits=[Pure]):
+    """The thread's index in its workgroup, which has one dimension."""
 
     index: Result[Word]
 
 
-class _OnAxis(Op, traits=[Pure]):
+class _OnAxis(KernelOp, traits=[Pure]):
     settings = (AXIS,)
     value: Result[Word]
 
@@ -127,44 +147,44 @@ class Grid(_OnAxis, name="grid"):
 
 
 class Launched(_OnAxis, name="launched"):
-    """This stage's number of workgroups on an axis, which the optimiser may make differ."""
+    """This stage's number of workgroups on an axis, after the optimiser has changed the launch."""
 
 
-class Parameter(Op, name="parameter", traits=[Pure]):
+class Parameter(KernelOp, name="parameter", traits=[Pure]):
     """The push constant in `slot`."""
 
     settings = (Setting("slot", forms.U32),)
     value: Result[Word]
 
 
-class _AcrossLanes(Op, traits=[Updates]):
-    """Every thread of the workgroup must reach these together, so no pass may merge or move one."""
+class SubgroupOp(KernelOp, traits=[Converges]):
+    """An op that passes values between the 32 lanes of a subgroup."""
 
 
-class Exchange(_AcrossLanes, name="exchange"):
-    """`value` as the thread `source` holds it. `source` is a lane of this 32-lane subgroup."""
+class Exchange(SubgroupOp, name="exchange"):
+    """A shuffle: the `value` that lane `source` of this subgroup holds."""
 
     value: Operand[Word]
     source: Operand[Word]
     shuffled: Result[Word]
 
 
-class Combine(_AcrossLanes, name="combine"):
-    """`kind`, without a sign, over the lanes of the subgroup."""
+class Combine(SubgroupOp, name="combine"):
+    """A reduction of `value` over the lanes of the subgroup, by the unsigned operator `kind`."""
 
     settings = (Setting("kind", forms.choice([*_COMMON_KINDS, "mul"])),)
     value: Operand[Word]
     total: Result[Word]
 
 
-class Vote(_AcrossLanes, name="vote"):
-    """A word with bit i set where `flag` is true in lane i of the subgroup."""
+class Vote(SubgroupOp, name="vote"):
+    """A ballot: a word in which bit i is set if `flag` is true in lane i of the subgroup."""
 
     flag: Operand[Flag]
     bits: Result[Word]
 
 
-class Flush(Op, name="flush", traits=[Pure]):
+class Flush(KernelOp, name="flush", traits=[Pure]):
     """Turns a subnormal into the zero of its sign. A NaN stays some NaN."""
 
     value: Operand[Float]

@@ -51,7 +51,7 @@ def create(
 
 
 def emit(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: object) -> ir.Value:
-    """An op with one result."""
+    """Build an op with one result, and return that result."""
     return create(name, operands, [result], attributes).result
 
 
@@ -80,7 +80,7 @@ def value(term: Term, type: ir.Type | None = None) -> ir.Value:
 
 
 def alike(*terms: Term) -> list[ir.Value]:
-    """The terms as values of one type."""
+    """The terms as values, with each Python number taking the type of the first IR value."""
     type = next((term.type for term in terms if not isinstance(term, int | float)), None)
     return [value(term, type) for term in terms]
 
@@ -110,7 +110,7 @@ fneg, fabs, fma = map(elementwise, ("arith.negf", "math.absf", "math.fma"))
 
 
 def div_up(count: ir.Value, divisor: int) -> ir.Value:
-    """The quotient rounded up, in a way that cannot wrap."""
+    """The quotient rounded up. Adding `divisor - 1` first, as is usual, could wrap."""
     return add(div(count, divisor), min_(rem(count, divisor), 1))
 
 
@@ -154,6 +154,13 @@ def select(condition: ir.Value, chosen: Term, other: Term) -> ir.Value:
 def convert(name: str, operand: ir.Value, element: ir.Type) -> ir.Value:
     """An `arith` cast, such as `extui` or `sitofp`."""
     return emit(f"arith.{name}", shaped_like(operand, element), operand)
+
+
+def resize(integer: ir.Value, width: int) -> ir.Value:
+    """An integer, zero-extended or truncated to `width` bits."""
+    if integer.type.width == width:
+        return integer
+    return convert("extui" if integer.type.width < width else "trunci", integer, int_type(width))
 
 
 def as_bits(operand: ir.Value) -> ir.Value:
@@ -223,7 +230,7 @@ def binding(name: str, role: str, size: int) -> ir.Value:
 
 
 def shared(count: int, *, dirty: bool = False) -> ir.Value:
-    """Workgroup memory. It must stand at the top level of its stage."""
+    """Workgroup memory, to be built at the top level of a stage. If `dirty`, it is not zeroed."""
     marks = {"dirty": ir.UnitAttr.get()} if dirty else {}
     return emit("vyre.shared", Words.get(), count=count, **marks)
 
@@ -259,6 +266,7 @@ def sync() -> None:
 
 
 def lane() -> ir.Value:
+    """The thread's index in its workgroup."""
     return emit("vyre.lane", int_type())
 
 
@@ -274,11 +282,29 @@ def launched(axis: int = 0) -> ir.Value:
     return emit("vyre.launched", int_type(), axis=axis)
 
 
+def for_each_word(count: int, threads: int, action: Body) -> None:
+    """A loop in which a workgroup's threads share out `count` words, neighbours taking neighbours.
+
+    `action` takes a word's index, and a mask that is false past the last word.
+    """
+
+    def turn(start: ir.Value) -> None:
+        index = add(start, lane())
+        action(index, value(count % threads == 0 or less(index, count)))
+
+    loop(0, count, turn, step=threads)
+
+
+def zero_words(words: ir.Value, count: int, threads: int) -> None:
+    """Have a workgroup's threads store zeros to the first `count` words of a buffer."""
+    for_each_word(count, threads, lambda index, exists: write(words, index, 0, exists))
+
+
 def flush(operand: ir.Value) -> ir.Value:
     return emit("vyre.flush", operand.type, operand)
 
 
-# What each `kind` of `vyre.update` and `vyre.combine` does: its `arith` op and its identity.
+# For each `kind` of `vyre.update` and `vyre.combine`: its `arith` op and that op's identity.
 REDUCTIONS = {
     "add": ("arith.addi", 0),
     "mul": ("arith.muli", 1),

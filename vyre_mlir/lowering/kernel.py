@@ -25,7 +25,7 @@ from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import body, children, setting
+from vyre_mlir.lowering.walk import body, children, nested, setting
 
 Extents = tuple[Extent, Extent, Extent]
 WHOLE_GRID: Extents = (Extent(), Extent(), Extent())
@@ -118,6 +118,11 @@ def most_groups(stage: ir.Operation, axis: int = 0) -> int:
     """The most workgroups that a stage can have on an axis."""
     extent = extents_of(stage)[axis]
     return extent.of(UNBOUNDED) if extent.most != UNBOUNDED else MAX_LANES // threads_of(stage)
+
+
+def workgroup_bytes(stage: ir.Operation) -> int:
+    """How much workgroup memory a stage declares."""
+    return sum(4 * int(setting(op, "count")) for op in nested(stage, "vyre.shared"))
 
 
 def set_launch(stage: ir.Operation, threads: int, extents: Extents) -> None:

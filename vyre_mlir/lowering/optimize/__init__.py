@@ -1,17 +1,22 @@
-"""The optimiser: passes on kernel IR, over a few shared analyses. Importing it registers them."""
+"""The optimiser's passes on kernel IR. Importing this package registers them.
+
+A pass may assume that the program has no race, in exactly the sense that `find_races` checks. In
+particular, a store that leaves a word unchanged may be unordered with other threads' loads of it.
+"""
 
 from vyre_mlir.lowering.optimize import (  # noqa: F401
-    atomics,
     branches,
     clearing,
     coarsen,
     forward,
     guards,
+    hoisting,
     idle,
+    privatize,
+    ragged,
     relay,
-    scratch,
-    sharing,
     spread,
+    staging,
     unroll,
     widen,
 )

@@ -1,4 +1,4 @@
-"""Gives each thread several lanes."""
+"""Thread coarsening: each of the device's threads runs several of the program's invocations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,133 +6,146 @@ from functools import partial
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import Affine, atom
+from vyre_mlir.lowering.editing import move_here, tidy
 from vyre_mlir.lowering.kernel import extents_of, remark, stages, threads_of
-from vyre_mlir.lowering.optimize.affine import Affine, atom
-from vyre_mlir.lowering.optimize.editing import move_here, tidy
-from vyre_mlir.lowering.optimize.effects import COLLECTIVE
 from vyre_mlir.lowering.optimize.geometry import (
-    Ids,
+    ThreadIds,
     code_of,
     count_groups,
     gather_ids,
-    has_own_shape,
-    launch,
+    is_launch_fixed,
+    relaunch,
     rescaled,
-    respell,
+    substitute_form,
+    threads_cooperate,
 )
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.optimize.interior import Interior
 from vyre_mlir.lowering.optimize.jam import jam
-from vyre_mlir.lowering.optimize.layouts import Layout, free_layout, workgroup_layout
+from vyre_mlir.lowering.optimize.tilings import Tiling, cooperative_tiling, independent_tiling
 from vyre_mlir.lowering.optimize.unroll import unroll_short_loops
-from vyre_mlir.lowering.walk import before, body, nested, terminator
+from vyre_mlir.lowering.walk import at_end, body, nested
 
 _PASS = "vyre-coarsen"
-_LANES = "vyre.lanes"  # Marks a loop over a thread's lanes until it is jammed.
-_UNROLLED_SIZE = 320
+_TILE_LOOP = "vyre.tile_loop"  # Marks a loop over a thread's invocations, until it is jammed.
+_UNROLLED_SIZE = 320  # The most instructions that a fully unrolled loop may become.
 
 
-def _over_tile(layout: Layout, each: Callable[[ir.Value, ir.Value], None]) -> ir.Operation:
-    """Build the two loops over a thread's lanes, and give the outer one."""
+def _loop_over_tile(tiling: Tiling, each: Callable[[ir.Value, ir.Value], None]) -> ir.Operation:
+    """Build the loops over the rows and columns of a thread's tile, and return the outer one."""
     loops = []
 
     def row(number: ir.Value) -> None:
         loops.append(number.owner.owner.operation)
-        build.loop(0, layout.width, partial(each, number))
+        build.loop(0, tiling.width, partial(each, number))
 
-    build.loop(0, layout.rows, row)
+    build.loop(0, tiling.rows, row)
     return loops[0]
 
 
-def _mark(tile: ir.Operation) -> None:
+def _mark_for_jamming(tile: ir.Operation) -> None:
     for loop in (tile, *(op for op in body(tile).operations if op.name == "scf.for")):
-        loop.attributes[_LANES] = ir.UnitAttr.get()
+        loop.attributes[_TILE_LOOP] = ir.UnitAttr.get()
 
 
-def _jam_lanes(stage: ir.Operation) -> None:
+def _jam_tiles(stage: ir.Operation) -> None:
     fold_stage(stage, split_divisions=True)
-    unroll_short_loops(stage, _UNROLLED_SIZE, keep=_LANES)
-    # The outer loop goes first, which leaves the lanes of a row next to each other.
-    while loops := [op for op in nested(stage, "scf.for") if _LANES in op.attributes]:
+    unroll_short_loops(stage, _UNROLLED_SIZE, keep=_TILE_LOOP)
+    # Jamming the outer loop first leaves the accesses of each row next to each other.
+    while loops := [op for op in nested(stage, "scf.for") if _TILE_LOOP in op.attributes]:
         jam(loops[-1])
     tidy(stage)
     fold_stage(stage, split_divisions=True)
 
 
-def _within_workgroup(stage: ir.Operation, ids: Ids, layout: Layout) -> None:
+def _within_workgroup(stage: ir.Operation, ids: ThreadIds, tiling: Tiling) -> None:
+    """Each workgroup keeps its invocations, and runs them on fewer threads."""
     code = code_of(stage)
 
-    def lane(row: ir.Value, column: ir.Value) -> None:
-        weights = {row: layout.row_length, build.lane(): layout.width, column: 1}
-        ids.lane.replace_all_uses_with(Affine(weights).emit())
+    def run_invocation(row: ir.Value, column: ir.Value) -> None:
+        weights = {row: tiling.row_length, build.lane(): tiling.width, column: 1}
+        ids.local.replace_all_uses_with(Affine(weights).emit())
         move_here(code)
 
-    with before(terminator(body(stage))):
-        _mark(_over_tile(layout, lane))
-    launch(stage, layout.threads, extents_of(stage)[0])
+    with at_end(body(stage)):
+        _mark_for_jamming(_loop_over_tile(tiling, run_invocation))
+    relaunch(stage, tiling.threads, extents_of(stage)[0])
 
 
-def _across_workgroups(stage: ir.Operation, ids: Ids, layout: Layout) -> None:
-    """Threads at the edges take their lanes one by one, with every guard; the rest take a tile."""
+def _across_workgroups(stage: ir.Operation, ids: ThreadIds, tiling: Tiling) -> None:
+    """Deal the invocations out to new workgroups.
+
+    The code gets two versions. A thread whose whole tile is in the interior of the data runs the
+    jammed one. A thread at an edge runs its invocations one by one, with all their guards.
+    """
     threads, code = threads_of(stage), code_of(stage)
     interior = Interior(stage, ids.flat(threads))
-    times = -(-layout.row_length // (layout.across * layout.width))
-    with before(terminator(body(stage))):
+    groups_across = -(-tiling.row_length // (tiling.across * tiling.width))
+    with at_end(body(stage)):
         total = build.mul(count_groups(extents_of(stage)[0]), threads)
-        group, lane = build.group(), build.lane()
-        top = {build.div(group, times): layout.down, build.div(lane, layout.across): 1}
-        left = {build.rem(group, times): layout.across, build.rem(lane, layout.across): 1}
+        group, local = build.group(), build.lane()
+        top = {build.div(group, groups_across): tiling.down, build.div(local, tiling.across): 1}
+        left = {build.rem(group, groups_across): tiling.across, build.rem(local, tiling.across): 1}
 
-        def place(row: Affine, column: Affine) -> tuple[ir.Value, ir.Value]:
-            """A lane's flat id, and whether the program has that lane."""
-            row, column = Affine(top) * layout.rows + row, Affine(left) * layout.width + column
-            flat = (row * layout.row_length + column).emit()
-            in_row = build.less(column.emit(), layout.row_length)
+        def locate(row: Affine, column: Affine) -> tuple[ir.Value, ir.Value]:
+            """The global id at a place in the tile, and whether that invocation exists."""
+            row, column = Affine(top) * tiling.rows + row, Affine(left) * tiling.width + column
+            flat = (row * tiling.row_length + column).emit()
+            in_row = build.less(column.emit(), tiling.row_length)
             return flat, build.and_(in_row, build.less(flat, total))
 
-        def run_lane(row: ir.Value, column: ir.Value) -> None:
-            flat, exists = place(atom(row), atom(column))
-            old_group, old_lane = build.div(flat, threads), build.rem(flat, threads)
+        def run_invocation(row: ir.Value, column: ir.Value) -> None:
+            flat, exists = locate(atom(row), atom(column))
+            old_group, old_local = build.div(flat, threads), build.rem(flat, threads)
             build.branch(exists, lambda: move_here(code))
-            respell(stage, ids.flat(threads), flat)
+            substitute_form(stage, ids.flat(threads), flat)
             ids.group.replace_all_uses_with(old_group)
-            ids.lane.replace_all_uses_with(old_lane)
+            ids.local.replace_all_uses_with(old_local)
 
-        last, complete = place(Affine({}, layout.rows - 1), Affine({}, layout.width - 1))
-        inside = build.and_(complete, interior.test(place(Affine(), Affine())[0], last))
-        tile = _over_tile(layout, run_lane)
-        if layout.lanes > 1:
-            build.branch(inside, lambda: _mark(tile.clone().operation), lambda: move_here([tile]))
-    lanes = layout.down * layout.rows * layout.row_length
-    launch(stage, layout.threads, rescaled(stage, lanes, times))
+        last, is_whole = locate(Affine({}, tiling.rows - 1), Affine({}, tiling.width - 1))
+        is_interior = build.and_(is_whole, interior.test(locate(Affine(), Affine())[0], last))
+        tile = _loop_over_tile(tiling, run_invocation)
+        if tiling.invocations > 1:
+            build.branch(
+                is_interior,
+                lambda: _mark_for_jamming(tile.clone().operation),
+                lambda: move_here([tile]),
+            )
+    covered = tiling.down * tiling.rows * tiling.row_length
+    relaunch(stage, tiling.threads, rescaled(stage, covered, groups_across))
 
 
 def _coarsen(stage: ir.Operation) -> None:
-    if has_own_shape(stage):
+    if is_launch_fixed(stage):
         return
-    bound = bool(nested(stage, "vyre.shared", *COLLECTIVE))
-    layout, obstacle = (workgroup_layout if bound else free_layout)(stage, gather_ids(stage))
+    cooperates = threads_cooperate(stage)
+    choose = cooperative_tiling if cooperates else independent_tiling
+    tiling, obstacle = choose(stage, gather_ids(stage))
     if obstacle:
         remark(stage, _PASS, f"one lane a thread, because {obstacle}")
-    if layout is None:
+    if tiling is None:
         return
-    if layout.lanes > 1:
-        unroll_short_loops(stage, _UNROLLED_SIZE, keep=_LANES)
+    if tiling.invocations > 1:
+        unroll_short_loops(stage, _UNROLLED_SIZE, keep=_TILE_LOOP)
     tidy(stage)
-    (_within_workgroup if bound else _across_workgroups)(stage, gather_ids(stage), layout)
+    (_within_workgroup if cooperates else _across_workgroups)(stage, gather_ids(stage), tiling)
     tidy(stage)
-    _jam_lanes(stage)
-    tile = f"{layout.rows} by {layout.width} lanes" if layout.lanes > 1 else "one lane"
-    remark(stage, _PASS, f"{tile} a thread, in workgroups of {layout.threads}")
+    _jam_tiles(stage)
+    tile = f"{tiling.rows} by {tiling.width} lanes" if tiling.invocations > 1 else "one lane"
+    remark(stage, _PASS, f"{tile} a thread, in workgroups of {tiling.threads}")
 
 
 @named_pass(_PASS)
 def coarsen(module: ir.Operation) -> None:
-    """Gives each thread a tile of lanes, which share their common work, and reshapes workgroups.
+    """Gives each thread a tile of invocations, which compute what they have in common only once.
 
-    Between barriers, the lanes of a program without races may run in any order, so this is always
-    right. Without barriers, lanes also move between workgroups, and one test of a tile's corners
-    replaces the guards of all its lanes.
+        if i < n: y[i] = a * x[i]    =>    if 4t + 3 < n: y[4t + c] = a * x[4t + c], for c in 0..3
+                                           else: the original code, for each of the four
+
+    This is always right, because between barriers the invocations of a program without races may
+    run in any order. Without barriers they can also move to workgroups of a better size, and one
+    test of a tile's corners replaces the guards of all its invocations.
     """
     for stage in stages(module):
         _coarsen(stage)

@@ -1,7 +1,8 @@
-"""Cuts a stage in two launches, so that a loop can be launched in a shape of its own.
+"""Cuts a stage into several, so that one of its loops can have a launch of its own.
 
-The end of a launch orders more than a barrier does, so a cut is right anywhere outside loops. What
-lives across it goes to scratch buffers, which needs a bound on the number of workgroups.
+The end of a launch orders more than a barrier does, so a stage may be cut anywhere outside loops,
+even inside a branch. The values and the workgroup memory that live across the cut move to scratch
+buffers. Those have a part for each workgroup, so the number of workgroups must be bounded.
 """
 
 from itertools import pairwise
@@ -9,6 +10,20 @@ from itertools import pairwise
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, LOOPS
+from vyre_mlir.lowering.analysis.effects import (
+    ATOMICS,
+    BUFFERS,
+    INDEX,
+    SUBGROUP_OPS,
+    accessed_buffers,
+    is_pure,
+    written_buffers,
+)
+from vyre_mlir.lowering.analysis.loops import is_in_loop
+from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.analysis.uniformity import varying_values
+from vyre_mlir.lowering.editing import fetch_unwritten_buffers, tidy
 from vyre_mlir.lowering.kernel import (
     binding_of,
     extents_of,
@@ -16,33 +31,27 @@ from vyre_mlir.lowering.kernel import (
     set_launch,
     stages_of,
     threads_of,
+    workgroup_bytes,
 )
-from vyre_mlir.lowering.optimize.editing import ancestors, from_word, statements, tidy, to_word
-from vyre_mlir.lowering.optimize.effects import (
-    ATOMICS,
-    INDEX,
-    LOOPS,
-    MASK,
-    STORES,
-    SUBGROUP_OPS,
-    WORDS,
-    is_pure,
-    is_unused,
-)
-from vyre_mlir.lowering.optimize.forward import idle_barriers
-from vyre_mlir.lowering.optimize.geometry import ONCE, for_each_word, has_own_shape, total_threads
+from vyre_mlir.lowering.optimize.forward import redundant_barriers
+from vyre_mlir.lowering.optimize.geometry import ONCE, is_launch_fixed, total_threads
 from vyre_mlir.lowering.optimize.idle import drop_idle_threads
-from vyre_mlir.lowering.optimize.ranges import Facts
-from vyre_mlir.lowering.optimize.variance import lane_dependent
+from vyre_mlir.lowering.spill import Address, fits_a_word, reload, spill
 from vyre_mlir.lowering.walk import (
+    after,
+    ancestors,
     at_start,
     before,
+    blocks,
     body,
     children,
+    definition,
+    is_unused,
     nested,
-    producer,
     replace,
     setting,
+    stage_of,
+    statements,
     terminator,
     users,
 )
@@ -52,90 +61,84 @@ _MOST_THREADS, _MOST_BUFFERS = 1 << 20, 16
 
 
 def obstacle_to_cutting(stage: ir.Operation) -> str | None:
+    """Why the stage cannot be cut, or None if it can."""
     atomics, arrays = nested(stage, *ATOMICS), nested(stage, "vyre.shared")
-    shared_words = sum(setting(op, "count") for op in arrays) * most_groups(stage)
+    shared_words = workgroup_bytes(stage) // 4 * most_groups(stage)
     if total_threads(stage) > _MOST_THREADS or shared_words > MOST_SCRATCH_WORDS:
         return "too many workgroups may be at work"
     if any(setting(op, "axis") for op in nested(stage, "vyre.group")):
         return "the grid has several axes"
-    if has_own_shape(stage) or nested(stage, *SUBGROUP_OPS):
+    if is_launch_fixed(stage) or nested(stage, *SUBGROUP_OPS):
         return "its lanes are tied to their workgroups"
-    # Workgroups that differ only along y or z repeat each other, and would share their scratch.
+    # Workgroups that differ only along y or z get the same part of a scratch buffer. That is
+    # harmless while they store the same values, which atomics could make them stop doing.
     if any(arrays or not is_unused(op.result) for op in atomics):
         return "the order of its atomics shows"
-    if len(nested(stage, "vyre.binding")) + len(arrays) > _MOST_BUFFERS:
+    if len(nested(stage, *BUFFERS)) > _MOST_BUFFERS:
         return "it has too many buffers"
-    structured = nested(stage, "scf.if", "scf.for", "scf.while")
-    if any(value.type == build.int_type(64) for op in structured for value in op.results):
+    if not all(fits_a_word(value) for op in nested(stage, *CONTROL_FLOW) for value in op.results):
         return "it keeps 64-bit values"
     return None
 
 
-def stage_of(op: ir.Operation) -> ir.Operation:
-    return [op, *ancestors(op)][-1].parent.operation
-
-
-def scratch_name(stage: ir.Operation, purpose: str) -> str:
-    """A name that no scratch buffer of the kernel has."""
+def new_scratch_name(stage: ir.Operation, purpose: str) -> str:
+    """A name that no buffer of the kernel has yet."""
     taken = {setting(op, "buffer") for op in nested(stage.parent, "vyre.binding")}
     return next(name for n in range(len(taken) + 1) if (name := f"{purpose}{n}") not in taken)
 
 
-def scratch(stage: ir.Operation, name: str, words: int) -> ir.Value:
+def scratch_buffer(stage: ir.Operation, name: str, words: int) -> ir.Value:
     with at_start(body(stage)):
         return build.binding(name, Role.SCRATCH, 4 * words)
 
 
-def twin_stage(op: ir.Operation) -> ir.Operation:
-    """Copy the stage of `op` to just in front of it, and give the copy of `op`."""
+def clone_stage(op: ir.Operation) -> ir.Operation:
+    """Insert a copy of the stage of `op` just before that stage, and return the copy of `op`."""
     stage = stage_of(op)
-    twin = stage.clone(ir.InsertionPoint(stage)).operation
-    twin.attributes["sym_name"] = build.attribute(f"piece{len(stages_of(stage.parent))}")
-    return nested(twin)[nested(stage).index(op)]
+    clone = stage.clone(ir.InsertionPoint(stage)).operation
+    clone.attributes["sym_name"] = build.attribute(f"piece{len(stages_of(stage.parent))}")
+    return nested(clone)[nested(stage).index(op)]
 
 
 def _path(op: ir.Operation) -> list[ir.Operation]:
+    """The ops that enclose `op`, from the top level of the stage inward, and then `op` itself."""
     return [*reversed(ancestors(op)), op]
 
 
 def _earlier(op: ir.Operation) -> list[ir.Operation]:
-    """The ops that come before `op` in its block and in the blocks around it."""
+    """The ops that come before `op`, in its own block and in the blocks around it."""
     levels = [(step, children(step.block)) for step in _path(op)]
     return [other for step, ops in levels for other in ops[: ops.index(step)]]
 
 
-def _onward(op: ir.Operation) -> list[ir.Operation]:
+def _rest_of_block(op: ir.Operation) -> list[ir.Operation]:
     ops = children(op.block)
     return ops[ops.index(op) : -1]
 
 
 def _later(op: ir.Operation) -> list[ir.Operation]:
-    """`op` and the ops after it, with the arms that its branches did not take; no terminators."""
+    """`op`, the ops after it, and the other arms of the branches around it, without terminators."""
     found = []
-    for step, inner in pairwise(_path(op)):
-        arms = [arm for region in step.regions for arm in region.blocks if arm != inner.block]
-        found += [other for arm in arms for other in statements(arm)]
-        found += _onward(step)[1:]
-    return [*found, *_onward(op)]
+    for branch, inner in pairwise(_path(op)):
+        other_arms = [arm for arm in blocks(branch) if arm != inner.block]
+        found += [other for arm in other_arms for other in statements(arm)]
+        found += _rest_of_block(branch)[1:]
+    return [*found, *_rest_of_block(op)]
 
 
-def move_shared_to_scratch(stage: ir.Operation) -> None:
-    threads = threads_of(stage)
+def move_workgroup_memory_to_scratch(stage: ir.Operation) -> None:
+    """Replace each workgroup array by a part of a scratch buffer, which outlives the launch."""
     for array in nested(stage, "vyre.shared"):
-        facts, accesses = Facts(stage), users(array.result)
-        reach = [
-            facts.at(op).assuming(op.operands[MASK]).range(op.operands[INDEX]) for op in accesses
-        ]
-        count = max(min(setting(array, "count"), 1 + max((h for _, h in reach), default=0)), 1)
-        words = scratch(stage, scratch_name(stage, "shared"), count * most_groups(stage))
-        holders = [_path(op)[0] for op in accesses]
-
-        def clear(index: ir.Value, exists: ir.Value, array: ir.Value = array.result) -> None:
-            build.write(array, index, 0, exists)
-
-        with before(next((op for op in children(body(stage)) if op in holders), array)):
-            if "dirty" not in array.attributes:
-                for_each_word(count, threads, clear)
+        accesses = users(array.result)
+        count = max(
+            min(setting(array, "count"), max(map(Facts(stage).reach, accesses), default=1)), 1
+        )
+        words = scratch_buffer(stage, new_scratch_name(stage, "shared"), count * most_groups(stage))
+        if "dirty" not in array.attributes:
+            # Zeroing as late as possible may leave nothing in front of the loop to cut off.
+            holders = [_path(op)[0] for op in accesses]
+            with before(next((op for op in children(body(stage)) if op in holders), array)):
+                build.zero_words(array.result, count, threads_of(stage))
                 build.sync()
         for op in users(array.result):
             with before(op):
@@ -143,38 +146,42 @@ def move_shared_to_scratch(stage: ir.Operation) -> None:
         replace(array, [words])
 
 
-class _Spills:
-    """One scratch buffer that takes values from a stage to the next."""
+class _SpillBuffer:
+    """The scratch buffer that takes values across one cut.
+
+    A uniform value has one word for each workgroup, and any other has one for each thread.
+    """
 
     def __init__(self, stage: ir.Operation) -> None:
-        self._name, self._varying = scratch_name(stage, "spill"), lane_dependent(stage)
+        self._name, self._varying = new_scratch_name(stage, "spill"), varying_values(stage)
         self._threads, self._groups = threads_of(stage), most_groups(stage)
         self._words = 0
         self._bindings: list[ir.Operation] = []
 
-    def _place(self, is_varying: bool) -> tuple[ir.Value, ir.Value]:
+    def _address(self, is_varying: bool) -> list[Address]:
         words, index = build.binding(self._name, Role.SCRATCH, 0), build.group()
-        self._bindings.append(producer(words))
+        self._bindings.append(definition(words))
         if is_varying:
             index = build.add(build.mul(index, self._threads), build.lane())
-        return words, build.add(index, self._words)
+        return [(words, build.add(index, self._words))]
 
     def carry(self, made: ir.Value, needed: ir.Value) -> None:
+        """Store `made` in the earlier stage, and load it in place of `needed` in the later one."""
         is_varying = needed in self._varying
-        with ir.InsertionPoint.after(made.owner), made.location:
-            build.write(*self._place(is_varying), to_word(made))
-        with before(producer(needed)):
-            word = build.fetch(*self._place(is_varying))
-            needed.replace_all_uses_with(from_word(word, needed.type))
+        with after(definition(made)):
+            spill(made, self._address(is_varying))
+        with before(definition(needed)):
+            loaded = reload(needed.type, self._address(is_varying), build.fetch)
+            needed.replace_all_uses_with(loaded)
         self._words += self._groups * (self._threads if is_varying else 1)
         for op in self._bindings:
             op.attributes["bytes"] = build.attribute(4 * self._words)
 
 
-def _drop_from(point: ir.Operation) -> None:
+def _erase_from(point: ir.Operation) -> None:
     """Erase `point` and all that comes after it."""
     for branch in ancestors(point):
-        for arm in (block for region in branch.regions for block in region.blocks):
+        for arm in blocks(branch):
             end = terminator(arm)
             with at_start(arm):
                 for position, value in enumerate(end.operands):
@@ -184,11 +191,13 @@ def _drop_from(point: ir.Operation) -> None:
 
 
 def cut_before(op: ir.Operation) -> ir.Operation | None:
-    """Move all that comes before `op` to a new stage, unless it is cheap to compute it again."""
-    stage = stage_of(op)
+    """Move all that comes before `op` to a new stage, and return that stage.
+
+    There is no cut, and the result is None, if all that code is cheap to compute again.
+    """
     if all(is_pure(other) and not nested(other, *LOOPS) for other in _earlier(op)):
         return None
-    spills, point = _Spills(stage), twin_stage(op)
+    spills, point = _SpillBuffer(stage_of(op)), clone_stage(op)
     for here, there in reversed(list(zip(_earlier(op), _earlier(point), strict=True))):
         if len(here.regions) or not is_pure(here):
             for needed, made in zip(here.results, there.results, strict=True):
@@ -197,12 +206,15 @@ def cut_before(op: ir.Operation) -> ir.Operation | None:
         if all(map(is_unused, here.results)):
             here.erase()
     first = stage_of(point)
-    _drop_from(point)
+    _erase_from(point)
     return first
 
 
 def isolate(loop: ir.Operation) -> tuple[ir.Operation, ir.Operation | None]:
-    """Make `loop` the only effect of a stage. Give the loop there, and the stage that follows."""
+    """Cut around a loop, so that it is the only op with effects in its stage.
+
+    Returns the loop in that stage, and the stage of the code that follows it, if there is any.
+    """
     cut_before(loop)
     stage = stage_of(loop)
     following = children(loop.block)[children(loop.block).index(loop) + 1]
@@ -210,31 +222,24 @@ def isolate(loop: ir.Operation) -> tuple[ir.Operation, ir.Operation | None]:
         return loop, None
     first = cut_before(following)
     assert first is not None
-    return next(op for op in reversed(nested(first, "scf.for")) if not _in_loop(op)), stage
-
-
-def _in_loop(op: ir.Operation) -> bool:
-    return any(outer.name in LOOPS for outer in ancestors(op))
+    return next(op for op in reversed(nested(first, "scf.for")) if not is_in_loop(op)), stage
 
 
 def next_barrier(op: ir.Operation) -> ir.Operation | None:
     return next((other for other in _later(op) if other.name == "vyre.sync"), None)
 
 
-def settle(stage: ir.Operation) -> None:
-    """Clean up a piece of a stage that has been cut."""
-    for barrier in idle_barriers(stage):
+def finish_piece(stage: ir.Operation) -> None:
+    """Clean up a stage that a cut has left, and shrink its launch. One that stores nothing goes."""
+    for barrier in redundant_barriers(stage):
         barrier.erase()
     tidy(stage)
-    stored = {op.operands[WORDS] for op in nested(stage, *STORES)}
-    for op in nested(stage, "vyre.read"):
-        if op.operands[WORDS] not in stored:
-            with before(op):
-                replace(op, [build.fetch(*op.operands)])
-    if not stored and len(stages_of(stage.parent)) > 1:
+    fetch_unwritten_buffers(stage)
+    if not written_buffers(stage) and len(stages_of(stage.parent)) > 1:
         stage.erase()
         return
-    targets = [binding_of(producer(op.operands[WORDS])) for op in nested(stage, *ATOMICS)]
-    if all(binding.role is Role.SCRATCH for binding in targets):
+    # Workgroups along y and z would repeat the atomics on scratch, and so count everything twice.
+    updated = accessed_buffers(stage, *ATOMICS)
+    if all(binding_of(definition(words)).role is Role.SCRATCH for words in updated):
         set_launch(stage, threads_of(stage), (extents_of(stage)[0], ONCE, ONCE))
     drop_idle_threads(stage)

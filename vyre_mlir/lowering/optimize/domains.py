@@ -1,109 +1,114 @@
-"""The iterations of a loop, over all the threads that run it, laid out as threads of their own."""
+"""The iteration domain of a loop, over all the threads that run it, and how it becomes a launch."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import Affine, Forms
+from vyre_mlir.lowering.analysis.dataflow import control_values, dependents
+from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX
+from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.editing import move_here
 from vyre_mlir.lowering.kernel import extents_of, target_of
-from vyre_mlir.lowering.optimize.affine import Affine, Forms
-from vyre_mlir.lowering.optimize.cutting import stage_of
-from vyre_mlir.lowering.optimize.editing import ancestors, move_here, statements
-from vyre_mlir.lowering.optimize.effects import ACCESSES, INDEX
 from vyre_mlir.lowering.optimize.geometry import (
     THREADS,
     code_of,
     count_groups,
     exactly,
-    full_device,
     gather_ids,
-    launch,
-    respell,
+    relaunch,
+    substitute_form,
+    threads_to_fill_device,
 )
-from vyre_mlir.lowering.optimize.ranges import Facts
-from vyre_mlir.lowering.optimize.variance import dependents
 from vyre_mlir.lowering.walk import (
+    at_end,
     at_start,
     before,
     body,
+    definition,
+    enclosing_regions,
     known,
     nested,
     producer,
     replace,
-    terminator,
+    stage_of,
+    statements,
 )
 
-_WAVES = 4  # How many times over a loop of unknown length fills the device.
+_WAVES = 4  # A loop of unknown length gets enough threads to fill the device this many times.
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Who runs a loop: the first `lanes` of the first `groups`, `trips` times if that is known."""
+    """Only the first `locals` threads of the first `groups` workgroups can reach the loop."""
 
     groups: int
-    lanes: int
-    trips: int | None
-    counter_first: bool  # Whether neighbouring threads take neighbouring iterations.
+    locals: int
+    trips: int | None  # How many iterations each of them makes, if that is known.
+    counter_first: bool  # Whether neighbouring new threads should take neighbouring iterations.
 
     @classmethod
     def of(cls, loop: ir.Operation) -> "Domain":
         stage = stage_of(loop)
         ids, facts, forms = gather_ids(stage), Facts(stage).at(loop), Forms()
-        groups, lanes = (max(facts.range(value)[1], 0) + 1 for value in (ids.group, ids.lane))
+        groups, locals = (max(facts.range(value)[1], 0) + 1 for value in (ids.group, ids.local))
         least, most = facts.trips(loop)
-        is_known = least == most and most * groups * lanes < MAX_LANES // 2
+        is_known = least == most and most * groups * locals < MAX_LANES // 2
         counter = body(loop).arguments[0]
         indices = [forms(op.operands[INDEX]) for op in nested(loop, *ACCESSES)]
-        in_order = any(index.weight(counter) == 1 for index in indices)
-        return cls(groups, lanes, most if is_known else None, is_known and in_order)
+        is_contiguous = any(index.weight(counter) == 1 for index in indices)
+        return cls(groups, locals, most if is_known else None, is_known and is_contiguous)
 
     @property
     def threads(self) -> int:
-        return self.groups * self.lanes
+        return self.groups * self.locals
 
-    def _weights(self, trips: int) -> tuple[int, int, int]:
-        """Of the iteration, the workgroup and the lane, in a thread's number."""
+    def _strides(self, trips: int) -> tuple[int, int, int]:
+        """The strides of the iteration, the workgroup and the local id in the flattened domain."""
         if self.counter_first:
-            return 1, self.lanes * trips, trips
-        return self.threads, self.lanes, 1
+            return 1, self.locals * trips, trips
+        return self.threads, self.locals, 1
 
-    def number(self, loop: ir.Operation) -> ir.Value:
-        """Build, inside the loop, the place of the current iteration in the domain."""
+    def position(self, loop: ir.Operation) -> ir.Value:
+        """Build, inside the loop, the current iteration's index in the flattened domain."""
         iteration = build.sub(body(loop).arguments[0], loop.operands[0])
         group = build.group() if self.groups > 1 else build.constant(0)
-        lane = build.lane() if self.lanes > 1 else build.constant(0)
-        places = zip((iteration, group, lane), self._weights(self.trips or 0), strict=True)
-        return Affine(dict(places)).emit()
+        local = build.lane() if self.locals > 1 else build.constant(0)
+        terms = zip((iteration, group, local), self._strides(self.trips or 0), strict=True)
+        return Affine(dict(terms)).emit()
 
     def launch(self, loop: ir.Operation) -> None:
-        """Give each iteration a thread. The loop carries nothing, and is the only effect."""
+        """Give each iteration a thread, or a few iterations if their number is not known.
+
+        The loop must carry no value that is used, and be the only op with effects in its stage.
+        """
         stage = stage_of(loop)
-        trips = self.trips or max(_WAVES * full_device(stage) // self.threads, 1)
+        trips = self.trips or max(_WAVES * threads_to_fill_device(stage) // self.threads, 1)
         ids, counter = gather_ids(stage), body(loop).arguments[0]
         threads = min(THREADS, target_of(stage).max_threads)
         code = code_of(stage)
-        places = list(zip(self._weights(trips), (trips, self.groups, self.lanes), strict=True))
-        with before(terminator(body(stage))):
+        axes = list(zip(self._strides(trips), (trips, self.groups, self.locals), strict=True))
+        with at_end(body(stage)):
             flat = build.add(build.mul(build.group(), threads), build.lane())
-            iteration, group, lane = (build.rem(build.div(flat, w), n) for w, n in places)
-            launched = build.less(group, count_groups(extents_of(stage)[0]))
-            exists = build.and_(build.less(flat, trips * self.threads), launched)
+            iteration, group, local = (build.rem(build.div(flat, s), size) for s, size in axes)
+            was_launched = build.less(group, count_groups(extents_of(stage)[0]))
+            exists = build.and_(build.less(flat, trips * self.threads), was_launched)
             build.branch(exists, lambda: move_here(code))
         if self.trips:
-            values = (counter, ids.group, ids.lane)
-            weights = {v: w for v, (w, n) in zip(values, places, strict=True) if n > 1}
+            values = (counter, ids.group, ids.local)
+            weights = {v: s for v, (s, size) in zip(values, axes, strict=True) if size > 1}
             if known(loop.operands[0]) == 0:
-                respell(stage, Affine(weights), flat)
-            _run_once(loop, iteration)
+                substitute_form(stage, Affine(weights), flat)
+            _keep_one_iteration(loop, iteration)
         else:
-            run_every(loop, iteration, trips)
+            keep_strided_iterations(loop, iteration, trips)
         ids.group.replace_all_uses_with(group)
-        ids.lane.replace_all_uses_with(lane)
-        launch(stage, threads, exactly(-(-trips * self.threads // threads)))
+        ids.local.replace_all_uses_with(local)
+        relaunch(stage, threads, exactly(-(-trips * self.threads // threads)))
 
 
-def _run_once(loop: ir.Operation, iteration: ir.Value) -> None:
+def _keep_one_iteration(loop: ir.Operation, iteration: ir.Value) -> None:
     start, _, _, *initial = loop.operands
     with before(loop):
         values = (build.add(start, iteration), *initial)
@@ -113,8 +118,11 @@ def _run_once(loop: ir.Operation, iteration: ir.Value) -> None:
     replace(loop, initial)
 
 
-def run_every(loop: ir.Operation, first: ir.Value, stride: int) -> None:
-    """Leave the loop with iteration `first` and every `stride`th after it."""
+def keep_strided_iterations(loop: ir.Operation, first: ir.Value, stride: int) -> None:
+    """Make a loop run only its iteration `first`, and every `stride`th one after that.
+
+    The new loop counts rounds from 0, since adding `stride` to the old counter could wrap.
+    """
     start, stop = loop.operands[:2]
     counter = body(loop).arguments[0]
     with before(loop):
@@ -124,15 +132,15 @@ def run_every(loop: ir.Operation, first: ir.Value, stride: int) -> None:
         loop.operands[1] = build.select(build.equal(left, 0), 0, rounds)
     with at_start(body(loop)):
         scaled = build.mul(counter, stride)
-        counter.replace_all_uses_except(
-            build.add(scaled, build.add(start, first)), producer(scaled)
-        )
+        old_counter = build.add(scaled, build.add(start, first))
+        counter.replace_all_uses_except(old_counter, definition(scaled))
 
 
 def first_thread_can_stand_in(op: ir.Operation, ids: list[ir.Value]) -> bool:
-    """Whether the thread with these ids at 0 reaches `op` whenever any other does, in the same way.
+    """Whether the thread with these ids at 0 reaches `op` whenever any other does.
 
-    A guard may have been folded on the strength of the conditions around it, so they must hold.
+    It must pass the same conditions and make the same iterations on the way. A guard in `op` may
+    have been removed on the strength of those conditions, so they cannot simply be skipped.
     """
     varying, facts = dependents(ids), Facts(stage_of(op))
     for value in ids:
@@ -146,10 +154,9 @@ def first_thread_can_stand_in(op: ir.Operation, ids: list[ir.Value]) -> bool:
             return False
         return all(holds(part, truth) for part in maker.operands)
 
-    path = [op, *ancestors(op)]
     return all(
-        holds(outer.operands[0], inner.block == body(outer))
+        holds(outer.operands[0], region == 0)
         if outer.name == "scf.if"
-        else varying.isdisjoint(list(outer.operands)[:3])
-        for inner, outer in pairwise(path)
+        else varying.isdisjoint(control_values(outer))
+        for outer, region in enclosing_regions(op)
     )

@@ -1,51 +1,61 @@
-"""A stage's threads and workgroups: its ids, its size, and how much of the device it fills."""
+"""The launch of a stage: its thread ids, its workgroup count, and how well it fills a device."""
 
 import dataclasses
 import math
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import UNBOUNDED, Extent
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import extents_of, most_groups, set_launch, target_of, threads_of
-from vyre_mlir.lowering.optimize.affine import Affine, Forms, atom
-from vyre_mlir.lowering.optimize.editing import HEADER, statements
-from vyre_mlir.lowering.optimize.ranges import is_word
-from vyre_mlir.lowering.walk import at_start, before, body, nested, replace, setting
+from vyre_mlir.lowering.analysis.affine import Affine, Forms, atom
+from vyre_mlir.lowering.analysis.effects import ops_with, unknown_ops
+from vyre_mlir.lowering.analysis.ranges import is_word
+from vyre_mlir.lowering.editing import HEADER
+from vyre_mlir.lowering.kernel import (
+    extents_of,
+    most_groups,
+    set_launch,
+    stages,
+    target_of,
+    threads_of,
+)
+from vyre_mlir.lowering.walk import at_start, before, body, nested, replace, setting, statements
 
-THREADS = 256  # The workgroup size of the stages that we lay out ourselves.
-WARP = 32
+THREADS = 256  # The workgroup size of the stages that the optimiser shapes itself.
+WARP = 32  # The usual number of threads that a GPU runs in lockstep.
 ONCE = Extent(most=1)
 
 
 @dataclass(frozen=True)
-class Ids:
-    """The one `vyre.lane` of a stage, and its one `vyre.group` along x."""
+class ThreadIds:
+    """The only `vyre.lane` of a stage, and its only `vyre.group` along x."""
 
-    lane: ir.Value
+    local: ir.Value
     group: ir.Value
 
     def flat(self, threads: int) -> Affine:
-        """The thread's number along x."""
-        return Affine({self.group: threads, self.lane: 1})
+        """The thread's global id along x, given the size of a workgroup."""
+        return Affine({self.group: threads, self.local: 1})
 
 
-def gather_ids(stage: ir.Operation) -> Ids:
+def gather_ids(stage: ir.Operation) -> ThreadIds:
+    """Leave one op for each id at the top of the stage, so that replacing it changes every use."""
     scattered = [op for op in nested(stage, "vyre.lane", "vyre.group") if not setting(op, "axis")]
     with at_start(body(stage)):
-        ids = Ids(build.lane(), build.group())
+        ids = ThreadIds(build.lane(), build.group())
     for op in scattered:
-        replace(op, [ids.lane if op.name == "vyre.lane" else ids.group])
+        replace(op, [ids.local if op.name == "vyre.lane" else ids.group])
     return ids
 
 
 def code_of(stage: ir.Operation) -> list[ir.Operation]:
-    """The top-level ops of a tidy stage, apart from its header."""
+    """The top-level ops of a tidy stage, without its header."""
     return [op for op in statements(body(stage)) if op.name not in HEADER]
 
 
-def respell(stage: ir.Operation, form: Affine, value: ir.Value) -> None:
-    """Put `value` in the place of `form`, in every sum that holds all of it."""
+def substitute_form(stage: ir.Operation, form: Affine, value: ir.Value) -> None:
+    """Rewrite each sum that contains all the terms of `form` to use `value`, which equals it."""
     forms = Forms()
     sums = [op for op in nested(stage, "arith.addi") if is_word(op.result)]
     for op, rest in [(op, forms(op.result) - form) for op in sums]:
@@ -54,34 +64,35 @@ def respell(stage: ir.Operation, form: Affine, value: ir.Value) -> None:
                 op.result.replace_all_uses_with((rest + atom(value)).emit())
 
 
-def launch(stage: ir.Operation, threads: int, along_x: Extent) -> None:
+def relaunch(stage: ir.Operation, threads: int, along_x: Extent) -> None:
+    """Change a stage's workgroup size and its number of workgroups along x."""
     set_launch(stage, threads, (along_x, *extents_of(stage)[1:]))
 
 
-def has_own_shape(stage: ir.Operation) -> bool:
-    """Whether the stage's code relies on a launch that is not just the program's, scaled."""
-    return bool(nested(stage, "vyre.launched")) or extents_of(stage)[0].times != 1
+def is_launch_fixed(stage: ir.Operation) -> bool:
+    """Whether no pass may change which threads run the stage.
+
+    Code that asks how many workgroups were launched relies on the launch, as does code that an
+    earlier pass gave several workgroups for each of the program's. An unknown op may rely on it.
+    """
+    is_multiplied = extents_of(stage)[0].times != 1
+    return is_multiplied or bool(nested(stage, "vyre.launched") or unknown_ops(stage))
 
 
-def for_each_word(count: int, threads: int, action: build.Body) -> None:
-    """A workgroup's walk over `count` words. `action` takes an index and whether it exists."""
-
-    def turn(start: ir.Value) -> None:
-        index = build.add(start, build.lane())
-        action(index, build.value(count % threads == 0 or build.less(index, count)))
-
-    build.loop(0, count, turn, step=threads)
+def threads_cooperate(stage: ir.Operation) -> bool:
+    """Whether threads depend on their workgroup, through its memory, barriers or subgroups."""
+    return bool(nested(stage, "vyre.shared") or ops_with(stage, Effect.CONVERGE))
 
 
 def exactly(groups: int) -> Extent:
     return Extent(least=groups, most=groups)
 
 
-def rescaled(stage: ir.Operation, lanes: int, times: int = 1) -> Extent:
-    """The launch that covers a stage's lanes with `times` workgroups for every `lanes` of them."""
+def rescaled(stage: ir.Operation, covered: int, times: int = 1) -> Extent:
+    """The launch in which each `times` new workgroups do the work of `covered` present threads."""
     threads, extent = threads_of(stage), extents_of(stage)[0]
-    least, most = (-(-groups * threads // lanes) for groups in (extent.least, most_groups(stage)))
-    multiply, divide = extent.multiply * threads, extent.divide * lanes
+    least, most = (-(-groups * threads // covered) for groups in (extent.least, most_groups(stage)))
+    multiply, divide = extent.multiply * threads, extent.divide * covered
     common = math.gcd(multiply, divide)
     if least == most:
         return dataclasses.replace(exactly(most), times=times)
@@ -89,7 +100,7 @@ def rescaled(stage: ir.Operation, lanes: int, times: int = 1) -> Extent:
 
 
 def count_groups(extent: Extent) -> ir.Value:
-    """Compute on the device what `extent.of` gives on the host."""
+    """Build the number of workgroups along x, as `extent.of` computes it on the host."""
     if extent.least == extent.most:
         return build.constant(extent.of(1))
     scaled = build.mul(build.grid(), extent.multiply)
@@ -100,14 +111,15 @@ def count_groups(extent: Extent) -> ir.Value:
 
 
 def total_threads(stage: ir.Operation) -> int:
+    """The most threads that the stage can have along x."""
     return most_groups(stage) * threads_of(stage)
 
 
-def full_device(stage: ir.Operation) -> int:
+def threads_to_fill_device(stage: ir.Operation) -> int:
     """The number of threads below which part of the device stands idle."""
     return target_of(stage).compute_units * THREADS
 
 
-def runs_on_gpu(stage: ir.Operation) -> bool:
-    """Whether lanes are threads. On the CPU they are SIMD loops, which its target tunes itself."""
-    return target_of(stage).kind == "vulkan"
+def simt_stages(module: ir.Operation) -> list[ir.Operation]:
+    """The stages for a pass that pays only on a GPU. For any other target there are none."""
+    return stages(module) if target_of(module).is_simt else []

@@ -1,4 +1,4 @@
-"""Removes the guards and the index arithmetic that ranges prove idle."""
+"""Uses the ranges of values to remove bounds checks, branches and index arithmetic."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,31 +6,22 @@ from collections.abc import Callable, Mapping
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import QUOTIENTS, REMAINDERS, WORD, atom, divisor_of
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK
+from vyre_mlir.lowering.analysis.ranges import Facts, is_word
+from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.optimize.affine import WORD, atom
-from vyre_mlir.lowering.optimize.editing import tidy
-from vyre_mlir.lowering.optimize.effects import ACCESSES, MASK
-from vyre_mlir.lowering.optimize.ranges import Facts, is_word
 from vyre_mlir.lowering.walk import before, body, children, known, nested, rewrite_each
 
+# The position of the operand that is a condition, in each op that has one.
 _CONDITIONS = {"scf.if": 0, "arith.select": 0, **dict.fromkeys(ACCESSES, MASK)}
-QUOTIENTS, REMAINDERS = ("arith.divui", "arith.shrui"), ("arith.remui", "arith.andi")
-
-
-def divisor_of(op: ir.Operation) -> int | None:
-    """The constant by which an op takes a quotient or a remainder."""
-    number = known(op.operands[1])
-    if number is not None and op.name == "arith.shrui":
-        return 1 << number
-    if number is not None and op.name == "arith.andi":
-        return number + 1 if (number + 1).bit_count() == 1 else None
-    return number or None
 
 
 def _divide(op: ir.Operation, facts: Facts) -> ir.Value | None:
-    """(d·q + g·m + r) / d = q + m / (d/g), where g divides d and 0 ≤ r < g; likewise for `%`.
+    """(d·q + g·m + r) / d = q + m / (d/g), where g divides d and 0 ≤ r < g. A remainder is similar.
 
-    This shows that neighbouring lanes share a row, and that their columns are consecutive.
+    After coarsening, this shows that the invocations of a tile have the same row `id / d`, and
+    consecutive columns `id % d`.
     """
     if not (divisor := divisor_of(op)):
         return None
@@ -52,6 +43,7 @@ def _divide(op: ir.Operation, facts: Facts) -> ir.Value | None:
 
 
 def _extreme(op: ir.Operation, facts: Facts) -> ir.Value | None:
+    """The operand that a minimum or a maximum always picks, if there is one."""
     left, right = op.operands
     low, high = facts.span(facts.exact(left) - facts.exact(right))
     if low < 0 < high:
@@ -86,7 +78,7 @@ def _fold_block(block: ir.Block, facts: Facts, rules: Rules) -> None:
                 if (value := rules[name](op, facts)) is not None:
                     op.result.replace_all_uses_with(value)
         elif name in _CONDITIONS:
-            # The condition may be computed further out, where less is known.
+            # The condition may have been computed further out, where less was known.
             condition = op.operands[_CONDITIONS[name]]
             if known(condition) is None and (truth := facts.decide(condition)) is not None:
                 with before(op):
@@ -103,36 +95,38 @@ def _fold_block(block: ir.Block, facts: Facts, rules: Rules) -> None:
                 _fold_block(inner, inside, rules)
 
 
-def _never_happens(op: ir.Operation) -> list[ir.Value] | None:
+def _drop_if_masked_off(op: ir.Operation) -> list[ir.Value] | None:
     if known(op.operands[MASK]) != 0:
         return None
     return [build.constant(0, result.type) for result in op.results]
 
 
 def fold_stage(stage: ir.Operation, *, split_divisions: bool = False) -> None:
-    _fold_block(
-        body(stage), Facts(stage), {**_GUARDS, **_DIVISIONS} if split_divisions else _GUARDS
-    )
-    rewrite_each(stage, dict.fromkeys(ACCESSES, _never_happens))
+    """Fold what ranges decide, and then `tidy` the stage."""
+    rules = {**_GUARDS, **_DIVISIONS} if split_divisions else _GUARDS
+    _fold_block(body(stage), Facts(stage), rules)
+    rewrite_each(stage, dict.fromkeys(ACCESSES, _drop_if_masked_off))
     tidy(stage)
 
 
-def _guarded(stage: ir.Operation) -> int:
+def _count_guarded(stage: ir.Operation) -> int:
     return sum(known(op.operands[MASK]) is None for op in nested(stage, *ACCESSES))
 
 
 @named_pass("vyre-fold-guards")
 def fold_guards(module: ir.Operation, *, split_divisions: bool = False) -> None:
-    """Decides comparisons from the ranges of values.
+    """Decides comparisons from the ranges of values, which removes most bounds checks.
 
-    Ranges come from ids, declared counts, loop bounds and the conditions around an op. A guard
-    goes only if it holds for every grid and every input that is at least its declared length.
-    A branch whose conditions contradict each other goes too.
-    With `split-divisions` it also takes from a division the part that divides evenly.
+        if i < 100: x[i] masked by i < 128    =>    if i < 100: x[i]
+
+    Ranges come from ids, declared counts, loop bounds and the conditions around an op. A guard is
+    removed only if it holds for every grid, and for every input of at least its declared length.
+    A branch whose conditions contradict each other is removed too. With `split-divisions`, the
+    part of a dividend that divides evenly is taken out, so `(8 * i + 3) / 4` becomes `2 * i`.
     """
     for stage in stages(module):
-        guarded = _guarded(stage)
+        guarded = _count_guarded(stage)
         fold_stage(stage, split_divisions=split_divisions)
         if guarded:
-            left = _guarded(stage)
+            left = _count_guarded(stage)
             remark(stage, "vyre-fold-guards", f"{guarded - left} of {guarded} guards were idle")

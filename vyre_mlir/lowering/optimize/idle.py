@@ -1,10 +1,20 @@
-"""Leaves out the workgroups and lanes that can do nothing."""
+"""Shrinks a launch to the workgroups and threads that can change memory."""
 
 import dataclasses
 
 from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering.analysis.effects import (
+    ATOMICS,
+    MASK,
+    STORES,
+    SUBGROUP_OPS,
+    WORDS,
+    is_workgroup_memory,
+)
+from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import (
     extents_of,
     most_groups,
@@ -13,72 +23,61 @@ from vyre_mlir.lowering.kernel import (
     stages,
     threads_of,
 )
-from vyre_mlir.lowering.optimize.editing import tidy
-from vyre_mlir.lowering.optimize.effects import (
-    ATOMICS,
-    MASK,
-    STORES,
-    SUBGROUP_OPS,
-    WORDS,
-    is_shared,
-)
-from vyre_mlir.lowering.optimize.geometry import ONCE, gather_ids, has_own_shape
+from vyre_mlir.lowering.optimize.geometry import ONCE, gather_ids, is_launch_fixed
 from vyre_mlir.lowering.optimize.guards import fold_stage
-from vyre_mlir.lowering.optimize.ranges import Facts
-from vyre_mlir.lowering.walk import body, children, known, nested, setting
+from vyre_mlir.lowering.walk import blocks, body, children, known, nested, setting
 
 _PASS = "vyre-drop-idle"
 
 
-def _busy(stage: ir.Operation) -> tuple[int, int]:
-    """How many lanes can store at all, and how many workgroups can store to a storage buffer."""
-    ids, lanes, groups = gather_ids(stage), 1, 1
+def _storing_threads(stage: ir.Operation) -> tuple[int, int]:
+    """How many threads of a workgroup can store, and how many workgroups can store to a buffer."""
+    ids, threads, groups = gather_ids(stage), 1, 1
 
     def visit(block: ir.Block, facts: Facts) -> None:
-        nonlocal lanes, groups
+        nonlocal threads, groups
         for op in children(block):
             if op.name in STORES:
                 mask = op.operands[MASK]
                 here = facts.assuming(mask) if known(mask) is None else facts
-                lanes = max(lanes, here.range(ids.lane)[1] + 1)
-                if not is_shared(op.operands[WORDS]):
+                threads = max(threads, here.range(ids.local)[1] + 1)
+                if not is_workgroup_memory(op.operands[WORDS]):
                     groups = max(groups, here.range(ids.group)[1] + 1)
-            for number, region in enumerate(op.regions):
-                for inner in region.blocks:
-                    visit(inner, facts.inside(op, number))
+            for region, inner in enumerate(blocks(op)):
+                visit(inner, facts.inside(op, region))
 
     visit(body(stage), Facts(stage))
-    return lanes, groups
+    return threads, groups
 
 
-def _repeated(stage: ir.Operation) -> tuple[bool, list[bool]]:
-    """Whether all lanes do the same stores, and whether all workgroups along each axis do."""
-    counted = bool(nested(stage, *ATOMICS, *SUBGROUP_OPS))
+def _duplicates(stage: ir.Operation) -> tuple[bool, list[bool]]:
+    """Whether the threads only repeat each other, and whether the workgroups on each axis do."""
+    each_counts = bool(nested(stage, *ATOMICS, *SUBGROUP_OPS))
     axes = {setting(op, "axis") for op in nested(stage, "vyre.group")}
-    same_lanes = not counted and not nested(stage, "vyre.lane")
-    return same_lanes, [not counted and axis not in axes for axis in range(3)]
+    same_threads = not each_counts and not nested(stage, "vyre.lane")
+    return same_threads, [not each_counts and axis not in axes for axis in range(3)]
 
 
 def drop_idle_threads(stage: ir.Operation) -> list[str]:
-    """Shrink a stage's launch, and say how."""
-    threads, (along_x, *others) = threads_of(stage), extents_of(stage)
-    if has_own_shape(stage):
+    """Shrink a stage's launch, and return the remarks on it."""
+    if is_launch_fixed(stage):
         return []
-    same_lanes, same_groups = _repeated(stage)
-    lanes, groups = _busy(stage)
-    lanes, groups = 1 if same_lanes else lanes, 1 if same_groups[0] else groups
+    threads, (along_x, *others) = threads_of(stage), extents_of(stage)
+    same_threads, same_groups = _duplicates(stage)
+    busy, groups = _storing_threads(stage)
+    busy, groups = 1 if same_threads else busy, 1 if same_groups[0] else groups
     notes = []
-    # A subgroup operation sees the lanes that store nothing.
-    if 2 * lanes <= threads and not nested(stage, *SUBGROUP_OPS):
-        notes.append(f"{lanes} of {threads} lanes are launched: the rest change nothing")
+    # A subgroup op also takes values from the threads that store nothing.
+    if 2 * busy <= threads and not nested(stage, *SUBGROUP_OPS):
+        notes.append(f"{busy} of {threads} lanes are launched: the rest change nothing")
     else:
-        lanes = threads
+        busy = threads
     if groups < most_groups(stage) and groups * threads < MAX_LANES // 8:
         notes.append(f"at most {groups:,} workgroups are launched: the rest change nothing")
-    if groups < most_groups(stage) or lanes < threads:
+    if groups < most_groups(stage) or busy < threads:
         along_x = dataclasses.replace(along_x, least=min(along_x.least, groups), most=groups)
     y, z = (ONCE if same else extent for same, extent in zip(same_groups[1:], others, strict=True))
-    set_launch(stage, lanes, (along_x, y, z))
+    set_launch(stage, busy, (along_x, y, z))
     if notes:
         fold_stage(stage)
     else:
@@ -88,11 +87,14 @@ def drop_idle_threads(stage: ir.Operation) -> list[str]:
 
 @named_pass(_PASS)
 def drop_idle(module: ir.Operation) -> None:
-    """Launches only the workgroups, and the lanes, that can store.
+    """Launches only the workgroups and the threads that can store.
 
-    It is right when ranges show that every store is under a condition that bounds the id, or when
-    threads that never read an id would only repeat each other's plain stores. A lane that feeds a
-    subgroup operation is kept.
+        any grid, 256 threads:           1 workgroup, 4 threads:
+        if id < 4: out[id] = v     =>    out[id] = v
+
+    This is right when every store is under a condition that bounds the id, or when threads that
+    never read an id would only repeat each other's plain stores. A workgroup with subgroup ops
+    keeps all its threads.
     """
     for stage in stages(module):
         for note in drop_idle_threads(stage):

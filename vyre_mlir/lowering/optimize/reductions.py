@@ -1,148 +1,156 @@
 """Recognises the integer reductions that a loop carries, and turns them into atomics."""
 
+from typing import NamedTuple
+
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import Forms
+from vyre_mlir.lowering.analysis.dataflow import dependents, join_sources
+from vyre_mlir.lowering.analysis.effects import ATOMICS, ops_with
+from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
 from vyre_mlir.lowering.kernel import threads_of
-from vyre_mlir.lowering.optimize.affine import Forms
-from vyre_mlir.lowering.optimize.cutting import scratch, scratch_name, stage_of
+from vyre_mlir.lowering.optimize.cutting import new_scratch_name, scratch_buffer
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
-from vyre_mlir.lowering.optimize.editing import is_inside, yielded
-from vyre_mlir.lowering.optimize.effects import ATOMICS, STORES
 from vyre_mlir.lowering.optimize.geometry import gather_ids
-from vyre_mlir.lowering.optimize.ranges import is_word
-from vyre_mlir.lowering.optimize.variance import dependents
 from vyre_mlir.lowering.walk import (
+    after,
     at_start,
     before,
     body,
+    is_inside,
     known,
     nested,
     producer,
-    setting,
+    stage_of,
     terminator,
+    yielded,
 )
 
-# No atomic multiplies.
+# The kind of atomic for each operator. Multiplication is missing because no atomic multiplies.
 _KINDS = {name: kind for kind, (name, _) in build.REDUCTIONS.items() if kind != "mul"}
 
 
-def _sources(value: ir.Value) -> list[ir.Value] | None:
-    """The values of which `value` is one or another, if it only chooses."""
-    op = producer(value)
-    holder = op or value.owner.owner.operation
-    if holder.name == "scf.for":
-        position = value.result_number if op else value.arg_number - 1
-        return (
-            [holder.operands[3 + position], yielded(body(holder))[position]]
-            if position >= 0
-            else None
-        )
-    if holder.name == "scf.if":
-        return [yielded(body(holder, arm))[value.result_number] for arm in (0, 1)]
-    return list(holder.operands)[1:] if holder.name == "arith.select" else None
+class KeyedSearch(NamedTuple):
+    """A histogram written as a search: `for j: if keys[j] == id: count += 1`."""
+
+    comparison: ir.Value
+    key: ir.Value  # This is `keys[j]`.
+
+
+def _alternatives(loop: ir.Operation) -> dict[ir.Value, list[ir.Value]]:
+    """For each value in the loop that only chooses among others, those others."""
+    selects = {op.result: list(op.operands)[1:] for op in nested(loop, "arith.select")}
+    return join_sources(loop) | selects
 
 
 def _kind(loop: ir.Operation, position: int) -> str | None:
-    """The one operator that takes a carried value round the loop, if nothing else sees it."""
-    argument = body(loop).arguments[position + 1]
-    chain = {value for value in dependents([argument]) if is_inside(value, loop)}
+    """The one operator that updates a carried value, if nothing else uses its running total."""
+    argument, alternatives = body(loop).arguments[position + 1], _alternatives(loop)
+    totals = {value for value in dependents([argument]) if is_inside(value, loop)}
     kinds = set()
-    for value in chain - {argument}:
+    for value in totals - {argument}:
         op = producer(value)
-        if op and op.name in _KINDS and sum(operand in chain for operand in op.operands) == 1:
+        if op and op.name in _KINDS and sum(operand in totals for operand in op.operands) == 1:
             kinds.add(_KINDS[op.name])
-        elif not chain.issuperset(_sources(value) or [None]):
+        elif value not in alternatives or not totals.issuperset(alternatives[value]):
             return None
-    for use in (use for value in chain for use in value.uses):
+    for use in (use for value in totals for use in value.uses):
         user, number = use.owner.operation, use.operand_number
-        first_passed = {"arith.select": 1, "scf.for": 3, "scf.yield": 0}.get(user.name)
-        if user.name not in _KINDS and (first_passed is None or number < first_passed):
+        first_passed_on = {"arith.select": 1, "scf.for": 3, "scf.yield": 0}.get(user.name)
+        if user.name not in _KINDS and (first_passed_on is None or number < first_passed_on):
             return None
         if user == terminator(body(loop)) and number != position:
             return None
-    returns = yielded(body(loop))[position] in chain
-    return kinds.pop() if len(kinds) == 1 and returns and is_word(argument) else None
+    is_carried_on = yielded(body(loop))[position] in totals
+    return kinds.pop() if len(kinds) == 1 and is_carried_on and is_word(argument) else None
 
 
 def reduction_kinds(loop: ir.Operation) -> list[str] | None:
-    """The kind of each value that the loop carries, if all are integer reductions."""
+    """The kind of each value that the loop carries, or None unless all are integer reductions."""
     kinds = [_kind(loop, position) for position in range(len(loop.results))]
     if not all(kinds) or (kinds and nested(loop, *ATOMICS)):
         return None
     return [kind for kind in kinds if kind]
 
 
-def _adds_nothing_unless(match: ir.Value, value: ir.Value, total: ir.Value, kind: str) -> bool:
-    """Whether `value` is `total` or the identity wherever `match` is false."""
-    (name, identity), op = build.REDUCTIONS[kind], producer(value)
-    if value == total or known(value) == identity:
-        return True
-    if op and op.name == name:
-        return all(_adds_nothing_unless(match, part, total, kind) for part in op.operands)
-    if not op or not len(op.operands) or op.operands[0] != match:
-        return False
-    if op.name in ("arith.select", "scf.if"):
-        return _adds_nothing_unless(match, (_sources(value) or [])[1], total, kind)
-    return op.name == "arith.extui" and identity == 0
+def _changes_only_if(condition: ir.Value, loop: ir.Operation, kind: str) -> bool:
+    """Whether an iteration leaves the loop's one total as it is, unless `condition` holds."""
+    (name, identity), alternatives = build.REDUCTIONS[kind], _alternatives(loop)
+
+    def adds_nothing(value: ir.Value) -> bool:
+        op = producer(value)
+        if value == body(loop).arguments[1] or known(value) == identity:
+            return True
+        if op and op.name == name:
+            return all(map(adds_nothing, op.operands))
+        if not op or not len(op.operands) or op.operands[0] != condition:
+            return False
+        if op.name in ("arith.select", "scf.if"):
+            return adds_nothing(alternatives[value][1])
+        return op.name == "arith.extui" and identity == 0
+
+    return adds_nothing(yielded(body(loop))[0])
 
 
-def find_key(loop: ir.Operation, kind: str, domain: Domain) -> tuple[ir.Value, ir.Value] | None:
-    """Where each thread sums the items whose key is its id: that test, and the key."""
+def match_keyed_search(loop: ir.Operation, kind: str, domain: Domain) -> KeyedSearch | None:
+    """Matches a loop in which every thread scans the same items for those that have its id as key.
+
+    One scan can then serve all the threads, by adding each item to the total of its key.
+    """
     stage = stage_of(loop)
-    ids, forms = gather_ids(stage), Forms()
-    mine = ids.flat(threads_of(stage)) if domain.groups > 1 else forms(ids.lane)
-    varying, total = dependents([ids.lane, ids.group]), body(loop).arguments[1]
-    tests = [
+    ids, forms, threads = gather_ids(stage), Forms(), threads_of(stage)
+    if ops_with(loop, Effect.WRITE) or (domain.groups > 1 and domain.locals != threads):
+        return None
+    own_id = ids.flat(threads) if domain.groups > 1 else forms(ids.local)
+    varying = dependents([ids.local, ids.group])
+    differing = [
         op
         for op in nested(loop)[:-1]
         if any(value in varying and not is_inside(value, loop) for value in op.operands)
     ]
-    if (
-        len(tests) != 1
-        or nested(loop, *STORES)
-        or (domain.groups > 1 and domain.lanes != threads_of(stage))
-    ):
+    if len(differing) != 1:
         return None
-    [test] = tests
-    if test.name != "arith.cmpi" or setting(test, "predicate") or test.block != body(loop):
+    [test] = differing
+    if test.name != "arith.cmpi" or predicate_of(test) != "eq" or test.block != body(loop):
         return None
     keys = [value for value in test.operands if value not in varying]
-    is_lookup = (
+    is_search = (
         len(keys) == 1
-        and any(forms(value) == mine for value in test.operands)
-        and first_thread_can_stand_in(test, [ids.lane, ids.group])
-        and _adds_nothing_unless(test.result, yielded(body(loop))[0], total, kind)
+        and any(forms(value) == own_id for value in test.operands)
+        and first_thread_can_stand_in(test, [ids.local, ids.group])
+        and _changes_only_if(test.result, loop, kind)
     )
-    return (test.result, keys[0]) if is_lookup else None
+    return KeyedSearch(test.result, keys[0]) if is_search else None
 
 
-def carry_in_memory(
-    loop: ir.Operation, kinds: list[str], domain: Domain, key: tuple[ir.Value, ir.Value] | None
+def keep_totals_in_memory(
+    loop: ir.Operation, kinds: list[str], domain: Domain, search: KeyedSearch | None
 ) -> None:
-    """Keep each thread's totals in a scratch buffer, to which every iteration adds its own part.
+    """Keep each thread's totals in a scratch buffer, which every iteration updates atomically.
 
-    With a key, one thread's iterations add to the totals of all.
+    The iterations are then independent. In a keyed search, an iteration updates the total of its
+    key, so one thread's loop does the work of all.
     """
     stage, end = stage_of(loop), terminator(body(loop))
-    words = scratch(stage, scratch_name(stage, "totals"), domain.threads * len(kinds))
+    words = scratch_buffer(stage, new_scratch_name(stage, "totals"), domain.threads * len(kinds))
 
-    def slot(position: int) -> ir.Value:
-        thread = build.add(build.mul(build.group(), domain.lanes), build.lane())
+    def own_total(position: int) -> ir.Value:
+        thread = build.add(build.mul(build.group(), domain.locals), build.lane())
         return build.add(thread, position * domain.threads)
 
     for position, kind in enumerate(kinds):
         with before(loop):
-            build.write(words, slot(position), loop.operands[3 + position])
+            build.write(words, own_total(position), loop.operands[3 + position])
             identity = loop.operands[3 + position] = build.constant(build.REDUCTIONS[kind][1])
         body(loop).arguments[position + 1].replace_all_uses_with(identity)
         with before(end):
-            index, mask = (
-                (key[1], build.less(key[1], domain.threads)) if key else (slot(position), True)
-            )
+            index = search.key if search else own_total(position)
+            mask = build.less(index, domain.threads) if search else True
             build.update(kind, words, index, end.operands[position], mask)
         end.operands[position] = identity
-        with ir.InsertionPoint.after(loop), loop.location:
-            loop.results[position].replace_all_uses_with(build.read(words, slot(position)))
-    if key:
+        with after(loop):
+            loop.results[position].replace_all_uses_with(build.read(words, own_total(position)))
+    if search:
         with at_start(body(loop)):
-            key[0].replace_all_uses_with(build.constant(True))
+            search.comparison.replace_all_uses_with(build.constant(True))

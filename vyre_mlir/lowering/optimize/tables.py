@@ -1,136 +1,163 @@
-"""Computes the costly terms of a serial loop ahead of it, all at once, into a table."""
+"""Loop distribution: a stage of its own computes the costly terms of a serial loop, into a table.
+
+A *term* is a value that changes from one iteration to the next, but needs no earlier iteration.
+"""
 
 import dataclasses
 
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import binding_of, target_of
+from vyre_mlir.lowering.analysis.cost import COSTLY, INSTRUCTIONS
+from vyre_mlir.lowering.analysis.dataflow import LOOPS, defined_by, dependents
+from vyre_mlir.lowering.analysis.effects import (
+    LOADS,
+    WORDS,
+    accessed_buffers,
+    is_workgroup_memory,
+    ops_with,
+    written_buffers,
+)
+from vyre_mlir.lowering.analysis.loops import is_innermost
+from vyre_mlir.lowering.analysis.uniformity import varying_values
+from vyre_mlir.lowering.editing import HEADER, erase_unused
+from vyre_mlir.lowering.kernel import binding_of, stages_of, target_of
 from vyre_mlir.lowering.optimize.cutting import (
     MOST_SCRATCH_WORDS,
-    scratch,
-    scratch_name,
-    settle,
-    stage_of,
-    twin_stage,
+    clone_stage,
+    finish_piece,
+    new_scratch_name,
+    scratch_buffer,
 )
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
-from vyre_mlir.lowering.optimize.editing import (
-    HEADER,
+from vyre_mlir.lowering.optimize.geometry import gather_ids, threads_to_fill_device
+from vyre_mlir.lowering.optimize.relay import has_room_for_helpers
+from vyre_mlir.lowering.spill import reload, spill
+from vyre_mlir.lowering.walk import (
+    after,
     ancestors,
-    erase_unused,
-    from_word,
+    before,
+    blocks,
+    body,
+    definition,
+    erase,
+    nested,
+    producer,
+    replace,
+    stage_of,
     statements,
-    to_word,
 )
-from vyre_mlir.lowering.optimize.effects import (
-    COSTLY,
-    LOADS,
-    LOOPS,
-    STORES,
-    WORDS,
-    cost,
-)
-from vyre_mlir.lowering.optimize.geometry import full_device, gather_ids
-from vyre_mlir.lowering.optimize.relay import may_relay
-from vyre_mlir.lowering.optimize.variance import dependents, lane_dependent
-from vyre_mlir.lowering.walk import before, body, definition, nested, producer, replace
 
-# Each table's stage, reduced to what it computes, with the name of the table.
+# The name of each table so far, by a description of the code that fills it.
 Tables = dict[tuple[object, ...], str]
 
 
-def _terms(loop: ir.Operation) -> list[ir.Operation]:
-    """The costly ops of a loop that no earlier iteration affects."""
-    stored = {op.operands[WORDS] for op in nested(loop, *STORES)}
-    changing = [op.result for op in nested(loop, "vyre.read") if op.operands[WORDS] in stored]
-    serial = dependents([*list(body(loop).arguments)[1:], *changing])
-    counted = dependents([body(loop).arguments[0]])
+def _costly_terms(loop: ir.Operation) -> list[ir.Operation]:
+    counter, *carried = body(loop).arguments
+    written = written_buffers(loop)
+    changing = [op.result for op in nested(loop, "vyre.read") if op.operands[WORDS] in written]
+    serial, counted = dependents([*carried, *changing]), dependents([counter])
 
     def search(block: ir.Block) -> list[ir.Operation]:
         found = []
         for op in statements(block):
             if op.name == "scf.if" and op.operands[0] not in serial:
-                found += [
-                    term for region in op.regions for arm in region.blocks for term in search(arm)
-                ]
+                found += [term for arm in blocks(op) for term in search(arm)]
             elif len(op.results) == 1 and op.result in counted and op.result not in serial:
-                found += [op] if cost(op) >= COSTLY and not nested(op, *STORES) else []
+                is_costly = INSTRUCTIONS.cost(op) >= COSTLY
+                found += [op] if is_costly and not ops_with(op, Effect.WRITE) else []
         return found
 
     return search(body(loop))
 
 
-def _domain_of(term: ir.Operation, domain: Domain) -> Domain | None:
-    """Who must compute a term, if a table of it pays and fits."""
+def _table_domain(term: ir.Operation, domain: Domain) -> Domain | None:
+    """The iterations for which a table must hold the term, or None if a table does not pay or fit.
+
+    A term that is the same in all threads of a workgroup is computed for the first thread alone.
+    """
     stage = stage_of(term)
-    has_inner_loops = any(len(nested(op, *LOOPS)) > 1 for op in ancestors(term) if op.name in LOOPS)
-    is_common = term.result not in lane_dependent(stage)
-    if domain.lanes > 1 and is_common and first_thread_can_stand_in(term, [gather_ids(stage).lane]):
-        domain = dataclasses.replace(domain, lanes=1)
-    elif domain.threads >= full_device(stage):
+    is_uniform = term.result not in varying_values(stage)
+    is_in_innermost_loop = all(is_innermost(op) for op in ancestors(term) if op.name in LOOPS)
+    if (
+        domain.locals > 1
+        and is_uniform
+        and first_thread_can_stand_in(term, [gather_ids(stage).local])
+    ):
+        domain = dataclasses.replace(domain, locals=1)
+    elif domain.threads >= threads_to_fill_device(stage):
         return None
-    elif may_relay(stage, domain.threads) and not has_inner_loops:
-        return None  # Helpers will compute it, with no launch in between.
+    elif has_room_for_helpers(stage, domain.threads) and is_in_innermost_loop:
+        return None  # `vyre-relay-loops` will compute it in parallel, with no further launch.
     room = min(MOST_SCRATCH_WORDS, target_of(stage).max_binding_bytes // 4)
     return domain if domain.trips and domain.trips * domain.threads <= room else None
 
 
 def next_term(loop: ir.Operation, domain: Domain) -> tuple[ir.Operation, Domain] | None:
-    """An inner loop first, which other loops may share; then the term that feeds no other."""
-    terms = _terms(loop)
+    """The term that should get a table next, with the table's domain.
+
+    Inner loops come first, since another loop may share their table. Then comes the last term,
+    whose table makes the terms that feed it unnecessary.
+    """
+    terms = _costly_terms(loop)
     ordered = [op for op in terms if op.name in LOOPS] + terms[::-1]
-    return next(((op, part) for op in ordered if (part := _domain_of(op, domain))), None)
+    return next(((op, part) for op in ordered if (part := _table_domain(op, domain))), None)
 
 
-def _signature(stage: ir.Operation) -> tuple[object, ...] | None:
-    """What a table's stage computes, if that depends only on buffers that no stage writes."""
+def _describe_code(stage: ir.Operation) -> tuple[object, ...] | None:
+    """A value that is equal for two stages which fill a table with the same words.
 
-    def buffers(root: ir.Operation, *names: str) -> set[object]:
-        makers = (definition(op.operands[WORDS]) for op in nested(root, *names))
-        return {binding_of(op) for op in makers if op.name == "vyre.binding"}
+    There is none for a stage that reads a buffer which some stage writes, since its table would
+    depend on when it runs.
+    """
 
-    if not buffers(stage, *LOADS).isdisjoint(buffers(stage.parent, *STORES)):
+    def storage(buffers: set[ir.Value]) -> set[object]:
+        return {
+            binding_of(definition(words)) for words in buffers if not is_workgroup_memory(words)
+        }
+
+    loaded = storage(accessed_buffers(stage, *LOADS))
+    if any(loaded & storage(written_buffers(other)) for other in stages_of(stage.parent)):
         return None
     numbers: dict[ir.Value, int] = {}
 
     def attributes(op: ir.Operation) -> str:
         return str([(name, op.attributes[name]) for name in op.attributes if name != "sym_name"])
 
-    def operand(value: ir.Value) -> object:
+    def describe_value(value: ir.Value) -> object:
         op = producer(value)
         if op and op.name in HEADER:
-            return op.name, attributes(op), *map(operand, op.operands)
+            return op.name, attributes(op), *map(describe_value, op.operands)
         return numbers.setdefault(value, len(numbers))
 
-    def describe(op: ir.Operation) -> object:
-        arguments = [a for region in op.regions for block in region.blocks for a in block.arguments]
-        inputs = list(op.operands)[op.name == "vyre.write" :]
-        return op.name, attributes(op), *map(operand, (*inputs, *arguments, *op.results))
+    def describe_op(op: ir.Operation) -> object:
+        inputs = list(op.operands)[op.name == "vyre.write" :]  # The table's own name is left out.
+        return op.name, attributes(op), *map(describe_value, (*inputs, *defined_by(op)))
 
-    return tuple(describe(op) for op in nested(stage) if op.name not in HEADER)
+    return tuple(describe_op(op) for op in nested(stage) if op.name not in HEADER)
 
 
 def tabulate(loop: ir.Operation, term: ir.Operation, domain: Domain, tables: Tables) -> None:
-    """Replace a term by a load from a table that a new stage fills, or that an earlier one did.
+    """Replace a term by a load from a table, which a new stage fills unless an earlier one has.
 
-    Nothing with an effect may come before the loop in its stage.
+    No op with an effect may come before the loop in its stage.
     """
-    stage, twin = stage_of(loop), twin_stage(term)
-    filler, twin_loop = stage_of(twin), ancestors(twin)[ancestors(term).index(loop)]
-    name, words = scratch_name(stage, "table"), domain.threads * (domain.trips or 0)
-    for op in nested(filler, "vyre.sync", *STORES):
-        op.erase()
-    table = scratch(filler, name, words)
-    with ir.InsertionPoint.after(twin), twin.location:
-        build.write(table, domain.number(twin_loop), to_word(twin.result))
-    domain.launch(twin_loop)
-    settle(filler)
-    if (signature := _signature(filler)) in tables:
-        name = tables[signature]
+    stage, cloned_term = stage_of(loop), clone_stage(term)
+    filler, cloned_loop = stage_of(cloned_term), ancestors(cloned_term)[ancestors(term).index(loop)]
+    name, words = new_scratch_name(stage, "table"), domain.threads * (domain.trips or 0)
+    for op in ops_with(filler, Effect.WRITE):
+        erase(op)
+    table = scratch_buffer(filler, name, words)
+    with after(cloned_term):
+        spill(cloned_term.result, [(table, domain.position(cloned_loop))])
+    domain.launch(cloned_loop)
+    finish_piece(filler)
+    if (description := _describe_code(filler)) in tables:
+        name = tables[description]
         filler.erase()
-    elif signature:
-        tables[signature] = name
-    table = scratch(stage, name, words)
+    elif description:
+        tables[description] = name
+    table = scratch_buffer(stage, name, words)
     with before(term):
-        replace(term, [from_word(build.fetch(table, domain.number(loop)), term.result.type)])
-    erase_unused(body(loop))  # What fed the term must not be taken for a term itself.
+        replace(term, [reload(term.result.type, [(table, domain.position(loop))], build.fetch)])
+    erase_unused(body(loop))  # The ops that only fed the term must not be taken for terms next.

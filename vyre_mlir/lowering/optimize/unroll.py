@@ -1,64 +1,70 @@
-"""Unrolls loops, with the loads of several iterations ahead of the work that waits for them."""
+"""Unrolls and software-pipelines loops, so that several iterations' loads are in flight at once."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.optimize.editing import (
-    Renaming,
-    carry_more,
-    copy,
+from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
+from vyre_mlir.lowering.analysis.dataflow import backward_slice, dependents
+from vyre_mlir.lowering.analysis.effects import ATOMICS, ops_with
+from vyre_mlir.lowering.analysis.loops import counts_by_one, is_innermost, trip_count
+from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.editing import Renaming, add_results, copy, tidy
+from vyre_mlir.lowering.kernel import remark
+from vyre_mlir.lowering.optimize.geometry import simt_stages, threads_to_fill_device, total_threads
+from vyre_mlir.lowering.walk import (
+    at_start,
+    before,
+    body,
     is_inside,
-    slice_of,
+    nested,
+    replace,
+    results_of,
     statements,
-    tidy,
+    terminator,
     yielded,
 )
-from vyre_mlir.lowering.optimize.effects import (
-    ATOMICS,
-    COLLECTIVE,
-    LOOPS,
-    constant_trips,
-    counts_by_one,
-    size,
-)
-from vyre_mlir.lowering.optimize.geometry import full_device, runs_on_gpu, total_threads
-from vyre_mlir.lowering.optimize.ranges import Facts
-from vyre_mlir.lowering.optimize.variance import dependents, results_of
-from vyre_mlir.lowering.walk import at_start, before, body, nested, replace, terminator
 
-_SHORT_TRIPS, _LARGEST_BODY = 16, 1024
-# Where other threads hide the wait, a few loads at once are enough; a lone thread needs many.
+_SHORT_TRIPS = 16
+_LARGEST_BODY = 1024  # The most instructions that an unrolled body may have.
+# A few loads at once are enough if other threads hide their latency. A lone thread needs many.
 _BATCH, _LONE_BATCH = 8, 64
 
 
-def _innermost(stage: ir.Operation) -> list[ir.Operation]:
+class _EarlyLoads(NamedTuple):
+    """The fetches of a loop's body that need no earlier iteration."""
+
+    ops: list[ir.Operation]  # The fetches and all that they need, operands first.
+    words: list[ir.Value]
+
+
+def _unrollable_loops(stage: ir.Operation) -> list[ir.Operation]:
     loops = filter(counts_by_one, nested(stage, "scf.for"))
-    return [loop for loop in loops if len(nested(loop, *LOOPS, *COLLECTIVE)) == 1]
+    return [loop for loop in loops if is_innermost(loop) and not ops_with(loop, Effect.CONVERGE)]
 
 
-def _early_ops(loop: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
-    """The fetches of a loop's body that wait for no earlier iteration, after all that they need."""
+def _early_loads(loop: ir.Operation) -> _EarlyLoads:
     counter, *carried = body(loop).arguments
     waiting = dependents([*carried, *results_of(loop, "vyre.read", *ATOMICS)])
 
     def is_given(value: ir.Value) -> bool:
         return value == counter or not is_inside(value, loop)
 
-    fetches = [op.result for op in statements(body(loop)) if op.name == "vyre.fetch"]
-    free = [v for v in fetches if v not in waiting and slice_of([v], is_given) is not None]
-    return slice_of(free, is_given) or [], free
+    fetched = [op.result for op in statements(body(loop)) if op.name == "vyre.fetch"]
+    early = [v for v in fetched if v not in waiting and backward_slice([v], is_given) is not None]
+    return _EarlyLoads(backward_slice(early, is_given) or [], early)
 
 
 def _run_iterations(
     loop: ir.Operation, counters: Sequence[ir.Value], carried: Sequence[ir.Value]
 ) -> Sequence[ir.Value]:
-    """Copy a loop's body once for each counter, and give the carried values after the last."""
+    """Copy a loop's body for each counter, loads first, and return the final carried values."""
     counter, *arguments = body(loop).arguments
     renamings: list[Renaming] = [{counter: value} for value in counters]
-    early = _early_ops(loop)[0]
+    early = _early_loads(loop).ops
     late = [op for op in statements(body(loop)) if op not in early]
     for renaming in renamings:
         for op in early:
@@ -72,17 +78,20 @@ def _run_iterations(
 
 
 def unroll_short_loops(stage: ir.Operation, most_size: int, keep: str) -> None:
-    """Unroll in full the innermost loops whose few trips are known, unless marked `keep`."""
-    facts, loops = Facts(stage), [op for op in _innermost(stage) if keep not in op.attributes]
+    """Fully unroll the innermost loops with few iterations, unless they are marked `keep`."""
+    facts, loops = (
+        Facts(stage),
+        [op for op in _unrollable_loops(stage) if keep not in op.attributes],
+    )
     for loop, (trips, most) in [(op, facts.at(op).trips(op)) for op in loops]:
-        if trips == most <= _SHORT_TRIPS and trips * size(loop) <= most_size:
+        if trips == most <= _SHORT_TRIPS and trips * INSTRUCTIONS.size(loop) <= most_size:
             with before(loop):
                 counters = [build.add(loop.operands[0], number) for number in range(trips)]
                 replace(loop, _run_iterations(loop, counters, list(loop.operands)[3:]))
 
 
 def unroll(loop: ir.Operation, factor: int) -> None:
-    """Put a loop of whole batches in front of `loop`, which is left with the rest."""
+    """Put an unrolled copy in front of `loop`, which is left to run the remaining iterations."""
     start, stop, _, *initial = loop.operands
 
     def batch(number: ir.Value, *carried: ir.Value) -> Sequence[ir.Value]:
@@ -97,25 +106,30 @@ def unroll(loop: ir.Operation, factor: int) -> None:
         loop.operands[3 + position] = result
 
 
-def _is_underfilled(stage: ir.Operation) -> bool:
-    return total_threads(stage) < full_device(stage)
+def _batch_size(stage: ir.Operation, loop: ir.Operation, fewest_trips: int) -> int:
+    """A power of two, which is larger the emptier the device is."""
+    for_latency = _LONE_BATCH * threads_to_fill_device(stage) // total_threads(stage) // 2
+    wanted = min(max(for_latency, _BATCH), _LONE_BATCH, max(fewest_trips // 2, _BATCH))
+    room = _LARGEST_BODY // INSTRUCTIONS.size(loop)
+    return 1 << max(min(wanted, room).bit_length() - 1, 0)
 
 
 @named_pass("vyre-batch-loads")
 def batch_loads(module: ir.Operation) -> None:
-    """Unrolls an innermost loop, and issues the loads of all the copies first.
+    """Unrolls an innermost loop, and issues the loads of all the copies before any is used.
 
-    It moves only loads from buffers that the stage does not write, at indices that no earlier
-    iteration decides. The arithmetic keeps its order, so float sums are unchanged.
+        for j: sum += x[j]    =>    for j in steps of 8: a = x[j]; b = x[j + 1]; ...
+                                                         sum += a; sum += b; ...
+
+    It moves only loads from buffers that the stage does not write, at indices that depend on no
+    earlier iteration. The arithmetic keeps its order, so float sums are unchanged.
     """
-    for stage in filter(runs_on_gpu, stages(module)):
+    for stage in simt_stages(module):
         facts, chosen = Facts(stage), []
-        for loop in _innermost(stage):
-            trips, room = facts.at(loop).trips(loop), _LARGEST_BODY // size(loop)
-            share = _LONE_BATCH * full_device(stage) // total_threads(stage)
-            wanted = min(max(share // 2, _BATCH), _LONE_BATCH, max(trips[0] // 2, _BATCH))
-            factor = 1 << max(min(wanted, room).bit_length() - 1, 0)
-            if trips[1] > _SHORT_TRIPS and factor > 1 and _early_ops(loop)[1]:
+        for loop in _unrollable_loops(stage):
+            fewest, most = facts.at(loop).trips(loop)
+            factor = _batch_size(stage, loop, fewest)
+            if most > _SHORT_TRIPS and factor > 1 and _early_loads(loop).words:
                 chosen.append((loop, factor))
         for loop, factor in chosen:
             unroll(loop, factor)
@@ -125,7 +139,7 @@ def batch_loads(module: ir.Operation) -> None:
 
 
 def _prefetch(loop: ir.Operation, last: int) -> None:
-    ops, fetched = _early_ops(loop)
+    ops, fetched = _early_loads(loop)
     counter, count = body(loop).arguments[0], len(loop.results)
 
     def fetch_for(iteration: ir.Value) -> list[ir.Value]:
@@ -138,7 +152,7 @@ def _prefetch(loop: ir.Operation, last: int) -> None:
         first = fetch_for(loop.operands[0])
     with at_start(body(loop)):
         following = fetch_for(build.min_(build.add(counter, 1), last))
-    block = body(carry_more(loop, first))
+    block = body(add_results(loop, first))
     for position, (value, ahead) in enumerate(zip(fetched, following, strict=True), count):
         value.replace_all_uses_with(block.arguments[position + 1])
         terminator(block).operands[position] = ahead
@@ -146,16 +160,21 @@ def _prefetch(loop: ir.Operation, last: int) -> None:
 
 @named_pass("vyre-prefetch")
 def prefetch(module: ir.Operation) -> None:
-    """Starts each iteration's loads during the one before, where few threads hide the wait.
+    """Starts each iteration's loads during the one before, where few threads hide their latency.
 
-    It needs a constant trip count. The last iteration loads its own words again, so that no index
-    is new.
+        for j: sum += x[j]    =>    next = x[0]
+                                    for j: now = next; next = x[min(j + 1, last)]; sum += now
+
+    The trip count must be a constant. The last iteration loads its own words again, so the loop
+    uses no index that it did not use before.
     """
-    for stage in filter(runs_on_gpu, stages(module)):
+    for stage in simt_stages(module):
+        if total_threads(stage) >= threads_to_fill_device(stage):
+            continue
         loops = [
             loop
-            for loop in (_innermost(stage) if _is_underfilled(stage) else ())
-            if (constant_trips(loop) or 0) > 2 and len(_early_ops(loop)[1]) >= _BATCH
+            for loop in _unrollable_loops(stage)
+            if (trip_count(loop) or 0) > 2 and len(_early_loads(loop).words) >= _BATCH
         ]
         for loop in loops:
             _prefetch(loop, Facts(stage).range(loop.operands[1])[0] - 1)

@@ -1,4 +1,4 @@
-"""Merges accesses to neighbouring words into 128-bit ones."""
+"""Merges accesses to neighbouring words into 128-bit ones. A *quad* is four aligned words."""
 
 from collections import defaultdict
 
@@ -6,48 +6,61 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.kernel import binding_of, remark, stages
-from vyre_mlir.lowering.optimize.affine import Affine, Forms
-from vyre_mlir.lowering.optimize.editing import tidy
-from vyre_mlir.lowering.optimize.effects import (
+from vyre_mlir.lowering.analysis.affine import Affine, Forms
+from vyre_mlir.lowering.analysis.effects import (
     ACCESSES,
     ATOMICS,
-    EFFECTS,
+    BUFFERS,
     INDEX,
     LOADS,
     MASK,
     STORED,
     WORDS,
-    is_shared,
-    is_wide,
+    access_width,
+    is_pure,
+    is_workgroup_memory,
 )
-from vyre_mlir.lowering.optimize.geometry import runs_on_gpu
-from vyre_mlir.lowering.optimize.variance import results_of
-from vyre_mlir.lowering.walk import before, children, definition, nested, setting, users
+from vyre_mlir.lowering.editing import tidy
+from vyre_mlir.lowering.kernel import binding_of, remark
+from vyre_mlir.lowering.optimize.geometry import simt_stages
+from vyre_mlir.lowering.walk import (
+    before,
+    children,
+    definition,
+    erase,
+    nested,
+    results_of,
+    setting,
+    users,
+)
 
 _PASS = "vyre-widen-accesses"
 QUAD = 4
 
-# Each access with its index, in program order.
+# Accesses that can be merged, each with the form of its index, in program order.
 Run = list[tuple[ir.Operation, Affine]]
 
 
-def _has_quads(words: ir.Value) -> bool:
-    """Workgroup memory has one type, so it must be whole quads, on whose parts no atomic works."""
-    if not is_shared(words):
+def _can_widen(words: ir.Value) -> bool:
+    """Whether a buffer may be accessed in quads.
+
+    A workgroup array has a single element type. So it must be a whole number of quads, and have no
+    atomics, which cannot address one part of a vector.
+    """
+    if not is_workgroup_memory(words):
         return True
     is_plain = all(op.name not in ATOMICS for op in users(words))
     return is_plain and setting(definition(words), "count") % QUAD == 0
 
 
 def _runs(block: ir.Block, forms: Forms, buffers: set[ir.Value]) -> list[Run]:
-    """Accesses of one kind to one aligned quad, that can all move to one place."""
+    """Groups a block's loads, or its stores, of one quad, where they can all move to one place."""
     runs: dict[tuple[object, ...], Run] = defaultdict(list)
-    # A buffer's accesses may pass each other only within an epoch: a series of loads, or of stores
-    # under one mask that are a constant distance apart.
+    # A buffer's accesses may be reordered only within an epoch. This is an unbroken run of loads,
+    # or of stores that have one mask and whose indices differ only by constants.
     epochs: dict[ir.Value, tuple[int, object]] = {}
     for position, op in enumerate(children(block)):
-        if op.name in ("vyre.write", *LOADS) and not is_wide(op):
+        if op.name in ("vyre.write", *LOADS) and access_width(op) == 1:
             words, mask, form = op.operands[WORDS], op.operands[MASK], forms(op.operands[INDEX])
             series = (mask, form.terms) if op.name == "vyre.write" else None
             if words not in epochs or epochs[words][1] != series:
@@ -57,7 +70,7 @@ def _runs(block: ir.Block, forms: Forms, buffers: set[ir.Value]) -> list[Run]:
                 any_mask = epoch < 0 and binding_of(definition(words)).role is Role.INPUT
                 key = epoch, words, None if any_mask else mask, form.terms, form.offset // QUAD
                 runs[key].append((op, form))
-        elif op.name != "vyre.fetch" and nested(op, *EFFECTS):
+        elif not is_pure(op):
             epochs.clear()
     return list(runs.values())
 
@@ -67,7 +80,7 @@ def _quad_index(op: ir.Operation, form: Affine) -> ir.Value:
 
 
 def _merge_loads(run: Run) -> bool:
-    """If one word of an aligned quad may be loaded then all may: buffers are padded to quads."""
+    """Buffers are padded to whole quads, so if one word of a quad may be loaded then all may."""
     first = run[0][0]
     if len({form.offset for _, form in run}) < 2:
         return False
@@ -99,21 +112,24 @@ def _merge_stores(run: Run) -> bool:
 
 @named_pass(_PASS)
 def widen_accesses(module: ir.Operation) -> None:
-    """Turns accesses to the words of an aligned quad into one `vector<4xi32>` access.
+    """Merges accesses to four neighbouring, aligned words into one `vector<4xi32>` access.
 
-    It is right when the indices differ by constants, their shared part is a multiple of 4, and
-    nothing between them can touch those words. Only loads from an input may differ in their masks.
+        a = x[4i]; b = x[4i + 1]; ...    =>    (a, b, c, d) = x[4i .. 4i + 3]
+
+    This is right when the indices differ by constants, their common part is a multiple of 4, and
+    nothing between the accesses can touch those words. Only loads from an input may have different
+    masks.
     """
-    for stage in filter(runs_on_gpu, stages(module)):
+    for stage in simt_stages(module):
         forms, merged, count = Forms(), [], 0
-        buffers = set(filter(_has_quads, results_of(stage, "vyre.binding", "vyre.shared")))
-        blocks = {op.block: None for op in nested(stage, *ACCESSES)}
-        for run in [run for block in blocks for run in _runs(block, forms, buffers)]:
+        buffers = set(filter(_can_widen, results_of(stage, *BUFFERS)))
+        holders = {op.block: None for op in nested(stage, *ACCESSES)}
+        for run in [run for block in holders for run in _runs(block, forms, buffers)]:
             if (_merge_stores if run[0][0].name == "vyre.write" else _merge_loads)(run):
                 merged += [op for op, _ in run]
                 count += 1
         for op in merged:
-            op.erase()
+            erase(op)
         if merged:
             remark(stage, _PASS, f"{len(merged)} accesses became {count} of 128 bits")
             tidy(stage)

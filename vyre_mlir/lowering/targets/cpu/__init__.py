@@ -1,4 +1,4 @@
-"""The CPU target: workgroups become tasks, and their lanes become SIMD loops between barriers."""
+"""The CPU target: a task loops over workgroups, whose threads become the lanes of SIMD vectors."""
 
 from vyre_mlir.lowering.targets.cpu import barriers, entry, iterations, sweeps, tasks, vectorize
 

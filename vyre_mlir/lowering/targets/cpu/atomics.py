@@ -1,19 +1,19 @@
-"""Atomics: on one word as `llvm` ops, and for a vector as few scalar ones as will do."""
+"""Atomics on the CPU. A scalar one becomes `llvm` ops, and a vector becomes a few scalar ones."""
 
 from collections.abc import Callable, Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.targets.cpu import memory, simd
-from vyre_mlir.lowering.targets.cpu.flow import is_unused, rebuild
-from vyre_mlir.lowering.walk import definition, known, setting
+from vyre_mlir.lowering.walk import definition, is_unused, known, setting
 
-# The numbers of `llvm.atomicrmw`'s operations, and of the ordering that GPUs give too.
+# LLVM's numbers for the operations of `atomicrmw`, and for the relaxed ordering that GPUs use too.
 _OPERATIONS = {"exchange": 0, "add": 1, "and": 3, "or": 5, "xor": 6, "max": 9, "min": 10}
 _RELAXED = 2
-# Kinds that often leave the word as it is. A load finds that out without taking the cache line.
+# These often leave the word unchanged, which a load can find out without owning the cache line.
 _IDEMPOTENT = ("and", "or", "min", "max")
-STAGING_ROWS = 4
+STAGING_ROWS = 4  # For each lane: the result, the index, and up to two operands.
 
 
 def combine(kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -23,6 +23,7 @@ def combine(kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
 
 
 def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
+    """A word that no other core can reach needs only a plain load and store."""
     old, new = build.emit("llvm.load", build.int_type(), at), op.operands[3]
     if op.name == "vyre.swap_if":
         new = build.select(build.equal(old, op.operands[3]), op.operands[4], old)
@@ -48,8 +49,8 @@ def _locked(op: ir.Operation, at: ir.Value) -> ir.Value:
     if kind not in _IDEMPOTENT:
         return update()[0]
     seen = build.emit("llvm.load", word, at, volatile_=ir.UnitAttr.get())
-    is_idle = build.equal(combine(kind, seen, value), seen)
-    return build.branch(is_idle, lambda: [seen], update, [word])[0]
+    is_unchanged = build.equal(combine(kind, seen, value), seen)
+    return build.branch(is_unchanged, lambda: [seen], update, [word])[0]
 
 
 def lower_atomic(op: ir.Operation, *, is_alone: bool) -> ir.Value:
@@ -89,7 +90,7 @@ def lane_by_lane(
 ) -> ir.Value:
     """Repeats an atomic for each active lane. `operands` are vectors of its index and values.
 
-    They pass through `staging`, which has `STAGING_ROWS` words for each lane.
+    A loop cannot index a register, so they go through the workgroup memory `staging`.
     """
     width = simd.width_of(operands[0])
     rows = [build.constant(n * width) for n in range(len(operands) + 1)]
@@ -111,7 +112,10 @@ def lane_by_lane(
 def on_one_word(
     op: ir.Operation, words: ir.Value, index: ir.Value, values: ir.Value, mask: ir.Value | None
 ) -> ir.Value:
-    """Makes one update for all lanes, and gives each what it would have seen in lane order."""
+    """Makes one atomic for all the lanes, which have the same index.
+
+    A prefix scan then gives each lane the old value that it would have seen in its turn.
+    """
     kind, width = setting(op, "kind"), simd.width_of(values)
     identity = build.constant(build.REDUCTIONS[kind][1], values.type)
     if mask is not None:

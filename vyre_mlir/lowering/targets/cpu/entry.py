@@ -13,20 +13,20 @@ from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import extents_of, fast_math, kernels, stages_of, target_of
 from vyre_mlir.lowering.targets.cpu import atomics, memory, simd
 from vyre_mlir.lowering.walk import (
+    after,
+    at_end,
     at_start,
-    before,
     body,
     nested,
     replace,
     rewrite_each,
     setting,
-    terminator,
     users,
 )
 
 
 def _on_the_stack(count: int) -> ir.Value:
-    """Room for `count` words, as whole cache lines."""
+    """Allocate `count` words on the stack, as whole cache lines."""
     line = ir.TypeAttr.get(simd.vector_type(memory.LINE_WORDS))
     size = build.constant(max(1, -(-count // memory.LINE_WORDS)))
     return build.emit("llvm.alloca", memory.pointer_type(), size, elem_type=line)
@@ -50,8 +50,8 @@ class _Architecture(NamedTuple):
     data_layout: str
     get_float_mode: Callable[[], ir.Value]
     set_float_mode: Callable[[ir.Value], object]
-    flush_results: int  # A bit of the float mode, as is the next.
-    flush_operands: int = 0
+    flush_results: int  # The bit of the float mode that flushes subnormal results to zero.
+    flush_operands: int = 0  # The bit that reads subnormal operands as zero, if there is one.
 
 
 _ARCHITECTURES = {
@@ -96,16 +96,16 @@ def _iree_target(target: Target) -> str:
 
 
 def _keep_floats_exact(stage: ir.Operation) -> None:
-    """Undo two liberties of IREE's: it fuses products into sums, and its workers flush to zero.
+    """Stop IREE from fusing products into sums, and from flushing results to zero in hardware.
 
-    The hardware's flushing of results also catches some that should round up to a normal number.
-    Its reading of subnormal operands as zeros, where that is a mode of its own, is Vyre's rule.
+    The hardware would also flush some results that should round up to a normal number. Reading
+    subnormal operands as zero agrees with Vyre, so that mode is set where it is a separate one.
     """
     has_floats = False
     for op in nested(stage):
         has_floats |= op.name.startswith(("arith.", "math.")) and any(map(_is_float, op.operands))
         if op.name in ("arith.mulf", "arith.divf"):
-            with ir.InsertionPoint.after(op), op.location:
+            with after(op):
                 fence = memory.intrinsic("arithmetic.fence", op.result, result=op.result.type)
             op.result.replace_all_uses_except(fence.result, fence)
     if has_floats:
@@ -114,7 +114,7 @@ def _keep_floats_exact(stage: ir.Operation) -> None:
             mode = architecture.get_float_mode()
             unflushed = build.and_(mode, ~architecture.flush_results)
             architecture.set_float_mode(build.or_(unflushed, architecture.flush_operands))
-        with before(terminator(body(stage))):
+        with at_end(body(stage)):
             architecture.set_float_mode(mode)
 
 
@@ -177,7 +177,13 @@ def _lower_stage(stage: ir.Operation) -> None:
 
 @named_pass("vyre-to-cpu")
 def to_cpu(module: ir.Operation) -> None:
-    """Replaces what is left of kernel IR by `llvm` ops and IREE's interface to a task."""
+    """Replaces what is left of kernel IR by `llvm` ops and IREE's interface to a task.
+
+        vyre.read(x, i, mask)    =>    select(mask, llvm.load(x + select(mask, i, 0)), 0)
+
+    Workgroup memory goes on the task's stack. Unless floats are relaxed, the pass also keeps LLVM
+    from fusing products into sums, and sets the processor's float mode for the task.
+    """
     for kernel in kernels(module):
         hal.set_target(kernel, _iree_target(target_of(kernel)))
         for stage in stages_of(kernel):

@@ -1,7 +1,7 @@
-"""Shapes that hold for nearly every vector, with the scalar test that tells for which.
+"""Speculative shapes, which hold for nearly every vector, and the scalar test for when they do.
 
-`id < n` splits only one vector of a grid, and `id / columns` only one of each row. Most
-accesses are in bounds.
+For example, the lanes disagree on `id < n` in only one vector of the whole grid, and on
+`id / columns` in only one vector of each row. Most accesses are in bounds in every lane.
 """
 
 import functools
@@ -9,11 +9,12 @@ from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.optimize.effects import ACCESSES, MASK
-from vyre_mlir.lowering.targets.cpu.flow import LAUNCH_VALUES, rebuild
-from vyre_mlir.lowering.targets.cpu.lanes import lane_count
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK
+from vyre_mlir.lowering.analysis.ranges import predicate_of
+from vyre_mlir.lowering.editing import rebuild
+from vyre_mlir.lowering.targets.cpu.lanes import LAUNCH_VALUES, lane_count
 from vyre_mlir.lowering.targets.cpu.shapes import Shape, Shapes
-from vyre_mlir.lowering.walk import body, definition, known, nested, setting
+from vyre_mlir.lowering.walk import body, definition, known, nested
 
 InLaneZero = Callable[[ir.Value], ir.Value]
 Test = Callable[[InLaneZero], ir.Value]
@@ -21,11 +22,11 @@ Test = Callable[[InLaneZero], ir.Value]
 _UNSIGNED_DIVISIONS = ("arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrui", "arith.shrsi")
 _LONGEST_RUN = 1 << 12
-_VECTORS_A_ROW = 2  # A row that is known to be shorter would fail too many.
+_VECTORS_PER_ROW = 2  # In shorter rows, too many vectors would straddle two rows.
 
 
 def _apply(op: ir.Operation, *operands: ir.Value) -> ir.Value:
-    """A branch may be all that keeps a divisor or a shift in range, and the test precedes it."""
+    """Copy an op into the test, which runs before any branch that keeps its operands in range."""
     if op.name in _UNSIGNED_DIVISIONS:
         operands = (operands[0], build.max_(operands[1], 1))
     elif op.name in _SHIFTS:
@@ -34,7 +35,12 @@ def _apply(op: ir.Operation, *operands: ir.Value) -> ir.Value:
 
 
 class Guesses(Shapes):
-    """Guesses only about *early* values, which need nothing but the lane and arithmetic."""
+    """Shapes with guesses added.
+
+    Guesses are made only about *early* values, which need nothing but arithmetic on the loop's
+    counter, and so can be tested before the vector runs. A *run* is such a value whose lanes hold
+    numbers close together.
+    """
 
     def __init__(self, loop: ir.Operation, width: int) -> None:
         self.lane = body(loop).arguments[0]
@@ -65,7 +71,7 @@ class Guesses(Shapes):
             op = definition(value)
             return _apply(op, *map(in_lane_zero, op.operands))
 
-        for value in self._early:  # In order, so that a long chain needs no deep recursion.
+        for value in self._early:  # Going in order keeps a long chain from recursing deeply.
             in_lane_zero(value)
         tests = (test(in_lane_zero) for test in self._tests.values())
         return functools.reduce(build.and_, [*tests, *map(in_lane_zero, self._passed)])
@@ -93,13 +99,13 @@ class Guesses(Shapes):
         return self._early.get(value, value not in self._inner and known(value) is None)
 
     def _run(self, value: ir.Value) -> Shape | None:
-        """The shape of an early value that moves with the workgroup, and whose lanes are close."""
+        """The shape of a run that changes from one workgroup to the next, or else None."""
         shape = self.of(value)
         is_run = shape is not None and 1 < shape.span <= _LONGEST_RUN
         return shape if is_run and self._early.get(value) else None
 
     def _ends(self, value: ir.Value, zero: InLaneZero) -> tuple[ir.Value, ir.Value, ir.Value]:
-        """A run's least and greatest number, and whether it has no wrap, signed or unsigned."""
+        """A run's least and greatest number, and whether it avoids both kinds of wrapping."""
         least = zero(value)
         most = build.add(least, max((self.of(value) or self.uniform).offsets))
         return least, most, build.compare("sge", build.xor(least, most), 0)
@@ -149,11 +155,11 @@ class Guesses(Shapes):
             return build.equal(build.sub(high, low), build.sub(most, least))
 
         if name == "arith.cmpi":
-            is_order = build.INTEGER_PREDICATES[setting(op, "predicate")] not in ("eq", "ne")
+            is_order = predicate_of(op) not in ("eq", "ne")
             return (self.uniform, at_both_ends(same_result)) if is_order else None
         if name in _UNSIGNED_DIVISIONS:
             row = known(operands[1])
-            if position == 1 or (row is not None and row < _VECTORS_A_ROW * run.span):
+            if position == 1 or (row is not None and row < _VECTORS_PER_ROW * run.span):
                 return None
         if name == "arith.divui":
             return self.uniform, at_both_ends(same_result)

@@ -1,15 +1,21 @@
-"""Lane loops, and the memory through which values pass from one to the next."""
+"""Lane loops, and the memory through which values pass from one lane loop to the next.
+
+A *lane loop* is an `scf.for` from 0 to a constant, whose iterations may run in any order.
+`vyre-vectorize-lanes` turns its iterations into the lanes of SIMD vectors.
+"""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.spill import reload, spill, word_count
 from vyre_mlir.lowering.walk import at_start, body, known
 
-LANE_LOOP = "vyre.lane_loop"  # Marks an `scf.for` from 0 whose iterations may run in any order.
+LANE_LOOP = "vyre.lane_loop"  # The attribute that marks a lane loop.
+LAUNCH_VALUES = ("vyre.parameter", "vyre.group")  # These are the same in every lane.
 
 
 def lane_loop(count: int) -> ir.Operation:
-    """An empty lane loop at the insertion point."""
+    """Build an empty lane loop at the insertion point."""
     bounds = build.alike(0, count, 1)
     marks = {"unsignedCmp": ir.UnitAttr.get(), LANE_LOOP: ir.UnitAttr.get()}
     loop = build.create("scf.for", bounds, attributes=marks, regions=1)
@@ -27,8 +33,8 @@ def lane_count(loop: ir.Operation) -> int:
     return count
 
 
-class Slot:
-    """Workgroup memory that holds one value for each lane."""
+class LaneArray:
+    """Workgroup memory in which each iteration of a lane loop can spill one value."""
 
     def __init__(self, stage: ir.Operation, type: ir.Type, lanes: int) -> None:
         if not isinstance(type, ir.IntegerType | ir.FloatType):
@@ -37,25 +43,12 @@ class Slot:
                 fix="use scalars in kernel IR for the CPU",
                 place=str(stage.location),
             )
-        self.type, self.bits = type, build.int_type(type.width)
+        self._type = type
         with at_start(body(stage)):
-            self.words = [build.shared(lanes, dirty=True) for _ in range(0, type.width, 32)]
+            self._arrays = [build.shared(lanes, dirty=True) for _ in range(word_count(type))]
 
     def save(self, lane: ir.Value, value: ir.Value) -> None:
-        if self.type != self.bits:
-            value = build.convert("bitcast", value, self.bits)
-        for n, words in enumerate(self.words):
-            build.write(words, lane, _resize(build.shr(value, 32) if n else value, 32))
+        spill(value, [(words, lane) for words in self._arrays])
 
     def load(self, lane: build.Term) -> ir.Value:
-        value, *high = (_resize(build.read(words, lane), self.bits.width) for words in self.words)
-        if high:
-            value = build.or_(value, build.shl(high[0], 32))
-        return value if self.type == self.bits else build.convert("bitcast", value, self.type)
-
-
-def _resize(value: ir.Value, width: int) -> ir.Value:
-    if value.type.width == width:
-        return value
-    cast = "extui" if value.type.width < width else "trunci"
-    return build.convert(cast, value, build.int_type(width))
+        return reload(self._type, [(words, lane) for words in self._arrays], truncate_flags=True)

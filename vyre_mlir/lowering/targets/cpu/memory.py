@@ -1,48 +1,50 @@
-"""Loads and stores, as `llvm` ops: IREE would expand a `vector.gather` into a branch a lane."""
+"""Loads and stores, as `llvm` ops: IREE would expand `vector.gather` into a branch per lane."""
 
 import enum
 import itertools
 from collections.abc import Sequence
 
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.optimize.effects import STORES
+from vyre_mlir.lowering.analysis.effects import effects_of
 from vyre_mlir.lowering.targets.cpu import simd
 from vyre_mlir.lowering.walk import known, setting
 
 LINE_WORDS = 16  # The size of a cache line.
-_DYNAMIC_INDEX = -(1 << 31)
+_DYNAMIC_INDEX = -(1 << 31)  # In a `getelementptr`, this says that the index is an operand.
+_VECTOR_LOADS = ("llvm.load", "llvm.masked.load", "llvm.masked.gather")
 
 
-class Layout(enum.Enum):
-    """Where the words lie that some lanes access."""
+class Spacing(enum.Enum):
+    """How the words that some lanes access lie relative to each other."""
 
     SAME = enum.auto()
     CONSECUTIVE = enum.auto()
     SCATTERED = enum.auto()
 
     @staticmethod
-    def of(offsets: Sequence[int]) -> "Layout":
+    def of(offsets: Sequence[int]) -> "Spacing":
         steps = {(b - a) % (1 << 32) for a, b in itertools.pairwise(offsets)}
         if steps == {1}:
-            return Layout.CONSECUTIVE
-        return Layout.SCATTERED if any(steps) else Layout.SAME
+            return Spacing.CONSECUTIVE
+        return Spacing.SCATTERED if any(steps) else Spacing.SAME
 
 
-def runs(offsets: Sequence[int], native: int) -> list[tuple[range, Layout]]:
-    """Cuts a vector's lanes into equal runs that each take one access, or else leaves it whole."""
+def runs(offsets: Sequence[int], native: int) -> list[tuple[range, Spacing]]:
+    """Cuts a vector into equal runs of lanes that need no gather. Failing that, it stays whole."""
     width = size = len(offsets)
     while size >= min(width, max(4, native // 2)):
         pieces = [range(start, start + size) for start in range(0, width, size)]
-        layouts = [Layout.of(offsets[piece.start : piece.stop]) for piece in pieces]
-        if Layout.SCATTERED not in layouts:
-            return list(zip(pieces, layouts, strict=True))
+        spacings = [Spacing.of(offsets[piece.start : piece.stop]) for piece in pieces]
+        if Spacing.SCATTERED not in spacings:
+            return list(zip(pieces, spacings, strict=True))
         size //= 2
-    return [(range(width), Layout.SCATTERED)]
+    return [(range(width), Spacing.SCATTERED)]
 
 
 def intrinsic(name: str, *operands: ir.Value, result: ir.Type | None = None) -> ir.Operation:
-    """Calls LLVM's intrinsic by name: the bindings and IREE disagree on the ops that wrap some."""
+    """Calls an LLVM intrinsic by name, since the bindings and IREE disagree on some wrappers."""
     attributes = {
         "intrin": f"llvm.{name}",
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
@@ -58,8 +60,8 @@ def pointer_type() -> ir.Type:
 def address(words: ir.Value, index: ir.Value) -> ir.Value:
     """The address of a word, or of one for each lane.
 
-    The index counts as signed. No buffer is long enough for that to matter to a lane that is in
-    bounds, and a run of words whose first lanes are masked off may then start below 0.
+    The index is read as signed, so that a run of words whose first lanes are masked off can start
+    below 0. No buffer is long enough for that to matter to a lane that is in bounds.
     """
     return build.emit(
         "llvm.getelementptr",
@@ -72,7 +74,7 @@ def address(words: ir.Value, index: ir.Value) -> ir.Value:
 
 
 def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
-    """Needs no branch: every buffer has a word 0 that can be read in place of a masked-off one."""
+    """A masked-off load reads word 0, which every buffer has, so that it needs no branch."""
     if known(mask):
         return build.emit("llvm.load", build.int_type(), address(words, index))
     word = build.emit("llvm.load", build.int_type(), address(words, build.select(mask, index, 0)))
@@ -94,7 +96,7 @@ def field(position: int) -> ir.Attribute:
 
 
 def _packed(vector: ir.Type) -> ir.Type:
-    """A struct that needs no alignment: IREE cannot parse `alignment` as the bindings print it."""
+    """A struct that needs no alignment, since IREE cannot parse the bindings' `alignment`."""
     return ir.Type.parse(f"!llvm.struct<packed ({vector})>")
 
 
@@ -121,9 +123,9 @@ def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: 
 
 
 def may_write(op: ir.Operation) -> bool:
-    if op.name == "llvm.call_intrinsic":
-        return setting(op, "intrin") not in ("llvm.masked.load", "llvm.masked.gather")
-    return op.name in ("llvm.store", *STORES)
+    """Whether an op may change memory. The loads that this module builds are known not to."""
+    name = setting(op, "intrin") if op.name == "llvm.call_intrinsic" else op.name
+    return name not in _VECTOR_LOADS and Effect.WRITE in effects_of(op)
 
 
 def _explicit(mask: ir.Value | None, width: int) -> ir.Value:

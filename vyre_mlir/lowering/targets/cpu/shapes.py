@@ -1,4 +1,7 @@
-"""How each value of a lane loop differs between the lanes of one vector."""
+"""The *shape* of each value in a lane loop: how it differs between the lanes of one vector.
+
+A value with a shape stays scalar, and an index with consecutive offsets needs no gather.
+"""
 
 import operator
 from collections.abc import Callable
@@ -6,12 +9,13 @@ from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.optimize.effects import ATOMICS
-from vyre_mlir.lowering.targets.cpu.flow import blocks, controls, joins, used
+from vyre_mlir.lowering.analysis.affine import WORD
+from vyre_mlir.lowering.analysis.dataflow import control_values, joins, used
+from vyre_mlir.lowering.analysis.effects import ATOMICS
+from vyre_mlir.lowering.analysis.ranges import predicate_of
 from vyre_mlir.lowering.targets.cpu.lanes import lane_count
-from vyre_mlir.lowering.walk import body, children, known, producer, setting
+from vyre_mlir.lowering.walk import blocks, body, children, known, producer
 
-_WORD = 1 << 32
 _OUTSIDE_DEPTH = 8  # How far back to look for the alignment of a value from outside the loop.
 
 
@@ -35,7 +39,7 @@ class Shape(NamedTuple):
 
 
 def _alignment(number: int) -> int:
-    return number & -number or _WORD
+    return number & -number or WORD
 
 
 Binary = Callable[[int, int], int]
@@ -45,8 +49,8 @@ _SCALINGS: dict[str, Callable[[int], int]] = {
     "arith.muli": lambda factor: factor,
     "arith.shli": lambda count: 1 << count % 32,
 }
-# Ops with a constant that treat the offsets' bits apart from those of lane 0, with the alignment
-# that they leave.
+# If the offsets fit in the low bits that lane 0's alignment leaves zero, these ops with a constant
+# act on the two parts separately. Each row gives the op, and the alignment of its result.
 _BIT_FIELDS: dict[str, tuple[Binary, Binary]] = {
     "arith.andi": (operator.and_, lambda aligned, bits: _alignment(bits & -aligned)),
     "arith.ori": (operator.or_, lambda aligned, bits: min(aligned, _alignment(bits))),
@@ -55,21 +59,21 @@ _BIT_FIELDS: dict[str, tuple[Binary, Binary]] = {
     "arith.divui": (operator.floordiv, lambda aligned, by: 1 if aligned % by else aligned // by),
     "arith.remui": (
         operator.mod,
-        lambda aligned, by: min(aligned, _alignment(by)) if aligned % by else _WORD,
+        lambda aligned, by: min(aligned, _alignment(by)) if aligned % by else WORD,
     ),
 }
-# For the comparisons that split the numbers just below one operand: that operand's position.
+# Each of these tests whether a value is below a bound, whose position the table gives.
 _BOUND_OF = {"ult": 1, "uge": 1, "ugt": 0, "ule": 0}
 
 
 class Shapes:
-    """The shapes in a lane loop that runs `width` lanes at a time. None stands for no pattern."""
+    """The shapes in a lane loop that runs `width` lanes at a time. None means no pattern."""
 
     def __init__(self, loop: ir.Operation, width: int) -> None:
         self.width = width
         self.uniform = Shape((0,) * width)
         self.is_full = lane_count(loop) % width == 0  # Whether every lane of a vector exists.
-        lanes = Shape(tuple(range(width)), _WORD if lane_count(loop) <= width else width)
+        lanes = Shape(tuple(range(width)), WORD if lane_count(loop) <= width else width)
         self._shapes: dict[ir.Value, Shape | None] = {body(loop).arguments[0]: lanes}
         self._visit(body(loop))
 
@@ -90,8 +94,8 @@ class Shapes:
         return bool(known(guard))
 
     def diverges(self, op: ir.Operation) -> bool:
-        """Whether the lanes of a vector may take different ways through an `scf` op."""
-        return not all(self.is_uniform(used(use)) for use in controls(op))
+        """Whether the lanes of a vector may take different paths through an `scf` op."""
+        return not all(map(self.is_uniform, control_values(op)))
 
     def _visit(self, block: ir.Block) -> None:
         for op in children(block):
@@ -102,7 +106,7 @@ class Shapes:
                 self._shapes.update(dict.fromkeys(op.results, shape))
 
     def _visit_control_flow(self, op: ir.Operation) -> None:
-        """A loop's arguments keep their shapes while it runs: its active lanes go in step."""
+        """Iterates to a fixed point. Even in a divergent loop, the active lanes run in lockstep."""
         flows = joins(op)
         if op.name == "scf.for":
             start, step = self.of(op.operands[0]), self.of(op.operands[2])
@@ -128,7 +132,7 @@ class Shapes:
                 self._shapes[result] = None if diverges else self._shapes[flow.outgoing[0]]
 
     def _widen(self, value: ir.Value, shape: Shape | None) -> bool:
-        """Let `value` have `shape` too, and say whether that is news."""
+        """Merge `shape` into the shape of `value`, and say whether that changed it."""
         old = self._shapes.get(value, shape)
         new = self._shapes[value] = self._merge(old, shape)
         return new != old
@@ -145,7 +149,7 @@ class Shapes:
             return None
         offsets = a.offsets
         if not b.is_uniform:
-            offsets = tuple(sign(x, y) % _WORD for x, y in zip(offsets, b.offsets, strict=True))
+            offsets = tuple(sign(x, y) % WORD for x, y in zip(offsets, b.offsets, strict=True))
         return Shape(offsets, min(a.alignment, b.alignment))
 
     def _result(self, op: ir.Operation, given: list[Shape | None]) -> Shape | None:
@@ -158,8 +162,8 @@ class Shapes:
         if all(shape.is_uniform for shape in operands):
             return self.uniform
         if name == "arith.cmpi":
-            # An aligned run of numbers lies wholly on one side of a bound that is as well aligned.
-            position = _BOUND_OF.get(build.INTEGER_PREDICATES[setting(op, "predicate")])
+            # An aligned run of numbers cannot straddle a bound that is aligned at least as well.
+            position = _BOUND_OF.get(predicate_of(op))
             if position is not None:
                 bound, run = operands[position], operands[1 - position]
                 if bound.is_uniform and run.span <= min(run.alignment, bound.alignment):
@@ -182,13 +186,13 @@ class Shapes:
             return None
         if name in _SCALINGS:
             factor = _SCALINGS[name](constant)
-            offsets = tuple(offset * factor % _WORD for offset in shape.offsets)
-            return Shape(offsets, min(_WORD, shape.alignment * _alignment(factor)))
+            offsets = tuple(offset * factor % WORD for offset in shape.offsets)
+            return Shape(offsets, min(WORD, shape.alignment * _alignment(factor)))
         if constant == 0 or shape.span > shape.alignment:
             return None
         splits_a_run = name in ("arith.divui", "arith.remui") and constant.bit_count() > 1
-        if splits_a_run and constant % shape.span and shape.alignment < _WORD:
+        if splits_a_run and constant % shape.span and shape.alignment < WORD:
             return None
         apply, align = _BIT_FIELDS[name]
-        offsets = tuple((apply(n, constant) - apply(0, constant)) % _WORD for n in shape.offsets)
+        offsets = tuple((apply(n, constant) - apply(0, constant)) % WORD for n in shape.offsets)
         return Shape(offsets, align(shape.alignment, constant))

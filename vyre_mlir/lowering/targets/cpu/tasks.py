@@ -8,9 +8,11 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.effects import INDEX
 from vyre_mlir.lowering.kernel import extents_of, set_launch, stages, target_of, threads_of
 from vyre_mlir.lowering.targets.cpu.memory import LINE_WORDS
 from vyre_mlir.lowering.walk import (
+    at_end,
     at_start,
     before,
     body,
@@ -18,12 +20,13 @@ from vyre_mlir.lowering.walk import (
     nested,
     replace,
     setting,
+    statements,
     terminator,
     users,
 )
 
-_TASKS_PER_CORE = 32  # Enough to even out the cores' loads, and too few to cost anything.
-_STACK_BYTES = 1 << 20  # A small part of the stack that the runtime gives each worker.
+_TASKS_PER_CORE = 32  # This evens out the load on the cores, at almost no cost.
+_STACK_BYTES = 1 << 20  # This is a small part of the stack that the runtime gives each worker.
 _SCRATCH_BYTES = 1 << 30
 
 
@@ -36,16 +39,16 @@ def _narrow(value: ir.Value) -> ir.Value:
 
 
 def _workgroups(extent: Extent, axis: int) -> ir.Value:
-    """`Extent.of`, as the kernel computes it."""
+    """Build what `Extent.of` computes on the host, in 64 bits so that it cannot wrap."""
     scaled = build.add(build.mul(_wide(build.grid(axis)), extent.multiply), extent.divide - 1)
     return build.max_(build.min_(build.div(scaled, extent.divide), extent.most), extent.least)
 
 
 def _loop_over_workgroups(stage: ir.Operation, axis: int, extent: Extent) -> None:
     """Make each task run its share of the workgroups that `extent` asks for."""
-    ops = [op for op in children(body(stage))[:-1] if op.name != "vyre.shared"]
+    ops = [op for op in statements(body(stage)) if op.name != "vyre.shared"]
     ids = [op for op in nested(stage, "vyre.group", "vyre.launched") if setting(op, "axis") == axis]
-    with before(terminator(body(stage))):
+    with at_end(body(stage)):
         count, task = _workgroups(extent, axis), build.group(axis)
         first, end = (
             _narrow(build.div(build.mul(count, _wide(n)), _wide(build.launched(axis))))
@@ -78,16 +81,18 @@ def _move_to_scratch(stage: ir.Operation, shared: Sequence[ir.Operation], tasks:
     for op, start in zip(shared, starts, strict=True):
         for access in users(op.result):
             with before(access):
-                access.operands[1] = build.add(start, access.operands[1])
+                access.operands[INDEX] = build.add(start, access.operands[INDEX])
         replace(op, [scratch])
 
 
 @named_pass("vyre-batch-workgroups")
 def batch_workgroups(module: ir.Operation) -> None:
-    """Launches a few tasks for each core, each of which loops over a run of workgroups.
+    """Launches a few tasks for each core, each of which loops over consecutive workgroups.
 
-    Workgroup memory that is too large for a task's stack moves to a scratch buffer. It must have
-    been through `vyre-loop-over-lanes`, after which a workgroup needs nothing cleared for it.
+        work(group)    =>    for g in this task's share of the workgroups: work(g)
+
+    Workgroup memory that is too large for a task's stack moves to a scratch buffer. The stage must
+    have been through `vyre-loop-over-lanes`, after which it zeroes its own workgroup memory.
     """
     cores = target_of(module).compute_units
     for stage in stages(module):

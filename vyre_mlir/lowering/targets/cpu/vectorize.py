@@ -1,4 +1,4 @@
-"""Runs the iterations of a lane loop side by side, with masks where their ways part."""
+"""Outer-loop vectorisation of lane loops, with masks for divergent control flow."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -8,30 +8,35 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import joins
+from vyre_mlir.lowering.analysis.effects import INDEX, MASK, WORDS, unknown_ops
+from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.kernel import stages, target_of
-from vyre_mlir.lowering.optimize.effects import INDEX, MASK, WORDS
 from vyre_mlir.lowering.targets.cpu import atomics, memory, simd, widths
-from vyre_mlir.lowering.targets.cpu.flow import blocks, is_unused, joins, rebuild
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import LANE_LOOP, lane_count
-from vyre_mlir.lowering.targets.cpu.memory import Layout
+from vyre_mlir.lowering.targets.cpu.memory import Spacing
 from vyre_mlir.lowering.targets.cpu.shapes import Shapes
 from vyre_mlir.lowering.walk import (
     at_start,
     before,
+    blocks,
     body,
     children,
+    is_unused,
     known,
     nested,
     setting,
     terminator,
 )
 
-# The lanes that are running, or None for all. At least one is, so that scalar code can run freely.
+# The active lanes, or None if all are. Code is reached only if at least one lane is active, so
+# scalar code needs no mask.
 Mask: TypeAlias = ir.Value | None
 Values = Sequence[ir.Value]
 
-# For each division: the casts to and from `f64`, whose quotients are exact enough for 32 bits.
+# For each integer division, the casts to and from `f64`. A quotient of two 32-bit integers in `f64`
+# truncates to the exact result.
 _DIVISIONS = {
     f"arith.{name}{sign}i": (f"{sign}itofp", f"fpto{sign}i")
     for name in ("div", "rem")
@@ -42,12 +47,12 @@ _UNBRANCHED_OPS = 12  # An arm this short costs less than the branch that would 
 
 
 def _both(mask: Mask, flags: ir.Value) -> ir.Value:
-    # Not `and`: an idle lane may hold poison, which `select` keeps out of the mask.
+    # An inactive lane may hold poison, which `select` keeps out of the mask and `and` would not.
     return flags if mask is None else build.select(mask, flags, False)
 
 
 class _Vectorizer:
-    """Builds the vector form of one lane loop. A value with a shape becomes that of its lane 0."""
+    """Builds the vector form of one lane loop. A value with a shape stays a scalar, for lane 0."""
 
     def __init__(self, shapes: Shapes, native: int, staging: Callable[[int], ir.Value]) -> None:
         self.shapes, self.width, self.native = shapes, shapes.width, native
@@ -83,7 +88,7 @@ class _Vectorizer:
         self.new.update(zip(old, new, strict=True))
 
     def block(self, block: ir.Block, mask: Mask) -> Values:
-        """Builds a block but for its terminator, whose operands it returns."""
+        """Builds a block without its terminator, and returns the terminator's original operands."""
         *ops, last = children(block)
         for op in ops:
             with op.location:
@@ -160,13 +165,13 @@ class _Vectorizer:
             return [self.vector(value) for value in self.block(block, mask)]
 
         *ops, last = children(block)
-        if len(ops) <= _UNBRANCHED_OPS and all(map(self.heeds_the_mask, ops)):
+        if len(ops) <= _UNBRANCHED_OPS and all(map(self.is_safe_with_no_lanes, ops)):
             return run()
         types = [simd.vector_type(self.width, value.type) for value in last.operands]
         zeros = [build.constant(0, type) for type in types]
         return build.branch(simd.any_lane(mask), run, lambda: zeros, types)
 
-    def heeds_the_mask(self, op: ir.Operation) -> bool:
+    def is_safe_with_no_lanes(self, op: ir.Operation) -> bool:
         if op.name in _PLAIN_ACCESSES:
             return not self.shapes.is_uniform(op.operands[INDEX])
         return op.name.startswith("arith.") and op.name not in _DIVISIONS
@@ -181,7 +186,7 @@ class _Vectorizer:
     ) -> Values:
         """Loops until every lane has left, and keeps the results with which each one did.
 
-        `test` gives the lanes that go on, what to pass to `step`, and the values of the results.
+        `test` returns the lanes that continue, the values for `step`, and the results so far.
         """
         wanted = [n for n, result in enumerate(op.results) if not is_unused(result)]
         results = [build.constant(0, self.type_of(result)) for result in op.results]
@@ -244,29 +249,29 @@ class _Vectorizer:
     # Memory
 
     def guarded(self, op: ir.Operation, mask: Mask) -> Mask:
-        """The lanes that make an access. There may be none."""
+        """The active lanes whose guard lets them make an access. There may be none."""
         guard = op.operands[MASK]
         return mask if self.shapes.passes(guard) else _both(mask, self.vector(guard))
 
-    def pieces(self, op: ir.Operation, mask: Mask) -> list[tuple[range, Layout, ir.Value, Mask]]:
-        """The accesses that serve a vector: the lanes, layout, index and mask of each."""
+    def pieces(self, op: ir.Operation, mask: Mask) -> list[tuple[range, Spacing, ir.Value, Mask]]:
+        """Splits a vector's access into runs, each with its lanes, spacing, index and mask."""
         index, mask = op.operands[INDEX], self.guarded(op, mask)
         shape = self.shapes.of(index)
         runs = memory.runs(shape.offsets, self.native) if shape else []
-        if shape is None or runs[0][1] is Layout.SCATTERED:
-            return [(range(self.width), Layout.SCATTERED, self.vector(index), mask)]
+        if shape is None or runs[0][1] is Spacing.SCATTERED:
+            return [(range(self.width), Spacing.SCATTERED, self.vector(index), mask)]
         starts = (build.add(self.get(index), shape.offsets[lanes.start]) for lanes, _ in runs)
         return [
-            (lanes, layout, start, mask and simd.part(mask, lanes))
-            for (lanes, layout), start in zip(runs, starts, strict=True)
+            (lanes, spacing, start, mask and simd.part(mask, lanes))
+            for (lanes, spacing), start in zip(runs, starts, strict=True)
         ]
 
     def load(self, op: ir.Operation, mask: Mask) -> Values:
         if self.shapes.of(op.result):
             return self.copy(op, map(self.get, op.operands))
         words, parts = self.get(op.operands[WORDS]), []
-        for lanes, layout, index, active in self.pieces(op, mask):
-            if layout is Layout.SAME:
+        for lanes, spacing, index, active in self.pieces(op, mask):
+            if spacing is Spacing.SAME:
                 word = build.read(words, index, simd.any_lane(active))
                 same = simd.broadcast(word, len(lanes))
                 parts.append(same if active is None else build.select(active, same, 0))
@@ -282,8 +287,8 @@ class _Vectorizer:
             build.write(self.get(words), self.get(index), self.get(value), is_wanted)
             return []
         values = self.vector(value)
-        for lanes, layout, at, active in self.pieces(op, mask):
-            where = simd.broadcast(at, len(lanes)) if layout is Layout.SAME else at
+        for lanes, spacing, at, active in self.pieces(op, mask):
+            where = simd.broadcast(at, len(lanes)) if spacing is Spacing.SAME else at
             memory.store_lanes(self.get(words), where, active, simd.part(values, lanes))
         return []
 
@@ -337,6 +342,8 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
     for loop in nested(stage, "scf.for"):
         if LANE_LOOP in loop.attributes:
             del loop.attributes[LANE_LOOP]
+            if unknown_ops(loop):  # Such an op must run once for each iteration, as it stands.
+                continue
             if versions := widths.fixed(loop, width) if width else widths.choose(loop, stage):
                 with before(loop):
                     cover(loop, versions, 0, lane_count(loop))
@@ -345,12 +352,14 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
 
 @named_pass("vyre-vectorize-lanes")
 def vectorize_lanes(module: ir.Operation, *, width: int = 0) -> None:
-    """Runs each lane loop on vectors, where that pays. `width` fixes their number of lanes.
+    """Runs each lane loop on SIMD vectors, where that pays. `width` fixes their number of lanes.
 
-    Values that are alike in all lanes, or a known distance apart, stay scalar. Consecutive words
-    take one load or store and others a gather or scatter. Where lanes part, each way runs under a
-    mask, and is skipped when no lane takes it. A loop with much to do gets faster versions, for
-    the vectors that lie wholly on one side of each bound and within one row.
+        for t: y[t] = x[t] + 1    =>    for t in steps of 8: y[t .. t + 7] = x[t .. t + 7] + 1
+
+    A value stays scalar if its lanes are equal, or a known distance apart. Consecutive words take
+    one load or store, and others take a gather or a scatter. Where lanes diverge, each path runs
+    under a mask, and is skipped if no lane takes it. A loop with much work also gets faster
+    versions, for the vectors that straddle neither a bound nor the end of a row.
     """
     if width.bit_count() > 1 or not 0 <= width <= 1024:
         raise CompileError(

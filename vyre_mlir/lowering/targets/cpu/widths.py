@@ -1,24 +1,43 @@
 """Chooses how many lanes of a loop run at once, and which versions of it are built."""
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering.analysis.cost import OPS, OpCount
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
+from vyre_mlir.lowering.analysis.effects import ACCESSES, ATOMICS, INDEX
 from vyre_mlir.lowering.kernel import target_of
-from vyre_mlir.lowering.optimize.effects import ACCESSES, ATOMICS, INDEX, LOOPS
-from vyre_mlir.lowering.targets.cpu.flow import blocks, usual_trips, work
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import lane_count
 from vyre_mlir.lowering.targets.cpu.shapes import Shapes
-from vyre_mlir.lowering.walk import body, children, nested, setting
+from vyre_mlir.lowering.walk import body, nested, setting
 
 _LARGE_BYTES = 1 << 17
-HOT_WORK = 1 << 20  # In ops run. Below this, more code would take longer to compile than it saves.
+# If a loop runs fewer ops than this, more versions of it take longer to compile than they save.
+HOT_WORK = 1 << 20
 _FEWEST_LANES, _MOST_REGISTERS = 3, 16
-_MOST_OPS = 600  # For a loop's body, counted once for each register that a value takes.
-# In scalar ops, what each lane adds to a gather or scatter, and to an atomic on a word of its own.
+_MOST_OPS = 600  # The largest loop body, where an op counts once for each register of its result.
+# The cost for each lane, in scalar ops, of a gather or scatter, and of atomics on different words.
 _GATHERED_LANE, _ATOMIC_LANE = 2, 12
 _WAITING = 3  # How much longer a loop takes when the lanes wait for the slowest.
 
-# The forms of a loop, fastest first. All but the last rest on guesses. With none, it stays scalar.
+# The versions of a loop, fastest first. All but the last rely on guesses. A scalar loop has none.
 Versions = list[Shapes]
+
+
+class _VectorCost(OpCount):
+    """What one vector of lanes takes, in scalar ops."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+
+    def price(self, op: ir.Operation) -> int:
+        if op.name in ATOMICS and not self._shapes.is_uniform(op.operands[INDEX]):
+            return _ATOMIC_LANE * self._shapes.width
+        if op.name in ACCESSES and self._shapes.of(op.operands[INDEX]) is None:
+            return _GATHERED_LANE * self._shapes.width
+        return super().price(op)
+
+    def trips(self, loop: ir.Operation) -> int:
+        return super().trips(loop) * (_WAITING if self._shapes.diverges(loop) else 1)
 
 
 def fixed(loop: ir.Operation, width: int) -> Versions:
@@ -34,22 +53,22 @@ def choose(loop: ir.Operation, stage: ir.Operation) -> Versions:
     if lanes < _FEWEST_LANES:
         return []
     width = min(1 << (lanes - 1).bit_length(), target_of(stage).vector_bytes // 4)
-    if not _may_be_large(stage) and work(loop) < HOT_WORK:
+    if not _may_be_large(stage) and OPS.cost(loop) < HOT_WORK:
         return [Shapes(loop, width)]
     narrow = fixed(loop, width)
-    if not narrow or _cost(body(loop), narrow[0]) * lanes > work(loop) * width:
+    if not narrow or _VectorCost(narrow[0]).block_cost(body(loop)) * lanes > OPS.cost(loop) * width:
         return []
     wide = _widest(loop, narrow[0])
     return narrow if wide is None else [wide, *narrow] if wide.may_fail else [wide]
 
 
 def _may_be_large(stage: ir.Operation) -> bool:
-    """The grid is not known, but it goes with the buffers. 0 bytes means any number."""
+    """The grid is not known, so the buffers' sizes stand in for it. A size of 0 means any size."""
     return any(not 0 < setting(op, "bytes") < _LARGE_BYTES for op in nested(stage, "vyre.binding"))
 
 
 def _widest(loop: ir.Operation, narrow: Shapes) -> Guesses | None:
-    """Several registers a value hide the latency of an inner loop, and share its scalar work."""
+    """Vectors of several registers hide the latency of an inner loop, and share its scalar work."""
     ops = nested(loop)[:-1]
     loops = [op for op in ops if op.name in LOOPS]
     if not loops or any(narrow.diverges(op) or nested(op, *ATOMICS) for op in loops):
@@ -63,28 +82,12 @@ def _widest(loop: ir.Operation, narrow: Shapes) -> Guesses | None:
     return None
 
 
-def _cost(block: ir.Block, shapes: Shapes) -> int:
-    """What one vector takes, counted in scalar ops as `work` counts them."""
-    total = 0
-    for op in children(block):
-        if len(op.regions):
-            waits = _WAITING if op.name in LOOPS and shapes.diverges(op) else 1
-            total += waits * usual_trips(op) * sum(_cost(inner, shapes) for inner in blocks(op))
-        elif op.name in ATOMICS and not shapes.is_uniform(op.operands[INDEX]):
-            total += _ATOMIC_LANE * shapes.width
-        elif op.name in ACCESSES and shapes.of(op.operands[INDEX]) is None:
-            total += _GATHERED_LANE * shapes.width
-        else:
-            total += 1
-    return total
-
-
 def _vector_ops(shapes: Shapes, ops: list[ir.Operation]) -> int:
     return 1 + sum(len(op.results) > 0 and shapes.of(op.results[0]) is None for op in ops)
 
 
 def _obstacles(shapes: Shapes, ops: list[ir.Operation]) -> int:
-    """How many masks and gathers there are."""
+    """How many divergent branches and loops, gathers and scatters there are."""
     branches = sum(len(op.regions) > 0 and shapes.diverges(op) for op in ops)
     accesses = (op for op in ops if op.name in ACCESSES)
     return branches + sum(shapes.of(op.operands[INDEX]) is None for op in accesses)

@@ -1,4 +1,4 @@
-"""The Vulkan target: a lane is a thread, and kernel ops become `spirv` ops."""
+"""The Vulkan target: each stage becomes an entry point, and kernel ops become `spirv` ops."""
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
@@ -13,13 +13,14 @@ from vyre_mlir.lowering.kernel import (
     stages_of,
     target_of,
     threads_of,
+    workgroup_bytes,
 )
 from vyre_mlir.lowering.targets.vulkan import constants  # noqa: F401  It registers its pass.
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
-from vyre_mlir.lowering.targets.vulkan.lanes import LANE_RULES
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
-from vyre_mlir.lowering.targets.vulkan.memory import Memory, zero_shared_memory
-from vyre_mlir.lowering.walk import nested, rewrite_each, setting
+from vyre_mlir.lowering.targets.vulkan.memory import Variables, zero_workgroup_memory
+from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES
+from vyre_mlir.lowering.walk import rewrite_each, setting
 
 _FEATURES = (
     "spirv:v1.3",  # Given 1.5, IREE writes modules that `spirv-val` rejects.
@@ -42,7 +43,7 @@ def _iree_target(target: Target) -> str:
 
 
 def _check_limits(stage: ir.Operation, target: Target) -> None:
-    shared_bytes = sum(4 * setting(op, "count") for op in nested(stage, "vyre.shared"))
+    shared_bytes = workgroup_bytes(stage)
     for needed, limit, what, fix in (
         (threads_of(stage), target.max_threads, "threads a workgroup", "a smaller workgroup"),
         (shared_bytes, target.max_shared_bytes, "bytes of workgroup memory", "smaller buffers"),
@@ -68,12 +69,12 @@ def _keep_special_floats(stage: ir.Operation) -> None:
 
 def _lower_stage(stage: ir.Operation, target: Target) -> None:
     _check_limits(stage, target)
-    zero_shared_memory(stage)
-    memory, exact = Memory(stage), not fast_math(stage)
+    zero_workgroup_memory(stage)
+    memory, exact = Variables(stage), not fast_math(stage)
     interface = hal.Interface(constants=len(stage_plan(stage).constants), writable=memory.writable)
     rules = {
         **memory.rules(),
-        **LANE_RULES,
+        **THREAD_RULES,
         **LOOP_RULES,
         **arithmetic_rules(exact=exact),
         "vyre.parameter": lambda op: interface.constant(setting(op, "slot")),
@@ -88,6 +89,8 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
 @named_pass("vyre-to-vulkan")
 def to_vulkan(module: ir.Operation) -> None:
     """Makes each stage a Vulkan entry point, with `spirv` ops for memory, subgroups and floats.
+
+        vyre.read(x, i, mask)    =>    select(mask, spirv.Load(x[select(mask, i, 0)]), 0)
 
     Integer `arith` and `scf` stay as they are, for IREE to convert.
     """

@@ -1,4 +1,4 @@
-"""Puts loops in a form that neither IREE nor a driver stumbles over."""
+"""Rewrites loops to avoid known faults in IREE's analyses and in NVIDIA's driver."""
 
 from collections.abc import Iterable
 
@@ -8,12 +8,12 @@ from vyre_mlir.lowering.walk import Rule, at_start, before, body, definition, kn
 
 
 def _opaque(value: ir.Value) -> ir.Value:
-    """The same value, of which IREE's analyses know nothing."""
+    """The same value, behind an op that IREE's analyses cannot see through."""
     return build.emit("spirv.GL.UMax", value.type, value, value)
 
 
 def _hide_bounds(loop: ir.Operation) -> None:
-    """IREE can take exponential time over a loop's bounds, and then reads them as signed."""
+    """IREE can take exponential time to analyse a loop's bounds, and it reads them as signed."""
     stop = known(loop.operands[1])
     if may_pass_sign := (stop is None or stop >= 1 << 31):
         counter = body(loop).arguments[0]

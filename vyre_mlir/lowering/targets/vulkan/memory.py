@@ -1,14 +1,22 @@
 """Buffers as SPIR-V variables, masked accesses to them, and the barriers that order those."""
 
 from collections.abc import Callable
-from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
+from vyre_mlir.lowering.analysis.effects import (
+    ACCESSES,
+    BUFFERS,
+    LOADS,
+    WORDS,
+    access_width,
+    accessed_buffers,
+    is_workgroup_memory,
+    written_buffers,
+)
 from vyre_mlir.lowering.kernel import stage_plan, threads_of
-from vyre_mlir.lowering.optimize.effects import ACCESSES, LOADS, LOOPS, WORDS, is_shared
-from vyre_mlir.lowering.optimize.geometry import for_each_word
-from vyre_mlir.lowering.targets.vulkan.lanes import enum
+from vyre_mlir.lowering.targets.vulkan.threads import enum
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
 
 _ATOMICS = {
@@ -22,17 +30,13 @@ _ATOMICS = {
 }
 
 
-def zero_shared_memory(stage: ir.Operation) -> None:
+def zero_workgroup_memory(stage: ir.Operation) -> None:
     """Vulkan leaves workgroup memory as the last kernel had it."""
-
-    def clear(words: ir.Value, index: ir.Value, exists: ir.Value) -> None:
-        build.write(words, index, 0, exists)
-
     arrays = [op for op in nested(stage, "vyre.shared") if "dirty" not in op.attributes]
     if arrays:
         with ir.InsertionPoint.after(arrays[-1]):
             for op in arrays:
-                for_each_word(setting(op, "count"), threads_of(stage), partial(clear, op.result))
+                build.zero_words(op.result, setting(op, "count"), threads_of(stage))
             build.sync()
 
 
@@ -58,25 +62,25 @@ def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
             earlier |= recent
         elif op.name in LOOPS:
             if nested(op, "vyre.sync"):
-                crossing |= {access.operands[WORDS] for access in nested(op, *ACCESSES)}
+                crossing |= accessed_buffers(op, *ACCESSES)
         else:
             recent.add(op.operands[WORDS])
             crossing |= earlier & {op.operands[WORDS]}
-    return {words for words in crossing if not is_shared(words)}
+    return {words for words in crossing if not is_workgroup_memory(words)}
 
 
-class Memory:
+class Variables:
     """The variables of one stage: one for each buffer and each width at which it is accessed."""
 
     def __init__(self, stage: ir.Operation) -> None:
         self._stage = stage
-        self._handles = nested(stage, "vyre.binding", "vyre.shared")
-        self._uses = {op.result: {user.name for user in users(op.result)} for op in self._handles}
-        self._widths = {op.result: self._widths_of(op.result) for op in self._handles}
-        self._crossing = set(filter(self._is_written, _crossing_barriers(stage)))
+        self._handles = nested(stage, *BUFFERS)
+        self._written, self._read = written_buffers(stage), accessed_buffers(stage, "vyre.read")
+        self._widths = {op.result: set(map(access_width, users(op.result))) for op in self._handles}
+        self._crossing = self._written & _crossing_barriers(stage)
         self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
-        written = {setting(op, "slot") for op in self._handles if self._is_written(op.result)}
-        # A slot may have lost its last access since it was given out.
+        written = {setting(op, "slot") for op in self._handles if op.result in self._written}
+        # The plan may have a slot whose last access was folded away after it was numbered.
         self.writable = tuple(slot in written for slot in range(len(stage_plan(stage).bindings)))
 
     def rules(self) -> dict[str, Rule]:
@@ -92,21 +96,13 @@ class Memory:
         for op in self._handles:
             op.erase()
 
-    @staticmethod
-    def _widths_of(words: ir.Value) -> set[int]:
-        moved = (op.operands[3] if op.name == "vyre.write" else op.result for op in users(words))
-        return {_width(value.type) for value in moved}
-
-    def _is_written(self, words: ir.Value) -> bool:
-        return not self._uses[words].issubset(LOADS)
-
     def _decorations(self, words: ir.Value) -> list[str]:
-        if not self._is_written(words):
+        if words not in self._written:
             return ["non_writable"]
         wanted = {
             "aliased": len(self._widths[words]) > 1,
             # Only a coherent variable is sure to show one thread's writes to another.
-            "coherent": words in self._crossing and "vyre.read" in self._uses[words],
+            "coherent": words in self._crossing and words in self._read,
         }
         return [name for name, holds in wanted.items() if holds]
 
@@ -119,8 +115,8 @@ class Memory:
             pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
         else:
             array = f"!spirv.rtarray<{element}, stride={4 * width}>"
-            # A type of its own: NVIDIA's driver applies NonWritable to all variables of a type,
-            # and then reuses words that were loaded before a store.
+            # Each variable needs its own type. NVIDIA's driver applies NonWritable to all the
+            # variables of a type, and then reuses words that were loaded before a store.
             block = f"!spirv.struct<{name}x{width}, ({array} [0])>"
             pointer = ir.Type.parse(f"!spirv.ptr<{block}, StorageBuffer>")
             attributes = {
@@ -135,13 +131,13 @@ class Memory:
 
     def _pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
         word, width = build.int_type(), _width(element)
-        if is_shared(words):  # Its variables cannot alias, so the widest serves every access.
+        if is_workgroup_memory(words):  # Workgroup variables cannot alias, so one must serve all.
             width = max(self._widths[words])
         if (words, width) not in self._variables:
             stored = word if width == 1 else ir.VectorType.get([width], word)
             self._variables[words, width] = self._declare(words, stored)
         symbol, pointer = self._variables[words, width]
-        storage = "Workgroup" if is_shared(words) else "StorageBuffer"
+        storage = "Workgroup" if is_workgroup_memory(words) else "StorageBuffer"
         return build.emit(
             "spirv.AccessChain",
             ir.Type.parse(f"!spirv.ptr<{element}, {storage}>"),
@@ -152,7 +148,7 @@ class Memory:
         )
 
     def _load(self, op: ir.Operation) -> ir.Value:
-        """No branch, so that loads overlap: where the mask is off, word 0 is read and dropped."""
+        """A masked-off load reads word 0, since a branch would keep loads from overlapping."""
         words, index, mask = op.operands
         type, always = op.result.type, known(mask) == 1
         if not always:
@@ -162,7 +158,7 @@ class Memory:
             return loaded
         if _width(type) == 1:
             return build.select(mask, loaded, 0)
-        # SPIR-V 1.3 has no choice between vectors by one flag.
+        # SPIR-V 1.3 cannot select between vectors with a scalar condition.
         parts = (build.element(loaded, position) for position in range(_width(type)))
         return build.vector([build.select(mask, part, 0) for part in parts])
 
@@ -176,7 +172,7 @@ class Memory:
         return _when(mask, store, gives=False)
 
     def _sync(self, _: ir.Operation) -> list[ir.Value]:
-        """Ordering storage makes a barrier wait for every pending store, so only if need be."""
+        """Storage is ordered only if it must be, since the barrier then waits for every store."""
         memory = "UniformMemory|WorkgroupMemory" if self._crossing else "WorkgroupMemory"
         scopes = dict.fromkeys(("execution_scope", "memory_scope"), enum("scope", "Workgroup"))
         ordered = {"memory_semantics": enum("memory_semantics", f"AcquireRelease|{memory}")}
@@ -187,7 +183,7 @@ class Memory:
         self, op: ir.Operation, name: str, values: list[ir.Value], *orderings: str
     ) -> list[ir.Value]:
         words, index, mask = op.operands[:3]
-        scope = enum("scope", "Workgroup" if is_shared(words) else "Device")
+        scope = enum("scope", "Workgroup" if is_workgroup_memory(words) else "Device")
         relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
 
         def apply() -> list[ir.Value]:

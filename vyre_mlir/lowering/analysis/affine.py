@@ -1,4 +1,4 @@
-"""Analysis: an `i32` value as a sum of other values with constant weights."""
+"""Affine forms: an `i32` value written as a sum of other values, each with a constant weight."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,8 +8,10 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import known, producer
 
 WORD = 1 << 32
-# Indices are short sums. Past these limits a value is data, and is not looked into.
+# An index is a short sum. A value past these limits is probably data, so it is left as one term.
 _MOST_TERMS, _DEEPEST = 8, 16
+
+QUOTIENTS, REMAINDERS = ("arith.divui", "arith.shrui"), ("arith.remui", "arith.andi")
 
 Terms = frozenset[tuple[ir.Value, int]]
 
@@ -48,22 +50,22 @@ class Affine:
 
     @property
     def terms(self) -> Terms:
-        """Equal for two forms that differ by a constant."""
+        """The form without its offset, as a key that is equal for forms a constant apart."""
         return frozenset(self.weights.items())
 
     def wrapped(self) -> "Affine":
-        """The same modulo 2³², with the numbers nearest to zero."""
+        """The same form modulo 2³², with each number as near to zero as it can be."""
         weights = {value: _signed(w) for value, w in self.weights.items() if w % WORD}
         return Affine(weights, _signed(self.offset))
 
     def split(self, divisor: int) -> tuple["Affine", "Affine"]:
-        """(q, r) such that this is `q * divisor + r`, with all that divides evenly in q."""
+        """The forms q and r in `q * divisor + r`, where q has every term that divides evenly."""
         whole = {v: w // divisor for v, w in self.weights.items() if w % divisor == 0}
         rest = {v: w for v, w in self.weights.items() if w % divisor}
         return Affine(whole, self.offset // divisor), Affine(rest, self.offset % divisor)
 
     def emit(self) -> ir.Value:
-        """Build the sum, from the largest weight down, so that neighbours share a prefix."""
+        """Build the sum. The largest weights go first, so nearby indices share their first ops."""
         total = None
         for value, weight in sorted(self.weights.items(), key=lambda term: -abs(term[1])):
             term = value if weight == 1 else build.mul(value, weight)
@@ -74,11 +76,12 @@ class Affine:
 
 
 def atom(value: ir.Value) -> Affine:
+    """The form whose only term is `value`."""
     return Affine({value: 1})
 
 
 def one_step(value: ir.Value, form_of: Callable[[ir.Value], Affine]) -> Affine:
-    """`value` modulo 2³², in terms of the forms of its operands."""
+    """The form of `value` modulo 2³², given the forms of its operands."""
     op = producer(value)
     if op is None:
         return atom(value)
@@ -96,8 +99,18 @@ def one_step(value: ir.Value, form_of: Callable[[ir.Value], Affine]) -> Affine:
     return atom(value)
 
 
+def divisor_of(op: ir.Operation) -> int | None:
+    """The constant by which one of `QUOTIENTS` or `REMAINDERS` divides, if it has one."""
+    number = known(op.operands[1])
+    if number is not None and op.name == "arith.shrui":
+        return 1 << number
+    if number is not None and op.name == "arith.andi":
+        return number + 1 if (number + 1).bit_count() == 1 else None
+    return number or None
+
+
 class Forms:
-    """The form of each value, modulo 2³². It must not outlive the erasure of an op."""
+    """Gives the form of a value, modulo 2³². It caches, so discard it once any op is erased."""
 
     def __init__(self) -> None:
         self._forms: dict[ir.Value, Affine] = {}

@@ -1,4 +1,4 @@
-"""Analysis: the range of each `i32` value, given the conditions and loops around a place."""
+"""The range of each `i32` value at a place in a stage, given the branches and loops around it."""
 
 import copy
 from collections.abc import Callable
@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from vyre_mlir.artifact.plan import MAX_LANES, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import WORD, Affine, Forms, atom, one_step
+from vyre_mlir.lowering.analysis.effects import INDEX, MASK
+from vyre_mlir.lowering.analysis.loops import is_unsigned_for
 from vyre_mlir.lowering.kernel import binding_of, most_groups, threads_of
-from vyre_mlir.lowering.optimize.affine import WORD, Affine, Forms, atom, one_step
-from vyre_mlir.lowering.walk import body, known, producer, setting
+from vyre_mlir.lowering.walk import body, enclosing_regions, known, producer, setting
 
-Range = tuple[int, int]  # Both ends included.
+Range = tuple[int, int]  # The least and the greatest value, both included.
 ANY: Range = (0, WORD - 1)
-_FAR = 1 << 128
-_DEEPEST, _CHAIN, _RECENT = 8, 2, 12  # Bounds on the search, which keep it linear in the program.
+_FAR = 1 << 128  # This stands for infinity.
+# These limits keep the time linear in the size of the program: how many ops to look back through,
+# how many relations one proof may combine, and how many of the latest relations to try.
+_DEEPEST, _CHAIN, _RECENT = 8, 2, 12
 
 
 def _ones(number: int) -> int:
@@ -44,7 +48,7 @@ _HOLDS = {"eq": (0, 0), "lt": (-_FAR, -1), "le": (-_FAR, 0), "gt": (1, _FAR), "g
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
 
 
-def _meet(a: Range, b: Range) -> Range:
+def _intersect(a: Range, b: Range) -> Range:
     return max(a[0], b[0]), min(a[1], b[1])
 
 
@@ -57,10 +61,19 @@ def is_word(value: ir.Value) -> bool:
     return bool(value.type == build.int_type())
 
 
+def predicate_of(comparison: ir.Operation) -> str:
+    """The name of an `arith.cmpi`'s predicate, such as "ult"."""
+    return build.INTEGER_PREDICATES[int(setting(comparison, "predicate"))]
+
+
 @dataclass(frozen=True)
 class _Relation:
-    """`form` lies in `span`. One that a loop gives is used only for sums that hold its counter,
-    so that nothing proved of a loop-invariant value is lost when a pass hoists it."""
+    """The fact that `form` lies in `span`.
+
+    A relation that comes from a loop's bounds is applied only to sums that contain its `counter`.
+    Otherwise it could prove something of a loop-invariant value, which would stop being true when
+    a later pass hoisted that value out of a loop that makes no iterations.
+    """
 
     form: Affine
     span: Range
@@ -68,7 +81,7 @@ class _Relation:
 
 
 class Facts:
-    """What is known at one place in a stage. It must not outlive the erasure of an op."""
+    """What is known at one place in a stage. It caches, so discard it once any op is erased."""
 
     def __init__(self, stage: ir.Operation) -> None:
         self.forms = Forms()
@@ -79,7 +92,7 @@ class Facts:
         self._truths: dict[ir.Value, bool] = {}
         self._ranges: dict[ir.Value, Range] = {}
         self._depth = 0
-        self.is_impossible = False  # The conditions around the place contradict each other.
+        self.is_impossible = False  # Whether the conditions around the place contradict each other.
 
     def _copy(self) -> "Facts":
         facts = copy.copy(self)
@@ -87,25 +100,28 @@ class Facts:
         return facts
 
     def bounded(self, value: ir.Value, span: Range) -> "Facts":
+        """These facts, with a new range for one value."""
         facts = self._copy()
         facts._bounds[value] = span
         return facts
 
     def assuming(self, condition: ir.Value, truth: bool = True) -> "Facts":
+        """These facts, and all that follows from a condition."""
         facts = self._copy()
         facts._learn(condition, truth, _DEEPEST * 4)
         return facts
 
     def knowing(self, form: Affine, span: Range) -> "Facts":
+        """These facts, and all that follows from the range of a sum."""
         facts = self._copy()
         facts._relate(form, span)
         return facts
 
     def inside(self, op: ir.Operation, region: int = 0) -> "Facts":
-        """The facts in a region of `op`, given these in front of it."""
+        """The facts in a region of `op`, if these are the facts in front of it."""
         if op.name == "scf.if":
             return self.assuming(op.operands[0], region == 0)
-        if op.name != "scf.for" or "unsignedCmp" not in op.attributes:
+        if not is_unsigned_for(op):
             return self
         counter, (start, stop) = body(op).arguments[0], op.operands[:2]
         facts = self.bounded(counter, (self.range(start)[0], max(self.range(stop)[1] - 1, 0)))
@@ -116,26 +132,30 @@ class Facts:
         return facts
 
     def at(self, op: ir.Operation) -> "Facts":
-        """The facts in front of `op`, given these at the top of its stage."""
-        parent = op.parent.operation
-        if parent.name == "func.func":
-            return self
-        return self.at(parent).inside(parent, int(op.block != body(parent)))
+        """The facts in front of `op`, if these are the facts at the top of its stage."""
+        facts = self
+        for outer, region in reversed(enclosing_regions(op)):
+            facts = facts.inside(outer, region)
+        return facts
+
+    def reach(self, access: ir.Operation) -> int:
+        """How many words an access may span from index 0, if these are the facts of its stage."""
+        return self.at(access).assuming(access.operands[MASK]).range(access.operands[INDEX])[1] + 1
 
     def range(self, value: ir.Value) -> Range:
         if value not in self._ranges:
             if self._depth == _DEEPEST:
                 return ANY
             self._depth += 1
-            low, high = _meet(self.span(self.exact(value)), ANY)
-            # Facts contradict each other where nothing runs. Callers still get a range of words.
+            low, high = _intersect(self.span(self.exact(value)), ANY)
+            # In code that never runs the range may be empty, but callers need a real one.
             high = max(high, 0)
             self._ranges[value] = min(low, high), high
             self._depth -= 1
         return self._ranges[value]
 
     def exact(self, value: ir.Value) -> Affine:
-        """A form that equals the value with no wrapping."""
+        """A form that equals the value as a mathematical integer, and not just modulo 2³²."""
         form = self.forms(value)
         if value in form.weights:
             return form
@@ -161,14 +181,14 @@ class Facts:
                 if factor and not inexact:
                     part = _scaled(relation.span, factor)
                     rest = self.span(form - relation.form * factor, chain - 1)
-                    low, high = _meet((low, high), (part[0] + rest[0], part[1] + rest[1]))
+                    low, high = _intersect((low, high), (part[0] + rest[0], part[1] + rest[1]))
                     break
         return low, high
 
     def _atom_range(self, value: ir.Value) -> Range:
         op = producer(value)
         span = ANY if op is None else self._result_range(op)
-        return _meet(span if span[1] < WORD else ANY, self._bounds.get(value, ANY))
+        return _intersect(span if span[1] < WORD else ANY, self._bounds.get(value, ANY))
 
     def _result_range(self, op: ir.Operation) -> Range:
         name = op.name
@@ -199,7 +219,7 @@ class Facts:
     def _comparison(self, op: ir.Operation) -> tuple[str, Affine] | None:
         """An `arith.cmpi` as a relation between `left - right` and zero."""
         left, right = op.operands
-        predicate = build.INTEGER_PREDICATES[setting(op, "predicate")]
+        predicate = predicate_of(op)
         if not is_word(left):
             return None
         if predicate[0] == "s" and max(self.range(left)[1], self.range(right)[1]) >= WORD // 2:
@@ -207,7 +227,7 @@ class Facts:
         return predicate[-2:], self.exact(left) - self.exact(right)
 
     def decide(self, condition: ir.Value, depth: int = _DEEPEST) -> bool | None:
-        """Whether an `i1` is sure to be true, or sure to be false."""
+        """The value of an `i1`, or None if the facts do not decide it."""
         if condition in self._truths:
             return self._truths[condition]
         op = producer(condition)
@@ -226,7 +246,7 @@ class Facts:
             case "arith.cmpi" if comparison := self._comparison(op):
                 relation, difference = comparison
                 span = self.span(difference)
-                low, high = _meet(span, _HOLDS["eq" if relation == "ne" else relation])
+                low, high = _intersect(span, _HOLDS["eq" if relation == "ne" else relation])
                 if (low, high) == span or low > high:
                     return (low <= high) != (relation == "ne")
         return None
@@ -254,11 +274,12 @@ class Facts:
                     self._relate(difference, _HOLDS[relation])
 
     def _relate(self, form: Affine, span: Range) -> None:
+        """Learn that `form` lies in `span`, and narrow the range of each of its terms."""
         for value, weight in form.weights.items():
             rest = self.span(form - atom(value) * weight, 0)
             low, high = _scaled((span[0] - rest[1], span[1] - rest[0]), 1 if weight > 0 else -1)
             bound = -(-low // abs(weight)), high // abs(weight)
-            least, most = self._bounds[value] = _meet(self._bounds.get(value, ANY), bound)
+            least, most = self._bounds[value] = _intersect(self._bounds.get(value, ANY), bound)
             self.is_impossible |= least > most
             op = producer(value)
             if op and op.name == "arith.divui" and (divisor := known(op.operands[1])):
@@ -270,9 +291,9 @@ class Facts:
         self._ranges = {}
 
     def trips(self, loop: ir.Operation) -> Range:
-        """How often an `scf.for` runs its body."""
+        """The least and the greatest number of iterations of an `scf.for`."""
         start, stop, step = loop.operands[:3]
-        if "unsignedCmp" not in loop.attributes:
+        if not is_unsigned_for(loop):
             return ANY
         low, high = self.span(self.exact(stop) - self.exact(start))
         least, most = self.range(step)

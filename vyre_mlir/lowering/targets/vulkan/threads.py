@@ -1,4 +1,4 @@
-"""Ids and subgroup operations."""
+"""Thread ids, workgroup ids and subgroup operations in SPIR-V."""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -24,7 +24,7 @@ def _word(index: ir.Value) -> ir.Value:
     return build.convert("index_castui", index, build.int_type())
 
 
-def _lane(_: ir.Operation) -> ir.Value:
+def _thread_id(_: ir.Operation) -> ir.Value:
     along_x = ir.Attribute.parse("#gpu<dim x>")
     return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=along_x))
 
@@ -45,8 +45,8 @@ def _vote(op: ir.Operation) -> ir.Value:
     return build.element(words, 0)
 
 
-LANE_RULES: dict[str, Rule] = {
-    "vyre.lane": _lane,
+THREAD_RULES: dict[str, Rule] = {
+    "vyre.lane": _thread_id,
     "vyre.group": lambda op: _word(hal.workgroup_id(setting(op, "axis"))),
     "vyre.exchange": lambda op: _across_lanes("Shuffle", op.result.type, op),
     "vyre.combine": _combine,

@@ -1,0 +1,61 @@
+"""Estimates of how long code takes one thread to run, and of how large it is."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
+from vyre_mlir.lowering.analysis.effects import ACCESSES
+from vyre_mlir.lowering.analysis.loops import trip_count
+from vyre_mlir.lowering.walk import blocks, children, nested
+
+COSTLY = 16  # The price of a float division or a transcendental function, in instructions.
+_TRANSCENDENTALS = "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh sqrt rsqrt"
+
+
+class CostModel:
+    """Adds up a price for each op that runs, as if both arms of every branch were taken."""
+
+    prices: ClassVar[Mapping[str, int]]  # Any op that is not listed costs 1.
+    usual_trips: ClassVar[int]  # The guess for a loop whose trip count is not a constant.
+
+    def price(self, op: ir.Operation) -> int:
+        return self.prices.get(op.name, 1)
+
+    def trips(self, loop: ir.Operation) -> int:
+        count = trip_count(loop)
+        return self.usual_trips if count is None else count
+
+    def cost(self, op: ir.Operation) -> int:
+        """What it takes to run an op, with everything inside it."""
+        inside = sum(map(self.block_cost, blocks(op))) if len(op.regions) else 0
+        return self.trips(op) * inside if op.name in LOOPS else self.price(op) + inside
+
+    def block_cost(self, block: ir.Block) -> int:
+        return sum(map(self.cost, children(block)))
+
+    def size(self, op: ir.Operation) -> int:
+        """How much code an op becomes. A loop's body counts once."""
+        return sum(map(self.price, nested(op)))
+
+
+class InstructionCount(CostModel):
+    """For code whose float functions are still single ops, as the optimiser sees it."""
+
+    prices: ClassVar = {
+        **dict.fromkeys(("arith.constant", "arith.bitcast", "scf.yield", "vyre.binding"), 0),
+        **dict.fromkeys(ACCESSES, 4),
+        "arith.divf": COSTLY,
+        **{f"math.{name}": COSTLY for name in _TRANSCENDENTALS.split()},
+    }
+    usual_trips = 16
+
+
+class OpCount(CostModel):
+    """For code after `vyre-expand-floats`, where each op is about one instruction."""
+
+    prices: ClassVar = {"scf.if": 0}
+    usual_trips = 8
+
+
+INSTRUCTIONS, OPS = InstructionCount(), OpCount()

@@ -1,0 +1,48 @@
+"""Spilling: keeping a value in memory, where it must outlive the code that computed it.
+
+Memory holds only 32-bit words, so a value takes one place for each of its words. The pass that
+spills chooses the places: across a barrier they are workgroup memory, and across launches storage.
+"""
+
+from collections.abc import Callable, Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+
+Address = tuple[ir.Value, build.Term]  # A buffer, and the index of a word in it.
+
+
+def word_count(type: ir.Type) -> int:
+    """How many words a scalar of this type takes."""
+    return -(-int(type.width) // 32)
+
+
+def fits_a_word(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType | ir.FloatType) and word_count(value.type) == 1
+
+
+def spill(value: ir.Value, addresses: Sequence[Address]) -> None:
+    """Store a scalar at the insertion point, with its low word at the first address."""
+    if isinstance(value.type, ir.FloatType):
+        value = build.convert("bitcast", value, build.int_type(value.type.width))
+    for number, address in enumerate(addresses):
+        build.write(*address, build.resize(build.shr(value, 32) if number else value, 32))
+
+
+def reload(
+    type: ir.Type,
+    addresses: Sequence[Address],
+    load: Callable[..., ir.Value] = build.read,
+    *,
+    truncate_flags: bool = False,
+) -> ir.Value:
+    """Load what `spill` stored. Pass `build.fetch` if this stage never writes the buffer.
+
+    SPIR-V cannot truncate a word to an `i1`, so by default a flag comes back through a comparison.
+    """
+    if type.width == 1 and not truncate_flags:
+        return build.compare("ne", load(*addresses[0]), 0)
+    bits, *high = (build.resize(load(*address), type.width) for address in addresses)
+    if high:
+        bits = build.or_(bits, build.shl(high[0], 32))
+    return build.convert("bitcast", bits, type) if isinstance(type, ir.FloatType) else bits
