@@ -52,5 +52,17 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
       %either = arith.select %mask, %x, %y : f32
       return %either : f32
     }
+
+    // The pass cannot follow a value through this op, so the value counts as observed.
+    // CHECK-LABEL: func.func @unknown_region
+    // CHECK: vyre.flush
+    // CHECK-NEXT: scf.yield
+    func.func @unknown_region(%y: f32) -> f32 {
+      %result = scf.execute_region -> f32 {
+        %x = "vyre.flush"(%y) : (f32) -> f32
+        scf.yield %x : f32
+      }
+      return %result : f32
+    }
   }
 }

@@ -39,16 +39,16 @@ class _Expansion:
     """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        self.on_gpu = target_of(stage).kind == "vulkan"
+        self.target = target_of(stage)
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
         self.rules: dict[str, Rule] = {"vyre.flush": self.flush, "arith.divf": self.divide}
         self.is_fast = fast_math(stage)
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
-            primitives = fast.HARDWARE if self.on_gpu else fast.POLYNOMIALS
+            primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
             routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
-        elif self.on_gpu:
+        elif not self.target.rounds_division:
             routines["sqrt"] = division.sqrt
         for name, routine in routines.items():
             self.rules[f"math.{name}"] = functools.partial(self.call, routine)
@@ -61,7 +61,7 @@ class _Expansion:
 
     def divide(self, op: ir.Operation) -> ir.Value | None:
         dividend, divisor = op.operands
-        is_native = self.is_fast or not self.on_gpu
+        is_native = self.is_fast or self.target.rounds_division
         if (number := known_float(divisor)) and division.has_exact_reciprocal(number):
             x = Real(dividend)
             return (x * (1 / number) if is_native else division.by_power_of_two(x, number)).value
@@ -84,7 +84,7 @@ class _Expansion:
         x = Real(op.operands[0])
         if x.value in self.flushed:
             return x.value
-        if self.on_gpu:
+        if self.target.is_simt:
             # A GPU's comparison can give 1.0 or 0.0 directly, so this takes two instructions and
             # does not wait for a predicate register.
             return (x * where(abs(x) >= LEAST_NORMAL, 1, 0)).value
@@ -110,6 +110,7 @@ def expand_floats(module: ir.Operation) -> None:
     for stage in stages(module):
         has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)
         rewrite_each(stage, expansion.rules)
-        is_relaxed = expansion.is_fast and expansion.on_gpu
+        # The routines that build on the device's approximations tolerate an Fma that rounds twice.
+        is_relaxed = expansion.is_fast and expansion.target.has_transcendentals
         if has_own_fma or (not is_relaxed and nested(stage, "math.fma")):
             stage.attributes["vyre.needs_fused_fma"] = build.attribute(True)

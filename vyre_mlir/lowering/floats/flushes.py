@@ -5,16 +5,17 @@ some operands are never subnormal. A backward one finds the values whose uses ca
 subnormal from zero. Both write a magnitude as an exponent, so e stands for 2ᵉ.
 """
 
+import functools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering.analysis.dataflow import join_sources
 from vyre_mlir.lowering.floats.deferral import defer_flushes
-from vyre_mlir.lowering.floats.joins import float_joins, is_float
-from vyre_mlir.lowering.floats.reals import known_float
+from vyre_mlir.lowering.floats.fixed_point import Rules, solve
+from vyre_mlir.lowering.floats.reals import is_float, known_float
 from vyre_mlir.lowering.kernel import remark, stages, target_of
 from vyre_mlir.lowering.walk import nested, replace, setting, users
 
@@ -97,7 +98,7 @@ _FORWARD: dict[str, Callable[..., _Bound]] = {
 }
 
 
-def _joined(_: None, *bounds: _Bound) -> _Bound:
+def _joined(*bounds: _Bound) -> _Bound:
     """Bounds a result or a block argument of an `scf` op.
 
     It keeps only whether the value is normal. This widening makes the analysis of a loop converge
@@ -107,36 +108,23 @@ def _joined(_: None, *bounds: _Bound) -> _Bound:
     return _Bound(_NORMAL if least >= _NORMAL else _SUBNORMAL, positive)
 
 
+def _forward(op: ir.Operation, *operands: _Bound) -> _Bound:
+    """Applies the op's rule. No float but zero is smaller than the least subnormal."""
+    least, positive = _FORWARD[op.name](op, *operands)
+    return _Bound(max(least, _SUBNORMAL), positive)
+
+
 def _bounds(stage: ir.Operation) -> dict[ir.Value, _Bound]:
-    """Bounds every float in the stage, as an optimistic fixed point.
-
-    Each value with a rule starts with the strongest bound, which is weakened until all rules hold.
-    """
-    rules: dict[
-        ir.Value, tuple[Callable[..., _Bound], ir.Operation | None, Sequence[ir.Value]]
-    ] = {}
-    for op in nested(stage, *_FORWARD):
-        if is_float(op.result):
-            rules[op.result] = (_FORWARD[op.name], op, list(filter(is_float, op.operands)))
-    rules |= {value: (_joined, None, sources) for value, sources in float_joins(stage).items()}
-    dependents = defaultdict(list)
-    for value, (_, _, sources) in rules.items():
-        for source in sources:
-            dependents[source].append(value)
-
-    bounds = defaultdict(_Bound, dict.fromkeys(rules, _VACUOUS))
-    pending = dict.fromkeys(rules)
-    while pending:
-        sweep, pending = pending, {}
-        for value in sweep:
-            pending.pop(value, None)
-            rule, op, sources = rules[value]
-            least, positive = rule(op, *(bounds[source] for source in sources))
-            bound = _either(bounds[value], _Bound(max(least, _SUBNORMAL), positive))
-            if bound != bounds[value]:
-                bounds[value] = bound
-                pending |= dict.fromkeys(dependents[value])
-    return bounds
+    """Bounds every float in the stage. Nothing is known about the result of an op with no rule."""
+    rules: Rules[_Bound] = {
+        op.result: (functools.partial(_forward, op), list(filter(is_float, op.operands)))
+        for op in nested(stage, *_FORWARD)
+        if is_float(op.result)
+    }
+    for value, sources in join_sources(stage).items():
+        if is_float(value):
+            rules[value] = (_joined, sources)
+    return solve(rules, best=_VACUOUS, unknown=_Bound(), meet=_either)
 
 
 # A value has the *blind spot* e if its uses give the same results for every number, of either sign,

@@ -81,10 +81,14 @@ def _value(operand: Operand) -> ir.Value:
     return operand.value if isinstance(operand, Real) else build.constant(float(operand))
 
 
+def is_float(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.F32Type)
+
+
 def known_float(value: ir.Value) -> float | None:
     """The value of an `f32` constant, or None if the value is not one."""
     op = producer(value)
-    if op is None or op.name != "arith.constant" or not isinstance(value.type, ir.F32Type):
+    if op is None or op.name != "arith.constant" or not is_float(value):
         return None
     return float(op.attributes["value"].value)
 
