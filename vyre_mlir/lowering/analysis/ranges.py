@@ -8,6 +8,7 @@ from vyre_mlir.artifact.plan import MAX_LANES, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import WORD, Affine, Forms, atom, one_step
+from vyre_mlir.lowering.analysis.dataflow import backward_slice
 from vyre_mlir.lowering.analysis.effects import INDEX, MASK
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
 from vyre_mlir.lowering.kernel import binding_of, most_groups, threads_of
@@ -64,6 +65,17 @@ def is_word(value: ir.Value) -> bool:
 def predicate_of(comparison: ir.Operation) -> str:
     """The name of an `arith.cmpi`'s predicate, such as "ult"."""
     return build.INTEGER_PREDICATES[int(setting(comparison, "predicate"))]
+
+
+def bounded_with(value: ir.Value) -> list[ir.Value]:
+    """The values whose ranges `Facts` may narrow, when a condition narrows that of `value`."""
+    ops = backward_slice([value], lambda each: not _passes_bounds_on(each)) or []
+    return [value, *(operand for op in ops for operand in op.operands if known(operand) is None)]
+
+
+def _passes_bounds_on(value: ir.Value) -> bool:
+    op = producer(value)
+    return op is not None and (op.name == "arith.divui" or one_step(value, atom) != atom(value))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Finds the memory that need not start as zeros."""
 
 from vyre_mlir.artifact.plan import Extent, Role
+from vyre_mlir.dialect.base import Effect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.analysis.affine import Affine, atom
@@ -10,6 +11,7 @@ from vyre_mlir.lowering.analysis.effects import (
     MASK,
     WORDS,
     accesses_to,
+    effects_of,
     is_workgroup_memory,
     unknown_ops,
 )
@@ -25,7 +27,14 @@ from vyre_mlir.lowering.kernel import (
     threads_of,
 )
 from vyre_mlir.lowering.optimize.geometry import ThreadIds, gather_ids
-from vyre_mlir.lowering.walk import definition, enclosing_regions, nested, setting
+from vyre_mlir.lowering.walk import (
+    ancestors,
+    definition,
+    enclosing_regions,
+    nested,
+    setting,
+    stage_of,
+)
 
 _PASS = "vyre-skip-clearing"
 
@@ -41,10 +50,29 @@ def _fills(store: ir.Operation, thread: Affine, count: int, facts: Facts) -> boo
     )
 
 
+def _waits_for_other_threads(fill: ir.Operation, own_index: Affine, facts: Facts) -> bool:
+    """Whether a barrier after `fill` precedes every look at a word that another thread fills.
+
+    The absence of races does not promise this. If the fill stores a zero then it changes nothing,
+    so another thread may read the word at any time, and count on its starting as zero.
+    """
+    ops = nested(stage_of(fill), "vyre.sync", *ACCESSES)
+    synchronized: set[ir.Block] = set()
+    for op in ops[ops.index(fill) :]:
+        if op.name == "vyre.sync":
+            synchronized.add(op.block)
+        elif op.operands[WORDS] == fill.operands[WORDS] and Effect.READ in effects_of(op):
+            is_after_barrier = any(each.block in synchronized for each in (op, *ancestors(op)))
+            if not is_after_barrier and facts.forms(op.operands[INDEX]) != own_index:
+                return False
+    return True
+
+
 def _skip_workgroup_memory(stage: ir.Operation, array: ir.Operation, ids: ThreadIds) -> None:
-    count, facts = setting(array, "count"), Facts(stage)
+    count, own_index, facts = setting(array, "count"), atom(ids.local), Facts(stage)
     first, *_ = accesses_to(array.result, stage)
-    if count <= threads_of(stage) and _fills(first, atom(ids.local), count, facts):
+    is_filled = count <= threads_of(stage) and _fills(first, own_index, count, facts)
+    if is_filled and _waits_for_other_threads(first, own_index, facts):
         array.attributes["dirty"] = ir.UnitAttr.get()
         remark(stage, _PASS, f"{count:,} words of workgroup memory are written first")
 
@@ -69,7 +97,8 @@ def skip_clearing(module: ir.Operation) -> None:
         tile[thread] = v; barrier               tile[thread] = v; barrier
 
     This is right when each thread writes the word at its own id, under conditions that hold for
-    every word. An output is still zeroed if the grid is too small to cover it.
+    every word. In workgroup memory, a barrier must then come before any thread reads another's
+    word. An output is still zeroed if the grid is too small to cover it.
     """
     for kernel in kernels(module):
         if any(map(unknown_ops, stages_of(kernel))):

@@ -46,6 +46,7 @@ from vyre_mlir.lowering.walk import (
     body,
     children,
     definition,
+    erase,
     is_unused,
     nested,
     replace,
@@ -179,27 +180,32 @@ class _SpillBuffer:
 
 
 def _erase_from(point: ir.Operation) -> None:
-    """Erase `point` and all that comes after it."""
-    for branch in ancestors(point):
-        for arm in blocks(branch):
-            end = terminator(arm)
-            with at_start(arm):
-                for position, value in enumerate(end.operands):
-                    end.operands[position] = build.constant(0, value.type)
+    """Erase `point` and all that comes after it. The branches around it then yield zeros."""
+    ends = [terminator(arm) for branch in ancestors(point) for arm in blocks(branch)]
+    with before(_path(point)[0]):  # The zeros must not stand in the arms, which are being emptied.
+        for end in ends:
+            for position, value in enumerate(end.operands):
+                end.operands[position] = build.constant(0, value.type)
     for op in reversed(_later(point)):
-        op.erase()
+        erase(op)
+
+
+def _is_cheap_to_repeat(op: ir.Operation) -> bool:
+    return is_pure(op) and not nested(op, *LOOPS)
 
 
 def cut_before(op: ir.Operation) -> ir.Operation | None:
     """Move all that comes before `op` to a new stage, and return that stage.
 
-    There is no cut, and the result is None, if all that code is cheap to compute again.
+    Cheap code without effects stays in both stages, and if there is no other code then there is no
+    cut and the result is None. So a cut just after `op` spills nothing that comes before `op`,
+    which lets the stage between the two cuts run on other threads than the original.
     """
-    if all(is_pure(other) and not nested(other, *LOOPS) for other in _earlier(op)):
+    if all(map(_is_cheap_to_repeat, _earlier(op))):
         return None
     spills, point = _SpillBuffer(stage_of(op)), clone_stage(op)
     for here, there in reversed(list(zip(_earlier(op), _earlier(point), strict=True))):
-        if len(here.regions) or not is_pure(here):
+        if not _is_cheap_to_repeat(here):
             for needed, made in zip(here.results, there.results, strict=True):
                 if not is_unused(needed):
                     spills.carry(made, needed)
@@ -229,17 +235,21 @@ def next_barrier(op: ir.Operation) -> ir.Operation | None:
     return next((other for other in _later(op) if other.name == "vyre.sync"), None)
 
 
-def finish_piece(stage: ir.Operation) -> None:
-    """Clean up a stage that a cut has left, and shrink its launch. One that stores nothing goes."""
+def finish_piece(stage: ir.Operation) -> bool:
+    """Clean up a stage that a cut has left, and shrink its launch.
+
+    A stage that stores nothing is erased, and then the result is False.
+    """
     for barrier in redundant_barriers(stage):
         barrier.erase()
     tidy(stage)
     fetch_unwritten_buffers(stage)
     if not written_buffers(stage) and len(stages_of(stage.parent)) > 1:
         stage.erase()
-        return
+        return False
     # Workgroups along y and z would repeat the atomics on scratch, and so count everything twice.
     updated = accessed_buffers(stage, *ATOMICS)
     if all(binding_of(definition(words)).role is Role.SCRATCH for words in updated):
         set_launch(stage, threads_of(stage), (extents_of(stage)[0], ONCE, ONCE))
     drop_idle_threads(stage)
+    return True

@@ -6,9 +6,10 @@ from vyre_mlir.artifact.plan import MAX_LANES
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, Forms
-from vyre_mlir.lowering.analysis.dataflow import control_values, dependents
+from vyre_mlir.lowering.analysis.dataflow import control_values
 from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX
 from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
 from vyre_mlir.lowering.editing import move_here
 from vyre_mlir.lowering.kernel import extents_of, target_of
 from vyre_mlir.lowering.optimize.geometry import (
@@ -136,15 +137,17 @@ def keep_strided_iterations(loop: ir.Operation, first: ir.Value, stride: int) ->
         counter.replace_all_uses_except(old_counter, definition(scaled))
 
 
-def first_thread_can_stand_in(op: ir.Operation, ids: list[ir.Value]) -> bool:
-    """Whether the thread with these ids at 0 reaches `op` whenever any other does.
+def first_thread_can_stand_in(op: ir.Operation, scope: Scope) -> bool:
+    """Whether the scope's first thread reaches `op` whenever any other does.
 
     It must pass the same conditions and make the same iterations on the way. A guard in `op` may
     have been removed on the strength of those conditions, so they cannot simply be skipped.
     """
-    varying, facts = dependents(ids), Facts(stage_of(op))
-    for value in ids:
-        facts = facts.bounded(value, (0, 0))
+    stage = stage_of(op)
+    ids = gather_ids(stage)
+    varying, facts = varying_values(stage, scope), Facts(stage).bounded(ids.local, (0, 0))
+    if scope is Scope.GRID:
+        facts = facts.bounded(ids.group, (0, 0))
 
     def holds(condition: ir.Value, truth: bool) -> bool:
         if condition not in varying or facts.decide(condition) == truth:

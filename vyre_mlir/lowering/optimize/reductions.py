@@ -7,8 +7,9 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Forms
 from vyre_mlir.lowering.analysis.dataflow import dependents, join_sources
-from vyre_mlir.lowering.analysis.effects import ATOMICS, ops_with
-from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
+from vyre_mlir.lowering.analysis.effects import ATOMICS, is_speculatable, ops_with
+from vyre_mlir.lowering.analysis.ranges import bounded_with, is_word, predicate_of
+from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
 from vyre_mlir.lowering.kernel import threads_of
 from vyre_mlir.lowering.optimize.cutting import new_scratch_name, scratch_buffer
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
@@ -17,12 +18,15 @@ from vyre_mlir.lowering.walk import (
     after,
     at_start,
     before,
+    blocks,
     body,
     is_inside,
     known,
     nested,
+    operands_within,
     producer,
     stage_of,
+    statements,
     terminator,
     yielded,
 )
@@ -93,6 +97,18 @@ def _changes_only_if(condition: ir.Value, loop: ir.Operation, kind: str) -> bool
     return adds_nothing(yielded(body(loop))[0])
 
 
+def _is_safe_for_any_key(search: KeyedSearch, loop: ir.Operation) -> bool:
+    """Whether the code that runs on a match may also run for a key that is no thread's id.
+
+    Within the branch the key was known to be an id, and so in range. A load or a division there
+    may have lost its guard for that reason, if it depends on anything that the key is made from.
+    """
+    matched, from_key = dependents([search.comparison]), dependents(bounded_with(search.key))
+    branches = [op for op in nested(loop, "scf.if") if op.operands[0] in matched]
+    guarded = [op for branch in branches for arm in blocks(branch) for op in statements(arm)]
+    return all(is_speculatable(op) or from_key.isdisjoint(operands_within(op)) for op in guarded)
+
+
 def match_keyed_search(loop: ir.Operation, kind: str, domain: Domain) -> KeyedSearch | None:
     """Matches a loop in which every thread scans the same items for those that have its id as key.
 
@@ -103,7 +119,7 @@ def match_keyed_search(loop: ir.Operation, kind: str, domain: Domain) -> KeyedSe
     if ops_with(loop, Effect.WRITE) or (domain.groups > 1 and domain.locals != threads):
         return None
     own_id = ids.flat(threads) if domain.groups > 1 else forms(ids.local)
-    varying = dependents([ids.local, ids.group])
+    varying = varying_values(stage, Scope.GRID)
     differing = [
         op
         for op in nested(loop)[:-1]
@@ -118,8 +134,9 @@ def match_keyed_search(loop: ir.Operation, kind: str, domain: Domain) -> KeyedSe
     is_search = (
         len(keys) == 1
         and any(forms(value) == own_id for value in test.operands)
-        and first_thread_can_stand_in(test, [ids.local, ids.group])
         and _changes_only_if(test.result, loop, kind)
+        and _is_safe_for_any_key(KeyedSearch(test.result, keys[0]), loop)
+        and first_thread_can_stand_in(test, Scope.GRID)
     )
     return KeyedSearch(test.result, keys[0]) if is_search else None
 

@@ -19,7 +19,7 @@ from vyre_mlir.lowering.analysis.effects import (
     written_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import is_innermost
-from vyre_mlir.lowering.analysis.uniformity import varying_values
+from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
 from vyre_mlir.lowering.editing import HEADER, erase_unused
 from vyre_mlir.lowering.kernel import binding_of, stages_of, target_of
 from vyre_mlir.lowering.optimize.cutting import (
@@ -30,7 +30,7 @@ from vyre_mlir.lowering.optimize.cutting import (
     scratch_buffer,
 )
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
-from vyre_mlir.lowering.optimize.geometry import gather_ids, threads_to_fill_device
+from vyre_mlir.lowering.optimize.geometry import threads_to_fill_device
 from vyre_mlir.lowering.optimize.relay import has_room_for_helpers
 from vyre_mlir.lowering.spill import reload, spill
 from vyre_mlir.lowering.walk import (
@@ -79,11 +79,7 @@ def _table_domain(term: ir.Operation, domain: Domain) -> Domain | None:
     stage = stage_of(term)
     is_uniform = term.result not in varying_values(stage)
     is_in_innermost_loop = all(is_innermost(op) for op in ancestors(term) if op.name in LOOPS)
-    if (
-        domain.locals > 1
-        and is_uniform
-        and first_thread_can_stand_in(term, [gather_ids(stage).local])
-    ):
+    if domain.locals > 1 and is_uniform and first_thread_can_stand_in(term, Scope.WORKGROUP):
         domain = dataclasses.replace(domain, locals=1)
     elif domain.threads >= threads_to_fill_device(stage):
         return None
@@ -151,8 +147,8 @@ def tabulate(loop: ir.Operation, term: ir.Operation, domain: Domain, tables: Tab
     with after(cloned_term):
         spill(cloned_term.result, [(table, domain.position(cloned_loop))])
     domain.launch(cloned_loop)
-    finish_piece(filler)
-    if (description := _describe_code(filler)) in tables:
+    description = _describe_code(filler) if finish_piece(filler) else None
+    if description in tables:
         name = tables[description]
         filler.erase()
     elif description:
