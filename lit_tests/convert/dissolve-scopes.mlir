@@ -36,7 +36,7 @@
   gpu.yield
 }) {workgroup_size = array<i64: 64, 1, 1>} : () -> ()
 
-// Neither the counter as a condition, nor a bound that can fault, lets the If out.
+// The If stays in the loop if its condition is the counter, or if a bound can fault.
 // CHECK-LABEL: name = "stays"
 // CHECK-NOT: vyre.if
 // CHECK: vyre.loop

@@ -1,6 +1,6 @@
 // RUN: vyre-opt %s --split-input-file --vyre-emulate-subgroups | FileCheck %s
 
-// With 8-lane hardware, each thread shows its word in workgroup memory and folds its 32.
+// With 8-lane hardware, each thread writes its word to workgroup memory and reduces 32 of them.
 // CHECK-LABEL: module @narrow
 // CHECK: %[[BOARD:.*]] = "vyre.shared"() {{.*}}count = 64
 // CHECK: vyre.sync
@@ -21,7 +21,7 @@ module attributes {vyre.target = {subgroup_size = 8}} {
 
 // -----
 
-// Hardware with 32 lanes serves, but only for whole subgroups.
+// Hardware with 32 lanes is used as it is, but only if the workgroup has whole subgroups.
 // CHECK-LABEL: module @wide
 // CHECK-NEXT: func.func @whole
 // CHECK-NEXT: vyre.vote
@@ -43,7 +43,7 @@ module attributes {vyre.target = {subgroup_size = 32}} {
 
 // -----
 
-// A value that a loop reads from lane after lane is shown once, unless the loop changes it.
+// A value that a loop reads from lane after lane is written once, unless the loop changes it.
 // CHECK-LABEL: func.func @invariant
 // CHECK: vyre.sync
 // CHECK: scf.for

@@ -1,7 +1,7 @@
 // RUN: vyre-opt %s --vyre-split-stages | FileCheck %s
 
-// The lane's id is computed again. What was read may have changed since, so it waits in memory.
-// The first stage no longer writes the buffer, and so it fetches.
+// The thread's id is recomputed. The loaded value is spilled, since its buffer may have changed.
+// The first stage does not write the buffer, so its read becomes a fetch.
 // CHECK-LABEL: module @two
 // CHECK: %[[OLD:.*]] = "vyre.fetch"
 // CHECK: %[[SPILL:.*]] = "vyre.binding"() {{.*}}bytes = 256 {{.*}}role = "spill"

@@ -2,7 +2,7 @@
 // RUN: vyre-opt %s --vyre-attach-target=fast-math=true --vyre-to-kernel --canonicalize \
 // RUN:   | FileCheck %s --check-prefix=FAST
 
-// Floats are added lane after lane, unless fast_math lets partners add in five steps.
+// Floats are added in lane order, unless fast_math allows a butterfly of five steps.
 // EXACT: scf.for
 // EXACT: vyre.exchange
 // EXACT-NOT: vyre.exchange

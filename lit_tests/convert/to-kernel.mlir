@@ -126,7 +126,7 @@
   gpu.yield
 }) {workgroup_size = array<i64: 64, 1, 1>} : () -> ()
 
-// One on which the workgroup agrees stays a branch. Under it, GridSync is a plain barrier.
+// An If that is uniform in the workgroup stays a branch. Under it, GridSync is a plain barrier.
 // CHECK-LABEL: module @kernel6
 // CHECK-NOT: vyre.faults
 // CHECK: scf.if

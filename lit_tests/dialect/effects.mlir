@@ -83,7 +83,7 @@ module @lanes {
 
 // -----
 
-// Unused values go, but not a buffer, an atomic or what may fault.
+// Unused values are removed, but not a buffer, an atomic or an op that may fault.
 // CHECK-LABEL: module @unused {
 // CHECK-COUNT-2: vyre.buffer
 // CHECK-COUNT-2: vyre.constant

@@ -1,6 +1,6 @@
 // RUN: vyre-opt %s --split-input-file --verify-diagnostics --vyre-inline | FileCheck %s
 
-// The call goes, and what used its result gets a type.
+// The call is replaced by its callee, and the ops that used its result get concrete types.
 // CHECK-NOT: vyre.call
 // CHECK: vyre.sqrt
 // CHECK: "vyre.let"({{.*}}) {name = "n"} : (f32) -> f32

@@ -1,6 +1,7 @@
 """The dialect against upstream's programs, canonical forms and results.
 
-The tests that lower programs take a slice of the catalogue, or all with VYRE_WHOLE_CATALOGUE=1.
+The long tests that lower programs take one shard of the catalogue, or all of the shards with
+VYRE_WHOLE_CATALOGUE=1. The quick tests take a few programs.
 """
 
 import base64
@@ -20,7 +21,7 @@ from vyre_mlir.dialect.text import parse_module, print_module
 from vyre_mlir.driver.compiling import compile_kernel_ir
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 from vyre_mlir.lowering.kernel import attach_target
-from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.program import Program, prepare
 from vyre_mlir.reference import interpret
 from vyre_mlir.reference.compare import differences
 from vyre_mlir.runtime.device import find_device
@@ -30,7 +31,12 @@ pytestmark = pytest.mark.corpus
 
 UPSTREAM_PASSES = "cse, canonicalize, loop-invariant-code-motion"
 STRIDE = 32
-SHARDS = range(STRIDE if os.environ.get("VYRE_WHOLE_CATALOGUE") else 1)
+SAMPLE = pytest.param(slice(50, None, 100), id="sample")
+WHOLE = pytest.param(slice(None), id="whole", marks=pytest.mark.long)
+SHARDS = [
+    pytest.param(slice(shard, None, STRIDE), id=f"shard{shard}", marks=pytest.mark.long)
+    for shard in range(STRIDE if os.environ.get("VYRE_WHOLE_CATALOGUE") else 1)
+]
 
 # The valid programs that have no form in the dialect, and what the refusal says.
 REFUSED = {
@@ -74,11 +80,22 @@ def expect_refusal(record, error):
     assert all("error" in case for case in record.get("cases", ())), record["id"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("file", COUNTS)
 def test_mlir_text_gives_back_the_wire_bytes_and_patterns_give_the_canonical_ones(corpus, file):
+    assert round_trips(valid(corpus(file))) == COUNTS[file]
+
+
+def test_a_sample_of_the_corpus_has_those_round_trips(corpus):
+    checked, refused = round_trips(valid(corpus("semantics"))[::30])
+    assert checked > refused > 0
+
+
+def round_trips(records):
+    """Check each record, and count those that have a form in the dialect and those that do not."""
     checked = refused = 0
     with new_context():
-        for record in valid(corpus(file)):
+        for record in records:
             try:
                 text = print_module(build_module(program_of(record)).operation)
             except ValidationError as error:
@@ -93,14 +110,14 @@ def test_mlir_text_gives_back_the_wire_bytes_and_patterns_give_the_canonical_one
             canonical = from_mlir(module).to_wire()
             assert canonical == base64.b64decode(record["canonical_wire"]), record["id"]
             checked += 1
-    assert (checked, refused) == COUNTS[file]
+    return checked, refused
 
 
-@pytest.fixture(scope="module")
-def catalogue_files(corpus, tmp_path_factory):
+@pytest.fixture(scope="module", params=[SAMPLE, WHOLE])
+def catalogue_files(request, corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("irdl")
     (folder / "vyre.irdl.mlir").write_text(irdl_definition())
-    programs = {record["id"]: program_of(record) for record in corpus("catalog")}
+    programs = {record["id"]: program_of(record) for record in corpus("catalog")[request.param]}
     (folder / "catalogue.mlir").write_text(to_mlir(programs))
     return folder, len(programs)
 
@@ -118,15 +135,16 @@ def test_stock_tools_verify_the_catalogue_given_our_irdl(catalogue_files, tool):
     assert subprocess.run(command, cwd=folder, input=wrong.encode(), capture_output=True).returncode
 
 
-@pytest.fixture(scope="module")
-def runnable(corpus):
-    """Each catalogue program, with its calls inlined, and the cases that any device must pass."""
-    programs = {record["id"]: program_of(record) for record in corpus("catalog")}
-    registry = Registry.of(programs)
-    return [
-        (record, prepare(programs[record["id"]], registry), cases)
+def runnable(corpus, part):
+    """Some of the catalogue's programs, inlined, each with the cases that any device must pass."""
+    chosen = [
+        (record, cases)
         for record in corpus("catalog")
         if (cases := [case for case in record["cases"] if case.get("deterministic")])
+    ]
+    return [
+        (record, prepare(program_of({"wire": record.get("wire_inlined", record["wire"])})), cases)
+        for record, cases in chosen[part]
     ]
 
 
@@ -138,10 +156,11 @@ def failures(record, program, cases, run):
             yield f"{record['id']}: {difference}"
 
 
-def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(runnable):
-    wrong, shrunk = [], 0
+@pytest.mark.parametrize("part", [SAMPLE, WHOLE])
+def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(corpus, part):
+    wrong, shrunk, programs = [], 0, runnable(corpus, part)
     with new_context():
-        for record, program, cases in runnable:
+        for record, program, cases in programs:
             module = build_module(program)
             before = len(print_module(module.operation))
             run_passes(module, [UPSTREAM_PASSES])
@@ -151,14 +170,14 @@ def test_the_catalogue_exports_to_its_outputs_after_upstream_passes(runnable):
                 run = lambda *arguments, p=exported: interpret(p, *arguments)  # noqa: E731
                 wrong += failures(record, program, cases, run)
     assert wrong == []
-    assert shrunk > len(runnable) / 2
+    assert shrunk > len(programs) / 2
 
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize("shard", SHARDS)
-def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(runnable, shard):
+@pytest.mark.parametrize("part", [SAMPLE, *SHARDS])
+def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(corpus, part):
     wrong, device = [], find_device("vulkan")
-    for record, program, cases in runnable[shard::STRIDE]:
+    for record, program, cases in runnable(corpus, part):
         with new_context():
             module = build_module(program).operation
             attach_target(module, device.target)
@@ -169,13 +188,13 @@ def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(runn
     assert wrong == []
 
 
-@pytest.mark.parametrize("shard", SHARDS)
+@pytest.mark.parametrize("part", [SAMPLE, *SHARDS])
 @pytest.mark.parametrize(
     "pipeline", ["vyre-vulkan-pipeline{target=nvidia-hopper}", "vyre-cpu-pipeline"]
 )
-def test_every_pass_leaves_ir_that_verifies(runnable, pipeline, shard):
+def test_every_pass_leaves_ir_that_verifies(corpus, pipeline, part):
     with new_context():
-        for record, program, _ in runnable[shard::STRIDE]:
+        for record, program, _ in runnable(corpus, part):
             module = build_module(program).operation
             run_pipeline(module, pipeline)  # It verifies after each pass.
             assert not re.search(r'"vyre\.\w+"\(', print_module(module)), record["id"]

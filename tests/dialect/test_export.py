@@ -111,8 +111,9 @@ class Script:
 @pytest.mark.parametrize(
     "passes", ["", "cse, canonicalize", "vyre-canonicalize{keep-effects}, cse"]
 )
-def test_random_ir_exports_to_a_program_that_computes_the_same(passes):
-    for seed in range(40):
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 40), marks=pytest.mark.long)])
+def test_random_ir_exports_to_a_program_that_computes_the_same(passes, seeds):
+    for seed in seeds:
         rng, script = random.Random(seed), Script()
         script.constant(seed)
         for _ in range(40):

@@ -6,7 +6,8 @@ from scripts.update_docs import DOCS, PAGES
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.passes import PASSES, PIPELINES
 
-NEEDS = {"walkthrough.md": [pytest.mark.tool("spirv-val"), pytest.mark.tool("spirv-dis")]}
+TOOLS = [pytest.mark.tool("spirv-val"), pytest.mark.tool("spirv-dis")]
+NEEDS = {"walkthrough.md": [*TOOLS, pytest.mark.long]}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in PAGES])

@@ -28,7 +28,8 @@ RENAMED = {
 
 
 def test_each_operator_has_a_builder_of_its_name():
-    for op in list(BinaryOp)[:-4]:  # The four wave operators have none.
+    # Vyre's API has a builder for the operators before its four wave operators.
+    for op in list(BinaryOp)[: list(BinaryOp).index(BinaryOp.SHUFFLE)]:
         assert getattr(Expr, RENAMED.get(op.value, op.value))(A, B) == ir.BinOp(op, A, B)
     for op in UnaryOp:
         if not op.value.startswith("unpack"):

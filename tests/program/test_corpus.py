@@ -26,24 +26,33 @@ FILES = ["catalog", "semantics", "structure", "wire_v4", "scale"]
 every_file = pytest.mark.parametrize("name", FILES)
 
 
-@pytest.fixture(scope="module")
-def decoded(corpus):
-    """By file: each record that upstream could decode, with its program."""
-    return {
-        name: [
-            (r, Program.from_wire(base64.b64decode(r["wire"])))
-            for r in corpus(name)
-            if r["decode_ok"]
-        ]
-        for name in FILES
-    }
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(23, id="sample"), pytest.param(1, id="whole", marks=pytest.mark.long)],
+)
+def decoded(request, corpus):
+    """By file: the records that upstream could decode, or a sample of them, with their programs."""
+
+    def chosen(name):
+        records = [record for record in corpus(name) if record["decode_ok"]]
+        # The few records with these fields are needed in any sample.
+        rare = ("inline_error", "text")
+        needed = {next((r["id"] for r in records if field in r), None) for field in rare}
+        return [r for n, r in enumerate(records) if n % request.param == 0 or r["id"] in needed]
+
+    return {name: [(r, program_of(r)) for r in chosen(name)] for name in FILES}
+
+
+def program_of(record):
+    return Program.from_wire(base64.b64decode(record["wire"]))
 
 
 @pytest.fixture(scope="module")
-def registry(decoded):
+def registry(corpus):
     registry = Registry()
-    for record, program in decoded["catalog"]:
+    for record in corpus("catalog"):
         signature = record["signature"] and Signature(**record["signature"])
+        program = program_of(record)
         registry.register(record["id"], program, signature=signature, tolerance=record["tolerance"])
     return registry
 

@@ -19,6 +19,10 @@ ADDITIONS = re.compile(
 )
 
 
+# The quick tests take every 23rd record, and the long ones all.
+strides = pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.long)])
+
+
 def runs(records, field):
     """Each case that has `field`, with its record and the arguments of its run."""
     for record in records:
@@ -29,24 +33,27 @@ def runs(records, field):
                 yield record, case, (Program.from_wire(wire), buffers(case["inputs"]), grid)
 
 
+@strides
 @pytest.mark.parametrize(("name", "count"), [("catalog", 821), ("semantics", 1603)])
-def test_every_deterministic_case_gives_upstreams_outputs(corpus, name, count):
+def test_every_deterministic_case_gives_upstreams_outputs(corpus, name, count, stride):
     results = [
         (record["id"], differences(run[0], buffers(case["outputs"]), interpret(*run)))
-        for record, case, run in runs(corpus(name), "deterministic")
+        for record, case, run in runs(corpus(name)[::stride], "deterministic")
         if case["deterministic"]
     ]
     assert [result for result in results if result[1]] == []
-    assert len(results) >= count
+    assert len(results) >= count // stride**2
 
 
-def test_the_small_forms_of_the_scale_programs_give_upstreams_outputs(corpus):
-    records = [record["small"] for record in corpus("scale")]
+@strides
+def test_the_small_forms_of_the_scale_programs_give_upstreams_outputs(corpus, stride):
+    records = [record["small"] for record in corpus("scale")[::stride]]
     for _, case, run in runs(records, "outputs"):
         assert differences(run[0], buffers(case["outputs"]), interpret(*run)) == []
 
 
-def test_what_upstream_refuses_is_refused_unless_it_is_an_addition(corpus):
+@strides
+def test_what_upstream_refuses_is_refused_unless_it_is_an_addition(corpus, stride):
     def is_refused(run):
         try:
             interpret(*run)
@@ -57,12 +64,13 @@ def test_what_upstream_refuses_is_refused_unless_it_is_an_addition(corpus):
 
     outcomes = [
         (record["id"], is_refused(run) != bool(ADDITIONS.fullmatch(record["id"])))
-        for record, _, run in runs(corpus("semantics"), "error")
+        for record, _, run in runs(corpus("semantics")[::stride], "error")
     ]
     assert [id for id, is_right in outcomes if not is_right] == []
-    assert len(outcomes) >= 1400
+    assert len(outcomes) >= 1400 // stride**2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["catalog", "semantics"])
 def test_the_checker_finds_exactly_the_recorded_races_and_stray_accesses(corpus, name):
     found, recorded = [], []

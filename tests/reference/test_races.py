@@ -33,7 +33,7 @@ def add(value, index=0):
 
 
 def racy(*body, **options):
-    """The buffers with races, in two workgroups of four lanes."""
+    """The buffers with races, in two workgroups of four invocations."""
     return {r.buffer for r in find_races(program(body, **options), {"out": bytes(32)}, 2)}
 
 
@@ -103,6 +103,7 @@ def test_a_report_names_the_element_both_statements_and_the_stray_accesses():
     )
 
 
+@pytest.mark.long
 def test_a_long_run_needs_no_long_log():
     loop = Node.loop_for("i", 0, 1500, [store(Expr.load("out", ME) + 1, ME)])
     code, inputs = program([loop, by(1, load())], 1024), {"out": np.zeros(1024, np.uint32)}
@@ -131,14 +132,15 @@ def brute_force(accesses):
 
 
 @pytest.mark.parametrize("is_cramped", [False, True])
+@pytest.mark.parametrize("count", [100, pytest.param(400, marks=pytest.mark.long)])
 def test_the_checker_agrees_with_brute_force_however_often_it_trims_its_log(
-    monkeypatch, is_cramped
+    monkeypatch, is_cramped, count
 ):
     if is_cramped:
         monkeypatch.setattr(races, "_LOG_ROWS", 1)
         monkeypatch.setattr(run, "_BATCH_LANES", 1)
     verdicts = []
-    for seed in range(400):
+    for seed in range(count):
         choose, body, accesses, epoch = random.Random(seed).choice, [], [], 0
         for _ in range(choose([3, 5, 8])):
             if choose([True, False, False]):
@@ -155,4 +157,4 @@ def test_the_checker_agrees_with_brute_force_however_often_it_trims_its_log(
             accesses.sort(key=lambda access: access[0] // 4)
         verdicts.append(bool(racy(*body)))
         assert verdicts[-1] == brute_force(accesses), seed
-    assert 100 < sum(verdicts) < 300
+    assert count / 4 < sum(verdicts) < 3 * count / 4

@@ -1,4 +1,4 @@
-"""What can be known about a program without running it."""
+"""Static analyses of programs: validation, effects, kinds of values, statistics and the grid."""
 
 from vyre_mlir.analysis.signatures import Parameter, Signature
 from vyre_mlir.analysis.statistics import Stats

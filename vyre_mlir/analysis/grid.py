@@ -1,4 +1,4 @@
-"""How many workgroups run when the caller does not say."""
+"""Upstream's rule for the number of workgroups, used when the caller gives no grid."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ class GridRule:
     def of(parts: ir.ProgramParts) -> GridRule:
         bound = tuple(each for each in parts.buffers if each.access is not ir.Access.WORKGROUP)
         returned = tuple(each for each in bound if each.is_returned())
-        # A program that reduces has fewer outputs than it needs invocations.
+        # A program with atomics or workgroup memory probably reduces, and so needs more invocations
+        # than it has outputs. Its inputs then count too.
         inputs_count = (
             not returned or len(bound) < len(parts.buffers) or effects_of(parts.entry).updates
         )
@@ -43,6 +44,7 @@ class GridRule:
         axes = sum(size > 1 for size in self.workgroup_size)
         if axes == 0:
             return workgroups, 1, 1
-        side = math.ceil(math.pow(workgroups, 1 / axes))  # In floats, as upstream rounds.
+        # Upstream computes this root in floats, and the rounding must match.
+        side = math.ceil(math.pow(workgroups, 1 / axes))
         x, y, z = (side if size > 1 else 1 for size in self.workgroup_size)
         return x, y, z

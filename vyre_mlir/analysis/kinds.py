@@ -1,7 +1,7 @@
-"""The kinds that values have at run time, and what each operator makes of them.
+"""The kinds that values have at run time, and the kind of each operation's result.
 
-These are not the validator's static types: a Bool element loads as a U32, and the BitAnd of two
-I32 is an I32. Each function gives None where the operation faults on its operands' kinds.
+These are not the validator's static types: a Bool element loads as a U32, and the BitAnd of two I32
+is an I32. Each function gives None if the operation faults on operands of those kinds.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, SubgroupReduceOp, UnaryOp
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """`width` is the length of a value's bytes, or None if only a run can tell."""
+    """The run-time type of a value. `width` is its size in bytes, or None if that varies."""
 
     name: str
     width: int | None
@@ -30,7 +30,7 @@ class Kind:
 
 
 def raw(width: int | None) -> Kind:
-    """A string of bytes, which takes no operator until it is cast."""
+    """The kind of an uninterpreted string of bytes, which must be cast before any arithmetic."""
     return Kind("raw", width)
 
 
@@ -38,17 +38,17 @@ U32 = Kind("u32", 4)
 I32 = Kind("i32", 4)
 U64 = Kind("u64", 8)
 BOOL = Kind("bool", 4)
-F32 = Kind("f32", 8)  # The bytes of any float are those of a binary64.
-F64 = Kind("f64", 8)  # A float that no operator has rounded yet.
+F32 = Kind("f32", 8)  # As upstream, a float that is read as bytes gives the 8 bytes of a binary64.
+F64 = Kind("f64", 8)  # A float from an F64 element or literal. Any operator rounds it to F32.
 BYTES = raw(None)
-ANY = Kind("any", None)  # Not known before the run.
+ANY = Kind("any", None)  # A kind that is not known until the program runs.
 
 _SCALARS = {kind.name: kind for kind in (U32, I32, U64, BOOL, F32)}
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """The kinds that an operator takes, and the one it gives if that is not its operand's."""
+    """The kinds that an operator takes, and the kind of its result if that differs from theirs."""
 
     takes: tuple[Kind, ...]
     gives: Kind | None = None
@@ -97,7 +97,7 @@ def _apply(rule: Rule | None, *operands: Kind) -> Kind | None:
 
 
 def operator_rule(op: BinaryOp | UnaryOp | OpaqueOp) -> Rule | None:
-    """None for an operator that has a place on the wire but no meaning."""
+    """An operator's rule, or None for one that can be encoded but has no meaning."""
     return _RULES.get(op)
 
 
@@ -111,7 +111,7 @@ def unary_kind(op: UnaryOp | OpaqueOp, operand: Kind) -> Kind | None:
 
 
 def fma_kind(*operands: Kind) -> Kind | None:
-    """A U32 operand is read as the bits of a float."""
+    """The kind of an Fma's result. A U32 operand is accepted, and read as the bits of a float."""
     return F32 if all(kind in (F32, F64, U32, ANY) for kind in operands) else None
 
 
@@ -153,7 +153,7 @@ def cast_kind(target: DataType, operand: Kind) -> Kind | None:
 
 
 def join(first: Kind, second: Kind) -> Kind:
-    """The kind of a value that is one or the other, as the path decides."""
+    """The kind of a value that has kind `first` on some paths and `second` on others."""
     if first == second:
         return first
     return F64 if first.is_float and second.is_float else ANY

@@ -59,7 +59,8 @@ _FREE = (
     ir.Block, ir.Region,
 )  # fmt: skip
 
-# Keyed by a kind of item, or by the kind of a buffer's element or a cast's target.
+# The capability that each kind of item needs, and that each kind of type needs as a buffer's
+# element or as a cast's target.
 _CAPABILITIES: dict[object, int] = {
     **dict.fromkeys(ir.SUBGROUP_EXPRS, CAP_SUBGROUP_OPS),
     **dict.fromkeys((ir.AsyncLoad, ir.AsyncStore, ir.AsyncWait), CAP_ASYNC_DISPATCH),
@@ -181,7 +182,10 @@ def peak_vram_bytes(buffers: Sequence[ir.BufferDecl]) -> int:
 
 
 def peak_intensity(entry: Sequence[ir.Node]) -> ir.OpIntensity:
-    """The costliest operator, leaving out Call arguments, async operands and Trap addresses."""
+    """The cost class of the costliest operator.
+
+    As upstream, this does not look into the operands of Calls, asynchronous copies and Traps.
+    """
     peak = ir.OpIntensity.FREE
     pending: list[ir.Item] = list(entry)
     while pending:
@@ -207,7 +211,7 @@ def _storage_bytes(buffers: Sequence[ir.BufferDecl]) -> int:
 
 
 def _peak_bindings(nodes: Sequence[ir.Node]) -> int:
-    """The most Lets in scope at once, with the arms of an If taken as one list."""
+    """The most variables that are in scope at once. As upstream, an If's arms count as one list."""
     live = peak = 0
     for node in nodes:
         live += isinstance(node, ir.Let)

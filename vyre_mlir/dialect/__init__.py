@@ -1,4 +1,4 @@
-"""The `vyre` MLIR dialect, and what it takes to use it in a context of one's own."""
+"""The `vyre` MLIR dialect, and the functions for using it in an MLIR context of your own."""
 
 from vyre_mlir.dialect import canonicalize, inline  # noqa: F401  # These register their passes.
 from vyre_mlir.dialect.importer import import_program

@@ -35,7 +35,11 @@ LATEST_ILL_FORMED: ContextVar[tuple[str, str, str] | None] = ContextVar("ill_for
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """One way to write a field. `read` raises ValueError or TypeError for any other attribute."""
+    """How one type of field is written as an attribute and read back.
+
+    `meaning` describes the attribute for messages and the reference, and `constraint` is its IRDL
+    constraint. `read` raises ValueError or TypeError for an attribute of any other form.
+    """
 
     meaning: str
     constraint: Any
@@ -48,7 +52,7 @@ REQUIRED: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """An attribute of an op, left out when it has its default. `field` is its name in Python."""
+    """An attribute of an op, omitted when it has its default. `field` is its name in the model."""
 
     name: str
     form: Form
@@ -95,7 +99,7 @@ def _text(attribute: ir.Attribute) -> str:
 
 def integer(low: int, high: int) -> Form:
     def read(attribute: ir.Attribute) -> int:
-        # The printed number is exact at any width, and `true` is no number.
+        # Parsing the printed number is exact at any width, and also rejects `true` and `false`.
         value = int(str(ir.IntegerAttr(attribute)).partition(" ")[0])
         if not low <= value <= high:
             raise ValueError(value)
@@ -117,7 +121,7 @@ def choice(members: Iterable[enum.Enum | str]) -> Form:
 
 
 def row(*forms: Form) -> Form:
-    """An array with one item of each form."""
+    """The form of a fixed-length array, with one item for each of `forms`."""
 
     def write(values: Iterable[Any]) -> ir.Attribute:
         return ir.ArrayAttr.get([f.write(value) for f, value in zip(forms, values, strict=True)])
@@ -134,6 +138,7 @@ def row(*forms: Form) -> Form:
 
 
 def many(form: Form) -> Form:
+    """The form of an array of any length, whose items all have `form`."""
     return Form(
         f"an array, each item {form.meaning}",
         ir.ArrayAttr,
@@ -143,14 +148,14 @@ def many(form: Form) -> Form:
 
 
 def converted(form: Form, to: Callable[[Any], Any], back: Callable[[Any], Any]) -> Form:
-    """`form`, for values that `to` and `back` turn into its own and back."""
+    """Adapt `form` to another Python type: `to` runs before writing, and `back` after reading."""
     return dataclasses.replace(
         form, write=lambda value: form.write(to(value)), read=lambda it: back(form.read(it))
     )
 
 
 def either(usual: Form, other: Form, other_class: type) -> Form:
-    """Two forms whose attributes differ in class; `other` is for values of `other_class`."""
+    """The union of two forms with different attribute classes. `other` writes `other_class`."""
     return Form(
         f"{usual.meaning}, or {other.meaning}",
         usual.constraint | other.constraint,

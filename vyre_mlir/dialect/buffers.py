@@ -28,7 +28,7 @@ BUFFER_SETTINGS = (
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """A dataclass's fields, not copied."""
+    """A dataclass's fields by name. Unlike `dataclasses.asdict`, this does not copy the values."""
     return {name: getattr(value, name) for name in value.__match_args__}
 
 

@@ -1,4 +1,4 @@
-"""A program that prints the MLIR bytecode on its standard input as text, within limits."""
+"""A child process that converts MLIR bytecode on its standard input to text, within limits."""
 
 import contextlib
 import signal
@@ -17,15 +17,16 @@ def main() -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-        # A few bytes can stand for endless text. The output is a file, so this ends the printing.
+        # Short bytecode can expand to endless text. The output is a file, so a size limit stops
+        # that.
         resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_MLIR_BYTES, MAX_MLIR_BYTES))
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     with new_context() as context:
-        context.allow_unregistered_dialects = True  # Whoever reads the text decides on these.
+        # The parent decides whether to allow them when it parses the text.
+        context.allow_unregistered_dialects = True
         module = ir.Module.parse(sys.stdin.buffer.read())
-        module.operation.print(
-            enable_debug_info=True, file="-"
-        )  # Unlike a stream, this stays in C++.
+        # Printing to "-" stays in C++, whereas a Python stream would be called for every piece.
+        module.operation.print(enable_debug_info=True, file="-")
 
 
 if __name__ == "__main__":

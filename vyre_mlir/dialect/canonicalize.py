@@ -20,9 +20,11 @@ from vyre_mlir.dialect.source_op import Expression, Statement
 def canonicalize(module: ir.Operation, *, keep_effects: bool = False) -> None:
     """Sorts buffers, dissolves blocks that declare nothing, and orders commutative operands.
 
-    The result is the form that a fingerprint is taken of. That form is an identity and not a safe
-    rewrite: swapping two operands also swaps their atomics. With `keep-effects`, as in the compile
-    pipeline, operands stay where they are if either writes memory.
+        block { store(out, 0, 1 + x) }   =>   store(out, 0, x + 1)
+
+    The result is the form that a fingerprint is taken of. That form only identifies a program and
+    is not a safe rewrite, because swapping two operands also swaps the atomics in them. With
+    `keep-effects`, which the compile pipeline sets, operands stay in place if either writes memory.
     """
     patterns = rewrite.RewritePatternSet()
     patterns.add(statement_ops.Buffer, _SortBuffers())
@@ -30,8 +32,8 @@ def canonicalize(module: ir.Operation, *, keep_effects: bool = False) -> None:
     order_operands = _OrderOperands(keep_effects)
     for operator in wire.COMMUTATIVE | wire.LITERAL_COMMUTATIVE:
         patterns.add(OPERATORS[operator], order_operands)
-    # One walk is enough, as it meets operands before their users and inner blocks before outer.
-    # The greedy driver would also remove dead code, which the canonical form keeps.
+    # One walk is enough, because it meets operands before their users and inner blocks before outer
+    # ones. The greedy driver would also remove dead code, which the canonical form keeps.
     rewrite.walk_and_apply_patterns(module, patterns.freeze())
 
 
@@ -65,7 +67,7 @@ class _SortBuffers:
 
 @dataclass(frozen=True, slots=True)
 class _Operand:
-    """A value as the expression whose wire bytes are its key."""
+    """The expression that computes a value. Its wire bytes are the key for ordering operands."""
 
     expr: model.Expr
     writes: bool = False
@@ -74,9 +76,10 @@ class _Operand:
 
 
 class _OrderOperands:
-    """a op b -> b op a, if only a is a literal or else if b's key is the smaller. For any type.
+    """a op b -> b op a, if only a is a literal, or else if b's key is the smaller.
 
-    `add`, `mul`, `min` and `max` compare keys only when both operands are literals.
+    It holds for every type. `add`, `mul`, `min` and `max` compare keys only when both operands are
+    literals.
     """
 
     def __init__(self, keep_effects: bool) -> None:
@@ -110,7 +113,10 @@ class _OrderOperands:
         return self.known[root]
 
     def evaluate_last(self, root: ir.Value, user: ir.Operation) -> None:
-        """Move the ops that only `root` needs, and that share `user`'s statement, up to `user`."""
+        """Move the ops that compute `root` to just before `user`, so that effects follow the swap.
+
+        Only ops that have no other use and that belong to the same statement as `user` are moved.
+        """
         if user not in self.statement_of:
             for op in reversed(list(user.operation.block.operations)):
                 if not isinstance(op, Expression):
@@ -138,14 +144,18 @@ def _summarize(value: ir.Value, below: list[_Operand]) -> _Operand:
     size = 1 + sum(each.size for each in below)
     height = 1 + max((each.height for each in below), default=0)
     if height > model.MAX_NESTING or (size > MAX_REPEATED and sum(1 for _ in value.uses) > 1):
-        return _Operand(model.Var(""), writes)  # The exporter would give it a name.
-    if op.models is model.OpaqueExpr:  # Its key needs no decoder.
+        # The exporter would bind such a value to a variable.
+        return _Operand(model.Var(""), writes)
+    # The key needs only the kind and the payload, so no decoder is called.
+    if op.models is model.OpaqueExpr:
         return _Operand(model.OpaqueExpr(_Unread(**op.fields())), writes)
     return _Operand(item_for(op, [each.expr for each in below]), writes, size, height)
 
 
 @dataclass(frozen=True, slots=True)
 class _Unread(model.ExprExtension):
+    """An extension that has not been decoded."""
+
     kind: str
     payload: bytes
 

@@ -1,4 +1,4 @@
-"""Literals as attributes, to the bit."""
+"""Converts literals to attributes and back, keeping every bit."""
 
 import math
 import struct
@@ -19,14 +19,15 @@ def bits_of(attribute: ir.Attribute) -> int:
     if not isinstance(attribute, ir.FloatAttr):
         number = ir.IntegerAttr(attribute)
         return int(number.value) % (1 << int(number.type.width))
-    if math.isnan(attribute.value):  # A payload may not survive as a Python float; MLIR prints hex.
+    # A NaN's payload may not survive as a Python float, but MLIR prints a NaN's bits in hex.
+    if math.isnan(attribute.value):
         return int(str(attribute).partition(" ")[0], 16)
     packed = struct.pack(_FLOAT_FORMATS[str(attribute.type)], attribute.value)
     return int.from_bytes(packed, "little")
 
 
 def typed_bits(literal: Expr) -> tuple[DataType, int] | None:
-    """The type and bit pattern of a literal, wide or not; None for any other expression."""
+    """The type and bit pattern of a 32- or 64-bit literal, or None for any other expression."""
     match literal:
         case LitU32(value):
             return DataType.U32, value

@@ -1,9 +1,9 @@
-"""From ops to a `Program` that computes the same.
+"""Converts a `vyre.program` to a `Program` that computes the same results.
 
-An op takes effect where it stands, while an expression is evaluated where it is used. So each value
-waits as a tree until its use, and is bound to a Let only if waiting would change what it sees, or
-if repeating it would repeat an effect or grow the program too much. IR that came from a program
-never needs such a Let, and gives that program back.
+An op takes effect where it stands, whereas an expression is evaluated where it is used. So each
+value is kept as a pending expression tree until its use. It is bound to a Let only if delaying it
+would change what it reads, or if repeating it would repeat an effect or grow the program too much.
+IR that came from a program never needs such a Let, and so gives that same program back.
 """
 
 import itertools
@@ -23,7 +23,8 @@ from vyre_mlir.errors import ValidationError
 from vyre_mlir.program import Program
 
 MAX_REPEATED = 256  # The size of the largest tree that is written out again at each use.
-_MAX_PASSED = 64  # The waiting trees that one may move past. Looking further takes quadratic time.
+# The most waiting trees that a tree may move past. Searching further would take quadratic time.
+_MAX_PASSED = 64
 
 
 def export_program(op: ir.Operation) -> Program:
@@ -60,7 +61,7 @@ def extension_of(op: ir.Operation) -> Any:
 
 
 def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
-    """The statement or expression of an op. A handle's operand is a `Var` or a `BufferRef`."""
+    """The statement or expression for an op. A handle is passed as a `Var` or a `BufferRef`."""
     if isinstance(op, expression_ops.Get | expression_ops.Argument):
         return operands[0]
     if isinstance(op, expression_ops.Constant):
@@ -80,11 +81,13 @@ def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
 
 @dataclass(slots=True)
 class _Tree:
+    """The expression that computes an SSA value, with what decides whether it needs a Let."""
+
     expr: model.Expr
     order: Order = Order.FREE
     size: int = 1
     height: int = 1
-    uses: int = 0  # Those still to come, counted while the tree waits.
+    uses: int = 0  # The uses that have not been reached yet, counted while the tree waits.
     origin: model.Origin | None = None
 
 
@@ -93,8 +96,10 @@ class _Exporter:
         self.max_level = max_level
         self.buffers: list[model.BufferDecl] = []
         self.trees: dict[ir.Value, _Tree] = {}
-        self.waiting: dict[ir.Value, _Tree] = {}  # The trees that are not free, in op order.
-        self.writers = 0  # How many of those write.
+        # The trees that read or write and have not reached their last use, in the order of their
+        # ops.
+        self.waiting: dict[ir.Value, _Tree] = {}
+        self.writers = 0  # The number of waiting trees that write.
         self.visible: dict[str, None] = {}
         self.depth = 0
         self.numbers = itertools.count()
@@ -125,7 +130,7 @@ class _Exporter:
         return tuple(inner)
 
     def declare(self, value: ir.Value, wanted: str | None) -> str:
-        """Give a value a name that hides no other."""
+        """Give a value a variable name that does not shadow any visible one."""
         name = wanted
         while name is None or name in self.visible:
             name = f"{wanted or ''}_{next(self.numbers)}"
@@ -137,13 +142,13 @@ class _Exporter:
         self.statements.append(model.Let(self.declare(value, None), tree.expr, origin=tree.origin))
 
     def settle(self) -> None:
-        """Evaluate every waiting tree now."""
+        """Bind every waiting tree to a Let, so that it is evaluated at this point."""
         for value, tree in self.waiting.items():
             self.bind(value, tree)
         self.waiting, self.writers = {}, 0
 
     def take(self, operands: Sequence[ir.Value]) -> None:
-        """Count one use of each operand, or settle everything if their order is not the ops'."""
+        """Count a use of each operand, or settle all trees if this use would reorder effects."""
         taken = [value for value in operands if value in self.waiting]
         if self.writers and taken and not self.in_order(taken):
             self.settle()
@@ -156,7 +161,7 @@ class _Exporter:
                 del self.waiting[value]
 
     def in_order(self, taken: list[ir.Value]) -> bool:
-        """Whether these trees may be evaluated, in this order, after all the others that wait."""
+        """Whether the `taken` trees may be evaluated in that order, after all other trees."""
         passed, missing = [], set(taken)
         for value in itertools.islice(reversed(self.waiting), len(taken) + _MAX_PASSED):
             passed.append(value)
@@ -206,7 +211,8 @@ class _Exporter:
         values = list(op.operands)
         self.take(values)
         declares = op.models is model.Let
-        # Reads may wait past a declaration that writes nothing; `cse` merges them across one.
+        # A read may be delayed past a declaration that writes nothing. This matters because `cse`
+        # merges reads across one.
         if not declares or self.writers or self.trees[values[0]].order is Order.WRITES:
             self.settle()
         operands = [self.trees[value].expr for value in values]

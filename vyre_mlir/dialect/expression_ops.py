@@ -1,4 +1,4 @@
-"""The ops of expressions."""
+"""The ops of expressions, apart from the operators, which are in `operator_ops.py`."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ from vyre_mlir.ir import (
 
 
 class Constant(Expression, name="constant", traits=[Pure]):
-    """A literal, to the bit. An si64 literal gives a ui64 value."""
+    """A literal, with its exact bits. An si64 literal gives a ui64 value."""
 
     behaviour, settings = model.PURE, (Setting("value", LITERAL),)
     out: Result
@@ -42,7 +42,7 @@ class Constant(Expression, name="constant", traits=[Pure]):
 
 
 class Get(Expression, name="get", traits=[Reads]):
-    """The value that a variable has now."""
+    """Reads the current value of a variable."""
 
     models = model.Var
     variable: VarHandle
@@ -54,7 +54,7 @@ class Get(Expression, name="get", traits=[Reads]):
 
 
 class Load(Expression, name="load", traits=[ReadsOrFaults]):
-    """One element, or zero if the index is out of bounds. An index that is no word faults."""
+    """Reads one element, or gives zero out of bounds. An index that does not fit a ui32 faults."""
 
     models = model.Load
     buffer: BufferHandle
@@ -129,7 +129,7 @@ class Select(Expression, name="select", traits=[Pure]):
 
 
 class Cast(Expression, name="cast", traits=[MayFault]):
-    """Converts to the element type `to`. The result has that type's kind: ui8 gives ui32."""
+    """Converts to the element type `to`. The result is a value type, so `to = ui8` gives a ui32."""
 
     models, settings = model.Cast, (Setting("to", ELEMENT, field="target"),)
     value: Value
@@ -169,9 +169,9 @@ class Fma(Expression, name="fma", traits=[Pure]):
 
 
 class Atomic(Expression, name="atomic", traits=[Updates]):
-    """Updates one ui32 element indivisibly, and gives its old value.
+    """Updates one ui32 element atomically, and gives its old value.
 
-    Only a compare-exchange has `expected`, and the weak one may do without.
+    Only a compare-exchange has the operand `expected`, which is optional for the weak one.
     """
 
     models = model.Atomic
@@ -199,7 +199,7 @@ class Atomic(Expression, name="atomic", traits=[Updates]):
 
 
 class AcrossLanes(Expression, traits=[Updates]):
-    """These are not pure: `cse` would merge two that different lanes reach."""
+    """A subgroup op. It is not marked pure, or `cse` would merge two that different lanes reach."""
 
     @classmethod
     def takes(cls) -> str:
@@ -209,8 +209,8 @@ class AcrossLanes(Expression, traits=[Updates]):
 class SubgroupBallot(AcrossLanes, name="subgroup_ballot"):
     """A word with bit i set if `cond` is true in lane i.
 
-    Like the operand of the other subgroup ops, `cond` is computed anew in every lane, even in one
-    that took another branch: back to the lets and variables that it is made of.
+    Like the operand of the other subgroup ops, `cond` is evaluated again in every lane, even in one
+    that took another branch. That evaluation starts from the lets and variables that `cond` uses.
     """
 
     models = model.SubgroupBallot
@@ -219,7 +219,7 @@ class SubgroupBallot(AcrossLanes, name="subgroup_ballot"):
 
 
 class SubgroupShuffle(AcrossLanes, name="subgroup_shuffle"):
-    """`value` as the given lane sees it, or zero if there is no such lane."""
+    """The value that `value` has in the given lane, or zero if there is no such lane."""
 
     models = model.SubgroupShuffle
     value: Value
@@ -232,7 +232,7 @@ class SubgroupShuffle(AcrossLanes, name="subgroup_shuffle"):
 
 
 class SubgroupReduce(AcrossLanes, name="subgroup_reduce"):
-    """`value` combined over every lane, in lane order."""
+    """The reduction of `value` over every lane of the subgroup, in lane order."""
 
     models, settings = model.SubgroupReduce, (Setting("op", forms.choice(SubgroupReduceOp)),)
     value: Value
@@ -244,7 +244,7 @@ class SubgroupReduce(AcrossLanes, name="subgroup_reduce"):
 
 
 class _Foreign(Expression, traits=[Updates]):
-    """Its meaning lies elsewhere, so its result may be declared to have any kind."""
+    """An op whose meaning is defined outside the dialect, so that its result may have any kind."""
 
     @classmethod
     def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
@@ -255,7 +255,7 @@ class _Foreign(Expression, traits=[Updates]):
 
 
 class Argument(Expression, name="argument", traits=[Pure]):
-    """Hands a value or a whole buffer to a call. IRDL wants a call's operands all of one type."""
+    """Passes a value or a whole buffer to a call, because IRDL gives all call operands one type."""
 
     behaviour = model.PURE
     value: Value
@@ -292,7 +292,8 @@ class Opaque(_Foreign, name="opaque"):
     out: Result
 
 
-# The bindings find an operand of varying number through an attribute that these ops do without.
+# The bindings' accessors for optional and variadic operands need `operandSegmentSizes`, which these
+# ops do not have.
 Call.arguments = property(lambda op: op.operands)  # type: ignore[assignment]
 Atomic.expected = property(lambda op: op.operands[2] if len(op.operands) == 4 else None)
 Atomic.value = property(lambda op: op.operands[len(op.operands) - 1])

@@ -1,4 +1,4 @@
-"""From a `Program` to ops."""
+"""Converts a `Program` to a `vyre.program` op."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,16 +22,17 @@ from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.ir.limits import check_limits
 from vyre_mlir.program import Program
 
-# The op of each kind of item; for an operator, the one that takes an opaque id.
+# The op class for each kind of item. For BinOp and UnOp it is the op of an opaque operator.
 _OPS = {cls.models: cls for cls in Vyre.operations if issubclass(cls, SourceOp) and not cls.fixed}
 
-# Widening one variable can widen the next. After this many rounds, all that change become `any`.
+# A variable's type must hold everything assigned to it, and widening one variable can widen
+# another. After this many rounds, every assigned variable gets the type `any`.
 _ROUNDS = 8
 
 
 @dataclass(frozen=True, slots=True)
 class _Bound:
-    """An SSA value and its kind; for a handle, the kind of what is read through it."""
+    """An SSA value and its kind. For a handle, this is the kind of what is read through it."""
 
     value: ir.Value
     kind: Kind
@@ -51,14 +52,14 @@ def import_program(program: Program, module: ir.Module, name: str | None = None)
         )
     if name is not None and str(name).encode(errors="replace").decode() != name:
         raise InputError(f"{name!r} cannot name a program", fix="use a str of valid Unicode")
-    # The op is not returned: a pass may replace it, and a handle to an erased op crashes.
+    # The op is not returned, because a pass may replace it, and using an erased op crashes Python.
     load_dialect(module.context)
     with module.context:
         module.body.append(build_program(program, name))
 
 
 def build_program(program: Program, name: str | None) -> ir.Operation:
-    """A verified `vyre.program` that stands nowhere yet."""
+    """A verified `vyre.program` that has not been inserted into a module."""
     too_deep = check_limits(program.parts()).nesting >= statement_ops.WIRE_LEVELS
     verbatim = too_deep or not program.is_top_level_region_wrapped()
     assigned = _assigned_lets(program.entry())
@@ -92,7 +93,7 @@ def _assigned_lets(entry: Sequence[model.Node]) -> set[int]:
     """The Lets that some Assign changes, numbered in pre-order."""
     latest: dict[str, int] = {}
     assigned, count = set(), 0
-    # No name is bound while it is visible, so a visible name's Let is the latest with that name.
+    # Shadowing is not allowed, so a visible name refers to the latest Let with that name.
     for node in model.walk_nodes(entry):
         if isinstance(node, model.Let):
             latest[node.name], count = count, count + 1
@@ -110,7 +111,8 @@ class _Importer:
     ) -> None:
         self.only_location = only_location
         self.assigned, self.variables = assigned, variables
-        self.widened: dict[int, Kind] = {}  # Variables given a value that they cannot hold.
+        # The variables that were assigned a value of another kind, with the kind that they need.
+        self.widened: dict[int, Kind] = {}
         self.lets, self.ill_typed = 0, False
         self.buffers: dict[str, _Bound] = {}
         self.visible: dict[str, _Bound] = {}
@@ -229,7 +231,8 @@ class _Importer:
         target = self.variable(name)
         if target.variable is None:
             raise self.refuse(f"{name!r} counts a loop and cannot be assigned", fix="copy it")
-        # The `any` that stands for a type error must not spread, or it would hide that error.
+        # An `any` that results from a type error must not widen the variable, or the verifier would
+        # miss that error.
         if not kinds.holds(target.kind, kind) and not (self.ill_typed and kind == kinds.ANY):
             so_far = self.widened.get(target.variable, target.kind)
             self.widened[target.variable] = kinds.join(so_far, kind)
@@ -260,7 +263,7 @@ class _Importer:
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())
         elif (kind := cls.infer([operand.kind for operand in operands], fields)) is None:
-            kind, self.ill_typed = kinds.ANY, True  # The verifier says what is wrong.
+            kind, self.ill_typed = kinds.ANY, True  # The verifier reports the error afterwards.
         return _Bound(self.create(cls, fields, operands, self.type_of(kind)).result, kind)
 
 

@@ -1,4 +1,4 @@
-"""Calls between the programs of a module."""
+"""The pass that inlines calls between the programs of a module."""
 
 from vyre_mlir.dialect.exporter import export_program
 from vyre_mlir.dialect.expression_ops import Call
@@ -14,6 +14,8 @@ from vyre_mlir.program import Registry, inline_calls
 @named_pass("vyre-inline")
 def inline(module: ir.Operation) -> None:
     """Replaces each `vyre.call` by the body of the module's program of that name.
+
+        store(y, 0, call @square(x))   =>   var r = 0; r = x * x; store(y, 0, r)
 
     A callee's read-only buffers are its parameters and its output buffer is its result. The callees
     stay in the module. A call to a program that the module lacks, or a cycle of calls, is an error.
@@ -38,7 +40,8 @@ def inline(module: ir.Operation) -> None:
             inlined = inline_calls(export_program(op), registry)
         except VyreError as error:
             raise error.within(describe(calls[0].location)) from None
-        # The variables that hold results have kinds only now, so the program is typed afresh.
+        # The kinds of the calls' results are known only after inlining, so all types are inferred
+        # again.
         replacement = build_program(inlined, op.opview.fields()["sym_name"])
         replacement.location = op.location
         for name in op.attributes:

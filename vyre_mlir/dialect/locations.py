@@ -1,4 +1,4 @@
-"""Where an op came from, and MLIR's diagnostics as text."""
+"""Converts between MLIR's locations and origins, and from MLIR's diagnostics to our errors."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -21,7 +21,7 @@ def location_for(origin: Origin | None, path: str) -> ir.Location:
 
 
 def concrete(location: ir.Location) -> ir.Location:
-    """The location as its own class, which a diagnostic's or an argument's is not at first."""
+    """Downcast a location to its own class. Those of diagnostics and arguments come as the base."""
     return ir.Location.from_attr(location.attr) if type(location) is ir.Location else location
 
 

@@ -8,8 +8,9 @@ from torch_mlir.dialects import ext
 
 __all__ = ["ext", "ir", "passmanager", "rewrite"]
 
-# To wrap an op or a type, the bindings import a module named after its dialect. They remember only
-# an import that worked, and searching the disk again for each op makes every pass 3 times slower.
+# To wrap an op or a type, the bindings try to import a module named after its dialect. They cache
+# only a successful import, and searching the disk again for each op makes every pass three times
+# slower. So each dialect that has no such module gets an empty one.
 for _dialect in ("vyre", "hal"):
     _name = f"{ext.__package__}.{_dialect}"
     sys.modules.setdefault(_name, types.ModuleType(_name))

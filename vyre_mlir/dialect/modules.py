@@ -1,4 +1,4 @@
-"""Whole modules of programs, to and from MLIR's text and bytecode."""
+"""Converts whole modules of programs to and from MLIR's text and bytecode."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -22,7 +22,7 @@ def programs_in(module: ir.Operation) -> list[ir.Operation]:
 
 
 def name_of(program: ir.Operation) -> str | None:
-    """The name that calls know a `vyre.program` by."""
+    """The name by which a `vyre.call` refers to a `vyre.program`."""
     fields = program.opview.fields()
     name: str | None = fields["op_id"] if fields["sym_name"] is None else fields["sym_name"]
     return name

@@ -41,7 +41,7 @@ class Binary(Operator):
         return kinds.binary_kind(fields["op"], *operands)
 
     def may_fault(self) -> bool:
-        """Only a signed division can."""
+        """An operator that declares `Effect.FAULTS` faults only on signed operands."""
         return kind_of(self.result.type) in (kinds.I32, kinds.ANY)
 
 
@@ -76,21 +76,21 @@ _MEANINGS = {
     "mod": "Has the dividend's sign. Unsigned x mod 0 is 0; signed, it faults as `div` does.",
     "saturating_add saturating_sub saturating_mul": "Clamps to the type's range.",
     "mul_high": "The high half of the product.",
-    "abs_diff": "The distance, which is unsigned.",
+    "abs_diff": "The absolute difference, which is unsigned.",
     "min max": "Ignores a NaN unless both operands are one.",
-    "bit_and bit_or bit_xor bit_not": "Bit by bit.",
+    "bit_and bit_or bit_xor bit_not": "Bitwise.",
     "shl shr rotate_left rotate_right": "The amount is taken modulo the width.",
     "eq ne lt gt le ge": "With a NaN, only `ne` is true.",
     "and or logical_not": "Logical: an integer is true if it is not zero.",
-    "shuffle ballot wave_reduce wave_broadcast": "Has a tag on the wire, but cannot run.",
+    "shuffle ballot wave_reduce wave_broadcast": "Can be encoded, but cannot run.",
     "popcount": "The number of bits set.",
-    "clz ctz": "Leading or trailing zeros; the width for 0.",
+    "clz ctz": "The number of leading or trailing zero bits. For 0 it is the width.",
     "reverse_bits": "The bits in reverse order.",
     "unpack4_low unpack4_high": "Bits 0 to 3, and 4 to 7.",
     "unpack8_low unpack8_high": "Bits 0 to 7, and 24 to 31.",
     "abs floor ceil trunc": "Exact.",
     "sign": "1, -1, +0 for either zero, or NaN.",
-    "round": "Halves go away from zero.",
+    "round": "Rounds to the nearest integer, with ties away from zero.",
     "sqrt reciprocal": "Correctly rounded.",
     "inverse_sqrt": "The reciprocal of `sqrt`, so rounded twice.",
     "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh": "As in C, within the tolerance.",

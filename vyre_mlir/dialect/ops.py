@@ -1,4 +1,4 @@
-"""Every op of the dialect, and how it is loaded into a context."""
+"""Collects every op of the dialect, and loads the dialect into a context."""
 
 import os
 import threading
@@ -14,10 +14,10 @@ _BY_NAME = {cls.OPERATION_NAME: op for op, cls in OPERATORS.items()}
 BINARY_OPS = {name: op for name, op in _BY_NAME.items() if isinstance(op, BinaryOp)}
 UNARY_OPS = {name: op for name, op in _BY_NAME.items() if isinstance(op, UnaryOp)}
 
-# The bindings keep a dialect's definition on its class while they load it.
+# While the bindings load a dialect, they keep state on its class, so only one thread may load.
 _LOADING = threading.Lock()
 if hasattr(os, "register_at_fork"):
-    # A child must not inherit the lock from a thread that it lacks.
+    # A forked child must not inherit the lock while another thread holds it.
     os.register_at_fork(
         before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release
     )

@@ -1,6 +1,7 @@
 """The registry of our passes, and a runner that mixes them with upstream's.
 
-MLIR's pass manager cannot name a Python pass, so nesting is done here, and it runs one at a time.
+MLIR's pass manager cannot refer to a Python pass by name. So this module handles nesting itself,
+and gives each of upstream's passes a pass manager of its own.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ MODULE, ANY_OP = "builtin.module", "any"
 
 # A pass takes the top module, then its options by keyword. Its docstring is its reference page.
 PASSES: dict[str, Callable[..., None]] = {}
-# A pipeline takes options likewise, and gives the passes that it stands for.
+# A pipeline takes its options by keyword too, and returns the passes that it stands for.
 PIPELINES: dict[str, Callable[..., Sequence[str]]] = {}
 _ANCHORS: dict[str, str] = {}
 
@@ -46,7 +47,7 @@ def named_pass(name: str, *, anchor: str = MODULE) -> Callable[[Function], Funct
     """
 
     def register(function: Function) -> Function:
-        # A function may replace one of its own module, as when a notebook's cell runs again.
+        # A pass may be redefined by its own module, as happens when a notebook's cell runs again.
         if PASSES.get(name, function).__module__ != function.__module__:
             raise InputError(f"there is a pass {name!r} already", fix="choose another name")
         PASSES[name], _ANCHORS[name] = function, anchor
@@ -95,7 +96,7 @@ def _with_options(function: Callable[..., Any], step: Pass) -> Callable[..., Any
 
 @dataclass(frozen=True, slots=True)
 class _Ready:
-    """A pass with its options checked."""
+    """A pass whose options have been checked and bound."""
 
     step: Pass
     run: Callable[[ir.Operation], None]
@@ -188,9 +189,10 @@ def _unobserved(name: str, op: ir.Operation) -> AbstractContextManager[object]:
 
 
 class Pipeline:
-    """Passes of ours and of upstream MLIR, checked and ready to run in the current context.
+    """A list of our passes and upstream MLIR's, checked and ready to run in the current context.
 
-    With `implicit`, a pass that runs only on some op is nested on that op, as a flag would be.
+    With `implicit`, a pass that runs only on a certain op is nested on that op automatically, as it
+    is when `mlir-opt` gets the pass as a flag.
     """
 
     def __init__(
@@ -227,7 +229,7 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
 
 
 def run_passes(op: ir.Operation, names: Iterable[str]) -> None:
-    """Run passes in order, without verifying. Each name may have options, or be a nest."""
+    """Run passes in order, without verifying. Each name may have options or nested passes."""
     op = op.operation
     with op.context:
         Pipeline(_parse_all(names), op.name).run(op)
@@ -252,7 +254,8 @@ def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
         raise InputError("run_pipeline takes a module and a str", fix="join passes with commas")
     op, steps = module.operation, parse_pipeline(pipeline)
     match steps:
-        case (Nest(anchor, inside),) if anchor == op.name:  # As `--pass-pipeline` is written.
+        # Accept the outer `builtin.module(...)` that `--pass-pipeline` has.
+        case (Nest(anchor, inside),) if anchor == op.name:
             steps = inside
     with op.context:
         verify(op)

@@ -23,7 +23,7 @@ class Pass:
 
 @dataclass(frozen=True, slots=True)
 class Nest:
-    """Steps to run on each directly nested op of one name, or with "any" on each that allows it."""
+    """Steps to run on each child op named `anchor`, or with "any" on each isolated child op."""
 
     anchor: str
     steps: tuple["Pass | Nest", ...]
@@ -47,7 +47,7 @@ def parse_pipeline(text: str) -> tuple[PipelineStep, ...]:
 
 
 def quoted(value: str) -> str:
-    """A string as the value of an option. The syntax has no escapes."""
+    """Quote a string as the value of an option. The syntax has no escape sequences."""
     for quote in "\"'":
         if quote not in value:
             return f"{quote}{value}{quote}"

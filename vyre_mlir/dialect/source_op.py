@@ -1,4 +1,4 @@
-"""What every op of a program shares: where it may stand, and the Python value that it models."""
+"""The base classes of the ops that make up a program, with the checks that they all share."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -16,7 +16,8 @@ BufferHandle: TypeAlias = ext.Operand[BufferType]
 VarHandle: TypeAlias = ext.Operand[VarType]
 Result: TypeAlias = ext.Result[Any]
 
-TERMINATOR = "gpu.yield"  # Stock tools that load our IRDL know no terminator of ours.
+# IRDL cannot declare a terminator, so blocks end in one that stock tools already know.
+TERMINATOR = "gpu.yield"
 
 
 def kind_through(value: ir.Value) -> Kind:
@@ -28,10 +29,11 @@ def kind_through(value: ir.Value) -> Kind:
 
 
 class SourceOp(Op):
-    """An op of a Vyre program.
+    """An op of a Vyre program, as opposed to an op of kernel IR.
 
-    `models` is the statement or expression that it stands for. Its operands are the model's buffers
-    and then the model's own operands. Its `behaviour` is the model's, unless it declares one.
+    `models` is the class of the statement or expression that the op stands for. The op's operands
+    are that class's buffers, followed by its operands. The op has that class's `behaviour`, unless
+    it declares another.
     """
 
     models = object  # type: Any
@@ -47,7 +49,7 @@ class SourceOp(Op):
 
     @staticmethod
     def _generate_segments(fields: object) -> None:
-        """No op has two operands of varying number, so none needs `operandSegmentSizes`."""
+        """Omit `operandSegmentSizes`, since no op has two optional or variadic operands."""
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         """Raise `IllFormed` if the op breaks a rule of its own."""
@@ -104,7 +106,7 @@ class Expression(SourceOp):
 
     @classmethod
     def takes(cls) -> str:
-        """What to give the op when `infer` finds no kind."""
+        """The operands that the op accepts, in words, for the fix of a type error."""
         return "operands of other types"
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:

@@ -23,10 +23,11 @@ from vyre_mlir.dialect.source_op import (
 from vyre_mlir.dialect.types import BufferType, VarType, spelling
 from vyre_mlir.ir import Access, CollectiveOp, MemoryOrdering
 
-# Raised when an op's form or meaning changes. Text that names no version is in version 1.
+# Increase this when an op's form or meaning changes. Text without a version is in version 1.
 FORMAT_VERSION = 1
 
-# The wire takes 64 levels. Export leaves room for a region around the entry and a cast's type.
+# The wire format allows 64 levels of nesting. The exporter stays below that, to leave room for the
+# root Region and for a cast's type.
 WIRE_LEVELS = 60
 
 _NAME = Setting("name", forms.TEXT, None)
@@ -42,7 +43,7 @@ def ordering_but(illegal: MemoryOrdering) -> Setting:
 
 
 def check_access(buffer: ir.Value, *legal: Access) -> None:
-    # The buffer dominates its use, so it has been verified, unless it is no `vyre.buffer` at all.
+    # The buffer's op dominates this use, so it has been verified already and has an `access`.
     if isinstance(buffer.owner, Buffer):
         access = str(buffer.owner.attributes["access"]).strip('"')
         if access not in map(str, legal):
@@ -96,7 +97,7 @@ class Program(SourceOp, name="program", traits=[ir.IsIsolatedFromAboveTrait]):
 
 
 class Buffer(SourceOp, name="buffer"):
-    """Declares a buffer, directly in a program. A `count` of 0 leaves the size to the data.
+    """Declares a buffer, directly in a program. With a `count` of 0, the data gives the size.
 
     `memory` defaults to what `access` implies. An unused buffer is still part of the program's
     interface, so no pass may remove one.
@@ -112,7 +113,7 @@ class Buffer(SourceOp, name="buffer"):
 
 
 class Let(Statement, name="let", traits=[Pure]):
-    """Names a value: a variable that is never assigned."""
+    """Gives a value a name. It stands for a variable that is never assigned."""
 
     models, settings = model.Let, (_NAME,)
     value: Value
@@ -141,7 +142,7 @@ class Var(Statement, name="var", traits=[Allocates]):
 
 
 class Assign(Statement, name="assign", traits=[Writes]):
-    """Changes a variable."""
+    """Gives a variable a new value."""
 
     models = model.Assign
     variable: VarHandle
@@ -196,7 +197,7 @@ class _Scope(Statement):
 
 
 class Block(_Scope, name="block"):
-    """A scope."""
+    """A list of statements with a scope of its own."""
 
     models = model.Block
 
@@ -212,7 +213,7 @@ class Region(_Scope, name="region"):
 
 
 class Return(Statement, name="return", traits=[Updates]):
-    """Ends the invocation. It is no terminator: the canonical form may leave ops after it."""
+    """Ends the invocation. It is not a terminator, as the canonical form may put ops after it."""
 
     models = model.Return
 
@@ -224,7 +225,7 @@ class Barrier(Statement, name="barrier", traits=[Updates]):
 
 
 class IndirectDispatch(Statement, name="indirect_dispatch", traits=[Updates]):
-    """Says that the grid is the three words at the byte `offset` in `buffer`."""
+    """Takes the numbers of workgroups from the three words at the byte `offset` in `buffer`."""
 
     models = model.IndirectDispatch
     settings = (Setting("offset", forms.U64, field="count_offset"),)
@@ -265,7 +266,7 @@ class Trap(Statement, name="trap", traits=[Updates]):
 
 
 class Resume(Statement, name="resume", traits=[Updates]):
-    """A marker that pairs with a trap."""
+    """A marker that pairs with a trap. Reaching it fails the run."""
 
     models, settings = model.Resume, (_TAG,)
 

@@ -1,4 +1,4 @@
-"""Reading and printing MLIR. Its readers trust their input, so limits are checked here first."""
+"""Reads and prints MLIR. MLIR's own readers trust their input, so limits are checked first."""
 
 import codecs
 import io
@@ -12,7 +12,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
 
 MAX_MLIR_BYTES = 64 * 2**20  # Counted with each use of an alias written out.
-MAX_MLIR_NESTING = 600  # Open brackets, through aliases too. A region takes two.
+MAX_MLIR_NESTING = 600  # The most open brackets, counting those inside aliases. A region opens two.
 BYTECODE_SECONDS = 60
 
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -76,7 +76,8 @@ def _check_limits(text: bytes, file: str) -> None:
     too_deep = f"nests deeper than {MAX_MLIR_NESTING} brackets"
     if len(text) > MAX_MLIR_BYTES:
         raise refusal(0, too_large)
-    aliases: dict[bytes, tuple[int, int]] = {}  # The depth and size of each, written out.
+    # The depth and size that each alias has when it is written out.
+    aliases: dict[bytes, tuple[int, int]] = {}
     depth, size = 0, len(text)
     defining, deepest, start = b"", 0, 0
     for token in _TOKEN.finditer(text):
@@ -96,14 +97,15 @@ def _check_limits(text: bytes, file: str) -> None:
         deepest = max(deepest, reached)
         if reached > MAX_MLIR_NESTING or size > MAX_MLIR_BYTES:
             raise refusal(token.start(), too_deep if size <= MAX_MLIR_BYTES else too_large)
-    if b"affine" in text:  # An affine expression nests without brackets, and holds no separator.
+    # An affine expression nests without brackets, so count the operators between separators.
+    if b"affine" in text:
         for part in re.split(rb"[,:=]", _STRING_OR_COMMENT.sub(b"", text)):
             if len(part) > MAX_MLIR_NESTING < len(_AFFINE_OPERATOR.findall(part)):
                 raise refusal(0, f"has an expression of more than {MAX_MLIR_NESTING} operators")
 
 
 def _bytecode_as_text(data: bytes, file: str) -> bytes:
-    """Bytecode cannot be measured without reading it, so a process that may crash does that."""
+    """Convert bytecode in a child process, since it cannot be checked without risking a crash."""
     command = [sys.executable, "-P", "-m", "vyre_mlir.dialect.bytecode"]
     try:
         with tempfile.TemporaryFile() as text:

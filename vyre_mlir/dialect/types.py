@@ -27,7 +27,7 @@ class VarType(Type, name="ref"):
 
 
 class AnyType(Type, name="any"):
-    """A value whose kind is not known yet, as a call's is, or depends on the path taken."""
+    """A value whose kind depends on the path taken, or is not known yet, as for a call's result."""
 
 
 KIND_SPELLINGS = {
@@ -146,7 +146,7 @@ _OWN_ELEMENTS: dict[TypeKind, dict[str, Form]] = {
     TypeKind.OPAQUE: {"parameters": forms.row(forms.OPAQUE_ID)},
 }
 
-# IRDL keeps types and ops in one namespace, and `vyre.opaque` is an op.
+# IRDL keeps types and ops in one namespace, and the name `vyre.opaque` belongs to an op.
 _NAMES = {kind: str(kind) for kind in _OWN_ELEMENTS} | {TypeKind.OPAQUE: "opaque_type"}
 _OWN_KINDS = {name: kind for kind, name in _NAMES.items()}
 

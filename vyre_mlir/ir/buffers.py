@@ -1,4 +1,4 @@
-"""Buffer declarations."""
+"""The declaration of a buffer, and the questions that a run asks about it."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class BufferDecl:
 
     @staticmethod
     def output(name: str, binding: int, element: DataType) -> BufferDecl:
-        """The program's result: the run allocates it, zeroed, so it needs `with_count`."""
+        """A buffer for the result. The run allocates and zeroes it, so it needs `with_count`."""
         buffer = BufferDecl.read_write(name, binding, element)
         return replace(buffer, is_output=True, pipeline_live_out=True)
 
@@ -79,7 +79,7 @@ class BufferDecl:
         return replace(self, pipeline_live_out=flag)
 
     def with_output_byte_range(self, bounds: tuple[int, int] | range) -> BufferDecl:
-        """Hand back only the half-open range of bytes `(start, end)`."""
+        """A copy of which a run returns only the half-open range of bytes `(start, end)`."""
         start, end = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
         return replace(self, output_byte_range=(plain(start), plain(end)))
 
@@ -111,7 +111,7 @@ class BufferDecl:
         return self.access is not Access.WORKGROUP and not self.is_backend_allocated_output()
 
     def is_returned(self) -> bool:
-        """Whether a run hands the buffer back."""
+        """Whether the buffer is among the results of a run."""
         return self.access is not Access.WORKGROUP and (
             self.access is Access.READ_WRITE or self.is_backend_allocated_output()
         )
@@ -121,7 +121,7 @@ class BufferDecl:
         return self.access in (Access.READ_WRITE, Access.WRITE_ONLY)
 
     def static_byte_len(self) -> int | None:
-        """The packed size of `count` elements, or None if only the data can tell."""
+        """The packed size of `count` elements, or None if the size comes from the supplied data."""
         return self.element.packed_size(self.count) if self.count else None
 
     def require_static_readback_size(self) -> None:

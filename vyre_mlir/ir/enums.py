@@ -1,4 +1,4 @@
-"""The closed vocabularies of the IR. A member's value is its name in lower case."""
+"""The enumerations of the IR. The value of each member is its name in lower case."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Named(enum.Enum):
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
         return name.lower()
 
-    # Members key every dispatch table, and Enum's own hash is a slow Python function.
+    # Members are the keys of every dispatch table, and Enum's own hash is a slow Python function.
     __hash__ = object.__hash__
 
     def __str__(self) -> str:
@@ -161,7 +161,7 @@ class CollectiveOp(Named):
 
 
 class MemoryOrdering(Named):
-    """What an atomic or a barrier orders. GRID_SYNC is for barriers alone."""
+    """The memory ordering of an atomic or a barrier. Only a barrier may have GRID_SYNC."""
 
     RELAXED = auto()
     ACQUIRE = auto()
@@ -194,7 +194,7 @@ class MemoryKind(Named):
 
 
 class CacheLocality(Named):
-    """A hint on how a buffer is reused."""
+    """A hint about how a buffer's elements are reused."""
 
     STREAMING = auto()
     TEMPORAL = auto()

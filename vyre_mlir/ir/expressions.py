@@ -29,11 +29,11 @@ Operand: TypeAlias = "Expr | int | float"
 
 
 def as_expr(value: Operand) -> Expr:
-    """An expression as it is; a float as F32; an int as U32, or as I32 if it is negative."""
+    """Convert a number to a literal: a float to F32, an int to U32, or to I32 if it is negative."""
     if isinstance(value, Expr):
         return value
     if isinstance(value, bool):
-        # `a == b` compares two trees in Python, and must not pass for a condition.
+        # `a == b` on two expressions gives a Python bool, which is almost surely a mistake here.
         raise InputError(
             "a Python bool is not an expression",
             fix="compare with `Expr.eq(a, b)`, or write the constant as `Expr.bool(...)`",
@@ -71,9 +71,10 @@ def _atomic(op: AtomicOp) -> staticmethod[[str, Operand, Operand], Atomic]:
 
 
 class Expr(Item):
-    """An expression. Builders and operators make exactly the node named, and fold nothing.
+    """An expression. Each builder and operator makes exactly one node, and folds no constants.
 
-    Builders of operators double as methods: `Expr.lt(a, b)` is `a.lt(b)`.
+    The builders are those of Vyre's Rust API. An operator's builder is also a method, so
+    `Expr.lt(a, b)` is `a.lt(b)`.
     """
 
     __slots__ = ()
@@ -351,7 +352,7 @@ class Var(Expr):
 
 @kind
 class Load(Expr):
-    """One element, or zero if the index is out of bounds."""
+    """Reads one element of a buffer, or gives zero if the index is out of bounds."""
 
     buffer: str
     index: Expr
@@ -379,6 +380,8 @@ class BufferRef(Expr):
 
 @kind
 class InvocationId(Expr):
+    """The invocation's position in the whole grid, along one axis."""
+
     axis: U8
 
     behaviour = Behaviour(Effect.VARIES)
@@ -386,6 +389,8 @@ class InvocationId(Expr):
 
 @kind
 class WorkgroupId(Expr):
+    """The workgroup's position in the grid, along one axis."""
+
     axis: U8
 
     behaviour = PURE
@@ -393,6 +398,8 @@ class WorkgroupId(Expr):
 
 @kind
 class LocalId(Expr):
+    """The invocation's position in its workgroup, along one axis."""
+
     axis: U8
 
     behaviour = Behaviour(Effect.VARIES)
@@ -419,7 +426,7 @@ class UnOp(Expr):
 
 @kind
 class Call(Expr):
-    """The result of an operation in a registry."""
+    """A call to an operation that a `Registry` defines."""
 
     op_id: str
     args: tuple[Expr, ...]
@@ -427,7 +434,7 @@ class Call(Expr):
 
 @kind
 class Select(Expr):
-    """One of two values. Both are evaluated."""
+    """Chooses one of two values by a condition. Both values are always evaluated."""
 
     cond: Expr
     true_val: Expr
@@ -457,7 +464,7 @@ class Fma(Expr):
 
 @kind
 class Atomic(Expr):
-    """Updates one element indivisibly and yields its old value."""
+    """An atomic read-modify-write of one element, which gives the element's old value."""
 
     op: AtomicOp | OpaqueOp
     buffer: str
@@ -478,6 +485,8 @@ class Atomic(Expr):
 
 @kind
 class SubgroupBallot(Expr):
+    """A word in which bit i is set if `cond` is true in lane i of the subgroup."""
+
     cond: Expr
 
     behaviour = Behaviour(Effect.CROSSES_LANES | Effect.COMBINES)
@@ -485,6 +494,8 @@ class SubgroupBallot(Expr):
 
 @kind
 class SubgroupShuffle(Expr):
+    """The value that `value` has in another lane of the subgroup."""
+
     value: Expr
     lane: Expr
 
@@ -493,6 +504,8 @@ class SubgroupShuffle(Expr):
 
 @kind
 class SubgroupReduce(Expr):
+    """The reduction of `value` over all the lanes of the subgroup."""
+
     op: SubgroupReduceOp
     value: Expr
 
@@ -508,13 +521,15 @@ class SubgroupLocalId(Expr):
 
 @kind
 class SubgroupSize(Expr):
-    """The lanes in a subgroup: always 32."""
+    """The number of lanes in a subgroup, which is always 32."""
 
     behaviour = PURE
 
 
 @kind
 class OpaqueExpr(Expr):
+    """An expression that an extension defines."""
+
     extension: ExprExtension
 
     def own_behaviour(self) -> Behaviour:

@@ -15,7 +15,7 @@ from vyre_mlir.ir.types import DataType
 
 
 class Extension(ABC):
-    """What expression and statement extensions share. An extension has no IR children."""
+    """The base of expression and statement extensions. An extension has no operands or bodies."""
 
     __slots__ = ()
 
@@ -28,7 +28,7 @@ class Extension(ABC):
         return self.extension_kind()
 
     def wire_payload(self) -> bytes:
-        """What the decoder needs. Equal meanings must give equal, little-endian bytes."""
+        """The decoder's input. Equal extensions must give equal, little-endian bytes."""
         return b""
 
     def stable_fingerprint(self) -> bytes:
@@ -47,10 +47,10 @@ class ExprExtension(Extension):
 
     @abstractmethod
     def result_type(self) -> DataType | None:
-        """The type of the value; None fails validation."""
+        """The type of the value. The validator rejects an extension that gives None."""
 
     def cse_safe(self) -> bool:
-        """Whether it is pure, so that equal copies may be merged."""
+        """Whether the expression is pure, so that two equal copies of it may be merged."""
         return False
 
 
@@ -62,7 +62,7 @@ class NodeExtension(Extension):
 
 @dataclass(frozen=True, slots=True)
 class UnresolvedExtension(ExprExtension, NodeExtension):
-    """Stands in for an extension that has no decoder here: it can be stored, but not run."""
+    """An extension whose kind has no registered decoder. It can be stored again, but not run."""
 
     kind: str
     payload: bytes

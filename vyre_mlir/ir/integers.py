@@ -14,5 +14,5 @@ U64_MAX = 2**64 - 1
 
 
 def plain(value: int) -> int:
-    """A NumPy integer as a Python one. Anything else is left for `check_limits` to judge."""
+    """Convert a NumPy integer to a Python int. Other values are left for `check_limits`."""
     return int(value) if isinstance(value, Integral) else value

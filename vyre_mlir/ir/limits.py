@@ -1,8 +1,8 @@
-"""The gate between values built in Python and the code that recurses over them.
+"""Checks a program that was built in Python before any recursive code walks it.
 
 Constructors check nothing, so a program may hold a field of the wrong type, nest deeper than
 Python's stack allows, or share subtrees until it is too large to walk. One pass, driven by the
-fields' annotations, rules all that out.
+fields' annotations, rules out all three.
 """
 
 from __future__ import annotations
@@ -22,20 +22,21 @@ from vyre_mlir.ir.statements import Node
 from vyre_mlir.ir.types import DataType
 
 MAX_NESTING = 200
-"""Levels of statements and expressions together. The deepest valid program has 194."""
+"""The deepest nesting of statements and expressions together. A valid program has at most 194."""
 
 MAX_ITEMS = 2**22
-"""Statements and expressions, counting a shared subtree at each use."""
+"""The most statements and expressions in a program, counting a shared subtree at each use."""
 
 _BYTES_PER_ITEM = 64  # Long names and payloads count towards MAX_ITEMS at this rate.
-# Once this many subtrees are remembered, only large ones are: others are cheap to measure again.
+# Measurements are memoised. Once the memo has `_REMEMBERED` entries, it takes only subtrees of at
+# least `_LARGE` items, because smaller ones are cheap to measure again.
 _REMEMBERED, _LARGE = 2**16, 32
 
 Check = Callable[[Any], bool]
 
 
 class LimitError(InputError):
-    """A program past a limit. `code` is the validator's nearest rule."""
+    """A program that exceeds a limit. `code` names the validator's rule that comes closest."""
 
     def __init__(self, cause: str, code: str = "V019", **fields: str) -> None:
         super().__init__(cause, **fields)
@@ -43,7 +44,7 @@ class LimitError(InputError):
 
 
 class ProgramSize(NamedTuple):
-    """How a program measures against `MAX_NESTING` and `MAX_ITEMS`."""
+    """A program's depth and number of items, as `MAX_NESTING` and `MAX_ITEMS` count them."""
 
     nesting: int
     items: int
@@ -54,7 +55,7 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> ProgramSi
     measured: dict[int, tuple[int, int]] = {}
 
     def measure(value: Any, level: int, statements: int) -> tuple[int, int]:
-        """The height and size of a value that stands `level` deep, inside that many statements."""
+        """The height and size of a value at depth `level`, of which `statements` are statements."""
         height, size = measured.get(id(value), (1, 0))
         if level + height - 1 > MAX_NESTING:
             raise _too_deep(statements)
@@ -152,7 +153,7 @@ def _is_text(value: object) -> bool:
 
 
 def _show(value: object) -> str:
-    # Python refuses to print an int of thousands of digits, and a predicate may be of any depth.
+    # `repr` fails on an int of thousands of digits, and on a very deep shape predicate.
     try:
         return reprlib.repr(value)
     except (ValueError, RecursionError):

@@ -21,7 +21,7 @@ class ProgramParts:
 
 
 def region_violation(entry: tuple[Node, ...]) -> str | None:
-    """Why an entry cannot run as it is, or None if it is made of Regions alone."""
+    """What keeps an entry from running unwrapped, or None if all its statements are Regions."""
     for position, node in enumerate(entry):
         if not isinstance(node, Region):
             return f"top-level statement {position} is a {type(node).__name__}, not a Region"

@@ -1,4 +1,4 @@
-"""Pseudo-code for people to read. Nothing parses it."""
+"""Prints programs as pseudo-code for diagnostics and `str(program)`. The text is never parsed."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ _TEMPLATES: dict[type[Item], str] = {
 
 
 def format_program(parts: ProgramParts) -> str:
-    """The whole program, which must be within the limits."""
+    """The text of a whole program, which must have passed `check_limits`."""
     name = "" if parts.entry_op_id is None else f" {_name(parts.entry_op_id)}"
     exclusive = " non_composable" * parts.non_composable_with_self
     head = f"program{name} workgroup_size{parts.workgroup_size}{exclusive}:"
@@ -135,7 +135,7 @@ def _render(root: Item, width: float) -> str:
 
 
 def _pieces(item: Item) -> Iterator[str | Item]:
-    """One level of an item's text, with its operands still to be rendered."""
+    """The text of one item in pieces. Its operands are yielded as items, to be rendered later."""
     for literal, name, spec, _ in Formatter().parse(_template(item)):
         yield literal
         if name is None:

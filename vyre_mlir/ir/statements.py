@@ -35,7 +35,7 @@ class Origin:
 
 @kind
 class Node(Item):
-    """A statement. Its `origin` shows in diagnostics and is no part of its value."""
+    """A statement. Its `origin` appears in diagnostics, but equality and hashes ignore it."""
 
     origin: Origin | None = field(default=None, kw_only=True, compare=False)
 
@@ -82,7 +82,7 @@ class Node(Item):
 
     @staticmethod
     def call(op_id: str, args: Iterable[Operand]) -> Region:
-        """A Region labelled `op_id` that binds `arg0`, `arg1`, ...; `Expr.call` is a call."""
+        """A Region labelled `op_id` that only binds `arg0`, `arg1`, ... A call is `Expr.call`."""
         lets = (Node.let_bind(f"arg{position}", arg) for position, arg in enumerate(args))
         return Region(op_id, None, tuple(lets))
 
@@ -133,7 +133,7 @@ class Node(Item):
 
 @kind
 class Let(Node):
-    """Declares a mutable variable, visible to the end of its list."""
+    """Declares a mutable variable, which is visible until the end of its statement list."""
 
     name: str
     value: Expr
@@ -190,7 +190,7 @@ class Return(Node):
 
 @kind
 class Block(Node):
-    """A scope."""
+    """A list of statements with a scope of its own."""
 
     body: tuple[Node, ...]
 
@@ -210,6 +210,8 @@ class Region(Node):
 
 @kind
 class Barrier(Node):
+    """Waits for the other invocations of the workgroup, or with GRID_SYNC for the whole grid."""
+
     ordering: MemoryOrdering = MemoryOrdering.SEQ_CST
 
     behaviour = Behaviour(Effect.SYNCHRONIZES | Effect.FAULTS)
@@ -217,7 +219,7 @@ class Barrier(Node):
 
 @kind
 class IndirectDispatch(Node):
-    """Takes the grid from three words at a byte offset in a buffer."""
+    """Takes the numbers of workgroups from three words at a byte offset in a buffer."""
 
     count_buffer: str
     count_offset: U64
@@ -262,7 +264,7 @@ class AsyncWait(Node):
 
 @kind
 class Trap(Node):
-    """Fails the run."""
+    """Fails the run, and reports `address` and `tag`."""
 
     address: Expr
     tag: str
@@ -272,6 +274,8 @@ class Trap(Node):
 
 @kind
 class Resume(Node):
+    """A marker that pairs with a Trap. Reaching it fails the run, since no Trap can resume."""
+
     tag: str
 
     behaviour = Behaviour(Effect.FAULTS)
@@ -279,6 +283,8 @@ class Resume(Node):
 
 @kind
 class AllReduce(Node):
+    """Reduces `buffer` over the ranks of `group`, in place."""
+
     buffer: str
     op: CollectiveOp
     group: U32 = WORLD
@@ -288,6 +294,8 @@ class AllReduce(Node):
 
 @kind
 class AllGather(Node):
+    """Gives each rank the `input` of every rank, concatenated in `output`."""
+
     input: str
     output: str
     group: U32 = WORLD
@@ -297,6 +305,8 @@ class AllGather(Node):
 
 @kind
 class ReduceScatter(Node):
+    """Reduces `input` over the ranks, and gives each rank its own part in `output`."""
+
     input: str
     output: str
     op: CollectiveOp
@@ -307,6 +317,8 @@ class ReduceScatter(Node):
 
 @kind
 class Broadcast(Node):
+    """Copies the `buffer` of rank `root` to every rank of `group`."""
+
     buffer: str
     root: U32
     group: U32 = WORLD
@@ -316,6 +328,8 @@ class Broadcast(Node):
 
 @kind
 class OpaqueNode(Node):
+    """A statement that an extension defines."""
+
     extension: NodeExtension
 
     def signature(self) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The one generic walk and rewrite over statements and expressions."""
+"""Generic walks and rewrites, which work on every kind of statement and expression."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def bodies(node: Node) -> list[tuple[Node, ...]]:
 
 
 def named_buffers(item: Item) -> list[str]:
-    """The buffers that an item names itself, leaving out its children."""
+    """The buffers that an item names in its own fields, leaving out those of its children."""
     return [getattr(item, name) for name in item.buffer_fields]
 
 
@@ -82,7 +82,11 @@ def rewrite(
     expr: Callable[[Expr], Expr] | None = None,
     node: Callable[[Node], Iterable[Node]] | None = None,
 ) -> tuple[Node, ...]:
-    """Rewrite children first: `expr` replaces an expression, `node` a statement by any number."""
+    """Rewrite statements bottom-up.
+
+    `expr` gives the replacement of each expression, and `node` gives any number of statements to
+    replace each statement.
+    """
 
     def visit(body: Sequence[Node]) -> tuple[Node, ...]:
         result: list[Node] = []

@@ -1,7 +1,7 @@
 """What statements and expressions have in common: their children, equality, hash and `repr`.
 
-Nothing here recurses without a bound or visits a shared subtree twice, so it is safe on a tree
-of any depth and on one whose sharing makes it astronomically large.
+No function here recurses without a bound or visits a shared subtree twice. They are therefore safe
+on a tree of any depth, and on one that sharing makes exponentially large.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _REPR_ITEMS = 100
 
 @dataclass(frozen=True, slots=True)
 class FieldGroups:
-    """The names of a kind's fields, grouped by what they hold."""
+    """The names of a kind's fields, grouped into plain values, expressions and statement lists."""
 
     attributes: tuple[str, ...]
     operands: tuple[str, ...]
@@ -59,7 +59,7 @@ class Item:
         return found
 
     def signature(self) -> tuple[object, ...]:
-        """All that tells this item from another with the same children."""
+        """Everything that distinguishes this item from another one with the same children."""
         lengths = [len(getattr(self, name)) for name in self.layout.bodies]
         return (type(self), *self.attributes(), *lengths)
 
@@ -76,7 +76,11 @@ class Item:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def kind(cls: type[ItemT]) -> type[ItemT]:
-    """Declare a kind of item: a frozen dataclass whose annotations mark its children."""
+    """Declare a kind of statement or expression.
+
+    The class becomes a frozen dataclass. Fields annotated with `Expr` are its operands and those
+    annotated with `tuple[Node, ...]` its bodies. Its `behaviour` attribute declares its effects.
+    """
     cls = dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
     declared = {each.name: str(each.type) for each in fields(cls) if each.compare}
     operands = tuple(name for name in declared if declared[name] in _OPERAND_ANNOTATIONS)
@@ -99,7 +103,7 @@ def snake_name(kind: type[Item]) -> str:
 
 
 def fold(roots: Sequence[Item], combine: Callable[[Item, list[T]], T]) -> list[T]:
-    """For each root, `combine(item, results of its children)`, computed once for each object."""
+    """Compute `combine(item, its children's results)` bottom-up, once for each shared subtree."""
     done: dict[int, T] = {}
     pending: list[tuple[Item, list[Item] | None]] = [(root, None) for root in roots]
     while pending:

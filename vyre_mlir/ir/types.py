@@ -101,9 +101,11 @@ TYPE_FORMS = {
     TypeKind.QUANTIZED: (True, 0, 32),
     TypeKind.OPAQUE: (False, 1, 32),
 }
-"""For each kind with a builder: has it an element, how many parameters (None: any), their bits."""
+"""For each kind that has a builder: whether it has an element type, how many parameters it takes
+(None for any number), and how many bits each parameter may have.
+"""
 
-# How each kind that takes parameters prints; the others print as their names.
+# The printed form of each kind that has parameters. The other kinds print as their names.
 _SPELLINGS = {
     TypeKind.VEC2_U32: "vec2<u32>",
     TypeKind.VEC4_U32: "vec4<u32>",
@@ -217,7 +219,7 @@ class DataType:
         return None if bits is None else (bits + 7) // 8
 
     def min_bytes(self) -> int:
-        """The stride of an indexed access; 0 for types that have none."""
+        """The stride in bytes of an indexed access, or 0 for a type that cannot be indexed so."""
         if packed := self._packed():
             element, count = packed
             return element.min_bytes() * count
@@ -233,12 +235,12 @@ class DataType:
         return None if size is None else count * size
 
     def element_count(self, byte_length: int) -> int:
-        """How many whole elements lie in that many bytes: the value of BufLen."""
+        """The number of whole elements in that many bytes, which is what BufLen gives."""
         bits = self.bit_width() or 8 * (self.size_bytes() or 0)
         return 8 * byte_length // bits if bits else 0
 
     def is_well_formed(self) -> bool:
-        """Whether the fields are those that the kind's builder fills, and in range."""
+        """Whether exactly the fields that this kind's builder fills are set, and are in range."""
         has_element, count, bits = TYPE_FORMS.get(self.kind, (False, 0, 0))
         quantized = self.kind is TypeKind.QUANTIZED
         return (
@@ -277,7 +279,7 @@ class DataType:
         return None
 
     def _packed(self) -> tuple[DataType, int] | None:
-        """The inner type and its multiple, for the kinds that are sized by one."""
+        """For a vector or a quantized type: the inner type, and its count in one element."""
         if self.element is not None and self.kind is TypeKind.VEC:
             return self.element, self.parameters[0]
         if self.element is not None and self.kind is TypeKind.QUANTIZED:

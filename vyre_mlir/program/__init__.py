@@ -1,4 +1,4 @@
-"""`Program` and its services, the operation registry, and the steps that every run starts with."""
+"""`Program`, the registry of operations, and the preparation that precedes every run."""
 
 from typing import TYPE_CHECKING
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """`Bindings` loads on first use, since it needs NumPy and hashing does not."""
+        """Import `Bindings` on first use, because it needs NumPy and hashing a program does not."""
         if name != "Bindings":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from vyre_mlir.program.bindings import Bindings

@@ -17,7 +17,10 @@ _TRANSCENDENTAL = frozenset({
 
 
 def tolerance(program: Program, registry: Registry | None = None) -> int:
-    """The distance allowed, in ULP. With a registry, callees and a registered tolerance count."""
+    """The error allowed in F32 results, in ULP.
+
+    With a registry, the program's callees and its own registered tolerance are taken into account.
+    """
     registered = 0
     if registry is not None:
         program = inline_calls(program, registry, complete=False)

@@ -1,4 +1,4 @@
-"""One buffer's contents, between the caller's arrays and little-endian bytes."""
+"""Converts one buffer's contents between the caller's arrays and little-endian bytes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from vyre_mlir.ir import BufferDecl, DataType, TypeKind
 
 Bytes = NDArray[np.uint8]
 
-# Every other type, the packed 4-bit ones included, travels as its bytes.
+# Every other type, including the packed 4-bit ones, is passed as an array of bytes.
 _DTYPES: dict[TypeKind, Any] = {
     TypeKind.I8: np.int8,
     TypeKind.U16: np.uint16,
@@ -38,7 +38,7 @@ _ML_DTYPES = {
 
 
 def numpy_dtype(element: DataType) -> np.dtype[Any]:
-    """The dtype of a buffer's arrays. A vector is its components in a row; a Bool is a word."""
+    """The dtype of a buffer's arrays. A vector is stored as components, and a Bool as a word."""
     if element.element is not None and element.kind in (TypeKind.VEC, TypeKind.QUANTIZED):
         return numpy_dtype(element.element)
     scalar = _ml_dtype(element) if element.kind in _ML_DTYPES else _DTYPES.get(element.kind, "u1")
@@ -49,7 +49,9 @@ def numpy_dtype(element: DataType) -> np.dtype[Any]:
 def _ml_dtype(element: DataType) -> Any:
     try:
         import ml_dtypes
-    except ImportError:  # With only the runtime: opaque elements, which cannot pass for integers.
+    # An installation with only the runtime lacks `ml_dtypes`. A void dtype then keeps these
+    # elements from being mistaken for integers.
+    except ImportError:
         return f"V{element.size_bytes()}"
     return getattr(ml_dtypes, _ML_DTYPES[element.kind])
 
@@ -65,7 +67,7 @@ def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
 
 
 def as_bytes(buffer: BufferDecl, value: object) -> Bytes:
-    """A flat, contiguous, read-only view of the value in C order; a copy only if it must be."""
+    """The value's bytes in C order, flat and read-only. They are copied only if necessary."""
     if isinstance(value, bytes | bytearray | memoryview) and memoryview(value).format in "Bc":
         array = np.asarray(memoryview(value)).view(np.uint8)
     else:
@@ -76,13 +78,13 @@ def as_bytes(buffer: BufferDecl, value: object) -> Bytes:
 
 
 def returned_range(buffer: BufferDecl, size: int) -> tuple[int, int]:
-    """The bytes to hand back: the declared range if it lies within `size`, or else all."""
+    """The range of bytes that a run returns: the declared one if it fits in `size`, or else all."""
     start, end = buffer.output_byte_range or (0, size)
     return (start, end) if start <= end <= size else (0, size)
 
 
 def as_result(buffer: BufferDecl, data: Bytes) -> NDArray[Any]:
-    """A typed view of the bytes to hand back; plain bytes if they are not whole elements."""
+    """A typed view of the bytes that a run returns, or plain bytes if the range cuts an element."""
     start, end = returned_range(buffer, data.size)
     dtype = numpy_dtype(buffer.element)
     whole = start % dtype.itemsize == end % dtype.itemsize == 0
@@ -94,7 +96,7 @@ def _typed(buffer: BufferDecl, value: object) -> NDArray[Any]:
         return _exact(buffer, value)
     try:
         array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:  # As a tensor on a GPU raises.
+    except (TypeError, ValueError, RuntimeError) as error:  # A tensor on a GPU raises one of these.
         raise InputError(
             f"the data for buffer {buffer.name!r} is not an array: {error}",
             fix="pass a NumPy array or bytes",
@@ -114,7 +116,7 @@ def _typed(buffer: BufferDecl, value: object) -> NDArray[Any]:
 
 
 def _exact(buffer: BufferDecl, value: object) -> NDArray[Any]:
-    """Python numbers, which have no dtype, in the buffer's type if that changes none of them."""
+    """Convert Python numbers to the buffer's type, and refuse if that would change any of them."""
     dtype = numpy_dtype(buffer.element)
     try:
         numbers = np.array(value, object).reshape(-1)
@@ -135,7 +137,7 @@ def _exact(buffer: BufferDecl, value: object) -> NDArray[Any]:
 
 
 def can_hold_results(array: np.ndarray[Any, Any]) -> bool:
-    """Whether each element can be written, and has memory of its own."""
+    """Whether the array is writable, and is not broadcast so that elements share memory."""
     sides = zip(array.shape, array.strides, strict=True)
     repeats = array.size and any(size > 1 and not stride for size, stride in sides)
     return not repeats and array.flags.writeable

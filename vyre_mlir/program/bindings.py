@@ -1,4 +1,4 @@
-"""A run's data and grid, checked once for the interpreter and the devices alike."""
+"""Checks a run's data and works out its grid, for both the interpreter and the devices."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Bindings:
     def bind(
         self, inputs: Mapping[str, object], grid: GridArgument = None
     ) -> tuple[dict[str, Bytes], dict[str, int], Grid]:
-        """The `inputs`, `sizes` and `grid` of a run whose data is on the host."""
+        """The results of `inputs`, `sizes` and `grid`, for a run whose data is on the host."""
         data = self.inputs(inputs)
         sizes = self.sizes({name: array.size for name, array in data.items()})
         counts = self.grid(sizes, grid, lambda name, at, size: data[name][at : at + size].tobytes())
@@ -80,7 +80,7 @@ class Bindings:
         raise InputError(problem, fix=f"give data for {_listed(wanted)}")
 
     def sizes(self, supplied: Mapping[str, int]) -> dict[str, int]:
-        """Every buffer's size in bytes, from those of the supplied ones, which must suffice."""
+        """The size of every buffer in bytes. A supplied buffer must hold its declared count."""
         self.check_names(supplied)
         sizes = {}
         for buffer in self.buffers:
@@ -97,7 +97,7 @@ class Bindings:
     def grid(
         self, sizes: Mapping[str, int], grid: GridArgument, read: Callable[[str, int, int], bytes]
     ) -> Grid:
-        """The workgroup counts. Only an IndirectDispatch can make one 0, and then nothing runs.
+        """The numbers of workgroups. Only an IndirectDispatch can give a 0, and then nothing runs.
 
         `read(name, offset, size)` fetches the counts of an IndirectDispatch from a supplied buffer.
         """

@@ -1,4 +1,4 @@
-"""What a collective asks of a program and of its buffers when it runs on ranks."""
+"""The requirements that collectives put on a program and its buffers when it runs on ranks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -36,7 +36,7 @@ def ends(node: Collective) -> tuple[str, str]:
 
 
 def unit(program: Program, node: Collective) -> np.dtype[Any]:
-    """What the collective works on: numbers if it reduces them, and otherwise bytes."""
+    """The dtype that a collective transfers: the element's if it reduces, and otherwise bytes."""
     if not isinstance(node, ir.AllReduce | ir.ReduceScatter):
         return np.dtype(np.uint8)
     element = _destination(program, node).element
@@ -48,7 +48,7 @@ def unit(program: Program, node: Collective) -> np.dtype[Any]:
 
 
 def check_groups(program: Program, sizes: Mapping[int, int]) -> None:
-    """Refuse a group that `sizes`, the number of ranks in each, lacks; or a root outside one."""
+    """Refuse an unknown group, or a root outside its group. `sizes` counts each group's ranks."""
     for node in collectives(program):
         if node.group not in sizes:
             raise _invalid(

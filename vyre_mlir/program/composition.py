@@ -1,4 +1,4 @@
-"""Nesting one program's statements inside another operation."""
+"""Wraps statements and whole programs in Regions that name the operation they belong to."""
 
 from __future__ import annotations
 

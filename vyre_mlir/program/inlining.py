@@ -44,7 +44,7 @@ class InlineError(ValidationError):
 
 
 def inline_calls(program: Program, registry: Registry | None, *, complete: bool = True) -> Program:
-    """The program with its Calls expanded. Unless `complete`, a Call with no body stays."""
+    """Inline the program's Calls. Unless `complete`, a Call to an operation with no body stays."""
     if registry is not None and not isinstance(registry, Registry):
         raise InputError(
             f"the registry is a {type(registry).__name__}", fix="pass `Registry.of(programs)`"
@@ -67,7 +67,7 @@ def _called(items: Sequence[ir.Item]) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class _Callee:
-    """What inlining needs to know of an operation, worked out once."""
+    """What inlining needs to know about an operation, computed once for all its Calls."""
 
     parts: ir.ProgramParts
     size: ProgramSize
@@ -80,12 +80,14 @@ class _Inliner:
         self.complete = complete
         self.callees: dict[str, _Callee | None] = {}
         self.growths: dict[str, int] = {}
-        self.arguments: dict[int, ir.Expr] = {}  # By id. Each use shares one, already inlined.
+        # The arguments that have been inlined already, by id. All uses of a parameter share one.
+        self.arguments: dict[int, ir.Expr] = {}
         self.numbers = itertools.count()
-        self.active: list[tuple[str, ir.Node]] = []  # Each Call being expanded, and its statement.
+        # The stack of Calls that are being expanded, each with the statement that holds it.
+        self.active: list[tuple[str, ir.Node]] = []
 
     def check_growth(self, entry: Sequence[ir.Node]) -> None:
-        """Refuse too many or too large expansions before building any."""
+        """Refuse a program that inlining would make too large, before any Call is expanded."""
         added = 0
         for node in ir.walk_nodes(entry):
             for op_id in _called(ir.operands(node)):
@@ -166,10 +168,10 @@ class _Inliner:
             raise self._error("InlineLimit", problem, "flatten the chain of calls")
 
     def _growth(self, op_id: str, depth: int) -> int:
-        """The size of one full expansion."""
+        """The number of items that one Call adds, including the Calls nested in the callee."""
         self._check_depth(depth)
         if op_id not in self.growths:
-            self.growths[op_id] = 0  # Ends a cycle, which the expansion itself reports.
+            self.growths[op_id] = 0  # This stops the recursion on a cycle, which `_expand` reports.
             if callee := self._callee(op_id):
                 nested = sum(self._growth(each, depth + 1) for each in callee.calls)
                 self.growths[op_id] = callee.size.items + nested

@@ -1,4 +1,4 @@
-"""What the interpreter and the compiler both do to a program before anything runs."""
+"""The steps that the interpreter and the compiler both take before they run a program."""
 
 from __future__ import annotations
 
@@ -23,20 +23,21 @@ def prepare(
     ranks: int | None = 1,
     lower_collectives: bool = False,
 ) -> Program:
-    """The program wrapped, inlined and validated, or else a `ValidationError`.
+    """Wrap, inline and validate a program, or raise `ValidationError`.
 
-    For one rank, collectives are judged as the copies that they amount to, and replaced by them
-    if `lower_collectives`. For several ranks, or None for any number, they stay as they are.
+    For one rank, the validator sees each collective as the copy that it amounts to, and
+    `lower_collectives` returns the program in that form. For several ranks, or None for any number,
+    collectives stay as they are.
     """
     if not isinstance(program, Program):
         raise InputError(
             f"a {type(program).__name__} is not a program", fix="load or build a Program first"
         )
-    _require_modest_size(program)
+    _require_size_within_limits(program)
     program = _wrap(program)
     lowered = expand_collectives(program) if ranks == 1 else program
     inlined = inline_calls(lowered, registry)
-    _require_modest_size(inlined)
+    _require_size_within_limits(inlined)
     _require_no_calls(inlined)
     options = analysis.ValidationOptions(
         supports_subgroup_ops=True,
@@ -49,7 +50,7 @@ def prepare(
     return inlined if lower_collectives or lowered is program else inline_calls(program, registry)
 
 
-def _require_modest_size(program: Program) -> None:
+def _require_size_within_limits(program: Program) -> None:
     """Refuse a huge program before spending any time on it."""
     try:
         stats = program.stats()
@@ -68,7 +69,7 @@ def _require_modest_size(program: Program) -> None:
 
 def _wrap(program: Program) -> Program:
     entry = program.entry()
-    # Upstream wraps any other entry itself, but takes these two for a mistake.
+    # Upstream wraps an entry itself, but rejects one that is empty or starts with a Store.
     if not entry or isinstance(entry[0], ir.Store):
         raise_if_any(program.validation_report(analysis.ValidationOptions()).errors[:1])
     return program.reconcile_runnable_top_level()
@@ -87,7 +88,7 @@ def _require_no_calls(program: Program) -> None:
 
 
 def _require_storage(program: Program) -> None:
-    """Refuse valid declarations for which no run could set up memory."""
+    """Refuse buffers that the validator accepts, but that no run could allocate."""
     shared = 0
     for buffer in program.buffers():
         if buffer.element.size_bytes() is None:
@@ -110,6 +111,7 @@ def _require_storage(program: Program) -> None:
 
 
 def _require_one_grid(program: Program) -> None:
+    """Refuse IndirectDispatch statements that disagree, or that read workgroup memory."""
     if not program.has_indirect_dispatch():
         return
     nodes = [

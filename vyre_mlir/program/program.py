@@ -1,4 +1,4 @@
-"""`Program`: a kernel's value, with its memoised services and its validation state."""
+"""`Program`: the parts of a kernel, with its memoised queries and its validation state."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class Program:
     and `entry_mut` change this one. `Program()` is the empty program.
     """
 
-    # What `_reset` forgets on every change.
-    _token: int | None  # Part of the fingerprint that was validated.
+    # `_reset` clears these on every change.
+    _token: int | None  # Eight bytes of the fingerprint that the program had when it was validated.
     _backends: set[str] | None
     _fingerprint: bytes | None
     _within_limits: bool
@@ -42,7 +42,8 @@ class Program:
     def __init__(self, parts: ir.ProgramParts | None = None) -> None:
         self._parts = parts or ir.ProgramParts((), (1, 1, 1), wrap_entry(()))
         self._lent_entry: list[ir.Node] | None = None
-        self._bounded_entry: tuple[ir.Node, ...] | None = None  # The last one found within limits.
+        # The last entry that passed `check_limits`, so that it need not be checked again.
+        self._bounded_entry: tuple[ir.Node, ...] | None = None
         self._reset(Provenance.CLEAN)
 
     # Construction
@@ -113,7 +114,7 @@ class Program:
         return Program._bounded(wire.decode_lossless(_bytes(data)), Provenance.CLEAN)
 
     def to_wire(self) -> bytes:
-        """Version 6 bytes. They turn -0.0 and subnormal literals into +0.0."""
+        """The program as version 6 bytes, in which -0.0 and subnormal literals become +0.0."""
         return wire.encode(self._writable_parts())
 
     def to_text(self) -> str:
@@ -127,7 +128,7 @@ class Program:
     # Fields
 
     def parts(self) -> ir.ProgramParts:
-        """The program's value as it stands now."""
+        """The program's current fields, including any change to the list from `entry_mut`."""
         lent, entry = self._lent_entry, self._parts.entry
         if lent is not None and (len(lent) != len(entry) or any(map(operator.is_not, lent, entry))):
             self._parts = replace(self._parts, entry=tuple(lent))
@@ -165,7 +166,7 @@ class Program:
     # Queries
 
     def check_limits(self) -> ir.ProgramParts:
-        """The parts, once known to be safe to recurse over. Raises `InputError` otherwise."""
+        """Return the parts if they are well-formed and within the limits, or raise `InputError`."""
         parts = self.parts()
         if not self._within_limits:
             (_check_declarations if parts.entry is self._bounded_entry else check_limits)(parts)
@@ -205,7 +206,7 @@ class Program:
     # Identity
 
     def canonicalized(self) -> Program:
-        """The form that is hashed. It is an identity, and may not compute what this one does."""
+        """The form that is hashed. It identifies the program, but may compute different results."""
         return Program._bounded(wire.canonicalize(self.check_limits()), Provenance.CLEAN)
 
     def canonical_wire_bytes(self) -> bytes:
@@ -216,7 +217,7 @@ class Program:
         return blake3(self.canonical_wire_bytes()).digest()
 
     def fingerprint(self) -> bytes:
-        """32 bytes that upstream shares, or private ones if the program cannot be encoded."""
+        """Upstream's 32-byte hash, or one of our own if the program cannot be encoded."""
         self.parts()
         if self._fingerprint is None:
             self._fingerprint = self._fresh_fingerprint()
@@ -281,7 +282,8 @@ class Program:
                 signatures={} if registry is None else registry.signatures()
             )
             raise_if_any(self.validation_report(options).errors)
-            if registry is None or not self.stats().call_count:  # Registries differ.
+            # With another registry, the verdict on a program that has Calls could differ.
+            if registry is None or not self.stats().call_count:
                 self.mark_structurally_validated()
 
     def mark_structurally_validated(self) -> None:
@@ -309,7 +311,7 @@ class Program:
         return self.structural_eq(other) if isinstance(other, Program) else NotImplemented
 
     def __copy__(self) -> Program:
-        """The copy keeps the validation state, and shares a set of back ends if there is one."""
+        """The copy keeps the validation state, and shares the set of validated back ends."""
         twin = Program(self.parts())
         vars(twin).update(vars(self), _lent_entry=None, _memos=dict(self._memos))
         return twin
@@ -329,7 +331,7 @@ class Program:
 
     @staticmethod
     def _bounded(parts: ir.ProgramParts, provenance: Provenance) -> Program:
-        """A program of parts that are well-formed and of bounded depth by construction."""
+        """A program whose parts need no `check_limits`, because a reader or a rewrite made them."""
         program = Program(parts)
         program._provenance = provenance
         program._within_limits, program._bounded_entry = True, parts.entry
@@ -396,7 +398,7 @@ def _buffers_by_name(parts: ir.ProgramParts) -> dict[str, ir.BufferDecl]:
 
 
 def _check_declarations(parts: ir.ProgramParts) -> None:
-    """The limits on all but the entry."""
+    """Check the limits on everything but the entry."""
     check_limits(replace(parts, entry=()))
 
 

@@ -6,7 +6,7 @@ import enum
 
 
 class Provenance(enum.IntEnum):
-    """What last changed a program. Under UNKNOWN, nothing is taken as validated."""
+    """What last changed a program. After an UNKNOWN change, no earlier validation is trusted."""
 
     CLEAN = 0
     NON_COMPOSABLE_FLAG = 1

@@ -1,4 +1,4 @@
-"""The operations that Calls name. A registry is no part of a program's bytes."""
+"""The operations that Calls name. A registry is not stored in a program's bytes."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Registry(Mapping[str, Operation]):
         signature: Signature | None = None,
         tolerance: int = 0,
     ) -> None:
-        """Add an operation. Later changes to `program` do not reach the registry."""
+        """Add an operation. The registry keeps a copy of `program`, unaffected by later changes."""
         match op_id, program, signature, tolerance:
             case str(), Program() | None, Signature() | None, int() if tolerance >= 0:
                 operation = Operation(copy.copy(program), signature, tolerance)

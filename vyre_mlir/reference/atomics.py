@@ -1,4 +1,4 @@
-"""Many read-modify-writes at once, with the results that they have one after another."""
+"""Applies many atomic updates at once, with the results that they would have in sequence."""
 
 from collections.abc import Callable
 
@@ -34,10 +34,9 @@ _ONE_BY_ONE: dict[AtomicOp, Callable[[Value, Value, Value], Value]] = {
 def serialise(
     op: AtomicOp, addresses: Value, initial: Value, values: Value, expected: Value
 ) -> tuple[Value, Value]:
-    """What each update finds and what it leaves, if they take turns in the order given.
+    """The value before and after each update, if the updates happen in the order given.
 
-    `initial` is what each address held before any of them. Only an exchange that compares looks at
-    `expected`.
+    `initial` is what each address held before all of them. Only a compare-exchange uses `expected`.
     """
     order = addresses.argsort(kind="stable")
     addresses, initial, values, expected = (
@@ -58,7 +57,7 @@ def serialise(
 
 
 def _scan(combine: Callable[[Value, Value], Value], values: Value, turn: Value) -> Value:
-    """Each value combined with the `turn` values before it, in a logarithmic number of steps."""
+    """A segmented prefix scan: each value is combined with the `turn` values before it."""
     for step in range(int(turn.max()).bit_length()):
         later = np.flatnonzero(turn >= 1 << step)
         values[later] = combine(values[later - (1 << step)], values[later])

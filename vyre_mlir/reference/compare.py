@@ -1,4 +1,4 @@
-"""Whether two runs agree: byte for byte, except that F32 elements have a tolerance."""
+"""Compares the results of two runs byte for byte, except that F32 elements have a tolerance."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _SIGN = 0x8000_0000
 
 
 def ulp_distance(first: Value, second: Value) -> Value:
-    """How many binary32 values lie between two; the zeros are 1 apart.
+    """The distance between binary32 values in units of the last place. -0 and +0 are 1 apart.
 
     A NaN is infinitely far from any other bit pattern.
     """
@@ -29,7 +29,7 @@ def differences(
     actual: Mapping[str, Any],
     ulps: int | None = None,
 ) -> list[str]:
-    """A sentence on each buffer in which two runs disagree. Buffers are arrays or bytes.
+    """One sentence for each buffer in which two runs disagree. Buffers are arrays or bytes.
 
     `ulps` replaces the program's own tolerance.
     """
@@ -54,7 +54,7 @@ def _difference(element: DataType, expected: Value, actual: Value, ulps: int) ->
     if len(expected) != len(actual):
         return f"expected {len(expected)} bytes, got {len(actual)}"
     width = element.min_bytes() or 1
-    # Only an element with a wrong byte can be wrong, and usually there is none.
+    # Only elements whose bytes differ need a closer look, and usually there are none.
     wrong = np.unique(np.flatnonzero(expected != actual) // width)
     if element == DataType.F32:
         whole = len(expected) // width

@@ -15,8 +15,8 @@ _COMMUTING = (
 )
 
 
-class _Visitors(Monitor):
-    """Notes which invocations make atomics on each word."""
+class _AtomicLog(Monitor):
+    """Records which invocations update each word atomically."""
 
     def __init__(self, program: tuple[ir.Node, ...]) -> None:
         super().__init__(program)
@@ -40,12 +40,12 @@ class _Visitors(Monitor):
 def depends_on_order(
     program: Program, inputs: Inputs, grid: Grid, registry: Registry | None = None
 ) -> bool:
-    """Whether two invocations meet at a word of a buffer whose atomics do not commute."""
+    """Whether two invocations update the same word of a buffer whose atomics do not commute."""
     program = prepare(program, registry, lower_collectives=True)
     items = ir.walk(program.entry())
     buffers = {it.buffer for it in items if isinstance(it, ir.Atomic) and it.op not in _COMMUTING}
     if not buffers:
         return False
-    visitors = _Visitors(program.entry())
-    Run(program, inputs, grid, visitors).finish()
-    return any(name in buffers and len(who) > 1 for (name, _), who in visitors.of_word.items())
+    log = _AtomicLog(program.entry())
+    Run(program, inputs, grid, log).finish()
+    return any(name in buffers and len(who) > 1 for (name, _), who in log.of_word.items())

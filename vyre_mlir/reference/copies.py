@@ -1,4 +1,4 @@
-"""Asynchronous copies: read when they start, written when they are waited for."""
+"""Asynchronous copies, which read their source at the start and write at the wait."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ class _Transfer:
 
 
 class Copies:
-    """The copies that the lanes of a batch have started, by tag and lane."""
+    """The pending copies of a batch, by tag and by the invocation that started each."""
 
     def __init__(self, buffers: Mapping[str, BufferState]) -> None:
         self._buffers = buffers
@@ -74,7 +74,7 @@ class Copies:
 
 
 def _runs(keys: Iterable[T], active: Invocations) -> Iterator[tuple[T, Invocations]]:
-    """Neighbouring lanes with equal keys, which can share one copy."""
+    """Group consecutive invocations that have equal keys, so that they can share one copy."""
     start = 0
     for key, run in itertools.groupby(keys):
         end = start + len(list(run))

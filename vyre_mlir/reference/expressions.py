@@ -1,4 +1,4 @@
-"""Evaluates an expression in many lanes at once."""
+"""Evaluates an expression for many invocations at once."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -46,9 +46,9 @@ def hook_of(extension: ir.Extension) -> Callable[..., Any]:
 
 
 class Evaluator:
-    """The state of one batch, as far as expressions can see it.
+    """Evaluates expressions over the buffers and variables of one batch.
 
-    It checks names and axes again, since the validator skips the operands of Traps and copies.
+    It checks names and axes again, because the validator skips the operands of Traps and copies.
     """
 
     def __init__(
@@ -132,8 +132,15 @@ class Evaluator:
         index, *operands = [self.word(each, active, "atomic operand") for each in ir.operands(expr)]
         return buffer.update(expr.op, index, operands[0], operands[-1], active)
 
-    def _across(self, expr: ir.Expr, active: Invocations) -> tuple[Subgroups, list[Value]]:
-        """Each caller evaluates the operands for its whole subgroup; the repeats seldom show."""
+    def _subgroup_operands(
+        self, expr: ir.Expr, active: Invocations
+    ) -> tuple[Subgroups, list[Value]]:
+        """Evaluate the operands of a subgroup operation in every lane.
+
+        In Vyre each caller evaluates them for its whole subgroup. Only an atomic or the race
+        checker can observe the repetition, so otherwise the callers of a subgroup share one
+        evaluation.
+        """
         accessing = {type(item) for item in ir.walk([expr]) if item.buffer_fields} - {ir.BufLen}
         is_outermost = active.actors is active.numbers
         is_watched = self.monitor is not None and ir.Load in accessing and is_outermost
@@ -141,15 +148,15 @@ class Evaluator:
         return subgroups, [self.evaluate(each, subgroups.members) for each in ir.operands(expr)]
 
     def _ballot(self, expr: ir.SubgroupBallot, active: Invocations) -> Value:
-        subgroups, operands = self._across(expr, active)
+        subgroups, operands = self._subgroup_operands(expr, active)
         return subgroups.ballot(*operands)
 
     def _shuffle(self, expr: ir.SubgroupShuffle, active: Invocations) -> Value:
-        subgroups, operands = self._across(expr, active)
+        subgroups, operands = self._subgroup_operands(expr, active)
         return subgroups.shuffle(*operands)
 
     def _reduce(self, expr: ir.SubgroupReduce, active: Invocations) -> Value:
-        subgroups, operands = self._across(expr, active)
+        subgroups, operands = self._subgroup_operands(expr, active)
         return subgroups.reduce(expr.op, *operands)
 
     def _extension(self, expr: ir.OpaqueExpr, active: Invocations) -> Value:
@@ -163,7 +170,7 @@ class Evaluator:
             raise CompileError(
                 f"extension {extension.extension_kind()!r} gave {result_type} values in the shape "
                 f"{value.shape}",
-                fix="return a 32- or 64-bit scalar, or one for each lane",
+                fix="return a 32- or 64-bit scalar, or one for each invocation",
             )
         return flush(value) if kind == F32 else value.astype(kind)
 

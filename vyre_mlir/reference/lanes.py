@@ -17,7 +17,7 @@ SUBGROUP_SIZE = 32
 
 
 def coordinates(linear: Value, extents: Triple) -> Value:
-    """Rows x, y and z of the places whose linear indices are given; x runs fastest."""
+    """Convert linear indices to rows of x, y and z within `extents`. x varies fastest."""
     rest, x = np.divmod(linear, extents[0])
     z, y = np.divmod(rest, extents[1])
     return np.array([x, y, z], U32)
@@ -25,7 +25,7 @@ def coordinates(linear: Value, extents: Triple) -> Value:
 
 @dataclass(frozen=True)
 class InvocationIds:
-    """The ids of some invocations: in each array, a row for x, y and z."""
+    """The ids of some invocations. Each array has a row for x, y and z, and a column for each."""
 
     invocation: Value
     workgroup: Value
@@ -34,7 +34,7 @@ class InvocationIds:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive workgroups of a grid. Its lanes are numbered from 0, workgroup by workgroup."""
+    """Consecutive workgroups that run together. Their invocations are numbered from 0, in order."""
 
     grid: Triple
     workgroup_size: Triple
@@ -43,7 +43,7 @@ class Batch:
 
     @cached_property
     def width(self) -> int:
-        """The lanes in one workgroup."""
+        """The number of invocations in one workgroup."""
         return math.prod(self.workgroup_size)
 
     def __len__(self) -> int:
@@ -58,10 +58,10 @@ class Batch:
 
 
 class Invocations:
-    """Some lanes of a batch: at least one, in ascending order.
+    """A non-empty set of a batch's invocations, whose `numbers` ascend.
 
-    For a subgroup operand they are instead the lanes in which it is evaluated, which may repeat,
-    and `actors` holds the lane on whose behalf that happens.
+    For the operand of a subgroup operation, `numbers` instead lists the invocations in which the
+    operand is evaluated, which may repeat. `actors` then gives the caller of each evaluation.
     """
 
     def __init__(self, batch: Batch, numbers: Value, actors: Value | None = None) -> None:
@@ -76,18 +76,18 @@ class Invocations:
 
     @cached_property
     def workgroups(self) -> Value:
-        """Each lane's workgroup, counted from the start of the batch."""
+        """Each invocation's workgroup, counted from the start of the batch."""
         return self.numbers // self.batch.width
 
     def where(self, condition: Value) -> Invocations | None:
-        """The lanes in which `condition` holds, if there are any."""
+        """The invocations in which `condition` holds, or None if there are none."""
         holds = np.count_nonzero(condition)
         if holds == len(condition):
             return self
         return Invocations(self.batch, self.numbers[condition]) if holds else None
 
     def positions_in(self, outer: Invocations) -> Value | None:
-        """Where each of these lanes stands among `outer`, or None if one is missing there."""
+        """The index of each of these invocations in `outer`, or None if `outer` lacks one."""
         if outer.is_whole:
             return self.numbers
         if outer not in self._positions:
@@ -98,13 +98,13 @@ class Invocations:
 
 
 class Variable:
-    """A variable, in the lanes that bound it."""
+    """A variable, with a value for each of the invocations that declared it."""
 
     def __init__(self, name: str, active: Invocations, value: Value) -> None:
         self._name = name
         self._holders = active
         self._value = value
-        self._is_shared = True  # Whether something else may hold `_value`.
+        self._is_shared = True  # If so, `_value` may be aliased, and must be copied before a write.
 
     def read(self, active: Invocations) -> Value:
         if active is not self._holders:

@@ -55,7 +55,7 @@ def _encode(element: TypeKind, cell: Dtype, value: Value) -> Value:
 
 
 class BufferState:
-    """The bytes of a buffer. Workgroup memory has `copies`, one for each workgroup of a batch."""
+    """A buffer's contents. Workgroup memory has `copies`, one for each workgroup of a batch."""
 
     def __init__(
         self, declaration: BufferDecl, size: int, monitor: Monitor | None, copies: int = 1
@@ -69,19 +69,20 @@ class BufferState:
         self._is_bytes = element.kind is TypeKind.BYTES
         self._stride = stride = element.min_bytes() or 1
         self._count = size // stride if element.min_bytes() or self._is_bytes else 0
-        # One cell more holds a ragged end, and keeps the array from being empty.
+        # The extra cell holds a partial last element, and keeps the array from being empty.
         self._pitch = size // stride + 1
         cell = f"u{stride}" if stride in (1, 2, 4, 8) else f"V{stride}"
         try:
             self._cells: Value = np.zeros(copies * self._pitch, cell)
-        except (MemoryError, ValueError):  # NumPy has no index for the very largest.
+        # NumPy raises ValueError for a size that overflows its index.
+        except (MemoryError, ValueError):
             raise InputError(
                 f"buffer {declaration.name!r} takes {size:,} bytes, more than this machine has",
                 fix="declare it with a smaller count",
             ) from None
 
     def bytes(self, workgroup: int = 0) -> Value:
-        """The bytes as that workgroup of the batch sees them."""
+        """The buffer's bytes. For workgroup memory, these are the given workgroup's copy."""
         start = self._base(workgroup)
         return self._cells[start : start + self._pitch].view(np.uint8)[: self.size]
 
@@ -115,12 +116,12 @@ class BufferState:
                 AtomicOp.EXCHANGE, addresses, self._cells[addresses], after, after
             )
             self._report(Action.STORE, addresses, _within(active.actors, inside), before, after)
-        self._cells[addresses] = cells  # Of several at one address, NumPy keeps the last.
+        self._cells[addresses] = cells  # If several stores have one address, NumPy keeps the last.
 
     def update(
         self, op: AtomicOp, index: Value, expected: Value, value: Value, active: Invocations
     ) -> Value:
-        """Apply an atomic operator in lane order; returns what each lane found."""
+        """Apply an atomic operator in the order of the invocations, and return the old values."""
         addresses, inside = self._locate(Action.ATOMIC, spread(index, len(active)), active)
         if not len(addresses):
             return np.zeros(1, U32)
@@ -131,18 +132,19 @@ class BufferState:
         return _zero_outside(before, inside)
 
     def read_bytes(self, start: int, size: int, active: Invocations) -> Value:
-        """A copy of `size` bytes, with zeros past the end, which all of `lanes` read alike."""
+        """Copy `size` bytes, padded with zeros past the end, on behalf of all of `active`."""
         result = np.zeros(size, np.uint8)
         found = self.bytes(active.workgroups[0])[start : start + size]
         result[: len(found)] = found
         if self._monitor:
             addresses = self._span(start, len(found), active)
-            for actor in active.actors[[0, -1], None]:  # Any race involves one of these two.
+            # The invocations all make the same access, so the first and last reveal any race.
+            for actor in active.actors[[0, -1], None]:
                 self._report(Action.LOAD, addresses, actor)
         return result
 
     def write_bytes(self, start: int, data: Value, active: Invocations) -> None:
-        """Write as much of `data` as fits, as all of `lanes` do alike."""
+        """Write as much of `data` as fits, on behalf of all of `active`."""
         target = self.bytes(active.workgroups[0])[start : start + len(data)]
         if not self._monitor:
             target[:] = data[: len(target)]
@@ -164,7 +166,7 @@ class BufferState:
     def _locate(
         self, action: Action, index: Value, active: Invocations
     ) -> tuple[Value, Value | None]:
-        """The addresses of the accesses that are in bounds and, unless all are, which those are."""
+        """The addresses of the accesses in bounds, and their mask, which is None if all are."""
         if self._is_local or self._monitor:
             index = spread(index, len(active))
         addresses = index.astype(np.intp)
@@ -179,7 +181,7 @@ class BufferState:
         return addresses[inside], inside
 
     def _tails(self, index: Value, active: Invocations) -> Value:
-        """A load of Bytes gives all that follows the index, so each lane has its own width."""
+        """Load from a Bytes buffer. The value is every byte from the index on, so widths differ."""
         snapshot = self._cells.copy()
         bases = map(self._base, active.workgroups.tolist())
         places = zip(bases, spread(index, len(active)).tolist(), strict=True)

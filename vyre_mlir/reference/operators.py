@@ -66,7 +66,7 @@ def _remainder_signed(left: Value, right: Value) -> Any:
 
 
 def _exactly(operation: Binary, left: Value, right: Value) -> Value:
-    """The result in integers that do not overflow."""
+    """Apply an operation in integers that are wide enough for it not to overflow."""
     wide = {U32: "u8", I32: "i8"}.get(left.dtype, "O")
     return operation(left.astype(wide), right.astype(wide))
 
@@ -118,10 +118,11 @@ def _in_binary64(function: Unary) -> Unary:
 
 
 def _exp(x: Value) -> Value:
-    """The approximation that defines Vyre's Exp, to the bit: musl's, which comes from fdlibm.
+    """Vyre's Exp, to the bit. It is musl's algorithm, which comes from fdlibm.
 
-    The other functions round binary64's result. That is not close enough here, because weighted
-    sums of exponentials cancel, and a last place then outgrows the tolerance.
+    The other functions round the binary64 result. That is not close enough for Exp, because
+    weighted sums of exponentials cancel, which magnifies an error in the last place beyond the
+    tolerance.
     """
     x = x.clip(-104, 89)  # Beyond these the result is 0 or infinite.
     size, sign = np.abs(x), np.sign(x)
@@ -231,7 +232,7 @@ FUNCTIONS: dict[tuple[object, Dtype], Callable[..., Value]] = {
 
 
 def _operand(value: Value) -> Value:
-    """Every `float32` value is flushed already, so only a wider float needs it."""
+    """Round an F64 operand to F32. Values that are F32 have been flushed already."""
     return flush(value) if value.dtype == F64 else value
 
 
@@ -258,7 +259,7 @@ def select(condition: Value, true_val: Value, false_val: Value) -> Value:
 
 
 def _as_float(operation: str, value: Value) -> Value:
-    """A float as it is, or the one whose bits a U32 holds."""
+    """The value as a flushed F32. A U32 is reinterpreted as the bits of one."""
     if value.dtype != U32 and not is_float(value):
         raise refusal(operation, value)
     return flush(value.view(F32) if value.dtype == U32 else value)
@@ -267,11 +268,11 @@ def _as_float(operation: str, value: Value) -> Value:
 @per_invocation
 def fused_multiply_add(*operands: Value) -> Value:
     a, b, c = (_as_float("fma", each).astype(F64) for each in operands)
-    product = a * b  # Exact: 48 bits.
+    product = a * b  # This is exact, since it needs only 48 bits.
     total = product + c
     absorbed = total - product
     error = (product - (total - absorbed)) + (c - absorbed)
-    # An inexact sum goes to its odd neighbour, so that rounding it again cannot round twice.
+    # Round to odd, so that the final rounding to binary32 has no double-rounding error.
     needs_step = np.isfinite(total) & (error != 0) & (total.view(U64) & 1 == 0)
     return flush(np.where(needs_step, np.nextafter(total, error * np.inf), total))
 
@@ -313,7 +314,7 @@ def _to_other(value: Value) -> Value | None:
     return None if is_float(value) else _to_raw(value)
 
 
-# Each gives None for a kind that it does not take.
+# Each conversion gives None for an operand of a kind that it does not take.
 _CASTS: dict[TypeKind, Callable[[Value], Value | None]] = {
     TypeKind.U32: partial(_to_word, U32),
     TypeKind.I32: partial(_to_word, I32),

@@ -1,11 +1,12 @@
-"""The happens-before checker.
+"""The race checker, which follows the happens-before order of a run's accesses.
 
 Within a stage, two accesses by different invocations are ordered only if they come from one
 workgroup with a barrier between them. Unordered accesses to one element race when one of them
-changes it and they are not both atomic; two stores race when their values differ.
+changes it and they are not both atomic. Two stores race when their values differ.
 
 Accesses are logged and examined in bulk. Of all the accesses of one sort to an element, three are
-enough to convict any later one (see `_witnesses`), so the log stays in proportion to the buffers.
+enough to detect a race with any later one (see `_witnesses`). The log is trimmed to those, so its
+size stays in proportion to the buffers.
 """
 
 from __future__ import annotations
@@ -46,13 +47,14 @@ class Action(IntEnum):
 @dataclass
 class _Log:
     declaration: ir.BufferDecl
-    pitch: int  # An address is an element's index, plus a multiple of this.
+    # An address is the element's index plus `pitch` times the workgroup copy that it is in.
+    pitch: int
     parts: list[Value] = field(default_factory=list)
     room: int = _LOG_ROWS
 
 
 class Monitor:
-    """Follows the accesses of one run."""
+    """Logs the memory accesses of one run, and finds the races among them."""
 
     _batch: Batch
     _epochs: Value
@@ -96,7 +98,7 @@ class Monitor:
         before: Value | None = None,
         after: Value | None = None,
     ) -> None:
-        """Log one access for each address; one that writes comes with the element's two values."""
+        """Log an access to each address. A write also gives the value before and after it."""
         if buffer.name not in self._written:
             return
         rows = np.zeros(len(addresses), _ROW)
@@ -111,7 +113,7 @@ class Monitor:
                 rows["value"] = _digest(after)
         log = self._logs.setdefault(buffer.name, _Log(buffer, pitch))
         log.parts.append(rows)
-        log.room -= len(rows) + 8  # An array's own overhead.
+        log.room -= len(rows) + 8  # The 8 allows for the overhead of an array.
         if log.room < 0:
             log.parts = [self._examine(log)]
             log.room = max(_LOG_ROWS, len(log.parts[0]))
@@ -125,12 +127,13 @@ class Monitor:
         return np.arange(self._next_epoch - self._batch.count, self._next_epoch)
 
     def _examine(self, log: _Log) -> Value:
-        """Note the races in a log; returns the rows that a later access could still race with."""
+        """Record the races in a log, and return the rows that a later access could race with."""
         rows = np.concatenate(log.parts)
         address, epoch, invocation = rows["address"], rows["epoch"], rows["invocation"]
         sorts = 2 * rows["action"] + rows["changed"]
         keep = np.zeros(len(rows), bool)
-        # Workgroups are never ordered. The invocations of one are unordered within an epoch.
+        # First compare different workgroups, which are never ordered. Then compare the invocations
+        # of one workgroup, which are unordered within an epoch.
         for groups, actors, is_open in (
             (_group(address), invocation // self._batch.width, True),
             (_group(address, epoch), invocation, np.isin(epoch, self._epochs)),
@@ -172,7 +175,7 @@ def _written_buffers(program: tuple[ir.Node, ...]) -> Iterator[str]:
 
 
 def _digest(cells: Value) -> Value:
-    """64 bits that tell stored values apart: the value itself, or a hash of a wider one."""
+    """A 64-bit key for comparing stored values: the value itself, or a hash if it is wider."""
     if cells.dtype.kind == "u":
         return cells
     weights = np.full(cells.itemsize, 0x9E37_79B9_7F4A_7C15, U64).cumprod()
@@ -180,7 +183,7 @@ def _digest(cells: Value) -> Value:
 
 
 def _group(*keys: Value) -> Value:
-    """A dense number for each row, equal where all the keys are."""
+    """Number the rows densely, so that two rows get one number exactly if all their keys agree."""
     order = np.lexsort(keys)
     starts = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
     groups = np.zeros(len(order), np.intp)
@@ -189,11 +192,11 @@ def _group(*keys: Value) -> Value:
 
 
 def _witnesses(rows: Value, groups: Value, actors: Value, among: Value) -> list[Value]:
-    """For each group: its first row, the first by another actor, the first with another value.
+    """For each group: its first row, the first by another actor, and the first with another value.
 
-    Only the rows marked in `among` count, and -1 stands for none. A row that differs in actor
-    from one of them differs so from a witness. If no two of them differ in both actor and value,
-    the same is true of a row that differs in both.
+    Only the rows marked in `among` count, and -1 stands for none. If any later row differs in actor
+    from some row of the group, it differs in actor from one of these witnesses. The same holds for
+    differing in both actor and value, provided that no two rows of the group already differ so.
     """
 
     def earliest(candidates: Value) -> Value:
@@ -209,7 +212,7 @@ def _witnesses(rows: Value, groups: Value, actors: Value, among: Value) -> list[
 
 
 def _conflicts(rows: Value, groups: Value, actors: Value) -> Iterator[tuple[Value, Value]]:
-    """Pairs of racing rows, the earlier first. Every group that has a race is among them."""
+    """Pairs of rows that race, the earlier first. Every group with a race gives at least one."""
     loads, stores, atomics = (rows["action"] == action for action in Action)
     changed, values = rows["changed"], rows["value"]
     for these, those in (

@@ -1,4 +1,4 @@
-"""Several ranks in one process, with MPI's meaning for each collective."""
+"""Interprets a program on several ranks in one process, with MPI's meaning for each collective."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,7 +54,7 @@ def interpret_ranks(
 
     runs = []
     for rank, data in enumerate(inputs):
-        with _naming(rank):
+        with _on_rank(rank):
             runs.append(Run(program, data, grid))
     for node in collectives(program):
         for members in partitions[node.group]:
@@ -83,7 +83,7 @@ def _partitions(inputs: Sequence[Inputs], groups: Mapping[int, Partition]) -> di
 
 
 @contextmanager
-def _naming(rank: int) -> Iterator[None]:
+def _on_rank(rank: int) -> Iterator[None]:
     try:
         yield
     except (InputError, KernelFault) as error:
@@ -91,7 +91,7 @@ def _naming(rank: int) -> Iterator[None]:
 
 
 def _stages(rank: int, run: Run) -> Iterator[ir.Node]:
-    with _naming(rank):
+    with _on_rank(rank):
         yield from run.stages()
 
 

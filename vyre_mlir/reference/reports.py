@@ -9,7 +9,7 @@ from vyre_mlir.errors import VyreError
 
 @dataclass(frozen=True)
 class RacingAccess:
-    """One side of a race. `action` is "load", "store" or "atomic"; `lane` is the local id."""
+    """One side of a race. `action` is "load", "store" or "atomic", and `lane` is the local id."""
 
     action: str
     statement: ir.Node
@@ -42,7 +42,7 @@ class Race:
 
 
 class OutOfBounds(NamedTuple):
-    """How many accesses of each kind missed their buffer. They are defined, and harmless."""
+    """The numbers of accesses that were out of bounds. Vyre defines these, so they are no error."""
 
     loads: int
     stores: int
@@ -51,7 +51,7 @@ class OutOfBounds(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryReport:
-    """What one run did to its buffers."""
+    """The races and the accesses out of bounds of one run."""
 
     races: list[Race]
     out_of_bounds: OutOfBounds
@@ -62,7 +62,7 @@ class MemoryReport:
         return "\n".join([*map(str, self.races), summary])
 
     def to_dict(self) -> dict[str, Any]:
-        """The report in the types that JSON has."""
+        """The report as plain values that `json.dumps` accepts."""
 
         def side(access: RacingAccess) -> dict[str, Any]:
             return vars(access) | {"statement": ir.describe(access.statement)}

@@ -1,4 +1,4 @@
-"""A run of a program on one rank: its buffers, its stages and the batches of its grid."""
+"""Runs a program on one rank, stage by stage, and within a stage in batches of workgroups."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,8 @@ Inputs: TypeAlias = Mapping[str, Any]
 Grid: TypeAlias = int | Sequence[int] | None
 
 MAX_WORKGROUP_INVOCATIONS = 1 << 20
-_BATCH_LANES = 1 << 15  # Enough to hide Python's overhead, and few enough to stay in cache.
+# A batch has enough invocations to hide Python's overhead, and few enough to stay in cache.
+_BATCH_LANES = 1 << 15
 _BATCH_BYTES = 1 << 26
 
 
@@ -52,7 +53,7 @@ def find_races(
 
 
 class Run:
-    """A run of a prepared program."""
+    """One run of a prepared program, which holds its buffers."""
 
     def __init__(
         self, program: Program, inputs: Inputs, grid: Grid, monitor: Monitor | None = None
@@ -73,7 +74,7 @@ class Run:
         self._carried: dict[Batch, dict[str, Variable]] = {}
 
     def stages(self) -> Iterator[ir.Node]:
-        """Run stage after stage, pausing at each grid barrier or collective between two."""
+        """Run the stages in order, yielding the grid barrier or collective that ends each one."""
         statements = list(_dissolve(self._program.entry()))
         last_uses = _last_uses(statements)
         start = 0
@@ -154,7 +155,7 @@ def _ends_stage(node: ir.Node) -> bool:
 
 
 def _dissolve(body: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    """The statements, with the Blocks and Regions around the end of a stage opened up."""
+    """The statements, with each Block or Region in which a stage ends replaced by its body."""
     for node in body:
         inner = list(_dissolve(node.body)) if isinstance(node, ir.Block | ir.Region) else []
         yield from inner if any(map(_ends_stage, inner)) else [node]

@@ -1,6 +1,6 @@
-"""Runs statements in all the lanes of a batch, in lockstep.
+"""Runs statements for all the invocations of a batch, in lockstep.
 
-Every lane finishes a statement before any starts the next, which is one of the schedules that a
+Every invocation finishes a statement before any starts the next, which is one of the orders that a
 device may choose. A barrier therefore has nothing to wait for.
 """
 
@@ -34,10 +34,11 @@ class Executor(Evaluator):
         super().__init__(batch, buffers, variables, monitor)
         self._copies = Copies(buffers)
         self._running = np.ones(len(batch), bool)
-        self._returns = 0  # Lets a caller see at no cost that no lane has left.
+        # Counts the Returns executed, so that a loop can cheaply see that nobody has returned.
+        self._returns = 0
 
     def run(self, stage: Iterable[ir.Node]) -> None:
-        """The stage's own variables stay bound, for the stages after it."""
+        """Run a stage. Its top-level variables stay bound, because later stages may use them."""
         try:
             self._sequence(stage, Invocations(self.batch, np.arange(len(self.batch))))
         except (KernelFault, CompileError) as error:
@@ -119,7 +120,7 @@ class Executor(Evaluator):
             if ((arrived > 0) & (arrived < running)).any():
                 raise KernelFault(
                     "only part of a workgroup reaches the barrier",
-                    fix="make the conditions and loop bounds around it equal in all its lanes",
+                    fix="make the conditions and loop bounds around it uniform",
                 )
         if self.monitor:
             self.monitor.barrier(active)
@@ -152,7 +153,7 @@ class Executor(Evaluator):
 
 
 def _flag_of(loop: ir.Loop) -> ir.Var | None:
-    """The variable that guards the whole body, if one does: once false, it stays false."""
+    """The variable `flag` in `loop { if flag { ... } }`. Once it is false, the loop can stop."""
     match loop.body:
         case (ir.If(cond=ir.Var(name=name) as flag, otherwise=()),) if name != loop.var:
             return flag
@@ -175,5 +176,5 @@ _RULES: dict[type[ir.Node], Callable[[Executor, Any, Invocations], None]] = {
     ir.Trap: Executor._trap,
     ir.Resume: Executor._resume,
     ir.OpaqueNode: Executor._run_extension,
-    ir.IndirectDispatch: lambda *_: None,  # It has chosen the grid already.
+    ir.IndirectDispatch: lambda *_: None,  # The grid was read before the run started.
 }

@@ -1,4 +1,4 @@
-"""Subgroup operations. Their operand is evaluated in all 32 lanes, active or not."""
+"""Subgroup operations. Their operand is evaluated in all 32 lanes, including inactive ones."""
 
 import numpy as np
 
@@ -40,9 +40,9 @@ _FLOAT_FOLDS = {
 
 
 class Subgroups:
-    """The subgroups of some callers. The operand must be evaluated in `members`.
+    """The subgroups of the invocations that call an operation. Evaluate its operand in `members`.
 
-    Callers in one subgroup share an evaluation, unless `each_caller` asks for one apiece.
+    The callers in one subgroup share an evaluation, unless `each_caller` asks for one each.
     """
 
     def __init__(self, callers: Invocations, each_caller: bool) -> None:

@@ -1,9 +1,9 @@
 """Run-time values, and the conversions between their kinds.
 
-A value is a one-dimensional array with an entry for each active lane, or a single entry that they
-all share. Its dtype is its kind. Raw bytes are NumPy's `void`, and a float that no operator has
-rounded yet is `float64`. Where lanes hold different kinds, which is rare, the array holds objects:
-a one-entry value for each lane.
+A value is a one-dimensional array with an entry for each active invocation, or with a single entry
+that they all share. Its dtype is its kind. Raw bytes are NumPy's `void`, and a float that no
+operator has rounded yet is `float64`. In the rare case that invocations hold different kinds, the
+array holds objects: a one-entry value for each invocation.
 """
 
 import functools
@@ -40,22 +40,22 @@ def is_float(value: Value) -> bool:
 
 
 def pick(value: Value, selector: Value) -> Value:
-    """The entries of some lanes."""
+    """The entries of the selected invocations. A shared entry stays shared."""
     return value if len(value) == 1 else value[selector]
 
 
 def spread(value: Value, count: int) -> Value:
-    """An entry for each lane."""
+    """The value with a separate entry for each of `count` invocations."""
     return value if len(value) == count else value.repeat(count)
 
 
 def mixed(entries: Sequence[Value] | Value) -> Value:
-    """A value that can hold any kind in any lane."""
+    """A value whose entries may each have a different kind."""
     return np.fromiter(entries, MIXED, len(entries))
 
 
 def common_kind(first: Value, second: Value) -> tuple[Value, Value]:
-    """Both values in one dtype, so that their lanes can be interleaved."""
+    """Both values in one dtype, so that entries of either can be put into one array."""
     if first.dtype == second.dtype:
         return first, second
     first, second = (v if v.dtype == MIXED else mixed(v[:, None]) for v in (first, second))
@@ -63,7 +63,7 @@ def common_kind(first: Value, second: Value) -> tuple[Value, Value]:
 
 
 def per_invocation(function: Function) -> Function:
-    """Let a function of values take lanes of different kinds, by giving it one lane at a time."""
+    """Let a function take values of mixed kinds, by calling it for one invocation at a time."""
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Value:
@@ -91,7 +91,7 @@ def _entry(argument: Any, invocation: int) -> Any:
 
 
 def flush(value: Value) -> Value:
-    """Round to binary32; make every NaN the same, and every subnormal a zero of its sign."""
+    """Round to binary32, replace every NaN by the canonical one, and flush subnormals to zero."""
     value = value.astype(F32, copy=False)
     normal = np.abs(value) >= _LEAST_NORMAL
     if np.count_nonzero(normal) == len(normal):
@@ -114,7 +114,7 @@ def from_half(half: TypeKind, bits: Value) -> Value:
 
 
 def bytes_of(value: Value) -> Value:
-    """The bytes of a value of one kind, a row for each entry."""
+    """The bytes of a value that is not mixed, with a row for each entry."""
     if value.itemsize == 0:
         return np.zeros((len(value), 0), np.uint8)
     if value.dtype in (BOOL, F32):
@@ -148,7 +148,7 @@ def truth(value: Value) -> Value:
 
 @per_invocation
 def word(value: Value, role: str) -> Value:
-    """The value as a U32. `role` says what it stands for, such as "index"."""
+    """Convert to a U32, or fault. `role` names the value in the message, such as "index"."""
     if value.dtype == U32:
         return value
     if is_raw(value):

@@ -1,4 +1,4 @@
-"""Programs as bytes and as text; the canonical form and its hash."""
+"""Reads and writes programs as bytes and as text, and computes their canonical form."""
 
 from vyre_mlir.wire.canonical import (
     canonical_bytes,

@@ -1,6 +1,6 @@
-"""The canonical form and the fingerprint.
+"""The canonical form of a program, whose bytes are hashed to give its fingerprint.
 
-The form gives programs an identity; it is not a safe rewrite. It reorders operands that have
+The form only identifies a program, and is not a safe rewrite: it reorders operands that have
 effects, and its bytes merge -0.0 with +0.0.
 """
 
@@ -19,11 +19,12 @@ from vyre_mlir.wire.writer import assemble, buffer_key
 
 
 class _Keys(TreeWriter):
-    """The ordering keys of canonical operands. Each is worked out once, however deep it lies."""
+    """Computes the keys by which operands are ordered: their wire bytes, each encoded once."""
 
     def __init__(self) -> None:
         super().__init__(canonical=False)
-        self.known: dict[int, tuple[ir.Expr, bytes]] = {}  # Holding the operand pins its id.
+        # The keys by the operand's id. Keeping the operand alive stops its id from being reused.
+        self.known: dict[int, tuple[ir.Expr, bytes]] = {}
 
     def expr(self, expr: ir.Expr) -> bytes:
         known = self.known.get(id(expr))
@@ -66,12 +67,12 @@ def canonicalize(parts: ir.ProgramParts) -> ir.ProgramParts:
 
 
 def canonical_bytes(parts: ir.ProgramParts) -> bytes:
-    """The encoding of `canonicalize(parts)`."""
+    """The wire bytes of `canonicalize(parts)`, computed without building that program."""
     return assemble(parts, canonical=True)
 
 
 def fallback_fingerprint(parts: ir.ProgramParts, error: WireError) -> bytes:
-    """The fingerprint of a program that has no canonical bytes. Only this package shares it."""
+    """A stable hash for a program that has no canonical bytes. Upstream's hash for it differs."""
 
     def digest(item: ir.Item, below: list[bytes]) -> bytes:
         return blake3(repr(item.signature()).encode() + b"".join(below)).digest()

@@ -9,7 +9,7 @@ from vyre_mlir.wire.tags import E, Tags
 
 
 class MalformedWire(WireError):
-    """A refusal by the reader. `problem` is the cause alone, without the place and the fix."""
+    """Bytes that the reader refuses. `problem` says what is wrong, without the byte offset."""
 
     def __init__(self, problem: str, offset: int, fix: str = "") -> None:
         fix = fix or "export the program again; these bytes are damaged or are not a program"
@@ -18,7 +18,7 @@ class MalformedWire(WireError):
 
 
 class Cursor:
-    """A position in a section of the input that starts at offset `base` of the whole."""
+    """A read position in one section of the input. The section starts at byte `base`."""
 
     __slots__ = ("base", "data", "position")
 
@@ -50,6 +50,7 @@ class Cursor:
         return int.from_bytes(self.take(4), "little")
 
     def leb(self, what: str = "a number", limit: int = 2**64 - 1) -> int:
+        """Read an unsigned LEB128 number, and refuse one above `limit`."""
         start, value = self.position, 0
         for shift in range(0, 70, 7):
             byte = self.u8()
@@ -98,13 +99,13 @@ class Cursor:
         return value
 
     def expect(self, expected: int, what: str) -> None:
-        """Read a `leb` whose value is already known."""
+        """Read a LEB128 number, and refuse it unless it equals `expected`."""
         start = self.position
         if (found := self.leb(what)) != expected:
             raise self.error(f"{what} is {found} but must be {expected}", start)
 
     def section(self, what: str, limit: int) -> tuple[bytes, int]:
-        """A run of bytes after its `leb` length, with its offset: the makings of a new cursor."""
+        """Read a length and that many bytes. Returns them with their offset, for a new cursor."""
         length = self.leb(f"the length of {what}", limit)
         return self.take(length), self.base + self.position - length
 

@@ -64,7 +64,10 @@ def encode_lossless(parts: ir.ProgramParts, *, origins: bool = True) -> bytes:
 
 
 def decode_lossless(data: bytes) -> ir.ProgramParts:
-    """Raises `WireError`. An extension without a decoder is kept, and fails validation."""
+    """Decode a program, or raise `WireError`.
+
+    An extension that has no decoder is kept as an `UnresolvedExtension`, which fails validation.
+    """
     if not data.startswith(_HEADER):
         raise _damaged(f"it does not start with {_HEADER!r}")
     try:
@@ -73,7 +76,8 @@ def decode_lossless(data: bytes) -> ir.ProgramParts:
             values.append(_build(token, values) if type(token) is list else token)
         if len(values) != 1 or not isinstance(parts := values[0], ir.ProgramParts):
             raise _damaged("it does not hold exactly one program")
-        check_limits(parts, max_items=math.inf)  # Nothing is shared, so the input bounds the size.
+        # Decoded trees share no subtrees, so the length of the input already bounds their size.
+        check_limits(parts, max_items=math.inf)
     except InputError as error:
         raise _damaged(error.cause) from None
     except (ValueError, TypeError, LookupError, RecursionError) as error:
@@ -92,7 +96,7 @@ def _extension_token(item: ir.OpaqueExpr | ir.OpaqueNode) -> list[str]:
 
 
 def _build(token: list[Any], values: list[Any]) -> object:
-    """The value of a token, taking its parts from the top of `values`."""
+    """Build the value that a token stands for, popping its parts from the stack `values`."""
     match token:
         case [str(name)]:
             record = _RECORDS[name]
@@ -110,7 +114,8 @@ def _build(token: list[Any], values: list[Any]) -> object:
 def _resolve(
     stored: UnresolvedExtension, decoders: Mapping[str, Callable[[bytes], ir.Extension]]
 ) -> ir.Extension:
-    if stored.kind.encode().decode() not in decoders:  # Encoding refuses lone surrogates.
+    # The round trip through UTF-8 raises for a lone surrogate, which JSON can hold.
+    if stored.kind.encode().decode() not in decoders:
         return stored
     try:
         extension = decoders[stored.kind](stored.payload)

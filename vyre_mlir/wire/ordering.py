@@ -20,7 +20,7 @@ _LITERALS = frozenset(ir.LITERALS)
 
 
 def out_of_order(expr: ir.BinOp, left_key: bytes, right_key: bytes) -> bool:
-    """Whether the operands of an `ORDERED` operator swap: literals go right, then keys ascend."""
+    """Whether to swap an `ORDERED` operator's operands: literals go right, then keys ascend."""
     left_is_literal = type(expr.left) in _LITERALS
     if left_is_literal != (type(expr.right) in _LITERALS):
         return left_is_literal

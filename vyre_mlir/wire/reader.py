@@ -107,7 +107,7 @@ def _metadata(cursor: Cursor, version: int) -> ir.ProgramParts:
 
 
 def _buffer(cursor: Cursor, version: int) -> ir.BufferDecl:
-    """A buffer's metadata. Its memory region later gives the kind, access, element and hints."""
+    """Read a buffer's metadata. `_region` later fills in its kind, access, element and hints."""
     start = cursor.position
     name, binding, count = cursor.string(), cursor.u32(), cursor.u32()
     is_output, live_out = cursor.u8() != 0, cursor.u8() != 0

@@ -83,7 +83,8 @@ TYPE_KIND = _numbered(
 TYPE_KIND.member[OPAQUE] = ir.TypeKind.OPAQUE
 TYPE_KIND.byte[ir.TypeKind.OPAQUE] = bytes([OPAQUE])
 
-# Buffer elements that the writer refuses; the reader also refuses the two that lose parameters.
+# The writer refuses buffers of these elements. The reader also refuses vectors and shaped tensors,
+# because a buffer's record does not hold their parameters.
 UNWRITABLE_ELEMENTS = frozenset(
     map(ir.TypeKind, ["sparse_csr", "sparse_coo", "sparse_bsr", "device_mesh"])
 )

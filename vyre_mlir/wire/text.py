@@ -62,7 +62,7 @@ def decode_text(text: str | bytes) -> ir.ProgramParts:
 
 
 def _hex_lines(text: str, start: int) -> bytes:
-    """The bytes that the text spells from `start` on."""
+    """Decode the lines of hex digits from position `start` to the end of the text."""
     data = bytearray()
     for found in _FILLED_LINE.finditer(text, start):
         line = found[0].removesuffix("\r")

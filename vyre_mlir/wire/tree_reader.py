@@ -1,7 +1,7 @@
-"""Decoding statements, expressions and types.
+"""Decodes statements, expressions and types.
 
-Each field is read as its annotation says. Variables, words and binary operators make up most of
-any program, so they also have short cuts, and equal leaves share one object.
+The annotation of each field selects how it is read. Variables, u32 literals and binary operators
+make up most of any program, so they also have fast paths, and equal leaves share one object.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _set_op, _set_left, _set_right = (vars(ir.BinOp)[name].__set__ for name in ir.Bi
 
 
 class TreeReader(Cursor):
-    """Reads the payload of one statement's record. `level` is 1 for that statement."""
+    """Reads the record of one top-level statement. `level` is the nesting depth, counted from 1."""
 
     __slots__ = ("leaves", "resolve_extensions")
 
@@ -37,7 +37,8 @@ class TreeReader(Cursor):
     def top_level_node(self) -> ir.Node:
         try:
             return self.node(1)
-        except (IndexError, struct.error):  # The short cuts leave bounds to Python.
+        # The fast paths index the data without checking its length.
+        except (IndexError, struct.error):
             raise self.truncated() from None
 
     def node(self, level: int) -> ir.Node:
@@ -134,7 +135,7 @@ class TreeReader(Cursor):
 
 
 def checked_type(cursor: Cursor, data_type: ir.DataType) -> ir.DataType:
-    """A type that has just been read, once its parameters are known to be legal."""
+    """Return a type that has just been read, after checking that its parameters are legal."""
     if data_type.kind is ir.TypeKind.OPAQUE:
         cursor.opaque_id(data_type.parameters[0])
     if error := data_type.quantization_error():

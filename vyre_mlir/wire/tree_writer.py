@@ -1,4 +1,4 @@
-"""Encoding statements, expressions and types, as written or straight into canonical order."""
+"""Encodes statements, expressions and types, either as they are written or in canonical order."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ class TreeWriter:
 
     def __init__(self, *, canonical: bool) -> None:
         self.canonical = canonical
-        # By id: the trees outlive the writer, and a decoded program shares its equal leaves.
+        # The bytes of each leaf, by its id. The trees outlive the writer, so no id is reused, and a
+        # decoded program shares its equal leaves, so most lookups hit.
         self.leaves: dict[int, bytes] = {}
         self.latest: ir.Node | None = None  # The statement to name in a refusal.
 
@@ -100,7 +101,7 @@ def quantization(type: ir.DataType) -> list[tuple[bytes, int]]:
 
 
 def _float_literal(bits: int) -> bytes:
-    """The wire knows one NaN and one zero, and no subnormals."""
+    """Encode a float as upstream does: all NaNs become one, and -0.0 and subnormals become +0.0."""
     if bits & ~_SIGN > _EXPONENT:
         return u32(_QUIET_NAN)
     return u32(bits if bits & _EXPONENT else 0)

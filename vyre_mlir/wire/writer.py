@@ -32,7 +32,7 @@ def encode(parts: ir.ProgramParts) -> bytes:
 
 
 def assemble(parts: ir.ProgramParts, *, canonical: bool) -> bytes:
-    """What upstream's writer gives, readable or not: fingerprints are defined by these bytes."""
+    """The bytes that upstream's writer gives, even if no reader accepts them, as hashes need."""
     buffers = sorted(parts.buffers, key=buffer_key) if canonical else parts.buffers
     writer = TreeWriter(canonical=canonical)
     records = [_record(tags.METADATA_OP_ID, _metadata(parts, buffers))]
@@ -53,7 +53,7 @@ def buffer_key(buffer: ir.BufferDecl) -> bytes:
         byte_range = b"\1" + b"".join(map(_clamped, buffer.output_byte_range))
     try:
         element, predicate = data_type(buffer.element), _predicate(buffer.shape_predicate, 1)
-    except WireError:  # A key must exist even where bytes do not.
+    except WireError:  # Sorting and equality must also work on a buffer that cannot be written.
         element, predicate = b"\xff", repr((buffer.element, buffer.shape_predicate)).encode()
     return b"".join([
         u32(len(name)), name, u32(buffer.binding),

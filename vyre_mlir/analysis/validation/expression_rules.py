@@ -38,13 +38,15 @@ class ValidationOptions:
 
 @dataclass(slots=True)
 class VariableFacts:
+    """What the validator knows about a variable that is in scope."""
+
     type: Type
     uniform: bool
     mutable: bool = True
 
 
 class ExpressionChecker:
-    """Works out static types. What it finds on the way gathers in `findings`."""
+    """Infers the static types of expressions, and collects the rules they break in `findings`."""
 
     def __init__(self, buffers: Iterable[ir.BufferDecl], options: ValidationOptions) -> None:
         self.options = options
@@ -68,8 +70,10 @@ class ExpressionChecker:
         if buffer.element == ir.DataType.BYTES and not buffer.bytes_extraction:
             self.report("V013", buffer.name)
 
-    def check_apart(self, exprs: Iterable[ir.Expr], depth: int) -> tuple[list[Type], list[Finding]]:
-        """The types of `exprs` and their findings, for a rule that must be reported first."""
+    def check_deferred(
+        self, exprs: Iterable[ir.Expr], depth: int
+    ) -> tuple[list[Type], list[Finding]]:
+        """Check `exprs`, but return their findings, so that the caller can report its own first."""
         outer, self.findings = self.findings, []
         found = [self.check(expr, depth) for expr in exprs]
         inner, self.findings = self.findings, outer
@@ -159,7 +163,7 @@ class ExpressionChecker:
                 if axis > 2:
                     self.report("V068", axis)
             case ir.Atomic():
-                operands, findings = self.check_apart(ir.operands(expr), below)
+                operands, findings = self.check_deferred(ir.operands(expr), below)
                 self._atomic(expr, operands)
                 self.findings += findings
             case ir.BufferRef(name):

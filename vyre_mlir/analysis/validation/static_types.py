@@ -1,7 +1,7 @@
 """The validator's types, and the rules that operators and casts put on them.
 
-These are upstream's static types, kept for the sake of its error codes. They are not the kinds
-that values have at run time: here the `bit_and` of two i32 is a u32. None stands for unknown.
+These are upstream's static types, kept so that the error codes match. They are not the kinds that
+values have at run time: here the `bit_and` of two i32 is a u32. None stands for an unknown type.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Which values are the same in every invocation of a workgroup, and what barriers need of that."""
+"""The validator's view of which values are equal in every invocation of a workgroup.
+
+The rules for barriers (V010 and V055) depend on it. It is upstream's analysis, which ignores the
+conditions under which a variable is assigned.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ def is_uniform(
     variable: Callable[[str], bool],
     buffer: Callable[[str], bool] = lambda _: False,
 ) -> bool:
-    """Whether all `exprs` are uniform, given which variables and which buffers' contents are."""
+    """Whether all `exprs` are uniform, given tests for a variable and for a buffer's contents."""
     for item in ir.walk(exprs):
         if type(item) is ir.Var:
             uniform = variable(item.name)
@@ -35,7 +39,7 @@ def is_uniform(
 
 
 def may_leave_barrier_loop(loop: ir.Loop, uniform_at_entry: Callable[[str], bool]) -> bool:
-    """Whether some invocations can return while the others go round to a barrier again."""
+    """Whether some invocations may return while others reach a barrier in the next iteration."""
     if not (_contains(loop.body, ir.Barrier) and _contains(loop.body, ir.Return)):
         return False
     after_barrier: list[ir.Node] = []
@@ -52,6 +56,7 @@ def _contains(nodes: Sequence[ir.Node], kind: type[ir.Node]) -> bool:
 
 
 def _steps(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
+    """The statements in order, with Blocks and Regions replaced by their bodies."""
     for node in nodes:
         if isinstance(node, ir.Block | ir.Region):
             yield from _steps(node.body)
@@ -61,7 +66,11 @@ def _steps(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
 
 @dataclass
 class _Path:
-    """What is uniform along one path from the loop's last barrier."""
+    """What is uniform along one path that starts at the loop's last barrier.
+
+    A load is uniform if an acquiring barrier has `settled` memory, and its buffer is not among
+    those written since, which are `dirty`.
+    """
 
     uniform_at_entry: Callable[[str], bool]
     settled: bool
@@ -69,6 +78,7 @@ class _Path:
     assigned: ChainMap[str, bool] = field(default_factory=ChainMap)
 
     def returns_uniformly(self, nodes: Sequence[ir.Node], *, converged: bool) -> bool:
+        """Whether every Return in `nodes` is taken either by all the invocations or by none."""
         for node in _steps(nodes):
             operands = ir.operands(node)
             uniform = is_uniform(operands, self._variable, self._buffer)
@@ -84,7 +94,7 @@ class _Path:
                 case ir.OpaqueNode():
                     self.settled = False
                 case ir.If() | ir.Loop():
-                    # A loop is a choice between its body and nothing.
+                    # A loop is treated as a branch between its body and an empty arm.
                     arms = [self._fork({node.var: uniform} if isinstance(node, ir.Loop) else {})]
                     arms.append(self._fork({}))
                     for arm, body in zip(arms, ir.bodies(node), strict=False):

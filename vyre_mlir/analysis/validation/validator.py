@@ -1,4 +1,4 @@
-"""The validator: upstream's codes in upstream's order, with messages that name the statement."""
+"""The validator's rules for declarations and statements. Issues come in upstream's order."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ALLOWED_USES = {
 
 
 def validate(parts: ir.ProgramParts, options: ValidationOptions) -> Report:
-    """Every issue of a program that is within the IR's limits."""
+    """Find every issue of a program, which must have passed `check_limits`."""
     statements = _StatementChecker(parts.buffers, options)
     statements.check_list(parts.entry, "entry", depth=0, divergent=False)
     issues = [*_declaration_issues(parts), *statements.issues, *_usage_issues(parts)]
@@ -100,7 +100,7 @@ class _StatementChecker(ExpressionChecker):
             loop_scope = self._enter_loop(node, varies) if isinstance(node, ir.Loop) else {}
             for name in accesses.conflicts(node):
                 self.report("V116", name)
-            self._file(node, path, position)
+            self._attribute_findings(node, path, position)
             for name in node.layout.bodies:
                 self.check_list(
                     getattr(node, name), f"{path}[{position}].{name}", depth + 1, varies
@@ -109,11 +109,11 @@ class _StatementChecker(ExpressionChecker):
         kinds = list(map(type, nodes[:-1]))
         if ir.Return in kinds:
             self.report("V112")
-            self._file(nodes[kinds.index(ir.Return)], path, kinds.index(ir.Return))
+            self._attribute_findings(nodes[kinds.index(ir.Return)], path, kinds.index(ir.Return))
         self._restore(hidden)
 
-    def _file(self, node: ir.Node, path: str, position: int) -> None:
-        """Turn the findings so far into issues of this statement."""
+    def _attribute_findings(self, node: ir.Node, path: str, position: int) -> None:
+        """Turn the findings that have been collected into issues that name this statement."""
         for code, seen in self.findings:
             self.issues.append(Issue.of(code, *seen, path=f"{path}[{position}]", statement=node))
         self.findings.clear()
@@ -187,7 +187,7 @@ class _StatementChecker(ExpressionChecker):
 
     def _assign(self, assign: ir.Assign) -> None:
         name = assign.name
-        (value,), findings = self.check_apart([assign.value], 0)
+        (value,), findings = self.check_deferred([assign.value], 0)
         if variable := self.variables.get(name):
             if not variable.mutable:
                 self.report("V011", name)
@@ -202,7 +202,7 @@ class _StatementChecker(ExpressionChecker):
         self.findings += findings
 
     def _store(self, store: ir.Store) -> None:
-        (index, value), findings = self.check_apart([store.index, store.value], 0)
+        (index, value), findings = self.check_deferred([store.index, store.value], 0)
         if buffer := self.buffer(store.buffer, "V064"):
             if buffer.access in READ_ONLY:
                 self.report("V063", buffer.name, buffer.access)
@@ -235,14 +235,14 @@ class _StatementChecker(ExpressionChecker):
 
 
 class _Accesses:
-    """The buffers that one statement list has touched since its last barrier."""
+    """The buffers that one statement list has accessed since its last barrier, for rule V116."""
 
     def __init__(self) -> None:
         self.atomic: set[str] = set()
         self.plain: set[str] = set()
 
     def conflicts(self, node: ir.Node) -> list[str]:
-        """Record a statement; return the buffers that an earlier one touched in the other way."""
+        """Record a statement, and return the buffers that now have atomic and plain accesses."""
         if isinstance(node, ir.Barrier):
             self.atomic, self.plain = set(), set()
         atomic: set[str] = set()

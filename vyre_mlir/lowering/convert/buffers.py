@@ -1,4 +1,4 @@
-"""A declared buffer as words: its length, and access to the bytes and elements packed in them."""
+"""Accesses a declared buffer through 32-bit words, in which its elements and bytes are packed."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
 
 
 def _bit_of(offset: ir.Value) -> ir.Value:
-    """The place of a byte in its word."""
+    """The bit position, within its word, of the byte at `offset`."""
     return build.shl(build.and_(offset, 3), 3)
 
 
@@ -23,7 +23,7 @@ def _ones(count: ir.Value) -> ir.Value:
 
 @dataclass(frozen=True)
 class WordBuffer:
-    """`changes` says whether anything in the program writes it."""
+    """A buffer in kernel IR. `changes` says whether anything in the program may write it."""
 
     decl: BufferDecl
     words: ir.Value
@@ -38,13 +38,13 @@ class WordBuffer:
         return WordBuffer(decl, build.binding(decl.name, role, size), changes)
 
     def count(self, unit: int) -> ir.Value:
-        """How many whole runs of `unit` bytes it holds."""
+        """The buffer's size in bytes divided by `unit`, rounded down."""
         if self.decl.is_supplied():
             return build.extent(self.words, unit)
         return build.constant((self.decl.static_byte_len() or 0) // unit)
 
     def length(self) -> ir.Value:
-        """BufLen."""
+        """The number of elements, as BufLen gives it."""
         element = self.decl.element
         bits = element.bit_width() or 8 * (element.size_bytes() or 0)
         if bits % 8 == 0:
@@ -54,14 +54,14 @@ class WordBuffer:
         return build.add(build.mul(self.count(bits), 8), rest)
 
     def holds(self, index: ir.Value, width: int) -> ir.Value:
-        """The bounds guard. It counts elements, because a byte offset could wrap."""
+        """Whether an index is in bounds. This compares elements, as a byte offset could wrap."""
         return build.less(index, self.count(width)) if width else build.constant(False)
 
     def word(self, index: build.Term, mask: ir.Value) -> ir.Value:
         return (build.read if self.changes else build.fetch)(self.words, index, mask)
 
     def element(self, index: ir.Value, width: int) -> list[ir.Value]:
-        """The words of an element of `width` bytes; zeros if it is out of bounds."""
+        """Load the words of an element of `width` bytes, or zeros if the index is out of bounds."""
         mask = self.holds(index, width)
         if width % 4 == 0:
             return [self.word(place, mask) for place in _word_indices(index, width)]
@@ -90,7 +90,7 @@ class WordBuffer:
         return saturating_sub(self.count(1), offset)
 
     def run(self, offset: ir.Value, count: ir.Value) -> ir.Value:
-        """Up to four of the `count` bytes at any offset, padded with zeros. They must exist."""
+        """Load `min(count, 4)` bytes from any offset, padded with zeros. They must be in bounds."""
         count, index, bit = build.min_(count, 4), build.shr(offset, 2), _bit_of(offset)
         low = build.shr(self.word(index, nonzero(count)), bit)
         straddles = build.less(4, build.add(build.and_(offset, 3), count))
@@ -98,15 +98,16 @@ class WordBuffer:
         return build.and_(build.or_(low, high), _ones(count))
 
     def set_run(self, offset: ir.Value, count: ir.Value, word: ir.Value) -> None:
-        """Store `count` bytes, at least one, that exist and lie within one word."""
+        """Store one to four bytes, which must be in bounds and lie within one word."""
         whole = build.equal(count, 4)
         build.write(self.words, build.shr(offset, 2), word, whole)
         self._merge(offset, word, _ones(count), build.not_(whole))
 
     def _merge(self, offset: ir.Value, piece: ir.Value, ones: ir.Value, mask: ir.Value) -> None:
-        """Store part of a word, whose other bytes other threads may be storing.
+        """Store part of a word atomically, since other threads may be storing its other bytes.
 
-        No bit is ever given a value other than its last, so equal stores cannot undo each other.
+        One atomic clears the new value's zero bits and another sets its one bits. No bit ever takes
+        a temporary value, so two threads that store the same value cannot undo each other.
         """
         index, bit = build.shr(offset, 2), _bit_of(offset)
         zeros = build.shl(build.and_(build.not_(piece), ones), bit)

@@ -1,4 +1,4 @@
-"""Conversions between kinds: the implicit ones (truth, word, bytes) and Cast."""
+"""Lowers Cast, and the implicit conversions of a value to a condition, a word or bytes."""
 
 import struct
 from collections.abc import Sequence
@@ -34,6 +34,7 @@ _LARGEST_AS_F64 = int.from_bytes(struct.pack("<d", LARGEST), "little")
 
 
 def truth(datum: Datum) -> ir.Value:
+    """The value as a condition, which is true if the value is not zero."""
     kind, parts = datum
     if kind == BOOL:
         return datum.value
@@ -66,7 +67,7 @@ def as_words(datum: Datum, count: int) -> list[ir.Value]:
 
 
 def _raw_words(conversion: Conversion, datum: Datum, count: int, role: str) -> list[ir.Value]:
-    """Raw as a number of `count` words, which it must not exceed."""
+    """Read raw bytes as a number of `count` words. More bytes than that are an error."""
     limit, fix = f"bytes, but at most {4 * count} make a number", "load a narrower element"
     if datum.kind == BYTES:
         length = datum.parts[-1]
@@ -79,7 +80,10 @@ def _raw_words(conversion: Conversion, datum: Datum, count: int, role: str) -> l
 
 
 def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
-    """An index, a bound or the like. What is no U32 faults, and counts as 0 until the run ends."""
+    """Convert an index, a loop bound or a similar operand to a U32. `role` names it in a fault.
+
+    A value that does not fit faults, and is replaced by 0 so that the rest of the run is safe.
+    """
     kind = datum.kind
     if kind == U32:
         return datum.value
@@ -109,7 +113,7 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
 
 
 def as_float(conversion: Conversion, datum: Datum) -> ir.Value:
-    """A Float, or the bits in a U32, as a flushed `f32`."""
+    """The value as a flushed `f32`. A U32 is reinterpreted as the bits of one."""
     if datum.kind == U32:
         return conversion.flush(build.as_float(datum.value))
     return formats.from_f64(datum.value) if datum.kind == F64 else datum.value

@@ -1,4 +1,4 @@
-"""Collectives. Without ranks each is a copy or nothing; with them it is left to the host."""
+"""Lowers collectives: to a copy or nothing on a single rank, and otherwise to a stage's end."""
 
 from collections.abc import Sequence
 
@@ -30,9 +30,13 @@ def _expand(op: ir.Operation) -> Sequence[ir.Value]:
 
 @named_pass("vyre-expand-collectives")
 def expand_collectives(module: ir.Operation) -> None:
-    """For one rank: removes AllReduce and Broadcast, and makes AllGather and ReduceScatter copy.
+    """Replaces each collective by what it does when there is only one rank.
 
-    A module with `vyre.ranked = true` is for any number of ranks, and keeps its collectives.
+        all_reduce(x); broadcast(x)   =>   (nothing)
+        all_gather(a, b)              =>   if id < min(len(a), len(b)) { b[id] = a[id] }
+
+    ReduceScatter copies as AllGather does. A module with `vyre.ranked = true` is compiled for any
+    number of ranks, and keeps its collectives.
     """
     if not is_ranked(module):
         rewrite_each(module, dict.fromkeys(COLLECTIVES, _expand))
@@ -40,7 +44,7 @@ def expand_collectives(module: ir.Operation) -> None:
 
 @lowers(*COLLECTIVES)
 def _end_section(conversion: Conversion, op: ir.Operation) -> None:
-    """The code needs only the cut: the host reads the rest from the program."""
+    """End the stage. The host performs the collective, and finds its details in the program."""
     if not is_ranked(op):
         refuse(f"`{op.name}` cannot be converted", fix="run vyre-expand-collectives first")
     if not is_grid_barrier(op):

@@ -1,4 +1,4 @@
-"""Variables become SSA values, and control flow becomes `scf` ops or predicates."""
+"""Lowers variables to SSA values, and control flow to `scf` ops or to predication."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,8 @@ from vyre_mlir.lowering.convert.survey import exit_guards, flag_of, is_running_f
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import body, known
 
-# Up to this many trips, running a predicated loop to its end costs less than asking when to stop.
+# Up to this many iterations, it is cheaper to run a predicated loop to its end than to vote on
+# whether any invocation still needs it.
 _SHORT_LOOP = 64
 
 
@@ -46,7 +47,7 @@ def _assign(conversion: Conversion, op: ir.Operation) -> None:
 
 
 class _Carried:
-    """The outer variables that a statement assigns, as a flat list of values for `scf`."""
+    """The outer variables that a statement assigns, flattened into the values that `scf` yields."""
 
     def __init__(self, conversion: Conversion, statement: ir.Operation) -> None:
         self._variables = conversion.variables
@@ -93,7 +94,7 @@ def _only_if(
 
 @contextmanager
 def unpredicated(conversion: Conversion, statement: ir.Operation) -> Iterator[None]:
-    """Turn the predicate back into a branch, unless all lanes must enter the statement."""
+    """Turn the predicate into a branch around `statement`, unless all invocations must enter it."""
     if statement in conversion.divergence.lockstep:
         yield
     else:
@@ -102,7 +103,7 @@ def unpredicated(conversion: Conversion, statement: ir.Operation) -> Iterator[No
 
 
 def in_any_invocation(conversion: Conversion, flag: ir.Value) -> ir.Value:
-    """Whether `flag` holds anywhere in the workgroup. It is also a barrier."""
+    """Whether `flag` holds in any invocation of the workgroup. This also acts as a barrier."""
     counter = conversion.shared_word()
     before = build.read(counter, 0)
     build.sync()
@@ -134,7 +135,7 @@ def _if(conversion: Conversion, op: ir.Operation) -> None:
 
 
 class _Loop:
-    """A Loop in one of three forms. Each is a context in which to build one trip of `self.body`."""
+    """Builds a Loop in one of three forms. Each is a context manager around the loop's body."""
 
     def __init__(self, conversion: Conversion, op: ir.Operation) -> None:
         self.conversion, self.op = conversion, op
@@ -158,7 +159,11 @@ class _Loop:
                 self.conversion.note_bound(variable)
 
     def _still_inside(self, counter: ir.Value) -> ir.Value | None:
-        """The lanes that have the loop's variable. A flag only saves trips; Return leaves."""
+        """The invocations in which the loop's variable is bound during this iteration.
+
+        An invocation that has returned has left the loop. One whose guard flag is false has not: in
+        the source program it keeps iterating, and only skips the body.
+        """
         conversion, tests = self.conversion, []
         if conversion.divergence.of(self.op):
             tests.append(build.less(counter, self.stop))
@@ -175,7 +180,7 @@ class _Loop:
 
     @contextmanager
     def counted(self) -> Iterator[None]:
-        """Every trip runs, so the guards stay in the body."""
+        """An `scf.for` that runs every iteration, with any guards left in its body."""
         self.body, carried = body(self.op), self.carried
         operands = [self.start, self.stop, build.constant(1), *carried.initial]
         loop = build.create(
@@ -189,7 +194,7 @@ class _Loop:
 
     @contextmanager
     def until_flagged(self) -> Iterator[None]:
-        """It stops as soon as a guard's flag is false."""
+        """An `scf.while` that stops at the bound, or as soon as the flag of a guard is false."""
         types = [self.start.type, *self.carried.types]
         loop = build.create("scf.while", [self.start, *self.carried.initial], types, regions=2)
         with _inside(loop.regions[0], types) as state:
@@ -203,7 +208,7 @@ class _Loop:
 
     @contextmanager
     def until_all_done(self) -> Iterator[None]:
-        """Every lane makes as many trips as the longest needs, predicated off once it is done."""
+        """An `scf.while` that runs until all invocations finish, predicating off those done."""
         conversion = self.conversion
 
         def state_at(counter: ir.Value) -> list[ir.Value]:
@@ -233,7 +238,8 @@ def _loop(conversion: Conversion, op: ir.Operation) -> None:
         if op in divergence.lockstep and any(map(divergence.of, (op, *loop.guards))):
             form = loop.counted if loop.is_short() else loop.until_all_done
         elif conversion.active is not None and not loop.is_short():
-            # With no lane active, nothing vouches for the bounds, which may be billions apart.
+            # If no invocation is active, the bounds are meaningless and may be billions apart, so
+            # the loop is skipped.
             wanted = in_any_invocation(conversion, conversion.active)
         with _only_if(conversion, op, wanted), form():
             conversion.lower_block(loop.body)

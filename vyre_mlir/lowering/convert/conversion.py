@@ -1,4 +1,4 @@
-"""The state of one program's conversion, the registry of rules, and their driver."""
+"""The state of one program's conversion, the registry of lowering rules, and their driver."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ _MAX_DEPTH = 200
 
 
 def refuse(cause: str, *, fix: str) -> NoReturn:
-    """Fail at the op that is being converted."""
+    """Raise `CompileError` at the location of the op that is being converted."""
     raise CompileError(cause, fix=fix, place=describe(ir.Location.current))
 
 
@@ -34,12 +34,14 @@ def status_buffer() -> ir.Value:
     return build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
 
 
-# A rule builds what an op becomes, and returns the parts of its result if it has one.
+# A rule builds the kernel IR for one op, and returns the parts of the op's result, if any.
 Rule = Callable[["Conversion", ir.Operation], ir.Value | Sequence[ir.Value] | None]
 RULES: dict[str, Rule] = {}
 
 
 def lowers(*names: str) -> Callable[[Rule], Rule]:
+    """Register a function as the rule for the ops with these names."""
+
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, rule))
         return rule
@@ -48,10 +50,11 @@ def lowers(*names: str) -> Callable[[Rule], Rule]:
 
 
 class Conversion:
-    """One `vyre.program` on its way into a stage, which is built at the insertion point.
+    """Converts one `vyre.program` into a stage, which is built at the insertion point.
 
-    `active` is the predicate: the lanes in which the current op takes effect, or None for all
-    that reach it. Stores, atomics, assignments and faults obey it; the rest is harmless anywhere.
+    `active` is the current predicate. It is true in the invocations for which the current op takes
+    effect, or is None if that is all that reach it. Stores, atomics, assignments and faults must
+    obey it. Other ops have no effects, so they run in every invocation.
     """
 
     def __init__(self, survey: Survey, stage: ir.Operation) -> None:
@@ -64,10 +67,11 @@ class Conversion:
         self.literals: dict[ir.Attribute, ir.Value] = {}
         self.variables: dict[Hashable, Datum] = {}
         self.buffers: dict[ir.Value, WordBuffer] = {}
-        # The lanes that have a Let or a loop variable, for those bound under a predicate.
+        # For each Let or loop variable that was bound under a predicate, that predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
         self.faults: dict[Fault, int] = {}  # Each fault, with its number in the status buffer.
-        self.running: ir.Value | None = None  # The variable that this stage has for Return.
+        # The `running` variable that `vyre-remove-return` gave this stage, if it has one.
+        self.running: ir.Value | None = None
         self.op = survey.program
         self._case: ir.Value | None = None
         self._depth = 0
@@ -97,7 +101,7 @@ class Conversion:
 
     @cached_property
     def _mixed(self) -> Mixed:
-        """Any kind that the program has, or that an operator can make of one."""
+        """The kind for `!vyre.any`: any kind in the program, or any that an operator can give."""
         types = dict.fromkeys(x.type for op in nested(self.survey.program) for x in op.results)
         found = [kind_of(type) for type in types if not isinstance(type, BufferType | VarType)]
         options = dict.fromkeys(kind for kind in (U32, BOOL, F32, *found) if kind is not ANY)
@@ -107,18 +111,19 @@ class Conversion:
         return [self.values[operand] for operand in list(op.operands)[first:]]
 
     def where(self, condition: ir.Value) -> ir.Value:
-        """`condition`, in the active lanes only."""
+        """The conjunction of `condition` and the current predicate."""
         return condition if self.active is None else build.and_(self.active, condition)
 
     @contextmanager
     def under(self, predicate: ir.Value | None) -> Iterator[None]:
+        """Build with `predicate` in place of the current predicate."""
         outer, self.active = self.active, predicate
         yield
         self.active = outer
 
     @contextmanager
     def only_where(self, flag: ir.Value) -> Iterator[None]:
-        """Narrow the lanes in which a fault counts, even within a subgroup operand."""
+        """Let faults count only where `flag` holds, even inside a subgroup op's operand."""
         outer = self._case
         self._case = flag if outer is None else build.and_(outer, flag)
         yield
@@ -138,7 +143,7 @@ class Conversion:
         return x if self.fast_math else build.flush(x)
 
     def visible_bits(self, x: ir.Value) -> ir.Value:
-        """The bits of a flushed float. Only here does it matter which NaN it is."""
+        """The bits of a flushed float, with any NaN made canonical, as a store must show them."""
         bits = build.as_bits(x)
         return bits if self.fast_math else build.select(is_nan(x), NAN, bits)
 
@@ -147,7 +152,7 @@ class Conversion:
             return build.shared(1)
 
     def callers(self) -> ir.Value:
-        """A bit for each active lane of the subgroup."""
+        """A word with a bit set for each active lane of the subgroup."""
         flag = build.constant(True) if self.active is None else self.active
         return build.emit("vyre.vote", build.int_type(), flag)
 

@@ -1,4 +1,8 @@
-"""Async copies. A tag is a variable that holds what has been started; the wait does the copy."""
+"""Lowers asynchronous copies.
+
+Each tag becomes a variable that records the copy that was started, and the wait performs it. If the
+source may change in between, the start first saves it in a spill buffer.
+"""
 
 from collections.abc import Callable
 
@@ -17,10 +21,10 @@ from vyre_mlir.lowering.convert.survey import COPY_STARTS
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import known, nested, producer, setting
 
-# Gives up to four bytes of a copy's source, from a position in the copy.
+# Takes a byte position within the copy, and gives up to four bytes of the source from there.
 Reader = Callable[[ir.Value], ir.Value]
 
-# How much each invocation can set aside for a copy whose size only the run can tell.
+# The bytes that each invocation can save for a copy whose size is not a constant.
 _MOST_CAPTURED = 4096
 
 
@@ -61,13 +65,13 @@ def copy_bytes(
     start: ir.Value,
     size: ir.Value,
 ) -> None:
-    """As if all were read before any is written. Beyond the source's end lie zeros."""
+    """Copy like `memmove`, so the ranges may overlap. Bytes past the source's end read as zeros."""
     backwards = build.less(source_start, start) if source is destination else None
     _fill(conversion, destination, start, size, _reader(source, source_start), backwards)
 
 
 def stays_unchanged(conversion: Conversion, first: ir.Operation, last: ir.Operation | None) -> bool:
-    """Whether the buffer that `first` reads is surely the same when `last` comes to run."""
+    """Whether the buffer that `first` reads is certain not to change before `last` runs."""
     buffer, survey = first.operands[0], conversion.survey
     if buffer not in survey.written:
         return True
@@ -82,7 +86,7 @@ def stays_unchanged(conversion: Conversion, first: ir.Operation, last: ir.Operat
 
 
 class _Copy:
-    """One AsyncLoad or AsyncStore. Its number is its place among the starts of its tag, from 1."""
+    """One AsyncLoad or AsyncStore. `number` counts from 1 among the copies that have its tag."""
 
     def __init__(self, conversion: Conversion, op: ir.Operation) -> None:
         self.conversion, self.op, survey = conversion, op, conversion.survey
@@ -94,12 +98,12 @@ class _Copy:
         self.is_direct = stays_unchanged(conversion, op, wait)
 
     def _starts(self, offset: ir.Value) -> tuple[ir.Value, ir.Value]:
-        """Where it starts in the source and in the destination."""
+        """The byte offsets at which the copy starts, in the source and in the destination."""
         zero = build.constant(0)
         return (offset, zero) if self.op.name == "vyre.async_load" else (zero, offset)
 
     def _capacity(self) -> int:
-        """The bytes to set aside for each invocation."""
+        """The bytes of spill memory that each invocation needs to save the source."""
         size, decl = producer(self.op.operands[3]), self.destination.decl
         if size is not None and size.name == "vyre.constant":
             bound = max(0, int(setting(size, "value")))
@@ -108,7 +112,7 @@ class _Copy:
         return bound if decl.is_supplied() else min(bound, decl.static_byte_len() or 0)
 
     def _capture(self) -> tuple[ir.Value, Callable[[ir.Value], ir.Value]]:
-        """The memory in which the source waits, and the index of this invocation's nth word."""
+        """The spill buffer for the saved source, and a function to index this invocation's part."""
         survey = self.conversion.survey
         words = self._capacity() // 4 + 2
         name = f"copy{list(survey.starts).index(self.tag)}_{self.number}"
@@ -116,7 +120,7 @@ class _Copy:
         return memory, lambda word: spill_index(survey.invocations, words, word)
 
     def start(self, offset: ir.Value, size: ir.Value) -> ir.Value:
-        """Set the source aside if it may change before the wait. Gives the size to copy then."""
+        """Save the source if it may change before the wait. Returns the size to copy there."""
         if self.is_direct:
             return size
         conversion, capacity = self.conversion, self._capacity()
@@ -157,7 +161,7 @@ class _Copy:
 
 
 def declare_tags(conversion: Conversion) -> None:
-    """Each tag holds the number of its pending copy, or 0, and that copy's offset and size."""
+    """Give each tag a variable: its pending copy's number (0 for none), offset and size."""
     for tag in conversion.survey.starts:
         conversion.variables[tag] = Datum(raw(12), [build.constant(0)] * 3)
 

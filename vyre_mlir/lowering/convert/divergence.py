@@ -1,7 +1,7 @@
-"""Finds the control flow that must become predication.
+"""The uniformity analysis of the `vyre` dialect, which decides where predication is needed.
 
-Every lane of a workgroup has to reach a barrier or a subgroup op together. So an If or a Loop that
-holds one stays a branch only if all lanes surely agree on it.
+All the invocations of a workgroup must reach a barrier or a subgroup op together. So an If or a
+Loop that contains one stays a branch only if its condition or bounds are uniform in the workgroup.
 """
 
 from collections import defaultdict
@@ -14,21 +14,24 @@ from vyre_mlir.lowering.walk import body, users
 
 
 class Disagreement(IntEnum):
-    """Which lanes of a workgroup may disagree on a value, or on whether a statement runs."""
+    """Which invocations of a workgroup may disagree on a value, or on whether a statement runs."""
 
     NONE = 0
-    RETURNED = 1  # Only the lanes that have returned differ from the rest.
+    RETURNED = 1  # Only the invocations that have returned differ from the rest.
     ANY = 2
 
 
 class Divergence:
+    """Propagates disagreement from the ops that vary, along data and control dependences."""
+
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._disagreements: defaultdict[ir.Value | ir.Operation, Disagreement] = defaultdict(
             lambda: Disagreement(0)
         )
         self._pending: list[ir.Value] = []
-        # The Ifs and Loops that hold a barrier or a subgroup op.
+        # The Ifs and Loops that contain a barrier or a subgroup op, and that all invocations must
+        # enter.
         self.lockstep = {
             statement
             for op in survey.having(Effect.SYNCHRONIZES | Effect.CROSSES_LANES)
@@ -38,16 +41,16 @@ class Divergence:
             self._propagate()
 
     def of(self, statement: ir.Operation) -> Disagreement:
-        """The level of an If's condition or of a Loop's bounds."""
+        """The disagreement on an If's condition or on a Loop's bounds."""
         return self._disagreements[statement]
 
     def around(self, op: ir.Operation) -> Disagreement:
-        """Which lanes may fail to reach `op`."""
+        """The disagreement on whether `op` is reached, from all the statements around it."""
         return max(map(self.of, enclosing(op)), default=Disagreement.NONE)
 
     def _propagate(self) -> None:
         survey = self._survey
-        # Lanes that race with a store would see different words at one index.
+        # Invocations that race with a store may read different values, even at a uniform index.
         racing = survey.readers_of_written()
         for op in (*survey.having(Effect.VARIES | Effect.CROSSES_LANES), *racing):
             for result in op.results:

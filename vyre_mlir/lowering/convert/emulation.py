@@ -1,4 +1,4 @@
-"""Subgroups of 32 lanes on a device that has none, by way of workgroup memory."""
+"""Emulates 32-lane subgroups through workgroup memory, on a device that does not have them."""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -16,7 +16,7 @@ _OPS = ("vyre.exchange", "vyre.combine", "vyre.vote")
 
 
 class _SharedWords:
-    """A word for each thread, on which it shows a value to the others."""
+    """One word of workgroup memory for each thread, through which the lanes exchange values."""
 
     def __init__(self, stage: ir.Operation) -> None:
         self.threads = threads_of(stage)
@@ -24,7 +24,7 @@ class _SharedWords:
             self.words = build.shared(self.threads, dirty=True)
 
     def _publish(self, word: ir.Value) -> None:
-        build.sync()  # Others may still be reading the last value.
+        build.sync()  # Other threads may still be reading the previous value.
         build.write(self.words, build.lane(), word)
         build.sync()
 
@@ -55,7 +55,11 @@ class _SharedWords:
 
 
 def _loop_over_lanes(op: ir.Operation) -> ir.Operation | None:
-    """The loop in which `op` alone reads one value from lane after lane: once shown is enough."""
+    """The loop in front of which a shuffle's value can be published once, if there is one.
+
+    The value must be defined outside the loop, and the loop must have no other op that
+    synchronises.
+    """
     loop, owner = op.parent.operation, op.operands[0].owner
     home = owner if isinstance(owner, ir.Block) else owner.operation.block
     alone = loop.name == "scf.for" and nested(loop, "vyre.sync", *_OPS) == [op]
@@ -64,7 +68,14 @@ def _loop_over_lanes(op: ir.Operation) -> ir.Operation | None:
 
 @named_pass("vyre-emulate-subgroups")
 def emulate_subgroups(module: ir.Operation) -> None:
-    """Runs subgroup ops through workgroup memory, unless the target has whole 32-lane subgroups."""
+    """Replaces subgroup ops by exchanges through workgroup memory.
+
+        y = exchange(x, source)   =>   sync; shared[lane] = x; sync
+                                       y = shared[first lane of the subgroup + source]
+
+    A reduction or a ballot then loops over the subgroup's words. A stage is left alone if the
+    target has subgroups of 32 lanes and the workgroup is a whole number of them.
+    """
     is_native = target_of(module).subgroup_size == SUBGROUP_SIZE
     for stage in stages(module):
         if (is_native and threads_of(stage) % SUBGROUP_SIZE == 0) or not nested(stage, *_OPS):

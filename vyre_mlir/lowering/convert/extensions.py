@@ -1,4 +1,4 @@
-"""Extensions lower themselves, through a `lower` method that builds kernel IR."""
+"""Lowers an extension by calling its `lower` method, which builds kernel IR."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from vyre_mlir.lowering.convert.values import Datum, part_types
 
 @dataclass(frozen=True)
 class Elements:
-    """A buffer of scalars as an extension sees it. Accesses are guarded as Load and Store are."""
+    """A buffer of scalars as an extension sees it. Every access is bounds-checked."""
 
     _conversion: Conversion
     _buffer: WordBuffer
@@ -40,7 +40,7 @@ class Elements:
 
 
 def _received(conversion: Conversion, kind: Kind, term: build.Term) -> Datum:
-    """A value from an extension, which must be the machine scalar for `kind`."""
+    """Check that a value from an extension has the machine type of `kind`, and flush a float."""
     types = part_types(kind)
     value = build.value(term, types[0])
     if not isinstance(value, ir.Value) or [value.type] != types:

@@ -1,4 +1,4 @@
-"""Float operators on flushed `f32` operands, spelled so that no target is free to differ."""
+"""Float operators on flushed `f32` operands, built so that every target gives the same result."""
 
 import math
 from functools import partial
@@ -17,7 +17,7 @@ def is_nan(x: ir.Value) -> ir.Value:
 
 
 def _extreme(better: str) -> Binary:
-    """A NaN loses, and the left wins a tie between zeros. Hardware promises neither."""
+    """Min or max that ignores a NaN and gives the left of two zeros. Hardware promises neither."""
     return lambda a, b: build.select(build.or_(_is(better, b, a), is_nan(a)), b, a)
 
 
@@ -41,7 +41,7 @@ def _sign(x: ir.Value) -> ir.Value:
 
 
 def to_unsigned(x: ir.Value) -> ir.Value:
-    """Toward zero and saturating, with 0 for NaN. `fptoui` itself sees only what fits."""
+    """Convert toward zero with saturation, and NaN to 0. `fptoui` gets only values that fit."""
     above = _is("oge", x, 2.0**32)
     fits = build.and_(_is("ogt", x, 0.0), build.not_(above))
     inside = build.convert("fptoui", build.select(fits, x, 0.0), build.int_type())
@@ -49,7 +49,7 @@ def to_unsigned(x: ir.Value) -> ir.Value:
 
 
 def to_signed(x: ir.Value) -> ir.Value:
-    """As `to_unsigned`, for I32."""
+    """Convert to I32 in the same way as `to_unsigned` converts to U32."""
     fits = _is("olt", build.fabs(x), 2.0**31)
     inside = build.convert("fptosi", build.select(fits, x, 0.0), build.int_type())
     not_above = build.select(_is("ole", x, -(2.0**31)), SIGN, inside)

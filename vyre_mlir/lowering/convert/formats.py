@@ -1,4 +1,4 @@
-"""F16, BF16 and F64 as bits: kernels compute in `f32` alone, so any device can run them."""
+"""Converts F16, BF16 and F64 with integer operations, so that a device needs only `f32`."""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -25,7 +25,7 @@ _F64_INFINITY = 0x7FF << 52
 
 
 def flushed_bits(bits: int) -> int:
-    """The flush of a literal."""
+    """The bits of a float literal with a subnormal flushed to zero, or a NaN made canonical."""
     magnitude = bits & LARGEST_SIGNED
     if magnitude > INFINITY:
         return NAN
@@ -33,7 +33,7 @@ def flushed_bits(bits: int) -> int:
 
 
 def _drop_bits(bits: ir.Value, count: int) -> ir.Value:
-    """A shift to the right that rounds to nearest even."""
+    """Shift right by `count` bits, rounding to nearest with ties to even."""
     odd = build.and_(build.shr(bits, count), 1)
     return build.shr(build.add(build.add(bits, (1 << count - 1) - 1), odd), count)
 
@@ -52,7 +52,8 @@ def to_f16(x: ir.Value) -> ir.Value:
     bits = build.as_bits(x)
     magnitude = build.and_(bits, LARGEST_SIGNED)
     usual = build.min_(_drop_bits(build.sub(magnitude, _F16_REBIAS), 13), 0x7C00)
-    # The last place of 0.5 is F16's smallest step, so the addition does the rounding.
+    # One unit in the last place of 0.5 equals F16's smallest subnormal, so adding 0.5 rounds a tiny
+    # value to a whole number of those.
     tiny = build.and_(build.as_bits(build.fadd(build.fabs(x), 0.5)), 0x7FF)
     half = build.select(build.less(magnitude, _F16_REBIAS + SMALLEST_NORMAL), tiny, usual)
     signed = build.or_(half, build.and_(build.shr(bits, 16), 0x8000))
@@ -60,7 +61,7 @@ def to_f16(x: ir.Value) -> ir.Value:
 
 
 def from_bf16(half: ir.Value) -> ir.Value:
-    """The result may be subnormal."""
+    """Widen a BF16 to `f32`. The result may be subnormal, so the caller must flush it."""
     return build.as_float(build.shl(half, 16))
 
 
@@ -73,10 +74,11 @@ def f64_magnitude(wide: ir.Value) -> ir.Value:
 
 
 def from_f64(wide: ir.Value) -> ir.Value:
-    """Rounded to nearest even, and flushed."""
+    """Narrow the bits of an F64 to a flushed `f32`, rounding to nearest with ties to even."""
     magnitude = f64_magnitude(wide)
     rounded = low_word(build.min_(_drop_bits(saturating_sub(magnitude, _F64_REBIAS), 29), INFINITY))
-    # From half a subnormal step below the smallest normal number, rounding arrives at it.
+    # A value within half a subnormal step of the smallest normal number rounds up to it. Anything
+    # smaller is flushed.
     vanishes = build.less(magnitude, _F64_REBIAS + (1 << 52) - (1 << 29))
     finite = build.select(vanishes, 0, build.max_(rounded, SMALLEST_NORMAL))
     bits = build.or_(finite, build.and_(halves(wide)[1], SIGN))
@@ -94,7 +96,7 @@ def to_f64(x: ir.Value) -> ir.Value:
 
 
 def _whole_part(wide: ir.Value, most: build.Term) -> ir.Value:
-    """The magnitude toward zero, as a word no greater than `most`; 0 for NaN."""
+    """The magnitude of an F64, truncated to an integer and clamped to `most`. A NaN gives 0."""
     magnitude = f64_magnitude(wide)
     significand = build.or_(build.and_(wide, (1 << 52) - 1), 1 << 52)
     fraction_bits = build.min_(saturating_sub(1023 + 52, build.shr(magnitude, 52)), 63)

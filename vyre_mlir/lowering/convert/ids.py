@@ -1,4 +1,4 @@
-"""An invocation's ids on three axes, from the one-dimensional workgroups of kernel IR."""
+"""Computes an invocation's ids on three axes from the one-dimensional workgroups of kernel IR."""
 
 import math
 from dataclasses import dataclass
@@ -40,14 +40,14 @@ def subgroup_start() -> ir.Value:
 
 
 def subgroup_lanes(threads: int) -> ir.Value:
-    """How many lanes this subgroup has: the last of a workgroup may be short."""
+    """The number of lanes in this subgroup. The last one of a workgroup may have fewer than 32."""
     if threads < SUBGROUP_SIZE or threads % SUBGROUP_SIZE == 0:
         return build.constant(min(threads, SUBGROUP_SIZE))
     return build.min_(build.sub(threads, subgroup_start()), SUBGROUP_SIZE)
 
 
 def spill_index(threads: int, slots: int, slot: build.Term) -> ir.Value:
-    """The index of an invocation's own word, in a buffer that has `slots` for each."""
+    """The index of this invocation's word `slot`, in a spill buffer with `slots` words for each."""
     group = build.group(2)
     for axis in (1, 0):
         group = build.add(build.mul(group, build.grid(axis)), build.group(axis))

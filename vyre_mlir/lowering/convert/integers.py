@@ -1,4 +1,4 @@
-"""Integer and Boolean operators as `arith` ops. Each is total: none can give poison."""
+"""Integer and Boolean operators as `arith` ops. None of them gives poison for any operand."""
 
 from collections.abc import Callable
 from functools import partial
@@ -46,7 +46,7 @@ def negative(x: ir.Value) -> ir.Value:
 
 
 def saturating_sub(a: build.Term, b: build.Term) -> ir.Value:
-    """a - b, or 0 if that would be negative."""
+    """The unsigned difference `a - b`, or 0 if that would be negative."""
     return build.sub(build.max_(a, b), b)
 
 
@@ -171,7 +171,7 @@ SIGNED: dict[BinaryOp, Binary] = {
 }
 
 
-# Vulkan counts bits in 32-bit words only, so these three take an `i64` by halves.
+# Vulkan counts bits only in 32-bit words, so these three split an `i64` into its halves.
 def popcount(x: ir.Value) -> ir.Value:
     return _ones(x) if x.type.width == 32 else widen(build.add(*map(_ones, halves(x))))
 

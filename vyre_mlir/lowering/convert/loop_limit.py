@@ -1,4 +1,4 @@
-"""Notices when a driver has ended a loop early, so that the run fails instead of being wrong."""
+"""Detects a driver that ends long loops early, so that the run fails instead of being wrong."""
 
 from vyre_mlir.artifact.plan import STATUS_WORDS, UNBOUNDED
 from vyre_mlir.artifact.target import CUT_SHORT
@@ -12,19 +12,23 @@ from vyre_mlir.lowering.walk import before, body, nested, terminator
 
 def _probe() -> None:
     status = status_buffer()
-    # The last word is always 0, but a compiler that knew it would unroll the loop.
+    # The last status word is always 0. Reading it keeps the driver from unrolling the loop.
     wanted = build.add(build.read(status, STATUS_WORDS - 1), 2)
     (made,) = build.loop(0, wanted, lambda _, count: [build.add(count, 1)], [0])
-    # It replaces any other fault, which may only be a consequence.
+    # This overwrites any other fault, which may only be a consequence of the shortened loop.
     build.write(status, 0, CUT_SHORT, build.less(made, wanted))
 
 
 @named_pass("vyre-check-loop-limit")
 def check_loop_limit(module: ir.Operation) -> None:
-    """Ends each stage that loops with a probe, if the target's driver limits loop iterations.
+    """Ends each stage that has a loop with a probe, if the target's driver limits loop iterations.
 
-    Such a driver has one allowance for all of a thread's loops. Once that is spent every loop
-    stops after one trip, so a last loop of two trips tells whether any was cut short.
+        for ... { ... }   =>   for ... { ... }
+                               n = 0; for 2 iterations { n += 1 }; if n < 2 { fault }
+
+    Such a driver has one budget of iterations for all the loops of a thread. Once that is spent,
+    every loop stops after one iteration, so a final loop of two iterations shows whether any was
+    cut short.
     """
     if target_of(module).max_trips == UNBOUNDED:
         return

@@ -70,7 +70,7 @@ def _stored_words(conversion: Conversion, element: DataType, datum: Datum) -> Se
 
 
 def _store_bytes(conversion: Conversion, buffer: WordBuffer, index: ir.Value, datum: Datum) -> None:
-    """All of the value's bytes, as far as the buffer reaches."""
+    """Store all of the value's bytes into a Bytes buffer, dropping those past its end."""
     room = buffer.bytes_after(index)
     if datum.kind == BYTES:
         width, room = 4 * HEAD_WORDS, build.min_(room, datum.parts[-1])
@@ -103,7 +103,7 @@ def store(conversion: Conversion, buffer: WordBuffer, index: ir.Value, datum: Da
 
 
 def _unchanged_load(conversion: Conversion, op: ir.Operation) -> ir.Operation | None:
-    """The Load whose value a Store stores, if its buffer surely still holds that value."""
+    """The Load whose value a Store stores, if the loaded buffer cannot have changed since."""
     source = definition(op.operands[2])
     while source.name == "vyre.let":
         source = definition(source.operands[0])
@@ -125,7 +125,7 @@ def _store(conversion: Conversion, op: ir.Operation) -> None:
 
 
 def _nand(words: ir.Value, index: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
-    """No device has it, so each thread retries a swap until nothing has come between."""
+    """An atomic NAND, which no device has, as a compare-exchange loop."""
 
     def attempt(guess: ir.Value, _: ir.Value) -> list[ir.Value]:
         found = build.swap_if(words, index, guess, build.not_(build.and_(guess, value)), mask)
@@ -166,5 +166,6 @@ def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
         return apply(conversion.where(inside))
     if conversion.survey.in_every_lane[op] > 1:
         refuse("an Atomic stands in nested subgroup operands", fix="bind its result with a Let")
-    # Each caller of the subgroup op evaluates this lane's operand anew.
+    # The atomic is in a subgroup op's operand, which each caller evaluates in every lane. So it
+    # runs once for each caller.
     return build.loop(0, popcount(conversion.callers()), lambda *_: [apply(inside)], [0])[0]

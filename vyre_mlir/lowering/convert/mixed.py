@@ -1,7 +1,7 @@
-"""Values whose kind depends on the path taken: the code for each kind is built under a predicate.
+"""Lowers ops on values whose kind depends on the path taken, by building code for each kind.
 
-Few programs have one. The validator lets a variable take a Bool element's word and then a Bool, or
-a U32 and then the BitAnd of two I32.
+Few programs have such a value. They exist because the validator lets one variable hold a loaded
+Bool, which is a U32 at run time, and then a real Bool, or a U32 and then the BitAnd of two I32.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from vyre_mlir.lowering.convert.values import Datum, Mixed, cases, choose, mix, 
 
 
 def as_kind(datum: Datum, kind: Kind) -> Sequence[ir.Value]:
-    """The parts of a value that joins others of `kind`, as in a variable or a Select."""
+    """Convert a value to the `kind` of the variable or Select that it flows into."""
     if datum.kind == kind:
         return datum.parts
     if isinstance(kind, Mixed) and datum.kind in kind.options:
@@ -33,7 +33,10 @@ def as_kind(datum: Datum, kind: Kind) -> Sequence[ir.Value]:
 def by_kind(
     conversion: Conversion, data: Sequence[Datum], kind: Kind, use: Callable[..., Datum]
 ) -> list[ir.Value]:
-    """`use` of the data as each may be. What would not compile becomes a fault."""
+    """Call `use` for each combination of kinds that `data` may have, and select the result.
+
+    A combination that does not compile becomes a fault at run time.
+    """
     result = zeros(kind)
     for choice in itertools.product(*map(cases, data)):
         flags, chosen = zip(*choice, strict=True)
@@ -50,7 +53,7 @@ def by_kind(
 
 
 def for_each_kind(rule: Rule) -> Rule:
-    """Lets the rule of a pure operator take Mixed operands."""
+    """Extend the rule of a pure operator to operands of Mixed kind."""
 
     @wraps(rule)
     def lifted(conversion: Conversion, op: ir.Operation) -> ir.Value | Sequence[ir.Value] | None:

@@ -19,7 +19,7 @@ from vyre_mlir.lowering.walk import at_start, body, known, setting
 
 @lowers("vyre.constant")
 def _constant(conversion: Conversion, op: ir.Operation) -> ir.Value:
-    """A third of a program's ops are literals, so each is built once for the whole stage."""
+    """Build each distinct literal once for the stage, since literals are a third of all ops."""
     literal = op.attributes["value"]
     if literal not in conversion.literals:
         kind, bits = conversion.kind(op.result.type), bits_of(literal)
@@ -33,7 +33,7 @@ def _constant(conversion: Conversion, op: ir.Operation) -> ir.Value:
 
 
 def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Value:
-    """The divisor of a signed Div or Mod, or 1 where that faults."""
+    """Fault if a signed division has no result, and return a divisor that is safe either way."""
     if known(b) not in (None, 0, integers.LARGEST):
         return b
     by_zero = build.equal(b, 0)
@@ -93,7 +93,7 @@ def _meaningless(_: Conversion, op: ir.Operation) -> None:
 
 @lowers("vyre.argument")
 def _argument(_: Conversion, __: ir.Operation) -> None:
-    """Its call will be refused."""
+    """Build nothing, since the call that uses the argument is refused next."""
 
 
 @lowers("vyre.call")

@@ -1,4 +1,4 @@
-"""The pass that turns each program into a kernel, by the rules of the modules imported here."""
+"""The pass that turns each program into a kernel. The modules imported here register its rules."""
 
 import dataclasses
 
@@ -25,10 +25,16 @@ from vyre_mlir.lowering.walk import before, body, terminator
 
 @named_pass("vyre-to-kernel")
 def to_kernel(module: ir.Operation) -> None:
-    """Turns each `vyre.program` into a kernel of one stage, in `arith`, `scf`, `math` and words.
+    """Turns each `vyre.program` into a kernel of one stage, in `arith`, `scf`, `math` and kernel
+    ops.
 
-    Variables become SSA values. Control flow around a barrier or a subgroup op becomes predication,
-    unless the whole workgroup surely takes it together. A grid barrier becomes `vyre.sync {grid}`.
+        var s = 0                      %s = scf.for %k = 0 to %n iter_args(%t = 0) {
+        loop k in 0..n {          =>     yield %t + vyre.fetch(%x, %k, mask = %k < extent(%x))
+          s = s + load(x, k) }         }
+
+    Variables become SSA values, and every access gets a mask that holds its bounds check. Control
+    flow around a barrier or a subgroup op becomes predication, unless it is uniform in the
+    workgroup. A grid barrier becomes `vyre.sync {grid}`.
     """
     for number, program in enumerate(programs_in(module), len(kernels(module))):
         survey = Survey(program)

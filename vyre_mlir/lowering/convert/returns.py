@@ -11,7 +11,8 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.survey import RUNNING, enclosing, is_grid_barrier
 from vyre_mlir.lowering.walk import before, body, children, definition, nested
 
-# Guards nest, which suits the optimiser, down to this depth. Further ones follow each other.
+# Guards are nested down to this depth, which suits the optimiser. Deeper ones are put in sequence
+# instead.
 _MAX_NESTING = 24
 
 
@@ -33,7 +34,10 @@ def _constant(type: ir.Type, number: int = 0) -> ir.Value:
 
 
 def _placeholder(value: ir.Value) -> ir.Value:
-    """Some value of the same kind that depends on nothing. Raw has no literal: it is remade."""
+    """An arbitrary value of the same kind, to initialise a variable with.
+
+    Raw bytes have no literal, so for them the op that made the value is cloned with placeholders.
+    """
     type = _content(value)
     if kind_of(type) is ANY:
         return _constant(kind_type(U32))
@@ -49,7 +53,7 @@ def _placeholder(value: ir.Value) -> ir.Value:
 
 
 def _hoist_declarations(guard: ir.Operation) -> None:
-    """Declare outside `guard` what is bound in it and used after it."""
+    """Declare a variable before `guard` for each value defined inside it and used after it."""
     for op in children(body(guard)):
         for value in op.results:
             uses = [(use.owner.operation, use.operand_number) for use in value.uses]
@@ -72,7 +76,11 @@ def _hoist_declarations(guard: ir.Operation) -> None:
 
 
 class _ReturnRemover:
-    """The statements between two grid barriers. An invocation that returns runs again after one."""
+    """Rewrites the statements between two grid barriers.
+
+    Each such part has its own `running` variable, because an invocation that has returned runs
+    again after a grid barrier.
+    """
 
     def __init__(self, first: ir.Operation, leaving: set[ir.Operation]) -> None:
         self.leaving = leaving
@@ -83,7 +91,7 @@ class _ReturnRemover:
             )
 
     def rewrite(self, ops: Sequence[ir.Operation], depth: int, *, used_later: bool = False) -> None:
-        """Guard all that follows a possible Return."""
+        """Put the ops that follow a possible Return under `if running`."""
         runs: list[list[ir.Operation]] = [[]]
         for op in ops:
             runs[-1].append(op)
@@ -125,7 +133,7 @@ class _ReturnRemover:
 
 
 def _stages(program: ir.Operation) -> list[list[ir.Operation]]:
-    """The program's statements, cut at grid barriers. Its buffers are moved ahead of them all."""
+    """Move the program's buffers to the front, and split its statements at grid barriers."""
     stages: list[list[ir.Operation]] = [[]]
     ops = children(body(program))
     first = next(op for op in ops if op.name != "vyre.buffer")
@@ -143,12 +151,18 @@ def _stages(program: ir.Operation) -> list[list[ir.Operation]]:
 def remove_return(module: ir.Operation) -> None:
     """Makes each Return and Trap clear a `running` variable, which guards all that may follow.
 
-    The guard around a Loop's body lets the loop stop early. Scopes must have been dissolved.
+        if c { return }         var running = true
+        store(...)         =>   if c { running = false }
+                                if running { store(...) }
+
+    The body of a Loop that may return is guarded too, which lets the loop stop early. Run
+    `vyre-dissolve-scopes` first.
     """
     for program in programs_in(module):
         exits = nested(program, "vyre.return", "vyre.trap")
         leaving = {statement for op in exits for statement in (op, *enclosing(op))}
-        # Backwards, since a stage edits the operands of later ones, and an op hashes by those.
+        # Go backwards, because rewriting a stage edits the operands of later ops, which changes
+        # their hashes and would hide them from `leaving`.
         for number, ops in enumerate(reversed(_stages(program) if exits else [])):
             if any(op in leaving for op in ops):
                 _ReturnRemover(ops[0], leaving).rewrite(ops, 0, used_later=number > 0)

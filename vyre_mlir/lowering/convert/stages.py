@@ -1,4 +1,4 @@
-"""Cuts a stage into several launches, where it must wait for the whole grid."""
+"""Splits a stage into several launches wherever it must wait for the whole grid."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,15 +21,16 @@ from vyre_mlir.lowering.walk import (
     terminator,
 )
 
-WHOLE_GRID = "grid"  # The attribute of a `vyre.sync` at which to cut.
-COLLECTIVE = "collective"  # Beside that: the host performs a collective at the cut.
+WHOLE_GRID = "grid"  # Marks a `vyre.sync` at which the stage is split.
+COLLECTIVE = "collective"  # Also marks that the host performs a collective there.
 
-# Ops that give the same in any stage. A new `vyre.shared` is zeroed, as it should be.
+# Ops that give the same value in any stage, and so can be rematerialised. A new `vyre.shared`
+# starts as zeros, which is what workgroup memory holds after a grid barrier.
 _REPEATABLE = (
     *("arith.", "math.", "vyre.binding", "vyre.shared", "vyre.extent", "vyre.fetch"),
     *("vyre.lane", "vyre.group", "vyre.grid", "vyre.flush"),
 )
-_MOST_REPEATED = 64  # A value that takes more ops than this is kept in memory instead.
+_MOST_REPEATED = 64  # A value that takes more ops than this to recompute is spilled instead.
 
 
 def _to_words(value: ir.Value) -> Sequence[ir.Value]:
@@ -53,7 +54,7 @@ def _width(value: ir.Value) -> int:
 
 
 def _repeatable(stage: ir.Operation) -> dict[ir.Value, int]:
-    """The values that a later stage can compute again, each with the ops that this takes."""
+    """The values that a later stage can recompute, each with the number of ops that it takes."""
     costs: dict[ir.Value, int] = {}
     for op in children(body(stage)):
         if op.name.startswith(_REPEATABLE):
@@ -64,7 +65,7 @@ def _repeatable(stage: ir.Operation) -> dict[ir.Value, int]:
 
 
 class _Spill:
-    """Memory in which every invocation has its own words for these values."""
+    """A buffer in which each invocation keeps its own copy of some values between stages."""
 
     def __init__(self, stage: ir.Operation, values: Iterable[ir.Value]) -> None:
         self.name, self.threads = f"{setting(stage, 'sym_name')}_values", threads_of(stage)
@@ -88,7 +89,7 @@ class _Spill:
 
 
 def _make_available(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir.Value:
-    """A value of an earlier stage, made available at the insertion point."""
+    """Reload or recompute a value of an earlier stage at the insertion point."""
     if value in here:
         return here[value]
     if value in spill.first:
@@ -104,7 +105,7 @@ def _make_available(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Valu
 
 
 def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
-    """The operands in `stage` whose values were made in another."""
+    """The operands in `stage` whose values are defined in another stage."""
     ops = nested(stage)
     blocks = [block for op in ops for region in op.regions for block in region.blocks]
     own = {x for op in ops for x in op.results} | {x for block in blocks for x in block.arguments}
@@ -112,7 +113,7 @@ def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
 
 
 def _fetch_unwritten_buffers(stage: ir.Operation) -> None:
-    """A buffer that only other stages write is constant in this one."""
+    """Turn the reads of each buffer that this stage does not write into pure fetches."""
     accesses = nested(stage, "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if")
     memories = [(op, definition(op.operands[0])) for op in accesses]
     stored = [(op, binding_of(words)) for op, words in memories if words.name == "vyre.binding"]
@@ -129,7 +130,8 @@ def _split(stage: ir.Operation) -> None:
     for op in children(body(stage))[:-1]:
         if op.name == "vyre.sync" and WHOLE_GRID in op.attributes:
             previous = later[-1] if later else stage
-            if len(body(previous).operations) > 1:  # Cuts in a row need no stage between them.
+            # Consecutive grid barriers need no empty stage between them.
+            if len(body(previous).operations) > 1:
                 with op.location:
                     later.append(new_stage(stage.parent, threads_of(stage), extents_of(stage)))
                 later[-1].move_after(previous)
@@ -143,7 +145,7 @@ def _split(stage: ir.Operation) -> None:
     uses = [_outside_uses(each) for each in later]
     crossing = dict.fromkeys(op.operands[n] for needed in uses for op, n in needed)
     spill = _Spill(stage, (value for value in crossing if value not in repeatable))
-    # From the last, so that what is copied still has the operands that were surveyed.
+    # Start from the last stage, so that an op that is cloned still has its original operands.
     for each, needed in zip(reversed(later), reversed(uses), strict=True):
         here: dict[ir.Value, ir.Value] = {}
         with at_start(body(each)):
@@ -160,9 +162,14 @@ def _split(stage: ir.Operation) -> None:
 def split_stages(module: ir.Operation) -> None:
     """Starts a new stage at each `vyre.sync {grid}`.
 
-    A value that a later stage needs is computed there again if that is cheap and gives the same,
-    and otherwise waits in a buffer with a word for each invocation. A stage's `vyre.section`
-    counts the collectives before it, and passes that cut the stage further copy it to each piece.
+        stage0 { x = read(a, i)          stage0 { x = read(a, i); write(spill, id, x) }
+                 sync {grid}        =>   stage1 { write(b, i, read(spill, id)) }
+                 write(b, i, x) }
+
+    A value that a later stage needs is recomputed there if that is cheap and gives the same result.
+    Otherwise it is spilled to a buffer with a word for each invocation. A stage's `vyre.section`
+    counts the collectives before it, and a pass that splits the stage further copies that to each
+    piece.
     """
     for stage in stages(module):
         if any(WHOLE_GRID in op.attributes for op in nested(stage, "vyre.sync")):

@@ -1,4 +1,4 @@
-"""Rules for the statements that wait, fault or do nothing in a kernel."""
+"""Rules for barriers, Traps and the statements that need no code in a kernel."""
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -11,7 +11,7 @@ from vyre_mlir.lowering.convert.stages import WHOLE_GRID
 from vyre_mlir.lowering.convert.survey import is_grid_barrier
 from vyre_mlir.lowering.walk import setting
 
-# The ops that an earlier pass takes away.
+# The ops that an earlier pass must have removed, each with that pass.
 _REMOVED_BY = {
     "vyre.block": "vyre-dissolve-scopes",
     "vyre.region": "vyre-dissolve-scopes",
@@ -69,4 +69,4 @@ def _resume(conversion: Conversion, op: ir.Operation) -> None:
 
 @lowers("vyre.indirect_dispatch")
 def _indirect_dispatch(_: Conversion, __: ir.Operation) -> None:
-    """The host has read the grid before the kernel starts."""
+    """Build nothing, since the host reads the grid before the kernel starts."""

@@ -1,4 +1,4 @@
-"""Rules for subgroup ops. Predication has brought every lane here, active or not."""
+"""Rules for subgroup ops. Predication ensures that every lane reaches them, active or not."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -20,7 +20,7 @@ _FLOAT_FOLDS = {"add": (build.fadd, 0.0), "mul": (build.fmul, 1.0)}
 
 
 def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
-    """The first operand, which a lane can evaluate only if it has the variables in it."""
+    """The op's first operand. It faults if some lane has not bound a variable that it uses."""
     holders = [conversion.bound[name] for name in operand_tree(op)[1] if name in conversion.bound]
     if holders:
         has_all = reduce(build.and_, dict.fromkeys(holders))
@@ -63,7 +63,7 @@ def _shuffle(conversion: Conversion, op: ir.Operation) -> ir.Value:
 
 
 def _fold_in_pairs(kind: str, x: ir.Value) -> ir.Value:
-    """For whole subgroups. Partners combine the same two values, so all lanes end with one."""
+    """A butterfly reduction, which needs a full subgroup. Every lane ends with the same total."""
     step, _ = _FLOAT_FOLDS[kind]
     for bit in range(SUBGROUP_SIZE.bit_length() - 1):
         partner = build.xor(subgroup_lane(), 1 << bit)
@@ -72,7 +72,7 @@ def _fold_in_pairs(kind: str, x: ir.Value) -> ir.Value:
 
 
 def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
-    """Each step rounds, so no other order gives the same sum or product."""
+    """Reduce floats in lane order. Each step rounds, so another order would change the result."""
     step, identity = _FLOAT_FOLDS[kind]
     bits, threads = build.as_bits(x), conversion.survey.invocations
     lanes = subgroup_lanes(threads)
@@ -86,7 +86,7 @@ def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
 
 
 def _float_extreme(kind: str, x: ir.Value) -> ir.Value:
-    """On integer keys that sort as the floats do. A NaN counts as the identity."""
+    """Min or max, computed on integer keys that sort as the floats do. A NaN is ignored."""
 
     def flip_if_negative(bits: ir.Value) -> ir.Value:
         return build.xor(bits, build.shr(build.shr_signed(bits, 31), 1))

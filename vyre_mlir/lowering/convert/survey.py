@@ -1,4 +1,4 @@
-"""What one walk over a source program learns before its conversion starts."""
+"""Facts about a `vyre.program` that the conversion needs, collected in one walk beforehand."""
 
 import itertools
 from collections import defaultdict
@@ -12,7 +12,8 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Effect
 from vyre_mlir.lowering.walk import body, children, definition, nested, producer, setting, users
 
-RUNNING = "running"  # The attribute of the variable that stands for Return.
+# The attribute that marks the variable with which `vyre-remove-return` replaces Return.
+RUNNING = "running"
 COPY_STARTS = ("vyre.async_load", "vyre.async_store")
 COLLECTIVES = tuple(
     op.OPERATION_NAME for op in Vyre.operations if getattr(op, "models", None) in model.COLLECTIVES
@@ -20,7 +21,7 @@ COLLECTIVES = tuple(
 
 
 def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
-    """The statements around `op`, from the innermost."""
+    """The statements that contain `op`, from the innermost outwards."""
     while (op := op.parent.operation).name != "vyre.program":
         yield op
 
@@ -32,7 +33,7 @@ def is_grid_barrier(op: ir.Operation) -> bool:
 
 
 def exit_guards(loop: ir.Operation) -> list[ir.Operation]:
-    """The nested ifs of `loop { if flag { ... } }`: once a flag is false, it stays false."""
+    """The nested ifs of `loop { if flag { ... } }`. Once a flag is false, the loop can stop."""
     guards: list[ir.Operation] = []
     block = body(loop)
     while len(block.operations) == 3:
@@ -47,6 +48,7 @@ def exit_guards(loop: ir.Operation) -> list[ir.Operation]:
 
 
 def flag_of(guard: ir.Operation) -> ir.Value:
+    """The variable that one of the `exit_guards` tests."""
     return definition(guard.operands[0]).operands[0]
 
 
@@ -55,7 +57,7 @@ def is_running_flag(variable: ir.Value) -> bool:
 
 
 def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
-    """The ops that make a subgroup op's first operand, and the variables that they use."""
+    """The ops that compute a subgroup op's first operand, and the variables that they use."""
     ops: dict[ir.Operation, None] = {}
     names: dict[ir.Value, None] = {}
     pending = [op.operands[0]]
@@ -73,7 +75,7 @@ def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
 
 
 class Survey:
-    """The program must not be edited while this is in use."""
+    """An index of a program's ops and of what they change. Editing the program invalidates it."""
 
     def __init__(self, program: ir.Operation) -> None:
         self.program = program
@@ -91,14 +93,14 @@ class Survey:
             if op.name in COPY_STARTS:
                 starts.append(op)
 
-        # The variables that each If and Loop changes. A copy's tag names a variable too.
+        # The variables that each If and Loop assigns. A copy's tag counts as a variable too.
         self.assigned: defaultdict[ir.Operation, dict[Hashable, None]] = defaultdict(dict)
         for op in self.named("vyre.assign"):
             self._note_assignment(op, op.operands[0])
         for op in self.named(*COPY_STARTS, "vyre.async_wait"):
             self._note_assignment(op, setting(op, "tag"))
 
-        # How many subgroup operands each op is part of.
+        # For each op inside the operand of a subgroup op, how many such operands contain it.
         self.in_every_lane: dict[ir.Operation, int] = {}
         for op in self._whose_kind(lambda op: isinstance(op.opview, AcrossLanes)):
             for member in operand_tree(op)[0]:

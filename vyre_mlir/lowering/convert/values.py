@@ -1,4 +1,4 @@
-"""How a source value of each kind is held in machine scalars."""
+"""How a program's value of each kind is represented in machine scalars."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,23 +9,25 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import known
 
-# A load of Bytes reaches to the end of its buffer. This many words of it are held in the value.
+# A load from a Bytes buffer gives every byte up to the buffer's end. The value keeps only this many
+# words of them.
 HEAD_WORDS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Mixed(Kind):
-    """The kind of a value that has one of `options`, as the path taken decides."""
+    """The kind of a value that has one of the kinds in `options`, depending on the path taken."""
 
     options: tuple[Kind, ...]
 
 
 class Datum(NamedTuple):
-    """A source value.
+    """A value of the program, as its kind and the machine scalars that hold it.
 
-    A scalar has one part, an F64 as its bits. Raw has a word for every four bytes, padded with
-    zeros; if only the run knows its length, it has `HEAD_WORDS` words and then that length. A
-    Mixed value has the number of its option, and then room for each.
+    A scalar has one part, which for an F64 holds its bits. Raw bytes have a word for every four
+    bytes, padded with zeros. If their length is known only at run time, they have `HEAD_WORDS`
+    words and then that length. A Mixed value has the index of its current kind, and then the parts
+    of every option.
     """
 
     kind: Kind
@@ -60,7 +62,7 @@ def mix(datum: Datum, kind: Mixed) -> list[ir.Value]:
 
 
 def cases(datum: Datum) -> Iterator[tuple[ir.Value, Datum]]:
-    """What a value may be, each with the condition that it is."""
+    """Each kind that a value may have: the condition that it has that kind, and the value as it."""
     if not isinstance(datum.kind, Mixed):
         yield build.constant(True), datum
         return
