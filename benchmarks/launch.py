@@ -92,7 +92,7 @@ def cache_hit(device: Device) -> Rows:
 
 
 class Stopwatch:
-    """Stands in for one of IREE's objects, and adds up the time spent inside it."""
+    """Wraps the methods of an object, and adds up the time spent inside them."""
 
     def __init__(self, inner: object) -> None:
         self.inner, self.seconds = inner, 0.0
@@ -116,9 +116,9 @@ def split_launch(kernel: vy.Kernel, arguments: Callable[[int], dict[str, object]
     Ours is all the rest, and so includes IREE's recording of the commands.
     """
     queue, samples = kernel.device.pool.queue, []
-    submitting, waiting = Stopwatch(queue.device), Stopwatch(queue)
+    submitting, waiting = Stopwatch(queue.backend), Stopwatch(queue)
     with (
-        mock.patch.object(queue, "device", submitting),
+        mock.patch.object(queue.backend, "submit", submitting.submit),
         mock.patch.object(queue, "wait", waiting.wait),
     ):
         for values in map(arguments, range(LAUNCHES)):

@@ -129,7 +129,7 @@ def test_the_wheel_builds_without_a_c_compiler(source, tmp_path, monkeypatch):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=source)
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as archive:
         names = archive.namelist()
-    assert "vyre_mlir/runtime/queue.py" in names and LIBRARY not in names
+    assert "vyre_mlir/runtime/kernel.py" in names and LIBRARY not in names
 
 
 def test_an_installed_copy_runs_the_example_and_all_three_commands(built, tmp_path):

@@ -25,24 +25,28 @@ _LAYERS = {
     "dialect": ("from_mlir", "to_mlir"),
     "runtime.array": ("Array",),
     "runtime.device": ("devices",),
-    "driver.compiling": ("Kernel", "compile", "compile_many"),
+    "runtime.kernel": ("Kernel",),
+    "driver.compiling": ("compile", "compile_many"),
     "driver.loading": ("load", "load_kernel"),
     "jit.function": ("kernel",),
-    "graph.building": ("Graph", "load_graph"),
+    "graph.building": ("Graph",),
+    "graph.loading": ("load_graph",),
 }
 _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
 if TYPE_CHECKING:
     from vyre_mlir.dialect import from_mlir, to_mlir
-    from vyre_mlir.driver.compiling import Kernel, compile, compile_many
+    from vyre_mlir.driver.compiling import compile, compile_many
     from vyre_mlir.driver.loading import load, load_kernel
-    from vyre_mlir.graph.building import Graph, load_graph
+    from vyre_mlir.graph.building import Graph
+    from vyre_mlir.graph.loading import load_graph
     from vyre_mlir.ir import BufferDecl, DataType, Expr, Node, Origin
     from vyre_mlir.jit.function import kernel
     from vyre_mlir.program import Program, Registry, validate
     from vyre_mlir.reference import check_memory, find_races, interpret, interpret_ranks
     from vyre_mlir.runtime.array import Array
     from vyre_mlir.runtime.device import devices
+    from vyre_mlir.runtime.kernel import Kernel
 else:
 
     def __getattr__(name: str) -> object:

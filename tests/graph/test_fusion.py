@@ -1,5 +1,6 @@
 """Fusion changes no result, and happens only where it may."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -10,27 +11,28 @@ from tests.graph import kernels
 from vyre_mlir import lang as vl
 from vyre_mlir.analysis.regions import mark_self_exclusive_region
 from vyre_mlir.graph import fusion
+from vyre_mlir.ir.tree import kind
 
 
 def fused(graph):
-    """The stages that compiling would give, and the remarks."""
+    """The launches that compiling would give, and the remarks."""
     return fusion.fuse(graph._with_clears())
 
 
 def interpret(graph, **named):
-    """Run the fused stages on the interpreter. A temporary starts dirty, as it does in a replay."""
-    stages, _ = fused(graph)
+    """Interpret the fused launches. A temporary starts dirty, as it does in a replay."""
+    launches, _ = fused(graph)
     memory = {}
-    for stage in stages:
-        for slot in stage.arrays.values():
+    for launch in launches:
+        for slot in launch.arrays.values():
             memory.setdefault(slot, named.get(slot.name, np.full(slot.shape, 99, slot.dtype)))
-        for slot in stage.clears:
+        for slot in launch.clears:
             memory[slot][...] = 0
-        inputs = {name: memory[slot] for name, slot in stage.arrays.items()} | stage.constants
-        assert vy.find_races(stage.program, inputs, stage.grid) == []
-        for name, result in vy.interpret(stage.program, inputs, stage.grid).items():
-            memory[stage.arrays[name]][...] = result
-    return stages
+        inputs = {name: memory[slot] for name, slot in launch.arrays.items()} | launch.constants
+        assert vy.find_races(launch.program, inputs, launch.grid) == []
+        for name, result in vy.interpret(launch.program, inputs, launch.grid).items():
+            memory[launch.arrays[name]][...] = result
+    return launches
 
 
 def random_graph(seed):
@@ -53,12 +55,12 @@ def random_graph(seed):
 
 
 def test_random_graphs_give_the_results_of_their_launches_one_by_one():
-    seeds, stages = range(60), 0
+    seeds, launches = range(60), 0
     for seed in seeds:
         graph, arrays, expected = random_graph(seed)
-        stages += len(interpret(graph, **arrays))
+        launches += len(interpret(graph, **arrays))
         np.testing.assert_equal(arrays, expected, f"seed {seed}")
-    assert stages < 4 * len(seeds)
+    assert launches < 4 * len(seeds)
 
 
 def test_a_random_graph_gives_them_on_a_device_too(device):
@@ -136,8 +138,8 @@ WIDE = vy.kernel(workgroup=16)(kernels.triple.__wrapped__)
     ],
 )
 def test_launches_stay_apart_and_a_remark_says_why(launches, reason):
-    stages, remarks = fused(chain(*launches))
-    assert len(stages) == 2 and reason in remarks[0]
+    remaining, remarks = fused(chain(*launches))
+    assert len(remaining) == 2 and reason in remarks[0]
 
 
 @pytest.mark.parametrize(
@@ -149,10 +151,32 @@ def test_programs_fuse_unless_both_are_the_same_exclusive_one(launches):
     np.testing.assert_array_equal(y, x + 2)
 
 
+@kind
+class Undeclared(vy.Expr):
+    """A new kind of expression, which says nothing about its effects."""
+
+
+@kind
+class Gather(vy.Expr):
+    """A new kind of access, which declares itself but which merging cannot rewrite."""
+
+    buffer: str
+    behaviour = vy.ir.Behaviour(reads="buffer")
+
+
+@pytest.mark.parametrize("expression", [Undeclared(), Gather("x")])
+def test_a_launch_with_a_new_kind_of_expression_is_not_fused(expression):
+    first, second = chain(increment(), increment())._with_clears()
+    body = [vy.Node.store("y", vy.Expr.gid_x(), expression)]
+    second = dataclasses.replace(second, program=second.program.with_rewritten_entry(body))
+    launches, [remark] = fusion.fuse([first, second])
+    assert len(launches) == 2 and "is not element-wise" in remark
+
+
 def test_a_launch_that_overwrites_what_other_threads_read_waits_for_them():
     graph = vy.Graph()
     x, y = (graph.array(name, 16, np.uint32) for name in "xy")
     graph.launch(kernels.reverse, x, y)
     graph.launch(kernels.triple, y, x)
-    stages, [remark] = fused(graph)
-    assert len(stages) == 2 and "'x'" in remark
+    launches, [remark] = fused(graph)
+    assert len(launches) == 2 and "'x'" in remark

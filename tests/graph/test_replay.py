@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import json
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +13,12 @@ import pytest
 
 import vyre_mlir as vy
 from tests.graph import kernels
+from tests.runtime.kit import affine
 from vyre_mlir import lang as vl
 from vyre_mlir.artifact.envelope import seal, unseal
-from vyre_mlir.graph.replay import MAGIC
+from vyre_mlir.graph.script import MAGIC
 
+SAMPLES = Path(__file__).parent / "samples"
 X = np.arange(20, dtype=np.uint32)
 Y = (3 * (5 * X + 1) + 1)[::-1] + 1
 
@@ -56,7 +59,7 @@ def test_a_replay_is_one_submission_and_records_nothing(device, monkeypatch):
     submit = queue.submit
     with monkeypatch.context() as patch:
         patch.setattr(queue, "submit", lambda *args: submissions.append(args) or submit(*args))
-        patch.setattr(queue, "begin", None)
+        patch.setattr(queue.backend, "encode", None)
         graph.run(**resident)
         graph.run(**resident)
     assert (graph.launches, len(submissions)) == (4, 2)
@@ -173,9 +176,32 @@ print(y.tolist())
     assert json.loads(output) == Y.tolist()
 
 
-def test_the_first_version_of_the_format_still_opens():
+def test_the_first_version_of_the_format_still_opens(monkeypatch):
     """The sample is `build()`, compiled for the target "x86-64"."""
-    check(vy.load_graph(Path(__file__).parent / "samples" / "version1.vyg", "cpu"))
+    if platform.machine() == "x86_64":
+        monkeypatch.setattr("vyre_mlir.driver.loading.compile", None)
+    check(vy.load_graph(SAMPLES / "version1.vyg", "cpu"))
+
+
+def with_a_uniform_array():
+    graph = vy.Graph()
+    sizes = {"x": 20, "y": 20, "k": 3}
+    graph.launch(affine(), {name: graph.array(name, n, np.uint32) for name, n in sizes.items()})
+    return graph
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_each_run_reads_an_array_that_is_given_to_a_uniform_buffer(device, is_saved):
+    """Release 0.1 saved the sample for "nvidia-hopper", so loading it compiles it again."""
+    if is_saved:
+        graph = vy.load_graph(SAMPLES / "uniform.vyg", device)
+    else:
+        graph = with_a_uniform_array().compile(device)
+    x, y, k = (vy.Array(each, device) for each in (X, X, X[:3]))
+    for factor in (2, 3):
+        k.assign(np.uint32([factor, 0, 1]))
+        graph.run(x=x, y=y, k=k)
+        np.testing.assert_array_equal(y, factor * X + 1)
 
 
 def edited(change):

@@ -128,6 +128,17 @@ def case_a_rank_with_bad_inputs_is_named(device):
         kernel.launch({"x": [1]}, "wide" if IS_LAST else None)
 
 
+def case_every_rank_gets_the_fields_of_each_error(device):
+    kernel = vy.compile(TRAPPING, device, comm=WORLD)
+    try:
+        kernel.run({} if IS_LAST else zeros(), "wide")
+    except vy.InputError as error:
+        *_, last = errors = [error, *error.others]
+    assert len(errors) == min(SIZE, 2) and errors[0].place.startswith("rank 0")
+    assert (last.place, last.cause[:20]) == (f"rank {LAST}", "there is no data for")
+    assert last.fix == "give data for 'traps', 'part', 'whole'"
+
+
 def case_an_error_that_is_not_ours_reaches_every_rank_too(device):
     kernel = vy.compile(TOTAL, device, comm=WORLD)
     no_memory = mock.patch.object(type(kernel.device.pool), "take", side_effect=MemoryError)

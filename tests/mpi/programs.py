@@ -115,6 +115,13 @@ INDIRECT = program(
     grid=U32,
 )
 
+# A collective moves the same uniform buffer that a stage takes as a push constant.
+PUSHING = program(
+    [ir.AllGather("k", "all"), Node.store("all", ME, Expr.load("all", ME) * Expr.load("k", 0))],
+    BufferDecl.uniform("k", 0, U32).with_count(1),
+    all=U32,
+)
+
 FAR_ROOT = program([ir.Broadcast("x", 4)], x=U32)
 RELOCATED = program([ir.AllReduce("x", SUM).with_origin(ir.Origin("copy.py", 1, 1))], x=U32)
 

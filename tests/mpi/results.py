@@ -128,6 +128,15 @@ def case_a_launch_updates_device_arrays_and_moves_only_what_is_named(device):
     assert moved == ([] if device == "cpu" else [20, 20 * SIZE, 20 * SIZE, 20] * 3)
 
 
+def case_a_uniform_buffer_is_both_pushed_and_gathered(device):
+    kernel = vy.compile(programs.PUSHING, device, comm=WORLD)
+    assert kernel.artifact.plan.pushed_inputs() == {"k"}
+    own = np.uint32([RANK + 2])
+    for k in (own, vy.Array(own, device)):
+        gathered = kernel.launch({"k": k, "all": bytes(4 * SIZE)})["all"].numpy()
+        assert gathered.tolist() == [(rank + 2) * (RANK + 2) for rank in range(SIZE)]
+
+
 def case_a_group_has_its_own_ranks_and_lengths(device):
     parity = WORLD.Split(RANK % 2, -RANK)
     members, length = list(range(RANK % 2, SIZE, 2))[::-1], 1 + RANK % 2
@@ -146,7 +155,7 @@ def case_a_group_has_its_own_ranks_and_lengths(device):
 
 def case_a_saved_kernel_runs_on_ranks(device):
     for name, ranked in (("ranked.vyk", True), ("plain.vyk", False)):
-        with mock.patch("vyre_mlir.driver.compiling.compile", side_effect=vy.compile) as compiles:
+        with mock.patch("vyre_mlir.driver.loading.compile", side_effect=vy.compile) as compiles:
             kernel = vy.load_kernel(name, device, comm=WORLD)
         assert compiles.called is not ranked
         assert kernel.run({"x": [RANK + 1]})["x"] == [SIZE * (SIZE + 1) // 2]

@@ -4,7 +4,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.mpi.programs import TRAPPING
-from vyre_mlir.runtime.mpi.ranks import joint_error
+from vyre_mlir.runtime.mpi.failures import Failure, joint_error
 
 # For one process a gather copies what fits, where MPI's meaning refuses these lengths.
 INPUTS = {"traps": [0], "part": [1, 2], "whole": [0, 0, 0]}
@@ -28,7 +28,7 @@ def test_a_kernel_saved_for_ranks_is_compiled_again_for_one_process(tmp_path):
 
 
 def test_the_failures_of_a_thousand_ranks_make_a_short_error():
-    error = joint_error([None, *((vy.KernelFault, f"fault {n % 6}.") for n in range(1023))])
+    error = joint_error([None, *(Failure(vy.KernelFault, f"fault {n % 6}.") for n in range(1023))])
     lines = str(error).splitlines()
     assert type(error) is vy.KernelFault and len(lines) == 5
     assert lines[0].startswith("rank 1, rank 7, ") and lines[0].endswith("and 163 more: fault 0.")

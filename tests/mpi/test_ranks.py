@@ -20,9 +20,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("ranks", [2, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 4))])
 def test_every_case_holds_on_every_rank(ranks, device, tmp_path):
-    # An open lavapipe device spins, so the ranks should find their kernels in the cache.
+    # The ranks find their kernels in the cache, so that few of them load the compiler.
     for subject in every_program(ranks):
         vy.compile(subject, device, ranked=True)
     for name, ranked in (("ranked.vyk", True), ("plain.vyk", False)):

@@ -39,6 +39,18 @@ def trap(tag="too big"):
     return program([BufferDecl.read_write("x", 0, U32)], Node.if_then(x.gt(9), [Node.trap(x, tag)]))
 
 
+def affine():
+    """y = x * k[0] + k[2] from a uniform buffer. It faults if k[0] is 0."""
+    buffers = [
+        BufferDecl.read("x", 0, U32),
+        BufferDecl.read_write("y", 1, U32),
+        BufferDecl.uniform("k", 2, U32).with_count(3),
+    ]
+    value = Expr.load("x", GID) * Expr.load("k", 0) + Expr.load("k", 2)
+    check = Node.if_then(Expr.load("k", 0).eq(0), [Node.trap(Expr.load("k", 2), "a. Fix: b")])
+    return program(buffers, check, Node.store("y", GID, value))
+
+
 def awkward():
     """Adds 1 to the first word of its first buffer, 2 to that of the second, and so on."""
     buffers = [

@@ -9,7 +9,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import U32, accumulate, compiled, program, square, words
-from vyre_mlir.runtime import transfer
+from vyre_mlir.runtime.launch import transfer
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "f4", "i8", ml_dtypes.bfloat16])
@@ -107,7 +107,7 @@ def test_a_launch_keeps_no_array_or_memory_alive(device):
     for start in range(4):
         y = vy.Array(words(12_345) + start, device)
         assert np.array_equal(kernel.launch({"x": x, "y": y})["y"], 4 * words(12_345) + start)
-        buffers.append(y._block.buffer)
+        buffers.append(y._storage.handle)
         del y
     assert len(set(map(id, buffers))) == 1
 

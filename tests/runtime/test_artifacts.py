@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,13 @@ import vyre_mlir as vy
 from tests.runtime.kit import (
     U32,
     accumulate,
+    affine,
     check_accumulates,
     compiled,
     fake_compiler,
     program,
     saved,
+    words,
 )
 from vyre_mlir.artifact import envelope
 from vyre_mlir.artifact import saved as artifact
@@ -46,6 +49,25 @@ def test_there_is_a_sample_of_every_format_version():
 def test_a_stored_sample_runs_on_every_device(sample, device):
     assert vy.load(sample) == accumulate()
     check_accumulates(vy.load_kernel(sample, device))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold code for x86-64")
+def test_kernels_of_release_0_1_run_and_fault_without_compiling(tmp_path, monkeypatch):
+    """The second sample is `affine()`, whose uniform buffer that release read from memory."""
+    monkeypatch.setattr("vyre_mlir.driver.loading.compile", None)
+    check_accumulates(vy.load_kernel(SAMPLES[0], "cpu"))
+    vy.load_kernel(SAMPLES[0].with_name("convention1.vyk"), "cpu").save(tmp_path / "again.vyk")
+    kernel = vy.load_kernel(tmp_path / "again.vyk", "cpu")
+    assert kernel.program == affine() and not kernel.artifact.plan.pushed_inputs()
+    arrays = {name: vy.Array(words(4), "cpu") for name in "xy"}
+    for factor in (2, 3):
+        kernel.launch(arrays | {"k": np.uint32([factor, 0, 1]).tobytes()})
+        assert np.array_equal(arrays["y"], factor * words(4) + 1)
+    with pytest.raises(vy.KernelFault) as raised:
+        kernel.run(arrays | {"k": [0, 0, 7]})
+    assert raised.value.cause == "Trap 'a. Fix: b' was reached, with address 7"
+    assert raised.value.place == "entry[0].body[0].then[0]"
+    assert raised.value.fix == "give the program data that passes its own check"
 
 
 def test_a_saved_kernel_loads_without_compiling(device, tmp_path, cache_folder, monkeypatch):

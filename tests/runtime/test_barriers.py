@@ -28,9 +28,9 @@ void *tap(void *listener) {
 
 LISTEN = """
 import ctypes, json, struct
-from vyre_mlir.runtime.backends import queue
+from vyre_mlir.runtime.backends import iree
 
-queue._LOADER_SHIM = sys.argv[2]
+iree._LOADER_SHIM = sys.argv[2]
 kernel, seen = vy.load_kernel(sys.argv[1], "vulkan"), []
 x = vy.Array(words(8), "vulkan")  # This opens the device.
 Barrier = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -49,9 +49,9 @@ print(json.dumps(seen))
 """
 
 IS_LOADED = """
-from vyre_mlir.runtime.backends import queue
+from vyre_mlir.runtime.backends import iree
 
-queue._LOADER_SHIM = os.environ.get("SHIM", queue._LOADER_SHIM)
+iree._LOADER_SHIM = os.environ.get("SHIM", iree._LOADER_SHIM)
 check_accumulates(vy.load_kernel(sys.argv[1], "vulkan"))
 print("barriers.abi3.so" in open("/proc/self/maps").read())
 """

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,7 +95,7 @@ def test_the_key_covers_every_version(tmp_path, monkeypatch):
     source = tmp_path / "package" / "lowering" / "rule.py"
     source.parent.mkdir(parents=True)
     monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "package" / "cache.py"))
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path / "package")
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     keys = {key(accumulate())}
     changes = [
@@ -110,6 +111,12 @@ def test_the_key_covers_every_version(tmp_path, monkeypatch):
         change()
         keys.add(key(accumulate()))
     assert len(keys) == len(changes) + 1
+
+
+def test_the_key_stamps_every_source_file_of_the_package():
+    sources = Path(vy.__file__).parent.rglob("*.py")
+    expected = sorted((it.name, it.stat().st_size, it.stat().st_mtime_ns) for it in sources)
+    assert sorted(cache._source_stamps(cache._PACKAGE)) == expected
 
 
 @pytest.mark.parametrize(

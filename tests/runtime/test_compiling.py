@@ -89,7 +89,7 @@ def test_a_worker_that_dies_is_replaced():
     ("commands", "message"),
     [
         ("kill -SEGV $$", r"crashed \(Segmentation fault"),
-        ("echo no such op >&2; exit 1", "refused the kernel.\n  no such op"),
+        ("echo no such op >&2; exit 1", "refused the kernel:\n  no such op"),
         ("sleep 600", "took more than 1 s"),
     ],
 )
@@ -104,7 +104,7 @@ def test_a_failure_of_iree_leaves_a_reproducer_and_repeats(
             vy.compile(accumulate(), "cpu")
         messages.add(str(raised.value))
     [text], [reproducer] = messages, cache_folder.glob("*/*")
-    assert text.endswith(str(reproducer))
+    assert f" {reproducer} " in raised.value.fix and text.endswith(f"{raised.value.fix}.")
     assert re.match(r"// iree-compile .*\n(?s:.*)hal\.executable", reproducer.read_text())
 
 

@@ -9,7 +9,7 @@ import vyre_mlir as vy
 from tests.runtime.kit import accumulate, check_accumulates, compiled, run_python
 from vyre_mlir.artifact.profiles import PROFILES, find_target
 from vyre_mlir.runtime import device as device_module
-from vyre_mlir.runtime.backends.vulkan import Adapter
+from vyre_mlir.runtime.backends.interface import Adapter
 from vyre_mlir.runtime.device import Device, find_device
 
 HOPPER = PROFILES["nvidia-hopper"]
@@ -20,9 +20,12 @@ def with_adapters(monkeypatch):
     """Pretend to have these Vulkan devices, each in software or not."""
 
     def pretend(*in_software):
-        adapters = [Adapter(HOPPER, "", "", is_software) for is_software in in_software]
-        found = tuple(Device(f"vulkan:{n}", HOPPER, it) for n, it in enumerate(adapters))
-        monkeypatch.setattr(device_module, "_vulkan", lambda: found)
+        adapters = (
+            Adapter(f"vulkan:{n}", HOPPER, open=None, is_gpu=not is_software)
+            for n, is_software in enumerate(in_software)
+        )
+        listed = {"cpu": (find_device("cpu"),), "vulkan": tuple(map(Device, adapters))}
+        monkeypatch.setattr(device_module, "_listed", listed.get)
 
     return pretend
 

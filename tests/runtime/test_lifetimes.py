@@ -7,7 +7,6 @@ import gc
 import os
 import platform
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ import pytest
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, compiled, run_python, saved, square, start_python, words
 from vyre_mlir.driver.loading import kernel_from_bytes
-from vyre_mlir.runtime import transfer
+from vyre_mlir.runtime.launch import transfer
 
 ROUNDS = int(os.environ.get("VYRE_LIFETIME_ROUNDS", "60"))
 
@@ -39,14 +38,14 @@ def test_shared_memory_outlives_both_its_owners():
 
 def test_ctrl_c_during_a_launch_leaves_the_device_usable(device, monkeypatch):
     kernel, y = compiled(accumulate, device), vy.Array(words(8), device)
-    queue = kernel.device.pool.queue
+    backend = kernel.device.pool.backend
 
-    def interrupted(*arguments, submit=queue.device.queue_execute):
+    def interrupted(*arguments, submit=backend.submit):
         submit(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(queue, "device", SimpleNamespace(queue_execute=interrupted))
+        patch.setattr(backend, "submit", interrupted)
         kernel.launch({"x": words(8), "y": y})
     assert np.array_equal(kernel.launch({"x": words(8), "y": y})["y"], 7 * words(8))
 
@@ -83,7 +82,8 @@ def test_the_exit_that_a_gpu_needs_keeps_the_status_and_all_output():
     script = """
         import atexit, ctypes
         atexit.register(print, "from Python")
-        vy.Array(words(1), "cpu").device.pool.queue.is_gpu = True
+        backend = vy.Array(words(1), "cpu").device.pool.backend
+        backend.adapter = backend.adapter._replace(is_gpu=True)
         libc = ctypes.CDLL(None)
         libc.fdopen.restype = ctypes.c_void_p
         libc.fputs(b"from C", ctypes.c_void_p(libc.fdopen(2, b"w")))

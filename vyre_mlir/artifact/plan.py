@@ -9,11 +9,14 @@ from vyre_mlir.errors import KernelFault
 # fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
 STATUS_WORDS = 4
 UNBOUNDED = 2**32 - 1
-# The most invocations along an axis. The gap below 2³² lets a launch round up without ids wrapping.
+# The most invocations along an axis. It is below 2³² so that ids cannot wrap when a stage
+# rounds its number of workgroups up.
 MAX_LANES = 2**32 - 2**24
 # Every binding starts at a multiple of this many bytes and is at least as long. On Vulkan it is
 # also padded to a multiple, and on the CPU to a whole word.
 ALIGNMENT = 16
+# Push constants come only from a uniform buffer that is declared with at most this many bytes.
+MAX_PUSHED_BYTES = 256
 
 
 class Role(StrEnum):
@@ -22,29 +25,30 @@ class Role(StrEnum):
     INPUT = "input"  # The caller, with at least `bytes` bytes. The kernel may also write it.
     OUTPUT = "output"  # The runtime, with exactly `bytes` bytes of zeros.
     SCRATCH = "scratch"  # The runtime, with exactly `bytes` bytes of anything.
-    SPILL = (
-        "spill"  # Like SCRATCH, but with `bytes` bytes for each workgroup of the program's grid.
-    )
-    STATUS = "status"
+    SPILL = "spill"  # As SCRATCH, but `bytes` is for each workgroup of the program's grid.
+    STATUS = "status"  # The runtime, with STATUS_WORDS words of zeros.
     PARAMETERS = "parameters"  # The runtime, with the stage's parameters past the push constants.
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A storage buffer. Its name is the user's for an input or output, and ours for the rest."""
+    """A storage buffer. The program names an input or output, and the compiler names the rest."""
 
     name: str
     role: Role
     bytes: int
 
 
-# The one buffer of a stage that needs none, since IREE's Vulkan runtime cannot load it without.
+# IREE's Vulkan runtime cannot load a stage without buffers, so such a stage is given this one.
 PLACEHOLDER = Binding("placeholder", Role.SCRATCH, 4)
 
 
 @dataclass(frozen=True)
 class Extent:
-    """How a stage's number of workgroups on an axis follows from the program's."""
+    """How a stage's number of workgroups on an axis follows from the program's.
+
+    It is `clamp(ceil(grid * multiply / divide), least, most) * times`.
+    """
 
     multiply: int = 1
     divide: int = 1
@@ -60,29 +64,34 @@ class Extent:
 class Quantity(StrEnum):
     """Where the value of a parameter comes from."""
 
-    OFFSET = "offset"  # The id of this dispatch's first workgroup on an axis; always a constant.
-    GRID = "grid"
-    LAUNCHED = "launched"
-    BYTES = "bytes"  # The exact size of a buffer, without padding.
+    OFFSET = "offset"  # The id of this dispatch's first workgroup on an axis.
+    GRID = "grid"  # The program's number of workgroups on an axis.
+    LAUNCHED = "launched"  # This stage's number of workgroups on an axis.
+    BYTES = "bytes"  # The exact size of an input, without padding.
+    WORD = "word"  # One word of a uniform buffer.
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A word that the host passes: `subject` is an axis, or for BYTES an input's name."""
+    """A word that the host passes. `subject` is an axis, or for BYTES and WORD an input's name.
+
+    An OFFSET or a WORD is always a push constant, and never lies in the PARAMETERS buffer.
+    """
 
     source: Quantity
     subject: int | str
+    index: int = 0  # Which word of the buffer, for a WORD.
 
 
 @dataclass(frozen=True)
 class Stage:
     """One launch. A stage sees all that the stages before it wrote."""
 
-    entry: str
-    threads: int
+    entry: str  # The name of its entry point.
+    threads: int  # In each workgroup.
     extents: tuple[Extent, Extent, Extent]
     bindings: tuple[Binding, ...]
-    constants: tuple[Parameter, ...]
+    constants: tuple[Parameter, ...]  # Its push constants.
     overflow: tuple[Parameter, ...] = ()  # The contents of the PARAMETERS buffer.
     needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
@@ -116,6 +125,21 @@ class Plan:
     remarks: tuple[str, ...] = ()
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()
+
+    def pushed_inputs(self) -> set[str]:
+        """The uniform buffers whose contents some stage takes as push constants."""
+        constants = (it for stage in self.stages for it in stage.constants)
+        return {str(it.subject) for it in constants if it.source is Quantity.WORD}
+
+    def bound_inputs(self) -> set[str]:
+        """The inputs that some stage needs in the device's memory."""
+        bindings = (it for stage in self.stages for it in stage.bindings)
+        return {it.name for it in bindings if it.role is Role.INPUT}
+
+
+def executable_name(number: int) -> str:
+    """The name of a kernel in IREE's module. An artifact holds only kernel 0."""
+    return f"kernel{number}"
 
 
 def load_function(executable: str) -> str:

@@ -1,4 +1,4 @@
-"""Describes processors, this machine's among them."""
+"""The targets for processors, both for named levels of x86-64 and for this machine."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ def core_count() -> int:
 
 
 def lacks_fma() -> bool:
-    """Whether this is one of the older x86 processors, which have no fused instruction."""
+    """Whether this is one of the older x86 processors, which have no FMA instructions."""
     return bool(__cpu_features__.get("SSE2") and not __cpu_features__.get("FMA3"))
 
 

@@ -34,7 +34,10 @@ PROFILES = {target.name: target for target in _PROFILES}
 
 
 def find_target(target: TargetLike) -> Target:
-    """A profile's name, or what `vyre-mlir devices --json` prints: as text, file or mapping."""
+    """The target for a profile's name, or for what `vyre-mlir devices --json` prints.
+
+    That description may be given as text, as a file or as a mapping.
+    """
     if isinstance(target, Target):
         return target
     if isinstance(target, str) and target in PROFILES:
@@ -63,7 +66,7 @@ def _read_description(target: PathLike | Mapping[str, object]) -> object:
     if not os.path.exists(target):  # noqa: PTH110  Path.exists raises on a name that is too long.
         raise InputError(
             f"there is no target {str(target)!r}",
-            fix=f"name one of {', '.join(PROFILES)}, "
-            "or a file of what `vyre-mlir devices --json` prints",
+            fix=f"name one of {', '.join(PROFILES)}, or "
+            "a file of what `vyre-mlir devices --json` prints",
         )
     return parse_json(read_file(Path(target)))

@@ -21,7 +21,7 @@ def parse_json(text: bytes | str) -> object:
 
 
 def decode(shape: type[T], value: object, place: str) -> T:
-    """`value` as a `shape`. Raises ValueError, naming the place of the first misfit."""
+    """Convert parsed JSON to the type `shape`. A ValueError names the first field that is wrong."""
     result: T = _decode(shape, value, place)
     return result
 

@@ -17,12 +17,13 @@ MAGIC = b"VYREKRNL"
 # Raise this when a plan, a target or the host functions change. An artifact of another convention
 # is compiled again from its program, unless `migration.py` can bring its plan up to date.
 _CONVENTION = 2
+_SPIRV_KINDS = ("vulkan",)
 _SPIRV_MAGIC = struct.pack("<I", 0x07230203)
 
 
 @functools.cache
 def convention(number: int = _CONVENTION) -> str:
-    """Names all that must be the same for one release to run another's code."""
+    """A text that two releases must share for one to run the code that the other compiled."""
     try:
         from iree._runtime_libs.version import VERSION
     except ImportError:
@@ -30,10 +31,15 @@ def convention(number: int = _CONVENTION) -> str:
     return f"host {number}, IREE {VERSION}"
 
 
+def holds_spirv(target: Target) -> bool:
+    """Whether the code that is compiled for a target is SPIR-V."""
+    return target.kind in _SPIRV_KINDS
+
+
 class Recipe(NamedTuple):
     """What any release needs to compile a kernel again. Programs are in the lossless encoding."""
 
-    written: bytes
+    written: bytes  # As the user gave it.
     prepared: bytes  # Wrapped, with its calls inlined, and valid.
     options: Options
 
@@ -64,7 +70,7 @@ class Artifact:
     source: Recipe
     target: Target
     plan: Plan
-    module: bytes  # IREE's.
+    module: bytes  # What IREE's compiler wrote.
 
     def to_bytes(self) -> bytes:
         written, prepared, options = self.source
@@ -73,16 +79,16 @@ class Artifact:
         return seal(MAGIC, [header, _Code(target=self.target, plan=self.plan)], blobs)
 
     def spirv(self) -> list[bytes]:
-        """The SPIR-V modules inside IREE's, where each follows its length in words."""
+        """The SPIR-V binaries inside IREE's module, where each follows its length in words."""
         modules, end = [], 4
-        while self.target.kind == "vulkan" and (start := self.module.find(_SPIRV_MAGIC, end)) > 0:
+        while holds_spirv(self.target) and (start := self.module.find(_SPIRV_MAGIC, end)) > 0:
             end = start + 4 * max(1, int.from_bytes(self.module[start - 4 : start], "little"))
             modules.append(self.module[start:end])
         return modules
 
 
 def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
-    """Reading runs none of the artifact's code."""
+    """Decode a saved kernel, without running any of its code. `name` is for messages."""
     try:
         records, blobs = unseal(MAGIC, data)
         if not isinstance(records, list) or len(records) != 2 or len(blobs) != 3:

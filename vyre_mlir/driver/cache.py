@@ -18,12 +18,13 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.support.files import PathLike, write_file
 from vyre_mlir.support.folders import cache_folder
 
+_PACKAGE = Path(__file__).parents[1]
 _DEFAULT_MEGABYTES = 1024
 _COMPILERS = re.compile(r"(torch_mlir|iree_base_compiler)-.*\.dist-info")
-# Our own files: entries, reproducers, and the drafts of a process that was killed.
+# The only files that trimming removes: entries, reproducers, and drafts left by a killed process.
 _OURS = re.compile(r"[0-9a-f]{64}\.entry|[0-9a-f]{16}\.mlir|\.[0-9a-f]{32}\.part")
 _CHECK_BYTES = 16
-_TRIM_TO = 0.8  # Of the limit, so that the next few entries need no trimming.
+_TRIM_TO = 0.8  # A share of the limit, so that the next few entries need no trimming.
 
 
 def _limit() -> int:
@@ -40,7 +41,7 @@ def is_enabled() -> bool:
 
 
 def _source_stamps(folder: PathLike) -> Iterator[tuple[str, int, int]]:
-    """A checkout changes while its version stays. Python tells its stale bytecode in this way."""
+    """The name, size and time of each source file, since a checkout changes within a version."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.endswith(".py") and entry.is_file():
@@ -51,17 +52,17 @@ def _source_stamps(folder: PathLike) -> Iterator[tuple[str, int, int]]:
 
 @functools.cache
 def _compiler_digest() -> bytes:
-    """Covers every version involved, without loading any."""
+    """A digest of this package, MLIR and IREE, which imports neither of the last two."""
     installed: set[str] = set()
     for entry in sys.path:
         with contextlib.suppress(OSError):
             installed.update(filter(_COMPILERS.fullmatch, os.listdir(entry)))  # noqa: PTH208
-    ours = sorted(_source_stamps(Path(__file__).parents[1]))
+    ours = sorted(_source_stamps(_PACKAGE))
     return blake3(repr((__version__, ours, convention(), sorted(installed))).encode()).digest()
 
 
 def key_of(written: bytes, inlined: bytes, target: Target, options: Options) -> str:
-    """Programs come in the lossless encoding: the fingerprint confuses some that compute apart."""
+    """It takes lossless encodings, since programs with one fingerprint can differ in results."""
     digest = blake3(_compiler_digest())
     settings = (target, options, os.environ.get("VYRE_IREE_COMPILE"))
     for part in (written, inlined, repr(settings).encode()):
@@ -74,7 +75,7 @@ def _path(key: str) -> Path:
 
 
 def _check(key: str, data: bytes) -> bytes:
-    """Ties an entry to its key, so that a whole file under the wrong name is damage too."""
+    """A checksum that covers the key too, so that an intact file under another name is refused."""
     return blake3(data, key=bytes.fromhex(key)).digest(_CHECK_BYTES)
 
 
@@ -87,7 +88,7 @@ def fetch(key: str) -> Artifact | None:
     except (OSError, InputError):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # Entries leave in the order of their last use.
+        os.utime(path)  # Trimming removes the least recently used entries first.
     return artifact if isinstance(artifact, Artifact) else None
 
 

@@ -1,7 +1,7 @@
 """`vy.compile` and `vy.compile_many`: from programs to kernels."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Literal, overload
 
 from vyre_mlir.artifact.options import Options
@@ -9,42 +9,23 @@ from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import TargetLike, find_target
 from vyre_mlir.artifact.saved import Artifact, Recipe
 from vyre_mlir.driver.jobs import Job, Settings, compile_all, compile_one
-from vyre_mlir.errors import (
-    InputError,
-    VyreError,
-    needing_the_compiler,
-)
+from vyre_mlir.driver.kernels import kernel_of, on_ranks
+from vyre_mlir.errors import InputError, VyreError, needing_the_compiler
 from vyre_mlir.program import Program, Registry, prepare
-from vyre_mlir.runtime import kernel
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
+from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
 from vyre_mlir.support.progress import with_progress
 
 
-class Kernel(kernel.Kernel):
-    """A compiled program. Only `ir` needs the compiler."""
-
-    def ir(self, after: str | None = None) -> str:
-        """The MLIR after a pass, or at "import"; by default at every point, under headings."""
-        with needing_the_compiler():
-            from vyre_mlir.lowering.compiler import snapshots
-
-        taken = snapshots(self.prepared, self.target, self.artifact.source.options)
-        if after is None:
-            return "\n".join(f"// ----- after {name}\n{text}" for name, text in taken)
-        last = dict(taken)
-        if after not in last:
-            raise InputError(f"no pass {after!r} has run", fix=f"name one of {', '.join(last)}")
-        return last[after]
-
-
-def _settle(
+def _choose_target(
     device: DeviceLike,
     target: TargetLike | None,
     registry: Registry | None,
     options: Options,
     cache: bool,
 ) -> tuple[DeviceLike, Settings]:
+    """The device, and what to compile for. For a `target`, "auto" is resolved only at a run."""
     if target is None:
         device = find_device(device)
         return device, Settings(device.target, options, registry, cache)
@@ -54,21 +35,11 @@ def _settle(
     return device, Settings(described, options, registry, cache)
 
 
-def _kernel_of(job: Job, device: DeviceLike) -> Kernel:
+def _finished_kernel(job: Job, device: DeviceLike) -> Kernel:
     assert job.artifact
-    made = Kernel(job.artifact, device, job.prepared)
+    made = kernel_of(job.artifact, device, job.prepared)
     made.program = job.program
     return made
-
-
-def on_ranks(make: Callable[[], Kernel], device: DeviceLike, ranks: Ranks) -> Kernel:
-    """Make a kernel for the device name `device` on every rank, and join them into one."""
-    from vyre_mlir.runtime.mpi.ranked_kernel import RankedKernel
-
-    class KernelOnRanks(RankedKernel, Kernel):
-        pass
-
-    return KernelOnRanks(ranks.first_on_each_machine(make), device, ranks)
 
 
 def compile(
@@ -88,18 +59,18 @@ def compile(
 
     `registry` holds the operations that the program calls. `fast_math` relaxes floats only.
 
-    With `comm`, every rank of that MPI communicator must make this call, and then each run.
-    It is group 0 of the collectives, and `groups` maps other ids. `ranked` compiles the same code
-    without MPI, to be saved and then loaded on ranks.
+    With `comm`, every rank of that MPI communicator must make this call, and must also take part
+    in each run. `comm` is group 0 of the collectives, and `groups` maps other ids to communicators.
+    `ranked` compiles the same code without MPI, to be saved and then loaded on ranks.
     """
     is_alone = comm is None and groups is None
     options = Options(bool(fast_math), bool(optimize), bool(ranked) or not is_alone)
 
     def make() -> Kernel:
-        found, settings = _settle(device, target, registry, options, cache)
+        found, settings = _choose_target(device, target, registry, options, cache)
         job = Job(program, settings)
         compile_one(job)
-        return _kernel_of(job, found)
+        return _finished_kernel(job, found)
 
     return make() if is_alone else on_ranks(make, device, Ranks(comm, groups))
 
@@ -155,15 +126,14 @@ def compile_many(
     if not isinstance(programs, Iterable):
         raise InputError(f"`programs` is one {type(programs).__name__}", fix="pass a list")
     options = Options(bool(fast_math), bool(optimize))
-    device, settings = _settle(device, target, registry, options, cache)
+    device, settings = _choose_target(device, target, registry, options, cache)
     work = [Job(program, settings) for program in programs]
     results: dict[int, Kernel | VyreError] = {}
     with contextlib.closing(compile_all(work, jobs or core_count())) as finished:
         for number, error in with_progress(finished, "compiling", len(work)):
             if error and not return_errors:
-                error.args = (f"program {number}: {error}",)
-                raise error
-            results[number] = error or _kernel_of(work[number], device)
+                raise error.within(f"program {number}") from error.__cause__
+            results[number] = error or _finished_kernel(work[number], device)
     return [results[number] for number in range(len(work))]
 
 
@@ -184,4 +154,4 @@ def compile_kernel_ir(
     with Processes() as processes:
         module = compile_module(lowered, device.target.kind, processes)
     source = Recipe(program.to_lossless(), prepared.to_lossless(), options)
-    return Kernel(Artifact(source, device.target, plan, module), device, prepared)
+    return kernel_of(Artifact(source, device.target, plan, module), device, prepared)

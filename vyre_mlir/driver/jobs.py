@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.plan import Plan
 from vyre_mlir.artifact.saved import Artifact, Recipe
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver import cache
-from vyre_mlir.errors import InputError, VyreError, needing_the_compiler
+from vyre_mlir.errors import InputError, InternalError, VyreError, needing_the_compiler
 from vyre_mlir.ir import OpaqueExpr, OpaqueNode, WideLiteral, walk
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.collectives import check_collectives
 
+# Only a miss imports the compiler and what starts processes, so that a hit stays quick.
 if TYPE_CHECKING:
-    from vyre_mlir.artifact.plan import Plan
     from vyre_mlir.support.workers import Worker
 
 
 class Settings(NamedTuple):
+    """What all the jobs of one call have in common."""
+
     target: Target
     options: Options
     registry: Registry | None = None
@@ -46,20 +49,21 @@ class Job:
                 f"a {type(self.program).__name__} is not a program",
                 fix="pass a Program, such as load() or from_mlir() returns",
             )
-        self.program, settings = copy.copy(self.program), self.settings  # Its owner may change it.
+        self.program, settings = copy.copy(self.program), self.settings  # The caller may edit it.
         self.written = self.program.to_lossless()
         if settings.use_cache and cache.is_enabled():
-            # Without a registry the program alone decides, and a hit need not even validate it.
+            # Without a registry the key needs only the program, so a hit skips validation.
             inlined = b"" if settings.registry is None else self._prepare().to_lossless()
             self.key = cache.key_of(self.written, inlined, settings.target, settings.options)
             self.artifact = cache.fetch(self.key)
 
     def compile(self, worker: "Worker") -> None:
-        from vyre_mlir.lowering.iree.process import InternalError, compile_module
+        from vyre_mlir.lowering.iree.process import compile_module
         from vyre_mlir.support.workers import WorkerDied
 
         prepared, target, options = self._prepare(), self.settings.target, self.settings.options
-        # An extension's lowering is the user's own code, which neither a key nor a worker has.
+        # An extension's lowering is the user's own code. The cache's key does not cover that code,
+        # and a worker process cannot import it.
         self_contained = not _has_extensions(prepared)
         with needing_the_compiler():
             try:
@@ -88,7 +92,7 @@ class Job:
         return self.prepared
 
 
-def _lower(prepared: Program, target: Target, options: Options) -> tuple[str, "Plan"]:
+def _lower(prepared: Program, target: Target, options: Options) -> tuple[str, Plan]:
     from vyre_mlir.lowering.compiler import lower
 
     return lower(prepared, target, options)

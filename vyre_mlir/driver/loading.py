@@ -4,16 +4,13 @@ import dataclasses
 
 from vyre_mlir import wire
 from vyre_mlir.artifact.saved import MAGIC, Outdated, Recipe, read_artifact
-from vyre_mlir.driver.compiling import Kernel, compile, on_ranks
-from vyre_mlir.errors import (
-    CompileError,
-    DeviceError,
-    WireError,
-    needing_the_compiler,
-)
+from vyre_mlir.driver.compiling import compile
+from vyre_mlir.driver.kernels import kernel_of, on_ranks
+from vyre_mlir.errors import CompileError, DeviceError, WireError, needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
+from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
 from vyre_mlir.support.files import PathLike, read_file
 
@@ -28,7 +25,7 @@ def parse_program(data: bytes, name: str) -> Program:
         if wire.is_wire_text(data):
             return Program.from_text(data)
     except WireError as error:
-        raise WireError(f"{name}: {error}", error.offset, error.kind) from None
+        raise error.within(name) from None
     if b"vyre" not in data:
         raise WireError(
             f"{name} holds no Vyre program",
@@ -54,13 +51,14 @@ def _compile_again(source: Recipe, device: DeviceLike, reason: str) -> Kernel:
     try:
         made = compile(program, device, **dataclasses.asdict(source.options))
     except CompileError as error:
-        raise CompileError(f"{reason}, and compiling it again failed: {error}") from None
-    return Kernel(dataclasses.replace(made.artifact, source=source), made.device)
+        raise error.within(f"{reason}, and compiling it again failed") from None
+    return kernel_of(dataclasses.replace(made.artifact, source=source), made.device)
 
 
 def kernel_from_bytes(
     data: bytes, device: DeviceLike = "auto", name: str = "the data", *, ranked: bool = False
 ) -> Kernel:
+    """A saved kernel, compiled again if its code cannot be used. `name` is for messages."""
     found = read_artifact(data, name)
     source = found.source
     if source.options.ranked != ranked and collectives(Program.from_lossless(source.prepared)):
@@ -71,9 +69,9 @@ def kernel_from_bytes(
         reason = f"{name} is from another release ({found.convention})"
         return _compile_again(source, device, reason)
     try:
-        return Kernel(found, find_device_for(found.target, device))
+        return kernel_of(found, find_device_for(found.target, device))
     except DeviceError as error:
-        reason = f"{name}: {str(error).partition('. Fix:')[0]}"
+        reason = f"{name}: {error.cause}"
     return _compile_again(source, find_device(device), reason)
 
 
@@ -86,8 +84,8 @@ def load_kernel(
 ) -> Kernel:
     """Read a saved kernel. It holds machine code, so load only what you trust.
 
-    With "auto" it takes the best device that can run the code. One from another release, or that
-    the device cannot run, is compiled again from the program inside it. `comm` and `groups` are as
+    With "auto" it takes the best device that can run the code. If this release or the device
+    cannot run the code, the program inside the file is compiled again. `comm` and `groups` are as
     for `compile`.
     """
     is_alone = comm is None and groups is None

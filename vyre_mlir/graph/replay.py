@@ -1,84 +1,33 @@
 """A compiled graph: launches that are recorded once and replayed as one submission."""
 
-import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from vyre_mlir.artifact.envelope import seal, unseal
-from vyre_mlir.artifact.records import decode
 from vyre_mlir.errors import InputError
+from vyre_mlir.graph.script import GraphArray, Script, graph_to_bytes
 from vyre_mlir.ir import DataType
-from vyre_mlir.program.arrays import can_hold_results, numpy_dtype
-from vyre_mlir.runtime.array import Array, block_of
-from vyre_mlir.runtime.device import Device
+from vyre_mlir.program.arrays import can_hold_results
+from vyre_mlir.runtime.array import Array, storage_of
+from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.launch.timing import Benchmark, measure
 from vyre_mlir.support.files import PathLike, write_file
 
-if TYPE_CHECKING:
-    from vyre_mlir.runtime.launch.recording import Recording
-    from vyre_mlir.runtime.launch.timing import Benchmark
-
-MAGIC = b"VYREGRPH"
-FORMAT_VERSION = 1
-# What an array can hold. The dtypes of the last three are slow to load.
-_TYPE_NAMES = "f32 u32 i32 u8 i8 u16 i16 u64 i64 f16 f64 bf16 f8e4m3 f8e5m2"
-ELEMENTS = {name: getattr(DataType, name.upper()) for name in _TYPE_NAMES.split()}
 _RECORDINGS_KEPT = 4  # Enough for a few sets of arrays that take turns.
 
 
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """An array of a graph. A named one is given at each run, and a temporary is the graph's own."""
-
-    number: int
-    name: str | None
-    shape: tuple[int, ...]
-    type: str
-
-    @functools.cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(ELEMENTS[self.type])
-
-    def __repr__(self) -> str:
-        what = f"temporary {self.number}" if self.name is None else f"array {self.name!r}"
-        return f"<graph {what}: {self.dtype}{list(self.shape)}>"
-
-
-@dataclass(frozen=True)
-class Step:
-    """One launch. Kernels and slots are known by their numbers, and constants are words in hex."""
-
-    kernel: int
-    arrays: tuple[tuple[str, int], ...]
-    constants: tuple[tuple[str, str], ...]
-    grid: tuple[int, int, int]
-    clears: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Script:
-    """All of a compiled graph but its kernels: the header of its file."""
-
-    version: int
-    slots: tuple[Slot, ...]
-    steps: tuple[Step, ...]
-    remarks: tuple[str, ...]
-
-
 class CompiledGraph:
-    """Threads may share it, and then take turns."""
+    """A graph that is ready to run. Threads may share it, and their runs then take turns."""
 
-    def __init__(
-        self, script: Script, kernels: Sequence[Kernel], device: Callable[[], Device]
-    ) -> None:
-        """`device` is called on first use, since the target may be another machine's."""
+    def __init__(self, script: Script, kernels: Sequence[Kernel], device: DeviceLike) -> None:
+        """No kernel may take push constants from an array of the graph."""
         self.kernels = tuple(kernels)
-        self._script, self._find_device = script, device
+        self._script, self._wanted_device = script, device
         self._named = {slot.name: slot for slot in script.slots if slot.name is not None}
         self._written = {
             slot
@@ -93,11 +42,12 @@ class CompiledGraph:
 
     @functools.cached_property
     def device(self) -> Device:
-        return self._find_device()
+        """Where it runs. It is found on first use, since the target may be another machine's."""
+        return self.kernels[0].device if self.kernels else find_device(self._wanted_device)
 
     @property
     def launches(self) -> int:
-        """How many are left after fusion."""
+        """The number of launches that are left after fusion."""
         return len(self._script.steps)
 
     @property
@@ -122,10 +72,8 @@ class CompiledGraph:
                 if slot.number in self._written and not isinstance(arrays[name], Array):
                     resident[slot.number].numpy(out=arrays[name])
 
-    def benchmark(self, /, **arrays: Any) -> "Benchmark":
+    def benchmark(self, /, **arrays: Any) -> Benchmark:
         """The device time of one whole replay, measured on copies of the arrays."""
-        from vyre_mlir.runtime.launch.timing import measure
-
         with self._lock:
             copies = {n: Array(it, self.device) for n, it in self._resident(arrays).items()}
             used = {slot for step in self._script.steps for _, slot in step.arrays}
@@ -135,8 +83,7 @@ class CompiledGraph:
 
     def to_bytes(self) -> bytes:
         """The artifact. It holds machine code, and none of the arrays' contents."""
-        blobs = [kernel.to_bytes() for kernel in self.kernels]
-        return seal(MAGIC, dataclasses.asdict(self._script), blobs)
+        return graph_to_bytes(self._script, [kernel.to_bytes() for kernel in self.kernels])
 
     def save(self, path: PathLike) -> None:
         write_file(path, self.to_bytes())
@@ -145,7 +92,7 @@ class CompiledGraph:
         return f"<CompiledGraph of {self.launches} launch(es) on {', '.join(self._named)}>"
 
     def _resident(self, arrays: Mapping[str, Any]) -> dict[int, Array]:
-        """Each named slot's array on the device."""
+        """Check the given arrays, and return each one on the device, by its number."""
         if self._pool is not self.device.pool:  # On first use, or after a fork.
             self._pool, self._own, self._recordings = self.device.pool, {}, {}
         if arrays.keys() != self._named.keys():
@@ -162,7 +109,7 @@ class CompiledGraph:
                 resident[slot.number].assign(array)
         return resident
 
-    def _check(self, slot: Slot, array: Any, arrays: Mapping[str, Any]) -> None:
+    def _check(self, slot: GraphArray, array: Any, arrays: Mapping[str, Any]) -> None:
         if not isinstance(array, Array | np.ndarray):
             problem = f"a {type(array).__name__}"
         elif (array.shape, array.dtype.newbyteorder("=")) != (slot.shape, slot.dtype):
@@ -184,42 +131,42 @@ class CompiledGraph:
             return
         raise InputError(
             f"{slot} was given {problem}",
-            fix="pass a NumPy array or a `vy.Array` of that type "
-            "and shape, and a writable one if the graph writes it",
+            fix="pass a NumPy array or a `vy.Array` of that type and shape, and a writable one if "
+            "the graph writes it",
         )
 
-    def _own_array(self, slot: Slot) -> Array:
+    def _own_array(self, slot: GraphArray) -> Array:
         if slot.number not in self._own:
             self._own[slot.number] = Array.zeros(slot.shape, slot.dtype, self.device)
         return self._own[slot.number]
 
-    def _recording(self, resident: Mapping[int, Array]) -> "Recording":
-        from vyre_mlir.runtime.launch.recording import Recording
-
-        # Fusion has taken it that a write to one slot changes no other.
-        blocks = {slot: block_of(array, self.device) for slot, array in resident.items()}
-        for slot in self._written.intersection(blocks):
-            for other, block in blocks.items():
-                if other != slot and block.overlaps(blocks[slot]):
+    def _recording(self, resident: Mapping[int, Array]) -> Recording:
+        # Fusion has assumed that a write to one array changes no other.
+        memory = {slot: storage_of(array, self.device) for slot, array in resident.items()}
+        for slot in self._written.intersection(memory):
+            for other, storage in memory.items():
+                if other != slot and storage.overlaps(memory[slot]):
                     raise _aliased(self._script.slots[slot], self._script.slots[other])
         recording = Recording(self.device.pool)
         self._record(recording, resident)
         return recording
 
-    def _record(self, recording: "Recording", resident: Mapping[int, Array]) -> None:
+    def _record(self, recording: Recording, resident: Mapping[int, Array]) -> None:
         def array(slot: int) -> Array:
             return resident[slot] if slot in resident else self._own_array(self._script.slots[slot])
 
         for step in self._script.steps:
             for slot in step.clears:
-                recording.zero(block_of(array(slot), self.device))
+                recording.zero(storage_of(array(slot), self.device))
             values: dict[str, Any] = {name: array(slot) for name, slot in step.arrays}
             kernel = self.kernels[step.kernel]
             values |= {name: self._constant(kernel, name, text) for name, text in step.constants}
             kernel.record(recording, values, step.grid)
 
-    def _constant(self, kernel: Kernel, name: str, text: str) -> Array:
-        """Scalars never change, so they too can lie in the device's own memory."""
+    def _constant(self, kernel: Kernel, name: str, text: str) -> Array | bytes:
+        """Scalars never change, so those that are not pushed can lie in the device's own memory."""
+        if name not in kernel.artifact.plan.bound_inputs():
+            return bytes.fromhex(text)
         floats = [it.name for it in kernel.bindings.buffers if it.element == DataType.F32]
         dtype = np.float32 if name in floats else np.uint32
         if (dtype, text) not in self._own:
@@ -227,40 +174,9 @@ class CompiledGraph:
         return self._own[dtype, text]
 
 
-def _aliased(written: Slot, other: Slot) -> InputError:
+def _aliased(written: GraphArray, other: GraphArray) -> InputError:
     return InputError(
         f"{written.name!r} and {other.name!r} were given the same memory, and the graph writes "
         f"{written.name!r}",
         fix="pass a copy, or build the graph with one array in both places",
     )
-
-
-def read_graph(data: bytes, name: str) -> tuple[Script, list[bytes]]:
-    """The script in a saved graph, and its kernels' artifacts."""
-    try:
-        header, blobs = unseal(MAGIC, data)
-        version = header.get("version") if isinstance(header, dict) else None
-        if version != FORMAT_VERSION:
-            raise ValueError(f"it has version {version!r}, and this release reads {FORMAT_VERSION}")
-        script = decode(Script, header, "its header")
-        _check_script(script, len(blobs))
-    except ValueError as error:
-        raise InputError(
-            f"{name} is not a usable graph: {error}", fix="compile the graph and save it again"
-        ) from None
-    return script, blobs
-
-
-def _check_script(script: Script, kernels: int) -> None:
-    names = [slot.name for slot in script.slots if slot.name is not None]
-    if len(set(names)) < len(names):
-        raise ValueError("two of its arrays have one name")
-    for number, slot in enumerate(script.slots):
-        if slot.number != number or slot.type not in ELEMENTS:
-            raise ValueError(f"its array {number} is misnumbered or has an unknown type")
-    for step in script.steps:
-        slots = [*step.clears, *(slot for _, slot in step.arrays)]
-        if step.kernel >= kernels or max(slots, default=-1) >= len(script.slots):
-            raise ValueError("a launch names a kernel or an array that it lacks")
-        if any(len(bytes.fromhex(text)) % 4 for _, text in step.constants):
-            raise ValueError("a launch's scalars are not whole words")

@@ -5,63 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import Definition, Signature
 from vyre_mlir.frontend.values import identity, plain
+from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
 from vyre_mlir.runtime.array import Array
-from vyre_mlir.runtime.device import Device
 
-if TYPE_CHECKING:
-    from vyre_mlir.driver.compiling import Kernel
-
-Grid = tuple[int, int, int]
-Extents = int | Sequence[int]
+Sizes = int | Sequence[int]
 
 _MOST_VARIANTS = 256
-_IDS = (ir.InvocationId, ir.WorkgroupId, ir.LocalId)
-_COMBINING = (ir.Atomic, ir.SubgroupReduce, ir.SubgroupBallot)
 
 
-class Variant:
-    """The program for one choice of `Const` arguments and of arrays that are passed twice."""
-
-    def __init__(
-        self, definition: Definition, constants: Mapping[int, Any], aliases: Mapping[int, int]
-    ) -> None:
-        self.program, self.surroundings = definition.translate(constants, aliases)
-        self.fast_math = definition.fast_math
-        self.buffers = {each.name: each for each in self.program.buffers()}
-        self.written = frozenset(name for name, each in self.buffers.items() if each.is_returned())
-        self._compiled: dict[Device, Kernel] = {}
-        self._constants = constants  # Alive, because a key may hold the id of one.
-        items = list(ir.walk(self.program.entry()))
-        wide = [axis for axis, size in enumerate(definition.workgroup) if size > 1]
-        self.axes = 1 + max([0, *wide, *(item.axis for item in items if isinstance(item, _IDS))])
-        # As in Vyre's own rule for the grid: a kernel that combines values is sized by its inputs.
-        self.sized_by_inputs = (
-            not self.written
-            or any(isinstance(item, _COMBINING) for item in items)
-            or any(each.access is ir.Access.WORKGROUP for each in self.buffers.values())
-        )
-
-    def compiled(self, device: Device) -> Kernel:
-        if device not in self._compiled:
-            from vyre_mlir.driver import compiling
-
-            self._compiled[device] = compiling.compile(
-                self.program, device, fast_math=self.fast_math
-            )
-        return self._compiled[device]
-
-
-class Launch(NamedTuple):
+class ResolvedCall(NamedTuple):
     """A call, in the program's terms. The grid has a zero in it if nothing is to run."""
 
     variant: Variant
@@ -72,7 +35,7 @@ class Launch(NamedTuple):
 
 
 class Calls:
-    """The calls of one function. This is on the path of every launch, so it does little."""
+    """Checks the calls of one function, and keeps its variants. Every launch pays for `resolve`."""
 
     def __init__(
         self, definition: Definition, signature: Signature, variants: dict[Hashable, Variant]
@@ -94,11 +57,11 @@ class Calls:
         self,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        grid: Extents | None,
-        threads: Extents | None,
+        grid: Sizes | None,
+        threads: Sizes | None,
         resident: Any = Array,
-    ) -> Launch:
-        """Check a call. Arrays of the type `resident` are taken as they are."""
+    ) -> ResolvedCall:
+        """Check a call. An argument of the type `resident` needs no conversion to a NumPy array."""
         given = self.signature.bind(args, kwargs)
         constants = self._constants(given)
         variant = self._variant(constants)
@@ -110,7 +73,9 @@ class Calls:
                 del arrays[self.signature.names[at]]
         if on_host:
             self._check_overlaps(variant, arrays)
-        return Launch(variant, arrays, scalars, self._grid(variant, arrays, grid, threads), on_host)
+        return ResolvedCall(
+            variant, arrays, scalars, self._grid(variant, arrays, grid, threads), on_host
+        )
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         given = self.signature.bind(args, kwargs)
@@ -172,12 +137,15 @@ class Calls:
             raise self._wrong_dtype(name, dtype, array.dtype)
         if type(array) is np.ndarray:
             return array
-        # This takes a list whose numbers fit, and refuses masked elements and all that is no array.
+        # This accepts a list whose numbers fit, and refuses masked arrays and any other object.
         data = as_bytes(variant.buffers[name], value)
         return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
 
     def _aliases(self, variant: Variant, given: Sequence[Any]) -> dict[int, int]:
-        """An array that is passed twice and written becomes one buffer, as in Python."""
+        """Maps each parameter that repeats a written array to the first that has it.
+
+        They then share one buffer, so a write through one shows through the other, as in Python.
+        """
         written = {id(given[at]) for at, name, _, _ in self._arrays if name in variant.written}
         first: dict[int, int] = {}
         aliases = {}
@@ -200,21 +168,23 @@ class Calls:
         self,
         variant: Variant,
         arrays: dict[str, Any],
-        grid: Extents | None,
-        threads: Extents | None,
+        grid: Sizes | None,
+        threads: Sizes | None,
     ) -> Grid:
         if grid is not None:
             if threads is not None:
                 raise self._error("`grid` and `threads` are both given", "give one of them")
-            return extents("grid", grid, 0)
+            return three_sizes("grid", grid, 0)
         x, y, z = (
-            self._cover(variant, arrays) if threads is None else extents("threads", threads, 0)
+            self._default_threads(variant, arrays)
+            if threads is None
+            else three_sizes("threads", threads, 0)
         )
         width, height, depth = self.definition.workgroup
         return -(-x // width), -(-y // height), -(-z // depth)
 
-    def _cover(self, variant: Variant, arrays: dict[str, Any]) -> Grid:
-        """A thread for each element of the largest array that counts, with x on its last axis."""
+    def _default_threads(self, variant: Variant, arrays: dict[str, Any]) -> Grid:
+        """The default threads: one for each element of the largest array, x on its last axis."""
         if variant.axes == 1:
             names = arrays if variant.sized_by_inputs else variant.written
             return max([math.prod(arrays[name].shape) for name in names] or [1]), 1, 1
@@ -235,11 +205,11 @@ class Calls:
         )
 
     def _error(self, cause: str, fix: str) -> InputError:
-        return InputError(f"{cause}", fix=f"{fix}", place=self.signature.name)
+        return InputError(cause, fix=fix, place=self.signature.name)
 
 
-def extents(option: str, value: Any, least: int) -> Grid:
-    """One to three sizes as three."""
+def three_sizes(option: str, value: Any, least: int) -> Grid:
+    """The one to three sizes given for a launch option, checked and padded with ones."""
     if type(value) is int and least <= value <= ir.U32_MAX:
         return value, 1, 1
     try:

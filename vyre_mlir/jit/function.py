@@ -8,16 +8,18 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from vyre_mlir import ir
+from vyre_mlir.artifact.profiles import TargetLike
+from vyre_mlir.driver import compiling
 from vyre_mlir.errors import CompileError, InputError
 from vyre_mlir.frontend import Definition, Signature, Source
-from vyre_mlir.jit.calls import Calls, Extents, extents
+from vyre_mlir.jit.calls import Calls, Sizes, three_sizes
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
+from vyre_mlir.runtime.kernel import Kernel
 
+# A launch needs neither the interpreter nor the timer, so they load on first use.
 if TYPE_CHECKING:
-    from vyre_mlir.artifact.profiles import TargetLike
-    from vyre_mlir.driver.compiling import Kernel
     from vyre_mlir.reference import Race
     from vyre_mlir.runtime.launch.timing import Benchmark
 
@@ -33,8 +35,8 @@ class KernelFunction:
         self,
         /,
         *args: Any,
-        grid: Extents | None = None,
-        threads: Extents | None = None,
+        grid: Sizes | None = None,
+        threads: Sizes | None = None,
         device: DeviceLike | None = None,
         **kwargs: Any,
     ) -> None:
@@ -67,8 +69,6 @@ class KernelFunction:
 
     def compile(self, device: DeviceLike = "auto", *, target: TargetLike | None = None) -> Kernel:
         """The compiled form of `program`, which can be saved and shows its IR and SPIR-V."""
-        from vyre_mlir.driver import compiling
-
         variant = self._calls.default_variant()
         return compiling.compile(
             variant.program, device, target=target, fast_math=variant.fast_math
@@ -82,8 +82,8 @@ class KernelFunction:
         self,
         /,
         *args: Any,
-        grid: Extents | None = None,
-        threads: Extents | None = None,
+        grid: Sizes | None = None,
+        threads: Sizes | None = None,
         **kwargs: Any,
     ) -> None:
         """As a call, but on the reference interpreter, which needs no compiler."""
@@ -103,8 +103,8 @@ class KernelFunction:
         self,
         /,
         *args: Any,
-        grid: Extents | None = None,
-        threads: Extents | None = None,
+        grid: Sizes | None = None,
+        threads: Sizes | None = None,
         **kwargs: Any,
     ) -> list[Race]:
         """The data races in this launch, each with its source lines. No array is changed."""
@@ -117,8 +117,8 @@ class KernelFunction:
         self,
         /,
         *args: Any,
-        grid: Extents | None = None,
-        threads: Extents | None = None,
+        grid: Sizes | None = None,
+        threads: Sizes | None = None,
         device: DeviceLike | None = None,
         **kwargs: Any,
     ) -> Benchmark:
@@ -138,6 +138,7 @@ class KernelFunction:
 
 
 def calls_of(function: KernelFunction) -> Calls:
+    """What checks the function's calls, for a graph to use."""
     return function._calls
 
 
@@ -156,7 +157,7 @@ def kernel(function: Callable[..., None], /) -> KernelFunction: ...
 
 @overload
 def kernel(
-    *, workgroup: Extents = ..., max_trips: int = ..., fast_math: bool = ...
+    *, workgroup: Sizes = ..., max_trips: int = ..., fast_math: bool = ...
 ) -> Callable[[Callable[..., None]], KernelFunction]: ...
 
 
@@ -164,7 +165,7 @@ def kernel(
     function: Callable[..., None] | None = None,
     /,
     *,
-    workgroup: Extents = 256,
+    workgroup: Sizes = 256,
     max_trips: int = 2**20,
     fast_math: bool = False,
 ) -> KernelFunction | Callable[[Callable[..., None]], KernelFunction]:
@@ -173,7 +174,7 @@ def kernel(
     `workgroup` is the number of threads in a workgroup, on up to three axes. A `while` loop that
     goes round more than `max_trips` times is a fault. `fast_math` is as for `compile`.
     """
-    size = extents("workgroup", workgroup, 1)
+    size = three_sizes("workgroup", workgroup, 1)
     if type(max_trips) is not int or not 0 < max_trips < ir.U32_MAX:
         raise InputError(f"`max_trips` is {max_trips!r}", fix=f"give 1 to {ir.U32_MAX - 1:,}")
 
@@ -181,8 +182,8 @@ def kernel(
         if not isinstance(function, FunctionType):
             raise CompileError(
                 f"a {type(function).__name__} cannot be a kernel",
-                fix="put `@vy.kernel` directly "
-                "above a `def`, and name any option, as in `@vy.kernel(workgroup=64)`",
+                fix="put `@vy.kernel` directly above a `def`, and name any option, as in "
+                "`@vy.kernel(workgroup=64)`",
             )
         source = Source.of(function)
         definition = Definition(source, Signature(source), size, max_trips, bool(fast_math))

@@ -15,10 +15,10 @@ from vyre_mlir.dialect.locations import describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module
-from vyre_mlir.errors import CompileError, VyreError
+from vyre_mlir.errors import CompileError, InternalError, VyreError
 from vyre_mlir.lowering import pipeline
-from vyre_mlir.lowering.iree.process import InternalError
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
+from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.program import Program
 
 # Our ops and passes are Python, so threads would gain nothing inside MLIR and could race in it.
@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit another thread's
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
-_WAY_ROUND = "Fix: try optimize=False, and report the program."
+_WORKAROUND = "try optimize=False, and report the program"
 _USES_OF_A_CONTEXT = 50
 _uses = itertools.count()
 
@@ -37,7 +37,10 @@ Lowered = tuple[str, Plan]  # IREE's input, and what the runtime needs beside IR
 
 @functools.lru_cache(maxsize=1)
 def _context(generation: int) -> ir.Context:
-    """A context takes longer to make than a small kernel to lower, but it never frees anything."""
+    """Making a context takes longer than lowering a small kernel, so one is used many times.
+
+    A context never frees anything, so each new generation replaces it.
+    """
     return new_context()
 
 
@@ -51,6 +54,7 @@ def _module(source: Program | str, target: Target, options: Options) -> Iterator
             module = ir.Module.create()
             import_program(source, module)
         attach_target(module.operation, target, fast_math=options.fast_math, ranked=options.ranked)
+        note_uniforms(module.operation)
         yield module.operation
 
 
@@ -65,13 +69,13 @@ def _check_bindings(plan: Plan, target: Target) -> None:
 
 
 def _run(module: ir.Operation, passes: Sequence[str]) -> None:
-    """A bug in a pass becomes an error with a way round it, and spoils no other program."""
+    """Run passes. A bug in one becomes an `InternalError`, which fails only this program."""
     try:
         run_passes(module, passes)
     except (VyreError, ImportError, MemoryError):
         raise
     except Exception as error:
-        raise InternalError(f"a pass failed with {error!r}. {_WAY_ROUND}") from error
+        raise InternalError(f"a pass failed with {error!r}", fix=_WORKAROUND) from error
 
 
 def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowered:
@@ -84,14 +88,15 @@ def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowe
     try:
         module.verify()
     except ir.MLIRError as error:
+        found = describe_errors(error.error_diagnostics)
         raise InternalError(
-            f"lowering left IR that is not valid: {describe_errors(error.error_diagnostics)} "
-            + _WAY_ROUND
+            f"lowering left IR that is not valid: {found}", fix=_WORKAROUND
         ) from None
     return module.get_asm(assume_verified=True), plan
 
 
 def lower(prepared: Program, target: Target, options: Options) -> Lowered:
+    """Run the whole pipeline on a program that `prepare` has returned."""
     with _module(prepared, target, options) as module:
         return _finish(module, pipeline.pipeline(target.kind, optimize=options.optimize), target)
 

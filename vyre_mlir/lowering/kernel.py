@@ -153,8 +153,8 @@ def remark(stage: ir.Operation, source: str, text: str) -> None:
     append_to(stage.parent, "vyre.remarks", f"{source}: {setting(stage, 'sym_name')}: {text}")
 
 
-def _parameters(items: Sequence[Sequence[int | str]]) -> tuple[Parameter, ...]:
-    return tuple(Parameter(Quantity(str(source)), subject) for source, subject in items)
+def _parameters(items: Sequence[Sequence[Any]]) -> tuple[Parameter, ...]:
+    return tuple(Parameter(Quantity(source), *rest) for source, *rest in items)
 
 
 def stage_plan(stage: ir.Operation) -> Stage:

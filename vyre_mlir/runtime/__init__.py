@@ -1,1 +1,1 @@
-"""Artifacts, devices, arrays and launches. Nothing here loads MLIR or the compiler."""
+"""Devices, the arrays on them, and the launching of compiled kernels. It needs no compiler."""

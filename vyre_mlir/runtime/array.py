@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
-
-if TYPE_CHECKING:
-    from vyre_mlir.runtime.memory import Block
+from vyre_mlir.runtime.launch.memory import Storage
+from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.launch.transfer import read, upload
 
 _DLPACK_CPU = (1, 0)
 
@@ -27,8 +27,8 @@ def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return found.newbyteorder("=")
 
 
-def _plain_copy(data: ArrayLike | bytes) -> NDArray[Any]:
-    """The same values, contiguous and in the machine's byte order; `data` itself if it is so."""
+def _plain_array(data: ArrayLike | bytes) -> NDArray[Any]:
+    """The values, contiguous and in the machine's byte order. It copies only if it must."""
     try:
         host = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
     except (TypeError, ValueError) as error:
@@ -45,38 +45,37 @@ def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
 class Array:
     """A C-contiguous array in a device's memory. Kernels update it in place."""
 
-    __slots__ = ("__weakref__", "_block", "device", "dtype", "shape")
+    __slots__ = ("__weakref__", "_storage", "device", "dtype", "shape")
 
-    _block: "Block"
+    _storage: Storage
     device: Device
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
     def __init__(self, data: ArrayLike | bytes, device: DeviceLike = "auto") -> None:
         """A copy of `data` on the device."""
-        host = _plain_copy(data)
+        host = _plain_array(data)
         self.device, self.dtype, self.shape = find_device(device), host.dtype, host.shape
-        self._block = self.device.pool.take(host.nbytes)
+        self._storage = self.device.pool.take(host.nbytes)
         self.assign(host)
 
     @classmethod
     def zeros(
         cls, shape: int | Sequence[int], dtype: DTypeLike, device: DeviceLike = "auto"
     ) -> "Array":
-        from vyre_mlir.runtime.launch.recording import Recording
-
         found, dtype = find_device(device), _plain_dtype(dtype)
         try:
-            sides = np.broadcast_to(np.zeros((), dtype), shape).shape  # NumPy's rules; no memory.
+            # Broadcasting checks the shape by NumPy's rules, and allocates nothing.
+            sides = np.broadcast_to(np.zeros((), dtype), shape).shape
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{shape!r} is not a shape: {error}", fix="use whole numbers from 0 up"
             ) from None
-        block = found.pool.take(math.prod(sides) * dtype.itemsize)
-        recording = Recording(block.pool)
-        recording.zero(block)
+        storage = found.pool.take(math.prod(sides) * dtype.itemsize)
+        recording = Recording(storage.pool)
+        recording.zero(storage)
         recording.submit()
-        return wrap(block, found, dtype, sides)
+        return wrap(storage, found, dtype, sides)
 
     @classmethod
     def from_dlpack(cls, source: Any) -> "Array":
@@ -90,18 +89,18 @@ class Array:
         if host.size == 0:
             return cls(host, "cpu")
         cpu, usable = find_device("cpu"), host.flags.c_contiguous and host.flags.writeable
-        block = cpu.pool.borrow(_bytes_of(host)) if usable else None
-        if block is None:
+        storage = cpu.pool.borrow(_bytes_of(host)) if usable else None
+        if storage is None:
             raise InputError(
                 "only memory that is writable, contiguous, aligned to 16 bytes and a whole number "
                 "of 4-byte words long can be shared",
                 fix="copy it, with Array(data, 'cpu')",
             )
-        return wrap(block, cpu, _plain_dtype(host.dtype), host.shape)
+        return wrap(storage, cpu, _plain_dtype(host.dtype), host.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._block.size
+        return self._storage.size
 
     @property
     def size(self) -> int:
@@ -109,26 +108,21 @@ class Array:
 
     def assign(self, data: ArrayLike) -> None:
         """Replace the contents with host data of the same shape and dtype."""
-        from vyre_mlir.runtime.launch.recording import Recording
-        from vyre_mlir.runtime.transfer import upload
-
-        host = _plain_copy(data)
+        host = _plain_array(data)
         self._check_alike(host)
         recording = Recording(self.device.pool)
-        upload(recording, block_of(self, self.device), _bytes_of(host))
+        upload(recording, storage_of(self, self.device), _bytes_of(host))
         recording.submit()
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """A copy on the host, made after every launch so far; into `out` if that is given."""
-        from vyre_mlir.runtime.transfer import read
-
         if out is not None:
             if not isinstance(out, np.ndarray) or not out.flags.writeable:
                 raise InputError("`out` cannot be written", fix="pass a writable NumPy array")
             self._check_alike(out)
         direct = out is not None and out.flags.c_contiguous and out.dtype.isnative
         result = out if direct and out is not None else np.empty(self.shape, self.dtype)
-        read(block_of(self, self.device), _bytes_of(result))
+        read(storage_of(self, self.device), _bytes_of(result))
         if out is None or direct:
             return result
         out[...] = result
@@ -157,11 +151,11 @@ class Array:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
 
     def _shared(self) -> NDArray[Any]:
-        if self._block.mapped is None:
+        if self._storage.mapped is None:
             raise DeviceError(
                 f"the host cannot share memory with {self.device}", fix="copy it, with numpy()"
             )
-        return np.asarray(self._block).view(self.dtype).reshape(self.shape)
+        return np.asarray(self._storage).view(self.dtype).reshape(self.shape)
 
     def _check_alike(self, host: NDArray[Any]) -> None:
         if (host.shape, host.dtype.newbyteorder("=")) != (self.shape, self.dtype):
@@ -172,18 +166,19 @@ class Array:
             )
 
 
-def wrap(block: "Block", device: Device, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+def wrap(storage: Storage, device: Device, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """An array over memory that is already on the device."""
     array = Array.__new__(Array)
-    array._block, array.device, array.dtype, array.shape = block, device, dtype, shape
+    array._storage, array.device, array.dtype, array.shape = storage, device, dtype, shape
     return array
 
 
-def block_of(array: Array, device: Device) -> "Block":
-    """The array's memory, for work on that device."""
+def storage_of(array: Array, device: Device) -> Storage:
+    """The array's memory. It refuses an array that is on another device."""
     if array.device is not device:
         raise InputError(
             f"{array!r} cannot be used on {device}", fix="copy it there, with Array(array, device)"
         )
-    block = array._block
-    block.pool = device.pool  # A forked child has a new pool, and inherits the CPU's arrays.
-    return block
+    storage = array._storage
+    storage.pool = device.pool  # A forked child has a new pool, and inherits the CPU's arrays.
+    return storage

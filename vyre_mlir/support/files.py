@@ -1,4 +1,4 @@
-"""Reading and writing users' files: a clear error, and never half a file."""
+"""Reads and writes users' files. A failure is an `InputError`, and never leaves half a file."""
 
 import contextlib
 import io
@@ -27,7 +27,7 @@ def read_file(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
     contents = io.BytesIO()
     try:
         with _checked(path).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # A pipe has none, and may never end.
+            size = os.fstat(file.fileno()).st_size  # A pipe has no size, and may never end.
             while size <= most and contents.write(file.read(_PIECE)):
                 size = contents.tell()
     except OSError as error:
@@ -45,7 +45,7 @@ def _replace(destination: Path, data: bytes) -> None:
     draft = destination.with_name(f".{os.urandom(16).hex()}.part")
     try:
         with draft.open("wb") as file:
-            with contextlib.suppress(OSError):  # There may be no old file, or no modes.
+            with contextlib.suppress(OSError):  # The old file, or its mode, may be absent.
                 draft.chmod(destination.stat().st_mode & 0o777)
             file.write(data)
         draft.replace(destination)

@@ -12,7 +12,7 @@ Process = subprocess.Popen[bytes]
 
 
 class Cancelled(Exception):
-    """The caller has left, so nobody will look at this thread's result."""
+    """Raised in a thread whose `Processes` context has ended, since its result is not wanted."""
 
 
 def _kill(process: Process) -> None:
@@ -40,7 +40,7 @@ class Processes:
         with self._lock:
             if self._cancelled:
                 raise Cancelled
-            # In a group of its own it misses the terminal's Ctrl-C, which would look like a crash.
+            # Its own process group keeps the terminal's Ctrl-C, which looks like a crash, from it.
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Spreads work over the cores. Python code runs in other processes, since each can use only one.
+"""Spreads work over the cores. Python code runs in other processes, because of the GIL.
 
 `multiprocessing` would either fork a process that has a driver's threads, or run the user's main
 script again. So a worker is a plain interpreter that reads calls and writes results as pickles.
@@ -21,17 +21,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER = 4  # With fewer, starting a worker costs more than it saves.
-_NAP_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class WorkerDied(Exception):
-    """Its argument is the exit status."""
+    """A worker's process ended during a call. The argument is its exit status."""
 
 
 class Worker:
     """Calls functions in a process that starts on first use, and again after a crash.
 
-    One that is not `remote` calls them here.
+    A worker that is not `remote` calls them in this process instead.
     """
 
     def __init__(self, processes: Processes, *, remote: bool = False) -> None:
@@ -65,10 +65,10 @@ class Worker:
 
 
 def _take(arriving: queue.SimpleQueue[Item]) -> Item:
-    """Waits in naps: a Ctrl-C that the system gives to another thread does not wake this one."""
+    """The next item. It polls, since a Ctrl-C delivered to another thread does not wake it."""
     while True:
         with contextlib.suppress(queue.Empty):
-            return arriving.get(timeout=_NAP_SECONDS)
+            return arriving.get(timeout=_POLL_SECONDS)
 
 
 def spread(
@@ -76,7 +76,7 @@ def spread(
 ) -> Generator[tuple[int, Result], None, None]:
     """Yields each item's number and result as it ends. Closing the generator stops all the work.
 
-    `work` runs in a thread, and passes what is slow in Python to its worker.
+    `work` runs in a thread, and should hand any slow Python code to the worker that it is given.
     """
     processes = Processes()
     remote = min(cores, len(items) // _ITEMS_PER_WORKER) if sys.executable else 0
@@ -113,13 +113,13 @@ def _answer(function: Callable[..., Any], arguments: Sequence[object]) -> tuple[
         return function(*arguments), None
     except (VyreError, ImportError) as error:
         return None, error
-    except Exception:  # A bug of ours, whose own type may not survive pickling.
+    except Exception:  # This is a bug, and its exception may not survive pickling.
         return None, RuntimeError(traceback.format_exc())
 
 
 def _serve() -> None:
     with (
-        contextlib.suppress(EOFError, BrokenPipeError),  # The parent has left.
+        contextlib.suppress(EOFError, BrokenPipeError),  # The parent has exited.
         os.fdopen(os.dup(sys.stdout.fileno()), "wb") as results,
     ):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A stray print must not spoil a result.

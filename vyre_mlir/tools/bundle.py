@@ -16,9 +16,10 @@ Buffers = Mapping[str, bytes]
 
 @dataclass(frozen=True)
 class Case:
-    """If `outputs` is None the run must fail, and if it is empty any results will do.
+    """The inputs of one run, and the outputs to expect.
 
-    With `may_fail` the run need not give them.
+    If `outputs` is None the run must fail, and if it is empty any results are accepted. With
+    `may_fail`, an error is accepted too.
     """
 
     inputs: Buffers
@@ -29,14 +30,14 @@ class Case:
 
 @dataclass(frozen=True)
 class Entry:
-    """A program, compiled: it has an artifact or else a `refusal`."""
+    """A compiled program with its cases. If compiling failed, `refusal` holds the message."""
 
     name: str
     ulps: int
     cases: tuple[Case, ...]
     artifact: bytes = b""
     refusal: str = ""
-    is_bug: bool = False  # The refusal is the compiler's own failure, which no case excuses.
+    is_bug: bool = False  # The compiler itself failed, so every case counts as failed.
 
 
 _Places = tuple[tuple[str, int], ...]  # Buffers' names, with their places among the blobs.

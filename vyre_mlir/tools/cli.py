@@ -18,7 +18,7 @@ Adder = Callable[[argparse.ArgumentParser], object]
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}", fix=f"see `{self.prog} --help`")
+        raise InputError(message, fix=f"see `{self.prog} --help`")
 
 
 def _grid(text: str) -> tuple[int, ...]:
@@ -96,7 +96,7 @@ _COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
         _argument("--seed", type=_count, default=1, help="the first seed of our own suite"),
         _argument("--match", default="", metavar="TEXT", help="only programs whose name has this"),
         _argument("--save", metavar="FILE", help="write a bundle, and run nothing"),
-        _argument("-j", "--jobs", type=_count, help="processes; by default one a core"),
+        _argument("-j", "--jobs", type=_count, help="processes; by default one for each core"),
         _DEVICE,
         _TARGET,
         *_PASSES,
@@ -120,26 +120,30 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _report(error: VyreError) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return 1
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names may pass the terminal's encoding.
+        # A buffer's name may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with telling_other_ranks(arguments):
             options = _parser().parse_args(arguments)
         succeeded = options.command(options)
         sys.stdout.flush()
     except VyreError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        return _report(error)
     except MemoryError:
-        print("error: out of memory. Fix: use smaller buffers.", file=sys.stderr)
-        return 1
+        return _report(VyreError("out of memory", fix="use smaller buffers"))
     except KeyboardInterrupt:
         return 130
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
-            place = error.filename or "the output"
-            print(f"error: {place}: {error.strerror}. Fix: check the path.", file=sys.stderr)
+            place = str(error.filename or "the output")
+            _report(InputError(str(error.strerror), fix="check the path", place=place))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Exit would try to flush it again.
         return 1
     return 0 if succeeded else 1

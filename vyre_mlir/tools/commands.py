@@ -1,4 +1,4 @@
-"""What each command of `vyre-mlir` does. Each says whether it succeeded."""
+"""What each command of `vyre-mlir` does. Each function returns whether it succeeded."""
 
 import dataclasses
 import json
@@ -6,26 +6,28 @@ import math
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
 from vyre_mlir.driver import compiling, loading
+from vyre_mlir.driver.kernels import on_ranks
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.program import Bindings, Program, prepare, validate
 from vyre_mlir.runtime.device import devices as present_devices
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Ranks
 from vyre_mlir.support.files import read_file, write_file
+from vyre_mlir.tools.bundle import Entry, bundle_from_bytes, bundle_to_bytes
 from vyre_mlir.tools.data import destinations, read_inputs, write_outputs
 from vyre_mlir.tools.library import read_library
 from vyre_mlir.tools.ranks import launched_ranks, options_of_rank
 
-if TYPE_CHECKING:
-    from vyre_mlir.tools.bundle import Entry
+# `check` and `conform` import the interpreter themselves, since it would slow every other command.
 
 _FAILURES_SHOWN = 50
 
@@ -46,7 +48,7 @@ def _shown(name: str) -> str:
 
 def _compiled(
     program: Program, options: Namespace, target: str | None = None, *, ranked: bool = False
-) -> compiling.Kernel:
+) -> Kernel:
     return compiling.compile(
         program,
         options.device,
@@ -59,7 +61,7 @@ def _compiled(
     )
 
 
-def _kernel(options: Namespace, *, ranked: bool = False) -> compiling.Kernel:
+def _kernel(options: Namespace, *, ranked: bool = False) -> Kernel:
     data = read_file(options.program)
     if not data.startswith(MAGIC):
         return _compiled(loading.parse_program(data, options.program), options, ranked=ranked)
@@ -72,7 +74,7 @@ def _kernel(options: Namespace, *, ranked: bool = False) -> compiling.Kernel:
 
 
 def _runnable(path: str) -> Program:
-    """The program in a file. That of a saved kernel comes with its calls inlined."""
+    """The program in a file. For a saved kernel it is the form with the calls inlined."""
     data = read_file(path)
     if data.startswith(MAGIC):
         return Program.from_lossless(read_artifact(data, path).source.prepared)
@@ -84,7 +86,7 @@ def _listed(array: NDArray[Any]) -> list[object]:
     return [item if math.isfinite(item) else str(item) for item in array.tolist()]
 
 
-def _report(kernel: compiling.Kernel, outputs: dict[str, NDArray[Any]], as_json: bool) -> object:
+def _report(kernel: Kernel, outputs: dict[str, NDArray[Any]], as_json: bool) -> object:
     """What a run prints: a value for JSON, or text."""
     if as_json:
         listed = {name: _listed(array) for name, array in outputs.items()}
@@ -97,7 +99,7 @@ def _report(kernel: compiling.Kernel, outputs: dict[str, NDArray[Any]], as_json:
 
 
 def _run_on_ranks(options: Namespace, ranks: Ranks) -> None:
-    kernel = compiling.on_ranks(lambda: _kernel(options, ranked=True), options.device, ranks)
+    kernel = on_ranks(lambda: _kernel(options, ranked=True), options.device, ranks)
     with ranks.together():
         places = destinations(options.output, kernel.bindings.returned)
         inputs = read_inputs(options.input, kernel.bindings.supplied)
@@ -247,14 +249,14 @@ def bench(options: Namespace) -> bool:
 
 
 def devices(options: Namespace) -> bool:
-    """List the devices, best first. The JSON for one is a target to compile for."""
+    """List the devices, best first. The JSON for a device is a target to compile for."""
     found = [find_device(options.device)] if options.device else present_devices()
     if options.json:
         _print_json([device.to_dict() for device in found])
         return True
     for device in found:
         target = device.target
-        notes = [str(device.to_dict()["driver"]), f"{target.compute_units} compute units"]
+        notes = [device.adapter.driver, f"{target.compute_units} compute units"]
         notes.append(f"buffers up to {target.max_binding_bytes:,} bytes")
         if device is find_device("auto"):
             notes.append("the default")
@@ -262,9 +264,8 @@ def devices(options: Namespace) -> bool:
     return True
 
 
-def _bundle(options: Namespace) -> list["Entry"]:
+def _bundle(options: Namespace) -> list[Entry]:
     from vyre_mlir.tools import conformance
-    from vyre_mlir.tools.bundle import bundle_from_bytes
 
     if options.suite and not Path(options.suite).is_dir():
         entries = bundle_from_bytes(read_file(options.suite), options.suite)
@@ -283,7 +284,6 @@ def _bundle(options: Namespace) -> list["Entry"]:
 
 def conform(options: Namespace) -> bool:
     """Check a device against upstream's corpus, or against the interpreter on random programs."""
-    from vyre_mlir.tools.bundle import bundle_to_bytes
     from vyre_mlir.tools.conformance import device_for, run_bundle
 
     entries = _bundle(options)

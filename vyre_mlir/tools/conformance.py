@@ -15,13 +15,13 @@ from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.artifact.saved import Artifact, read_artifact
 from vyre_mlir.driver import compiling
-from vyre_mlir.errors import DeviceError, InputError, VyreError
-from vyre_mlir.lowering.iree.process import InternalError
+from vyre_mlir.errors import DeviceError, InputError, InternalError, VyreError
 from vyre_mlir.program import Program, Registry, tolerance
 from vyre_mlir.reference import interpret
 from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.contention import depends_on_order
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device, find_device_for
+from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.support.progress import with_progress
 from vyre_mlir.support.workers import Worker, WorkerDied, spread
 from vyre_mlir.tools.bundle import Case, Entry
@@ -52,6 +52,7 @@ class Outcome:
 
 
 def _interpreted(program: Program, case: Case, registry: Registry | None = None) -> Case:
+    """The case with the interpreter's results, or as it is if the interpreter refuses it."""
     try:
         results = interpret(program, case.inputs, case.grid, registry=registry)
     except VyreError:
@@ -60,7 +61,10 @@ def _interpreted(program: Program, case: Case, registry: Registry | None = None)
 
 
 def _refused(program: Program, case: Case, registry: Registry) -> Case:
-    """The corpus does not say whether a case that upstream refuses is deterministic."""
+    """A case that upstream refuses, with the interpreter's results if they are the only right ones.
+
+    The corpus does not say whether such a case is deterministic, so that is checked here.
+    """
     case = _interpreted(program, case, registry)
     if case.outputs and depends_on_order(program, case.inputs, case.grid, registry):
         return replace(case, outputs={})
@@ -123,6 +127,7 @@ def compile_suite(
     cache: bool = True,
     jobs: int | None = None,
 ) -> list[Entry]:
+    """The entries of a bundle. A program that fails to compile gets one with the error."""
     kernels = compiling.compile_many(
         [subject.program for subject in subjects],
         target=target,
@@ -144,7 +149,8 @@ def compile_suite(
     return entries
 
 
-def _problem(entry: Entry, kernel: compiling.Kernel | None, case: Case) -> str | None:
+def _problem(entry: Entry, kernel: Kernel | None, case: Case) -> str | None:
+    """Run one case, and return what is wrong with the outcome, if anything."""
     excused = case.may_fail or case.outputs is None
     if kernel is None:
         return None if excused and not entry.is_bug else entry.refusal
@@ -173,7 +179,7 @@ def device_for(entries: Iterable[Entry], device: DeviceLike) -> Device:
 
 
 def _run_entry(entry: Entry, device: str) -> list[str | None]:
-    kernel = compiling.Kernel(_artifact(entry), device) if entry.artifact else None
+    kernel = Kernel(_artifact(entry), device) if entry.artifact else None
     return [_problem(entry, kernel, case) for case in entry.cases]
 
 

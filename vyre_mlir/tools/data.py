@@ -32,7 +32,7 @@ def _has_suffix(path: str, suffix: str) -> bool:
 
 
 def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
-    """`NAME=FILE` or `FILE`. Both a name and a path may hold an equals sign."""
+    """The name and the path in `NAME=FILE` or `FILE`. Either may hold an equals sign."""
     for name in sorted(names, key=len, reverse=True):
         if argument.startswith(f"{name}="):
             return name, argument[len(name) + 1 :]
@@ -97,7 +97,7 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
 
 
 def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> Destinations:
-    """Checked before the run, so that a slip costs no work."""
+    """Where each result goes. Call it before the run, so that a mistake wastes no work."""
     names = [buffer.name for buffer in returned]
     found: Destinations = {}
     for argument in arguments:

@@ -1,4 +1,4 @@
-"""Diagnostics as `mlir-opt` shows them, and as its `expected-error` comments foretell them."""
+"""Prints diagnostics as `mlir-opt` does, and checks them against `expected-error` comments."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ class Diagnostic:
     column: int = 0
 
     def render(self, lines: Sequence[str]) -> str:
-        """With the line and a caret, if `lines`, the text of its file, has that line."""
+        """The message, then its source line and a caret if that line is among `lines`."""
         place = f"{self.file}:{self.line}:{self.column}: " if self.file else ""
         text = f"{place}{self.severity}: {self.message}\n"
         if not 0 < self.line <= len(lines):
@@ -54,7 +54,7 @@ def diagnostics_in(
 
 
 def _expectations(file: str, text: str) -> Iterator[tuple[Diagnostic, int, str]]:
-    """For each comment: itself, the line that it speaks of, and a pattern for the message."""
+    """Each `expected-` comment, with the line that it refers to and a pattern for the message."""
     comments = {
         number: comment
         for number, line in enumerate(text.split("\n"), 1)
@@ -76,7 +76,7 @@ def _expectations(file: str, text: str) -> Iterator[tuple[Diagnostic, int, str]]
 
 
 def surprises(seen: Sequence[Diagnostic], file: str, text: str) -> list[Diagnostic]:
-    """An error for each diagnostic that `text` does not expect, or expects in vain."""
+    """An error for each diagnostic that `text` does not expect, and each that is missing."""
     unexpected, problems = list(seen), []
     for comment, line, pattern in _expectations(file, text):
         problem = f'expected {comment.severity} "{comment.message}" was not produced'

@@ -3,6 +3,8 @@
 import sys
 from importlib import import_module
 
+from vyre_mlir.errors import CompileError
+
 
 def opt() -> int:
     return _start("opt")
@@ -16,11 +18,11 @@ def _start(command: str) -> int:
     try:
         module = import_module(f"vyre_mlir.tools.{command}")
     except ModuleNotFoundError as error:
-        print(
-            f"error: vyre-{command} needs MLIR's bindings ({error}). "
-            "Fix: install vyre-mlir with all its dependencies.",
-            file=sys.stderr,
+        missing = CompileError(
+            f"vyre-{command} needs MLIR's bindings ({error})",
+            fix="install vyre-mlir with all its dependencies",
         )
+        print(f"error: {missing}", file=sys.stderr)
         return 1
     status: int = module.main()
     return status

@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag, action="store_true", default=default, help=meaning)
 
     def parse(self, arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
-        """The options, and the flags that are not ours without their dashes.
+        """The parsed options, and the flags that this parser does not know, without dashes.
 
         As in LLVM's tools, any flag takes one dash or two, and a switch may be given `=true`.
         """
@@ -61,7 +61,7 @@ class Parser(argparse.ArgumentParser):
         return options, others
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}", fix=f"see `{self.prog} --help`")
+        raise InputError(message, fix=f"see `{self.prog} --help`")
 
 
 def _read_standard_input() -> bytes:
@@ -110,7 +110,7 @@ def write_output(path: str, data: bytes) -> None:
 
 
 def exit_status(command: Callable[[], bool]) -> int:
-    """0 if the command says that it succeeded. Our errors are reported, never raised."""
+    """Run a command, and return 0 if it succeeded. A `VyreError` is printed and gives 1."""
     try:
         return 0 if command() else 1
     except VyreError as error:

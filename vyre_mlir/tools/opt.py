@@ -128,7 +128,7 @@ def _pipeline(text: str | None, flags: Sequence[str]) -> Pipeline:
 
 
 def _parts(source: Input, options: argparse.Namespace) -> Iterator[bytes]:
-    """Each part keeps its line numbers, by starting with empty lines."""
+    """The pieces between `// -----` lines. Empty lines in front keep their line numbers right."""
     if source.is_wire():
         raise InputError(
             f"{source.name} is in the wire format", fix="pipe it through `vyre-translate --to-mlir`"
@@ -221,7 +221,10 @@ class _Run:
 
     @contextlib.contextmanager
     def blaming(self, name: str, op: ir.Operation) -> Iterator[None]:
-        """Valid IR can still break a pass's assumptions, if it is handwritten or out of order."""
+        """Turn an exception in a pass into an error that names the pass.
+
+        Valid IR can still break a pass's assumptions, if it is handwritten or skipped a pass.
+        """
         try:
             yield
         except Exception as error:
@@ -230,8 +233,7 @@ class _Run:
                 raise
             raise CompileError(
                 f"{name} cannot take this IR ({error!r:.200})",
-                fix="run "
-                "the passes that precede it in its pipeline, or add "
+                fix="run the passes that precede it in its pipeline, or add "
                 "--mlir-print-stacktrace-on-diagnostic to see where it stopped",
                 place=describe(op.location),
             ) from None

@@ -12,12 +12,12 @@ from vyre_mlir.runtime.mpi.ranks import Ranks, mpi
 
 # Where MPICH, Intel MPI and Slurm, and Open MPI, say how many processes they started.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-_PMIX = "PMIX_RANK"  # A launcher that speaks only PMIx does not say.
+_PMIX = "PMIX_RANK"  # A launcher that uses only PMIx sets this, and gives no count.
 _MARK = "{rank}"
 
 
 def launched_ranks() -> Ranks | None:
-    """All the processes that mpiexec started; None, and MPI is not loaded, without it."""
+    """All the processes that mpiexec started. Without mpiexec it is None, and loads no MPI."""
     size = next(filter(None, map(os.environ.get, _SIZES)), None)
     if size is None and _PMIX not in os.environ:
         return None
@@ -34,7 +34,7 @@ def launched_ranks() -> Ranks | None:
 
 @contextlib.contextmanager
 def telling_other_ranks(arguments: Sequence[str] | None) -> Iterator[None]:
-    """Were one rank of a run to leave over its arguments, the rest would wait for it to start."""
+    """Share an error in the arguments of `run`, since the other ranks would wait for ever."""
     try:
         yield
     except InputError:

@@ -6,9 +6,11 @@ from pathlib import PurePath
 
 from vyre_mlir import wire
 from vyre_mlir.artifact.profiles import find_target
+from vyre_mlir.artifact.saved import holds_spirv
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
 from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
+from vyre_mlir.driver.compiling import compile
 from vyre_mlir.errors import InputError, VyreError, WireError
 from vyre_mlir.program import Program, Registry
 from vyre_mlir.tools.diagnostics import diagnostics_in
@@ -30,7 +32,7 @@ def _read(source: Input, name: str | None) -> Program:
     try:
         return (Program.from_wire if wire.is_wire(source.data) else Program.from_text)(source.data)
     except WireError as error:
-        raise InputError(f"{source.name}: {error}") from None
+        raise error.within(source.name) from None
 
 
 def _callees(source: Input) -> Registry:
@@ -74,11 +76,8 @@ def _to_wire_text(sources: Sequence[Input], options: argparse.Namespace) -> byte
 
 def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """compile for --target, and write the SPIR-V binary"""
-    # It loads IREE's runtime, which no other translation needs.
-    from vyre_mlir.driver.compiling import compile
-
     program, target = _only(sources, options), find_target(options.target)
-    if target.kind != "vulkan":
+    if not holds_spirv(target):
         raise InputError(f"{options.target} has no SPIR-V", fix="choose a Vulkan target")
     calls_others = program.stats().call_count and not sources[0].is_wire()
     registry = _callees(sources[0]) if calls_others else None
@@ -127,7 +126,7 @@ def _main(arguments: Sequence[str] | None) -> bool:
     chosen = [f for flag, f in _TRANSLATIONS.items() if vars(options)[flag.replace("-", "_")]]
     if unknown or len(chosen) != 1:
         problem = f"there is no flag --{unknown[0]}" if unknown else "one translation is needed"
-        raise InputError(f"{problem}", fix=f"give one of --{', --'.join(_TRANSLATIONS)}")
+        raise InputError(problem, fix=f"give one of --{', --'.join(_TRANSLATIONS)}")
     paths = options.inputs or ([] if options.to_irdl else [STANDARD_STREAM])
     sources = [Input(path) for path in paths]
     try:

@@ -9,8 +9,9 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import nested
 
-# What a target pass leaves for `vyre-to-hal`: the first on a kernel, the rest on its stages.
-TARGET, LAYOUT, LANES = "vyre.iree_target", "vyre.layout", "vyre.lanes"
+# The attributes that a target's pass leaves for `vyre-to-hal`. The first is on a kernel, and the
+# other two are on its stages.
+TARGET, LAYOUT, WORKGROUP_SIZE = "vyre.iree_target", "vyre.layout", "vyre.workgroup_size"
 
 
 def admit_dialect() -> None:
@@ -65,7 +66,7 @@ class Interface:
         """Mark a function as an entry point. On the CPU a workgroup has no size."""
         stage.attributes[LAYOUT] = self._layout()
         if workgroup_size is not None:
-            stage.attributes[LANES] = build.attribute(workgroup_size)
+            stage.attributes[WORKGROUP_SIZE] = build.attribute(workgroup_size)
 
 
 def widen_constants(stage: ir.Operation, count: int) -> None:

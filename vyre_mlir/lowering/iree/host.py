@@ -6,7 +6,7 @@ submitted, is up to the runtime, so a run, a timed batch and a graph all use the
 
 from collections.abc import Callable, Sequence
 
-from vyre_mlir.artifact.plan import Stage, dispatch_function, load_function
+from vyre_mlir.artifact.plan import Stage, dispatch_function, executable_name, load_function
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -14,6 +14,7 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import attach_target, kernels, stage_plan, stages_of
+from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.lowering.walk import before, setting
 
 _VARIANT = "code"
@@ -49,7 +50,11 @@ def _loader(executable: str) -> None:
 
 
 def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
-    """Takes a command buffer, the executable, three counts, the constants and the buffers."""
+    """Build the host function that records one dispatch of a stage.
+
+    Its arguments are a command buffer, the executable, three workgroup counts, the push constants
+    and the buffers. It pads the push constants to the `declared` number.
+    """
     constants, buffers = len(stage.constants), len(stage.bindings)
 
     def dispatch(commands: ir.Value, loaded: ir.Value, *rest: ir.Value) -> list[ir.Value]:
@@ -81,9 +86,9 @@ def _export(stage: ir.Operation, ordinal: int) -> None:
         "layout": stage.attributes[hal.LAYOUT],
     }
     shape = ""
-    if lanes := setting(stage, hal.LANES):
-        attributes["workgroup_size"] = [ir.IntegerAttr.get(index, n) for n in (lanes, 1, 1)]
-        shape = f" workgroup_size = [{lanes}, 1, 1]"
+    if threads := setting(stage, hal.WORKGROUP_SIZE):
+        attributes["workgroup_size"] = [ir.IntegerAttr.get(index, n) for n in (threads, 1, 1)]
+        shape = f" workgroup_size = [{threads}, 1, 1]"
     # `no_pipeline` makes IREE lower the function as written, with no tiling of its own.
     stage.attributes["translation_info"] = ir.Attribute.parse(
         f"#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline{shape}>"
@@ -137,8 +142,18 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
 def attach(
     module: ir.Operation, *, target: str = "vulkan-baseline", fast_math: bool = False
 ) -> None:
-    """Names the device to compile for: a profile, or a file of what `vyre-mlir devices` prints."""
+    """Names the device to compile for: a profile, or a file of what `vyre-mlir devices` prints.
+
+    It also lists the programs' uniform buffers, for `vyre-bind-parameters`.
+
+        module {...}
+
+    becomes
+
+        module attributes {vyre.target = {kind = "vulkan", ...}, vyre.fast_math = false} {...}
+    """
     attach_target(module, find_target(target), fast_math=fast_math)
+    note_uniforms(module)
 
 
 @named_pass("vyre-to-hal")
@@ -146,7 +161,15 @@ def to_hal(module: ir.Operation) -> None:
     """Wraps each kernel in a `hal.executable`, with host functions to load it and record a stage.
 
     The result is input for `iree-compile`.
+
+        module attributes {vyre.kernel} { func @stage0() {...} }
+
+    becomes
+
+        hal.executable @kernel0 { export @stage0; module { func @stage0() {...} } }
+        func @kernel0_load() -> executable
+        func @kernel0_stage0(commands, executable, x, y, z, constants..., buffers...)
     """
     for ordinal, kernel in enumerate(kernels(module)):
-        _wrap(kernel, f"kernel{ordinal}")
+        _wrap(kernel, executable_name(ordinal))
     _drop_our_attributes(module)

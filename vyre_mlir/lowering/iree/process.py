@@ -1,4 +1,4 @@
-"""Runs IREE's compiler. It is a process of its own, since it can crash on input it dislikes."""
+"""Runs IREE's compiler. It is a process of its own, since some inputs make it crash."""
 
 import contextlib
 import importlib.util
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from vyre_mlir.errors import CompileError, InputError
+from vyre_mlir.errors import InputError, InternalError
 from vyre_mlir.support.files import write_file
 from vyre_mlir.support.folders import cache_folder
 from vyre_mlir.support.processes import Processes
@@ -35,12 +35,8 @@ _DEFAULT_TIMEOUT = 300.0
 _QUOTED_LINES, _QUOTED_WIDTH = 6, 300
 
 
-class InternalError(CompileError):
-    """The compiler failed, where another CompileError means that the program is at fault."""
-
-
 def _compiler() -> str:
-    """The executable itself: the `iree-compile` on the PATH starts Python first."""
+    """The path of the real executable. The `iree-compile` on the PATH would start Python first."""
     if chosen := os.environ.get("VYRE_IREE_COMPILE"):
         return chosen
     package = importlib.util.find_spec("iree.compiler")
@@ -58,22 +54,23 @@ def _timeout() -> float:
 
 
 def _failure(what: str, text: str, kind: str) -> InternalError:
-    """An error that names a file with which to see the failure again."""
+    """Save the input as a reproducer, and return an error that names the file."""
     source = f"// {shlex.join(['iree-compile', *FLAGS[kind]])} -o out.vmfb FILE\n{text}".encode()
     path = cache_folder() / "reproducers" / f"{blake3(source).hexdigest(8)}.mlir"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, source)
-        fix = f"report it with the reproducer {path}"
+        fix = f"report it with {path} as the reproducer"
     except (OSError, InputError):
         fix = "point VYRE_CACHE_DIR at a writable folder to get a reproducer, and report it"
-    return InternalError(f"IREE's compiler {what}\nFix: try optimize=False, and {fix}")
+    return InternalError(f"IREE's compiler {what}", fix=f"try optimize=False, and {fix}")
 
 
 def _describe_exit(status: int, messages: bytes) -> str:
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else "refused the kernel"
     lines = messages.decode(errors="replace").splitlines() if status > 0 else []
-    return "\n  ".join([f"{how}.", *(line[:_QUOTED_WIDTH] for line in lines[:_QUOTED_LINES])])
+    quoted = [line[:_QUOTED_WIDTH] for line in lines[:_QUOTED_LINES]]
+    return "\n  ".join([f"{how}:", *quoted]) if quoted else how
 
 
 def compile_module(text: str, kind: str, processes: Processes) -> bytes:
@@ -86,7 +83,7 @@ def compile_module(text: str, kind: str, processes: Processes) -> bytes:
             with processes.start(command, environment, subprocess.PIPE) as process:
                 module, messages = process.communicate(text.encode(), seconds)
     except subprocess.TimeoutExpired:
-        what = f"took more than {seconds:g} s, the limit set by VYRE_COMPILE_TIMEOUT."
+        what = f"took more than {seconds:g} s, the limit set by VYRE_COMPILE_TIMEOUT"
         raise _failure(what, text, kind) from None
     except OSError as error:
         raise InternalError(

@@ -9,7 +9,7 @@ import contextlib
 import ctypes
 from collections.abc import Callable
 
-last_steps: list[Callable[[], None]] = []  # They follow every `atexit` handler.
+last_steps: list[Callable[[], None]] = []  # These run after every `atexit` handler.
 
 
 class _LastSteps:
@@ -18,7 +18,8 @@ class _LastSteps:
             step()
 
 
-# Any handler may still use a device, and `atexit` drops their arguments only when all have run.
+# Any exit handler may still use a device. `atexit` drops the handlers' arguments only when all the
+# handlers have run, so this object's destructor comes after them.
 atexit.register(id, _LastSteps())
 
 

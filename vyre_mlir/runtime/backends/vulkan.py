@@ -1,16 +1,17 @@
-"""Asks the Vulkan loader what devices there are, which IREE's runtime does not tell in full."""
+"""Lists the Vulkan devices. It asks the loader itself, since IREE does not report their limits."""
 
 import ctypes
+import functools
 import re
 import struct
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir.artifact.plan import ALIGNMENT, UNBOUNDED
 from vyre_mlir.artifact.processors import core_count, lacks_fma
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
+from vyre_mlir.runtime.backends.interface import Adapter, Backend
 
 _BETTER_LAVAPIPE = (
     "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
@@ -26,8 +27,9 @@ _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
 )
 _VERSION_1_3 = 1 << 22 | 3 << 12
 _DEVICE_TYPES = (2, 1, 3, 0, 4)  # Discrete, integrated, virtual, other, software: best first.
-_NVIDIA, _LAVAPIPE = 4, 13  # Drivers' ids.
-_SOUND_LAVAPIPE = (26, 2)  # Mesa 22.3 is known to be unsound, and those between are untried.
+_NVIDIA, _LAVAPIPE = 4, 13  # Values of VkDriverId.
+# The oldest Mesa that is known to be sound. 22.3 is not, and the releases in between are untried.
+_SOUND_LAVAPIPE = (26, 2)
 _SUBGROUP_OPERATIONS = 0x1F  # Basic, vote, arithmetic, ballot and shuffle.
 _COMPUTE_STAGE = 0x20
 
@@ -58,22 +60,10 @@ _VENDOR_PROPERTIES = {
 _FLOAT64, _INT64, _FEATURE_COUNT = 39, 40, 55
 
 
-@dataclass(frozen=True)
-class Adapter:
-    """A physical device."""
+def _open(adapter: Adapter, uuid: str) -> Backend:
+    from vyre_mlir.runtime.backends.iree import VulkanBackend  # A cache hit loads no IREE.
 
-    target: Target
-    uuid: str
-    driver: str
-    is_software: bool
-
-
-def unsound(target: Target, fault: str) -> DeviceError:
-    """The refusal of work that a known fault of the driver could make wrong."""
-    return DeviceError(
-        f"the driver of {target.name} {fault}, so its results could be wrong",
-        fix=f'use the device "cpu", or {_BETTER_LAVAPIPE}',
-    )
+    return VulkanBackend(adapter, uuid)
 
 
 def _query(
@@ -98,6 +88,7 @@ def _text(field: bytes) -> str:
 
 
 def _subgroup_size(facts: dict[str, Any]) -> int:
+    """The number of lanes, or 0 if it varies or the subgroup operations cannot be relied on."""
     (stages, operations), (least, most) = facts["subgroups"], facts["subgroup_sizes"]
     complete = stages & _COMPUTE_STAGE and operations & _SUBGROUP_OPERATIONS == _SUBGROUP_OPERATIONS
     # Lavapipe can be told to claim wider subgroups than it reduces correctly.
@@ -129,7 +120,9 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         folds_soundly=facts["driver"] == _NVIDIA,
         subnormals_are_zero=facts["driver"] == _NVIDIA,
     )
-    return Adapter(target, facts["uuid"].hex(), driver, is_software)
+    opener = functools.partial(_open, uuid=facts["uuid"].hex())
+    fix = f'use the device "cpu", or {_BETTER_LAVAPIPE}'
+    return Adapter("vulkan", target, opener, driver, is_gpu=not is_software, driver_fix=fix)
 
 
 def _describe_all(loader: Any, instance: ctypes.c_void_p) -> list[Adapter]:
@@ -146,14 +139,14 @@ def _describe_all(loader: Any, instance: ctypes.c_void_p) -> list[Adapter]:
             if facts["special_floats"]:
                 ranked.append((_DEVICE_TYPES.index(core["type"]), _adapter(facts, features)))
     ranked.sort(key=lambda pair: (pair[0], not pair[1].target.fused_fma))
-    return [adapter for _, adapter in ranked]
+    return [adapter._replace(name=f"vulkan:{n}") for n, (_, adapter) in enumerate(ranked)]
 
 
 def adapters() -> list[Adapter]:
     """The usable devices, best first. Raises DeviceError if there is none."""
 
     def absent(reason: str) -> DeviceError:
-        return DeviceError(f"there is no Vulkan device: {reason}", fix=f"{_HOW_TO_GET_A_DRIVER}")
+        return DeviceError(f"there is no Vulkan device: {reason}", fix=_HOW_TO_GET_A_DRIVER)
 
     try:
         loader = ctypes.CDLL(_LOADER)

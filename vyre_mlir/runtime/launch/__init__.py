@@ -1,1 +1,1 @@
-"""From a plan and some buffers to recorded commands, and how long they take."""
+"""What every back end shares: pooled memory, recorded commands, the queue and the launcher."""

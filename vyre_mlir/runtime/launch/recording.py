@@ -1,107 +1,122 @@
 """Commands that are recorded once and run as one submission, any number of times."""
 
-import functools
 import time
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
 
-from vyre_mlir.artifact.plan import STATUS_WORDS, Fault
+from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, STATUS_WORDS, Fault
 from vyre_mlir.artifact.target import CUT_SHORT
 from vyre_mlir.errors import KernelFault
-from vyre_mlir.runtime.backends.queue import IREE_ERRORS
-from vyre_mlir.runtime.backends.vulkan import unsound
-from vyre_mlir.runtime.memory import Block, Place, Pool
+from vyre_mlir.runtime.backends.interface import (
+    Barrier,
+    Command,
+    Copy,
+    Dispatch,
+    Handle,
+    Placement,
+    Zero,
+)
+from vyre_mlir.runtime.launch.memory import Pool, Storage
+from vyre_mlir.runtime.launch.sizing import PushedWords, SizedStage
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_ZERO_WORD = bytes(4)
-
-
-def _reporting(
-    method: Callable[Concatenate["Recording", P], T],
-) -> Callable[Concatenate["Recording", P], T]:
-    """IREE allocates as it records, so any step may fail."""
-
-    @functools.wraps(method)
-    def reported(self: "Recording", /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            return method(self, *arguments, **keywords)
-        except IREE_ERRORS as error:
-            raise self._queue.failure(error) from None
-
-    return reported
+_BARRIER = Barrier()
 
 
 class Recording:
-    """Commands between two barriers may run at once. The first `submit` ends the recording.
+    """A list of commands, which keeps alive all the memory that they use.
 
-    It keeps alive every block that it uses. Only one thread may use it at a time.
+    Commands between two barriers may run at once. No command may be added after the first
+    `submit`, and only one thread may use a recording at a time.
     """
 
-    @_reporting
     def __init__(self, pool: Pool) -> None:
         self.pool, self._queue = pool, pool.queue
-        self._commands, self._reference = self._queue.begin()
-        self._blocks: list[Block] = []
-        self._temporaries: dict[Hashable, Block] = {}
-        self._statuses: dict[Sequence[Fault], Block] = {}
-        self._mapped: list[Block] = []
-        self._is_open, self._is_barrier_due = True, False
+        self._commands: list[Command] = []
+        self._encoded: Handle = None
+        self._is_barrier_due = False
+        self._used: list[Storage] = []
+        self._mapped: list[Storage] = []
+        self._temporaries: dict[Hashable, Storage] = {}
+        self._statuses: dict[Sequence[Fault], Storage] = {}
+        self._heads: dict[Storage, bytes | None] = {}  # Each `known_head` after the commands.
+        self._pushed: list[tuple[list[int], PushedWords]] = []
 
-    @_reporting
-    def zero(self, block: Block) -> None:
-        self._begin_command(block)
-        self._commands.fill(block.buffer, _ZERO_WORD, 0, block.span)
+    @property
+    def is_empty(self) -> bool:
+        return not self._commands
 
-    @_reporting
-    def copy(self, source: Block, target: Block, size: int, start: int = 0, to: int = 0) -> None:
+    def zero(self, storage: Storage) -> None:
+        self._add(Zero(storage.handle, storage.padded_size), storage)
+        self.will_write(storage, bytes(min(storage.size, MAX_PUSHED_BYTES)))
+
+    def copy(
+        self, source: Storage, target: Storage, size: int, start: int = 0, to: int = 0
+    ) -> None:
         if size:
-            self._begin_command(source, target)
-            self._commands.copy(source.buffer, target.buffer, start, to, size)
+            self._add(Copy(source.handle, target.handle, start, to, size), source, target)
+            self.will_write(target)
 
-    def slice(self, block: Block, start: int, end: int) -> Block:
-        """A new block with a copy of part of another."""
+    def slice(self, storage: Storage, start: int, end: int) -> Storage:
+        """New memory with a copy of part of `storage`."""
         part = self.pool.take(end - start)
         self.zero(part)
         self.barrier()
-        self.copy(block, part, part.size, start)
+        self.copy(storage, part, part.size, start)
         self.barrier()
         return part
 
-    @_reporting
     def dispatch(
-        self, context: Any, function: Any, code: Any, numbers: Sequence[int], blocks: list[Block]
+        self,
+        code: Handle,
+        sized: SizedStage,
+        buffers: Sequence[Storage],
+        uniforms: Mapping[str, bytes],
     ) -> None:
-        """Call a kernel's host function that records one dispatch."""
-        self._begin_command(*blocks)
-        buffers = [block.reference for block in blocks]
-        self._queue.call(context, function, (self._reference, code), numbers, buffers)
+        """Run a stage. The caller must name the buffers that it may change, with `will_write`."""
+        handles = [storage.handle for storage in buffers]
+        for workgroups, fixed in sized.dispatches:
+            constants = list(fixed)
+            for pushed in sized.pushed:
+                name, slots, unpack = pushed
+                constants[slots] = unpack(uniforms[name])
+                self._pushed.append((constants, pushed))
+            self._add(Dispatch(code, workgroups, constants, handles), *buffers)
+
+    def replace_uniforms(self, uniforms: Mapping[str, bytes]) -> None:
+        """Make later submissions push these contents. Those that have started keep their own."""
+        for constants, (name, slots, unpack) in self._pushed:
+            constants[slots] = unpack(uniforms[name])
+            self._encoded = None
+
+    def will_write(self, storage: Storage, head: bytes | None = None) -> None:
+        """Note that the commands so far change `storage`, and its new first bytes if known."""
+        if storage.mapped is None:
+            self._heads[storage] = head
 
     def barrier(self) -> None:
-        """What follows sees all that came before."""
-        self._is_barrier_due = bool(self._blocks)
+        """Later commands see what earlier ones wrote."""
+        # The end of a submission is a barrier in itself, so this one waits for another command.
+        self._is_barrier_due = bool(self._commands)
 
-    def temporary(self, name: Hashable, size: int) -> Block:
+    def temporary(self, name: Hashable, size: int) -> Storage:
         """Working memory for one launch, which later launches in this recording use again."""
         if (name, size) not in self._temporaries:
             self._temporaries[name, size] = self.pool.take(size)
         return self._temporaries[name, size]
 
-    def status(self, faults: Sequence[Fault]) -> Block:
+    def status(self, faults: Sequence[Fault]) -> Storage:
         """The buffer in which a kernel reports one of these faults."""
         if faults not in self._statuses:
-            self._statuses[faults] = self.pool.take(4 * STATUS_WORDS, Place.HOST)
+            self._statuses[faults] = self.pool.take(4 * STATUS_WORDS, Placement.HOST)
         return self._statuses[faults]
 
     def submit(self, *, wait: bool = False) -> int:
         """Start the commands, and return the queue's ticket for them.
 
-        It also waits if a kernel can fault, so as to raise KernelFault here, and on the CPU,
-        where NumPy may be looking at the memory.
+        It also waits if a kernel can fault, so as to raise `KernelFault` here, and on a device
+        that uses the host's memory, which NumPy may be looking at.
         """
         ticket = self._start()
-        if wait or self._statuses or self._queue.is_cpu:
+        if wait or self._statuses or self.pool.adapter.uses_host_memory:
             self._queue.wait(ticket)
             self._raise_fault()
         return ticket
@@ -109,42 +124,47 @@ class Recording:
     def time(self) -> float:
         """Run the commands, and return the seconds that they took."""
         self._queue.wait()
+        self._encode()
         start = time.perf_counter()
         ticket = self._start()
-        if self._queue.is_gpu:
-            # IREE spends microseconds a command inside a submission, while the GPU is still idle.
+        if self.pool.adapter.is_gpu:
+            # Submitting takes the host microseconds for each command, while the GPU is still idle.
             start = time.perf_counter()
         self._queue.wait(ticket, spin=1.0)
         seconds = time.perf_counter() - start
         self._raise_fault()
         return seconds
 
-    def _begin_command(self, *blocks: Block) -> None:
-        # A barrier waits for the next command, since the last one is of a costlier kind.
+    def _add(self, command: Command, *used: Storage) -> None:
         if self._is_barrier_due:
-            self._queue.barrier(self._reference)
+            self._commands.append(_BARRIER)
             self._is_barrier_due = False
-        self._blocks += blocks
+        self._commands.append(command)
+        self._used += used
+        self._mapped += [storage for storage in used if storage.mapped is not None]
 
-    @_reporting
+    def _encode(self) -> None:
+        if self._encoded is None:
+            with self._queue.lock:
+                self._encoded = self.pool.backend.encode(self._commands)
+
     def _start(self) -> int:
-        if self._is_open:
-            if self._blocks:  # Reading mapped memory records nothing, and only waits.
-                self._queue.barrier(self._reference, for_host=True)
-            self._commands.end()
-            self._is_open = False
-            self._mapped = [block for block in self._blocks if block.mapped is not None]
-        for block in self._statuses.values():
-            block.write(b"")
-        return self._queue.submit(self._commands, self._mapped)
+        if self._encoded is None:
+            self._encode()
+        for status in self._statuses.values():
+            status.write(b"")
+        with self._queue.lock:  # No thread may see the heads and the submissions out of step.
+            for storage, head in self._heads.items():
+                storage.known_head = head
+            return self._queue.submit(self._encoded, self._mapped)
 
     def _raise_fault(self) -> None:
-        for faults, block in self._statuses.items():
-            number, detail = block.view()[:8].cast("I")
+        for faults, status in self._statuses.items():
+            number, detail = status.view()[:8].cast("I")
             if number == CUT_SHORT:
-                target = self.pool.target
-                limit = f"{target.max_trips:,} loop iterations"
-                raise unsound(target, f"stops a thread after {limit}, and this run needed more")
+                adapter = self.pool.adapter
+                limit = f"{adapter.target.max_trips:,} loop iterations"
+                raise adapter.unsound(f"stops a thread after {limit}, and this run needed more")
             if number > len(faults):
                 raise KernelFault(f"the kernel has no fault {number}", fix="compile it again")
             if number:

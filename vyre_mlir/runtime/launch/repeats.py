@@ -1,6 +1,7 @@
 """Launches on the same arrays as an earlier one, which submit its commands again.
 
 That saves checking the arguments and recording the commands, which is most of a launch's cost.
+Small values that are passed as `bytes` may differ from one such launch to the next.
 """
 
 import collections
@@ -10,15 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir.runtime.array import Array
+from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Storage
 from vyre_mlir.runtime.launch.recording import Recording
-from vyre_mlir.runtime.memory import SMALL_BYTES, Block
+from vyre_mlir.runtime.launch.transfer import read_head
 
 _MOST_KEYS = 64
-_MOST_OF_A_KEY = 8  # Launches whose scalars differ need a recording each while they are running.
+# Small values in mapped memory cannot be replaced while a launch reads them, so several
+# recordings take turns.
+_MOST_OF_A_KEY = 8
 
 
 def grid_key(grid: object) -> tuple[Hashable, ...]:
-    """Tells (1,) from (1.0,), which is equal to it but is no grid."""
+    """A key that tells (1,) from (1.0,), which is equal to it but is not a valid grid."""
     return (grid, *map(type, grid)) if type(grid) is tuple else (grid, type(grid))
 
 
@@ -26,51 +30,56 @@ def grid_key(grid: object) -> tuple[Hashable, ...]:
 class _Repeat:
     recording: Recording
     ticket: int
-    scalars: list[bytes]
-    blocks: list[Block]  # Where the scalars lie.
-    watches: list[weakref.ref[Array]]  # The end of any of its arrays removes it.
+    contents: dict[str, bytes]  # The small values that the recording holds, by buffer.
+    in_memory: dict[str, Storage]  # Where those of them lie that a stage reads from a buffer.
+    pushed_arrays: dict[str, Storage]  # The device arrays whose first words are push constants.
+    watches: list[weakref.ref[Array]]  # They remove this entry when one of its arrays is dropped.
 
 
-def _describe(values: Mapping[str, Any], grid: object) -> tuple[Hashable, list[bytes]] | None:
-    """All that the commands depend on, and the scalars; None if other host data takes part."""
+def _describe(values: Mapping[str, Any], grid: object) -> tuple[Hashable, dict[str, bytes]] | None:
+    """A key for the commands, and the small values; None if any other host data takes part."""
     if type(values) is not dict:
         return None
-    key, scalars = [*grid_key(grid), *values], []
-    for value in values.values():
+    key, contents = [*grid_key(grid), *values], {}
+    for name, value in values.items():
         if type(value) is Array:
             key.append(id(value))
         elif type(value) is bytes and len(value) <= SMALL_BYTES:
             key.append(-len(value))
-            scalars.append(value)
+            contents[name] = value
         else:
             return None
-    return tuple(key), scalars
+    return tuple(key), contents
 
 
 class Repeats:
-    """A thread takes a recording out while it uses it, so threads never share one."""
+    """One kernel's recordings. A thread takes one out while it uses it, so none is ever shared."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, collections.deque[_Repeat]] = {}
 
     def submit(self, values: Mapping[str, Any], grid: object) -> bool:
-        """Start the launch, if its commands are at hand."""
+        """Start the launch if its commands are at hand, and say whether they were."""
         if (described := _describe(values, grid)) is None:
             return False
-        key, scalars = described
+        key, contents = described
         try:
             oldest_first = self._kept[key]
             repeat = oldest_first.popleft()
         except (LookupError, TypeError):  # A bad grid may not be hashable.
             return False
-        if repeat.scalars != scalars:
-            if not repeat.recording.pool.queue.has_finished(repeat.ticket):
+        recording = repeat.recording
+        for name, storage in repeat.pushed_arrays.items():
+            contents[name] = read_head(storage)
+        if contents != repeat.contents:
+            if repeat.in_memory and not recording.pool.queue.has_finished(repeat.ticket):
                 oldest_first.appendleft(repeat)
                 return False
-            for block, data in zip(repeat.blocks, scalars, strict=True):
-                block.write(data)
-            repeat.scalars = scalars
-        repeat.ticket = repeat.recording.submit()
+            for name, storage in repeat.in_memory.items():
+                storage.write(contents[name])
+            recording.replace_uniforms(contents)
+            repeat.contents = contents
+        repeat.ticket = recording.submit()
         oldest_first.append(repeat)
         return True
 
@@ -78,18 +87,21 @@ class Repeats:
         self,
         values: Mapping[str, Any],
         grid: object,
-        blocks: Mapping[str, Block],
+        memory: Mapping[str, Storage],
+        uniforms: Mapping[str, bytes],
         recording: Recording,
         ticket: int,
     ) -> None:
         """Keep a launch that was submitted, for as long as all its arrays live."""
         if (described := _describe(values, grid)) is None:
             return
-        (key, scalars), kept = described, self._kept
-        places = [blocks[name] for name, it in values.items() if type(it) is bytes]
+        (key, contents), kept = described, self._kept
+        in_memory = {name: memory[name] for name in contents if name in memory}
+        pushed_arrays = {name: memory[name] for name in uniforms if name not in contents}
+        contents |= {name: uniforms[name] for name in pushed_arrays}
         arrays = [it for it in values.values() if type(it) is Array]
         watches = [weakref.ref(array, lambda _: kept.pop(key, None)) for array in arrays]
-        repeat = _Repeat(recording, ticket, scalars, places, watches)
+        repeat = _Repeat(recording, ticket, contents, in_memory, pushed_arrays, watches)
         if len(kept) >= _MOST_KEYS:
             kept.clear()
         kept.setdefault(key, collections.deque(maxlen=_MOST_OF_A_KEY)).append(repeat)

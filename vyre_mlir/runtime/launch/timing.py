@@ -4,15 +4,13 @@ import dataclasses
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from vyre_mlir.runtime.device import Device
-
-if TYPE_CHECKING:
-    from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.launch.recording import Recording
 
 _BATCH_SECONDS, _LONG_LAUNCH_SECONDS, _TOTAL_SECONDS = 0.01, 0.05, 1.0
-# A GPU's long batch is seen to end 30 to 40 µs later than a brief one, which must not show.
+# The host notices the end of a long batch on a GPU 30 to 40 µs later than that of a short one.
+# Longer batches make that error negligible.
 _GPU_BATCH_SECONDS = 0.1
 # An idle GPU drops to a fifth of its clock, and takes most of a second under load to come back.
 _WARM_UP_SECONDS = 1.0
@@ -28,7 +26,7 @@ class Benchmark:
     fastest: float
     slowest: float
     launches: int  # In each timed batch.
-    bytes: int  # The buffers' sizes; twice for one that is both supplied and returned.
+    bytes: int  # The sum of the buffers' sizes. One that is supplied and returned counts twice.
     remarks: tuple[str, ...] = ()
 
     @property
@@ -52,7 +50,7 @@ class Benchmark:
 
 def measure(
     device: Device,
-    record: Callable[["Recording"], object],
+    record: Callable[[Recording], object],
     size: int,
     remarks: tuple[str, ...] = (),
 ) -> Benchmark:
@@ -61,7 +59,6 @@ def measure(
     Each sample is the difference between a long batch and a short one, so the cost of submitting
     and waiting cancels out.
     """
-    from vyre_mlir.runtime.launch.recording import Recording
 
     def batch(launches: int) -> Recording:
         recording = Recording(device.pool)
@@ -72,7 +69,7 @@ def measure(
     single = batch(1)
     single.time()  # The driver may compile the kernel on its first launch.
     once = single.time()
-    if once > _LONG_LAUNCH_SECONDS:  # Beside that, a submission is nothing.
+    if once > _LONG_LAUNCH_SECONDS:  # The cost of a submission is then negligible.
         many, count = 1, min(_SAMPLES, max(_FEWEST_SAMPLES, int(_TOTAL_SECONDS / once)))
         samples = [single.time() for _ in range(count)]
     else:

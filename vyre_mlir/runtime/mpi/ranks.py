@@ -3,26 +3,24 @@
 import contextlib
 import functools
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from vyre_mlir.artifact.target import Target
-from vyre_mlir.errors import DeviceError, InputError, VyreError
+from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.ir import WORLD
 from vyre_mlir.runtime.device import Device, DeviceLike, devices
+from vyre_mlir.runtime.mpi.failures import Failure, joint_error, name_ranks
 
 Communicator: TypeAlias = Any  # An `mpi4py.MPI.Intracomm`.
 Groups: TypeAlias = Mapping[int, Communicator]
-Failure: TypeAlias = tuple[type[VyreError], str]
 T = TypeVar("T")
 
-# MPI spins while it waits, on a core that a slower rank may need. So after a moment we nap instead,
-# each time for a small share of the wait so far.
-_SPIN_SECONDS, _NAP_SHARE, _LONGEST_NAP = 1e-3, 0.01, 0.01
-_RANKS_NAMED, _FAILURES_SHOWN = 8, 4
+# MPI spins while it waits, on a core that a slower rank may need. So after a moment we sleep
+# instead, each time for a small share of the wait so far.
+_SPIN_SECONDS, _SLEEP_SHARE, _LONGEST_SLEEP = 1e-3, 0.01, 0.01
 
 
 @functools.cache
@@ -30,7 +28,7 @@ def mpi() -> Any:
     """mpi4py's `MPI`. The first call starts MPI."""
     try:
         from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:  # The latter when it finds no MPI library.
+    except (ImportError, RuntimeError) as error:  # RuntimeError means that it found no library.
         reason = str(error).partition("\n")[0]
         raise DeviceError(
             f"MPI cannot be loaded: {reason}", fix="install vyre-mlir[mpi], or run on one rank"
@@ -50,39 +48,13 @@ def reporting_mpi_errors() -> Iterator[None]:
         ) from None
 
 
-def name_ranks(ranks: Sequence[int]) -> str:
-    named = ", ".join(f"rank {rank}" for rank in ranks[:_RANKS_NAMED])
-    return f"{named} and {len(ranks) - _RANKS_NAMED:,} more" if ranks[_RANKS_NAMED:] else named
-
-
-def _failure_of(error: Exception) -> Failure:
-    """What another process needs to raise the error too."""
-    if not isinstance(error, VyreError):
-        return VyreError, repr(error)
-    public = next(kind for kind in type(error).__mro__ if kind.__module__ == VyreError.__module__)
-    return public, str(error)
-
-
-def joint_error(failures: Sequence[Failure | None]) -> VyreError:
-    """An error of the lowest failing rank's class, with a line for each distinct failure."""
-    ranks: defaultdict[Failure, list[int]] = defaultdict(list)
-    for rank, failure in enumerate(failures):
-        if failure:
-            ranks[failure].append(rank)
-    lines = [f"{name_ranks(found)}: {message}" for (_, message), found in ranks.items()]
-    if rest := sorted(rank for found in list(ranks.values())[_FAILURES_SHOWN:] for rank in found):
-        lines[_FAILURES_SHOWN:] = [f"{name_ranks(rest)} failed too."]
-    kind, _ = next(iter(ranks))
-    return kind("\n".join(lines))
-
-
 def _check_communicator(comm: object, what: str) -> None:
     if not isinstance(comm, mpi().Intracomm) or not comm:
         found = "a null communicator" if isinstance(comm, mpi().Intracomm) else repr(comm)
         raise InputError(
             f"{what} is {found}",
-            fix="give an intracommunicator of mpi4py, such as "
-            "MPI.COMM_WORLD, or MPI.COMM_SELF on a rank that stands alone",
+            fix="give an intracommunicator of mpi4py, such as MPI.COMM_WORLD, or MPI.COMM_SELF on "
+            "a rank that stands alone",
         )
 
 
@@ -114,7 +86,7 @@ class Ranks:
             self._meet(step, None)
 
     def first_on_each_machine(self, work: Callable[[], T]) -> T:
-        """Do the work on every rank, but first on one a machine, which fills the cache."""
+        """Do the work on one rank of each machine, which fills the cache, and then on the rest."""
         for is_my_turn in (self.local_rank == 0, self.local_rank != 0):
             with self.together():
                 if is_my_turn:
@@ -122,11 +94,12 @@ class Ranks:
         return result
 
     def any(self, flag: bool) -> bool:
+        """Whether the flag is set on any rank."""
         return bool(self._greatest(flag)[0])
 
     def own_device(self, best: Device, asked: DeviceLike, target: Target) -> Device:
-        """The ranks of a machine share out the devices like `best`, unless `asked` names one."""
-        if asked not in ("auto", "vulkan") or best.target.kind == "cpu":
+        """This rank's share of the machine's devices that are like `best`, unless one is named."""
+        if isinstance(asked, Device) or asked == best.name:
             return best
         alike = [it for it in devices() if it.is_gpu == best.is_gpu and not it.target.lack(target)]
         return alike[self.local_rank % len(alike)]
@@ -134,11 +107,7 @@ class Ranks:
     def _meet(self, step: int, error: Exception | None) -> None:
         failed, highest, lowest_negated = self._greatest(error is not None, step, -step)
         if failed:
-            joint = joint_error(self.comm.allgather(error and _failure_of(error)))
-            if isinstance(error, VyreError) and isinstance(error, type(joint)):
-                error.args = joint.args  # It keeps its details, such as the validator's issues.
-                raise error
-            raise joint from error
+            raise joint_error(self.comm.allgather(error and Failure.of(error)), error) from error
         if highest != -lowest_negated:
             steps = self.comm.allgather(step)
             strays = [rank for rank, other in enumerate(steps) if other != steps[0]]
@@ -153,7 +122,7 @@ class Ranks:
         request = self.comm.Iallreduce(mpi().IN_PLACE, values, mpi().MAX)
         while not request.Test():
             if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
-                time.sleep(min(_NAP_SHARE * waited, _LONGEST_NAP))
+                time.sleep(min(_SLEEP_SHARE * waited, _LONGEST_SLEEP))
         return list(map(int, values))
 
     def _members(self, groups: Groups) -> dict[int, list[int]]:
@@ -174,7 +143,7 @@ class Ranks:
         return members
 
     def _check_agreement(self, members: Mapping[int, Sequence[int]]) -> None:
-        """A rank would wait for ever for one that means another communicator by a group's id."""
+        """Refuse ranks that map one group id to different communicators, which would deadlock."""
         own = {id: hash(tuple(ranks)) for id, ranks in members.items()}
         theirs = self.comm.allgather(own)
         with self.together():

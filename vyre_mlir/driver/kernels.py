@@ -1,0 +1,35 @@
+"""Makes `Kernel`s, and gives them what the runtime cannot import: the compiler and their ranks."""
+
+from collections.abc import Callable
+
+from vyre_mlir.artifact.options import Options
+from vyre_mlir.artifact.saved import Artifact
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.errors import needing_the_compiler
+from vyre_mlir.program import Program
+from vyre_mlir.runtime.device import DeviceLike
+from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.runtime.mpi.ranks import Ranks
+
+
+def _snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
+    with needing_the_compiler():
+        from vyre_mlir.lowering.compiler import snapshots
+
+    return snapshots(prepared, target, options)
+
+
+def kernel_of(artifact: Artifact, device: DeviceLike, prepared: Program | None = None) -> Kernel:
+    return Kernel(artifact, device, prepared, _snapshots)
+
+
+def on_ranks(make: Callable[[], Kernel], device: DeviceLike, ranks: Ranks) -> Kernel:
+    """Make a kernel on every rank, for the device name `device`, and join them into one."""
+    from vyre_mlir.runtime.mpi.launcher import RankedLauncher  # A cache hit loads no launcher.
+
+    made = ranks.first_on_each_machine(make)
+    with ranks.together():
+        own = ranks.own_device(made.device, device, made.target)
+        kernel = kernel_of(made.artifact, own, made.prepared)
+    kernel.launcher = RankedLauncher(kernel.artifact, kernel.prepared, own, ranks)
+    return kernel

@@ -1,0 +1,148 @@
+"""All that the runtime asks of a device.
+
+An `Adapter` describes a device without opening it. Opening it gives a `Backend`, which allocates
+memory, loads code and runs lists of commands. Pooling, transfers, repeated launches, graphs, timing
+and MPI are built on those few methods, and are the same for every back end.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.errors import DeviceError
+
+if TYPE_CHECKING:  # Listing the devices needs neither.
+    from vyre_mlir.artifact.saved import Artifact
+    from vyre_mlir.program.arrays import Bytes
+
+Handle = Any  # An object of the back end's own, which the runtime only passes back to it.
+
+
+class Adapter(NamedTuple):
+    """A device of this machine, before it is opened."""
+
+    name: str  # What the user calls it, such as "cpu" or "vulkan:1".
+    target: Target
+    open: Callable[[Adapter], Backend]
+    driver: str = ""
+    is_gpu: bool = False
+    uses_host_memory: bool = False  # All its memory is mapped, so NumPy can share it.
+    survives_fork: bool = False  # A forked child can open it again, and keep the parent's arrays.
+    driver_fix: str = "use another device"  # The way round the faults that `target` records.
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.target.name})"
+
+    def unsound(self, fault: str) -> DeviceError:
+        """The refusal of work that a known fault of the driver could make wrong."""
+        cause = f"the driver of {self.target.name} {fault}, so its results could be wrong"
+        return DeviceError(cause, fix=self.driver_fix)
+
+
+class Placement(IntEnum):
+    """Where memory lies. A device that uses the host's memory is asked only for HOST."""
+
+    DEVICE = auto()
+    HOST = auto()  # Mapped, and quick for the host to read.
+    WINDOW = auto()  # Mapped, and quick for the device to read. It may be scarce.
+
+
+class Allocation(NamedTuple):
+    """`capacity` bytes, aligned as a binding must be. `mapped` is the host's view of them."""
+
+    handle: Handle
+    mapped: Bytes | None
+    capacity: int
+    placement: Placement
+
+
+class Zero(NamedTuple):
+    """Clears the first `size` bytes of an allocation. The size is a whole number of words."""
+
+    target: Handle
+    size: int
+
+
+class Copy(NamedTuple):
+    source: Handle
+    target: Handle
+    source_offset: int
+    target_offset: int
+    size: int
+
+
+class Dispatch(NamedTuple):
+    """Runs a stage, with its push constants as signed words and its buffers in the plan's order."""
+
+    stage: Handle
+    workgroups: Sequence[int]
+    constants: Sequence[int]
+    buffers: Sequence[Handle]
+
+
+class Barrier:
+    """Later commands see what earlier ones wrote. Commands between two barriers may overlap."""
+
+
+Command = Zero | Copy | Dispatch | Barrier
+
+
+class Backend(ABC):
+    """An open device, which lasts as long as the process. Its failures are `DeviceError`s.
+
+    The runtime holds one lock around `load`, `encode` and `submit`. Any thread may call the other
+    methods at any time.
+    """
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+
+    @abstractmethod
+    def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        """Memory with any contents. Raises `MemoryError`, with the reason, if there is no room."""
+
+    @abstractmethod
+    def borrow(self, data: Bytes) -> Allocation | None:
+        """The caller's own memory, if the device can use it where it lies."""
+
+    @abstractmethod
+    def free(self, allocations: Iterable[Allocation]) -> None:
+        """Give memory up, once the submissions so far have finished with it.
+
+        The garbage collector may make this call, so it must take no lock.
+        """
+
+    @abstractmethod
+    def trim(self) -> None:
+        """Return to the system any freed memory that the back end still holds."""
+
+    @abstractmethod
+    def load(self, artifact: Artifact) -> Mapping[str, Handle]:
+        """Put a kernel's code on the device. Returns a handle for each stage, by its entry."""
+
+    @abstractmethod
+    def encode(self, commands: Sequence[Command]) -> Handle:
+        """The commands as they are now, in a form that can be submitted any number of times."""
+
+    @abstractmethod
+    def submit(self, encoded: Handle, ticket: int) -> None:
+        """Start the commands. They see all that earlier submissions wrote.
+
+        Tickets count the submissions from 1. The caller may drop `encoded` at once.
+        """
+
+    @abstractmethod
+    def finished(self) -> int:
+        """The latest ticket whose commands have ended, with their writes visible to the host."""
+
+    @abstractmethod
+    def sleep_until(self, ticket: int, seconds: float) -> bool:
+        """Wait for a ticket for at most that long, and say whether it finished."""
+
+    @abstractmethod
+    def prepare_for_exit(self) -> None:
+        """The last call, which follows all of Python's exit handlers."""

@@ -1,0 +1,343 @@
+"""The CPU and Vulkan back ends. This is the only module that calls IREE's runtime.
+
+IREE's Python bindings cannot record a dispatch or a barrier, so those go through its virtual
+machine: a dispatch through a host function in the kernel's module, and a barrier through IREE's
+own `hal` module.
+"""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vyre_mlir.artifact.plan import ALIGNMENT, dispatch_function, executable_name, load_function
+from vyre_mlir.artifact.saved import Artifact
+from vyre_mlir.errors import DeviceError
+from vyre_mlir.program.arrays import Bytes
+from vyre_mlir.runtime.backends.interface import (
+    Adapter,
+    Allocation,
+    Backend,
+    Barrier,
+    Command,
+    Copy,
+    Dispatch,
+    Handle,
+    Placement,
+    Zero,
+)
+from vyre_mlir.runtime.backends.shutdown import keep_forever, skip_native_exit_handlers
+
+try:
+    # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
+    from iree._runtime.libs import _runtime as iree
+except ImportError as missing:
+    raise DeviceError(
+        f"IREE's runtime cannot be loaded: {missing}", fix="install iree-base-runtime"
+    ) from None
+
+_IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
+
+_MEMORY = iree.MemoryType
+_MEMORY_TYPES = {
+    Placement.DEVICE: int(_MEMORY.DEVICE_LOCAL),
+    Placement.HOST: int(_MEMORY.HOST_LOCAL | _MEMORY.HOST_CACHED | _MEMORY.DEVICE_VISIBLE),
+    Placement.WINDOW: int(_MEMORY.DEVICE_LOCAL | _MEMORY.HOST_VISIBLE | _MEMORY.HOST_COHERENT),
+}
+_USAGE = int(iree.BufferUsage.DEFAULT)
+_MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
+_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE = 0, 3, -1
+# A barrier's masks of pipeline stages: every kind of command on each side of it, and the host.
+_ALL_BEFORE, _ALL_AFTER, _HOST = 28, 13, 32
+_ZERO_WORD = bytes(4)
+
+_SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller allocations from slabs that it never frees.
+_HUGE_PAGES_FROM = 4 << 20
+_SIGNS_OF_MPI = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME")
+# LLVM's register spills in a large kernel can overflow the default stack of 128 KiB.
+_CPU_FLAGS = ("--task_worker_stack_size=16777216",)
+# IREE takes this library for the Vulkan loader, if it was built. See native/barriers.c.
+_LOADER_SHIM = Path(__file__).parents[1] / "native" / "barriers.abi3.so"
+
+
+class _Buffer(NamedTuple):
+    buffer: Any  # For the Python bindings.
+    reference: Any  # For the virtual machine.
+
+
+class _LoadedStage(NamedTuple):
+    context: Any
+    dispatch_function: Any
+    executable: Any
+
+
+def _reason(error: Exception) -> str:
+    """IREE's message without its place in IREE's own source, which means nothing to a user."""
+    return re.sub(r"^.*?:\d+: [A-Z_]+; ", "", str(error).partition("\n")[0])
+
+
+@functools.cache
+def _instance() -> Any:
+    iree.disable_leak_checker()
+    iree.parse_flags(*_CPU_FLAGS, f"--vulkan_libvulkan_search_path={_LOADER_SHIM}")
+    instance = iree.VmInstance()
+    keep_forever(instance)
+    return instance
+
+
+@contextlib.contextmanager
+def _hiding_mpi() -> Iterator[None]:
+    """Under mpiexec, IREE would start an MPI of its own, and fail where it finds no library."""
+    hidden = {name: os.environ.pop(name) for name in _SIGNS_OF_MPI if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _call(context: Any, function: Any) -> Any:
+    """Call a host function that takes no arguments and returns one reference."""
+    results = iree.VmVariantList(1)
+    context.invoke(function, iree.VmVariantList(0), results)
+    return results.get_as_ref(0)
+
+
+class _IreeBackend(Backend):
+    """One of IREE's devices. A timeline semaphore holds the latest finished ticket."""
+
+    _DRIVER: str
+    _ENDS_WITH_BARRIER: bool
+
+    def __init__(self, adapter: Adapter) -> None:
+        super().__init__(adapter)
+        try:
+            instance = _instance()
+            with _hiding_mpi():
+                # IREE's cached driver would lack its threads after a fork, so we make a new one.
+                self._driver = iree.create_hal_driver(self._DRIVER)
+                self._device = self._create_device()
+            self._hal = iree.create_hal_module(instance, self._device)
+            self._context = iree.VmContext(instance, [self._hal])
+            self._semaphore = self._device.create_semaphore(0)
+        except _IREE_ERRORS as error:
+            raise DeviceError(
+                f"{adapter} cannot be opened: {_reason(error)}",
+                fix='update the driver, or use another device, such as "cpu"',
+            ) from None
+        keep_forever(self)
+        self._allocator = self._device.allocator
+        self._create = self._hal.lookup_function("command_buffer.create")
+        self._barrier = self._hal.lookup_function("command_buffer.execution_barrier")
+        self._no_results = iree.VmVariantList(0)
+        first, found = iree.VmVariantList(1), iree.VmVariantList(1)
+        first.push_int(0)
+        self._context.invoke(self._hal.lookup_function("devices.get"), first, found)
+        self._create_arguments = iree.VmVariantList(5)
+        self._create_arguments.push_ref(found.get_as_ref(0))
+        for option in (_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE, 0):
+            self._create_arguments.push_int(option)
+
+    def _create_device(self) -> Any:
+        return self._driver.create_default_device()
+
+    def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        try:
+            buffer = self._allocate_buffer(capacity, placement)
+            is_mapped = placement is not Placement.DEVICE
+            mapped = buffer.map().asarray([capacity], np.dtype(np.uint8)) if is_mapped else None
+        except _IREE_ERRORS as error:
+            raise MemoryError(_reason(error)) from None
+        return Allocation(_Buffer(buffer, buffer.ref), mapped, capacity, placement)
+
+    def _allocate_buffer(self, capacity: int, placement: Placement) -> Any:
+        usage = _USAGE if placement is Placement.DEVICE else _MAPPED_USAGE
+        try:
+            return self._allocator.allocate_buffer(_MEMORY_TYPES[placement], usage, capacity)
+        except _IREE_ERRORS:
+            if placement is not Placement.WINDOW:
+                raise
+        return self._allocate_buffer(capacity, Placement.HOST)  # Not every device has a window.
+
+    def borrow(self, data: Bytes) -> Allocation | None:
+        return None
+
+    def free(self, allocations: Iterable[Allocation]) -> None:
+        """IREE frees a buffer by itself, when neither Python nor a command refers to it."""
+
+    def trim(self) -> None:
+        self._allocator.trim()
+
+    def load(self, artifact: Artifact) -> Mapping[str, Handle]:
+        name = executable_name(0)
+        try:
+            module = iree.VmModule.copy_buffer(_instance(), artifact.module)
+            context = iree.VmContext(_instance(), [self._hal, module])
+            load = module.lookup_function(load_function(name))
+            functions = {
+                stage.entry: module.lookup_function(dispatch_function(name, stage))
+                for stage in artifact.plan.stages
+            }
+            if load is None or None in functions.values():
+                raise ValueError("its module lacks a function that its plan names")
+            executable = _call(context, load)
+        except _IREE_ERRORS as error:
+            raise DeviceError(
+                f"{self.adapter} refused the kernel: {_reason(error)}",
+                fix="compile it again, update the driver, or use another device",
+            ) from None
+        return {entry: _LoadedStage(context, it, executable) for entry, it in functions.items()}
+
+    def encode(self, commands: Sequence[Command]) -> Handle:
+        try:
+            created = iree.VmVariantList(1)
+            self._context.invoke(self._create, self._create_arguments, created)
+            reference = created.get_as_ref(0)
+            encoded = reference.deref(iree.HalCommandBuffer)
+            for command in commands:
+                if type(command) is Dispatch:
+                    self._encode_dispatch(reference, command)
+                elif type(command) is Barrier:
+                    self._encode_barrier(reference, _ALL_AFTER)
+                elif type(command) is Zero:
+                    encoded.fill(command.target.buffer, _ZERO_WORD, 0, command.size)
+                else:
+                    assert type(command) is Copy
+                    encoded.copy(command.source.buffer, command.target.buffer, *command[2:])
+            if commands and self._ENDS_WITH_BARRIER:
+                self._encode_barrier(reference, _ALL_AFTER | _HOST)
+            encoded.end()
+        except _IREE_ERRORS as error:  # IREE allocates as it records.
+            raise self._failure(error) from None
+        return encoded
+
+    def _encode_dispatch(self, commands: Any, dispatch: Dispatch) -> None:
+        (context, function, executable), workgroups, constants, buffers = dispatch
+        arguments = iree.VmVariantList(5 + len(constants) + len(buffers))
+        push_reference, push_number = arguments.push_ref, arguments.push_int
+        push_reference(commands)
+        push_reference(executable)
+        for number in workgroups:
+            push_number(number)
+        for number in constants:
+            push_number(number)
+        for buffer in buffers:
+            push_reference(buffer.reference)
+        context.invoke(function, arguments, self._no_results)
+
+    def _encode_barrier(self, commands: Any, later_stages: int) -> None:
+        arguments = iree.VmVariantList(4)
+        arguments.push_ref(commands)
+        arguments.push_int(_ALL_BEFORE)
+        arguments.push_int(later_stages)
+        arguments.push_int(0)
+        self._context.invoke(self._barrier, arguments, self._no_results)
+
+    def submit(self, encoded: Handle, ticket: int) -> None:
+        waits = [] if self._ENDS_WITH_BARRIER else [(self._semaphore, ticket - 1)]
+        try:
+            self._device.queue_execute(encoded, waits, [(self._semaphore, ticket)])
+        except _IREE_ERRORS as error:
+            raise self._failure(error) from None
+
+    def finished(self) -> int:
+        try:
+            ticket: int = self._semaphore.query()
+        except _IREE_ERRORS as error:
+            raise self._failure(error) from None
+        return ticket
+
+    def sleep_until(self, ticket: int, seconds: float) -> bool:
+        try:
+            return bool(self._semaphore.wait(ticket, int(1e9 * seconds)))
+        except _IREE_ERRORS as error:
+            raise self._failure(error) from None
+
+    def prepare_for_exit(self) -> None:
+        if self.adapter.is_gpu:
+            skip_native_exit_handlers()
+
+    def _failure(self, error: Exception) -> DeviceError:
+        return DeviceError(
+            f"{self.adapter} failed: {_reason(error)}",
+            fix="see that there is memory enough, and start a new process to use it again",
+        )
+
+
+class CpuBackend(_IreeBackend):
+    """IREE's pool of worker threads."""
+
+    _DRIVER = "local-task"
+    # The pool keeps no order between submissions, so each one waits for the previous ticket.
+    _ENDS_WITH_BARRIER = False
+
+    def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        allocation = super().allocate(capacity, placement)
+        assert allocation.mapped is not None
+        if sys.platform == "linux" and capacity >= _HUGE_PAGES_FROM:
+            _prefer_huge_pages(allocation.mapped)
+        return allocation
+
+    def borrow(self, data: Bytes) -> Allocation | None:
+        size, address = data.nbytes, data.__array_interface__["data"][0]
+        # At an aligned address, even a shorter buffer has ALIGNMENT readable bytes.
+        if size == 0 or size % 4 or address % ALIGNMENT:
+            return None
+        # IREE imports only writable memory, though a kernel never writes a read-only buffer.
+        alias = (ctypes.c_uint8 * size).from_address(address)
+        memory_type = _MEMORY_TYPES[Placement.HOST]
+        buffer = self._allocator.import_host_allocation(alias, memory_type, _MAPPED_USAGE)
+        return Allocation(_Buffer(buffer, buffer.ref), data, size, Placement.HOST)
+
+
+def _prefer_huge_pages(memory: Bytes) -> None:
+    """With huge pages, kernels miss the TLB less and MPI has fewer pages to pin."""
+    pages = memory[-memory.ctypes.data % mmap.PAGESIZE :]
+    start, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.nbytes)
+    ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)  # A refusal costs only speed.
+
+
+class VulkanBackend(_IreeBackend):
+    """The Vulkan device that has a given UUID."""
+
+    _DRIVER = "vulkan"
+    # A barrier also orders later submissions to the same queue. Waiting for the previous ticket
+    # would send each submission through IREE's completion thread, at four times the cost.
+    _ENDS_WITH_BARRIER = True
+
+    def __init__(self, adapter: Adapter, uuid: str) -> None:
+        self._uuid = uuid
+        self._free_bytes_in_slabs = 0
+        super().__init__(adapter)
+
+    def _create_device(self) -> Any:
+        for listed in self._driver.query_available_devices():
+            if listed["path"].replace("-", "").endswith(self._uuid):
+                return self._driver.create_device(listed["device_id"])
+        raise RuntimeError("IREE does not list it")
+
+    def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        if not self.adapter.is_gpu:
+            self._check_address_space(capacity)
+        return super().allocate(capacity, placement)
+
+    def free(self, allocations: Iterable[Allocation]) -> None:
+        sizes = (allocation.capacity for allocation in allocations)
+        self._free_bytes_in_slabs += sum(size for size in sizes if size < _SLAB_BYTES)
+
+    def _check_address_space(self, capacity: int) -> None:
+        """Lavapipe reports success for memory that it failed to map, and crashes on first use."""
+        if capacity < min(_SLAB_BYTES, self._free_bytes_in_slabs):
+            self._free_bytes_in_slabs -= capacity
+            return
+        try:
+            mmap.mmap(-1, capacity + _SLAB_BYTES).close()
+        except OSError as error:
+            raise MemoryError(error.strerror) from None

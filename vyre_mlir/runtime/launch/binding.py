@@ -1,0 +1,198 @@
+"""Checks the arguments of a launch, and gives each of the kernel's buffers its contents."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vyre_mlir.analysis.grid import Grid
+from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Plan
+from vyre_mlir.errors import InputError
+from vyre_mlir.program.arrays import Bytes, as_bytes, check_dtype
+from vyre_mlir.program.bindings import Bindings
+from vyre_mlir.runtime.array import Array, storage_of
+from vyre_mlir.runtime.backends.interface import Placement
+from vyre_mlir.runtime.device import Device
+from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Pool, Storage
+from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.launch.repeats import grid_key
+from vyre_mlir.runtime.launch.sizing import SizedPlan, check_grid, size_plan
+from vyre_mlir.runtime.launch.transfer import read, read_head, upload
+
+_MOST_SETUPS = 64
+
+Values = Mapping[str, Any]  # By buffer name: device arrays, or host data in any form.
+
+
+class Setup(NamedTuple):
+    """What is the same for all launches with one grid and the same sizes and types of data."""
+
+    sized: SizedPlan
+    outputs: tuple[tuple[str, int], ...]  # The buffers that start as zeros, and their sizes.
+    is_reusable: bool  # False if the grid was read from a buffer, whose contents may change.
+
+
+class Arguments(NamedTuple):
+    """What one launch runs on."""
+
+    setup: Setup
+    memory: dict[str, Storage]  # It lacks read-only host data that no stage binds.
+    uniforms: dict[str, bytes]  # The first bytes of each buffer that gives push constants.
+
+
+def plain_grid(grid: Any) -> Any:
+    """A list or an array of counts as a tuple. Anything else is left for later checks."""
+    if grid is None or type(grid) in (int, tuple, str):
+        return grid
+    try:
+        return tuple(grid)
+    except TypeError:
+        return grid
+
+
+def small_storage(pool: Pool, data: bytes | memoryview) -> Storage:
+    """Mapped memory with a few bytes for a kernel to read."""
+    storage = pool.take(len(data), Placement.WINDOW)
+    storage.write(data)
+    return storage
+
+
+class Binder:
+    """Binds the arguments of one kernel on one device, and keeps the setups that it makes."""
+
+    def __init__(self, plan: Plan, bindings: Bindings, device: Device, limits: Grid) -> None:
+        """`limits` are the most workgroups that one dispatch can have on each axis."""
+        self._plan, self._bindings, self._device, self._limits = plan, bindings, device, limits
+        self._declared = {buffer.name: buffer for buffer in bindings.buffers}
+        self.written = dict.fromkeys(buffer.name for buffer in bindings.returned).keys()
+        self._pushed = plan.pushed_inputs()
+        self._in_memory = plan.bound_inputs() | self.written
+        self._setups: dict[tuple[object, ...], Setup] = {}
+
+    def bind(
+        self,
+        recording: Recording,
+        values: Values,
+        grid: Any,
+        zero: Collection[str] | None = None,
+        also_in_memory: Collection[str] = (),
+    ) -> Arguments:
+        """Check the values, and record the uploads and the clearing that the stages need.
+
+        A device array is used in place, and host data is never changed. `zero` names the buffers
+        to clear, in place of those that a run would clear. The buffers in `also_in_memory` get
+        memory even if no stage binds them.
+        """
+        memory: dict[str, Storage] = {}
+        on_host: dict[str, Bytes] = {}
+        setup = self._sort_values(values, plain_grid(grid), memory, on_host)
+        self._check_aliases(memory)
+        uniforms = {
+            name: on_host[name][:MAX_PUSHED_BYTES].tobytes()
+            if name in on_host
+            else read_head(memory[name])
+            for name in self._pushed
+        }
+        for name, data in on_host.items():
+            if name in self._in_memory or name in also_in_memory:
+                memory[name] = self._place(recording, name, data, memory)
+        for name, size in setup.outputs:
+            if name not in memory:
+                memory[name] = recording.pool.take(size)
+            if zero is None and name not in setup.sized.overwritten:
+                recording.zero(memory[name])
+        for name in zero or ():
+            recording.zero(memory[name])
+        recording.barrier()
+        return Arguments(setup, memory, uniforms)
+
+    def _sort_values(
+        self, values: Values, grid: Any, memory: dict[str, Storage], on_host: dict[str, Bytes]
+    ) -> Setup:
+        """Put each value in `memory` or in `on_host`, and find the setup that fits them all."""
+        if not isinstance(values, dict | Mapping):
+            self._bindings.check_names(values)
+        key: list[object] = [grid_key(grid)]
+        for name, value in values.items():
+            if name not in self._declared:
+                self._bindings.check_names({name: value})
+            if isinstance(value, Array):
+                storage = memory[name] = storage_of(value, self._device)
+                key += name, storage.size, value.dtype
+            elif type(value) is bytes:
+                on_host[name] = np.frombuffer(value, np.uint8)
+                key += name, len(value)
+            else:
+                data = on_host[name] = as_bytes(self._declared[name], value)
+                key += name, len(data)
+        try:
+            return self._setups[tuple(key)]
+        except (KeyError, TypeError):  # A bad grid may not be hashable.
+            pass
+        setup = self._set_up(values, grid, memory, on_host)
+        if setup.is_reusable:
+            if len(self._setups) >= _MOST_SETUPS:
+                self._setups.clear()
+            self._setups[tuple(key)] = setup
+        return setup
+
+    def _set_up(
+        self, values: Values, grid: Any, memory: dict[str, Storage], on_host: dict[str, Bytes]
+    ) -> Setup:
+        """Check the types and sizes of the data, and work out the dispatches."""
+        pool = self._device.pool
+        for name in memory:
+            check_dtype(self._declared[name], values[name].dtype)
+        outputs = [name for name, buffer in self._declared.items() if not buffer.is_supplied()]
+        given = {name: storage.size for name, storage in memory.items() if name not in outputs}
+        sizes = self._bindings.sizes(given | {name: len(data) for name, data in on_host.items()})
+        for name, size in sizes.items():
+            pool.check_size(size, f"buffer {name!r}")
+            if name in memory and memory[name].size != size:
+                raise InputError(
+                    f"output {name!r} has {size:,} bytes, and the array given for it has "
+                    f"{memory[name].size:,}",
+                    fix="pass an array of that size, or none",
+                )
+        is_reusable = True
+
+        def contents(name: str, offset: int, size: int) -> bytes:
+            nonlocal is_reusable
+            is_reusable = False
+            data = on_host[name] if name in on_host else read(memory[name])
+            return data[offset : offset + size].tobytes()
+
+        counts = self._bindings.grid(sizes, grid, contents)
+        check_grid(counts, self._bindings.workgroup_size)
+        sized = size_plan(self._plan, sizes, counts, self._limits)
+        for size in sized.temporaries.values():
+            pool.check_size(size, f"the kernel's working memory for the grid {counts}")
+        return Setup(sized, tuple((name, sizes[name]) for name in outputs), is_reusable)
+
+    def _check_aliases(self, memory: Mapping[str, Storage]) -> None:
+        """The compiler assumes that a write to one buffer changes no other."""
+        for name in self.written & memory.keys():
+            for other, storage in memory.items():
+                if other != name and storage.overlaps(memory[name]):
+                    raise InputError(
+                        f"buffers {name!r} and {other!r} were given the same memory, and the "
+                        f"kernel may write {name!r}",
+                        fix="pass a copy as one of them",
+                    )
+
+    def _place(
+        self, recording: Recording, name: str, data: Bytes, others: dict[str, Storage]
+    ) -> Storage:
+        """Put host data where the kernel can use it."""
+        pool = recording.pool
+        if name not in self.written:
+            if len(data) <= SMALL_BYTES:
+                return small_storage(pool, data.data)
+            # The data may be a DLPack view of a written array, and must then be copied first.
+            borrowed = pool.borrow(data)
+            written = (others[it] for it in self.written & others.keys())
+            if borrowed and not any(map(borrowed.overlaps, written)):
+                return borrowed
+        storage = pool.take(len(data))
+        upload(recording, storage, data)
+        return storage

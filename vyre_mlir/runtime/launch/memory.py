@@ -1,0 +1,151 @@
+"""A device's memory, pooled: allocating costs milliseconds, and fresh pages are slow to touch."""
+
+import collections
+import contextlib
+import gc
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir.artifact.plan import ALIGNMENT
+from vyre_mlir.errors import DeviceError
+from vyre_mlir.program.arrays import Bytes
+from vyre_mlir.runtime.backends.interface import Allocation, Backend, Placement
+from vyre_mlir.runtime.launch.queue import Queue
+
+# The host writes read-only data of up to this size into mapped memory, with no copy on the device.
+SMALL_BYTES = 1024
+
+_MOST_IDLE_BYTES = 1 << 30
+_SMALLEST = 256
+
+
+def _padded(size: int) -> int:
+    return max(ALIGNMENT, size + -size % ALIGNMENT)
+
+
+class Storage:
+    """`size` bytes, and padding. Its memory goes back to the pool when nothing refers to it.
+
+    For memory that is not mapped, `known_head` holds the first bytes as they will be after the
+    submissions so far, or None if the host does not know them. See `transfer.read_head`.
+    """
+
+    __slots__ = ("_allocation", "_is_borrowed", "handle", "known_head", "mapped", "pool", "size")
+
+    def __init__(
+        self, pool: "Pool", allocation: Allocation, size: int, is_borrowed: bool = False
+    ) -> None:
+        self.pool, self.size, self._allocation = pool, size, allocation
+        self.handle, self.mapped, _, _ = allocation
+        self._is_borrowed = is_borrowed
+        self.known_head: bytes | None = None
+
+    @property
+    def padded_size(self) -> int:
+        return min(_padded(self.size), self._allocation.capacity)
+
+    def view(self) -> memoryview:
+        """The contents of mapped memory, with the padding."""
+        assert self.mapped is not None
+        return self.mapped.data[: self.padded_size]
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Fill a small piece of mapped memory with `data` and then zeros."""
+        view = self.view()
+        view[:] = bytes(data).ljust(len(view), b"\0")
+
+    def overlaps(self, other: "Storage") -> bool:
+        if self._is_borrowed or other._is_borrowed:
+            return np.may_share_memory(self.mapped, other.mapped)
+        return self is other
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """A NumPy view made through this refers to the storage, so the pool cannot reuse it."""
+        assert self.mapped is not None
+        return self.mapped[: self.size].__array_interface__
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not self._is_borrowed and not is_finalizing():  # At exit, a module's names may be gone.
+            self.pool.give_back(self._allocation)
+
+
+class Pool:
+    """Hands out the memory of an open device, and holds that device's queue.
+
+    A queue runs its work in order, so memory on the device can be reused while work that used it
+    is still pending. Mapped memory cannot, so whoever submits it must keep it until the work ends.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.adapter, self.queue = backend, backend.adapter, Queue(backend)
+        self._largest = self.adapter.target.max_binding_bytes
+        # The garbage collector gives memory back at any moment and in any thread, so a lock could
+        # deadlock. Each change is one atomic step instead, and the count of bytes is only a guide.
+        self._idle: dict[tuple[int, Placement], list[Allocation]] = collections.defaultdict(list)
+        self._idle_bytes = 0
+
+    def take(self, size: int, placement: Placement = Placement.DEVICE) -> Storage:
+        """Memory with any contents."""
+        self.check_size(size)
+        key = (self._capacity(size), Placement.HOST if self.adapter.uses_host_memory else placement)
+        if placement is not Placement.DEVICE and not self._idle[key]:
+            self.queue.release_finished()
+        try:
+            allocation = self._idle[key].pop()
+            self._idle_bytes -= allocation.capacity
+        except IndexError:
+            allocation = self._allocate(*key)
+        return Storage(self, allocation, size)
+
+    def borrow(self, data: Bytes) -> Storage | None:
+        """The caller's own memory, if the device can use it where it lies."""
+        self.check_size(data.nbytes)
+        allocation = self.backend.borrow(data)
+        return allocation and Storage(self, allocation, data.nbytes, is_borrowed=True)
+
+    def check_size(self, size: int, what: str = "a buffer") -> None:
+        if size > self._largest:
+            raise DeviceError(
+                f"{what} has {size:,} bytes, past the limit of {self._largest:,} bytes for one "
+                f"binding on {self.adapter}",
+                fix="split the data, or use a larger device",
+            )
+
+    def give_back(self, allocation: Allocation) -> None:
+        if self._idle_bytes + allocation.capacity > _MOST_IDLE_BYTES:
+            self._free_idle()  # The pool soon fills again with the sizes that are still in use.
+        if allocation.capacity <= _MOST_IDLE_BYTES:
+            self._idle[allocation.capacity, allocation.placement].append(allocation)
+            self._idle_bytes += allocation.capacity
+        else:
+            self.backend.free([allocation])
+
+    def _free_idle(self) -> None:
+        idle, self._idle, self._idle_bytes = self._idle, collections.defaultdict(list), 0
+        self.backend.free([allocation for group in list(idle.values()) for allocation in group])
+
+    def _capacity(self, size: int) -> int:
+        """Rounds up by at most an eighth, so that requests of nearly one size share memory."""
+        if size <= _SMALLEST:
+            return _SMALLEST
+        return min(size + -size % (1 << size.bit_length() - 4), max(self._largest, _padded(size)))
+
+    def _allocate(self, capacity: int, placement: Placement) -> Allocation:
+        """A new allocation, if need be after freeing all that is not in use."""
+        with contextlib.suppress(MemoryError):
+            return self.backend.allocate(capacity, placement)
+        self.queue.wait()
+        gc.collect()
+        self._free_idle()
+        self.backend.trim()
+        try:
+            return self.backend.allocate(capacity, placement)
+        except MemoryError as error:
+            raise DeviceError(
+                f"{self.adapter} has no room for {capacity:,} more bytes: {error}",
+                fix="drop arrays that you no longer need",
+            ) from None
