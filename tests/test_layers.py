@@ -1,6 +1,9 @@
-"""Imports run one way, and the lower layers work without MLIR."""
+"""The package's tree, the direction of its imports, and the import paths that users rely on."""
 
 import ast
+import functools
+import graphlib
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,49 +13,123 @@ import pytest
 import vyre_mlir
 
 PACKAGE = Path(vyre_mlir.__file__).parent
-HEAVY = {"torch_mlir", "iree"}
 
-# A package may import only those before it.
-LAYERS = (
-    *("errors", "support", "ir", "wire", "analysis", "program", "reference", "frontend", "dialect"),
-    *("artifact", "lowering", "runtime", "driver", "jit", "graph", "tools"),
-)
+# The contents of each package that has layers, in order. An entry imports only those before it.
+LAYERS = {
+    "": (
+        *("errors", "support", "ir", "wire", "analysis", "program", "reference", "frontend"),
+        *("dialect", "artifact", "lowering", "runtime", "driver", "jit", "graph", "tools", "lang"),
+    ),
+    "lowering": (
+        *("build", "walk", "kernel", "spill", "analysis", "editing", "parameters", "iree"),
+        *("convert", "floats", "optimize", "targets", "pipeline", "named_pipelines", "compiler"),
+    ),
+}
+
+# Parts that must not know each other, although their order would allow it.
+STRANGERS = {
+    "runtime": ("lowering", "dialect", "reference", "frontend"),
+    "artifact": ("dialect", "reference", "frontend"),
+    "lowering": ("reference", "frontend"),  # The interpreter must stay an independent judge.
+    "dialect": ("reference", "frontend"),
+    "frontend": ("reference",),
+    "analysis": ("wire",),
+    "lowering.targets": ("lowering.optimize",),
+    "lowering.targets.cpu": ("lowering.targets.vulkan",),
+    "lowering.targets.vulkan": ("lowering.targets.cpu",),
+}
+
+# The only places that may import each large dependency.
+HOMES = {
+    "torch_mlir": ("dialect.mlir",),
+    "iree": ("runtime.backends", "artifact.saved"),
+    "mpi4py": ("runtime.mpi",),
+}
+
+# The names that the manual shows under each released import path.
+RELEASED = {
+    "": """Array BufferDecl CompileError DataType DeviceError Expr Graph InputError Kernel
+        KernelFault Node Origin Program Registry ValidationError VyreError WireError check_memory
+        compile compile_many devices find_races from_mlir interpret interpret_ranks kernel load
+        load_graph load_kernel to_mlir validate""",
+    "lang": "Array Const barrier f32 global_id group_id i32 local_id shared u32",
+    "ir": "AllReduce CollectiveOp ExprExtension NodeExtension rewrite walk",
+    "program": """Signature duplicate_self_exclusive_regions inline_calls reparent_program_children
+        tag_program wrap_anonymous_region wrap_region""",
+    "dialect": "import_program ir load_dialect named_pass new_context rewrite run_pipeline",
+    "lowering.build": "add branch constant lane loop read shr write xor",
+    "lowering.named_pipelines": "",
+    "reference.compare": "differences",
+    "analysis.statistics": "CAP_SUBGROUP_OPS NODE_KIND_LET",
+}
 
 
-def imports(path):
-    """Every dotted name that a file imports, inside functions too."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def module_name(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
 
 
-def within(name, packages):
+MODULES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def full_name(name):
+    return f"vyre_mlir.{name}".rstrip(".")
+
+
+def within(name, *packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-@pytest.mark.parametrize("layer", LAYERS[1:])
-def test_a_layer_imports_only_those_before_it(layer):
-    files = list((PACKAGE / layer).rglob("*.py"))
-    allowed = {"__version__", *LAYERS[: LAYERS.index(layer) + 1]}
-    strays = [
-        f"{path.relative_to(PACKAGE)}: {name}"
-        for path in files
-        for name in imports(path)
-        if within(name, {"vyre_mlir"}) and not within(name.removeprefix("vyre_mlir."), allowed)
-    ]
-    assert files and not strays
+@functools.cache
+def imports(module):
+    """The modules that one of ours imports anywhere: in functions, and for annotations too."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            names = (f"{node.module}.{a.name}" for a in node.names if a.name != "__version__")
+            found.update(name if name in MODULES else node.module for name in names)
+    return found
 
 
-def test_one_module_imports_mlirs_bindings():
-    files = [
-        path
-        for path in PACKAGE.rglob("*.py")
-        if any(within(name, {"torch_mlir"}) for name in imports(path))
-    ]
-    assert files == [PACKAGE / "dialect" / "mlir.py"]
+def imports_between(importer, *imported):
+    members = [module for module in MODULES if within(module, importer)]
+    assert members
+    return [(m, name) for m in members for name in imports(m) if within(name, *imported)]
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_each_part_of_the_tree_imports_only_those_before_it(package):
+    prefix = full_name(package)
+    layers = [f"{prefix}.{name}" for name in LAYERS[package]]
+    assert {module for module in MODULES if module.rpartition(".")[0] == prefix} == set(layers)
+    later = {layer: layers[number + 1 :] for number, layer in enumerate(layers)}
+    assert [pair for layer in layers for pair in imports_between(layer, *later[layer])] == []
+
+
+@pytest.mark.parametrize("part", STRANGERS)
+def test_independent_parts_do_not_import_each_other(part):
+    assert imports_between(full_name(part), *map(full_name, STRANGERS[part])) == []
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = {module: imports(module) & MODULES.keys() for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+@pytest.mark.parametrize("dependency", HOMES)
+def test_a_large_dependency_is_imported_only_in_its_home(dependency):
+    importers = [module for module, _ in imports_between("vyre_mlir", dependency)]
+    homes = [full_name(home) for home in HOMES[dependency]]
+    assert importers and [module for module in importers if not within(module, *homes)] == []
+
+
+@pytest.mark.parametrize("path", RELEASED)
+def test_a_released_import_path_has_its_names(path):
+    module = importlib.import_module(full_name(path))
+    assert [name for name in RELEASED[path].split() if not hasattr(module, name)] == []
 
 
 def test_hashing_and_validating_load_neither_mlir_nor_iree_nor_numpy():
@@ -67,4 +144,4 @@ print(*sys.modules)
     )
     loaded = result.stdout.split()
     assert "vyre_mlir.wire" in loaded
-    assert not [name for name in loaded if within(name, {*HEAVY, "numpy", "ml_dtypes"})]
+    assert not [name for name in loaded if within(name, *HOMES, "numpy", "ml_dtypes")]

@@ -73,7 +73,7 @@ class Access(KernelOp):
     def check_rules(self) -> None:
         super().check_rules()
         if not re.fullmatch(r"i32|vector<\d+xi32>", moved := str(self.value.type)):
-            raise IllFormed(f"cannot move {moved:.80}. Fix: use i32, or a vector of i32.")
+            raise IllFormed(f"cannot move {moved:.80}", fix="use i32, or a vector of i32")
 
 
 class Load(Access):

@@ -1,4 +1,4 @@
-"""The way from the `vyre` dialect to IREE's input, as lists of named passes."""
+"""The passes that lead from the `vyre` dialect to IREE's input, in order."""
 
 # Importing a package registers its passes.
 from vyre_mlir.lowering import convert, floats, parameters  # noqa: F401
@@ -16,7 +16,7 @@ TO_KERNELS: tuple[str, ...] = (
     "vyre-remove-return",
     "vyre-to-kernel",
     "vyre-split-stages",
-    "cse",  # First, since it leaves much less for `canonicalize` to do.
+    "cse",  # This goes first because it leaves much less for `canonicalize` to do.
     *CLEAN_UP,
 )
 
