@@ -1,14 +1,15 @@
 """Splits a stage into several launches wherever it must wait for the whole grid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.ids import spill_index
-from vyre_mlir.lowering.convert.integers import halves, join, nonzero
-from vyre_mlir.lowering.kernel import binding_of, extents_of, new_stage, stages, threads_of
+from vyre_mlir.lowering.editing import Renaming, copy, fetch_unwritten_buffers
+from vyre_mlir.lowering.kernel import extents_of, new_stage, stages, threads_of
+from vyre_mlir.lowering.spill import Address, reload, spill, word_count
 from vyre_mlir.lowering.walk import (
     at_start,
     before,
@@ -16,7 +17,6 @@ from vyre_mlir.lowering.walk import (
     children,
     definition,
     nested,
-    replace,
     setting,
     terminator,
 )
@@ -33,26 +33,6 @@ _REPEATABLE = (
 _MOST_REPEATED = 64  # A value that takes more ops than this to recompute is spilled instead.
 
 
-def _to_words(value: ir.Value) -> Sequence[ir.Value]:
-    if value.type == build.float_type():
-        return [build.as_bits(value)]
-    if value.type.width == 1:
-        return [build.convert("extui", value, build.int_type())]
-    return halves(value) if value.type.width == 64 else [value]
-
-
-def _from_words(type: ir.Type, words: Sequence[ir.Value]) -> ir.Value:
-    if type == build.float_type():
-        return build.as_float(*words)
-    if type.width == 1:
-        return nonzero(*words)
-    return join(*words) if type.width == 64 else words[0]
-
-
-def _width(value: ir.Value) -> int:
-    return 2 if value.type == build.int_type(64) else 1
-
-
 def _repeatable(stage: ir.Operation) -> dict[ir.Value, int]:
     """The values that a later stage can recompute, each with the number of ops that it takes."""
     costs: dict[ir.Value, int] = {}
@@ -64,7 +44,7 @@ def _repeatable(stage: ir.Operation) -> dict[ir.Value, int]:
     return costs
 
 
-class _Spill:
+class _SpillBuffer:
     """A buffer in which each invocation keeps its own copy of some values between stages."""
 
     def __init__(self, stage: ir.Operation, values: Iterable[ir.Value]) -> None:
@@ -73,34 +53,24 @@ class _Spill:
         self.slots = 0
         for value in values:
             self.first[value] = self.slots
-            self.slots += _width(value)
+            self.slots += word_count(value.type)
 
-    def _places(self, value: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
+    def addresses(self, value: ir.Value) -> list[Address]:
         memory = build.binding(self.name, Role.SPILL, 4 * self.slots * self.threads)
-        slots = range(self.first[value], self.first[value] + _width(value))
+        slots = range(self.first[value], self.first[value] + word_count(value.type))
         return [(memory, spill_index(self.threads, self.slots, slot)) for slot in slots]
 
-    def save(self, value: ir.Value) -> None:
-        for place, word in zip(self._places(value), _to_words(value), strict=True):
-            build.write(*place, word)
 
-    def restore(self, value: ir.Value) -> ir.Value:
-        return _from_words(value.type, [build.read(*place) for place in self._places(value)])
-
-
-def _make_available(value: ir.Value, spill: _Spill, here: dict[ir.Value, ir.Value]) -> ir.Value:
+def _make_available(value: ir.Value, memory: _SpillBuffer, here: Renaming) -> ir.Value:
     """Reload or recompute a value of an earlier stage at the insertion point."""
     if value in here:
         return here[value]
-    if value in spill.first:
-        here[value] = spill.restore(value)
+    if value in memory.first:
+        here[value] = reload(value.type, memory.addresses(value))
     else:
-        op = definition(value)
-        operands = [_make_available(operand, spill, here) for operand in op.operands]
-        copy = op.clone()
-        for number, operand in enumerate(operands):
-            copy.operands[number] = operand
-        here.update(zip(op.results, copy.results, strict=True))
+        for operand in definition(value).operands:
+            _make_available(operand, memory, here)
+        copy(definition(value), here)
     return here[value]
 
 
@@ -110,18 +80,6 @@ def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
     blocks = [block for op in ops for region in op.regions for block in region.blocks]
     own = {x for op in ops for x in op.results} | {x for block in blocks for x in block.arguments}
     return [(op, n) for op in ops for n, operand in enumerate(op.operands) if operand not in own]
-
-
-def _fetch_unwritten_buffers(stage: ir.Operation) -> None:
-    """Turn the reads of each buffer that this stage does not write into pure fetches."""
-    accesses = nested(stage, "vyre.read", "vyre.write", "vyre.update", "vyre.swap_if")
-    memories = [(op, definition(op.operands[0])) for op in accesses]
-    stored = [(op, binding_of(words)) for op, words in memories if words.name == "vyre.binding"]
-    written = {binding for op, binding in stored if op.name != "vyre.read"}
-    for op, binding in stored:
-        if binding not in written:
-            with before(op):
-                replace(op, [build.fetch(*op.operands)])
 
 
 def _split(stage: ir.Operation) -> None:
@@ -144,18 +102,18 @@ def _split(stage: ir.Operation) -> None:
 
     uses = [_outside_uses(each) for each in later]
     crossing = dict.fromkeys(op.operands[n] for needed in uses for op, n in needed)
-    spill = _Spill(stage, (value for value in crossing if value not in repeatable))
+    memory = _SpillBuffer(stage, (value for value in crossing if value not in repeatable))
     # Start from the last stage, so that an op that is cloned still has its original operands.
     for each, needed in zip(reversed(later), reversed(uses), strict=True):
-        here: dict[ir.Value, ir.Value] = {}
+        here: Renaming = {}
         with at_start(body(each)):
             for op, number in needed:
-                op.operands[number] = _make_available(op.operands[number], spill, here)
-    for value in spill.first:
+                op.operands[number] = _make_available(op.operands[number], memory, here)
+    for value in memory.first:
         with before(terminator(definition(value).block)):
-            spill.save(value)
+            spill(value, memory.addresses(value))
     for each in (stage, *later):
-        _fetch_unwritten_buffers(each)
+        fetch_unwritten_buffers(each)
 
 
 @named_pass("vyre-split-stages")
