@@ -1,14 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml vyre_mlir/runtime/native/barriers.c
+# Python compiles a module when it first imports it, which is quicker than having pip compile all.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
+PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: example test lint
+# The tests start hundreds of interpreters, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: example test test-long lint
 
 example: .venv/installed
 	$(BIN)/python examples/elementwise.py
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxschedchunk 4
+test: .venv/installed-test
+	$(PYTEST) -m 'not long'
+
+test-long: .venv/installed-test
+	$(PYTEST) -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,9 +28,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: $(BUILT_FROM) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-test: $(BUILT_FROM) | $(BIN)/python
+	$(INSTALL) '.[mpi,test]'
 	touch $@
 
 .venv/installed-dev: $(BUILT_FROM) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/installed-test

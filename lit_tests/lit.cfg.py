@@ -8,12 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lit.formats
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT))
+
+from tests.lit_format import ShellTest  # noqa: E402
+from tests.refusals import is_required  # noqa: E402
 
 config, lit_config = globals()["config"], globals()["lit_config"]  # Given by lit.
 
 config.name = "vyre-mlir"
-config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(Path(__file__).parent)
@@ -29,19 +32,21 @@ config.substitutions += [(r"\bFileCheck\b", "filecheck"), ("%python", sys.execut
 
 
 def offer(feature, present, group):
-    """Let tests say `REQUIRES: feature`. As under pytest, VYRE_REQUIRE can name its group."""
+    """Let tests say `REQUIRES: feature`. It must be present if VYRE_REQUIRE lists its group."""
     if present:
         config.available_features.add(feature)
-    elif group in os.environ.get("VYRE_REQUIRE", "").split(","):
+    elif is_required(group):
         lit_config.fatal(f"VYRE_REQUIRE names {group}, and there is no {feature}")
 
 
-def has_vulkan():
-    """Another process asks, since lit forks and a driver starts threads."""
-    script = "import vyre_mlir as v; exit(all(d.target.kind != 'vulkan' for d in v.devices()))"
-    return not subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+def vulkan_device_names():
+    """Asks in another process, because lit forks and a Vulkan driver does not survive that."""
+    script = "from tests.refusals import *; print(*vulkan_device_names(), sep='\\n', end='')"
+    return subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).splitlines()
 
 
-offer("vulkan", has_vulkan(), "vulkan")
+device_names = vulkan_device_names()
+config.test_format = ShellTest(device_names)
+offer("vulkan", device_names, "vulkan")
 for tool in ("mlir-opt-22", "spirv-val"):
     offer(tool, shutil.which(tool), "tools")

@@ -22,20 +22,29 @@ CORPUS = Path(os.environ.get("VYRE_CORPUS", Path(__file__).parents[2] / "shared"
 
 
 def pytest_configure(config):
-    # The commands under test stand beside the interpreter, and the user's cache stays untouched.
+    # The commands under test are installed beside the interpreter. The user's cache is not used.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     cache = os.environ["VYRE_CACHE_DIR"] = tempfile.mkdtemp(prefix="vyre-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
 
 
 def need(name, present, reason):
-    """Skip without `name`, or fail if it is required."""
+    """If `name` is not present, skip the test, or fail it if VYRE_REQUIRE lists that name."""
     if not present:
         (pytest.fail if is_required(name) else pytest.skip)(reason)
 
 
 def need_corpus():
     need("corpus", CORPUS.is_dir(), "no conformance corpus: set VYRE_CORPUS to its folder")
+
+
+def assert_none_but_refusals(problems):
+    """For a test of many kernels, in which a refusal of one must not hide another's failure."""
+    refusals = [refusal for problem in problems if (refusal := refusal_in(problem))]
+    if len(refusals) < len(problems):
+        pytest.fail("\n".join(problem for problem in problems if not refusal_in(problem)))
+    if refusals:
+        pytest.skip(f"the rest passed, but {len(refusals)} were refused: {refusals[0]}")
 
 
 def pytest_runtest_setup(item):

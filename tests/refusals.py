@@ -9,8 +9,6 @@ import functools
 import os
 import re
 
-import pytest
-
 import vyre_mlir as vy
 
 
@@ -33,12 +31,3 @@ def refusal_in(text, device_names=None):
         if found := re.search(f"{faulty}|{limited}", text):
             return found[0]
     return None
-
-
-def assert_none_but_refusals(problems):
-    """For a test of many kernels, in which a refusal of one must not hide another's failure."""
-    refusals = [refusal for problem in problems if (refusal := refusal_in(problem))]
-    if len(refusals) < len(problems):
-        pytest.fail("\n".join(problem for problem in problems if not refusal_in(problem)))
-    if refusals:
-        pytest.skip(f"the rest passed, but {len(refusals)} were refused: {refusals[0]}")

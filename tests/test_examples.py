@@ -1,4 +1,4 @@
-"""Every example runs as a plain script. Each checks its own results, and fails if they are off."""
+"""Every example runs as a plain script. Each one checks its own results."""
 
 import subprocess
 import sys
@@ -25,6 +25,9 @@ def run(name, *arguments, folder):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.long])]
+)
 def test_a_kernel_example_runs(name, device, tmp_path):
     run(name, device, folder=tmp_path)
     if name == "image_filter":

@@ -13,6 +13,8 @@ FOLDERS = sorted(path.name for path in SUITE.iterdir() if path.is_dir() and path
 def test_the_lit_tests_pass(folder):
     command = ["lit", "--verbose", "--workers=1", "--show-unsupported", SUITE / folder]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr)
     if "Unsupported Tests" in done.stdout:
-        pytest.skip("the rest passed. " + done.stdout[done.stdout.index("Unsupported Tests") :])
+        skipped = done.stdout[done.stdout.index("Unsupported Tests") :].partition("\n\n")[0]
+        pytest.skip(f"the rest passed. {skipped}\n{done.stderr}")

@@ -1,21 +1,17 @@
-"""Upstream's results on each device. The corpus is cut into shards for pytest-xdist to spread."""
+"""Each device gives upstream's results. The corpus is split into shards, to run in parallel."""
 
 import os
 import shutil
 import subprocess
 import zlib
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 import vyre_mlir as vy
-from tests.conftest import need
+from tests.conftest import assert_none_but_refusals, need
 from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.runtime.device import find_device
-from vyre_mlir.support.processes import Processes
-from vyre_mlir.support.workers import Worker
 from vyre_mlir.tools.conformance import (
     CORPUS_FILES,
     compile_suite,
@@ -27,7 +23,7 @@ from vyre_mlir.tools.library import corpus_programs
 
 pytestmark = pytest.mark.corpus
 
-SHARDS = 24
+SHARDS = 120  # `make test` runs the first.
 JOBS = 1 if "PYTEST_XDIST_WORKER" in os.environ else None
 
 
@@ -38,7 +34,7 @@ def registry(corpus_folder):
 
 @pytest.fixture(scope="session")
 def shard_of(corpus, registry):
-    """Equal programs share a shard, and so a cache entry."""
+    """A function from a shard's number to its programs. Equal ones share a shard, and a kernel."""
 
     def subjects(shard):
         records = (record for name in CORPUS_FILES for record in corpus(name))
@@ -51,12 +47,6 @@ def shard_of(corpus, registry):
 def strictly(subject):
     """What the interpreter can run must run, even where upstream refuses it."""
     return replace(subject, cases=tuple(replace(case, may_fail=False) for case in subject.cases))
-
-
-def run_elsewhere(entries, device):
-    """In one short-lived process, since each that has lavapipe open keeps a core busy."""
-    with Processes() as processes, closing(Worker(processes, remote=True)) as worker:
-        return worker.call(partial(run_bundle, jobs=1), entries, device)
 
 
 def spirv_problems(entries):
@@ -77,6 +67,7 @@ def test_the_corpus_has_all_its_deterministic_cases(corpus):
     assert count("semantics") >= 1603
 
 
+@pytest.mark.long
 def test_only_two_cases_have_no_single_right_result(corpus_folder):
     subjects, _ = corpus_suite(corpus_folder)
     unjudged = [
@@ -88,13 +79,15 @@ def test_only_two_cases_have_no_single_right_result(corpus_folder):
     assert unjudged == ["atomic_contended/CompareExchangeWeak", "atomic_contended/FetchNand"]
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize(
+    "shard", [0, *(pytest.param(shard, marks=pytest.mark.long) for shard in range(1, SHARDS))]
+)
 def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(shard, device, shard_of, registry):
     subjects = [strictly(subject) for subject in shard_of(shard)]
     entries = compile_suite(subjects, find_device(device).target, registry, jobs=JOBS)
-    outcomes = run_elsewhere(entries, device)
+    outcomes = run_bundle(entries, device, jobs=JOBS)
     assert len(outcomes) == sum(len(subject.cases) for subject in subjects) > 0
-    assert [str(outcome) for outcome in outcomes if outcome.problem] == []
+    assert_none_but_refusals([str(outcome) for outcome in outcomes if outcome.problem])
     if device == "vulkan":
         need("tools", shutil.which("spirv-val"), "the results are right, but spirv-val is missing")
         assert list(spirv_problems(entries)) == []

@@ -1,4 +1,4 @@
-"""The CPU works in the caller's own memory, so it must not touch a byte beside a buffer."""
+"""The CPU works in the caller's own memory, so it must not touch any byte outside a buffer."""
 
 import ctypes
 import mmap
@@ -16,7 +16,7 @@ CANARY = 0xA5
 
 
 def fenced(data, at_the_end):
-    """A page between two that crash the process when touched, and a copy of `data` at one edge."""
+    """Returns a page between two guard pages, and a copy of `data` at one end of that page."""
     size = mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, 3 * size), np.uint8)
     for fence in (pages[:size], pages[-size:]):
@@ -40,7 +40,10 @@ def stray_accesses(element, threads):
     )
 
 
-@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3", "host"])
+@pytest.mark.parametrize(
+    "level",
+    ["host", *(pytest.param(level, marks=pytest.mark.long) for level in ("x86-64", "x86-64-v3"))],
+)
 @pytest.mark.parametrize("threads", [1, 100])
 def test_shared_arrays_are_not_read_or_written_past_their_ends(level, threads):
     target = host_target() if level == "host" else find_target(level)

@@ -22,7 +22,7 @@ from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.generate import generate
 
 U32, F32 = DataType.U32, DataType.F32
-GID, LANE, GROUP = Expr.gid_x(), Expr.local_x(), Expr.workgroup_x()
+GID, LID, GROUP = Expr.gid_x(), Expr.local_x(), Expr.workgroup_x()
 load, var, select = Expr.load, Expr.var, Expr.select
 let, assign, store, when, loop = Node.let_bind, Node.assign, Node.store, Node.if_then, Node.loop_for
 SYNC = Node.barrier()
@@ -30,7 +30,7 @@ SEEDS = int(os.environ.get("VYRE_SEEDS", 2))
 
 
 def program(threads, results, entry, *buffers, element=U32):
-    """`x`, of any length, goes in, and `out` comes back."""
+    """A program with an input `x` of any length and an output `out` of `results` elements."""
     ends = (
         BufferDecl.read("x", 0, element),
         BufferDecl.output("out", 1, element).with_count(results),
@@ -44,7 +44,7 @@ def words(count, below=2**32):
 
 
 def agree(program, inputs, grid, optimize=False, **options):
-    """Without the optimiser, the target meets each construct as it was written."""
+    """By default this skips the optimiser, so that the target gets each construct as written."""
     kernel = vy.compile(program, "cpu", optimize=optimize, cache=False, **options)
     expected = vy.interpret(program, inputs, grid)
     assert any(array.any() for array in expected.values())
@@ -52,9 +52,13 @@ def agree(program, inputs, grid, optimize=False, **options):
     return kernel
 
 
-@pytest.fixture(params=[1, 4, 64, "x86-64", "x86-64-v3", "host", "optimized"])
+def long(*values):
+    return [pytest.param(value, marks=pytest.mark.long) for value in values]
+
+
+@pytest.fixture(params=["host", *long(1, 4, 64, "x86-64", "x86-64-v3", "optimized")])
 def check(request, monkeypatch):
-    """`agree`, with a fixed number of lanes a vector, or with the usual choice for a processor."""
+    """`agree`, with a fixed vector width, or with the usual width for some processor."""
     target, name = host_target(), "vyre-vectorize-lanes"
     if isinstance(request.param, int):
         fixed = f"{name}{{width={request.param}}}"
@@ -68,9 +72,9 @@ def check(request, monkeypatch):
 
 
 def random_index(rng, depth):
-    """Arithmetic on the ids, of the kinds from which the target reads patterns."""
+    """Arithmetic on the ids, of the kinds in which the target looks for access patterns."""
     if depth == 0:
-        return rng.choice([GID, GID, LANE, GROUP * 64 + LANE, GID - 5, GID + (2**31 - 70)])
+        return rng.choice([GID, GID, LID, GROUP * 64 + LID, GID - 5, GID + (2**31 - 70)])
     inner = random_index(rng, depth - 1)
     number = rng.choice([1, 2, 3, 4, 8, 15, 16, 24, 48, 64, 100, 128, 200, load("x", 0)])
     match rng.randrange(8):
@@ -101,19 +105,19 @@ def test_index_patterns_reach_the_right_words(check, seed):
 def test_values_of_every_type_cross_barriers(check):
     tile = BufferDecl.workgroup("tile", 40, U32)
     exchange = [
-        store("tile", LANE, var("word")),
+        store("tile", LID, var("word")),
         SYNC,
-        assign("word", var("word") + load("tile", (LANE + var("round") + 1) % 40)),
+        assign("word", var("word") + load("tile", (LID + var("round") + 1) % 40)),
         assign("odd", var("odd").ne((var("word") & 1).eq(1))),
         assign("wide", select(var("odd"), var("wide"), Expr.u64(2**40))),
         assign("real", var("real") * 1.5),
         SYNC,
     ]
     entry = [
-        let("word", load("x", GID) + load("tile", LANE)),
+        let("word", load("x", GID) + load("tile", LID)),
         let("odd", Expr.bool(False)),
         let("wide", Expr.cast(DataType.U64, var("word"))),
-        let("real", Expr.cast(F32, LANE)),
+        let("real", Expr.cast(F32, LID)),
         loop("round", 0, GROUP % 4, exchange),
         store("out", GID, select(var("odd"), var("word"), 1) + Expr.cast(U32, var("real"))),
         store("wides", GID, var("wide")),
@@ -124,8 +128,8 @@ def test_values_of_every_type_cross_barriers(check):
     )
 
 
-def test_a_loop_around_a_barrier_may_depend_on_what_the_lanes_load():
-    """No valid program says this, but kernel IR may: the lanes' condition only has to agree."""
+def test_a_loop_around_a_barrier_may_depend_on_what_the_threads_load():
+    """The validator forbids this, but kernel IR only needs all threads to agree on the test."""
     shell, x = program(24, 24, [store("out", GID, load("x", GID))]), words(24, 9) + 1
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
@@ -154,13 +158,13 @@ def test_a_loop_around_a_barrier_may_depend_on_what_the_lanes_load():
     assert kernel.run({"x": x}, 1)["out"].tolist() == expected.tolist()
 
 
-def test_lanes_leave_loops_when_they_are_done(check):
+def test_threads_leave_loops_when_they_are_done(check):
     divide = assign("sum", var("sum") + load("x", var("j")) // var("j") + 1000 % var("i"))
     inner = loop("j", var("i"), load("x", GID), [when((var("j") % 3).ne(0), [divide])])
     halve = [assign("sum", var("sum") >> 1), assign("going", var("sum").gt(9))]
     entry = [
         let("sum", 0),
-        loop("i", LANE % 5, load("x", GID + 1) % 8, [inner]),
+        loop("i", LID % 5, load("x", GID + 1) % 8, [inner]),
         loop(
             "k",
             select(GID.lt(3), 0, GID - 3),
@@ -174,7 +178,7 @@ def test_lanes_leave_loops_when_they_are_done(check):
     check(program(64, 512, entry), {"x": words(250, 20)}, 4)
 
 
-def test_atomics_count_every_lane_once(check):
+def test_atomics_count_every_thread_once(check):
     value = load("x", GID)
     ticket = Expr.atomic_add("out", 0, 1)
     entry = [
@@ -207,24 +211,24 @@ def test_rows_of_any_length_get_wide_vectors_and_narrow_ones_at_their_ends(colum
 
 
 def test_a_float_product_of_tiles_compiles_for_avx2():
-    """Its shuffles can send LLVM's vector-combine pass round in circles."""
-    left, right = load("a", LANE // 16 * 16 + var("k")), load("b", var("k") * 16 + LANE % 16)
+    """Its shuffles can make LLVM's vector-combine pass loop for ever."""
+    left, right = load("a", LID // 16 * 16 + var("k")), load("b", var("k") * 16 + LID % 16)
     entry = [
-        store("a", LANE, load("x", LANE)),
-        store("b", LANE, load("x", LANE + 256)),
+        store("a", LID, load("x", LID)),
+        store("b", LID, load("x", LID + 256)),
         SYNC,
-        let("sum", load("a", LANE)),
+        let("sum", load("a", LID)),
         loop("k", 0, 16, [assign("sum", Expr.fma(left, right, var("sum")))]),
         SYNC,
-        store("out", LANE, var("sum")),
+        store("out", LID, var("sum")),
     ]
     tiles = (BufferDecl.workgroup(name, 256, F32) for name in "ab")
     product = program(256, 256, entry, *tiles, element=F32)
     assert vy.compile(product, target="x86-64-v3", cache=False).target.cpu == "x86-64-v3"
 
 
-def test_a_sweep_keeps_each_lanes_values_and_order(check):
-    at = (GROUP * 20 + var("round")) * 48 + LANE
+def test_a_sweep_keeps_each_threads_values_and_order(check):
+    at = (GROUP * 20 + var("round")) * 48 + LID
     sweep = [
         store("out", at, load("x", at) + var("mine") + load("out", GID + 4000)),
         store("out", GID + 4000, load("x", at + 1)),
@@ -232,7 +236,7 @@ def test_a_sweep_keeps_each_lanes_values_and_order(check):
     entry = [
         let("mine", load("x", GID)),
         when(GROUP.ne(1), [loop("round", 0, 17 + GROUP, sweep)]),
-        when(LANE.lt(9), [loop("round", 0, 20, sweep)]),
+        when(LID.lt(9), [loop("round", 0, 20, sweep)]),
     ]
     check(program(48, 4200, entry), {"x": words(3000)}, 4)
 
@@ -255,22 +259,22 @@ def test_a_long_scalar_loop_runs_in_batches_with_its_sums_in_order():
 def test_large_workgroup_memory_is_private_and_starts_as_zeros(count):
     group = GROUP + 3 * Expr.workgroup_y() + 6 * Expr.workgroup_z()
     entry = [
-        store("big", count - 1 - LANE, load("big", count - 1 - LANE) + load("x", group + LANE)),
+        store("big", count - 1 - LID, load("big", count - 1 - LID) + load("x", group + LID)),
         SYNC,
-        store("out", group * 8 + LANE, load("big", count - 8 + LANE)),
+        store("out", group * 8 + LID, load("big", count - 8 + LID)),
     ]
     big = BufferDecl.workgroup("big", count, U32)
     agree(program(8, 96, entry, big), {"x": words(20)}, (3, 2, 2))
 
 
-@pytest.mark.parametrize("seed", range(6 * SEEDS))
+@pytest.mark.parametrize("seed", [0, 1, *long(*range(2, 6 * SEEDS))])
 def test_generated_programs_are_right_when_every_loop_counts_as_hot(seed, monkeypatch):
     for module in (iterations, widths):
         monkeypatch.setattr(module, "HOT_WORK", 0)
-    case = generate(seed)
-    expected = vy.interpret(case.program, case.inputs, case.grid)
-    actual = vy.compile(case.program, "cpu", cache=False).run(case.inputs, case.grid)
-    assert differences(case.program, expected, actual, tolerance(case.program)) == []
+    sample = generate(seed)
+    expected = vy.interpret(sample.program, sample.inputs, sample.grid)
+    actual = vy.compile(sample.program, "cpu", cache=False).run(sample.inputs, sample.grid)
+    assert differences(sample.program, expected, actual, tolerance(sample.program)) == []
 
 
 def test_code_for_another_architecture_compiles():

@@ -10,9 +10,9 @@ from unittest import mock
 import pytest
 
 import vyre_mlir as vy
+from tests.conftest import assert_none_but_refusals
 from tests.differential import driver, trial
 from tests.differential.trial import Trial, varied
-from tests.refusals import assert_none_but_refusals
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.lowering import pipeline
@@ -75,13 +75,23 @@ def test_the_quick_slice_makes_every_pass_of_the_optimiser_fire(samples, monkeyp
     assert waiting == set()
 
 
-def test_generated_programs_give_the_interpreters_results(device, samples):
+def assert_right(samples, device):
     target = find_device(device).target
     trials = [Trial(sample, device, varied(target, sample)) for sample in samples]
     with driver.isolated_runner(1) as run_all:
         outcomes = zip(trials, run_all(trials), strict=True)
         problems = [f"{each}: {problem}" for each, (problem, _) in outcomes if problem]
     assert_none_but_refusals(problems)
+
+
+def test_generated_programs_give_the_interpreters_results(device, samples):
+    assert_right(samples, device)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first", range(0, 224, 56))
+def test_more_generated_programs_give_the_interpreters_results(device, first):
+    assert_right(map(generate, range(first, first + 56)), device)
 
 
 def give_zeros(each):

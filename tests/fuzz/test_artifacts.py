@@ -1,10 +1,6 @@
-"""Damaged artifacts, most with their checksums repaired: only our own errors may come out.
-
-VYRE_FUZZ_INPUTS sets how many inputs are tried, and VYRE_FUZZ_SEED which.
-"""
+"""Damaged artifacts, most with their checksums repaired: only our own errors may come out."""
 
 import collections
-import os
 import random
 
 from blake3 import blake3
@@ -14,8 +10,6 @@ from tests.runtime.kit import compiled, square, trap
 from vyre_mlir.artifact.envelope import seal, unseal
 from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
 
-INPUTS = int(os.environ.get("VYRE_FUZZ_INPUTS", "3000"))
-SEED = int(os.environ.get("VYRE_FUZZ_SEED", "0"))
 ODD_VALUES = [
     None,
     True,
@@ -78,7 +72,7 @@ def damaged(data, rng):
 
 
 def examine(data):
-    """All that can be done with an artifact short of running its machine code."""
+    """Do everything with an artifact except run its machine code."""
     found = read_artifact(data)
     vy.Program.from_lossless(found.source.written).fingerprint()
     if isinstance(found, Artifact):
@@ -87,13 +81,13 @@ def examine(data):
         _ = repr(kernel), kernel.spirv(), kernel.remarks, kernel.bindings, kernel.device
 
 
-def test_only_our_own_errors_come_out_of_a_damaged_artifact():
+def test_only_our_own_errors_come_out_of_a_damaged_artifact(input_count, seed):
     kernels = [compiled(square), compiled(trap), vy.compile(square(), target="vulkan-baseline")]
-    seeds, outcomes = [kernel.to_bytes() for kernel in kernels], collections.Counter()
-    for number in range(SEED * INPUTS, (SEED + 1) * INPUTS):
+    originals, outcomes = [kernel.to_bytes() for kernel in kernels], collections.Counter()
+    for number in range(seed * input_count, (seed + 1) * input_count):
         rng = random.Random(number)
         try:
-            examine(damaged(rng.choice(seeds), rng))
+            examine(damaged(rng.choice(originals), rng))
             outcomes["read"] += 1
         except vy.VyreError as error:
             outcomes[type(error).__name__] += 1

@@ -1,10 +1,6 @@
-"""Damaged pass pipelines give an InputError or a pipeline that prints as it parses.
-
-VYRE_FUZZ_INPUTS sets the number of inputs, and VYRE_FUZZ_SEED picks other ones.
-"""
+"""Damaged pass pipelines give an InputError or a pipeline that prints as it parses."""
 
 import contextlib
-import os
 import random
 
 import vyre_mlir as vy
@@ -13,8 +9,6 @@ from vyre_mlir.dialect.passes import Pipeline
 from vyre_mlir.dialect.pipeline_syntax import parse_options, parse_pipeline
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 
-INPUTS = int(os.environ.get("VYRE_FUZZ_INPUTS", "4000"))
-SEED = int(os.environ.get("VYRE_FUZZ_SEED", "0"))
 PIPELINES = [
     "builtin.module(cse, func.func(canonicalize{top-down=false max-iterations=3}))",
     "vyre.program(vyre-canonicalize{keep-effects=1}), any(sccp), vyre-vectorize-lanes{width=8}",
@@ -36,11 +30,11 @@ def damaged(rng):
     return text
 
 
-def test_damaged_pipelines_give_only_our_errors(capfd, tmp_path, monkeypatch):
+def test_damaged_pipelines_give_only_our_errors(capfd, tmp_path, monkeypatch, input_count, seed):
     monkeypatch.chdir(tmp_path)  # A target may name a file.
-    rng, accepted = random.Random(SEED), 0
+    rng, accepted = random.Random(seed), 0
     with new_context():
-        for _ in range(INPUTS):
+        for _ in range(input_count):
             text = damaged(rng)
             with contextlib.suppress(vy.InputError):
                 parse_options(text)
@@ -50,4 +44,4 @@ def test_damaged_pipelines_give_only_our_errors(capfd, tmp_path, monkeypatch):
                 Pipeline(steps)
                 accepted += 1
     capfd.readouterr()  # LLVM explains a bad option of its own passes on standard error.
-    assert INPUTS / 50 < accepted < INPUTS / 2
+    assert input_count / 50 < accepted < input_count / 2

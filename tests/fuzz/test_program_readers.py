@@ -1,11 +1,7 @@
-"""Damaged input gives a WireError or a program on which every service works, and nothing else.
-
-VYRE_FUZZ_INPUTS sets the inputs for each reader, and VYRE_FUZZ_SEED picks other ones.
-"""
+"""Damaged input gives either a WireError or a program that can be printed, hashed and validated."""
 
 import contextlib
 import json
-import os
 import random
 
 import pytest
@@ -15,8 +11,6 @@ from tests.ir.arbitrary import arbitrary_program
 from vyre_mlir.errors import ValidationError, WireError
 from vyre_mlir.program import Program, prepare, validate
 
-INPUTS = int(os.environ.get("VYRE_FUZZ_INPUTS", "4000"))
-SEED = int(os.environ.get("VYRE_FUZZ_SEED", "0"))
 PIECES = [b"\0", b"\1", b"\x80", b"\xff" * 4, b"\x80" * 10, b"\x0a\x01" * 70, b"\x0d\x14" * 70]
 TEXT_PIECES = ["\n", "\r", "\r\n", " ", "\ufeff", "g", "F", "00", "é", "\ud800", "9" * 30, "\0"]
 TOKENS = [
@@ -106,11 +100,13 @@ def exercise(program):
         pytest.param(Program.to_lossless, damaged_lossless, Program.from_lossless, id="lossless"),
     ],
 )
-def test_only_wire_errors_come_out_of_damaged_input(programs, write, damage, read):
-    source = random.Random(SEED)
+def test_only_wire_errors_come_out_of_damaged_input(
+    programs, write, damage, read, input_count, seed
+):
+    source = random.Random(seed)
     originals = list(map(write, programs))
     accepted = 0
-    for _ in range(INPUTS):
+    for _ in range(input_count):
         data = damage(source, source.choice(originals))
         try:
             program = read(data)
@@ -120,5 +116,5 @@ def test_only_wire_errors_come_out_of_damaged_input(programs, write, damage, rea
         else:
             accepted += 1
             exercise(program)
-    print(f"{accepted:,} of {INPUTS:,} damaged inputs still held a program")
-    assert 0 < accepted < INPUTS
+    print(f"{accepted:,} of {input_count:,} damaged inputs still held a program")
+    assert 0 < accepted < input_count
