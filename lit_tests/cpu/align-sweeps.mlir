@@ -63,10 +63,10 @@ module {
       return
     }
 
-    // Each lane is in order already.
-    // CHECK-LABEL: func.func @a_row_for_each_lane
+    // Each thread already reads its own row in order.
+    // CHECK-LABEL: func.func @a_row_for_each_thread
     // CHECK-NOT: vyre.sync
-    func.func @a_row_for_each_lane() attributes {vyre.threads = 64} {
+    func.func @a_row_for_each_thread() attributes {vyre.threads = 64} {
       %true = arith.constant true
       %c0 = arith.constant 0 : i32
       %c1 = arith.constant 1 : i32
@@ -98,9 +98,9 @@ module {
       return
     }
 
-    // CHECK-LABEL: func.func @only_some_lanes
+    // CHECK-LABEL: func.func @only_some_threads
     // CHECK-NOT: vyre.sync
-    func.func @only_some_lanes() attributes {vyre.threads = 64} {
+    func.func @only_some_threads() attributes {vyre.threads = 64} {
       %true = arith.constant true
       %c0 = arith.constant 0 : i32
       %c1 = arith.constant 1 : i32

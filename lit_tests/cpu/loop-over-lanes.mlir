@@ -2,7 +2,7 @@
 
 module {
   module @kernel attributes {vyre.kernel} {
-    // What all lanes share stays outside, an index is computed again, and a loaded value is kept.
+    // A uniform value stays outside, an index is computed again, and a loaded value is spilled.
     // CHECK-LABEL: func.func @across_a_barrier
     // CHECK: %[[SLOT:.*]] = "vyre.shared"() {count = 64 : i64, dirty}
     // CHECK: %[[BASE:.*]] = arith.muli
@@ -30,7 +30,7 @@ module {
       return
     }
 
-    // The loop goes on carrying the value that all lanes share. The other moves to memory.
+    // The loop goes on carrying the value that all threads share. The other moves to memory.
     // CHECK-LABEL: func.func @loop_around_a_barrier
     // CHECK: scf.for %{{.*}} iter_args(%[[STRIDE:[a-z0-9]*]] = %c1_i32) -> (i32)
     // CHECK: } {vyre.lane_loop}
@@ -54,7 +54,7 @@ module {
       return
     }
 
-    // What an outer loop carries for each lane is still the lane's own in an inner one.
+    // What an outer loop carries for each thread is still per thread in an inner one.
     // CHECK-LABEL: func.func @nested_loops_around_a_barrier
     // CHECK: scf.for %
     // CHECK: scf.for %

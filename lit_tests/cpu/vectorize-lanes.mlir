@@ -100,7 +100,7 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
       return
     }
 
-    // An inner loop earns several registers a value. Where that guess fails, one register does.
+    // With an inner loop, each value takes several registers. If a guess fails, it takes one.
     // CHECK-LABEL: func.func @three_versions
     // CHECK: iter_args({{.*}}) -> (vector<32xi32>)
     // CHECK: } else {

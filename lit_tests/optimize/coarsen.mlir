@@ -1,8 +1,8 @@
 // RUN: vyre-opt %s --vyre-coarsen | FileCheck %s
 
-// Inner threads take four lanes with no guard. Those at the edge take them one by one.
+// An interior thread runs four invocations with no guard. One at the edge runs them one by one.
 // CHECK-LABEL: module @element_wise
-// CHECK-SAME: 1 by 4 lanes a thread, in workgroups of 256
+// CHECK-SAME: 1 by 4 invocations for each thread, in workgroups of 256
 // CHECK: scf.if
 // CHECK-COUNT-4: "vyre.fetch"({{.*}}, %true)
 // CHECK: } else {
@@ -26,11 +26,11 @@ module @element_wise attributes {vyre.kernel} {
   }
 }
 
-// CHECK-LABEL: module @too_few_lanes_to_spare
+// CHECK-LABEL: module @too_few_threads_to_spare
 // CHECK: vyre.threads = 256
 // CHECK-COUNT-1: vyre.write
 // CHECK-NOT: vyre.write
-module @too_few_lanes_to_spare attributes {vyre.kernel} {
+module @too_few_threads_to_spare attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 4, most = 4}} {
     %true = arith.constant true
     %c256 = arith.constant 256 : i32
@@ -44,12 +44,12 @@ module @too_few_lanes_to_spare attributes {vyre.kernel} {
   }
 }
 
-// CHECK-LABEL: module @lanes_meet_at_one_barrier
-// CHECK-SAME: 1 by 4 lanes a thread, in workgroups of 64
+// CHECK-LABEL: module @invocations_meet_at_one_barrier
+// CHECK-SAME: 1 by 4 invocations for each thread, in workgroups of 64
 // CHECK-COUNT-4: vyre.write
 // CHECK-NEXT: vyre.sync
 // CHECK-NOT: vyre.sync
-module @lanes_meet_at_one_barrier attributes {vyre.kernel} {
+module @invocations_meet_at_one_barrier attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 4096, most = 4096}} {
     %true = arith.constant true
     %c0 = arith.constant 0 : i32
@@ -69,7 +69,7 @@ module @lanes_meet_at_one_barrier attributes {vyre.kernel} {
 }
 
 // CHECK-LABEL: module @a_subgroup_sum
-// CHECK-SAME: one lane a thread, because subgroup operations tie lanes to threads
+// CHECK-SAME: each thread keeps one invocation, because subgroup operations need a thread for each
 // CHECK: vyre.threads = 256
 module @a_subgroup_sum attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 4096, most = 4096}} {

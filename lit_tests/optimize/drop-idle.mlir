@@ -35,9 +35,9 @@ module @later_workgroups_store_nothing attributes {vyre.kernel} {
   }
 }
 
-// CHECK-LABEL: module @idle_lanes_feed_a_subgroup_sum
+// CHECK-LABEL: module @idle_threads_feed_a_subgroup_sum
 // CHECK: vyre.threads = 32 : i64
-module @idle_lanes_feed_a_subgroup_sum attributes {vyre.kernel} {
+module @idle_threads_feed_a_subgroup_sum attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 32} {
     %c0 = arith.constant 0 : i32
     %lane = "vyre.lane"() : () -> i32

@@ -2,7 +2,7 @@
 
 // An input is at least as long as it is declared.
 // CHECK-LABEL: module @within_the_declared_length
-// CHECK-SAME: 2 of 2 guards were idle
+// CHECK-SAME: 2 of 2 guards were not needed
 // CHECK: "vyre.fetch"({{.*}}, %true)
 // CHECK: "vyre.write"({{.*}}, %true,
 module @within_the_declared_length attributes {vyre.kernel} {
@@ -21,7 +21,7 @@ module @within_the_declared_length attributes {vyre.kernel} {
 }
 
 // CHECK-LABEL: module @one_past_the_end
-// CHECK-SAME: 0 of 1 guards were idle
+// CHECK-SAME: 0 of 1 guards were not needed
 // CHECK: arith.cmpi ult
 module @one_past_the_end attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64} {
@@ -37,7 +37,7 @@ module @one_past_the_end attributes {vyre.kernel} {
 }
 
 // CHECK-LABEL: module @implied_by_a_branch
-// CHECK-SAME: 1 of 1 guards were idle
+// CHECK-SAME: 1 of 1 guards were not needed
 // CHECK-COUNT-1: arith.cmpi
 // CHECK-NOT: arith.cmpi
 module @implied_by_a_branch attributes {vyre.kernel} {
@@ -63,7 +63,7 @@ module @implied_by_a_branch attributes {vyre.kernel} {
 
 // A small successor says nothing of a word that may be 0xFFFFFFFF.
 // CHECK-LABEL: module @a_sum_may_wrap
-// CHECK-SAME: 0 of 1 guards were idle
+// CHECK-SAME: 0 of 1 guards were not needed
 // CHECK-COUNT-2: arith.cmpi
 module @a_sum_may_wrap attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64} {

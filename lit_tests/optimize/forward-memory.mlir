@@ -40,10 +40,10 @@ module @a_store_between_may_overlap attributes {vyre.kernel} {
   }
 }
 
-// CHECK-LABEL: module @another_lane_may_write_at_a_barrier
+// CHECK-LABEL: module @another_thread_may_write_at_a_barrier
 // CHECK: vyre.sync
 // CHECK: vyre.read
-module @another_lane_may_write_at_a_barrier attributes {vyre.kernel} {
+module @another_thread_may_write_at_a_barrier attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
     %true = arith.constant true
     %c7 = arith.constant 7 : i32

@@ -1,7 +1,7 @@
 // RUN: vyre-opt %s --vyre-share-loops | FileCheck %s
 
 // CHECK-LABEL: module @edges_of_a_vertex
-// CHECK-SAME: 4 threads share each lane's loop
+// CHECK-SAME: 4 threads share each invocation's loop
 // CHECK: times = 4
 module @edges_of_a_vertex attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 16, most = 16}} {

@@ -42,11 +42,11 @@ module @an_integer_reduction attributes {vyre.kernel} {
   }
 }
 
-// CHECK-LABEL: module @each_lane_counts_its_own_key
+// CHECK-LABEL: module @each_thread_counts_its_own_key
 // CHECK-SAME: a search for each thread's key
 // CHECK-NOT: scf.for
 // CHECK: "vyre.update"{{.*}}kind = "add"
-module @each_lane_counts_its_own_key attributes {vyre.kernel} {
+module @each_thread_counts_its_own_key attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 1, most = 1}} {
     %true = arith.constant true
     %c0 = arith.constant 0 : i32

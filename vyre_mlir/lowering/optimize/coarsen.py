@@ -123,7 +123,7 @@ def _coarsen(stage: ir.Operation) -> None:
     choose = cooperative_tiling if cooperates else independent_tiling
     tiling, obstacle = choose(stage, gather_ids(stage))
     if obstacle:
-        remark(stage, _PASS, f"one lane a thread, because {obstacle}")
+        remark(stage, _PASS, f"each thread keeps one invocation, because {obstacle}")
     if tiling is None:
         return
     if tiling.invocations > 1:
@@ -132,8 +132,9 @@ def _coarsen(stage: ir.Operation) -> None:
     (_within_workgroup if cooperates else _across_workgroups)(stage, gather_ids(stage), tiling)
     tidy(stage)
     _jam_tiles(stage)
-    tile = f"{tiling.rows} by {tiling.width} lanes" if tiling.invocations > 1 else "one lane"
-    remark(stage, _PASS, f"{tile} a thread, in workgroups of {tiling.threads}")
+    is_tiled = tiling.invocations > 1
+    tile = f"{tiling.rows} by {tiling.width} invocations" if is_tiled else "one invocation"
+    remark(stage, _PASS, f"{tile} for each thread, in workgroups of {tiling.threads}")
 
 
 @named_pass(_PASS)

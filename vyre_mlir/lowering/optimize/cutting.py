@@ -70,11 +70,11 @@ def obstacle_to_cutting(stage: ir.Operation) -> str | None:
     if any(setting(op, "axis") for op in nested(stage, "vyre.group")):
         return "the grid has several axes"
     if is_launch_fixed(stage) or nested(stage, *SUBGROUP_OPS):
-        return "its lanes are tied to their workgroups"
+        return "its threads are tied to their workgroups"
     # Workgroups that differ only along y or z get the same part of a scratch buffer. That is
     # harmless while they store the same values, which atomics could make them stop doing.
     if any(arrays or not is_unused(op.result) for op in atomics):
-        return "the order of its atomics shows"
+        return "the order of its atomics matters"
     if len(nested(stage, *BUFFERS)) > _MOST_BUFFERS:
         return "it has too many buffers"
     if not all(fits_a_word(value) for op in nested(stage, *CONTROL_FLOW) for value in op.results):

@@ -129,4 +129,6 @@ def fold_guards(module: ir.Operation, *, split_divisions: bool = False) -> None:
         fold_stage(stage, split_divisions=split_divisions)
         if guarded:
             left = _count_guarded(stage)
-            remark(stage, "vyre-fold-guards", f"{guarded - left} of {guarded} guards were idle")
+            remark(
+                stage, "vyre-fold-guards", f"{guarded - left} of {guarded} guards were not needed"
+            )

@@ -69,7 +69,7 @@ def drop_idle_threads(stage: ir.Operation) -> list[str]:
     notes = []
     # A subgroup op also takes values from the threads that store nothing.
     if 2 * busy <= threads and not nested(stage, *SUBGROUP_OPS):
-        notes.append(f"{busy} of {threads} lanes are launched: the rest change nothing")
+        notes.append(f"{busy} of {threads} threads are launched: the rest change nothing")
     else:
         busy = threads
     if groups < most_groups(stage) and groups * threads < MAX_LANES // 8:

@@ -66,4 +66,4 @@ def share_loops(module: ir.Operation) -> None:
         extent = dataclasses.replace(extents_of(stage)[0], most=most_groups(stage), times=_SHARERS)
         relaunch(stage, threads, extent)
         tidy(stage)
-        remark(stage, _PASS, f"{_SHARERS} threads share each lane's loop")
+        remark(stage, _PASS, f"{_SHARERS} threads share each invocation's loop")

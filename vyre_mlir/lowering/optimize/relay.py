@@ -166,7 +166,7 @@ def _obstacle(stage: ir.Operation, loops: list[ir.Operation]) -> str | None:
     read = accessed_buffers(stage, "vyre.read")
     are_results_used = not all(map(is_unused, results_of(stage, *ATOMICS)))
     if are_results_used or read & accessed_buffers(stage, *ATOMICS):
-        return "the order of its atomics shows"
+        return "the order of its atomics matters"
     if any(read & written_buffers(loop) for loop in loops):
         return "it stores what its thread reads"
     return None

@@ -84,7 +84,7 @@ def _has_ragged_loops(stage: ir.Operation) -> bool:
 def _obstacle(stage: ir.Operation) -> str | None:
     if INSTRUCTIONS.size(stage) > _LARGEST_STAGE:
         return "the code is too long"
-    return "loops run for as long as each lane's data says" if _has_ragged_loops(stage) else None
+    return "a loop's length depends on each one's data" if _has_ragged_loops(stage) else None
 
 
 def _resized_workgroups(stage: ir.Operation) -> Tiling | None:
@@ -127,7 +127,7 @@ def independent_tiling(stage: ir.Operation, ids: ThreadIds) -> Choice:
     columns = [ids.local, *_divisions_of_id(stage, flat, forms, *REMAINDERS)]
     indices = [forms(op.operands[INDEX]) for op in nested(stage, *ACCESSES)]
     if not any(index.weight(column) == 1 for index in indices for column in columns):
-        return _resized_workgroups(stage), "no buffer is accessed in the order of the lanes"
+        return _resized_workgroups(stage), "neighbours do not access neighbouring words"
     if nested(stage, "vyre.write", *LOOPS) or INSTRUCTIONS.size(stage) * QUAD > _LARGEST_STAGE:
         return Tiling(threads, width=QUAD), ""
 
@@ -146,7 +146,7 @@ def cooperative_tiling(stage: ir.Operation, ids: ThreadIds) -> Choice:
     if not target_of(stage).is_simt or not has_spare_threads:
         return None, ""
     if nested(stage, *SUBGROUP_OPS):
-        return None, "subgroup operations tie lanes to threads"
+        return None, "subgroup operations need a thread for each"
     if obstacle := _obstacle(stage):
         return None, obstacle
     fewest = max(WARP, workgroup_bytes(stage) // _SHARED_BYTES_PER_THREAD)
