@@ -376,3 +376,24 @@ def test_random_control_flow_matches_python(tmp_path):
 def test_random_control_flow_matches_python_everywhere(tmp_path, launch):
     functions = random_functions(range(80, 83), tmp_path)
     np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch))
+
+
+def test_a_condition_that_is_always_false_still_has_its_effects():
+    def count_and_refuse(calls, at):
+        calls[at] += 1
+        return False
+
+    @vy.kernel(workgroup=1)
+    def conditions(calls: vl.Array[vl.u32]):
+        while count_and_refuse(calls, 0):
+            calls[0] = 9
+        if count_and_refuse(calls, 1):
+            calls[1] = 9
+        calls[2] += 8 if count_and_refuse(calls, 3) else 1
+        assert not count_and_refuse(calls, 4)
+        if calls[0] and count_and_refuse(calls, 5):
+            calls[5] = 9
+
+    calls = np.zeros(6, np.uint32)
+    conditions.interpret(calls, grid=1)
+    assert calls.tolist() == [1] * 6

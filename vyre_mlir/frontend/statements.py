@@ -309,6 +309,8 @@ class StatementTranslator(ExpressionTranslator):
                 self._trip(exits, node.body)
         self._run_time_nesting -= 1
         if condition is False:
+            for statement in body:  # The condition is still evaluated once, and may store.
+                out.emit(statement)
             return True
         running = exits.running.variable.expr
         guard = ir.If(running, tuple(body), origin=out.origin())
