@@ -131,20 +131,30 @@ def split_launch(kernel: vy.Kernel, arguments: Callable[[int], dict[str, object]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def in_a_stream(kernel: vy.Kernel, arguments: list[dict[str, object]]) -> float:
+    """The mean time of launches that follow each other with no wait in between."""
+    start = time.perf_counter()
+    for values in arguments:
+        kernel.launch(values)
+    kernel.device.synchronize()
+    return (time.perf_counter() - start) / len(arguments)
+
+
 def launches(kernel: vy.Kernel) -> Rows:
-    x, wait = np.arange(1024, dtype=np.uint32), kernel.device.synchronize
+    x = np.arange(1024, dtype=np.uint32)
     host = {"x": x, "y": x, "scale": np.uint32([3])}
     arrays = {name: vy.Array(data, kernel.device) for name, data in host.items()}
+
+    def with_scalar(number: int) -> dict[str, object]:
+        return arrays | {"scale": np.uint32(number).tobytes()}
+
     within = kernel.benchmark(host).seconds  # First, since it also wakes an idle GPU's clocks.
     ours, submission, waiting = split_launch(kernel, lambda _: arrays)
-    scalar, _, _ = split_launch(kernel, lambda n: arrays | {"scale": np.uint32(n).tobytes()})
+    scalar, _, _ = split_launch(kernel, with_scalar)
     first, _, _ = split_launch(kernel, lambda _: arrays | {"x": vy.Array(x, kernel.device)})
-    start = time.perf_counter()
-    for _ in range(LAUNCHES):
-        kernel.launch(arrays)
-    wait()
-    stream = (time.perf_counter() - start) / LAUNCHES
-    added = 3 * 3 * LAUNCHES + sum(range(LAUNCHES))
+    stream = in_a_stream(kernel, [arrays] * LAUNCHES)
+    changing = in_a_stream(kernel, list(map(with_scalar, range(LAUNCHES))))
+    added = 3 * 3 * LAUNCHES + 2 * sum(range(LAUNCHES))
     require((arrays["y"].numpy() == x + added * x).all(), "every launch added once")
     require((kernel.run(host)["y"] == 4 * x).all(), "a run adds once")
     seconds = {
@@ -154,6 +164,7 @@ def launches(kernel: vy.Kernel) -> Rows:
         "IREE's submission": submission,
         "the wait for its end": waiting,
         "a launch in an unbroken stream": stream,
+        "  with a new scalar in each": changing,
         "a launch within one submission": within,
         "a whole run on 4 KiB arrays": median_seconds(lambda: kernel.run(host), 100),
     }

@@ -135,18 +135,3 @@ class Plan:
         """The inputs that some stage needs in the device's memory."""
         bindings = (it for stage in self.stages for it in stage.bindings)
         return {it.name for it in bindings if it.role is Role.INPUT}
-
-
-def executable_name(number: int) -> str:
-    """The name of a kernel in IREE's module. An artifact holds only kernel 0."""
-    return f"kernel{number}"
-
-
-def load_function(executable: str) -> str:
-    """The host function that loads a kernel's code onto the device."""
-    return f"{executable}_load"
-
-
-def dispatch_function(executable: str, stage: Stage) -> str:
-    """The host function that records one dispatch of a stage."""
-    return f"{executable}_{stage.entry}"

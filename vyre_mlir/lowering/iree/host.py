@@ -1,12 +1,24 @@
 """The first and last passes: naming the target, and wrapping kernels for IREE.
 
-The host functions only load a kernel and record one dispatch. What is recorded, and when it is
+The host functions only load a kernel and record a dispatch. What is recorded, and when it is
 submitted, is up to the runtime, so a run, a timed batch and a graph all use the same module.
 """
 
 from collections.abc import Callable, Sequence
 
-from vyre_mlir.artifact.plan import Stage, dispatch_function, executable_name, load_function
+from vyre_mlir.artifact.host_functions import (
+    ALL_AFTER,
+    ALL_BEFORE,
+    ANY_QUEUE,
+    HOST_STAGE,
+    REUSABLE_COMMANDS,
+    TRANSFER_AND_DISPATCH,
+    dispatch_function,
+    executable_name,
+    load_function,
+    whole_launch_function,
+)
+from vyre_mlir.artifact.plan import Quantity, Stage
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -18,7 +30,7 @@ from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.lowering.walk import before, setting
 
 _VARIANT = "code"
-_WHOLE_BUFFER = _ANY_QUEUE = -1
+_WHOLE_BUFFER = -1
 
 
 def _types(*names: str) -> list[ir.Type]:
@@ -41,7 +53,7 @@ def _loader(executable: str) -> None:
     def load() -> list[ir.Value]:
         index, device_type, executable_type = _types("index", "!hal.device", "!hal.executable")
         device = build.emit("hal.devices.get", device_type, build.constant(0, index))
-        queue = build.constant(_ANY_QUEUE, build.int_type(64))
+        queue = build.constant(ANY_QUEUE, build.int_type(64))
         variant = ir.SymbolRefAttr.get([executable, _VARIANT])
         name = "hal.executable.create"
         return [build.emit(name, executable_type, device, queue, executable_target=variant)]
@@ -76,6 +88,48 @@ def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
     arguments = ["!hal.command_buffer", "!hal.executable", *["index"] * 3]
     arguments += ["i32"] * constants + ["!hal.buffer"] * buffers
     _function(dispatch_function(executable, stage), _types(*arguments), dispatch)
+
+
+def _whole_launcher(executable: str, stage: Stage) -> None:
+    """Build the host function that records a whole launch, which is one dispatch and a barrier.
+
+    New push constants need a new command buffer, and each call from Python costs more than the
+    recording itself. So this takes a device, the executable, a byte buffer with the workgroup
+    counts and the push constants, and the buffers: one list of arguments serves every launch.
+    """
+
+    def launch(
+        device: ir.Value, loaded: ir.Value, numbers: ir.Value, *bound: ir.Value
+    ) -> list[ir.Value]:
+        index, word, commands_type = _types("index", "i32", "!hal.command_buffer")
+        size, four = build.emit("util.buffer.size", index, numbers), build.constant(4, index)
+        words = [
+            build.emit("util.buffer.load", word, numbers, size, build.constant(4 * n, index), four)
+            for n in range(3 + len(stage.constants))
+        ]
+        counts = [build.convert("index_castui", count, index) for count in words[:3]]
+        commands = build.emit(
+            "hal.command_buffer.create",
+            commands_type,
+            device,
+            build.constant(ANY_QUEUE, build.int_type(64)),
+            modes=ir.IntegerAttr.get(word, REUSABLE_COMMANDS),
+            command_categories=ir.IntegerAttr.get(word, TRANSFER_AND_DISPATCH),
+        )
+        callee = {"callee": ir.FlatSymbolRefAttr.get(dispatch_function(executable, stage))}
+        build.create("func.call", [commands, loaded, *counts, *words[3:], *bound], (), callee)
+        masks = {
+            "source_stage_mask": ir.IntegerAttr.get(word, ALL_BEFORE),
+            "target_stage_mask": ir.IntegerAttr.get(word, ALL_AFTER | HOST_STAGE),
+            "flags": 0,
+        }
+        build.create("hal.command_buffer.execution_barrier", [commands], attributes=masks)
+        build.create("hal.command_buffer.finalize", [commands])
+        return [commands]
+
+    arguments = ["!hal.device", "!hal.executable", "!util.buffer"]
+    arguments += ["!hal.buffer"] * len(stage.bindings)
+    _function(whole_launch_function(executable, stage), _types(*arguments), launch)
 
 
 def _export(stage: ir.Operation, ordinal: int) -> None:
@@ -124,6 +178,8 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
             if len(plan.constants) < declared:
                 hal.widen_constants(stage, declared)
             _dispatcher(name, plan, declared)
+        if len(plans) == 1 and any(it.source is Quantity.WORD for it in plans[0].constants):
+            _whole_launcher(name, plans[0])
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             marks = {"sym_name": _VARIANT, "target": kernel.attributes[hal.TARGET]}
             variant = build.create("hal.executable.variant", attributes=marks, regions=1)

@@ -94,7 +94,7 @@ Command = Zero | Copy | Dispatch | Barrier
 class Backend(ABC):
     """An open device, which lasts as long as the process. Its failures are `DeviceError`s.
 
-    The runtime holds one lock around `load`, `encode` and `submit`. Any thread may call the other
+    The runtime holds one lock while it loads, encodes or submits. Any thread may call the other
     methods at any time.
     """
 
@@ -127,6 +127,13 @@ class Backend(ABC):
     @abstractmethod
     def encode(self, commands: Sequence[Command]) -> Handle:
         """The commands as they are now, in a form that can be submitted any number of times."""
+
+    def encoder(self, commands: Sequence[Command]) -> Callable[[], Handle]:
+        """A function that encodes commands of which only the push constants change between calls.
+
+        Every launch with new scalars calls it, so a back end may offer a quicker way than this.
+        """
+        return lambda: self.encode(commands)
 
     @abstractmethod
     def submit(self, encoded: Handle, ticket: int) -> None:

@@ -11,14 +11,27 @@ import functools
 import mmap
 import os
 import re
+import struct
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vyre_mlir.artifact.plan import ALIGNMENT, dispatch_function, executable_name, load_function
+from vyre_mlir.artifact.host_functions import (
+    ALL_AFTER,
+    ALL_BEFORE,
+    ANY_QUEUE,
+    HOST_STAGE,
+    REUSABLE_COMMANDS,
+    TRANSFER_AND_DISPATCH,
+    dispatch_function,
+    executable_name,
+    load_function,
+    whole_launch_function,
+)
+from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
@@ -54,9 +67,6 @@ _MEMORY_TYPES = {
 }
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
-_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE = 0, 3, -1
-# A barrier's masks of pipeline stages: every kind of command on each side of it, and the host.
-_ALL_BEFORE, _ALL_AFTER, _HOST = 28, 13, 32
 _ZERO_WORD = bytes(4)
 
 _SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller allocations from slabs that it never frees.
@@ -75,8 +85,9 @@ class _Buffer(NamedTuple):
 
 class _LoadedStage(NamedTuple):
     context: Any
-    dispatch_function: Any
     executable: Any
+    dispatch_function: Any
+    whole_launch_function: Any | None
 
 
 def _reason(error: Exception) -> str:
@@ -141,8 +152,9 @@ class _IreeBackend(Backend):
         first.push_int(0)
         self._context.invoke(self._hal.lookup_function("devices.get"), first, found)
         self._create_arguments = iree.VmVariantList(5)
-        self._create_arguments.push_ref(found.get_as_ref(0))
-        for option in (_REUSABLE, _TRANSFER_AND_DISPATCH, _ANY_QUEUE, 0):
+        self._device_reference = found.get_as_ref(0)
+        self._create_arguments.push_ref(self._device_reference)
+        for option in (REUSABLE_COMMANDS, TRANSFER_AND_DISPATCH, ANY_QUEUE, 0):
             self._create_arguments.push_int(option)
 
     def _create_device(self) -> Any:
@@ -180,12 +192,13 @@ class _IreeBackend(Backend):
         try:
             module = iree.VmModule.copy_buffer(_instance(), artifact.module)
             context = iree.VmContext(_instance(), [self._hal, module])
-            load = module.lookup_function(load_function(name))
+            find = module.lookup_function
+            load = find(load_function(name))
             functions = {
-                stage.entry: module.lookup_function(dispatch_function(name, stage))
-                for stage in artifact.plan.stages
+                it.entry: (find(dispatch_function(name, it)), find(whole_launch_function(name, it)))
+                for it in artifact.plan.stages
             }
-            if load is None or None in functions.values():
+            if load is None or any(dispatch is None for dispatch, _ in functions.values()):
                 raise ValueError("its module lacks a function that its plan names")
             executable = _call(context, load)
         except _IREE_ERRORS as error:
@@ -193,7 +206,7 @@ class _IreeBackend(Backend):
                 f"{self.adapter} refused the kernel: {_reason(error)}",
                 fix="compile it again, update the driver, or use another device",
             ) from None
-        return {entry: _LoadedStage(context, it, executable) for entry, it in functions.items()}
+        return {entry: _LoadedStage(context, executable, *it) for entry, it in functions.items()}
 
     def encode(self, commands: Sequence[Command]) -> Handle:
         try:
@@ -205,21 +218,49 @@ class _IreeBackend(Backend):
                 if type(command) is Dispatch:
                     self._encode_dispatch(reference, command)
                 elif type(command) is Barrier:
-                    self._encode_barrier(reference, _ALL_AFTER)
+                    self._encode_barrier(reference, ALL_AFTER)
                 elif type(command) is Zero:
                     encoded.fill(command.target.buffer, _ZERO_WORD, 0, command.size)
                 else:
                     assert type(command) is Copy
                     encoded.copy(command.source.buffer, command.target.buffer, *command[2:])
             if commands and self._ENDS_WITH_BARRIER:
-                self._encode_barrier(reference, _ALL_AFTER | _HOST)
+                self._encode_barrier(reference, ALL_AFTER | HOST_STAGE)
             encoded.end()
         except _IREE_ERRORS as error:  # IREE allocates as it records.
             raise self._failure(error) from None
         return encoded
 
+    def encoder(self, commands: Sequence[Command]) -> Callable[[], Handle]:
+        match commands:
+            case [Dispatch() as dispatch] if dispatch.stage.whole_launch_function is not None:
+                return self._whole_launch_encoder(dispatch)
+        return super().encoder(commands)
+
+    def _whole_launch_encoder(self, dispatch: Dispatch) -> Callable[[], Handle]:
+        """Encodes with one call into IREE, in a third of the time that `encode` takes."""
+        (context, executable, _, function), workgroups, constants, buffers = dispatch
+        words = struct.Struct(f"<{3 + len(constants)}i")
+        numbers, arguments = iree.VmBuffer(words.size), iree.VmVariantList(3 + len(buffers))
+        for reference in (self._device_reference, executable, numbers.ref):
+            arguments.push_ref(reference)
+        for buffer in buffers:
+            arguments.push_ref(buffer.reference)
+        view = memoryview(numbers)
+
+        def encode() -> Handle:
+            words.pack_into(view, 0, *workgroups, *constants)
+            results = iree.VmVariantList(1)
+            try:
+                context.invoke(function, arguments, results)
+            except _IREE_ERRORS as error:
+                raise self._failure(error) from None
+            return results.get_as_object(0, iree.HalCommandBuffer)
+
+        return encode
+
     def _encode_dispatch(self, commands: Any, dispatch: Dispatch) -> None:
-        (context, function, executable), workgroups, constants, buffers = dispatch
+        (context, executable, function, _), workgroups, constants, buffers = dispatch
         arguments = iree.VmVariantList(5 + len(constants) + len(buffers))
         push_reference, push_number = arguments.push_ref, arguments.push_int
         push_reference(commands)
@@ -235,7 +276,7 @@ class _IreeBackend(Backend):
     def _encode_barrier(self, commands: Any, later_stages: int) -> None:
         arguments = iree.VmVariantList(4)
         arguments.push_ref(commands)
-        arguments.push_int(_ALL_BEFORE)
+        arguments.push_int(ALL_BEFORE)
         arguments.push_int(later_stages)
         arguments.push_int(0)
         self._context.invoke(self._barrier, arguments, self._no_results)

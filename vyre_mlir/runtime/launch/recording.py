@@ -1,7 +1,7 @@
 """Commands that are recorded once and run as one submission, any number of times."""
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, STATUS_WORDS, Fault
 from vyre_mlir.artifact.target import CUT_SHORT
@@ -32,6 +32,7 @@ class Recording:
         self.pool, self._queue = pool, pool.queue
         self._commands: list[Command] = []
         self._encoded: Handle = None
+        self._encoder: Callable[[], Handle] | None = None
         self._is_barrier_due = False
         self._used: list[Storage] = []
         self._mapped: list[Storage] = []
@@ -85,7 +86,11 @@ class Recording:
         """Make later submissions push these contents. Those that have started keep their own."""
         for constants, (name, slots, unpack) in self._pushed:
             constants[slots] = unpack(uniforms[name])
-            self._encoded = None
+        if self._pushed:
+            with self._queue.lock:
+                if self._encoder is None:
+                    self._encoder = self.pool.backend.encoder(self._commands)
+                self._encoded = self._encoder()
 
     def will_write(self, storage: Storage, head: bytes | None = None) -> None:
         """Note that the commands so far change `storage`, and its new first bytes if known."""
