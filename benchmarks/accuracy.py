@@ -28,8 +28,8 @@ SPECIAL = np.array(
     [0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1], F32
 )
 MODES = {"default": False, "fast_math": True}
-DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 3e38, 2e-38)  # Constants take a path of their own.
-# Each shows whether its operands, and the result of its first step, count as zero when subnormal.
+DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 3e38, 2e-38)  # A constant divisor gets other code.
+# Each of these shows whether subnormal operands and intermediate results are read as zeros.
 CHAINS: dict[str, Callable[..., Any]] = {
     "x * y * 1e30": lambda x, y, step: step(x * y) * 1e30,
     "(x - y) * 1e30": lambda x, y, step: step(x - y) * 1e30,
@@ -82,7 +82,7 @@ def divisions(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     pairs = [random.integers(0, 2**32, (2, count // 2), U32).view(F32)]
     pairs.append((random.integers(0, 2**32, (2, count // 64), U32) & 0x81FF_FFFF).view(F32))
 
-    # If a·2²⁵ − q·b is ±1 or ±3 for an odd q, then a / b is all but halfway between two floats.
+    # If a·2²⁵ − q·b is ±1 or ±3 for an odd q, then a / b is almost halfway between two floats.
     b = random.integers(2**23, 2**24, count // 8, np.uint64) | 1
     b[:64] = np.arange(2**24 - 127, 2**24, 2)
     inverse = b.copy()
@@ -109,7 +109,7 @@ def roots(count: int, seed: int = 0) -> np.ndarray:
 
 
 def mismatches(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """Where `actual` is not `exact`, flushed, to the bit. Any NaN matches a NaN."""
+    """Where the bits of `actual` differ from `exact`, flushed. Any NaN matches a NaN."""
     differs = np.not_equal(actual.view(U32), flush(exact).view(U32))
     return np.where(np.isnan(exact), ~np.isnan(actual), differs)
 
@@ -138,7 +138,7 @@ def program() -> "vy.Program":
     x, y, u, v = (vy.Expr.load(name, index) for name in "xyuv")
     values = [getattr(x, name)() for name in (*FUNCTIONS, "sqrt")]
     values += [x.div(divisor) for divisor in (y, *DIVISORS)]
-    # These have their own copies of x and y, for which no other use keeps a flush.
+    # These get their own copies of x and y, so no other use of those forces a flush.
     values += [chain(u, v, lambda value: value) for chain in CHAINS.values()]
     results = dict(zip((*FUNCTIONS, *EXACT), values, strict=True))
     buffers = [vy.BufferDecl.read(name, n, vy.DataType.F32) for n, name in enumerate("xyuv")]

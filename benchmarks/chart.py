@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 
 
 def label(gain: float) -> str:
-    """Two digits, and a third near 1: runs do not agree on more."""
+    """A ratio to two digits, or three near 1, since runs differ in any further digit."""
     return f"{gain:.2f}×" if gain < 2 else f"{float(f'{gain:.2g}'):,g}×"
 
 

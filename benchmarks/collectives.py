@@ -53,7 +53,7 @@ def cases(count: int) -> Iterator[Case]:
 
 
 def seconds(call: Callable[[], object]) -> float:
-    """On the slowest rank, from a common start."""
+    """The time that the slowest rank takes, from a common start."""
     WORLD.Barrier()
     start = time.perf_counter()
     call()

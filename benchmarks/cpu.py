@@ -72,7 +72,7 @@ def measure(workloads: list[Workload], lavapipe: str | None) -> dict[str, Row]:
         rows[it.name] = {"CPU": time_kernel(it, "cpu", inputs, expected)}
         if hasattr(numba_loops, it.name):
             rows[it.name]["Numba"] = time_numba(it, inputs, expected)
-    # lavapipe comes last: once it is open it keeps a core busy, which would slow the others.
+    # lavapipe comes last: without the loader shim it spins once open, and slows the others.
     for it, inputs, expected in with_data(workloads) if lavapipe else ():
         try:
             rows[it.name]["lavapipe"] = time_kernel(it, lavapipe, inputs, expected)

@@ -88,7 +88,7 @@ def time_small_launches(graph) -> dict[str, float]:
 
 
 def time_calls(compiled: vy.Kernel) -> dict[str, float]:
-    """Our share of a call is all of it but the queue's submitting and waiting."""
+    """The time of a call of a `@vy.kernel`, less the queue's submitting and waiting."""
     device = compiled.device
     x, y = (vy.Array.zeros(SMALL, np.float32, device) for _ in range(2))
     with mock.patch(

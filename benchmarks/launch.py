@@ -1,4 +1,4 @@
-"""What surrounds a kernel: a cache hit, a launch, a submission and a transfer.
+"""Times the costs around a kernel: a cache hit, a launch, a submission and a transfer.
 
     python benchmarks/launch.py [--device vulkan] [--json FILE]
 
@@ -113,7 +113,7 @@ class Stopwatch:
 def split_launch(kernel: vy.Kernel, arguments: Callable[[int], dict[str, object]]) -> list[float]:
     """The medians of our time, IREE's submission and the wait, in a launch that is waited for.
 
-    Ours is all the rest, and so includes IREE's recording of the commands.
+    Our time is whatever the other two leave, so it includes IREE's recording of the commands.
     """
     queue, samples = kernel.device.pool.queue, []
     submitting, waiting = Stopwatch(queue.backend), Stopwatch(queue)

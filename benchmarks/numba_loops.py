@@ -266,7 +266,7 @@ def csr_forward_traverse(
 
 @serial
 def fnv1a32(x: np.ndarray, out: np.ndarray) -> None:
-    """One chain, with nothing to share among cores."""
+    """One chain of dependent steps, so it runs on one core."""
     state = u32(0x811C9DC5)
     for value in x:
         state = u32(u32(state ^ (value & u32(255))) * u32(0x01000193))
@@ -291,7 +291,7 @@ def _mix(v: np.ndarray, a: int, b: int, c: int, addend: int, turn: int) -> None:
 def blake3_compress(
     chaining: np.ndarray, message: np.ndarray, params: np.ndarray, out: np.ndarray
 ) -> None:
-    """One block, with nothing to share among cores."""
+    """There is only one block, so it runs on one core."""
     v = np.empty(16, u32)
     for i in range(4):
         v[i], v[4 + i], v[8 + i], v[12 + i] = chaining[i], chaining[4 + i], _BLAKE3_IV[i], params[i]

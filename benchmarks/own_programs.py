@@ -49,7 +49,7 @@ def blend() -> Workload:
 
 
 def checksum() -> Workload:
-    """One workgroup of 192 lanes folds a buffer of any length with xor."""
+    """One workgroup of 192 threads folds a buffer of any length with xor."""
     count, lanes = 9_999_991, 192
     index = var("round") * lanes + LANE
     fold = assign("sum", var("sum") ^ (load("data", index) * (index | 1)))
@@ -156,7 +156,7 @@ def moving_sum() -> Workload:
 
 
 def l1_normalize() -> Workload:
-    """One workgroup of 128 lanes sums magnitudes, combines them in a tree, and divides by that."""
+    """One workgroup of 128 threads sums magnitudes, combines them in a tree, and normalises."""
     count, lanes = 1_000_003, 128
     index = var("round") * lanes + LANE
 

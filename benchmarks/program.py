@@ -70,7 +70,7 @@ def long_list(base: ir.ProgramParts, count: int) -> ir.ProgramParts:
 
 
 def records(base: ir.ProgramParts, count: int) -> ir.ProgramParts:
-    return replace(base, entry=(Node.barrier(),) * (count - 1))  # The metadata is one too.
+    return replace(base, entry=(Node.barrier(),) * (count - 1))  # The metadata counts as one.
 
 
 def buffer_table(base: ir.ProgramParts, count: int) -> ir.ProgramParts:
@@ -87,7 +87,7 @@ def as_if_built(data: bytes) -> Program:
     return Program(Program.from_wire(data).parts())
 
 
-# For each way in: what turns wire bytes into its input, and the work that is timed.
+# For each input form: what turns wire bytes into its input, and the work that is timed.
 INPUTS: dict[str, tuple[Callable[[bytes], Any], Callable[[Any], object]]] = {
     "wire": (bytes, identify),
     "text": (
@@ -127,7 +127,7 @@ def peak_megabytes() -> float:
 
 
 def in_fresh_process(function: Callable[..., T], *arguments: object) -> T:
-    """So that the peak memory of one measurement does not hide that of the next."""
+    """Call a function in a new process, so that no earlier peak of memory hides its own."""
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         return pool.apply(function, arguments)
 
@@ -149,7 +149,7 @@ def report_speed(data: bytes) -> None:
 
 
 def report_growth(base: bytes, quick: bool) -> bool:
-    """Returns whether every way in gave the same fingerprints."""
+    """Returns whether every input form gave the same fingerprints."""
     scales = (100, 10) if quick else (100, 10, 1)
     limits = {
         copies: tags.MAX_PROGRAM_BYTES // len(base),

@@ -53,7 +53,7 @@ def variants_of(workload: Workload, own: bool) -> list[str]:
 
 
 def measure(workload: Workload, kernels: dict[str, vy.Kernel]) -> Row:
-    """Each variant's device time, and for the default one the time with all that surrounds it."""
+    """Each variant's device time, and for the default variant the time of a whole call too."""
     inputs, grid = workload.inputs(), workload.grid
     expected, row = workload.expected(inputs), {"correct": True}
     for variant, kernel in kernels.items():

@@ -1,4 +1,4 @@
-"""What the benchmarks run: upstream's 18 scale programs, where they are at hand, and ours."""
+"""The benchmarks' programs: upstream's 18 scale programs if its corpus is present, and ours."""
 
 import base64
 import functools

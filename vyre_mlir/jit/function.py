@@ -17,11 +17,10 @@ from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.runtime.launch.timing import Benchmark
 
-# A launch needs neither the interpreter nor the timer, so they load on first use.
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A launch does not need the interpreter, so that loads on first use.
     from vyre_mlir.reference import Race
-    from vyre_mlir.runtime.launch.timing import Benchmark
 
 
 class KernelFunction:

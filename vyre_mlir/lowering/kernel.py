@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from vyre_mlir.artifact.migration import split_fault
 from vyre_mlir.artifact.plan import (
     MAX_LANES,
     UNBOUNDED,
@@ -174,10 +173,7 @@ def stage_plan(stage: ir.Operation) -> Stage:
 def plan_of(kernel: ir.Operation) -> Plan:
     return Plan(
         stages=tuple(map(stage_plan, stages_of(kernel))),
-        faults=tuple(
-            Fault(**(split_fault(it) if isinstance(it, str) else it))
-            for it in setting(kernel, "vyre.faults", [])
-        ),
+        faults=tuple(Fault(**fields) for fields in setting(kernel, "vyre.faults", [])),
         remarks=tuple(setting(kernel, "vyre.remarks", [])),
         overwritten=tuple((name, least) for name, least in setting(kernel, "vyre.overwritten", [])),
     )

@@ -1,8 +1,8 @@
 """All that the runtime asks of a device.
 
 An `Adapter` describes a device without opening it. Opening it gives a `Backend`, which allocates
-memory, loads code and runs lists of commands. Pooling, transfers, repeated launches, graphs, timing
-and MPI are built on those few methods, and are the same for every back end.
+memory, loads code and runs lists of the commands in `commands.py`. Pooling, transfers, repeated
+launches, graphs, timing and MPI are built on those few methods, and serve every back end.
 """
 
 from __future__ import annotations
@@ -10,16 +10,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 
-if TYPE_CHECKING:  # Listing the devices needs neither.
+if TYPE_CHECKING:  # Listing the devices needs none of these.
     from vyre_mlir.artifact.saved import Artifact
     from vyre_mlir.program.arrays import Bytes
-
-Handle = Any  # An object of the back end's own, which the runtime only passes back to it.
+    from vyre_mlir.runtime.backends.commands import Command, Handle
 
 
 class Adapter(NamedTuple):
@@ -58,37 +57,6 @@ class Allocation(NamedTuple):
     mapped: Bytes | None
     capacity: int
     placement: Placement
-
-
-class Zero(NamedTuple):
-    """Clears the first `size` bytes of an allocation. The size is a whole number of words."""
-
-    target: Handle
-    size: int
-
-
-class Copy(NamedTuple):
-    source: Handle
-    target: Handle
-    source_offset: int
-    target_offset: int
-    size: int
-
-
-class Dispatch(NamedTuple):
-    """Runs a stage, with its push constants as signed words and its buffers in the plan's order."""
-
-    stage: Handle
-    workgroups: Sequence[int]
-    constants: Sequence[int]
-    buffers: Sequence[Handle]
-
-
-class Barrier:
-    """Later commands see what earlier ones wrote. Commands between two barriers may overlap."""
-
-
-Command = Zero | Copy | Dispatch | Barrier
 
 
 class Backend(ABC):

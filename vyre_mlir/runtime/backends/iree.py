@@ -35,18 +35,8 @@ from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
-from vyre_mlir.runtime.backends.interface import (
-    Adapter,
-    Allocation,
-    Backend,
-    Barrier,
-    Command,
-    Copy,
-    Dispatch,
-    Handle,
-    Placement,
-    Zero,
-)
+from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
+from vyre_mlir.runtime.backends.interface import Adapter, Allocation, Backend, Placement
 from vyre_mlir.runtime.backends.shutdown import keep_forever, skip_native_exit_handlers
 
 try:

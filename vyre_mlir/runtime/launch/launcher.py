@@ -13,7 +13,7 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
 from vyre_mlir.program.bindings import Bindings, GridArgument
 from vyre_mlir.runtime.array import Array, wrap
-from vyre_mlir.runtime.backends.interface import Handle
+from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.launch.binding import Arguments, Binder, Values, plain_grid, small_storage
 from vyre_mlir.runtime.launch.memory import Pool, Storage

@@ -6,7 +6,8 @@ import threading
 import time
 
 from vyre_mlir.errors import DeviceError
-from vyre_mlir.runtime.backends.interface import Backend, Handle
+from vyre_mlir.runtime.backends.commands import Handle
+from vyre_mlir.runtime.backends.interface import Backend
 from vyre_mlir.runtime.backends.shutdown import last_steps
 
 _MOST_IN_FLIGHT = 256

@@ -6,15 +6,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, STATUS_WORDS, Fault
 from vyre_mlir.artifact.target import CUT_SHORT
 from vyre_mlir.errors import KernelFault
-from vyre_mlir.runtime.backends.interface import (
-    Barrier,
-    Command,
-    Copy,
-    Dispatch,
-    Handle,
-    Placement,
-    Zero,
-)
+from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
+from vyre_mlir.runtime.backends.interface import Placement
 from vyre_mlir.runtime.launch.memory import Pool, Storage
 from vyre_mlir.runtime.launch.sizing import PushedWords, SizedStage
 

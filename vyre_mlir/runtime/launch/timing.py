@@ -1,9 +1,10 @@
 """Times work on a device. One submission costs more than most kernels, so they run in batches."""
 
 import dataclasses
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.launch.recording import Recording
@@ -83,5 +84,5 @@ def measure(
         pairs = [(short.time(), long.time()) for _ in range(_SAMPLES)]
         # Noise can make the short batch the slower, and then the plain mean is the best we know.
         samples = [(b - a) / (many - few) if b > a else b / many for a, b in pairs]
-    median = statistics.median(samples)
+    median = float(np.median(samples))
     return Benchmark(str(device), median, min(samples), max(samples), many, size, remarks)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from vyre_mlir.runtime.backends.interface import Placement
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 
+if TYPE_CHECKING:  # It is slow to import, and only a large transfer needs it.
+    from concurrent.futures import ThreadPoolExecutor
+
 # Larger transfers go in pieces of this size: that bounds the pinned memory, and the bus carries
 # one piece while the host copies the next.
 PIECE = 32 << 20
@@ -23,8 +26,10 @@ _MOST_THREADS = 8
 
 
 @functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
+def _threads(process: int) -> "ThreadPoolExecutor":
     """Each process has its own threads, since a forked child lacks those of its parent."""
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(_MOST_THREADS, "vyre-copy")
 
 
