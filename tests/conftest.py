@@ -18,6 +18,8 @@ import pytest
 from tests.refusals import is_required, refusal_in, vulkan_device_names
 from vyre_mlir.tools.corpus import read_records
 
+pytest.register_assert_rewrite("tests.convert.kit")
+
 CORPUS = Path(os.environ.get("VYRE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
 
 

@@ -17,7 +17,7 @@ module {
 
 // -----
 
-// Four times a word loses two bits, which is no test of a float.
+// Multiplying by four discards two bits, so the driver cannot turn that test into one of a float.
 // CHECK-LABEL: module @magnitude
 // CHECK: %[[TWICE:.*]] = arith.addi
 // CHECK: %[[FOURFOLD:.*]] = arith.muli
@@ -31,6 +31,36 @@ module {
       %fourfold = arith.muli %x, %four : i32
       %same = arith.cmpi eq, %twice, %fourfold : i32
       return %same : i1
+    }
+  }
+}
+
+// -----
+
+// A running sum is hidden once, before its loop. An unguarded load and 0.5 need no hiding.
+// CHECK-LABEL: module @possible_zeros
+// CHECK: %[[BITS:.*]] = arith.ori
+// CHECK: %[[START:.*]] = arith.bitcast %[[BITS]]
+// CHECK: scf.for {{.*}} iter_args(%{{.*}} = %[[START]])
+// CHECK-NOT: arith.ori
+// CHECK: return
+module {
+  module @possible_zeros attributes {vyre.kernel} {
+    func.func @stage0(%count: i32) -> f32 {
+      %inside = arith.constant true
+      %first = arith.constant 0 : i32
+      %step = arith.constant 1 : i32
+      %half = arith.constant 0.5 : f32
+      %zero = arith.constant 0.0 : f32
+      %input = "vyre.binding"() {buffer = "x", role = "input", bytes = 0 : i64} : () -> !vyre.words
+      %sum = scf.for %k = %first to %count step %step iter_args(%total = %zero) -> f32 : i32 {
+        %word = "vyre.fetch"(%input, %k, %inside) : (!vyre.words, i32, i1) -> i32
+        %x = arith.bitcast %word : i32 to f32
+        %term = arith.mulf %x, %half : f32
+        %next = arith.addf %total, %term : f32
+        scf.yield %next : f32
+      }
+      return %sum : f32
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Short ways to write a program, and to hold a device to the interpreter on it."""
+"""Shorthand for writing a program, and for comparing a device with the interpreter on it."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def when(condition, *then, otherwise=()):
 
 
 def untyped(value):
-    """The same value, of a type that the validator does not know, and so lets anything use."""
+    """The same value, with a type that the validator cannot infer and so accepts anywhere."""
     return Expr.select(1, value, UnOp(UnaryOp.UNPACK4_LOW, Expr.u32(0)))
 
 
@@ -43,9 +43,9 @@ def noise(count, seed=0):
     return np.random.default_rng(seed).bytes(count)
 
 
-def agree(subject, device, *runs, grid=None):
-    """Each run gives the interpreter's outputs to the bit. Returns those of the last."""
-    kernel = vy.compile(subject, device)
+def agree(subject, device, *runs, grid=None, optimize=True):
+    """Assert that each run gives the interpreter's outputs to the bit, and return the last's."""
+    kernel = vy.compile(subject, device, optimize=optimize)
     for inputs in runs:
         expected = vy.interpret(subject, inputs, grid)
         assert differences(subject, expected, kernel.run(inputs, grid), 0) == []

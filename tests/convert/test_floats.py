@@ -1,9 +1,10 @@
 """Roundings happen where the program says, and the sign of zero survives."""
 
 import numpy as np
+import pytest
 
 import vyre_mlir as vy
-from tests.convert.kit import GID, agree, assign, let, load, loop, program, store, var
+from tests.convert.kit import GID, LID, agree, assign, cast, let, load, loop, program, store, var
 from vyre_mlir.ir import DataType, Expr
 
 F32 = DataType.F32
@@ -47,6 +48,41 @@ def test_the_two_zeros_stay_apart_through_mlir_text_and_cse(device):
     assert not out.any()
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_special_values_survive_an_operand_that_a_driver_knows_to_be_zero(device, optimize):
+    x, k = load("x", GID), var("k")
+    zeros = [
+        *map(Expr.f32, (0.0, -0.0, 1e-40)),
+        load("x", 2**31),
+        load("cell", 0),
+        cast(F32, LID >> 8),
+        Expr.select(LID.gt(100), 1.0, 0.0),
+        (cast(F32, LID >> 8) + 0.5).floor(),
+        Expr.f32(1e-30) * 1e-30,
+    ]
+    values = [value for zero in zeros for value in (x + zero, x - zero, zero - x, zero * x)]
+    values += [var("sum"), var("product"), var("weighted")]
+    step = [
+        assign("sum", var("sum") + x),
+        assign("product", var("product") * x),
+        assign("weighted", var("weighted") + x * cast(F32, k)),
+    ]
+    subject = program(
+        store("cell", 0, 0.0),
+        *(let(name, 0.0) for name in ("sum", "product", "weighted")),
+        loop("k", 0, 2, step),
+        *(store("out", GID * len(values) + n, value) for n, value in enumerate(values)),
+        size=8,
+        read={"x": F32},
+        change={"cell": F32, "out": F32},
+    )
+    specials = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, -1.0, 1e-40, -1e-40])
+    inputs = {"x": specials, "cell": bytes(4), "out": bytes(32 * len(values))}
+    out = agree(subject, device, inputs, grid=1, optimize=optimize)["out"].reshape(8, -1)
+    assert bits(out[1, :4]) == [0, 2**31, 0, 2**31]  # -0.0 + 0.0, -0.0 - 0.0, and so on.
+    assert np.isnan(out[2:5, 3]).all()
+
+
 def test_the_cache_tells_the_two_zeros_apart(device):
     plus, minus = (program(store("x", 0, zero), size=1, change={"x": F32}) for zero in (0.0, -0.0))
     assert plus.fingerprint() == minus.fingerprint()
@@ -66,8 +102,8 @@ def test_folded_constants_are_flushed_and_their_nans_are_canonical(device):
 
 
 def test_subnormals_count_as_zero_in_every_step_even_where_a_compiler_can_fold_them(device):
-    """Hardware may do the flushing, but LLVM knows a load from memory that was just stored, one
-    that is out of bounds, and a product with 1."""
+    """Flushing may be left to the hardware, but LLVM does not flush what it folds. It can fold a
+    load of what was just stored, a load that is out of bounds, and a product with 1."""
     x, y, k = load("x", GID), load("y", GID), var("k")
     values = [
         x * y * 1e30,

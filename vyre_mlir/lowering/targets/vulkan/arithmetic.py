@@ -1,4 +1,4 @@
-"""Arithmetic that IREE would not convert as it stands, or would convert wrongly."""
+"""Lowers to `spirv` ops the arithmetic that IREE would not convert, or would convert wrongly."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import Rule
 
-# Drivers fuse and reassociate these unless they are marked.
+# Drivers fuse and reassociate these ops unless they are marked NoContraction.
 _ROUNDED = {
     "arith.addf": "spirv.FAdd",
     "arith.subf": "spirv.FSub",
@@ -14,7 +14,8 @@ _ROUNDED = {
     "math.fma": "spirv.GL.Fma",
 }
 
-# IREE would expand these to polynomials; by now they mean the hardware's own instruction.
+# After `vyre-expand-floats` these stand for the hardware's own instructions, but IREE would expand
+# them to polynomials.
 _NATIVE = {
     "math.exp": "spirv.GL.Exp",
     "math.exp2": "spirv.GL.Exp2",
@@ -42,23 +43,27 @@ def _rename(name: str, op: ir.Operation, **marks: object) -> ir.Value:
     return build.emit(name, op.result.type, *op.operands, **marks)
 
 
-def _ones(word: ir.Value) -> ir.Value:
+def _population_count(word: ir.Value) -> ir.Value:
     return build.emit("spirv.BitCount", word.type, word)
 
 
 def _leading_zeros(word: ir.Value) -> ir.Value:
-    return build.sub(31, build.emit("spirv.GL.FindUMsb", word.type, word))  # −1 for 0.
+    return build.sub(31, build.emit("spirv.GL.FindUMsb", word.type, word))  # FindUMsb(0) is −1.
 
 
 def _trailing_zeros(word: ir.Value) -> ir.Value:
     return build.min_(build.emit("spirv.GL.FindILsb", word.type, word), 32)
 
 
-_COUNTS = {"math.ctpop": _ones, "math.ctlz": _leading_zeros, "math.cttz": _trailing_zeros}
+_COUNTS = {
+    "math.ctpop": _population_count,
+    "math.ctlz": _leading_zeros,
+    "math.cttz": _trailing_zeros,
+}
 
 
 def _count_bits(op: ir.Operation) -> ir.Value:
-    """Vulkan counts the bits of 32-bit words only."""
+    """Vulkan counts bits only in 32-bit words, so a 64-bit operand is counted in halves."""
     count, operand = _COUNTS[op.name], op.operands[0]
     if operand.type.width == 32:
         return count(operand)
@@ -74,7 +79,7 @@ def _count_bits(op: ir.Operation) -> ir.Value:
 
 
 def _signed_remainder(op: ir.Operation) -> ir.Value:
-    """Vulkan's is undefined below zero, and MLIR's stand-in gives −2³¹ the wrong sign."""
+    """Vulkan's SRem is undefined for negative operands, and MLIR's emulation is wrong for −2³¹."""
     dividend, divisor = op.operands
     quotient = build.emit("spirv.SDiv", dividend.type, dividend, divisor)
     return build.sub(dividend, build.mul(quotient, divisor))
