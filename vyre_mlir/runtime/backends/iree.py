@@ -349,6 +349,9 @@ class VulkanBackend(_IreeBackend):
         super().__init__(adapter)
 
     def _create_device(self) -> Any:
+        with contextlib.suppress(OSError, ValueError):  # The library may not have been built.
+            shim = ctypes.CDLL(str(_LOADER_SHIM))
+            ctypes.c_int.in_dll(shim, "opening_a_gpu").value = self.adapter.is_gpu
         for listed in self._driver.query_available_devices():
             if listed["path"].replace("-", "").endswith(self._uuid):
                 return self._driver.create_device(listed["device_id"])

@@ -55,6 +55,10 @@ typedef struct {
 
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
+// The runtime sets this before it opens a GPU. Such a driver sleeps by itself, so its waits are
+// left alone.
+int opening_a_gpu;
+
 typedef void *Lookup(void *owner, const char *name);
 
 // The loader's own entry points, which serve every device.
@@ -96,7 +100,7 @@ static int32_t wait_for_semaphores(void *device, const SemaphoreWaitInfo *given,
 static void *device_lookup(void *device, const char *name) {
   void *found = loader_device_lookup(device, name);
   if (found && !strcmp(name, "vkCmdPipelineBarrier2")) return record_barrier;
-  if (found && !strcmp(name, "vkWaitSemaphores")) return wait_for_semaphores;
+  if (found && !opening_a_gpu && !strcmp(name, "vkWaitSemaphores")) return wait_for_semaphores;
   return found;
 }
 
