@@ -1,8 +1,8 @@
 // RUN: vyre-mlir run %s --device cpu | FileCheck %s
 // RUN: %if vulkan %{ vyre-mlir run %s --device vulkan | FileCheck %s %}
 
-// Each lane stores 200 / i as a byte beside its neighbours'. Division by zero gives all ones, and
-// the stores of lanes 7 and up, past the end, do nothing.
+// Invocation i stores 200 / i as a byte, in the same word as its neighbours do. Division by zero
+// gives all ones. The stores of invocations 7 and up are past the end, and do nothing.
 // CHECK: bytes: uint8[7] [255 200 100 66 50 40 33]
 "vyre.program"() ({
   %bytes = "vyre.buffer"() {name = "bytes", access = "read_write", count = 7, output} : () -> !vyre.buf<ui8>

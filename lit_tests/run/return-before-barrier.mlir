@@ -1,7 +1,8 @@
 // RUN: vyre-mlir run %s --device cpu | FileCheck %s
 // RUN: %if vulkan %{ vyre-mlir run %s --device vulkan | FileCheck %s %}
 
-// Lanes 0 to 2 return before the barrier. The rest mirror the tile, whose unwritten words are zero.
+// Invocations 0 to 2 return before the barrier. The rest read the tile in reverse, and find zeros
+// in the words that were never written.
 // CHECK: out: uint32[8] [0 0 0 4 3 0 0 0]
 "vyre.program"() ({
   %out = "vyre.buffer"() {name = "out", access = "read_write", count = 8, output} : () -> !vyre.buf<ui32>

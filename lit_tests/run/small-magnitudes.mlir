@@ -1,7 +1,8 @@
 // RUN: vyre-mlir run %s --device cpu | FileCheck %s
 // RUN: %if vulkan %{ vyre-mlir run %s --device vulkan | FileCheck %s %}
 
-// Lanes leave the loop at different times, with 0, 1, 2 and 3. As floats, all would equal 0.0.
+// The invocations leave the loop at different times, with the values 0, 1, 2 and 3. A driver that
+// compared those words as floats would find them all equal to 0.0.
 // CHECK: is_zero: uint32[4] [1 0 0 0]
 "vyre.program"() ({
   %is_zero = "vyre.buffer"() {name = "is_zero", access = "read_write", count = 4, output} : () -> !vyre.buf<ui32>

@@ -1,8 +1,8 @@
 // RUN: vyre-mlir run %s --device cpu | FileCheck %s
 // RUN: %if vulkan %{ vyre-mlir run %s --device vulkan | FileCheck %s %}
 
-// 40 lanes make a subgroup of 32 and one of 8, on hardware of any width. Only the first lane of
-// each asks for the sum, and it still covers all: 0 + ... + 31, and 32 + ... + 39.
+// 40 invocations make a subgroup of 32 and one of 8, on hardware of any width. Only the first lane
+// of each asks for the sum, which still covers every lane: 0 + ... + 31, and 32 + ... + 39.
 // CHECK: sums: uint32[2] [496 284]
 "vyre.program"() ({
   %sums = "vyre.buffer"() {name = "sums", access = "read_write", count = 2, output} : () -> !vyre.buf<ui32>

@@ -11,9 +11,9 @@ module @lengths attributes {vyre.kernel} {
     %true = arith.constant true
     %c64 = arith.constant 64 : i32
     %group = "vyre.group"() {axis = 0} : () -> i32
-    %lane = "vyre.lane"() : () -> i32
+    %thread = "vyre.lane"() : () -> i32
     %first = arith.muli %group, %c64 : i32
-    %id = arith.addi %first, %lane : i32
+    %id = arith.addi %first, %thread : i32
     %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
     %unused = "vyre.binding"() {buffer = "unused", role = "input", bytes = 4} : () -> !vyre.words
     %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words

@@ -1,6 +1,7 @@
 // RUN: vyre-opt %s --vyre-bind-parameters --vyre-to-vulkan | FileCheck %s
 
-// Workgroup memory is cleared first, and a barrier that no storage access crosses orders only it.
+// Workgroup memory is cleared first. A barrier that separates no accesses to storage buffers orders
+// only workgroup memory.
 // CHECK-LABEL: module @workgroup_memory
 // CHECK: spirv.Store "Workgroup"
 // CHECK: spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory>
@@ -9,9 +10,9 @@ module @workgroup_memory attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
     %true = arith.constant true
     %c0 = arith.constant 0 : i32
-    %lane = "vyre.lane"() : () -> i32
+    %thread = "vyre.lane"() : () -> i32
     %tile = "vyre.shared"() {count = 64} : () -> !vyre.words
-    %old = "vyre.update"(%tile, %c0, %true, %lane) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+    %old = "vyre.update"(%tile, %c0, %true, %thread) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
     return
   }
 }
@@ -24,12 +25,12 @@ module @storage_across_a_barrier attributes {vyre.kernel} {
     %true = arith.constant true
     %c0 = arith.constant 0 : i32
     %c64 = arith.constant 64 : i32
-    %lane = "vyre.lane"() : () -> i32
+    %thread = "vyre.lane"() : () -> i32
     %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 512} : () -> !vyre.words
-    "vyre.write"(%y, %lane, %true, %lane) : (!vyre.words, i32, i1, i32) -> ()
+    "vyre.write"(%y, %thread, %true, %thread) : (!vyre.words, i32, i1, i32) -> ()
     "vyre.sync"() : () -> ()
     %word = "vyre.read"(%y, %c0, %true) : (!vyre.words, i32, i1) -> i32
-    %above = arith.addi %lane, %c64 : i32
+    %above = arith.addi %thread, %c64 : i32
     "vyre.write"(%y, %above, %true, %word) : (!vyre.words, i32, i1, i32) -> ()
     return
   }
@@ -42,14 +43,14 @@ module @storage_across_a_barrier attributes {vyre.kernel} {
 module @floats_are_not_fused attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
     %true = arith.constant true
-    %lane = "vyre.lane"() : () -> i32
+    %thread = "vyre.lane"() : () -> i32
     %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
-    %word = "vyre.read"(%y, %lane, %true) : (!vyre.words, i32, i1) -> i32
+    %word = "vyre.read"(%y, %thread, %true) : (!vyre.words, i32, i1) -> i32
     %x = arith.bitcast %word : i32 to f32
     %square = arith.mulf %x, %x : f32
     %sum = arith.addf %square, %x : f32
     %result = arith.bitcast %sum : f32 to i32
-    "vyre.write"(%y, %lane, %true, %result) : (!vyre.words, i32, i1, i32) -> ()
+    "vyre.write"(%y, %thread, %true, %result) : (!vyre.words, i32, i1, i32) -> ()
     return
   }
 }
@@ -103,11 +104,11 @@ module @loops_carry_no_booleans attributes {vyre.kernel} {
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c5 = arith.constant 5 : i32
-    %lane = "vyre.lane"() : () -> i32
+    %thread = "vyre.lane"() : () -> i32
     %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
-    %low = arith.cmpi ult, %lane, %c5 : i32
-    %first = arith.cmpi eq, %lane, %c0 : i32
-    %counted = scf.for unsigned %i = %c0 to %lane step %c1 iter_args(%flag = %low) -> i1 : i32 {
+    %low = arith.cmpi ult, %thread, %c5 : i32
+    %first = arith.cmpi eq, %thread, %c0 : i32
+    %counted = scf.for unsigned %i = %c0 to %thread step %c1 iter_args(%flag = %low) -> i1 : i32 {
       scf.yield %first : i1
     }
     %open:2 = scf.while (%i = %c0, %flag = %counted) : (i32, i1) -> (i32, i1) {
@@ -118,7 +119,7 @@ module @loops_carry_no_booleans attributes {vyre.kernel} {
       %next = arith.addi %i, %c1 : i32
       scf.yield %next, %low : i32, i1
     }
-    "vyre.write"(%y, %lane, %open#1, %open#0) : (!vyre.words, i32, i1, i32) -> ()
+    "vyre.write"(%y, %thread, %open#1, %open#0) : (!vyre.words, i32, i1, i32) -> ()
     return
   }
 }

@@ -1,4 +1,4 @@
-"""What upstream's reference refuses, though its meaning is plain."""
+"""Programs that upstream's reference refuses, but that we run because their meaning is obvious."""
 
 import numpy as np
 
@@ -19,12 +19,12 @@ def test_indirect_dispatch_takes_the_grid_from_a_buffer(device):
     )
     kernel = vy.compile(subject, device)
 
-    def lanes(*counts):
+    def invocations(*counts):
         return kernel.run({"counts": np.uint32([9, *counts]), "ran": words(8)})["ran"].tolist()
 
-    assert lanes(3, 2, 2) == [128, 128, 128, 0] * 2
-    assert lanes(1, 1, 1) == [64] + [0] * 7
-    assert lanes(3, 0, 1) == [0] * 8
+    assert invocations(3, 2, 2) == [128, 128, 128, 0] * 2
+    assert invocations(1, 1, 1) == [64] + [0] * 7
+    assert invocations(3, 0, 1) == [0] * 8
 
 
 def test_subgroups_take_signed_operands(device):

@@ -38,7 +38,7 @@ def test_a_barrier_that_the_validator_sees_diverge_is_refused_with_its_place():
     assert [issue.code for issue in caught.value.issues] == ["V010"]
 
 
-@pytest.mark.parametrize("shape", ["if", "loop"])
+@pytest.mark.parametrize("shape", ["if", pytest.param("loop", marks=pytest.mark.long)])
 def test_a_barrier_whose_divergence_only_the_run_shows_faults_or_gives_the_result(device, shape):
     exchange = [
         store("tile", LID, load("out", GID) + LID),
@@ -47,7 +47,7 @@ def test_a_barrier_whose_divergence_only_the_run_shows_faults_or_gives_the_resul
     ]
     subject = program(
         let("n", 0),
-        when(load("wanted", LID), assign("n", 1)),  # The validator goes on taking `n` as uniform.
+        when(load("wanted", LID), assign("n", 1)),  # The validator still takes `n` to be uniform.
         when(var("n"), *exchange) if shape == "if" else loop("k", 0, var("n"), exchange),
         read={"wanted": U32},
         change=OUT,
@@ -60,7 +60,7 @@ def test_a_barrier_whose_divergence_only_the_run_shows_faults_or_gives_the_resul
         vy.compile(subject, device).run({"wanted": wanted, "out": words(128)}, 2)
 
 
-def test_a_lane_that_returned_in_an_earlier_stage_is_missed_at_a_barrier():
+def test_an_invocation_that_returned_in_an_earlier_stage_is_missed_at_a_barrier():
     hidden = [let("n", 1), when(LID.eq(9), assign("n", 0)), when(var("n"), barrier)]
     subject = program(when(LID.eq(9), return_), GRID_BARRIER, *hidden, change=OUT)
     with pytest.raises(vy.KernelFault, match="number 9 does not"):
@@ -82,7 +82,7 @@ def test_workgroup_memory_is_zero_after_another_kernel_has_dirtied_it(device):
         assert not clean.run({"out": words(4096)})["out"].any()
 
 
-def test_an_endless_loop_with_barriers_ends_when_its_last_lane_has_returned(device):
+def test_an_endless_loop_with_barriers_ends_when_its_last_invocation_has_returned(device):
     step = [
         store("tile", LID, load("tile", LID) + 1),
         barrier,
@@ -93,13 +93,13 @@ def test_an_endless_loop_with_barriers_ends_when_its_last_lane_has_returned(devi
     agree(program(Node.forever(step), change=OUT, shared=TILE), device, {"out": words(128)})
 
 
-def test_a_loop_that_every_lane_has_left_before_is_not_entered(device):
+def test_a_loop_that_every_invocation_has_left_before_is_not_entered(device):
     endless = loop("k", 0, Expr.buf_len("out") - 65, [store("out", LID, var("k")), barrier])
     subject = program(when(GID.lt(64), return_), loop("j", 0, 1000, [endless]), change=OUT)
     assert not agree(subject, device, {"out": words(64)})["out"].any()
 
 
-@pytest.mark.parametrize("size", [64, 45])
+@pytest.mark.parametrize("size", [45, pytest.param(64, marks=pytest.mark.long)])
 def test_a_subgroup_operand_is_evaluated_in_lanes_that_are_elsewhere(device, size):
     x, k = var("x"), var("k")
     subject = program(
@@ -126,7 +126,7 @@ def test_an_atomic_in_a_subgroup_operand_is_repeated_for_each_caller(device):
     assert agree(subject, device, {"out": words(64)})["out"].tolist() == [5] * 32 + [0] * 32
 
 
-def test_a_lane_that_lacks_a_variable_of_a_subgroup_operand_faults(device):
+def test_an_invocation_that_lacks_a_variable_of_a_subgroup_operand_faults(device):
     total = store("out", GID, Expr.subgroup_add(var("x")))
     subject = program(when(LID.lt(load("n", 0)), let("x", LID), total), read={"n": U32}, change=OUT)
     agree(subject, device, {"n": np.uint32([32]), "out": words(64)})
@@ -156,7 +156,7 @@ def test_variables_outlive_a_grid_barrier_and_workgroup_memory_does_not(device):
     agree(subject, device, {"out": np.arange(96, dtype=np.uint32), "wide": bytes(768)}, grid=(3, 2))
 
 
-@pytest.mark.parametrize("size", [64, 45])
+@pytest.mark.parametrize("size", [45, pytest.param(64, marks=pytest.mark.long)])
 def test_with_fast_math_a_subgroup_still_folds_each_of_its_floats_once(device, size):
     # Small integers and powers of two give the same bits in any order.
     x = load("x", GID)

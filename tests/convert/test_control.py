@@ -1,6 +1,7 @@
 """Return, early exit and the limits on nesting."""
 
 import numpy as np
+import pytest
 
 import vyre_mlir as vy
 from tests.convert.kit import (
@@ -65,6 +66,7 @@ def test_break_in_python_ends_loops_that_would_otherwise_take_years(device):
     assert (roots == 3 * np.ceil(np.sqrt(np.arange(256)))).all()
 
 
+@pytest.mark.long
 def test_a_long_chain_of_returns_keeps_every_variable(device):
     steps = [let("x0", GID), let("sum", 0), let("byte0", load("bytes", 0))]
     for n in range(1, 41):
@@ -79,6 +81,7 @@ def test_a_long_chain_of_returns_keeps_every_variable(device):
     agree(subject, device, {"bytes": np.arange(41, dtype=np.uint8), "out": words(64)})
 
 
+@pytest.mark.long
 def test_return_works_from_the_deepest_nest_that_the_validator_allows(device):
     body = [when(GID.lt(load("out", GID)), return_)]
     for depth in range(62):

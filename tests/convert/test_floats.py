@@ -48,7 +48,7 @@ def test_the_two_zeros_stay_apart_through_mlir_text_and_cse(device):
     assert not out.any()
 
 
-@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("optimize", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_special_values_survive_an_operand_that_a_driver_knows_to_be_zero(device, optimize):
     x, k = load("x", GID), var("k")
     zeros = [

@@ -28,7 +28,7 @@ ELEMENTS += [DataType.I4, DataType.vec(DataType.I4, 3)]
 
 
 def test_elements_of_any_width_are_exact_in_buffers_of_any_size(device):
-    """Neighbouring lanes store into one word, and the last index would wrap as a byte offset."""
+    """Neighbours store into one word, and the last index would wrap as a byte offset."""
     stores = []
     for n, _ in enumerate(ELEMENTS):
         stores += [
@@ -72,7 +72,7 @@ def copy(kind, source, destination, *between):
     return [start(source, destination, offset, size, "t"), *between, Node.async_wait("t")]
 
 
-@pytest.mark.parametrize("kind", ["load", "store"])
+@pytest.mark.parametrize("kind", ["load", pytest.param("store", marks=pytest.mark.long)])
 def test_a_copy_reads_at_its_start_and_writes_at_its_wait(device, kind):
     meanwhile = [store("b", 1, load("c", 0)), store("b", 9, load("c", 2))]
     subject = program(
@@ -91,7 +91,7 @@ def test_a_copy_reads_at_its_start_and_writes_at_its_wait(device, kind):
     agree(subject, device, *runs, grid=1)
 
 
-def test_each_lane_may_have_its_own_copy_pending(device):
+def test_each_invocation_may_have_its_own_copy_pending(device):
     subject = program(
         when(
             LID.lt(3),

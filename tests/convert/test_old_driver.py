@@ -67,13 +67,13 @@ def check_loops():
     def run(*trips):
         return kernel.run({"trips": np.uint32(trips), "out": bytes(32)})["out"].tolist()
 
-    # The limit counts all loops together, even those of a thread's neighbours.
+    # The limit counts all loops together, including those that other lanes of the subgroup run.
     for trips in [(0, 0, 70_000), (40_000, 0, 40_000), (40_000, 40_000, 0)]:
         with pytest.raises(vy.DeviceError, match=f"65,535 loop iterations.*{BETTER}"):
             run(*trips)
     assert run(20_000, 10_000, 30_000) == [50_000, 40_000] * 4
 
-    # The driver spends a few iterations of its own, so the edge lies somewhere among these.
+    # The driver spends a few iterations of its own, so the limit lies somewhere among these.
     refused = []
     for last in range(65_440, 65_540):
         try:

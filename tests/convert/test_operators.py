@@ -58,7 +58,10 @@ def unchecked(value):
 
 @pytest.mark.parametrize(
     ("element", "kind", "dtype", "edges"),
-    [(I32, kinds.I32, np.uint32, EDGES), (U64, kinds.U64, np.uint64, WIDE_EDGES)],
+    [
+        (I32, kinds.I32, np.uint32, EDGES),
+        pytest.param(U64, kinds.U64, np.uint64, WIDE_EDGES, marks=pytest.mark.long),
+    ],
     ids=["i32", "u64"],
 )
 def test_signed_and_wide_operators_are_exact(device, element, kind, dtype, edges):
@@ -82,6 +85,7 @@ def _gives(op, *operands):
     return kind not in (None, kinds.ANY)
 
 
+@pytest.mark.long
 def test_every_half_widens_and_every_nearby_float_rounds_as_the_reference_does(device):
     subject = program(
         store("wide", GID * 2, cast(F32, load("f16", GID))),

@@ -1,4 +1,4 @@
-"""Arithmetic that passes 2³¹ or wraps, which IREE's own analyses take for impossible."""
+"""Arithmetic that passes 2³¹ or wraps, which IREE's own analyses assume never happens."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def computing(*values, first=(), size):
     return program(*first, *stores, size=size, read={"x": U32}, change={"y": U32})
 
 
-@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.parametrize("size", [16, pytest.param(1, marks=pytest.mark.long)])
 def test_a_product_that_wraps_is_no_multiple_of_its_factor(device, size):
     values = [X * 6 % 3, X * 0xFFFFFFFF % 5, X * 12 // 3 % 4, (X * 10 + 5) % 5, X % 3 % 6]
     inputs = {"x": EDGES, "y": words(len(values) * len(EDGES))}
@@ -31,7 +31,7 @@ def test_a_remainder_keeps_the_sign_of_the_least_integer(device):
     assert expected["y"].view(np.int32).reshape(-1, 2)[EDGES == 2**31].tolist() == [[-2, -2]]
 
 
-@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.parametrize("size", [16, pytest.param(1, marks=pytest.mark.long)])
 def test_a_counter_passes_the_sign_bit(device, size):
     near = (X & 1) + (2**31 - 2)
     bounds = [(near, near + 4), (near, 2**31 + 3), (2**31 - 2, near + 4), (2**31 - 2, 2**31 + 40)]

@@ -23,7 +23,7 @@ from vyre_mlir.tools.library import corpus_programs
 
 pytestmark = pytest.mark.corpus
 
-SHARDS = 120  # `make test` runs the first.
+SHARDS = 24
 JOBS = 1 if "PYTEST_XDIST_WORKER" in os.environ else None
 
 
@@ -34,18 +34,18 @@ def registry(corpus_folder):
 
 @pytest.fixture(scope="session")
 def shard_of(corpus, registry):
-    """A function from a shard's number to its programs. Equal ones share a shard, and a kernel."""
+    """Gives a shard's programs. Equal programs are in one shard, so they are compiled only once."""
 
-    def subjects(shard):
+    def subjects(shard, shards):
         records = (record for name in CORPUS_FILES for record in corpus(name))
-        chosen = (it for it in records if zlib.crc32(it["wire"].encode()) % SHARDS == shard)
+        chosen = (it for it in records if zlib.crc32(it["wire"].encode()) % shards == shard)
         return [subject for it in chosen if (subject := corpus_subject(it, registry))]
 
     return subjects
 
 
 def strictly(subject):
-    """What the interpreter can run must run, even where upstream refuses it."""
+    """Require a case to run if the interpreter can run it, even where upstream refuses it."""
     return replace(subject, cases=tuple(replace(case, may_fail=False) for case in subject.cases))
 
 
@@ -80,10 +80,13 @@ def test_only_two_cases_have_no_single_right_result(corpus_folder):
 
 
 @pytest.mark.parametrize(
-    "shard", [0, *(pytest.param(shard, marks=pytest.mark.long) for shard in range(1, SHARDS))]
+    ("shard", "shards"),
+    [(1, 240), *(pytest.param(shard, SHARDS, marks=pytest.mark.long) for shard in range(SHARDS))],
 )
-def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(shard, device, shard_of, registry):
-    subjects = [strictly(subject) for subject in shard_of(shard)]
+def test_every_case_gives_upstreams_outputs_or_one_of_our_errors(
+    shard, shards, device, shard_of, registry
+):
+    subjects = [strictly(subject) for subject in shard_of(shard, shards)]
     entries = compile_suite(subjects, find_device(device).target, registry, jobs=JOBS)
     outcomes = run_bundle(entries, device, jobs=JOBS)
     assert len(outcomes) == sum(len(subject.cases) for subject in subjects) > 0

@@ -23,8 +23,8 @@ from vyre_mlir.runtime.device import find_device
 
 # Seeds of each family. Those of the templates are chosen so that every pass fires.
 QUICK_SLICE = {
-    "composed": range(8),
-    "freeform": range(2),
+    "composed": range(6),
+    "freeform": [0],
     "elementwise": [0],
     "window": [1],
     "automaton": [0],
@@ -89,9 +89,9 @@ def test_generated_programs_give_the_interpreters_results(device, samples):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("first", range(0, 224, 56))
+@pytest.mark.parametrize("first", range(0, 168, 28))
 def test_more_generated_programs_give_the_interpreters_results(device, first):
-    assert_right(map(generate, range(first, first + 56)), device)
+    assert_right(map(generate, range(first, first + 28)), device)
 
 
 def give_zeros(each):

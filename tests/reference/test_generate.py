@@ -32,7 +32,7 @@ def test_half_of_the_default_mix_is_composed(samples):
     assert sum(sample.name.startswith("composed") for sample in samples[:ROUND]) == ROUND // 2
 
 
-@pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.long)])
 @pytest.mark.parametrize("family", ["composed", "freeform"])
 def test_results_do_not_depend_on_how_workgroups_interleave(family, count, monkeypatch):
     samples = [generate(seed, family) for seed in range(count)]

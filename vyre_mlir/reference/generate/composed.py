@@ -20,9 +20,17 @@ from functools import partial
 from vyre_mlir import ir
 from vyre_mlir.ir import Expr, MemoryOrdering, Node
 from vyre_mlir.reference.generate.draft import Draft
-from vyre_mlir.reference.generate.freeform import VARIABLE_TYPES, Piece, Scope, Writer
-from vyre_mlir.reference.generate.long_loops import LongLoop, Surroundings, Written
-from vyre_mlir.reference.generate.terms import F32, I32, U32, WORKING_TYPES, Local, Readable, Terms
+from vyre_mlir.reference.generate.freeform import VARIABLE_TYPES, BodyScope, Piece, Writer
+from vyre_mlir.reference.generate.long_loops import LongLoop, LoopInputs, Written
+from vyre_mlir.reference.generate.terms import (
+    F32,
+    I32,
+    U32,
+    WORKING_TYPES,
+    Local,
+    Readable,
+    TermMaker,
+)
 
 _SIZES = (
     *((width, 1, 1) for width in (1, 4, 7, 32, 32, 48, 64, 64, 64, 64, 100, 128, 256)),
@@ -56,7 +64,7 @@ class _Composer(Writer):
             ids = [Local(each, U32, everywhere=True) for each in (self.global_id, self.local_id)]
             buffers = self._assign_roles(stage == 0) + finished
             self.budget, self.may_return, self.has_returned = 3, draft.chance(0.15), False
-            self._stage(self._outermost(Terms(draft, ids, buffers, subgroups, 1, axes)), body)
+            self._stage(self._outermost(TermMaker(draft, ids, buffers, subgroups, 1, axes)), body)
         return body
 
     def _choose_launch(self) -> None:
@@ -77,9 +85,9 @@ class _Composer(Writer):
         count = trips + self.total
         reals = Readable(draft.input(F32, draft.reals(count)), F32, count)
         self.inputs = [keys, reals]
-        self.around = Surroundings(self.global_id, self.local_id, self.group, trips, keys, reals)
+        self.common = LoopInputs(self.global_id, self.local_id, self.group, trips, keys, reals)
 
-    def _stage(self, scope: Scope, body: list[Node]) -> None:
+    def _stage(self, scope: BodyScope, body: list[Node]) -> None:
         """Usually bound the workgroups at work, since only then can their values be spilled."""
         draft, count = self.draft, len(scope.groups)
         count -= count > 2 and draft.chance(0.3)
@@ -97,7 +105,7 @@ class _Composer(Writer):
         else:
             body += self._sealed(scope, nest)
 
-    def _nest(self, scope: Scope, body: list[Node], levels: int) -> None:
+    def _nest(self, scope: BodyScope, body: list[Node], levels: int) -> None:
         draft = self.draft
         if scope.uniform and draft.chance(0.15):
             self._tile(scope, body)
@@ -116,7 +124,7 @@ class _Composer(Writer):
         if draft.chance(0.4):
             self._statement(scope, body)
 
-    def _pieces(self, scope: Scope) -> list[Piece]:
+    def _pieces(self, scope: BodyScope) -> list[Piece]:
         pieces = [*super()._pieces(scope), self._choice, self._store_unchanged]
         pieces += [self._tile, self._publish] * scope.uniform
         if self.long_loops < _MOST_LONG_LOOPS and self.budget > 0:
@@ -127,15 +135,15 @@ class _Composer(Writer):
             ]
         return pieces
 
-    def _body(self, scope: Scope, contents: Piece | None = None) -> list[Node]:
+    def _body(self, scope: BodyScope, contents: Piece | None = None) -> list[Node]:
         if contents and self.draft.chance(0.6):
             return self._sealed(scope, contents)
         return super()._body(scope, contents)
 
-    def _statements(self, scope: Scope, body: list[Node]) -> None:
+    def _statements(self, scope: BodyScope, body: list[Node]) -> None:
         self._statement(scope, body)
 
-    def _sealed(self, scope: Scope, contents: Piece) -> list[Node]:
+    def _sealed(self, scope: BodyScope, contents: Piece) -> list[Node]:
         """A body that assigns to no outer variable, so that a branch around it has no results."""
         body: list[Node] = []
         terms = scope.terms.nested()
@@ -145,7 +153,7 @@ class _Composer(Writer):
         contents(scope, body)
         return [*body, *self._observe(scope, terms.variables[outer:]), self._report(scope)]
 
-    def _choice(self, scope: Scope, body: list[Node]) -> None:
+    def _choice(self, scope: BodyScope, body: list[Node]) -> None:
         """A variable that is the result of a branch."""
         draft, terms, type = self.draft, scope.terms, self.draft.one_of(*VARIABLE_TYPES)
         variable = draft.let(body, "v", terms.any(type, 0))
@@ -157,7 +165,7 @@ class _Composer(Writer):
         self._bind(scope, variable, type, mutable=True)
 
     def _branch(
-        self, condition: Expr, taken: Scope, scope: Scope, body: list[Node], contents: Piece
+        self, condition: Expr, taken: BodyScope, scope: BodyScope, body: list[Node], contents: Piece
     ) -> None:
         """Put `contents` in either arm of a branch, and sometimes a statement in the other arm."""
         draft, arms = self.draft, [self._body(taken, contents), list[Node]()]
@@ -167,7 +175,7 @@ class _Composer(Writer):
             condition, arms = Expr.cast(U32, condition).eq(0), arms[::-1]
         body.append(Node.if_then_else(condition, *arms))
 
-    def _few(self, scope: Scope, body: list[Node], contents: Piece) -> None:
+    def _few(self, scope: BodyScope, body: list[Node], contents: Piece) -> None:
         """A branch that only some invocations or some workgroups take."""
         draft, local_ids, groups = self.draft, scope.local_ids, scope.groups
         local, group = (
@@ -189,23 +197,23 @@ class _Composer(Writer):
         taken = replace(scope.inside(uniform=uniform), local_ids=local_ids, groups=groups)
         self._branch(condition, taken, scope, body, contents)
 
-    def _on_data(self, scope: Scope, body: list[Node], contents: Piece) -> None:
+    def _on_data(self, scope: BodyScope, body: list[Node], contents: Piece) -> None:
         """A branch on each invocation's data, on the workgroup's id, or on one word of memory."""
         word = Expr.load(scope.terms.words().name, self.draft.one_of(0, 1))
         condition, uniform = self.draft.one_of(
             (scope.terms.condition(), False),
-            ((Expr.load(self.around.keys.name, self.local_id) % 5).ne(0), False),
+            ((Expr.load(self.common.keys.name, self.local_id) % 5).ne(0), False),
             (self._uniform_word().ne(1), True),
             ((word % 4).ne(0), False),
         )
         self._branch(condition, scope.inside(uniform=uniform), scope, body, contents)
 
-    def _long_loop(self, scope: Scope, body: list[Node]) -> None:
+    def _long_loop(self, scope: BodyScope, body: list[Node]) -> None:
         draft, inner = self.draft, scope.inside(uniform=False, loop=True)
         self.long_loops += 1
         counter = ir.Var(draft.fresh("j"))
         self._bind(inner, counter, U32, mutable=False)
-        loop = LongLoop(draft, self.around, scope, counter, inner.terms)
+        loop = LongLoop(draft, self.common, scope, counter, inner.terms)
         for _ in range(draft.one_of(1, 1, 1, 2)):
             loop.add_step()
         if draft.chance(0.12):
@@ -215,7 +223,7 @@ class _Composer(Writer):
         scope.terms.variables += loop.results
         self.written += loop.written
 
-    def _publish(self, scope: Scope, body: list[Node]) -> None:
+    def _publish(self, scope: BodyScope, body: list[Node]) -> None:
         """A barrier, after which a workgroup may load what its long loops have written."""
         body.append(self._barrier())
         if scope.in_loop:  # The next iteration's stores would race with the loads.
@@ -227,13 +235,13 @@ class _Composer(Writer):
             loaded = Expr.cast(type, Expr.load(buffer.name, index))
             self._bind(scope, self.draft.let(body, "v", loaded), type, mutable=True)
 
-    def _tile(self, scope: Scope, body: list[Node]) -> None:
+    def _tile(self, scope: BodyScope, body: list[Node]) -> None:
         """Fill new workgroup memory with keys that differ between workgroups, then freeze it."""
         if self.tiles == _MOST_TILES:
             return
         self.tiles += 1
         draft, local_id, width = self.draft, self.local_id, self.width
-        rounds = draft.one_of(1, 1, 2, -(-self.around.trips // width))
+        rounds = draft.one_of(1, 1, 2, -(-self.common.trips // width))
         tile = Readable(draft.shared(U32, rounds * width), U32, rounds * width, is_tile=True)
         if scope.in_loop:
             body.append(self._barrier())
@@ -241,7 +249,7 @@ class _Composer(Writer):
             self._load_initial_zeros(scope, body, tile)
         turn = ir.Var(draft.fresh("i"))
         index = local_id if rounds == 1 else turn * width + local_id
-        key = Expr.load(self.around.keys.name, (index + self.group * 37) % self.around.trips)
+        key = Expr.load(self.common.keys.name, (index + self.group * 37) % self.common.trips)
         fill: Node = Node.store(tile.name, index, key)
         if draft.chance(0.2):  # The elements that are skipped keep their zeros.
             fill = Node.if_then(scope.terms.condition(), [fill])
@@ -251,7 +259,7 @@ class _Composer(Writer):
         neighbour = Expr.load(tile.name, (tile.count - 1) - local_id)
         self._bind(scope, draft.let(body, "v", neighbour), U32, mutable=True)
 
-    def _load_initial_zeros(self, scope: Scope, body: list[Node], tile: Readable) -> None:
+    def _load_initial_zeros(self, scope: BodyScope, body: list[Node], tile: Readable) -> None:
         """Load a neighbour's element. Storing a zero first changes nothing, and so is no race."""
         if self.draft.chance(0.7):
             body.append(Node.store(tile.name, self.local_id, 0))
@@ -259,7 +267,7 @@ class _Composer(Writer):
         self._bind(scope, self.draft.let(body, "v", neighbour), U32, mutable=True)
         body.append(self._barrier())
 
-    def _store_unchanged(self, scope: Scope, body: list[Node]) -> None:
+    def _store_unchanged(self, scope: BodyScope, body: list[Node]) -> None:
         """Store into frozen workgroup memory the value that is there, which is no race."""
         for tile in [each for each in scope.terms.buffers if each.is_tile][-1:]:
             index = self.draft.let(body, "index", scope.terms.index(tile))

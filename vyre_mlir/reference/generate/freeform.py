@@ -28,7 +28,7 @@ from vyre_mlir.reference.generate.terms import (
     WORKING_TYPES,
     Local,
     Readable,
-    Terms,
+    TermMaker,
 )
 
 COMMUTATIVE = (AtomicOp.ADD, AtomicOp.OR, AtomicOp.AND, AtomicOp.XOR, AtomicOp.MIN, AtomicOp.MAX)
@@ -46,14 +46,14 @@ _MAX_DEPTH = 3
 
 
 @dataclass(frozen=True)
-class Scope:
+class BodyScope:
     """What a statement may use and assume where it stands.
 
     Only the invocations whose flat ids lie in `local_ids` and `groups` can reach it. If the scope
     is `uniform`, a workgroup reaches it as a whole, so it may hold a barrier.
     """
 
-    terms: Terms
+    terms: TermMaker
     digest: ir.Var
     local_ids: range
     groups: range
@@ -61,7 +61,7 @@ class Scope:
     uniform: bool = True
     in_loop: bool = False
 
-    def inside(self, *, uniform: bool = True, loop: bool = False) -> "Scope":
+    def inside(self, *, uniform: bool = True, loop: bool = False) -> "BodyScope":
         return replace(
             self,
             terms=self.terms.nested(),
@@ -72,7 +72,7 @@ class Scope:
 
 
 # Appends one or more statements to a body.
-Piece = Callable[[Scope, list[Node]], None]
+Piece = Callable[[BodyScope, list[Node]], None]
 
 
 def freeform(draft: Draft) -> list[Node]:
@@ -104,7 +104,7 @@ class Writer:
                 body.append(ir.Barrier(MemoryOrdering.GRID_SYNC))
             variables = [local for local in variables if local.everywhere]
             scope = self._outermost(
-                Terms(draft, variables, self._assign_roles(stage == 0), subgroups)
+                TermMaker(draft, variables, self._assign_roles(stage == 0), subgroups)
             )
             self.budget = draft.random.randint(6, 20) // stages
             self.may_return, self.has_returned = draft.chance(0.4), False
@@ -116,8 +116,8 @@ class Writer:
             body += [*self._observe(scope, scope.terms.variables[-4:]), self._report(scope)]
         return body
 
-    def _outermost(self, terms: Terms) -> Scope:
-        return Scope(terms, self.digest, range(self.width), range(self.total // self.width))
+    def _outermost(self, terms: TermMaker) -> BodyScope:
+        return BodyScope(terms, self.digest, range(self.width), range(self.total // self.width))
 
     def _choose_launch(self) -> None:
         draft = self.draft
@@ -204,32 +204,32 @@ class Writer:
         """An index that is different for each value of `own` below `total`."""
         return self.draft.one_of(own, own, (total - 1) - own, (own + 5) % total, own - 2, own * 2)
 
-    def _report(self, scope: Scope) -> Node:
+    def _report(self, scope: BodyScope) -> Node:
         """Fold the digest into the invocation's own element of the results."""
         earlier = Expr.load(self.results, self.global_id)
         return Node.store(self.results, self.global_id, earlier * 3 + scope.digest)
 
-    def _observe(self, scope: Scope, variables: list[Local]) -> list[Node]:
+    def _observe(self, scope: BodyScope, variables: list[Local]) -> list[Node]:
         """Fold variables into the digest."""
         words = [_as_word(local) for local in variables]
         return [Node.assign(scope.digest.name, scope.digest * 31 + word) for word in words]
 
-    def _body(self, scope: Scope, contents: Piece | None = None) -> list[Node]:
+    def _body(self, scope: BodyScope, contents: Piece | None = None) -> list[Node]:
         """The body of a branch or a loop: `contents`, or by default a few random statements."""
         body: list[Node] = []
         outer = len(scope.terms.variables)
         (contents or self._statements)(scope, body)
         return body + self._observe(scope, scope.terms.variables[outer:][-2:])
 
-    def _statements(self, scope: Scope, body: list[Node]) -> None:
+    def _statements(self, scope: BodyScope, body: list[Node]) -> None:
         for _ in range(self.draft.one_of(1, 2, 2, 3)):
             self._statement(scope, body)
 
-    def _statement(self, scope: Scope, body: list[Node]) -> None:
+    def _statement(self, scope: BodyScope, body: list[Node]) -> None:
         self.budget -= 1
         self.draft.one_of(*self._pieces(scope))(scope, body)
 
-    def _pieces(self, scope: Scope) -> list[Piece]:
+    def _pieces(self, scope: BodyScope) -> list[Piece]:
         """The pieces that may stand in a scope, each repeated in proportion to its likelihood."""
         pieces: list[Piece] = [self._let, self._assign] * 3
         pieces += [self._store] * 3 + [self._atomic] * 3 * bool(self.private or self.counters)
@@ -239,20 +239,20 @@ class Writer:
             pieces += [*[self._if] * 3, self._loop, self._loop, self._while, self._block]
         return pieces
 
-    def _bind(self, scope: Scope, var: ir.Var, type: DataType, *, mutable: bool) -> None:
+    def _bind(self, scope: BodyScope, var: ir.Var, type: DataType, *, mutable: bool) -> None:
         may_be_gone = self.has_returned or (scope.in_loop and self.may_return)
         scope.terms.variables.append(Local(var, type, scope.uniform and not may_be_gone, mutable))
 
-    def _let(self, scope: Scope, body: list[Node]) -> None:
+    def _let(self, scope: BodyScope, body: list[Node]) -> None:
         type = self.draft.one_of(*VARIABLE_TYPES)
         self._bind(scope, self.draft.let(body, "v", scope.terms.any(type)), type, mutable=True)
 
-    def _assign(self, scope: Scope, body: list[Node]) -> None:
+    def _assign(self, scope: BodyScope, body: list[Node]) -> None:
         if mutable := [local for local in scope.terms.variables if local.mutable]:
             local = self.draft.one_of(*mutable)
             body.append(Node.assign(local.var.name, scope.terms.any(local.type)))
 
-    def _store(self, scope: Scope, body: list[Node]) -> None:
+    def _store(self, scope: BodyScope, body: list[Node]) -> None:
         if self.approximations and self.draft.chance(0.5):
             value = ir.UnOp(self.draft.one_of(*APPROXIMATE), scope.terms.any(F32, 1))
             body.append(Node.store(self.approximations, self.global_id, value))
@@ -260,7 +260,7 @@ class Writer:
             buffer = self.draft.one_of(*self.owned)
             body.append(self._write(scope.terms, buffer, scope.terms.index(buffer)))
 
-    def _write(self, terms: Terms, buffer: Readable, index: Expr) -> Node:
+    def _write(self, terms: TermMaker, buffer: Readable, index: Expr) -> Node:
         element = buffer.element
         if element == DataType.BYTES:
             return Node.store(buffer.name, index * 4, terms.any(U32))
@@ -276,7 +276,7 @@ class Writer:
         value = self.draft.one_of(first, Expr.select(terms.condition(), first, second))
         return Node.store(buffer.name, index, value)
 
-    def _atomic(self, scope: Scope, body: list[Node]) -> None:
+    def _atomic(self, scope: BodyScope, body: list[Node]) -> None:
         draft, terms = self.draft, scope.terms
         if self.counters and (not self.private or draft.chance(0.5)):
             buffer, op = draft.one_of(*self.counters)
@@ -291,13 +291,13 @@ class Writer:
             old = Expr.select(terms.condition(), old, terms.any(U32, 0))
         self._bind(scope, draft.let(body, "old", old), U32, mutable=True)
 
-    def _return(self, scope: Scope, body: list[Node]) -> None:
+    def _return(self, scope: BodyScope, body: list[Node]) -> None:
         condition = Expr.cast(BOOL, scope.terms.condition()).and_((self.global_id % 3).ne(1))
         condition = self.draft.one_of(condition, condition, self._uniform_word().eq(1))
         body.append(Node.if_then(condition, [self._report(scope), Node.return_()]))
         self.has_returned = True
 
-    def _rarity(self, scope: Scope, body: list[Node]) -> None:
+    def _rarity(self, scope: BodyScope, body: list[Node]) -> None:
         """An asynchronous copy, a lone barrier, or a Trap that no invocation reaches."""
         draft = self.draft
         words = [buffer for buffer in self.owned if buffer.element == U32]
@@ -317,7 +317,7 @@ class Writer:
     def _barrier(self) -> Node:
         return ir.Barrier(self.draft.one_of(MemoryOrdering.SEQ_CST, MemoryOrdering.ACQ_REL))
 
-    def _exchange(self, scope: Scope, body: list[Node]) -> None:
+    def _exchange(self, scope: BodyScope, body: list[Node]) -> None:
         """Each invocation stores to workgroup memory, and then loads what a neighbour stored."""
         (buffer,) = self.shared
         terms = replace(scope.terms, buffers=[b for b in scope.terms.buffers if b is not buffer])
@@ -332,13 +332,13 @@ class Writer:
         length = Expr.buf_len(self.inputs[0].name)
         return self.draft.one_of(Expr.workgroup_x(), length, length + Expr.workgroup_x()) % 3
 
-    def _if(self, scope: Scope, body: list[Node]) -> None:
+    def _if(self, scope: BodyScope, body: list[Node]) -> None:
         uniform = self.draft.chance(0.25)
         condition = self._uniform_word().ne(1) if uniform else scope.terms.condition()
         arms = [self._body(scope.inside(uniform=uniform)) for _ in range(self.draft.one_of(1, 2))]
         body.append(ir.If(condition, *map(tuple, arms)))
 
-    def _loop(self, scope: Scope, body: list[Node], contents: Piece | None = None) -> None:
+    def _loop(self, scope: BodyScope, body: list[Node], contents: Piece | None = None) -> None:
         draft, uniform = self.draft, self.draft.chance(0.5)
         if uniform:
             start: Expr = Expr.u32(draft.one_of(0, 0, 0, 2, 0xFFFF_FFFC))
@@ -353,7 +353,7 @@ class Writer:
             steps.append(self._barrier())  # The validator requires one after the last Return.
         body.append(Node.loop_for(counter.name, start, end, steps))
 
-    def _while(self, scope: Scope, body: list[Node], contents: Piece | None = None) -> None:
+    def _while(self, scope: BodyScope, body: list[Node], contents: Piece | None = None) -> None:
         """A `while` loop as Vyre spells one: a counted loop whose whole body is under a flag."""
         flag = self.draft.let(body, "going", Expr.cast(BOOL, scope.terms.condition()))
         inner, counter = scope.inside(uniform=False, loop=True), ir.Var(self.draft.fresh("i"))
@@ -363,7 +363,7 @@ class Writer:
         bound = self.draft.one_of(3, 1000)
         body.append(Node.loop_for(counter.name, 0, bound, [Node.if_then(flag, steps)]))
 
-    def _block(self, scope: Scope, body: list[Node], contents: Piece | None = None) -> None:
+    def _block(self, scope: BodyScope, body: list[Node], contents: Piece | None = None) -> None:
         inner = tuple(self._body(scope.inside(), contents))
         body.append(self.draft.one_of(ir.Block(inner), ir.Region("scope", None, inner)))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from vyre_mlir import ir
 from vyre_mlir.ir import DataType, Expr, Node
 from vyre_mlir.reference.generate.draft import Draft
-from vyre_mlir.reference.generate.freeform import COMMUTATIVE, Scope
+from vyre_mlir.reference.generate.freeform import COMMUTATIVE, BodyScope
 from vyre_mlir.reference.generate.terms import (
     BOOL,
     F32,
@@ -21,7 +21,7 @@ from vyre_mlir.reference.generate.terms import (
     WORKING_TYPES,
     Local,
     Readable,
-    Terms,
+    TermMaker,
 )
 
 _MOST_SHARED_WORDS = 1100
@@ -30,7 +30,7 @@ _BITWISE_REDUCTIONS = (Expr.bitxor, Expr.bitor, Expr.bitand)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class LoopInputs:
     """The ids and the inputs that all long loops of a program use.
 
     `keys` has `trips` elements, most of which are ids of invocations.
@@ -57,10 +57,10 @@ class LongLoop:
     """One loop under construction. Steps append to `before`, `steps` and `after`."""
 
     draft: Draft
-    around: Surroundings
-    scope: Scope
+    common: LoopInputs
+    scope: BodyScope
     counter: ir.Var
-    terms: Terms
+    terms: TermMaker
     before: list[Node] = field(default_factory=list)
     steps: list[Node] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)
@@ -80,11 +80,11 @@ class LongLoop:
 
     def finish(self) -> list[Node]:
         """The loop's statements. Its counter always stays below `trips`."""
-        draft, trips = self.draft, self.around.trips
-        end = draft.length(self.around.keys.name, trips) if draft.chance(0.7) else Expr.u32(trips)
+        draft, trips = self.draft, self.common.trips
+        end = draft.length(self.common.keys.name, trips) if draft.chance(0.7) else Expr.u32(trips)
         if draft.chance(0.1):  # The end differs between workgroups, or between invocations.
             loaded = Expr.load(self.terms.words().name, 0)
-            word = draft.one_of(loaded, self.around.group, self.around.local_id)
+            word = draft.one_of(loaded, self.common.group, self.common.local_id)
             end = trips - word % 5
         loop = Node.loop_for(self.counter.name, draft.one_of(0, 0, 0, 3), end, self.steps)
         return [*self.before, loop, *self.after]
@@ -98,8 +98,8 @@ class LongLoop:
 
     def _row(self, *, in_workgroup: bool = False) -> Expr:
         """Numbers from 0 the invocations that can reach the loop, or those of one workgroup."""
-        local = self._position(self.around.local_id, self.scope.local_ids)
-        group = self._position(self.around.group, self.scope.groups)
+        local = self._position(self.common.local_id, self.scope.local_ids)
+        group = self._position(self.common.group, self.scope.groups)
         return local if in_workgroup else group * len(self.scope.local_ids) + local
 
     def _load(self, buffer: Readable, *, is_common: bool = False) -> Expr:
@@ -107,19 +107,19 @@ class LongLoop:
         index: Expr = self.counter
         if not is_common and self.draft.chance(0.5):
             index = self.draft.one_of(
-                index + self.around.global_id,
-                index + self.around.group * 7,
+                index + self.common.global_id,
+                index + self.common.group * 7,
                 index * len(self.scope.local_ids) + self._row(in_workgroup=True),
-                (self.around.trips - 1) - index,
+                (self.common.trips - 1) - index,
             )
-        if buffer.count < self.around.trips and self.draft.chance(0.7):
+        if buffer.count < self.common.trips and self.draft.chance(0.7):
             index %= buffer.count
         return Expr.load(buffer.name, index)
 
     def _term(self, type: DataType) -> Expr:
         """A value for this iteration, which may be costly enough to be computed ahead."""
         draft = self.draft
-        value = self._load(self.around.reals if type == F32 else self.terms.words())
+        value = self._load(self.common.reals if type == F32 else self.terms.words())
         if draft.chance(0.15):
             return self._dot_product(type)
         if type == F32:
@@ -130,7 +130,7 @@ class LongLoop:
 
     def _dot_product(self, type: DataType) -> Expr:
         source, inner = (
-            self.around.reals if type == F32 else self.terms.words(),
+            self.common.reals if type == F32 else self.terms.words(),
             self.draft.fresh("k"),
         )
         total = self.draft.let(self.steps, "dot", Expr.cast(type, 0))
@@ -162,20 +162,20 @@ class LongLoop:
 
     def _own_row(self, element: DataType) -> tuple[str, Callable[[Expr], Expr]]:
         """A new buffer, and the index in it of each of the invocation's `trips + 1` elements."""
-        draft, length, local_ids = self.draft, self.around.trips + 1, self.scope.local_ids
+        draft, length, local_ids = self.draft, self.common.trips + 1, self.scope.local_ids
         per_workgroup = len(local_ids) * length
         is_shared = per_workgroup <= _MOST_SHARED_WORDS and draft.chance(0.3)
-        local, any_column = self._row(in_workgroup=True), self.around.global_id * 5
+        local, any_column = self._row(in_workgroup=True), self.common.global_id * 5
         first: Expr = Expr.u32(0)
         if is_shared:
             name = draft.shared(element, per_workgroup)
             self.written.append(Written(Readable(name, element, per_workgroup), None))
         else:
             name = draft.output(element, self._invocations * length)
-            first = self._position(self.around.group, self.scope.groups) * per_workgroup
+            first = self._position(self.common.group, self.scope.groups) * per_workgroup
             whole = Readable(name, element, self._invocations * length)
             # A workgroup outside the scope's range must not load from the rows of one inside it.
-            own_first = (self.around.group - self.scope.groups.start) * per_workgroup
+            own_first = (self.common.group - self.scope.groups.start) * per_workgroup
             part = Readable(name, element, whole.count, own_first + any_column % per_workgroup)
             self.written.append(Written(part, whole))
         is_interleaved = draft.chance(0.5)
@@ -213,7 +213,7 @@ class LongLoop:
     def _search(self) -> None:
         """A histogram written as a search: each invocation counts the keys that equal its id."""
         draft, total = self.draft, self._accumulator(U32)
-        own = draft.one_of(*[self.around.global_id] * 6, self.around.local_id)
+        own = draft.one_of(*[self.common.global_id] * 6, self.common.local_id)
         key = self._load(self.terms.words(), is_common=draft.chance(0.9))
         matches = draft.one_of(*[key.eq(own), own.eq(key)] * 4, key.le(own))
         weight = draft.one_of(Expr.u32(1), self.counter)

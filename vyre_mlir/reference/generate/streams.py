@@ -6,7 +6,7 @@ from vyre_mlir import ir
 from vyre_mlir.ir import DataType, Expr, Node
 from vyre_mlir.reference.generate.draft import Draft
 from vyre_mlir.reference.generate.freeform import COMMUTATIVE
-from vyre_mlir.reference.generate.terms import APPROXIMATE, F32, I32, U32, Local, Terms
+from vyre_mlir.reference.generate.terms import APPROXIMATE, F32, I32, U32, Local, TermMaker
 
 
 def _affine(draft: Draft, index: Expr, count: int) -> Expr:
@@ -31,7 +31,7 @@ def elementwise(draft: Draft) -> list[Node]:
     else:
         draft.cover(count)
     index = draft.let(body, "i", position)
-    target, work, terms = _affine(draft, index, count), list[Node](), Terms(draft)
+    target, work, terms = _affine(draft, index, count), list[Node](), TermMaker(draft)
     for _ in range(draft.one_of(1, 1, 2, 3)):
         element = DataType.U8 if type == U32 and draft.chance(0.1) else type
         length = max(0, count + draft.one_of(0, 0, 0, 0, -1, -5, 3))

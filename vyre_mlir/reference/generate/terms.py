@@ -78,7 +78,7 @@ class Local:
 
 
 @dataclass
-class Terms:
+class TermMaker:
     """Makes expressions over some variables and buffers.
 
     `depth` is the usual depth of an expression, and ids are asked for on the `axes`.
