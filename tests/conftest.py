@@ -42,6 +42,7 @@ def need_corpus():
 
 def assert_none_but_refusals(problems):
     """For a test of many kernels, in which a refusal of one must not hide another's failure."""
+    __tracebackhide__ = True  # Report the skip or the failure at the caller's line.
     refusals = [refusal for problem in problems if (refusal := refusal_in(problem))]
     if len(refusals) < len(problems):
         pytest.fail("\n".join(problem for problem in problems if not refusal_in(problem)))

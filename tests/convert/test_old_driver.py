@@ -1,4 +1,7 @@
-"""Debian's lavapipe 22.3 cuts long loops short and does not fuse Fma. Neither may go unnoticed."""
+"""Debian's lavapipe 22.3 cuts long loops short, does not fuse Fma and folds zeros wrongly.
+
+The first two must be refused, and the third must be worked round.
+"""
 
 import os
 import subprocess
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
+from tests.convert import test_floats
 from tests.convert.kit import GID, assign, barrier, let, load, loop, program, store, var, when
 from vyre_mlir.artifact import processors as cpu
 from vyre_mlir.ir import DataType, Expr
@@ -98,4 +102,7 @@ def check_fma():
 if __name__ == "__main__":
     check_loops()
     check_fma()
+    test_floats.test_special_values_survive_an_operand_that_a_driver_knows_to_be_zero(
+        "vulkan", True
+    )
     print("checked")
