@@ -6,13 +6,14 @@ import pytest
 import vyre_mlir as vy
 from tests.analysis.test_effects import KINDS
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program, ir
-from vyre_mlir.analysis import operators
+from vyre_mlir.analysis import kinds, operators
 from vyre_mlir.dialect import base, new_context
 from vyre_mlir.dialect.effects import Order, behaviour_of, order_of, written_buffers
 from vyre_mlir.dialect.modules import build_module
 from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.dialect.source_op import SourceOp
 from vyre_mlir.ir import BinaryOp, Effect, UnaryOp
+from vyre_mlir.lowering.convert import binary, floats, integers
 from vyre_mlir.lowering.walk import nested
 from vyre_mlir.reference import expressions, statements
 from vyre_mlir.reference.compare import differences
@@ -35,11 +36,18 @@ def taken_by(op):
 @pytest.mark.parametrize("op", [*BinaryOp, *UnaryOp], ids=repr)
 def test_an_operator_has_a_row_in_every_layer(op):
     assert op.value == op.name.lower()
-    assert op in BINARY_OPERATORS or op in tags.UNARY_OP.byte, "wire"
+    assert op in BINARY_OPERATORS or isinstance(op, UnaryOp), "wire"
     assert op in operators.OPERATORS, "analysis"
     computed = {kind_name(np.zeros(1, dtype)) for each, dtype in FUNCTIONS if each is op}
     assert computed == taken_by(op), "reference"
     assert OPERATORS[op].__doc__, "dialect"
+    for kind in rule.takes if (rule := kinds.operator_rule(op)) else ():
+        if isinstance(op, BinaryOp):
+            assert binary.ROWS.get(op, binary.Row()).builder(kind), f"lowering for {kind}"
+        else:
+            assert op in (floats if kind.is_float else integers).UNARY, f"lowering for {kind}"
+    if op in binary.ROWS:
+        assert bool(binary.ROWS[op].check_signed) == (Effect.FAULTS in op.behaviour.effects)
 
 
 def test_no_two_operators_share_a_tag():

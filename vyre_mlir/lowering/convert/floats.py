@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import BinaryOp, UnaryOp
+from vyre_mlir.ir import UnaryOp
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.integers import LARGEST, LARGEST_SIGNED, SIGN, Binary, Unary
 
@@ -16,7 +16,7 @@ def is_nan(x: ir.Value) -> ir.Value:
     return _is("uno", x, x)
 
 
-def _extreme(better: str) -> Binary:
+def extreme(better: str) -> Binary:
     """Min or max that ignores a NaN and gives the left of two zeros. Hardware promises neither."""
     return lambda a, b: build.select(build.or_(_is(better, b, a), is_nan(a)), b, a)
 
@@ -56,21 +56,6 @@ def to_signed(x: ir.Value) -> ir.Value:
     return build.select(_is("oge", x, 2.0**31), LARGEST_SIGNED, not_above)
 
 
-BINARY: dict[BinaryOp, Binary] = {
-    BinaryOp.ADD: build.fadd,
-    BinaryOp.SUB: build.fsub,
-    BinaryOp.MUL: build.fmul,
-    BinaryOp.DIV: build.fdiv,
-    BinaryOp.MIN: _extreme("olt"),
-    BinaryOp.MAX: _extreme("ogt"),
-    BinaryOp.EQ: partial(_is, "oeq"),
-    BinaryOp.NE: partial(_is, "une"),
-    BinaryOp.LT: partial(_is, "olt"),
-    BinaryOp.LE: partial(_is, "ole"),
-    BinaryOp.GT: partial(_is, "ogt"),
-    BinaryOp.GE: partial(_is, "oge"),
-}
-
 _TRANSCENDENTALS = (
     *(UnaryOp.EXP, UnaryOp.EXP2, UnaryOp.LOG, UnaryOp.LOG2, UnaryOp.SIN, UnaryOp.COS, UnaryOp.TAN),
     *(UnaryOp.ASIN, UnaryOp.ACOS, UnaryOp.ATAN, UnaryOp.SINH, UnaryOp.COSH, UnaryOp.TANH),
@@ -93,10 +78,13 @@ UNARY: dict[UnaryOp, Unary] = {
     UnaryOp.IS_FINITE: lambda x: _is("olt", build.fabs(x), math.inf),
 }
 
-# The operators that can make a subnormal out of normal numbers. Only their results need a flush.
-UNDERFLOWING = frozenset(
+# These never give a subnormal for a flushed operand. The result of any other operator is flushed.
+NEVER_UNDERFLOW = frozenset(
     {
-        *(BinaryOp.ADD, BinaryOp.SUB, BinaryOp.MUL, BinaryOp.DIV),
-        *(UnaryOp.RECIPROCAL, UnaryOp.EXP, UnaryOp.EXP2),
+        *(UnaryOp.NEGATE, UnaryOp.ABS, UnaryOp.SIGN, UnaryOp.SQRT, UnaryOp.INVERSE_SQRT),
+        *(UnaryOp.FLOOR, UnaryOp.CEIL, UnaryOp.ROUND, UnaryOp.TRUNC, UnaryOp.LOG, UnaryOp.LOG2),
+        *(UnaryOp.SIN, UnaryOp.COS, UnaryOp.TAN, UnaryOp.ASIN, UnaryOp.ACOS, UnaryOp.ATAN),
+        *(UnaryOp.SINH, UnaryOp.COSH, UnaryOp.TANH),
+        *(UnaryOp.IS_NAN, UnaryOp.IS_INF, UnaryOp.IS_FINITE),
     }
 )

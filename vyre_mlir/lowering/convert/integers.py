@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import BinaryOp, UnaryOp
+from vyre_mlir.ir import UnaryOp
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import known
 
@@ -15,7 +15,7 @@ SIGN = 0x8000_0000
 LARGEST_SIGNED = SIGN - 1
 LARGEST = 0xFFFF_FFFF
 
-_min_signed, _max_signed, _ones, _leading_zeros = map(
+min_signed, max_signed, _ones, _leading_zeros = map(
     build.elementwise, ("arith.minsi", "arith.maxsi", "math.ctpop", "math.ctlz")
 )
 
@@ -55,26 +55,26 @@ def _amount(n: ir.Value) -> ir.Value:
     return build.and_(n, mask) if number is None else build.constant(number & mask, n.type)
 
 
-def _shift(direction: Binary) -> Binary:
+def shift(direction: Binary) -> Binary:
     return lambda x, n: direction(x, _amount(n))
 
 
-def _rotate(forth: Binary, back: Binary) -> Binary:
+def rotate(forth: Binary, back: Binary) -> Binary:
     return lambda x, n: build.or_(forth(x, _amount(n)), back(x, _amount(build.sub(0, n))))
 
 
-def _divide(a: ir.Value, b: ir.Value) -> ir.Value:
+def divide(a: ir.Value, b: ir.Value) -> ir.Value:
     if known(b):
         return build.div(a, b)
     return build.select(build.equal(b, 0), -1, build.div(a, build.max_(b, 1)))
 
 
-def _remainder(a: ir.Value, b: ir.Value) -> ir.Value:
+def remainder(a: ir.Value, b: ir.Value) -> ir.Value:
     # x mod 0 is 0, and so is x mod 1.
     return build.rem(a, b if known(b) else build.max_(b, 1))
 
 
-def _high_product(a: ir.Value, b: ir.Value) -> ir.Value:
+def high_product(a: ir.Value, b: ir.Value) -> ir.Value:
     if a.type.width == 32:
         return build.create("arith.mului_extended", [a, b], [a.type, a.type]).results[1]
     # Long multiplication, since drivers lack the extended product of 64-bit numbers.
@@ -84,12 +84,12 @@ def _high_product(a: ir.Value, b: ir.Value) -> ir.Value:
     return build.add(build.mul(a1, b1), build.add(build.shr(first, 32), build.shr(second, 32)))
 
 
-def _saturating_add(a: ir.Value, b: ir.Value) -> ir.Value:
+def saturating_add(a: ir.Value, b: ir.Value) -> ir.Value:
     return build.add(a, build.min_(b, build.not_(a)))
 
 
-def _saturating_mul(a: ir.Value, b: ir.Value) -> ir.Value:
-    return build.select(nonzero(_high_product(a, b)), -1, build.mul(a, b))
+def saturating_mul(a: ir.Value, b: ir.Value) -> ir.Value:
+    return build.select(nonzero(high_product(a, b)), -1, build.mul(a, b))
 
 
 def _clamped(overflowed: ir.Value, sign: ir.Value, wrapped: ir.Value) -> ir.Value:
@@ -97,78 +97,19 @@ def _clamped(overflowed: ir.Value, sign: ir.Value, wrapped: ir.Value) -> ir.Valu
     return build.select(overflowed, limit, wrapped)
 
 
-def _saturating_add_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+def saturating_add_signed(a: ir.Value, b: ir.Value) -> ir.Value:
     total = build.add(a, b)
     return _clamped(negative(build.and_(build.xor(a, total), build.xor(b, total))), a, total)
 
 
-def _saturating_sub_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+def saturating_sub_signed(a: ir.Value, b: ir.Value) -> ir.Value:
     rest = build.sub(a, b)
     return _clamped(negative(build.and_(build.xor(a, b), build.xor(a, rest))), a, rest)
 
 
-def _saturating_mul_signed(a: ir.Value, b: ir.Value) -> ir.Value:
+def saturating_mul_signed(a: ir.Value, b: ir.Value) -> ir.Value:
     low, high = build.create("arith.mulsi_extended", [a, b], [a.type, a.type]).results
     return _clamped(build.compare("ne", high, build.shr_signed(low, 31)), build.xor(a, b), low)
-
-
-def _comparisons(sign: str) -> dict[BinaryOp, Binary]:
-    orders = (BinaryOp.LT, BinaryOp.LE, BinaryOp.GT, BinaryOp.GE)
-    return {op: partial(build.compare, f"{sign}{op}") for op in orders}
-
-
-BOOLEAN: dict[BinaryOp, Binary] = {
-    BinaryOp.EQ: build.equal,
-    BinaryOp.NE: partial(build.compare, "ne"),
-    BinaryOp.AND: build.and_,
-    BinaryOp.OR: build.or_,
-}
-
-_EITHER_SIGN: dict[BinaryOp, Binary] = BOOLEAN | {
-    BinaryOp.ADD: build.add,
-    BinaryOp.SUB: build.sub,
-    BinaryOp.MUL: build.mul,
-    BinaryOp.WRAPPING_ADD: build.add,
-    BinaryOp.WRAPPING_SUB: build.sub,
-    BinaryOp.BIT_AND: build.and_,
-    BinaryOp.BIT_OR: build.or_,
-    BinaryOp.BIT_XOR: build.xor,
-    BinaryOp.SHL: _shift(build.shl),
-    BinaryOp.AND: lambda a, b: build.and_(nonzero(a), nonzero(b)),
-    BinaryOp.OR: lambda a, b: nonzero(build.or_(a, b)),
-}
-
-UNSIGNED: dict[BinaryOp, Binary] = {
-    **_EITHER_SIGN,
-    **_comparisons("u"),
-    BinaryOp.DIV: _divide,
-    BinaryOp.MOD: _remainder,
-    BinaryOp.SATURATING_ADD: _saturating_add,
-    BinaryOp.SATURATING_SUB: saturating_sub,
-    BinaryOp.SATURATING_MUL: _saturating_mul,
-    BinaryOp.MUL_HIGH: _high_product,
-    BinaryOp.ABS_DIFF: lambda a, b: build.sub(build.max_(a, b), build.min_(a, b)),
-    BinaryOp.MIN: build.min_,
-    BinaryOp.MAX: build.max_,
-    BinaryOp.SHR: _shift(build.shr),
-    BinaryOp.ROTATE_LEFT: _rotate(build.shl, build.shr),
-    BinaryOp.ROTATE_RIGHT: _rotate(build.shr, build.shl),
-}
-
-# Div and Mod need a divisor that has been checked, since they can fault.
-SIGNED: dict[BinaryOp, Binary] = {
-    **_EITHER_SIGN,
-    **_comparisons("s"),
-    BinaryOp.DIV: build.elementwise("arith.divsi"),
-    BinaryOp.MOD: build.elementwise("arith.remsi"),
-    BinaryOp.SATURATING_ADD: _saturating_add_signed,
-    BinaryOp.SATURATING_SUB: _saturating_sub_signed,
-    BinaryOp.SATURATING_MUL: _saturating_mul_signed,
-    BinaryOp.ABS_DIFF: lambda a, b: build.sub(_max_signed(a, b), _min_signed(a, b)),
-    BinaryOp.MIN: _min_signed,
-    BinaryOp.MAX: _max_signed,
-    BinaryOp.SHR: _shift(build.shr_signed),
-}
 
 
 # Vulkan counts bits only in 32-bit words, so these three split an `i64` into its halves.

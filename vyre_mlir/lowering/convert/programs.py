@@ -7,6 +7,7 @@ from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import (  # noqa: F401
+    binary,
     casts,
     control,
     extensions,
