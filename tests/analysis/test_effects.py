@@ -72,5 +72,5 @@ def test_what_declares_nothing_has_every_effect(item):
 @pytest.mark.parametrize("item", KINDS, ids=lambda item: item.__name__)
 def test_a_declaration_names_real_fields(item):
     _, *buffers, index = dataclasses.astuple(item.behaviour)
-    assert set(buffers) <= {None, *item.layout.attributes}
-    assert index in (None, *item.layout.operands)
+    assert set(buffers) <= {None, *item.field_groups.attributes}
+    assert index in (None, *item.field_groups.operands)

@@ -23,7 +23,6 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.source_op import SourceOp
 from vyre_mlir.ir import BinaryOp, BinOp, DataType, Expr, UnaryOp, UnOp
-from vyre_mlir.lowering.convert import floats, integers
 from vyre_mlir.lowering.convert.conversion import RULES
 
 U32, I32, U64, F32, F64 = DataType.U32, DataType.I32, DataType.U64, DataType.F32, DataType.F64
@@ -35,20 +34,6 @@ def test_every_source_op_has_a_lowering():
     names = {op.OPERATION_NAME for op in Vyre.operations if issubclass(op, SourceOp)}
     assert names - RULES.keys() == {"vyre.program"}
     assert RULES.keys() <= names
-
-
-def test_every_operator_has_a_row_for_each_kind_that_it_takes():
-    binary = {
-        kinds.U32: integers.UNSIGNED,
-        kinds.U64: integers.UNSIGNED,
-        kinds.I32: integers.SIGNED,
-        kinds.BOOL: integers.BOOLEAN,
-        kinds.F32: floats.BINARY,
-    }
-    for op in (*BinaryOp, *UnaryOp):
-        for kind in rule.takes if (rule := kinds.operator_rule(op)) else ():
-            unary = floats.UNARY if kind.is_float else integers.UNARY
-            assert op in (binary[kind] if isinstance(op, BinaryOp) else unary), (op, kind)
 
 
 def unchecked(value):

@@ -81,7 +81,7 @@ class Source(random.Random):
         if depth > 0 and self.random() < 0.4:
             operands = self.expr(depth - 1), self.expr(depth - 1)
             return ir.BinOp(self.value(ir.BinaryOp, depth), *operands)
-        kinds = [kind for kind in tags.EXPR_TAGS if depth > 0 or not kind.layout.operands]
+        kinds = [kind for kind in tags.EXPR_TAGS if depth > 0 or not kind.field_groups.operands]
         return self.value(self.choice([*kinds, *ir.LITERALS]), depth)
 
     def predicate(self, depth):

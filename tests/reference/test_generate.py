@@ -37,7 +37,7 @@ def test_half_of_the_default_mix_is_composed(samples):
 def test_results_do_not_depend_on_how_workgroups_interleave(family, count, monkeypatch):
     samples = [generate(seed, family) for seed in range(count)]
     together = [interpret(sample.program, sample.inputs, sample.grid) for sample in samples]
-    monkeypatch.setattr(run, "_BATCH_LANES", 1)
+    monkeypatch.setattr(run, "_BATCH_INVOCATIONS", 1)
     for sample, expected in zip(samples, together, strict=True):
         in_turn = interpret(sample.program, sample.inputs, sample.grid)
         assert differences(sample.program, expected, in_turn, 0) == []

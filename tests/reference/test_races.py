@@ -138,7 +138,7 @@ def test_the_checker_agrees_with_brute_force_however_often_it_trims_its_log(
 ):
     if is_cramped:
         monkeypatch.setattr(races, "_LOG_ROWS", 1)
-        monkeypatch.setattr(run, "_BATCH_LANES", 1)
+        monkeypatch.setattr(run, "_BATCH_INVOCATIONS", 1)
     verdicts = []
     for seed in range(count):
         choose, body, accesses, epoch = random.Random(seed).choice, [], [], 0

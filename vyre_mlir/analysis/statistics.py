@@ -47,7 +47,7 @@ NODE_KIND_REDUCE_SCATTER = _next_bit(ir.ReduceScatter)
 NODE_KIND_BROADCAST = _next_bit(ir.Broadcast)
 NODE_KIND_OPAQUE = _next_bit(ir.OpaqueNode)
 NODE_KIND_EXPRESSION_BEARING_MASK = sum(
-    bit for kind, bit in _NODE_KIND_BITS.items() if kind.layout.operands
+    bit for kind, bit in _NODE_KIND_BITS.items() if kind.field_groups.operands
 )
 
 _CONTROL_FLOW = (

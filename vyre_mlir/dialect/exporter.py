@@ -68,15 +68,17 @@ def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
         return op.fields()["value"]
     if isinstance(op, expression_ops.Opaque | statement_ops.OpaqueStatement):
         return op.models(extension_of(op), **more)
-    fields, layout = op.fields() | more, op.models.layout
+    fields, field_groups = op.fields() | more, op.models.field_groups
     handles = [each.attributes()[0] for each in operands[: op.handle_count]]
     values: list[Any] = list(operands[op.handle_count :])
     if isinstance(op, expression_ops.Call):
         values = [tuple(values)]
     elif isinstance(op, expression_ops.Atomic) and len(values) == 2:
         values.insert(1, None)
-    fields.update(zip([n for n in layout.attributes if n not in fields], handles, strict=True))
-    return op.models(**fields, **dict(zip(layout.operands, values, strict=True)))
+    fields.update(
+        zip([n for n in field_groups.attributes if n not in fields], handles, strict=True)
+    )
+    return op.models(**fields, **dict(zip(field_groups.operands, values, strict=True)))
 
 
 @dataclass(slots=True)
@@ -225,6 +227,6 @@ class _Exporter:
             more["body"] = self.block(body)
             self.visible.popitem()
         else:
-            for field, region in zip(op.models.layout.bodies, op.regions, strict=True):
+            for field, region in zip(op.models.field_groups.bodies, op.regions, strict=True):
                 more[field] = self.block(region.blocks[0]) if region.blocks else ()
         self.statements.append(item_for(op, operands, **more))

@@ -206,8 +206,8 @@ class _Importer:
             return
         if isinstance(node, model.Assign):
             operands.insert(0, self.assignable(node.name, operands[0].kind))
-        op = self.create(_OPS[type(node)], fields, operands, regions=len(node.layout.bodies))
-        for region, field in zip(op.regions, node.layout.bodies, strict=True):
+        op = self.create(_OPS[type(node)], fields, operands, regions=len(node.field_groups.bodies))
+        for region, field in zip(op.regions, node.field_groups.bodies, strict=True):
             if isinstance(node, model.Loop):
                 block = region.blocks.append(self.type_of(kinds.U32), arg_locs=[self.location])
                 self.bind(node.var, _Bound(block.arguments[0], kinds.U32))

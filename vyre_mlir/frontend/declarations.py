@@ -74,7 +74,7 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
                     result.append(ir.Let(name, zero, origin=node.origin))
             inner: dict[str, Any] = {
                 field: rebuild(getattr(node, field), (*path, arm))
-                for arm, field in enumerate(node.layout.bodies)
+                for arm, field in enumerate(node.field_groups.bodies)
             }
             result.append(replace(node, **inner) if inner else node)
         return tuple(result)

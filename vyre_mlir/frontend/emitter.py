@@ -137,7 +137,7 @@ class Emitter:
         if not isinstance(value, Value):
             return value
         changes = isinstance(value.expr, ir.Var) and value.expr.name in self.loop_carried
-        if changes or value.expr.layout.operands:
+        if changes or value.expr.field_groups.operands:
             return self.define(name, value.expr, value.kind)
         return value
 

@@ -183,7 +183,7 @@ def _without_returns(body: Sequence[Node], depth: int = 0) -> tuple[Node, ...] |
             return None
         changed: dict[str, Any] = {
             field: _without_returns(arm if left else arm + rest, depth + 1)
-            for field, arm, left in zip(node.layout.bodies, arms, leaves, strict=True)
+            for field, arm, left in zip(node.field_groups.bodies, arms, leaves, strict=True)
         }
         return None if None in changed.values() else (*before, replace(node, **changed))
     return tuple(body)

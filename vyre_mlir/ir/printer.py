@@ -167,7 +167,7 @@ def _template(item: Item) -> str:
 
 def _as_call(kind: type[Item]) -> str:
     """The template of a kind that has none of its own, such as `my_kind({first}, {second})`."""
-    fields = [name for name in kind.__match_args__ if name not in kind.layout.bodies]
+    fields = [name for name in kind.__match_args__ if name not in kind.field_groups.bodies]
     return f"{snake_name(kind)}({', '.join(f'{{{name}}}' for name in fields)})"
 
 

@@ -13,14 +13,14 @@ from vyre_mlir.ir.tree import Item, ItemT
 
 def operands(item: Item) -> list[Expr]:
     """The expressions directly in a statement or expression, in evaluation order."""
-    if item.layout.bodies:
-        return [getattr(item, name) for name in item.layout.operands]
+    if item.field_groups.bodies:
+        return [getattr(item, name) for name in item.field_groups.operands]
     return cast("list[Expr]", item.children())
 
 
 def bodies(node: Node) -> list[tuple[Node, ...]]:
     """The statement lists directly in a statement."""
-    return [getattr(node, name) for name in node.layout.bodies]
+    return [getattr(node, name) for name in node.field_groups.bodies]
 
 
 def named_buffers(item: Item) -> list[str]:
@@ -43,14 +43,14 @@ def walk_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
     while pending:
         node = pending.pop()
         yield node
-        for name in reversed(node.layout.bodies):
+        for name in reversed(node.field_groups.bodies):
             pending += reversed(getattr(node, name))
 
 
 def map_operands(item: ItemT, change: Callable[[Expr], Expr]) -> ItemT:
     """`item` with `change` applied to each direct operand, in evaluation order."""
     changed: dict[str, Any] = {}
-    for name in item.layout.operands:
+    for name in item.field_groups.operands:
         old = getattr(item, name)
         if type(old) is tuple:
             changed[name] = tuple(map(change, old))
@@ -62,7 +62,7 @@ def map_operands(item: ItemT, change: Callable[[Expr], Expr]) -> ItemT:
 def map_bodies(node: Node, change: Callable[[tuple[Node, ...]], tuple[Node, ...]]) -> Node:
     """`node` with `change` applied to each statement list directly in it."""
     changed: dict[str, Any] = {}
-    for name in node.layout.bodies:
+    for name in node.field_groups.bodies:
         changed[name] = change(getattr(node, name))
     return replace(node, **changed) if changed else node
 

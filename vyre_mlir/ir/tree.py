@@ -35,7 +35,7 @@ class Item:
     __slots__ = ()
     __match_args__: ClassVar[tuple[str, ...]]
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    layout: ClassVar[FieldGroups]
+    field_groups: ClassVar[FieldGroups]
     buffer_fields: ClassVar[tuple[str, ...]]
     behaviour: ClassVar[Behaviour] = UNDECLARED
 
@@ -45,12 +45,12 @@ class Item:
 
     def attributes(self) -> tuple[object, ...]:
         """The fields that are not children: names, operators, literal values."""
-        return tuple([getattr(self, name) for name in self.layout.attributes])
+        return tuple([getattr(self, name) for name in self.field_groups.attributes])
 
     def children(self) -> list[Item]:
         """The operands in evaluation order, then the statements of each body."""
         found: list[Item] = []
-        for name in self.layout.operands + self.layout.bodies:
+        for name in self.field_groups.operands + self.field_groups.bodies:
             child = getattr(self, name)
             if type(child) is tuple:
                 found += child
@@ -60,7 +60,7 @@ class Item:
 
     def signature(self) -> tuple[object, ...]:
         """Everything that distinguishes this item from another one with the same children."""
-        lengths = [len(getattr(self, name)) for name in self.layout.bodies]
+        lengths = [len(getattr(self, name)) for name in self.field_groups.bodies]
         return (type(self), *self.attributes(), *lengths)
 
     def __eq__(self, other: object) -> bool:
@@ -86,7 +86,7 @@ def kind(cls: type[ItemT]) -> type[ItemT]:
     operands = tuple(name for name in declared if declared[name] in _OPERAND_ANNOTATIONS)
     bodies = tuple(name for name in declared if declared[name] == "tuple[Node, ...]")
     attributes = tuple(name for name in declared if name not in operands + bodies)
-    cls.layout = FieldGroups(attributes, operands, bodies)
+    cls.field_groups = FieldGroups(attributes, operands, bodies)
     # A subclass may do more than its base, so it does not inherit the base's declaration.
     does = cls.behaviour = vars(cls).get("behaviour", UNDECLARED)
     buffers = (does.reads, does.writes, does.updates, does.mentions)

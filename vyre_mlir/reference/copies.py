@@ -9,7 +9,7 @@ import numpy as np
 
 from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.ir import AsyncLoad, AsyncStore
-from vyre_mlir.reference.lanes import Invocations
+from vyre_mlir.reference.invocations import Invocations
 from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.values import Value, spread
 

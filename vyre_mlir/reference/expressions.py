@@ -9,7 +9,7 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.reference import operators
-from vyre_mlir.reference.lanes import (
+from vyre_mlir.reference.invocations import (
     SUBGROUP_SIZE,
     Batch,
     InvocationIds,

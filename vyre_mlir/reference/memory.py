@@ -7,7 +7,7 @@ import numpy as np
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Access, AtomicOp, BufferDecl, TypeKind
 from vyre_mlir.reference.atomics import serialise
-from vyre_mlir.reference.lanes import Invocations
+from vyre_mlir.reference.invocations import Invocations
 from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.values import (
     F32,

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.reference.lanes import Batch, Invocations, coordinates
+from vyre_mlir.reference.invocations import Batch, Invocations, coordinates
 from vyre_mlir.reference.reports import MemoryReport, OutOfBounds, Race, RacingAccess
 from vyre_mlir.reference.values import U64, Value, bytes_of
 

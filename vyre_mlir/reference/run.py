@@ -10,7 +10,7 @@ from vyre_mlir import ir
 from vyre_mlir.errors import InputError
 from vyre_mlir.program import Bindings, Program, Registry, prepare
 from vyre_mlir.reference.expressions import hook_of
-from vyre_mlir.reference.lanes import Batch, Variable
+from vyre_mlir.reference.invocations import Batch, Variable
 from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.reports import MemoryReport, Race
@@ -22,7 +22,7 @@ Grid: TypeAlias = int | Sequence[int] | None
 
 MAX_WORKGROUP_INVOCATIONS = 1 << 20
 # A batch has enough invocations to hide Python's overhead, and few enough to stay in cache.
-_BATCH_LANES = 1 << 15
+_BATCH_INVOCATIONS = 1 << 15
 _BATCH_BYTES = 1 << 26
 
 
@@ -115,7 +115,7 @@ class Run:
         invocations = math.prod(size)
         variables = self._program.stats().register_pressure_estimate + 1
         footprint = 8 * invocations * variables + sum(map(_size, self._local))
-        step = max(1, min(_BATCH_LANES // invocations, _BATCH_BYTES // footprint))
+        step = max(1, min(_BATCH_INVOCATIONS // invocations, _BATCH_BYTES // footprint))
         workgroups = math.prod(self._grid)
         for first in range(0, workgroups, step):
             yield Batch(self._grid, size, first, min(step, workgroups - first))

@@ -79,7 +79,7 @@ def _edited(body: Body, edit: Callable[[ir.Node], Iterator[Body]]) -> Iterator[B
     for position, node in reversed(list(enumerate(body))):
         before, after = body[:position], body[position + 1 :]
         yield from (before + nodes + after for nodes in edit(node))
-        for field in node.layout.bodies:
+        for field in node.field_groups.bodies:
             for inner in _edited(getattr(node, field), edit):
                 yield (*before, replace(node, **{field: inner}), *after)  # type: ignore[arg-type]
 
@@ -94,7 +94,7 @@ def _with_a_simpler_operand(node: ir.Node) -> Iterator[Body]:
 
 
 def _operand_variants(item: ir.tree.ItemT) -> Iterator[ir.tree.ItemT]:
-    for field in item.layout.operands:
+    for field in item.field_groups.operands:
         operand = getattr(item, field)
         if isinstance(operand, ir.Expr) and not isinstance(operand, ir.LITERALS):
             is_bound = isinstance(item, ir.Loop)  # Part of a bound might be an enormous number.

@@ -13,7 +13,7 @@ from vyre_mlir import ir
 from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.reference.copies import Copies
 from vyre_mlir.reference.expressions import Evaluator, hook_of
-from vyre_mlir.reference.lanes import Batch, Invocations, Variable, unbound
+from vyre_mlir.reference.invocations import Batch, Invocations, Variable, unbound
 from vyre_mlir.reference.memory import BufferState
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.values import pick, truth

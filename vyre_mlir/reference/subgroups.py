@@ -4,7 +4,7 @@ import numpy as np
 
 from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import BinaryOp, SubgroupReduceOp
-from vyre_mlir.reference.lanes import SUBGROUP_SIZE, Invocations
+from vyre_mlir.reference.invocations import SUBGROUP_SIZE, Invocations
 from vyre_mlir.reference.operators import binary, refusal
 from vyre_mlir.reference.values import (
     F32,

@@ -63,7 +63,7 @@ class TreeWriter:
         encoded = self.leaves.get(id(expr))
         if encoded is None:
             encoded = self.item(expr)
-            if not expr.layout.operands:
+            if not expr.field_groups.operands:
                 self.leaves[id(expr)] = encoded
         return encoded
 

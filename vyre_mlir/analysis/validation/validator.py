@@ -101,7 +101,7 @@ class _StatementChecker(ExpressionChecker):
             for name in accesses.conflicts(node):
                 self.report("V116", name)
             self._attribute_findings(node, path, position)
-            for name in node.layout.bodies:
+            for name in node.field_groups.bodies:
                 self.check_list(
                     getattr(node, name), f"{path}[{position}].{name}", depth + 1, varies
                 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, Node, Operand, Var
 from vyre_mlir.program import Program
-from vyre_mlir.reference.lanes import Triple
+from vyre_mlir.reference.invocations import Triple
 from vyre_mlir.reference.values import Value
 
 T = TypeVar("T")
