@@ -9,7 +9,7 @@ from vyre_mlir.dialect.mlir import ext, ir
 Fields = dict[str, Any]
 
 
-class Effect(Flag):
+class SideEffect(Flag):
     """What an op does besides computing its results. It follows from the op's traits."""
 
     NONE = 0
@@ -49,10 +49,10 @@ class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
         super().__init_subclass__(**keywords)
 
     @classmethod
-    def declared_effects(cls) -> Effect:
+    def declared_effects(cls) -> SideEffect:
         """The most that such an op can do. One that declares no effects has them all."""
         declared = (EFFECTS[trait] for trait in cls._traits if trait in EFFECTS)
-        return next(declared, Effect.EVERY)
+        return next(declared, SideEffect.EVERY)
 
     def fields(self) -> Fields:
         """The op's attributes, and what its name implies, as Python values."""
@@ -102,12 +102,12 @@ MayFault = _memory_trait(
 ReadsOrFaults = _memory_trait("ReadsOrFaults", "Both Reads and MayFault.", _READ, faults=True)
 
 EFFECTS = {
-    Pure: Effect.NONE,
-    Allocates: Effect.NONE,
-    Reads: Effect.READ,
-    Writes: Effect.WRITE,
-    Updates: Effect.READ | Effect.WRITE,
-    Converges: Effect.READ | Effect.WRITE | Effect.CONVERGE,
-    MayFault: Effect.WRITE,
-    ReadsOrFaults: Effect.READ | Effect.WRITE,
+    Pure: SideEffect.NONE,
+    Allocates: SideEffect.NONE,
+    Reads: SideEffect.READ,
+    Writes: SideEffect.WRITE,
+    Updates: SideEffect.READ | SideEffect.WRITE,
+    Converges: SideEffect.READ | SideEffect.WRITE | SideEffect.CONVERGE,
+    MayFault: SideEffect.WRITE,
+    ReadsOrFaults: SideEffect.READ | SideEffect.WRITE,
 }

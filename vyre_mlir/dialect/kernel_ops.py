@@ -8,6 +8,7 @@ The lowering takes each op's effects from its traits, and its family from its ba
 """
 
 import re
+from enum import IntEnum
 from typing import Any
 
 from vyre_mlir.dialect import attributes as forms
@@ -28,8 +29,28 @@ class Words(Type, name="words"):
     """A buffer of 32-bit words, in storage or in workgroup memory."""
 
 
+class Scope(IntEnum):
+    """A set of threads that are compared with each other."""
+
+    THREAD = 0
+    WORKGROUP = 1
+    GRID = 2
+
+
 class KernelOp(Op):
-    """Any op of kernel IR."""
+    """Any op of kernel IR. Equal operands give equal results in all the threads of `uniform_in`."""
+
+    uniform_in = Scope.THREAD
+
+    @classmethod
+    def members(cls) -> list[type["KernelOp"]]:
+        """The ops of the family that this class heads."""
+        below = [member for child in cls.__subclasses__() for member in child.members()]
+        return [cls, *below] if "OPERATION_NAME" in vars(cls) else below
+
+    @classmethod
+    def names(cls) -> tuple[str, ...]:
+        return tuple(member.OPERATION_NAME for member in cls.members())
 
 
 class Memory(KernelOp):
@@ -39,6 +60,7 @@ class Memory(KernelOp):
 class Binding(Memory, name="binding", traits=[Pure]):
     """A storage buffer of at least `bytes` bytes; `role` says who provides it."""
 
+    uniform_in = Scope.GRID
     settings = (
         Setting("buffer", forms.TEXT),
         Setting("role", forms.TEXT),
@@ -51,6 +73,7 @@ class Binding(Memory, name="binding", traits=[Pure]):
 class Shared(Memory, name="shared", traits=[Allocates]):
     """`count` words of workgroup memory, which start as zeros unless the op is marked `dirty`."""
 
+    uniform_in = Scope.WORKGROUP
     settings = (Setting("count", forms.U64), Setting("dirty", forms.FLAG, False))
     words: Result[Words]
 
@@ -58,6 +81,7 @@ class Shared(Memory, name="shared", traits=[Allocates]):
 class Extent(KernelOp, name="extent", traits=[Pure]):
     """The size of a storage buffer in units of `unit` bytes, rounded down."""
 
+    uniform_in = Scope.GRID
     settings = (Setting("unit", forms.integer(1, 2**64 - 1)),)
     words: Operand[Words]
     count: Result[Word]
@@ -78,6 +102,8 @@ class Access(KernelOp):
 
 class Load(Access):
     """An access that changes nothing."""
+
+    uniform_in = Scope.GRID  # `lowering/analysis/uniformity.py` has the exceptions.
 
 
 class Fetch(Load, name="fetch", traits=[Pure]):
@@ -134,12 +160,15 @@ class Lane(KernelOp, name="lane", traits=[Pure]):
 
 
 class _OnAxis(KernelOp, traits=[Pure]):
+    uniform_in = Scope.GRID
     settings = (AXIS,)
     value: Result[Word]
 
 
 class Group(_OnAxis, name="group"):
     """The workgroup's id on an axis."""
+
+    uniform_in = Scope.WORKGROUP
 
 
 class Grid(_OnAxis, name="grid"):
@@ -153,6 +182,7 @@ class Launched(_OnAxis, name="launched"):
 class Parameter(KernelOp, name="parameter", traits=[Pure]):
     """The push constant in `slot`."""
 
+    uniform_in = Scope.GRID
     settings = (Setting("slot", forms.U32),)
     value: Result[Word]
 
@@ -187,5 +217,6 @@ class Vote(SubgroupOp, name="vote"):
 class Flush(KernelOp, name="flush", traits=[Pure]):
     """Turns a subnormal into the zero of its sign. A NaN stays some NaN."""
 
+    uniform_in = Scope.GRID
     value: Operand[Float]
     flushed: Result[Float]

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import effects_of
+from vyre_mlir.analysis.uniformity import Divergence
 from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend.divergence import Divergence
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.ir import Effect, Node, Origin
 

@@ -4,7 +4,7 @@
 from vyre_mlir.lowering import convert, floats, parameters  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 from vyre_mlir.lowering.iree import host  # noqa: F401
-from vyre_mlir.lowering.targets import cpu, vulkan  # noqa: F401
+from vyre_mlir.lowering.targets import cpu, subgroups, vulkan  # noqa: F401
 
 CLEAN_UP = ("canonicalize", "cse")
 

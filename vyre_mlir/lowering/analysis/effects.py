@@ -5,33 +5,25 @@ nothing is known, such as a `vector.print` that a user's pass inserted, has ever
 """
 
 from vyre_mlir.dialect import kernel_ops
-from vyre_mlir.dialect.base import Effect, Op
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.walk import definition, is_unused, nested, results_of, stage_of, users
 
-
-def _members(family: type[Op]) -> list[type[Op]]:
-    below = [member for child in family.__subclasses__() for member in _members(child)]
-    return [family, *below] if "OPERATION_NAME" in vars(family) else below
-
-
-def _names(family: type[Op]) -> tuple[str, ...]:
-    return tuple(member.OPERATION_NAME for member in _members(family))
-
-
-ACCESSES = _names(kernel_ops.Access)
-LOADS = _names(kernel_ops.Load)
-ATOMICS = _names(kernel_ops.Atomic)
+ACCESSES = kernel_ops.Access.names()
+LOADS = kernel_ops.Load.names()
+ATOMICS = kernel_ops.Atomic.names()
 STORES = tuple(name for name in ACCESSES if name not in LOADS)
-SUBGROUP_OPS = _names(kernel_ops.SubgroupOp)
-BUFFERS = _names(kernel_ops.Memory)
+SUBGROUP_OPS = kernel_ops.SubgroupOp.names()
+BUFFERS = kernel_ops.Memory.names()
 WORDS, INDEX, MASK, STORED = range(4)  # The positions of an access's operands.
 
 _DECLARED = {
-    **{op.OPERATION_NAME: op.declared_effects() for op in _members(kernel_ops.KernelOp)},
+    **{op.OPERATION_NAME: op.declared_effects() for op in kernel_ops.KernelOp.members()},
     # These have only the effects of the ops inside them.
-    **dict.fromkeys(("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition"), Effect.NONE),
-    **dict.fromkeys(("func.func", "func.return"), Effect.NONE),
+    **dict.fromkeys(
+        ("scf.if", "scf.for", "scf.while", "scf.yield", "scf.condition"), SideEffect.NONE
+    ),
+    **dict.fromkeys(("func.func", "func.return"), SideEffect.NONE),
 }
 # MLIR's bindings cannot ask an upstream op for its effects, only whether it may be speculated.
 # No op of the first dialects has an effect, and in the others a speculatable op has none.
@@ -47,25 +39,25 @@ def _mlir_may_speculate(op: ir.Operation) -> bool:
     return bool(verdict == ir.Speculatability.Speculatable)
 
 
-def effects_of(op: ir.Operation) -> Effect:
+def effects_of(op: ir.Operation) -> SideEffect:
     """The op's own effects, without those of the ops inside it."""
     name = op.name
     if name in _DECLARED:
         return _DECLARED[name]
     if name.startswith(_ARITHMETIC_DIALECTS):
-        return Effect.NONE
+        return SideEffect.NONE
     is_harmless = name.startswith(_VALUE_DIALECTS) and _mlir_may_speculate(op)
-    return Effect.NONE if is_harmless else Effect.EVERY
+    return SideEffect.NONE if is_harmless else SideEffect.EVERY
 
 
-def ops_with(root: ir.Operation, wanted: Effect = Effect.EVERY) -> list[ir.Operation]:
+def ops_with(root: ir.Operation, wanted: SideEffect = SideEffect.EVERY) -> list[ir.Operation]:
     """The ops in `root`, itself included, that have any of the wanted effects."""
     ops = nested(root) if len(root.regions) else [root]
-    return [op for op in ops if (found := effects_of(op)) is not Effect.NONE and found & wanted]
+    return [op for op in ops if (found := effects_of(op)) is not SideEffect.NONE and found & wanted]
 
 
 def unknown_ops(root: ir.Operation) -> list[ir.Operation]:
-    return ops_with(root, Effect.UNKNOWN)
+    return ops_with(root, SideEffect.UNKNOWN)
 
 
 def is_pure(op: ir.Operation) -> bool:

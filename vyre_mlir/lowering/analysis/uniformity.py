@@ -1,32 +1,16 @@
 """Which values may differ between the threads that compute them. All other values are uniform."""
 
-from enum import Enum, auto
-
+from vyre_mlir.dialect.kernel_ops import KernelOp, Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import defined_by, dependents
-from vyre_mlir.lowering.analysis.effects import (
-    ATOMICS,
-    LOADS,
-    SUBGROUP_OPS,
-    WORDS,
-    accessed_buffers,
-    unknown_ops,
-)
+from vyre_mlir.lowering.analysis.effects import ATOMICS, LOADS, WORDS, accessed_buffers, unknown_ops
 from vyre_mlir.lowering.walk import nested, results_of
 
-
-class Scope(Enum):
-    """The threads that are compared with each other."""
-
-    WORKGROUP = auto()
-    GRID = auto()
-
-
-_VARY_IN_A_WORKGROUP = ("vyre.lane", *ATOMICS, *SUBGROUP_OPS)
-_VARY = {
-    Scope.WORKGROUP: _VARY_IN_A_WORKGROUP,
-    # Each workgroup has its own workgroup memory, so whatever is read from it varies too.
-    Scope.GRID: (*_VARY_IN_A_WORKGROUP, "vyre.group", "vyre.shared"),
+# For each scope, the ops whose results may differ within it even if their operands do not. Each
+# workgroup has its own workgroup memory, so across the grid whatever is read from it varies too.
+VARYING_OPS = {
+    scope: [op.OPERATION_NAME for op in KernelOp.members() if op.uniform_in < scope]
+    for scope in Scope
 }
 
 
@@ -43,7 +27,7 @@ def sources_of_variation(
     if is_race_free:
         updated = accessed_buffers(stage, *ATOMICS)
         reads = [op for op in reads if op.operands[WORDS] in updated]
-    ops = (*reads, *nested(stage, *_VARY[scope]), *unknown_ops(stage))
+    ops = (*reads, *nested(stage, *VARYING_OPS[scope]), *unknown_ops(stage))
     return [value for op in ops for value in defined_by(op)]
 
 

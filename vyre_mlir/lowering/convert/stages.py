@@ -6,18 +6,20 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import defined_by
 from vyre_mlir.lowering.convert.ids import spill_index
 from vyre_mlir.lowering.editing import Renaming, copy, fetch_unwritten_buffers
 from vyre_mlir.lowering.kernel import extents_of, new_stage, stages, threads_of
 from vyre_mlir.lowering.spill import Address, reload, spill, word_count
 from vyre_mlir.lowering.walk import (
+    at_end,
     at_start,
-    before,
     body,
     children,
     definition,
     nested,
     setting,
+    statements,
     terminator,
 )
 
@@ -77,15 +79,14 @@ def _make_available(value: ir.Value, memory: _SpillBuffer, here: Renaming) -> ir
 def _outside_uses(stage: ir.Operation) -> list[tuple[ir.Operation, int]]:
     """The operands in `stage` whose values are defined in another stage."""
     ops = nested(stage)
-    blocks = [block for op in ops for region in op.regions for block in region.blocks]
-    own = {x for op in ops for x in op.results} | {x for block in blocks for x in block.arguments}
+    own = {value for op in ops for value in defined_by(op)}
     return [(op, n) for op in ops for n, operand in enumerate(op.operands) if operand not in own]
 
 
 def _split(stage: ir.Operation) -> None:
     repeatable, section = _repeatable(stage), 0
     later: list[ir.Operation] = []
-    for op in children(body(stage))[:-1]:
+    for op in statements(body(stage)):
         if op.name == "vyre.sync" and WHOLE_GRID in op.attributes:
             previous = later[-1] if later else stage
             # Consecutive grid barriers need no empty stage between them.
@@ -110,7 +111,7 @@ def _split(stage: ir.Operation) -> None:
             for op, number in needed:
                 op.operands[number] = _make_available(op.operands[number], memory, here)
     for value in memory.first:
-        with before(terminator(definition(value).block)):
+        with at_end(definition(value).block):
             spill(value, memory.addresses(value))
     for each in (stage, *later):
         fetch_unwritten_buffers(each)

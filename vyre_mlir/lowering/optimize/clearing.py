@@ -1,7 +1,7 @@
 """Finds the memory that need not start as zeros."""
 
 from vyre_mlir.artifact.plan import Extent, Role
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.analysis.affine import Affine, atom
@@ -61,7 +61,7 @@ def _waits_for_other_threads(fill: ir.Operation, own_index: Affine, facts: Facts
     for op in ops[ops.index(fill) :]:
         if op.name == "vyre.sync":
             synchronized.add(op.block)
-        elif op.operands[WORDS] == fill.operands[WORDS] and Effect.READ in effects_of(op):
+        elif op.operands[WORDS] == fill.operands[WORDS] and SideEffect.READ in effects_of(op):
             is_after_barrier = any(each.block in synchronized for each in (op, *ancestors(op)))
             if not is_after_barrier and facts.forms(op.operands[INDEX]) != own_index:
                 return False

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import MAX_LANES
+from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, Forms
 from vyre_mlir.lowering.analysis.dataflow import control_values
 from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX
 from vyre_mlir.lowering.analysis.ranges import Facts
-from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
+from vyre_mlir.lowering.analysis.uniformity import varying_values
 from vyre_mlir.lowering.editing import move_here
 from vyre_mlir.lowering.kernel import extents_of, target_of
 from vyre_mlir.lowering.optimize.geometry import (

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import UNBOUNDED, Extent
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, Forms, atom
@@ -81,7 +81,7 @@ def is_launch_fixed(stage: ir.Operation) -> bool:
 
 def threads_cooperate(stage: ir.Operation) -> bool:
     """Whether threads depend on their workgroup, through its memory, barriers or subgroups."""
-    return bool(nested(stage, "vyre.shared") or ops_with(stage, Effect.CONVERGE))
+    return bool(nested(stage, "vyre.shared") or ops_with(stage, SideEffect.CONVERGE))
 
 
 def exactly(groups: int) -> Extent:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -99,7 +99,7 @@ def hoist_atomics(module: ir.Operation) -> None:
         while any(
             _hoist_from(loop)
             for loop in reversed(nested(stage, "scf.for"))
-            if not nested(loop, "scf.while") and not ops_with(loop, Effect.CONVERGE)
+            if not nested(loop, "scf.while") and not ops_with(loop, SideEffect.CONVERGE)
         ):
             hoisted += 1
         if hoisted:

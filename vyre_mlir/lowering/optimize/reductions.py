@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
+from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Forms
 from vyre_mlir.lowering.analysis.dataflow import dependents, join_sources
 from vyre_mlir.lowering.analysis.effects import ATOMICS, is_speculatable, ops_with
 from vyre_mlir.lowering.analysis.ranges import bounded_with, is_word, predicate_of
-from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
+from vyre_mlir.lowering.analysis.uniformity import varying_values
 from vyre_mlir.lowering.kernel import threads_of
 from vyre_mlir.lowering.optimize.cutting import new_scratch_name, scratch_buffer
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
@@ -116,7 +117,7 @@ def match_keyed_search(loop: ir.Operation, kind: str, domain: Domain) -> KeyedSe
     """
     stage = stage_of(loop)
     ids, forms, threads = gather_ids(stage), Forms(), threads_of(stage)
-    if ops_with(loop, Effect.WRITE) or (domain.groups > 1 and domain.locals != threads):
+    if ops_with(loop, SideEffect.WRITE) or (domain.groups > 1 and domain.locals != threads):
         return None
     own_id = ids.flat(threads) if domain.groups > 1 else forms(ids.local)
     varying = varying_values(stage, Scope.GRID)

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -88,7 +88,7 @@ def _partition(loop: ir.Operation) -> _Partition:
     parallel: list[ir.Operation] = []
     serial: list[ir.Operation] = []
     for op in statements(body(loop)):
-        if not ops_with(op, Effect.WRITE) and waiting.isdisjoint(operands_within(op)):
+        if not ops_with(op, SideEffect.WRITE) and waiting.isdisjoint(operands_within(op)):
             parallel.append(op)
         else:
             serial.append(op)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -53,7 +53,7 @@ def _is_long(loop: ir.Operation) -> bool:
     """Whether a loop could have a launch of its own, and runs for long enough to repay one."""
     if not counts_by_one(loop) or is_in_loop(loop):
         return False
-    if ops_with(loop, Effect.CONVERGE) or not nested(loop, *ACCESSES):
+    if ops_with(loop, SideEffect.CONVERGE) or not nested(loop, *ACCESSES):
         return False
     stage = stage_of(loop)
     trips = Facts(stage).at(loop).trips(loop)[1]

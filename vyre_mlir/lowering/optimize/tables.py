@@ -5,7 +5,8 @@ A *term* is a value that changes from one iteration to the next, but needs no ea
 
 import dataclasses
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
+from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.cost import COSTLY, INSTRUCTIONS
@@ -19,7 +20,7 @@ from vyre_mlir.lowering.analysis.effects import (
     written_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import is_innermost
-from vyre_mlir.lowering.analysis.uniformity import Scope, varying_values
+from vyre_mlir.lowering.analysis.uniformity import varying_values
 from vyre_mlir.lowering.editing import HEADER, erase_unused
 from vyre_mlir.lowering.kernel import binding_of, stages_of, target_of
 from vyre_mlir.lowering.optimize.cutting import (
@@ -65,7 +66,7 @@ def _costly_terms(loop: ir.Operation) -> list[ir.Operation]:
                 found += [term for arm in blocks(op) for term in search(arm)]
             elif len(op.results) == 1 and op.result in counted and op.result not in serial:
                 is_costly = INSTRUCTIONS.cost(op) >= COSTLY
-                found += [op] if is_costly and not ops_with(op, Effect.WRITE) else []
+                found += [op] if is_costly and not ops_with(op, SideEffect.WRITE) else []
         return found
 
     return search(body(loop))
@@ -141,7 +142,7 @@ def tabulate(loop: ir.Operation, term: ir.Operation, domain: Domain, tables: Tab
     stage, cloned_term = stage_of(loop), clone_stage(term)
     filler, cloned_loop = stage_of(cloned_term), ancestors(cloned_term)[ancestors(term).index(loop)]
     name, words = new_scratch_name(stage, "table"), domain.threads * (domain.trips or 0)
-    for op in ops_with(filler, Effect.WRITE):
+    for op in ops_with(filler, SideEffect.WRITE):
         erase(op)
     table = scratch_buffer(filler, name, words)
     with after(cloned_term):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -43,7 +43,9 @@ class _EarlyLoads(NamedTuple):
 
 def _unrollable_loops(stage: ir.Operation) -> list[ir.Operation]:
     loops = filter(counts_by_one, nested(stage, "scf.for"))
-    return [loop for loop in loops if is_innermost(loop) and not ops_with(loop, Effect.CONVERGE)]
+    return [
+        loop for loop in loops if is_innermost(loop) and not ops_with(loop, SideEffect.CONVERGE)
+    ]
 
 
 def _early_loads(loop: ir.Operation) -> _EarlyLoads:

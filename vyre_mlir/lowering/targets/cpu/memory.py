@@ -4,7 +4,7 @@ import enum
 import itertools
 from collections.abc import Sequence
 
-from vyre_mlir.dialect.base import Effect
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import effects_of
@@ -125,7 +125,7 @@ def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: 
 def may_write(op: ir.Operation) -> bool:
     """Whether an op may change memory. The loads that this module builds are known not to."""
     name = setting(op, "intrin") if op.name == "llvm.call_intrinsic" else op.name
-    return name not in _VECTOR_LOADS and Effect.WRITE in effects_of(op)
+    return name not in _VECTOR_LOADS and SideEffect.WRITE in effects_of(op)
 
 
 def _explicit(mask: ir.Value | None, width: int) -> ir.Value:

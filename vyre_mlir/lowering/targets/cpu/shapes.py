@@ -7,12 +7,13 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import WORD
 from vyre_mlir.lowering.analysis.dataflow import control_values, joins, used
-from vyre_mlir.lowering.analysis.effects import ATOMICS
 from vyre_mlir.lowering.analysis.ranges import predicate_of
+from vyre_mlir.lowering.analysis.uniformity import VARYING_OPS
 from vyre_mlir.lowering.targets.cpu.lanes import lane_count
 from vyre_mlir.lowering.walk import blocks, body, children, known, producer
 
@@ -155,7 +156,7 @@ class Shapes:
     def _result(self, op: ir.Operation, given: list[Shape | None]) -> Shape | None:
         name = op.name
         operands = [shape for shape in given if shape is not None]
-        if len(operands) < len(given) or name in ATOMICS:
+        if len(operands) < len(given) or name in VARYING_OPS[Scope.WORKGROUP]:
             return None
         if op.results[0].type == build.int_type() and (shape := self._word(op, operands)):
             return shape

@@ -101,8 +101,8 @@ class _Vectorizer:
             if not self.shapes.diverges(op):
                 return self.uniform_control_flow(op, mask)
             return _DIVERGENT[name](self, op, mask)
-        if name in _ACCESSES:
-            return _ACCESSES[name](self, op, mask)
+        if name in _KERNEL_OPS:
+            return _KERNEL_OPS[name](self, op, mask)
         if self.shapes.of(op.results[0]):
             return self.copy(op, map(self.get, op.operands))
         if not name.startswith(("arith.", "math.")):
@@ -307,7 +307,8 @@ _DIVERGENT: dict[str, _Rule] = {
     "scf.for": _Vectorizer.divergent_for,
     "scf.while": _Vectorizer.divergent_while,
 }
-_ACCESSES: dict[str, _Rule] = {
+# The vector form of each kernel op whose operands or results may differ between lanes.
+_KERNEL_OPS: dict[str, _Rule] = {
     "vyre.fetch": _Vectorizer.load,
     "vyre.read": _Vectorizer.load,
     "vyre.write": _Vectorizer.store,

@@ -5,9 +5,10 @@ from vyre_mlir.artifact.target import CUT_SHORT
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.convert.conversion import status_buffer
 from vyre_mlir.lowering.kernel import stages, target_of
-from vyre_mlir.lowering.walk import before, body, nested, terminator
+from vyre_mlir.lowering.walk import at_end, body, nested
 
 
 def _probe() -> None:
@@ -33,6 +34,6 @@ def check_loop_limit(module: ir.Operation) -> None:
     if target_of(module).max_trips == UNBOUNDED:
         return
     for stage in stages(module):
-        if nested(stage, "scf.for", "scf.while"):
-            with before(terminator(body(stage))):
+        if nested(stage, *LOOPS):
+            with at_end(body(stage)):
                 _probe()

@@ -1,8 +1,10 @@
 """Emulates 32-lane subgroups through workgroup memory, on a device that does not have them."""
 
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.effects import SUBGROUP_OPS, ops_with
 from vyre_mlir.lowering.convert.ids import (
     SUBGROUP_SIZE,
     subgroup_lane,
@@ -11,8 +13,6 @@ from vyre_mlir.lowering.convert.ids import (
 )
 from vyre_mlir.lowering.kernel import stages, target_of, threads_of
 from vyre_mlir.lowering.walk import at_start, before, body, nested, rewrite_each, setting
-
-_OPS = ("vyre.exchange", "vyre.combine", "vyre.vote")
 
 
 class _SharedWords:
@@ -36,9 +36,11 @@ class _SharedWords:
         step = build.elementwise(name)
         self._publish(word)
         lanes = subgroup_lanes(self.threads)
-        return build.loop(0, lanes, lambda k, total: [step(total, self._read_lane(k))], [identity])[
-            0
-        ]
+
+        def add_lane(lane: ir.Value, total: ir.Value) -> list[ir.Value]:
+            return [step(total, self._read_lane(lane))]
+
+        return build.loop(0, lanes, add_lane, [identity])[0]
 
     def exchange(self, op: ir.Operation) -> ir.Value:
         word, source = op.operands
@@ -62,7 +64,7 @@ def _loop_over_lanes(op: ir.Operation) -> ir.Operation | None:
     """
     loop, owner = op.parent.operation, op.operands[0].owner
     home = owner if isinstance(owner, ir.Block) else owner.operation.block
-    alone = loop.name == "scf.for" and nested(loop, "vyre.sync", *_OPS) == [op]
+    alone = loop.name == "scf.for" and ops_with(loop, SideEffect.CONVERGE) == [op]
     return loop if alone and home != op.block else None
 
 
@@ -78,8 +80,13 @@ def emulate_subgroups(module: ir.Operation) -> None:
     """
     is_native = target_of(module).subgroup_size == SUBGROUP_SIZE
     for stage in stages(module):
-        if (is_native and threads_of(stage) % SUBGROUP_SIZE == 0) or not nested(stage, *_OPS):
+        has_whole_subgroups = is_native and threads_of(stage) % SUBGROUP_SIZE == 0
+        if has_whole_subgroups or not nested(stage, *SUBGROUP_OPS):
             continue
         shared = _SharedWords(stage)
-        rules = (shared.exchange, shared.combine, shared.vote)
-        rewrite_each(stage, dict(zip(_OPS, rules, strict=True)))
+        rules = {
+            "vyre.exchange": shared.exchange,
+            "vyre.combine": shared.combine,
+            "vyre.vote": shared.vote,
+        }
+        rewrite_each(stage, rules)
