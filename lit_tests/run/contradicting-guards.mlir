@@ -6,9 +6,9 @@
 // CHECK: bytes: uint8[3] [97 98 99]
 "vyre.program"() ({
   %bytes = "vyre.buffer"() {name = "bytes", access = "read_write"} : () -> !vyre.buf<ui8>
-  %id = "vyre.local_id"() {axis = 0} : () -> ui32
+  %local = "vyre.local_id"() {axis = 0} : () -> ui32
   %id = "vyre.invocation_id"() {axis = 0} : () -> ui32
-  %byte = "vyre.load"(%bytes, %id) : (!vyre.buf<ui8>, ui32) -> tensor<1xi8>
+  %byte = "vyre.load"(%bytes, %local) : (!vyre.buf<ui8>, ui32) -> tensor<1xi8>
   %word = "vyre.cast"(%byte) {to = ui32} : (tensor<1xi8>) -> ui32
   // A choice that is decided late keeps the branches from being removed early.
   %limit = "vyre.var"(%word) {name = "limit"} : (ui32) -> !vyre.ref<ui32>
