@@ -47,7 +47,7 @@ def _top(op: ir.Operation) -> ir.Operation:
 
 
 def target_of(op: ir.Operation) -> Target:
-    """The target of the module around `op`; a modest Vulkan device if it names none."""
+    """The target of the module around `op`, or a modest Vulkan device if the module names none."""
     fields = {"kind": "vulkan"} | setting(_top(op), "vyre.target", {})
     values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
     return Target(**values)
@@ -63,7 +63,7 @@ def is_ranked(op: ir.Operation) -> bool:
 
 
 def new_kernel(name: str) -> ir.Operation:
-    """An empty kernel at the insertion point."""
+    """Build an empty kernel at the insertion point."""
     marks = {"sym_name": name, "vyre.kernel": ir.UnitAttr.get()}
     kernel = build.create("builtin.module", attributes=marks, regions=1)
     kernel.regions[0].blocks.append()
@@ -71,7 +71,7 @@ def new_kernel(name: str) -> ir.Operation:
 
 
 def new_stage(kernel: ir.Operation, threads: int, extents: Extents = WHOLE_GRID) -> ir.Operation:
-    """A stage at the end of `kernel`, holding only its `func.return`."""
+    """Add a stage to the end of `kernel`, with nothing in it but its `func.return`."""
     taken = {setting(stage, "sym_name") for stage in stages_of(kernel)}
     name = next(f"stage{n}" for n in range(len(taken) + 1) if f"stage{n}" not in taken)
     signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
@@ -141,15 +141,15 @@ def binding_of(op: ir.Operation) -> Binding:
 
 
 def append_to(kernel: ir.Operation, name: str, item: object) -> int:
-    """Add to a list that the kernel keeps, and return the list's length."""
+    """Append to one of the kernel's list attributes, and return the list's new length."""
     items = [*kernel.attributes.get(name, ()), item]
     kernel.attributes[name] = build.attribute(items)
     return len(items)
 
 
-def remark(stage: ir.Operation, source: str, text: str) -> None:
-    """Tell the user what the pass `source` did to a stage, or why it did not."""
-    append_to(stage.parent, "vyre.remarks", f"{source}: {setting(stage, 'sym_name')}: {text}")
+def remark(stage: ir.Operation, pass_name: str, text: str) -> None:
+    """Tell the user what a pass did to a stage, or why it did not."""
+    append_to(stage.parent, "vyre.remarks", f"{pass_name}: {setting(stage, 'sym_name')}: {text}")
 
 
 def _parameters(items: Sequence[Sequence[Any]]) -> tuple[Parameter, ...]:
