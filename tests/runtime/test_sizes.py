@@ -8,7 +8,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import GID, U32, accumulate, compiled, program, run_python, saved, words
-from vyre_mlir.artifact.plan import MAX_LANES
+from vyre_mlir.artifact.plan import MAX_INVOCATIONS
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.runtime.device import find_device
 
@@ -46,8 +46,8 @@ def test_a_large_grid_runs_every_workgroup_once(device, axis, count):
 
 @pytest.mark.parametrize("axis", range(3))
 def test_a_grid_whose_ids_could_wrap_is_refused(device, axis):
-    grid = [MAX_LANES // 64 + 1 if it == axis else 1 for it in range(3)]
-    with pytest.raises(vy.InputError, match=f"limit of {MAX_LANES // 64:,} workgroups"):
+    grid = [MAX_INVOCATIONS // 64 + 1 if it == axis else 1 for it in range(3)]
+    with pytest.raises(vy.InputError, match=f"limit of {MAX_INVOCATIONS // 64:,} workgroups"):
         compiled(accumulate, device).run({"x": words(1), "y": words(1)}, grid)
 
 

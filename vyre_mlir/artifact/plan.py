@@ -11,7 +11,7 @@ STATUS_WORDS = 4
 UNBOUNDED = 2**32 - 1
 # The most invocations along an axis. It is below 2³² so that ids cannot wrap when a stage
 # rounds its number of workgroups up.
-MAX_LANES = 2**32 - 2**24
+MAX_INVOCATIONS = 2**32 - 2**24
 # Every binding starts at a multiple of this many bytes and is at least as long. On Vulkan it is
 # also padded to a multiple, and on the CPU to a whole word.
 ALIGNMENT = 16

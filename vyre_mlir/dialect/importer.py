@@ -12,7 +12,8 @@ from vyre_mlir.dialect.attributes import write_settings
 from vyre_mlir.dialect.base import Fields, Vyre
 from vyre_mlir.dialect.buffers import buffer_fields, fields_of
 from vyre_mlir.dialect.constants import typed_bits
-from vyre_mlir.dialect.locations import describe, location_for, verify
+from vyre_mlir.dialect.diagnostics import verify
+from vyre_mlir.dialect.locations import describe, location_for
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.dialect.ops import load_dialect

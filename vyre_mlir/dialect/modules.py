@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from vyre_mlir.dialect import statement_ops
+from vyre_mlir.dialect.diagnostics import verify
 from vyre_mlir.dialect.exporter import export_program
 from vyre_mlir.dialect.importer import import_program
-from vyre_mlir.dialect.locations import describe, verify
+from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.text import parse_module, print_module

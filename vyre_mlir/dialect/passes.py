@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vyre_mlir.dialect.locations import error_from, verify
+from vyre_mlir.dialect.diagnostics import error_from, verify
 from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
     Nest,

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 
-from vyre_mlir.dialect.locations import concrete, describe, error_from
+from vyre_mlir.dialect.diagnostics import error_from
+from vyre_mlir.dialect.locations import concrete, describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
 

@@ -32,7 +32,7 @@ def annotation_of(source: Source, annotation: Any) -> Any:
         return None
 
 
-class Signature:
+class KernelSignature:
     """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.
 
     The WORDS buffer holds the integer and bool scalars in order, followed by the shape of each
@@ -100,7 +100,7 @@ class Signature:
             problem = str(error)
         raise InputError(problem, fix=f"pass {', '.join(self.names)}", place=self.name)
 
-    def with_constants(self, values: dict[str, Any]) -> Signature:
+    def with_constants(self, values: dict[str, Any]) -> KernelSignature:
         """Returns a copy in which `values` are the defaults of those `Const` parameters."""
         names = [self.names[at] for at in self.constants]
         if strays := values.keys() - names:

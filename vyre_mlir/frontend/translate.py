@@ -14,7 +14,7 @@ from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter, depth
 from vyre_mlir.frontend.functions import FunctionTranslator
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import FLOATS, WORDS, Signature
+from vyre_mlir.frontend.signature import FLOATS, WORDS, KernelSignature
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import isolate_atomics, place_barriers
@@ -33,7 +33,7 @@ class Definition:
     """A kernel as its author wrote it: the function, and the options of its decorator."""
 
     source: Source
-    signature: Signature
+    signature: KernelSignature
     workgroup: tuple[int, int, int]
     max_trips: int
     fast_math: bool

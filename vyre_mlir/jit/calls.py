@@ -13,7 +13,7 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
-from vyre_mlir.frontend import Definition, Signature
+from vyre_mlir.frontend import Definition, KernelSignature
 from vyre_mlir.frontend.values import identity, plain
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
@@ -38,7 +38,7 @@ class Calls:
     """Checks the calls of one function, and keeps its variants. Every launch pays for `resolve`."""
 
     def __init__(
-        self, definition: Definition, signature: Signature, variants: dict[Hashable, Variant]
+        self, definition: Definition, signature: KernelSignature, variants: dict[Hashable, Variant]
     ) -> None:
         self.definition, self.signature, self._variants = definition, signature, variants
         self._arrays = [

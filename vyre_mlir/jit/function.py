@@ -11,7 +11,7 @@ from vyre_mlir import ir
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.driver import compiling
 from vyre_mlir.errors import CompileError, InputError
-from vyre_mlir.frontend import Definition, Signature, Source
+from vyre_mlir.frontend import Definition, KernelSignature, Source
 from vyre_mlir.jit.calls import Calls, Sizes, three_sizes
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array
@@ -185,7 +185,7 @@ def kernel(
                 "`@vy.kernel(workgroup=64)`",
             )
         source = Source.of(function)
-        definition = Definition(source, Signature(source), size, max_trips, bool(fast_math))
+        definition = Definition(source, KernelSignature(source), size, max_trips, bool(fast_math))
         return KernelFunction(Calls(definition, definition.signature, {}))
 
     return decorate if function is None else decorate(function)

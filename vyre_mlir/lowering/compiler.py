@@ -11,7 +11,7 @@ from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.plan import Plan
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect import import_program, new_context
-from vyre_mlir.dialect.locations import describe_errors
+from vyre_mlir.dialect.diagnostics import describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module

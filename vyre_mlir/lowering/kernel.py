@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vyre_mlir.artifact.plan import (
-    MAX_LANES,
+    MAX_INVOCATIONS,
     UNBOUNDED,
     Binding,
     Extent,
@@ -116,7 +116,9 @@ def extents_of(stage: ir.Operation) -> Extents:
 def most_groups(stage: ir.Operation, axis: int = 0) -> int:
     """The most workgroups that a stage can have on an axis."""
     extent = extents_of(stage)[axis]
-    return extent.of(UNBOUNDED) if extent.most != UNBOUNDED else MAX_LANES // threads_of(stage)
+    if extent.most == UNBOUNDED:
+        return MAX_INVOCATIONS // threads_of(stage)
+    return extent.of(UNBOUNDED)
 
 
 def workgroup_bytes(stage: ir.Operation) -> int:

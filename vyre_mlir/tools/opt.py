@@ -10,7 +10,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from vyre_mlir.dialect.locations import describe, one_line, verify
+from vyre_mlir.dialect.diagnostics import one_line, verify
+from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import (

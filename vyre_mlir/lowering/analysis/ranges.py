@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vyre_mlir.artifact.plan import MAX_LANES, Role
+from vyre_mlir.artifact.plan import MAX_INVOCATIONS, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import WORD, Affine, Forms, atom, one_step
@@ -221,7 +221,7 @@ class Facts:
             case "vyre.launched":
                 return 1, self._groups[setting(op, "axis")]
             case "vyre.grid":
-                return 1, MAX_LANES
+                return 1, MAX_INVOCATIONS
             case "vyre.extent":
                 binding, unit = binding_of(producer(op.operands[0])), setting(op, "unit")
                 most = WORD - 1 if binding.role is Role.INPUT else binding.bytes

@@ -13,7 +13,7 @@ from vyre_mlir.dialect.types import BufferType, VarType, kind_of
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import WordBuffer
-from vyre_mlir.lowering.convert.divergence import Divergence
+from vyre_mlir.lowering.convert.divergence import Disagreements
 from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.formats import NAN
 from vyre_mlir.lowering.convert.survey import Survey
@@ -59,7 +59,7 @@ class Conversion:
 
     def __init__(self, survey: Survey, stage: ir.Operation) -> None:
         self.survey = survey
-        self.divergence = Divergence(survey)
+        self.divergence = Disagreements(survey)
         self.stage = stage
         self.fast_math = fast_math(stage)
         self.active: ir.Value | None = None

@@ -21,7 +21,7 @@ class Disagreement(IntEnum):
     ANY = 2
 
 
-class Divergence:
+class Disagreements:
     """Propagates disagreement from the ops that vary, along data and control dependences."""
 
     def __init__(self, survey: Survey) -> None:

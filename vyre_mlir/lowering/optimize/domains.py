@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vyre_mlir.artifact.plan import MAX_LANES
+from vyre_mlir.artifact.plan import MAX_INVOCATIONS
 from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -56,7 +56,7 @@ class Domain:
         ids, facts, forms = gather_ids(stage), Facts(stage).at(loop), Forms()
         groups, locals = (max(facts.range(value)[1], 0) + 1 for value in (ids.group, ids.local))
         least, most = facts.trips(loop)
-        is_known = least == most and most * groups * locals < MAX_LANES // 2
+        is_known = least == most and most * groups * locals < MAX_INVOCATIONS // 2
         counter = body(loop).arguments[0]
         indices = [forms(op.operands[INDEX]) for op in nested(loop, *ACCESSES)]
         is_contiguous = any(index.weight(counter) == 1 for index in indices)

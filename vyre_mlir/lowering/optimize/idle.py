@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from vyre_mlir.artifact.plan import MAX_LANES
+from vyre_mlir.artifact.plan import MAX_INVOCATIONS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.analysis.effects import (
@@ -72,7 +72,7 @@ def drop_idle_threads(stage: ir.Operation) -> list[str]:
         notes.append(f"{busy} of {threads} threads are launched: the rest change nothing")
     else:
         busy = threads
-    if groups < most_groups(stage) and groups * threads < MAX_LANES // 8:
+    if groups < most_groups(stage) and groups * threads < MAX_INVOCATIONS // 8:
         notes.append(f"at most {groups:,} workgroups are launched: the rest change nothing")
     if groups < most_groups(stage) or busy < threads:
         along_x = dataclasses.replace(along_x, least=min(along_x.least, groups), most=groups)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import (
-    MAX_LANES,
+    MAX_INVOCATIONS,
     PLACEHOLDER,
     UNBOUNDED,
     Binding,
@@ -48,11 +48,11 @@ class SizedPlan(NamedTuple):
 
 
 def check_grid(grid: Grid, workgroup_size: Grid) -> None:
-    most = MAX_LANES // math.prod(workgroup_size)
+    most = MAX_INVOCATIONS // math.prod(workgroup_size)
     if max(grid) > most:
         raise InputError(
-            f"the grid {grid} passes the limit of {most:,} workgroups an axis, or {MAX_LANES:,} "
-            "invocations",
+            f"the grid {grid} passes the limit of {most:,} workgroups an axis, or "
+            f"{MAX_INVOCATIONS:,} invocations",
             fix="use a smaller grid, and loop over the data",
         )
 
