@@ -1,13 +1,22 @@
 """What the host does to run a kernel: the part of the compiler's result that is not code."""
 
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from vyre_mlir.errors import KernelFault
+from vyre_mlir.ir import messages
 
-# A kernel that can fault has a status buffer of this many words, zeroed before a run. The first
-# fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and a detail in word 1.
-STATUS_WORDS = 4
+# A kernel that can fault has a status buffer of this many words, which start as zeros. The first
+# fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and its values after that.
+# No fault writes the last word.
+STATUS_WORDS = 40
+# A kernel that prints has a log of this many words, the first of which starts as zero and counts
+# the prints. Each print that fits then has a record of LOG_HEADER words and its own values: its
+# place in `Plan.prints`, and its invocation's ids on x, y and z. See `log_record_words`.
+LOG_WORDS = 2**20
+LOG_HEADER = 4
 UNBOUNDED = 2**32 - 1
 # The most invocations along an axis. It is below 2³² so that ids cannot wrap when a stage
 # rounds its number of workgroups up.
@@ -18,6 +27,8 @@ ALIGNMENT = 16
 # Push constants come only from a uniform buffer that is declared with at most this many bytes.
 MAX_PUSHED_BYTES = 256
 
+_STRUCT_CODES = {"u": "I", "i": "i", "f": "f", "b": "?3x"}
+
 
 class Role(StrEnum):
     """Who provides a buffer."""
@@ -27,6 +38,7 @@ class Role(StrEnum):
     SCRATCH = "scratch"  # The runtime, with exactly `bytes` bytes of anything.
     SPILL = "spill"  # As SCRATCH, but `bytes` is for each workgroup of the program's grid.
     STATUS = "status"  # The runtime, with STATUS_WORDS words of zeros.
+    LOG = "log"  # The runtime, with LOG_WORDS words, of which the first is zero.
     PARAMETERS = "parameters"  # The runtime, with the stage's parameters past the push constants.
 
 
@@ -98,22 +110,41 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Message:
+    """A template of `ir/messages.py`, whose values a kernel leaves as one word each.
+
+    `kinds` has a letter for each value: u for a U32, i for an I32, f for an F32 and b for a Bool.
+    """
+
+    template: str
+    kinds: str = ""
+
+    def text(self, words: Sequence[int]) -> str:
+        """The template, filled in from as many of `words` as it takes."""
+        data = struct.pack(f"<{len(self.kinds)}I", *words[: len(self.kinds)])
+        layout = "<" + "".join(_STRUCT_CODES[kind] for kind in self.kinds)
+        return messages.fill(self.template, struct.unpack(layout, data))
+
+
+@dataclass(frozen=True)
 class Fault:
     """One way in which a run can fault, as the fields of the `KernelFault` that reports it.
 
-    The last `{detail}` or `{signed}` in `cause` stands for the detail word, read as unsigned or as
-    signed. An earlier one is part of a name or tag that the user chose.
+    A launch waits for its kernel unless all of the kernel's faults are `deferred`.
     """
 
-    cause: str
+    cause: Message
     place: str = ""
     fix: str = ""
+    deferred: bool = False
 
-    def error(self, detail: int) -> KernelFault:
-        values = {"{detail}": detail, "{signed}": detail - (detail >> 31 << 32)}
-        mark = max(values, key=self.cause.rfind)
-        cause = str(values[mark]).join(self.cause.rsplit(mark, 1))
-        return KernelFault(cause, fix=self.fix, place=self.place)
+    def error(self, words: Sequence[int]) -> KernelFault:
+        return KernelFault(self.cause.text(words), fix=self.fix, place=self.place)
+
+
+def log_record_words(prints: Sequence[Message]) -> int:
+    """The size of every record in the log. Record `n` starts at word `1 + n * size`."""
+    return LOG_HEADER + max(len(message.kinds) for message in prints)
 
 
 @dataclass(frozen=True)
@@ -125,6 +156,7 @@ class Plan:
     remarks: tuple[str, ...] = ()
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()
+    prints: tuple[Message, ...] = ()
 
     def pushed_inputs(self) -> set[str]:
         """The uniform buffers whose contents some stage takes as push constants."""

@@ -19,7 +19,7 @@ from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Value, ValueType, common_type, describe, type_of
+from vyre_mlir.frontend.values import Value, ValueType, common_type, describe, is_constant, type_of
 from vyre_mlir.ir import DataType, Expr, Node, Origin
 
 MAX_STATEMENTS = 30_000
@@ -50,6 +50,8 @@ class Emitter:
         self.kinds: dict[str, NumberKind] = {}
         self.shared: list[ir.BufferDecl] = []
         self.surroundings = Surroundings()
+        self.contended: frozenset[str] = frozenset()  # The buffers on which `+=` is atomic.
+        self.plain_updates: list[Node] = []  # The Store of each `+=` that is not.
         self.assigned_name = "shared"  # The current assignment's target, which names a new array.
         self.loop_carried: set[str] = set()  # Variables that an enclosing loop assigns.
         self.widened = False  # Whether a mutable variable needs a wider type than it was given.
@@ -85,13 +87,18 @@ class Emitter:
             self.refuse(f"the kernel grows past {MAX_STATEMENTS:,} statements", _TOO_LARGE)
         self.statements.append(node if node.origin else node.with_origin(self.origin()))
 
-    def trap(self, message: str) -> None:
-        self.emit(ir.Trap(ir.InvocationId(0), message))
+    def fail_if(self, condition: Expr, message: str, *values: Any, fix: str) -> None:
+        """Makes the run fault where `condition` holds. `message` has a `{}` for each value.
 
-    def trap_if(self, condition: Expr, message: str) -> None:
-        with self.into([]) as then:
-            self.trap(message)
-        self.emit(ir.If(condition, tuple(then)))
+        The thread goes on after a fault, so the code that follows must be harmless on any data.
+        """
+        failure = ir.Fail(message, tuple(map(self.shown, values)), fix, origin=self.origin())
+        self.emit(ir.If(condition, (failure,)))
+
+    def shown(self, number: Any) -> Expr:
+        """A number as an expression whose Vyre type says how a message writes it."""
+        value = self.convert(number, self.kind(number))
+        return signed(value.expr) if value.kind is NumberKind.I32 else value.expr
 
     @contextmanager
     def into(self, statements: list[Node]) -> Iterator[list[Node]]:
@@ -132,7 +139,7 @@ class Emitter:
 
         Compound expressions and loop-carried variables are copied to new variables.
         """
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and not is_constant(value):
             return tuple(self.hold(item, name) for item in value)
         if not isinstance(value, Value):
             return value

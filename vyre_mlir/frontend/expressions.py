@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import abc
 import ast
-import builtins
 import functools
-import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FunctionType
+from contextlib import contextmanager, suppress
+from types import FunctionType, MethodType
 from typing import Any
 
 from vyre_mlir import ir
@@ -68,7 +66,9 @@ class ExpressionTranslator(abc.ABC):
         self.names: dict[str, Any] = {}  # What each local name stands for at this point.
 
     @abc.abstractmethod
-    def inline(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any: ...
+    def inline(
+        self, function: FunctionType | MethodType, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any: ...
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
@@ -143,14 +143,10 @@ class ExpressionTranslator(abc.ABC):
             if isinstance(value, Unset):
                 self.out.refuse(f"`{name}` {value.cause}", value.fix)
             return value
-        read, cells = self.out.surroundings.read, self.source.cells()
-        module = self.source.function.__globals__
-        is_outside = name in cells or name in module or name in vars(builtins)
-        if not is_outside or name in assigned_names(self.source.tree):
-            self.out.refuse(f"`{name}` is not defined", "give it a value before this line")
-        if name in cells:
-            return read(getattr, cells[name], "cell_contents")
-        return read(operator.getitem, module, name) if name in module else vars(builtins)[name]
+        if name not in assigned_names(self.source.tree):
+            with suppress(NameError):
+                return self.out.surroundings.name(self.source, name)
+        raise self.out.place.error(f"`{name}` is not defined", "give it a value before this line")
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ArrayRef):
@@ -293,7 +289,7 @@ class ExpressionTranslator(abc.ABC):
             if len(args) != 1 or kwargs:
                 out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
             return memory.cast(out, args[0], target)
-        if not isinstance(function, FunctionType):
+        if not isinstance(function, FunctionType | MethodType):
             name = ast.unparse(node.func)
             out.refuse(f"a kernel cannot call `{name}`", _INSTEAD_OF.get(name, _CALLABLE))
         return self.inline(function, args, kwargs)

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import ast
 import inspect
-from types import FunctionType
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, cast
 
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
+from vyre_mlir.frontend.annotations import annotation_of
+from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import annotation_of
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.statements import StatementTranslator
 from vyre_mlir.frontend.types import NumberKind, scalar_type
 from vyre_mlir.frontend.values import (
     describe,
-    plain,
     type_of,
 )
 
@@ -49,8 +49,13 @@ class FunctionTranslator(StatementTranslator):
             )
         return self._result_variable.value
 
-    def inline(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def inline(
+        self, function: FunctionType | MethodType, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
         out = self.out
+        if isinstance(function, MethodType):
+            args = [function.__self__, *args]
+            function = cast("FunctionType", function.__func__)
         if self._depth == MAX_CALL_DEPTH:
             out.refuse(
                 f"helpers are inlined, and these calls nest over {MAX_CALL_DEPTH} deep",
@@ -71,7 +76,7 @@ class FunctionTranslator(StatementTranslator):
 
     def _annotated(self, name: str, value: Any) -> Any:
         """Converts a helper's argument or result, if it is annotated with a number type."""
-        annotation = annotation_of(self.source, self.source.function.__annotations__.get(name))
+        annotation = annotation_of(self.source, name)
         target = scalar_type(annotation)
         if target is None or (
             annotation is int and type_of(value) in (NumberKind.INT, NumberKind.U32)

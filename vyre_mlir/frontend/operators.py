@@ -26,7 +26,7 @@ _MAX_POWER = 1024
 def fold(out: Emitter, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls `function` on constants at compile time, and reports a failure at the user's line."""
     try:
-        result = function(*args, **kwargs)
+        result = out.surroundings.call(function, *args, **kwargs)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         out.refuse(f"{type(error).__name__}: {error}", "correct the constant expression")
     if isinstance(result, int) and result.bit_length() > _MAX_CONSTANT_BITS:

@@ -25,7 +25,7 @@ def loop_bounds(out: Emitter, items: range | Range, counter: Expr) -> tuple[Expr
         return first.expr, at_least_zero(last), Value(counter, NumberKind.INT)
 
     if isinstance(step, Value):
-        out.trap_if(step.expr.eq(0), "the step of a range is zero")
+        out.fail_if(step.expr.eq(0), "the step of a range is zero", fix="give another step")
     rises = stride.kind is not NumberKind.I32 or out.hold(compare(out, ast.Gt(), step, 0))
     if isinstance(items, range):
         trips: Expr = Expr.u32(min(len(items), 2**32 - 1))

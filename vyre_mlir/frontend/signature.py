@@ -8,28 +8,15 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.errors import InputError
+from vyre_mlir.frontend.annotations import annotation_of
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import Array, Const, NumberKind, Scalar, scalar_type
 
 # Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.
 WORDS, FLOATS = "scalars.u32", "scalars.f32"
-LAUNCH_OPTIONS = ("grid", "threads", "device")
 _STRUCT_CODES = {NumberKind.BOOL: "?3x", NumberKind.U32: "I", NumberKind.I32: "i"}
-
-
-def annotation_of(source: Source, annotation: Any) -> Any:
-    """Evaluates an annotation that is a string. The result is None if evaluating it fails."""
-    if not isinstance(annotation, str):
-        return annotation
-    outer = {name: cell.cell_contents for name, cell in source.cells().items()}
-    try:
-        return eval(annotation, source.function.__globals__, outer)
-    except VyreError:
-        raise
-    except Exception:
-        return None
 
 
 class KernelSignature:
@@ -64,12 +51,8 @@ class KernelSignature:
             if extra is not None:
                 raise Place(source, extra).error("a kernel's parameters are fixed", "name each one")
         for at, node in enumerate(declared.posonlyargs + declared.args + declared.kwonlyargs):
-            annotation = annotation_of(source, source.function.__annotations__.get(node.arg))
+            annotation = annotation_of(source, node.arg)
             scalar = scalar_type(annotation)
-            if node.arg in LAUNCH_OPTIONS:
-                raise Place(source, node).error(
-                    f"`{node.arg}=` is an option of every launch", "rename the parameter"
-                )
             if isinstance(annotation, Array):
                 self.arrays[at] = annotation
             elif annotation is Const:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir.frontend import maths
+from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.operators import binary, fold, integer, truth
@@ -22,7 +23,6 @@ from vyre_mlir.frontend.values import (
     Value,
     describe,
     is_constant,
-    plain,
 )
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.frontend import memory, operators
+from vyre_mlir.frontend.constants import identity
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
 from vyre_mlir.frontend.expressions import ExpressionTranslator
 from vyre_mlir.frontend.intrinsics import items_of
@@ -29,7 +30,6 @@ from vyre_mlir.frontend.values import (
     Unset,
     Value,
     common_type,
-    identity,
     type_of,
 )
 from vyre_mlir.ir import Node
@@ -99,7 +99,9 @@ class StatementTranslator(ExpressionTranslator):
                 case ast.Assert():
                     return self._assert(node)
                 case ast.Raise(error):
-                    self.out.trap(ast.unparse(error) if error else "raise")
+                    self.out.emit(
+                        ir.Trap(ir.InvocationId(0), ast.unparse(error) if error else "raise")
+                    )
                 case _:
                     raise self.unsupported(node)
             return not isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise)
@@ -167,9 +169,14 @@ class StatementTranslator(ExpressionTranslator):
             message = f"assert {ast.unparse(node.test)}"
         holds = self.condition(node.test)
         if isinstance(holds, Value):
-            self.out.trap_if(holds.expr.not_(), message)
+            self.out.emit(
+                ir.If(
+                    holds.expr.not_(),
+                    (ir.Trap(ir.InvocationId(0), message, origin=self.out.origin()),),
+                )
+            )
         elif not holds and isinstance(node.test, ast.Constant):
-            self.out.trap(message)
+            self.out.emit(ir.Trap(ir.InvocationId(0), message))
         elif not holds:
             self.out.refuse(f"false at compile time: {message}", "change the constants")
         return holds is not False
@@ -316,5 +323,9 @@ class StatementTranslator(ExpressionTranslator):
         guard = ir.If(running, tuple(body), origin=out.origin())
         # A loop whose body runs `max_trips` times needs one more trip to test its condition.
         out.emit(Node.loop_for(counter, 0, out.max_trips + 1, [guard]))
-        out.trap_if(running, f"`while` went past max_trips={out.max_trips} of `@vy.kernel`")
+        out.fail_if(
+            running,
+            f"`while` went past max_trips={out.max_trips} of `@vy.kernel`",
+            fix="raise that limit, or make the loop end",
+        )
         return condition is not True or ast.Break in own_jumps(node)

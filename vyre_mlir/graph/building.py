@@ -46,20 +46,12 @@ class Graph:
         """An array that starts each run as zeros. Fusion may remove it, since no run returns it."""
         return self._declare(None, shape, dtype)
 
-    def launch(
-        self,
-        kernel: KernelFunction | Program,
-        /,
-        *args: Any,
-        grid: Sizes | None = None,
-        threads: Sizes | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def launch(self, kernel: KernelFunction | Program, /, *args: Any, **kwargs: Any) -> None:
         """Add a call of a `@vy.kernel` function, or a program and a dict of its buffers."""
         if isinstance(kernel, KernelFunction):
-            launch = self._function_launch(kernel, args, kwargs, grid, threads)
-        elif isinstance(kernel, Program) and len(args) == 1 and not kwargs and threads is None:
-            launch = self._program_launch(kernel, args[0], grid)
+            launch = self._function_launch(kernel, args, kwargs)
+        elif isinstance(kernel, Program) and len(args) == 1 and kwargs.keys() <= {"grid"}:
+            launch = self._program_launch(kernel, args[0], kwargs.get("grid"))
         else:
             raise InputError(
                 f"a graph cannot launch a {type(kernel).__name__} in this way",
@@ -116,18 +108,13 @@ class Graph:
             raise InputError(f"`{name}` belongs to another graph", fix=_HOW_TO_DECLARE, place=label)
 
     def _function_launch(
-        self,
-        function: KernelFunction,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        grid: Sizes | None,
-        threads: Sizes | None,
+        self, function: KernelFunction, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Launch:
         calls = calls_of(function)
         label = calls.signature.name
         if any(isinstance(each, Array) for each in (*args, *kwargs.values())):
             raise InputError("a graph holds no data", fix=_HOW_TO_DECLARE, place=label)
-        variant, arrays, scalars, counts, _ = calls.resolve(args, kwargs, grid, threads, GraphArray)
+        variant, arrays, scalars, counts, _ = calls.resolve(args, kwargs, GraphArray)
         for name, value in arrays.items():
             self._check_array(label, name, value)
         return Launch(label, variant.program, arrays, scalars, counts, variant.fast_math)

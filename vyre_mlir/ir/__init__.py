@@ -60,6 +60,7 @@ from vyre_mlir.ir.extensions import (
 )
 from vyre_mlir.ir.integers import U32_MAX, U64_MAX
 from vyre_mlir.ir.limits import MAX_ITEMS, MAX_NESTING
+from vyre_mlir.ir.native import NATIVE_KINDS, Fail, Index, Print, Remark, Threads, Update
 from vyre_mlir.ir.parts import ProgramParts
 from vyre_mlir.ir.printer import describe, format_expr, format_program, format_statement
 from vyre_mlir.ir.shapes import (
@@ -121,6 +122,7 @@ __all__ = [
     "LITERALS",
     "MAX_ITEMS",
     "MAX_NESTING",
+    "NATIVE_KINDS",
     "NODE_DECODERS",
     "PLAIN_TYPES",
     "PURE",
@@ -161,9 +163,11 @@ __all__ = [
     "Expr",
     "ExprExtension",
     "Extension",
+    "Fail",
     "Fma",
     "Granularity",
     "If",
+    "Index",
     "IndirectDispatch",
     "InvocationId",
     "Item",
@@ -191,10 +195,12 @@ __all__ = [
     "Operand",
     "Or",
     "Origin",
+    "Print",
     "ProgramParts",
     "Quantization",
     "ReduceScatter",
     "Region",
+    "Remark",
     "Resume",
     "Return",
     "Select",
@@ -206,10 +212,12 @@ __all__ = [
     "SubgroupReduceOp",
     "SubgroupShuffle",
     "SubgroupSize",
+    "Threads",
     "Trap",
     "TypeKind",
     "UnOp",
     "UnaryOp",
+    "Update",
     "Var",
     "WideLiteral",
     "WorkgroupId",

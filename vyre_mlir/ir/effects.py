@@ -32,6 +32,8 @@ class Effect(enum.Flag):
     """It starts or completes a copy, whose write takes place at the wait."""
     SETS_GRID = auto()
     """It decides how many workgroups run."""
+    PRINTS = auto()
+    """It writes to standard output."""
     UNKNOWN = auto()
     """It may read, write or update any buffer, including those that it does not name."""
 

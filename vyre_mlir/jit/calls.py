@@ -14,7 +14,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import Definition, KernelSignature
-from vyre_mlir.frontend.values import identity, plain
+from vyre_mlir.frontend.constants import identity, plain
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
 from vyre_mlir.runtime.array import Array
@@ -53,15 +53,17 @@ class Calls:
         signature = self.signature
         return self._variant({at: plain(signature.default_of(at)) for at in signature.constants})
 
+    def option(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Takes a launch option out of `kwargs`, unless a parameter of that name still needs it."""
+        if name not in kwargs or name in self.signature.names[len(args) :]:
+            return None
+        return kwargs.pop(name)
+
     def resolve(
-        self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        grid: Sizes | None,
-        threads: Sizes | None,
-        resident: Any = Array,
+        self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any = Array
     ) -> ResolvedCall:
         """Check a call. An argument of the type `resident` needs no conversion to a NumPy array."""
+        grid, threads = self.option("grid", args, kwargs), self.option("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
         constants = self._constants(given)
         variant = self._variant(constants)

@@ -30,20 +30,14 @@ class KernelFunction:
         functools.update_wrapper(self, calls.definition.source.function, updated=())
         self._calls = calls
 
-    def __call__(
-        self,
-        /,
-        *args: Any,
-        grid: Sizes | None = None,
-        threads: Sizes | None = None,
-        device: DeviceLike | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Launch `grid` workgroups, or enough for `threads`, or a thread for each element.
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Launch `threads=` threads, or `grid=` workgroups, or as many as the indexing asks for.
 
-        It runs where its device arrays are. NumPy arrays are copied there, and back if written.
+        It runs on `device=`, or where its device arrays are. NumPy arrays are copied there, and
+        back if written.
         """
-        variant, arrays, scalars, counts, on_host = self._calls.resolve(args, kwargs, grid, threads)
+        device = self._calls.option("device", args, kwargs)
+        variant, arrays, scalars, counts, on_host = self._calls.resolve(args, kwargs)
         place = _device_of(arrays, device)
         if 0 in counts:
             return
@@ -77,18 +71,11 @@ class KernelFunction:
         """These arguments by buffer name, as `program` and its compiled form take them."""
         return self._calls.inputs(args, kwargs)
 
-    def interpret(
-        self,
-        /,
-        *args: Any,
-        grid: Sizes | None = None,
-        threads: Sizes | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def interpret(self, /, *args: Any, **kwargs: Any) -> None:
         """As a call, but on the reference interpreter, which needs no compiler."""
         from vyre_mlir.reference import interpret
 
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs, grid, threads)
+        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
         if 0 in counts:
             return
         for name, result in interpret(variant.program, arrays | scalars, counts).items():
@@ -98,31 +85,17 @@ class KernelFunction:
             else:
                 array[...] = result.reshape(array.shape)
 
-    def find_races(
-        self,
-        /,
-        *args: Any,
-        grid: Sizes | None = None,
-        threads: Sizes | None = None,
-        **kwargs: Any,
-    ) -> list[Race]:
+    def find_races(self, /, *args: Any, **kwargs: Any) -> list[Race]:
         """The data races in this launch, each with its source lines. No array is changed."""
         from vyre_mlir.reference import find_races
 
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs, grid, threads)
+        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
         return [] if 0 in counts else find_races(variant.program, arrays | scalars, counts)
 
-    def benchmark(
-        self,
-        /,
-        *args: Any,
-        grid: Sizes | None = None,
-        threads: Sizes | None = None,
-        device: DeviceLike | None = None,
-        **kwargs: Any,
-    ) -> Benchmark:
+    def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:
         """The device time of this launch, measured on copies of the arrays."""
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs, grid, threads)
+        device = self._calls.option("device", args, kwargs)
+        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
         if 0 in counts:
             raise InputError(f"no thread of {self!r} would run", fix="pass some data")
         return variant.compiled(_device_of(arrays, device)).benchmark(arrays | scalars, counts)

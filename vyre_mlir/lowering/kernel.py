@@ -14,6 +14,7 @@ from vyre_mlir.artifact.plan import (
     Binding,
     Extent,
     Fault,
+    Message,
     Parameter,
     Plan,
     Quantity,
@@ -175,7 +176,10 @@ def stage_plan(stage: ir.Operation) -> Stage:
 def plan_of(kernel: ir.Operation) -> Plan:
     return Plan(
         stages=tuple(map(stage_plan, stages_of(kernel))),
-        faults=tuple(Fault(**fields) for fields in setting(kernel, "vyre.faults", [])),
+        faults=tuple(
+            Fault(**fields | {"cause": Message(**fields["cause"])})
+            for fields in setting(kernel, "vyre.faults", [])
+        ),
         remarks=tuple(setting(kernel, "vyre.remarks", [])),
         overwritten=tuple((name, least) for name, least in setting(kernel, "vyre.overwritten", [])),
     )

@@ -6,11 +6,12 @@ from functools import cache, cached_property
 from typing import NoReturn
 
 from vyre_mlir.analysis.kinds import ANY, BOOL, F32, U32, Kind
-from vyre_mlir.artifact.plan import STATUS_WORDS, Fault, Role
+from vyre_mlir.artifact.plan import STATUS_WORDS, Fault, Message, Role
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import BufferType, VarType, kind_of
 from vyre_mlir.errors import CompileError
+from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.divergence import Disagreements
@@ -23,6 +24,7 @@ from vyre_mlir.lowering.walk import at_start, body, children, known, nested
 
 _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
+_KINDS = {"{detail}": "u", "{signed}": "i"}
 
 
 def refuse(cause: str, *, fix: str) -> NoReturn:
@@ -170,7 +172,10 @@ class Conversion:
             mask = build.and_(build.compare("ne", self.callers(), 0), condition)
         else:
             mask = self.where(condition)
-        fault = Fault(cause, describe(ir.Location.current), fix)
+        mark = max(_KINDS, key=cause.rfind)
+        texts = cause.rsplit(mark, 1)
+        message = Message("{}".join(map(literal, texts)), _KINDS[mark] * (len(texts) - 1))
+        fault = Fault(message, describe(ir.Location.current), fix)
         number = self.faults.setdefault(fault, len(self.faults) + 1)
         status = status_buffer()
         earlier = build.swap_if(status, 0, 0, number, mask)

@@ -16,6 +16,7 @@ from vyre_mlir.lowering.convert import (  # noqa: F401
     operators,
     statements,
     subgroups,
+    updates,
 )
 from vyre_mlir.lowering.convert.conversion import Conversion, refuse
 from vyre_mlir.lowering.convert.copies import declare_tags, require_none_pending

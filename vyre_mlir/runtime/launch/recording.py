@@ -158,7 +158,7 @@ class Recording:
 
     def _raise_fault(self) -> None:
         for faults, status in self._statuses.items():
-            number, detail = status.view()[:8].cast("I")
+            number, *words = status.view()[: 4 * STATUS_WORDS].cast("I")
             if number == CUT_SHORT:
                 adapter = self.pool.adapter
                 limit = f"{adapter.target.max_trips:,} loop iterations"
@@ -166,4 +166,4 @@ class Recording:
             if number > len(faults):
                 raise KernelFault(f"the kernel has no fault {number}", fix="compile it again")
             if number:
-                raise faults[number - 1].error(detail)
+                raise faults[number - 1].error(words)

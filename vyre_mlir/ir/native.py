@@ -1,0 +1,106 @@
+"""The statements and expressions for what Vyre's wire format cannot say.
+
+`to_wire` writes each one in its plain Vyre form where it has one, and otherwise refuses it.
+"""
+
+from __future__ import annotations
+
+from vyre_mlir.ir.effects import PURE, Behaviour, Effect
+from vyre_mlir.ir.enums import AtomicOp
+from vyre_mlir.ir.expressions import Expr
+from vyre_mlir.ir.integers import U32
+from vyre_mlir.ir.statements import Node
+from vyre_mlir.ir.tree import kind
+
+
+@kind
+class Index(Expr):
+    """The row-major position of an element in an array of this `shape`, as a U32.
+
+    Each index is a U32 or an I32, and is compared with its U32 extent by value. If one is out of
+    range, the position is `U32_MAX`, at which no access touches memory. A `checked` index then
+    also fails the run, as a deferred `Fail` does. `array` is the name that the error uses.
+    """
+
+    array: str
+    indices: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    checked: bool = True
+
+    def own_behaviour(self) -> Behaviour:
+        return Behaviour(Effect.FAULTS) if self.checked else PURE
+
+
+@kind
+class Update(Expr):
+    """An atomic update of a float or integer element of up to 32 bits, in any writable buffer.
+
+    The element is widened to an F32, an I32 or a U32, which is also the type of the operands and
+    of the result, its old value. The new value is narrowed as a Cast and a Store would narrow it.
+    `op` is ADD, MIN, MAX, EXCHANGE or COMPARE_EXCHANGE, or for integers also AND, OR or XOR.
+
+    MIN and MAX keep the old value unless `value` is strictly beyond it. COMPARE_EXCHANGE compares
+    with `==`, except that a NaN equals a NaN. Out of bounds, nothing changes and the result is 0.
+    """
+
+    op: AtomicOp
+    buffer: str
+    index: Expr
+    expected: Expr | None
+    value: Expr
+
+    behaviour = Behaviour(
+        Effect.NEEDS_WORD | Effect.COMBINES | Effect.VARIES, updates="buffer", index="index"
+    )
+
+
+@kind
+class Fail(Node):
+    """Fails the run with a `KernelFault` that names this statement's place and the thread.
+
+    `message` is a template of `messages.py`, with a field for each of `values`. A launch waits to
+    learn whether it has failed, unless the failure is `deferred` to the next call that waits.
+    """
+
+    message: str
+    values: tuple[Expr, ...] = ()
+    fix: str = ""
+    deferred: bool = True
+
+    behaviour = Behaviour(Effect.FAULTS)
+
+
+@kind
+class Print(Node):
+    """Writes `message`, a template with a field for each of `values`, to standard output."""
+
+    message: str
+    values: tuple[Expr, ...] = ()
+
+    behaviour = Behaviour(Effect.PRINTS)
+
+
+@kind
+class Threads(Node):
+    """Says how many threads a run needs on each axis, for a caller who gives no grid.
+
+    The counts are three words of a uniform buffer, from element `index` on. The grid is then just
+    large enough to cover them. A count of `U32_MAX` is unknown, and the caller must give a grid.
+    """
+
+    count_buffer: str
+    index: U32
+
+    behaviour = Behaviour(mentions="count_buffer")
+
+
+@kind
+class Remark(Node):
+    """Does nothing at run time. The compiler adds `text` to the kernel's remarks."""
+
+    text: str
+
+    behaviour = PURE
+
+
+NATIVE_KINDS = (Index, Update, Fail, Print, Threads, Remark)
