@@ -130,16 +130,22 @@ class Message:
 class Fault:
     """One way in which a run can fault, as the fields of the `KernelFault` that reports it.
 
-    A launch waits for its kernel unless all of the kernel's faults are `deferred`.
+    A launch waits for its kernel unless all of the kernel's faults are `deferred`. If the fault
+    `names_thread`, the three words after the values of its cause are the invocation's x, y and z.
     """
 
     cause: Message
     place: str = ""
     fix: str = ""
     deferred: bool = False
+    names_thread: bool = False
 
     def error(self, words: Sequence[int]) -> KernelFault:
-        return KernelFault(self.cause.text(words), fix=self.fix, place=self.place)
+        cause = self.cause.text(words)
+        if self.names_thread:
+            x, y, z = words[len(self.cause.kinds) :][:3]
+            cause += f", in thread {(x, y, z) if z else (x, y) if y else x}"
+        return KernelFault(cause, fix=self.fix, place=self.place)
 
 
 def log_record_words(prints: Sequence[Message]) -> int:
