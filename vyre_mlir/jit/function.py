@@ -37,17 +37,18 @@ class KernelFunction:
         back if written.
         """
         device = self._calls.option("device", args, kwargs)
-        variant, arrays, scalars, counts, on_host = self._calls.resolve(args, kwargs)
+        call = self._calls.resolve(args, kwargs)
+        arrays = call.arrays
         place = _device_of(arrays, device)
-        if 0 in counts:
+        if 0 in call.grid:
             return
-        compiled = variant.compiled(place)
-        if not on_host:
-            compiled.launch(arrays | scalars, counts)
+        compiled = call.variant.compiled(place)
+        if not call.on_host:
+            compiled.launch(arrays | call.scalars, call.grid)
             return
-        hosts = [name for name in variant.written if not isinstance(arrays[name], Array)]
+        hosts = [name for name in call.variant.written if not isinstance(arrays[name], Array)]
         copies = {name: Array(arrays[name], place) for name in hosts}
-        compiled.launch(arrays | copies | scalars, counts)
+        compiled.launch(arrays | copies | call.scalars, call.grid)
         for name, copy in copies.items():
             copy.numpy(out=arrays[name])
 
@@ -75,11 +76,12 @@ class KernelFunction:
         """As a call, but on the reference interpreter, which needs no compiler."""
         from vyre_mlir.reference import interpret
 
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
-        if 0 in counts:
+        call = self._calls.resolve(args, kwargs)
+        if 0 in call.grid:
             return
-        for name, result in interpret(variant.program, arrays | scalars, counts).items():
-            array = arrays[name]
+        results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)
+        for name, result in results.items():
+            array = call.arrays[name]
             if isinstance(array, Array):
                 array.assign(result.reshape(array.shape))
             else:
@@ -89,16 +91,19 @@ class KernelFunction:
         """The data races in this launch, each with its source lines. No array is changed."""
         from vyre_mlir.reference import find_races
 
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
-        return [] if 0 in counts else find_races(variant.program, arrays | scalars, counts)
+        call = self._calls.resolve(args, kwargs)
+        if 0 in call.grid:
+            return []
+        return find_races(call.variant.program, call.arrays | call.scalars, call.grid)
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:
         """The device time of this launch, measured on copies of the arrays."""
         device = self._calls.option("device", args, kwargs)
-        variant, arrays, scalars, counts, _ = self._calls.resolve(args, kwargs)
-        if 0 in counts:
+        call = self._calls.resolve(args, kwargs)
+        if 0 in call.grid:
             raise InputError(f"no thread of {self!r} would run", fix="pass some data")
-        return variant.compiled(_device_of(arrays, device)).benchmark(arrays | scalars, counts)
+        compiled = call.variant.compiled(_device_of(call.arrays, device))
+        return compiled.benchmark(call.arrays | call.scalars, call.grid)
 
     def __getitem__(self, grid: object) -> NoReturn:
         name = self._calls.signature.name
