@@ -354,7 +354,7 @@ return
 
 "vyre.program"() ({
   %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<ui32>
-  // expected-error @below {{is used by more than calls}}
+  // expected-error @below {{is used by an op that takes no arguments}}
   %a = "vyre.argument"(%b) : (!vyre.buf<ui32>) -> !vyre.any
   %x = "vyre.let"(%a) : (!vyre.any) -> !vyre.any
   gpu.yield

@@ -73,7 +73,30 @@ def with_every_op():
         Expr.opaque(Seven()),
     )
     first, tick = from_mlir(SAMPLE.read_text()), program(Node.opaque(Tick()))
-    return {"statements": first, "operators": rest, "extension": tick}
+    return {"statements": first, "operators": rest, "extension": tick, "native": native()}
+
+
+def native():
+    """A program with each form of each native node."""
+    i, signed, length = Expr.gid_x(), Expr.i32(-1), Expr.buf_len("out")
+    count = model.Update(model.AtomicOp.ADD, "bytes", i, None, signed)
+    swap = model.Update(model.AtomicOp.COMPARE_EXCHANGE, "tile", i, Expr.f32(-0.0), Expr.f32(2.0))
+    return program(
+        model.Threads("counts", 1),
+        model.Remark('a "remark"'),
+        Node.store("out", model.Index("out", (i,), (length,)), 1),
+        Node.let_bind("at", model.Index("a{}", (i, signed), (length, Expr.u32(3)), checked=False)),
+        model.Print("{{{}}} {:.2f} {:#x} {}\n", (count, swap, i, Expr.bool(True))),
+        model.Print("plain"),
+        Node.if_then(i.eq(9), [model.Fail("{} > {}", (i, length), "look again", deferred=False)]),
+        Node.if_then(i.eq(8), [model.Fail("no")]),
+        buffers=[
+            OUT,
+            BufferDecl.uniform("counts", 1, DataType.U32).with_count(4),
+            BufferDecl.read_write("bytes", 2, DataType.I8),
+            BufferDecl.workgroup("tile", 4, DataType.F16),
+        ],
+    )
 
 
 def test_every_op_of_a_program_has_a_round_trip():

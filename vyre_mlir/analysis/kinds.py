@@ -43,6 +43,9 @@ F64 = Kind("f64", 8)  # A float from an F64 element or literal. Any operator rou
 BYTES = raw(None)
 ANY = Kind("any", None)  # A kind that is not known until the program runs.
 
+# The kinds that a message can show, each with the Python type in which it is shown.
+SHOWN: dict[Kind, type[int | float]] = {U32: int, I32: int, F32: float, BOOL: bool}
+
 _SCALARS = {kind.name: kind for kind in (U32, I32, U64, BOOL, F32)}
 
 
@@ -119,6 +122,12 @@ def subgroup_kind(operand: Kind, op: SubgroupReduceOp | None = None) -> Kind | N
     """The kind of a reduction, or of a shuffle if there is no `op`."""
     bitwise = op in (SubgroupReduceOp.AND, SubgroupReduceOp.OR, SubgroupReduceOp.XOR)
     return _apply(Rule((U32, I32) if bitwise else (U32, I32, F32)), operand)
+
+
+def update_kind(element: DataType) -> Kind | None:
+    """The kind of an Update's operands and result, or None if it cannot update such elements."""
+    kind = _CONVERTED.get(element)
+    return kind if kind in (U32, I32, F32) else None
 
 
 def load_kind(element: DataType) -> Kind:

@@ -16,6 +16,7 @@ from vyre_mlir.dialect import expression_ops, statement_ops
 from vyre_mlir.dialect.attributes import read_settings
 from vyre_mlir.dialect.buffers import buffer_decl
 from vyre_mlir.dialect.effects import Order, order_of
+from vyre_mlir.dialect.expression_ops import passed_values
 from vyre_mlir.dialect.locations import describe, origin_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.source_op import Expression, SourceOp, Statement
@@ -70,15 +71,20 @@ def item_for(op: SourceOp, operands: Sequence[model.Expr], **more: Any) -> Any:
         return op.models(extension_of(op), **more)
     fields, field_groups = op.fields() | more, op.models.field_groups
     handles = [each.attributes()[0] for each in operands[: op.handle_count]]
-    values: list[Any] = list(operands[op.handle_count :])
-    if isinstance(op, expression_ops.Call):
-        values = [tuple(values)]
-    elif isinstance(op, expression_ops.Atomic) and len(values) == 2:
-        values.insert(1, None)
+    values = op.arrange(operands[op.handle_count :])
     fields.update(
         zip([n for n in field_groups.attributes if n not in fields], handles, strict=True)
     )
     return op.models(**fields, **dict(zip(field_groups.operands, values, strict=True)))
+
+
+def _users(value: ir.Value) -> list[ir.Operation]:
+    """The op of each use of a value. An op that uses it through a `vyre.argument` counts too."""
+    found = []
+    for use in value.uses:
+        op = use.owner
+        found += _users(op.result) if isinstance(op, expression_ops.Argument) else [op]
+    return found
 
 
 @dataclass(slots=True)
@@ -118,6 +124,8 @@ class _Exporter:
         outer, self.statements = self.statements, []
         declared = len(self.visible)
         for op in block.operations:
+            if isinstance(op, expression_ops.Argument):
+                continue  # Its users take its operand in its place.
             if isinstance(op, Expression):
                 self.expression(op)
             elif isinstance(op, Statement):
@@ -177,7 +185,7 @@ class _Exporter:
         return passed[::-1] == taken and all(self.waiting[value].uses == 1 for value in taken)
 
     def expression(self, op: Expression) -> None:
-        values = list(op.operands)
+        values = passed_values(op)
         self.take(values)
         below = [self.trees[value] for value in values]
         counted = below[op.handle_count :]
@@ -185,11 +193,10 @@ class _Exporter:
             item_for(op, [each.expr for each in below]),
             max([order_of(op), *(each.order for each in below)]),
             1 + sum(each.size for each in counted),
-            (not isinstance(op, expression_ops.Argument))
-            + max((each.height for each in counted), default=0),
+            1 + max((each.height for each in counted), default=0),
         )
         result = op.result
-        users = [use.owner for use in result.uses]
+        users = _users(result)
         tree.uses = len(users)
         if tree.order is Order.FREE:
             if not users:
@@ -210,7 +217,7 @@ class _Exporter:
             self.writers += tree.order is Order.WRITES
 
     def statement(self, op: Statement) -> None:
-        values = list(op.operands)
+        values = passed_values(op)
         self.take(values)
         declares = op.models is model.Let
         # A read may be delayed past a declaration that writes nothing. This matters because `cse`

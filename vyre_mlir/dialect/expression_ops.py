@@ -1,6 +1,7 @@
 """The ops of expressions, apart from the operators, which are in `operator_ops.py`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from vyre_mlir import ir as model
 from vyre_mlir.analysis import kinds
@@ -9,7 +10,7 @@ from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import AXIS, IllFormed, Setting
 from vyre_mlir.dialect.base import Fields, MayFault, Pure, Reads, ReadsOrFaults, Updates
 from vyre_mlir.dialect.constants import LITERAL, literal_kind
-from vyre_mlir.dialect.mlir import ext
+from vyre_mlir.dialect.mlir import ext, ir
 from vyre_mlir.dialect.source_op import (
     BufferHandle,
     Expression,
@@ -168,6 +169,11 @@ class Fma(Expression, name="fma", traits=[Pure]):
         return "floats"
 
 
+def with_expected(operands: Sequence[Any]) -> Sequence[Any]:
+    """An atomic's index, its expected value or None, and its value."""
+    return operands if len(operands) == 3 else [operands[0], None, operands[1]]
+
+
 class Atomic(Expression, name="atomic", traits=[Updates]):
     """Updates one ui32 element atomically, and gives its old value.
 
@@ -184,6 +190,9 @@ class Atomic(Expression, name="atomic", traits=[Updates]):
     expected: Value | None
     value: Value
     out: Result
+
+    def arrange(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return with_expected(operands)
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         super().check(operands, fields)
@@ -255,7 +264,11 @@ class _Foreign(Expression, traits=[Updates]):
 
 
 class Argument(Expression, name="argument", traits=[Pure]):
-    """Passes a value or a whole buffer to a call, because IRDL gives all call operands one type."""
+    """Passes a value or a whole buffer to an op that takes any number of operands.
+
+    IRDL gives all such operands one type. A call takes only arguments, and `vyre.index`,
+    `vyre.fail` and `vyre.print` need them only for values whose types differ.
+    """
 
     behaviour = model.PURE
     value: Value
@@ -271,16 +284,27 @@ class Argument(Expression, name="argument", traits=[Pure]):
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         super().check(operands, fields)
-        if not all(isinstance(use.owner, Call) for use in self.result.uses):
-            raise IllFormed("is used by more than calls", fix="use its operand there")
+        if not all(getattr(use.owner, "is_variadic", False) for use in self.result.uses):
+            raise IllFormed("is used by an op that takes no arguments", fix="use its operand there")
+
+
+def passed_values(op: ir.Operation) -> list[ir.Value]:
+    """An op's operands, with each `vyre.argument` replaced by the value that it passes."""
+    if not op.opview.is_variadic:
+        return list(op.operands)
+    return [it.owner.value if isinstance(it.owner, Argument) else it for it in op.operands]
 
 
 class Call(_Foreign, name="call"):
     """The result of the program `callee`. Each operand is a `vyre.argument`."""
 
     models, settings = model.Call, (Setting("callee", forms.TEXT, field="op_id"),)
+    is_variadic = True
     arguments: Sequence[ext.Operand[AnyType]]
     out: Result
+
+    def arrange(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return [tuple(operands)]
 
 
 class Opaque(_Foreign, name="opaque"):

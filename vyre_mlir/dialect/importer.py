@@ -150,6 +150,10 @@ class _Importer:
         result: ir.Type | None = None,
         regions: int = 0,
     ) -> ir.Operation:
+        if cls is expression_ops.Call or (
+            cls.is_variadic and len({operand.value.type for operand in operands}) > 1
+        ):
+            operands = [self.argument(operand) for operand in operands]
         return ir.Operation.create(
             cls.OPERATION_NAME,
             results=[] if result is None else [result],
@@ -257,8 +261,6 @@ class _Importer:
             fields, operands = _fields(expr), self.operands(expr)
             if isinstance(expr, model.BufferRef):
                 return operands[0]
-            if isinstance(expr, model.Call):
-                operands = [self.argument(operand) for operand in operands]
             operator: Any = fields.get("op")
             cls = OPERATORS.get(operator) or _OPS[type(expr)]
         if isinstance(expr, model.OpaqueExpr):

@@ -33,10 +33,11 @@ class SourceOp(Op):
 
     `models` is the class of the statement or expression that the op stands for. The op's operands
     are that class's buffers, followed by its operands. The op has that class's `behaviour`, unless
-    it declares another.
+    it declares another. An op with `is_variadic` takes any number of values.
     """
 
     models = object  # type: Any
+    is_variadic = False
     behaviour = UNDECLARED
     block_arguments = ()  # type: Any
 
@@ -53,6 +54,10 @@ class SourceOp(Op):
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         """Raise `IllFormed` if the op breaks a rule of its own."""
+
+    def arrange(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Arrange the operands that follow the handles as the operand fields of `models`."""
+        return operands
 
     def check_place(self) -> None:
         parent = self.operation.parent

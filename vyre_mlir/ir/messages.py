@@ -4,21 +4,88 @@ A template is written as for `str.format`, with unnamed fields that take its val
 `"x is {} and y is {:.2f}"`. The interpreter and every device fill it in here, so they agree.
 """
 
+import re
 import string
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+from vyre_mlir.errors import InputError
 
 Number = bool | int | float
 Thread = tuple[int, int, int]  # An invocation's ids on x, y and z.
 
 MAX_VALUES = 32  # In one template.
 MAX_PRINTS = 1000  # A launch shows the output of this many `Print` statements.
+MAX_WIDTH = 1000  # The largest width or precision of a field.
+
+INDEX_FIX = (
+    "guard the access with a test of the index, pass `threads=` to launch fewer threads, or use "
+    "`x.get(index, default)` to read a default past the end, where a plain load used to give zero"
+)
 
 
 def literal(text: str) -> str:
     """The template that stands for exactly `text`."""
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def index_template(array: str, axes: int) -> str:
+    """The cause of a failed `Index`. Its values are the indices, and then the extents."""
+    fields, size = ("{}", "length") if axes == 1 else (f"({', '.join(['{}'] * axes)})", "shape")
+    return f"index {fields} is out of range for `{literal(array)}`, whose {size} is {fields}"
+
+
+def in_thread(cause: str, thread: Sequence[int]) -> str:
+    """The final cause of a `Fail` or a failed `Index`, from its filled template and three ids."""
+    x, y, z = map(int, thread)
+    return f"{cause}, in thread {(x, y, z) if z else (x, y) if y else x}"
+
+
+def check_template(template: str, values: Sequence[type[Number] | None]) -> None:
+    """Raise `InputError` unless `fill` can take any values of these types. None is any type."""
+    try:
+        fields = [each[1:] for each in string.Formatter().parse(template) if each[1] is not None]
+    except ValueError:
+        raise InputError(
+            "the message has an unmatched brace", fix="write a brace as `{{` or `}}`"
+        ) from None
+    if len(values) > MAX_VALUES:
+        raise InputError(f"the message has {len(values)} values", fix=f"show at most {MAX_VALUES}")
+    if len(fields) != len(values):
+        raise InputError(
+            f"the message has {len(fields)} fields for {len(values)} values",
+            fix="give it one `{}` for each value",
+        )
+    for (name, style, conversion), value in zip(fields, values, strict=True):
+        if name or conversion:
+            raise InputError(
+                "a field of the message has a name or a conversion",
+                fix="write it as `{}`, or with a format as `{:.2f}`",
+            )
+        if style:
+            _check_style(style, value)
+
+
+def _check_style(style: str, value: type[Number] | None) -> None:
+    # The first character may be a digit that pads, so it is skipped if an alignment follows.
+    numbers = re.findall(r"\d+", re.sub(r"^.[<>=^]", "", style, flags=re.DOTALL))
+    if any(len(number) > 9 or int(number) > MAX_WIDTH for number in numbers):
+        raise InputError(
+            f"the format {style[:40]!r} is too wide",
+            fix=f"keep its width and precision to {MAX_WIDTH:,}",
+        )
+    # Python refuses `c` for most numbers, and `n` depends on the locale.
+    for kind in () if style[-1] in "cn" else (value,) if value else (int, float):
+        try:
+            format(kind(0), style)
+        except ValueError:
+            continue
+        return
+    raise InputError(
+        f"{style[:40]!r} is not a format for {value.__name__ if value else 'number'}s",
+        fix="use one such as `5d`, `#x` or `.3f`",
+    )
 
 
 def fill(template: str, values: Sequence[Number]) -> str:

@@ -9,6 +9,7 @@ from vyre_mlir.ir.effects import PURE, Behaviour, Effect
 from vyre_mlir.ir.enums import AtomicOp
 from vyre_mlir.ir.expressions import Expr
 from vyre_mlir.ir.integers import U32
+from vyre_mlir.ir.messages import MAX_VALUES
 from vyre_mlir.ir.statements import Node
 from vyre_mlir.ir.tree import kind
 
@@ -27,8 +28,13 @@ class Index(Expr):
     shape: tuple[Expr, ...]
     checked: bool = True
 
+    behaviour = Behaviour(Effect.FAULTS)
+
     def own_behaviour(self) -> Behaviour:
-        return Behaviour(Effect.FAULTS) if self.checked else PURE
+        return self.behaviour if self.checked else PURE
+
+    def signature(self) -> tuple[object, ...]:
+        return Index, *self.attributes(), len(self.indices)
 
 
 @kind
@@ -103,4 +109,10 @@ class Remark(Node):
     behaviour = PURE
 
 
+BITWISE_UPDATES = (AtomicOp.AND, AtomicOp.OR, AtomicOp.XOR)
+UPDATE_OPS = (
+    AtomicOp.ADD, AtomicOp.MIN, AtomicOp.MAX, AtomicOp.EXCHANGE, AtomicOp.COMPARE_EXCHANGE,
+    *BITWISE_UPDATES,
+)  # fmt: skip
+MAX_AXES = MAX_VALUES // 2  # The error of an Index shows each index and each extent.
 NATIVE_KINDS = (Index, Update, Fail, Print, Threads, Remark)
