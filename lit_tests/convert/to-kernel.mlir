@@ -40,10 +40,10 @@
 
 // A signed division can fault, and then divides by 1 instead.
 // CHECK-LABEL: module @kernel2
-// CHECK-SAME: vyre.faults = [{cause = "signed division of {signed} by zero", fix = "test the divisor", place = "{{.*}}to-kernel.mlir:{{[0-9:]+}}"},
-// CHECK-SAME: {cause = "{{.*}}by -1", fix = "test for that pair", place = "{{.*}}"}]
+// CHECK-SAME: vyre.faults = [{cause = {kinds = "i", template = "signed division of {} by zero"}, deferred = false, fix = "test the divisor", names_thread = false, place = "{{.*}}to-kernel.mlir:{{[0-9:]+}}"},
+// CHECK-SAME: template = "{{.*}}by -1"}, deferred = false, fix = "test for that pair"
 // CHECK: role = "status"
-// CHECK: vyre.swap_if
+// CHECK: vyre.report
 // CHECK: %[[DIVISOR:.*]] = arith.select %{{.*}}, %c1_i32,
 // CHECK-NEXT: arith.divsi %{{.*}}, %[[DIVISOR]]
 "vyre.program"() ({

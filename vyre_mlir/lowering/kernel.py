@@ -181,5 +181,6 @@ def plan_of(kernel: ir.Operation) -> Plan:
             for fields in setting(kernel, "vyre.faults", [])
         ),
         remarks=tuple(setting(kernel, "vyre.remarks", [])),
+        prints=tuple(Message(**fields) for fields in setting(kernel, "vyre.prints", [])),
         overwritten=tuple((name, least) for name, least in setting(kernel, "vyre.overwritten", [])),
     )

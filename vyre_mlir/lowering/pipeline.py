@@ -1,7 +1,7 @@
 """The passes that lead from the `vyre` dialect to IREE's input, in order."""
 
 # Importing a package registers its passes.
-from vyre_mlir.lowering import convert, floats, parameters  # noqa: F401
+from vyre_mlir.lowering import convert, floats, parameters, reports  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 from vyre_mlir.lowering.iree import host  # noqa: F401
 from vyre_mlir.lowering.targets import cpu, subgroups, vulkan  # noqa: F401
@@ -44,6 +44,7 @@ TO_TARGET = {
         "vyre-emulate-subgroups",
         "vyre-hide-constants",
         "vyre-expand-floats",
+        "vyre-expand-reports",
         "vyre-check-loop-limit",
         "vyre-bind-parameters",
         *CLEAN_UP,
@@ -64,6 +65,7 @@ TO_TARGET = {
         "vyre-loop-over-iterations",
         "vyre-vectorize-lanes",
         *CLEAN_UP,
+        "vyre-expand-reports",
         "vyre-to-cpu",
         "vyre-to-hal",
     ),

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
-from vyre_mlir.lowering.analysis.effects import ACCESSES
+from vyre_mlir.lowering.analysis.effects import ACCESSES, REPORT
 from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.walk import blocks, children, nested
 
@@ -45,6 +45,7 @@ class InstructionCount(CostModel):
     prices: ClassVar = {
         **dict.fromkeys(("arith.constant", "arith.bitcast", "scf.yield", "vyre.binding"), 0),
         **dict.fromkeys(ACCESSES, 4),
+        REPORT: 0,  # Its mask is nearly always false, and shares a branch with its neighbours'.
         "arith.divf": COSTLY,
         **{f"math.{name}": COSTLY for name in _TRANSCENDENTALS.split()},
     }

@@ -4,7 +4,7 @@ The effects of our ops come from their declarations in `dialect/kernel_ops.py`. 
 nothing is known, such as a `vector.print` that a user's pass inserted, has every effect.
 """
 
-from vyre_mlir.dialect import kernel_ops
+from vyre_mlir.dialect import fault_ops, kernel_ops
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.walk import definition, is_unused, nested, results_of, stage_of, users
@@ -13,6 +13,8 @@ ACCESSES = kernel_ops.Access.names()
 LOADS = kernel_ops.Load.names()
 ATOMICS = kernel_ops.Atomic.names()
 STORES = tuple(name for name in ACCESSES if name not in LOADS)
+# A report counts among the `STORES`, so a pass that knows nothing more of it cannot lose it.
+REPORT = fault_ops.Report.OPERATION_NAME
 SUBGROUP_OPS = kernel_ops.SubgroupOp.names()
 BUFFERS = kernel_ops.Memory.names()
 WORDS, INDEX, MASK, STORED = range(4)  # The positions of an access's operands.
@@ -94,6 +96,11 @@ def accessed_buffers(root: ir.Operation, *names: str) -> set[ir.Value]:
 
 def written_buffers(root: ir.Operation) -> set[ir.Value]:
     return accessed_buffers(root, *STORES)
+
+
+def observable_buffers(root: ir.Operation) -> set[ir.Value]:
+    """The `written_buffers` but the status buffer, whose contents no thread can observe."""
+    return accessed_buffers(root, *(name for name in STORES if name != REPORT))
 
 
 def accesses_to(words: ir.Value, root: ir.Operation) -> list[ir.Operation]:

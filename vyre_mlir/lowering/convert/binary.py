@@ -14,6 +14,7 @@ from vyre_mlir.lowering.convert.casts import as_float
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.integers import Binary, nonzero, rotate, shift
 from vyre_mlir.lowering.convert.mixed import for_each_kind
+from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import known
 
 
@@ -45,7 +46,9 @@ def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Val
         return b
     by_zero = build.equal(b, 0)
     overflows = build.and_(build.equal(a, integers.SIGN), build.equal(b, -1))
-    conversion.fault(by_zero, "signed division of {signed} by zero", a, fix="test the divisor")
+    conversion.fault(
+        by_zero, "signed division of {} by zero", Datum(I32, [a]), fix="test the divisor"
+    )
     conversion.fault(overflows, "signed division of -2147483648 by -1", fix="test for that pair")
     return build.select(build.or_(by_zero, overflows), 1, b)
 

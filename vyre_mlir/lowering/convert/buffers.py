@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access, BufferDecl
+from vyre_mlir.ir.integers import U32_MAX
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
+from vyre_mlir.lowering.walk import definition, known, producer
 
 
 def _bit_of(offset: ir.Value) -> ir.Value:
@@ -19,6 +21,18 @@ def _bit_of(offset: ir.Value) -> ir.Value:
 def _ones(count: ir.Value) -> ir.Value:
     """A mask of the lowest `count` bytes of a word, for a count from 1 to 4."""
     return build.shr(-1, _bit_of(build.sub(0, count)))
+
+
+def unless_outside(position: ir.Value, inside: ir.Value) -> ir.Value:
+    """`position` where `inside` holds, and elsewhere an index past the end of any buffer."""
+    return build.select(inside, position, U32_MAX)
+
+
+def bare(index: ir.Value) -> ir.Value:
+    """The value of an index wherever it is in bounds, in a form that the optimiser can analyse."""
+    op = producer(index)
+    is_wrapped = op and op.name == "arith.select" and known(op.operands[2]) == U32_MAX
+    return op.operands[1] if op and is_wrapped else index
 
 
 @dataclass(frozen=True)
@@ -55,14 +69,17 @@ class WordBuffer:
 
     def holds(self, index: ir.Value, width: int) -> ir.Value:
         """Whether an index is in bounds. This compares elements, as a byte offset could wrap."""
-        return build.less(index, self.count(width)) if width else build.constant(False)
+        if not width:
+            return build.constant(False)
+        fits = build.less(position := bare(index), self.count(width))
+        return fits if position == index else build.and_(definition(index).operands[0], fits)
 
     def word(self, index: build.Term, mask: ir.Value) -> ir.Value:
         return (build.read if self.changes else build.fetch)(self.words, index, mask)
 
     def element(self, index: ir.Value, width: int) -> list[ir.Value]:
         """Load the words of an element of `width` bytes, or zeros if the index is out of bounds."""
-        mask = self.holds(index, width)
+        index, mask = bare(index), self.holds(index, width)
         if width % 4 == 0:
             return [self.word(place, mask) for place in _word_indices(index, width)]
         step, start = math.gcd(width, 4), build.mul(index, width)
@@ -77,6 +94,8 @@ class WordBuffer:
     def set_element(
         self, index: ir.Value, width: int, words: Sequence[ir.Value], mask: ir.Value
     ) -> None:
+        """Store an element. `mask` must be false wherever the index is out of bounds."""
+        index = bare(index)
         if width % 4 == 0:
             for place, word in zip(_word_indices(index, width), words, strict=True):
                 build.write(self.words, place, word, mask)

@@ -8,6 +8,7 @@ from vyre_mlir.analysis.kinds import BOOL, BYTES, F32, F64, I32, U32, U64, cast_
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import data_type_of
 from vyre_mlir.ir import DataType
+from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import floats, formats
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
@@ -72,7 +73,10 @@ def _raw_words(conversion: Conversion, datum: Datum, count: int, role: str) -> l
     if datum.kind == BYTES:
         length = datum.parts[-1]
         conversion.fault(
-            build.less(4 * count, length), f"{role} has {{detail}} {limit}", length, fix=fix
+            build.less(4 * count, length),
+            f"{literal(role)} has {{}} {limit}",
+            Datum(U32, [length]),
+            fix=fix,
         )
     elif len(datum.parts) > count:
         refuse(f"{role} has {datum.kind.width} {limit}", fix=fix)
@@ -98,7 +102,7 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
         if (number := known(x)) is not None and number < SIGN:
             return x
         bad = negative(x)
-        conversion.fault(bad, f"{role} is {{signed}}", x, fix="keep it from going below 0")
+        conversion.fault(bad, f"{literal(role)} is {{}}", datum, fix="keep it from going below 0")
         return build.select(bad, 0, x)
     if kind == U64:
         bad, word = build.less(LARGEST, x), low_word(x)
@@ -108,7 +112,9 @@ def as_word(conversion: Conversion, datum: Datum, role: str) -> ir.Value:
     else:
         bad = build.or_(build.compare_floats("ult", x, 0.0), build.compare_floats("oge", x, 2**32))
         word = floats.to_unsigned(x)
-    conversion.fault(bad, f"{role} is not in the range of U32", fix="check or clamp it first")
+    conversion.fault(
+        bad, f"{literal(role)} is not in the range of U32", fix="check or clamp it first"
+    )
     return build.select(bad, 0, word)
 
 

@@ -9,8 +9,9 @@ from vyre_mlir.dialect.types import held_type
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.casts import as_word, truth
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers
+from vyre_mlir.lowering.convert.divergence import Disagreement
 from vyre_mlir.lowering.convert.mixed import as_kind
-from vyre_mlir.lowering.convert.survey import exit_guards, flag_of, is_running_flag
+from vyre_mlir.lowering.convert.survey import FAILED, exit_guards, flag_of, is_running_flag
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import body, known
 
@@ -176,7 +177,18 @@ class _Loop:
         going = build.less(counter, self.stop)
         for guard in self.guards:
             going = build.and_(going, truth(self.conversion.variables[flag_of(guard)]))
+        if self._stops_on_fault():
+            going = build.and_(going, build.not_(self.conversion.variables[FAILED].value))
         return going
+
+    def _stops_on_fault(self) -> bool:
+        """Whether an invocation that has faulted leaves the loop, whose flag it may never clear.
+
+        It must stay if barriers rely on all invocations making the same iterations.
+        """
+        divergence = self.conversion.divergence
+        may_differ = Disagreement.ANY in map(divergence.of, self.guards)
+        return FAILED in self.conversion.variables and (may_differ or not divergence.lockstep)
 
     @contextmanager
     def counted(self) -> Iterator[None]:

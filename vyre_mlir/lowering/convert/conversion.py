@@ -5,35 +5,31 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import NoReturn
 
-from vyre_mlir.analysis.kinds import ANY, BOOL, F32, U32, Kind
-from vyre_mlir.artifact.plan import STATUS_WORDS, Fault, Message, Role
+from vyre_mlir.analysis.kinds import ANY, BOOL, F32, I32, U32, Kind
+from vyre_mlir.artifact.plan import Fault, Message
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import BufferType, VarType, kind_of
 from vyre_mlir.errors import CompileError
-from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.divergence import Disagreements
 from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.formats import NAN
-from vyre_mlir.lowering.convert.survey import Survey
+from vyre_mlir.lowering.convert.survey import FAILED, Survey
 from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
 from vyre_mlir.lowering.kernel import fast_math
+from vyre_mlir.lowering.reports import report
 from vyre_mlir.lowering.walk import at_start, body, children, known, nested
 
 _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
-_KINDS = {"{detail}": "u", "{signed}": "i"}
+_LETTERS = {U32: "u", I32: "i", F32: "f", BOOL: "b"}  # As `Message.kinds` has them.
 
 
 def refuse(cause: str, *, fix: str) -> NoReturn:
     """Raise `CompileError` at the location of the op that is being converted."""
     raise CompileError(cause, fix=fix, place=describe(ir.Location.current))
-
-
-def status_buffer() -> ir.Value:
-    return build.binding("status", Role.STATUS, 4 * STATUS_WORDS)
 
 
 # A rule builds the kernel IR for one op, and returns the parts of the op's result, if any.
@@ -72,6 +68,9 @@ class Conversion:
         # For each Let or loop variable that was bound under a predicate, that predicate.
         self.bound: dict[ir.Value, ir.Value] = {}
         self.faults: dict[Fault, int] = {}  # Each fault, with its number in the status buffer.
+        self.prints: dict[Message, int] = {}  # Each print, with its number in the log.
+        if survey.stop_loops:
+            self.variables[FAILED] = Datum(BOOL, [build.constant(False)])
         # The `running` variable that `vyre-remove-return` gave this stage, if it has one.
         self.running: ir.Value | None = None
         self.op = survey.program
@@ -158,26 +157,42 @@ class Conversion:
         flag = build.constant(True) if self.active is None else self.active
         return build.emit("vyre.vote", build.int_type(), flag)
 
-    def fault(self, condition: build.Term, cause: str, detail: build.Term = 0, *, fix: str) -> None:
+    def message(self, template: str, values: Sequence[Datum]) -> tuple[Message, list[ir.Value]]:
+        """A template of `ir/messages.py` as the host needs it, and a word for each value."""
+        words = [
+            build.as_bits(datum.value) if datum.kind == F32 else build.resize(datum.value, 32)
+            for datum in values
+        ]
+        return Message(template, "".join(_LETTERS[datum.kind] for datum in values)), words
+
+    def reached(self, condition: ir.Value) -> ir.Value:
+        """Where `condition` holds in an invocation that really evaluates the current op."""
+        if self._case is not None:
+            condition = build.and_(self._case, condition)
+        if self.active is not None and self.op in self.survey.in_every_lane:
+            return build.and_(build.compare("ne", self.callers(), 0), condition)
+        return self.where(condition)
+
+    def fault(
+        self,
+        condition: build.Term,
+        cause: str,
+        *values: Datum,
+        fix: str,
+        deferred: bool = False,
+        thread: Sequence[ir.Value] = (),
+    ) -> None:
         """Make the run fail where `condition` holds. The first fault to happen is reported.
 
-        In `cause`, `{detail}` or `{signed}` stands for the value that `detail` has at run time.
+        `cause` is a template with a field for each of `values`. If the invocation's three ids are
+        given as `thread`, the message ends with them.
         """
         condition = build.value(condition)
         if known(condition) == 0:
             return
-        if self._case is not None:
-            condition = build.and_(self._case, condition)
-        if self.active is not None and self.op in self.survey.in_every_lane:
-            mask = build.and_(build.compare("ne", self.callers(), 0), condition)
-        else:
-            mask = self.where(condition)
-        mark = max(_KINDS, key=cause.rfind)
-        texts = cause.rsplit(mark, 1)
-        message = Message("{}".join(map(literal, texts)), _KINDS[mark] * (len(texts) - 1))
-        fault = Fault(message, describe(ir.Location.current), fix)
-        number = self.faults.setdefault(fault, len(self.faults) + 1)
-        status = status_buffer()
-        earlier = build.swap_if(status, 0, 0, number, mask)
-        if not isinstance(detail, int):
-            build.write(status, 1, detail, build.and_(mask, build.equal(earlier, 0)))
+        message, words = self.message(cause, values)
+        fault = Fault(message, describe(ir.Location.current), fix, deferred, bool(thread))
+        mask = self.reached(condition)
+        report(self.faults.setdefault(fault, len(self.faults) + 1), mask, [*words, *thread])
+        if self.op in self.survey.stop_loops:
+            self.variables[FAILED] = Datum(BOOL, [build.or_(self.variables[FAILED].value, mask)])

@@ -6,11 +6,12 @@ source may change in between, the start first saves it in a spill buffer.
 
 from collections.abc import Callable
 
-from vyre_mlir.analysis.kinds import raw
+from vyre_mlir.analysis.kinds import U32, raw
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.effects import behaviour_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Effect
+from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.casts import as_word
@@ -129,9 +130,9 @@ class _Copy:
         if known(size) is None:
             conversion.fault(
                 build.less(capacity, needed),
-                "this copy of {detail} bytes must be kept until its wait, and there is "
+                "this copy of {} bytes must be kept until its wait, and there is "
                 f"room for {capacity}",
-                needed,
+                Datum(U32, [needed]),
                 fix="give it a literal size, or leave its source alone",
             )
         size = build.min_(needed, capacity)
@@ -176,7 +177,7 @@ def require_none_pending(conversion: Conversion) -> None:
             with starts[0].location:
                 conversion.fault(
                     _is_pending(conversion.variables[tag].value),
-                    f"the copy tagged {tag!r} is still pending at the end",
+                    literal(f"the copy tagged {tag!r} is still pending at the end"),
                     fix="add an AsyncWait",
                 )
 
@@ -190,7 +191,7 @@ def _start(conversion: Conversion, op: ir.Operation) -> None:
     )
     conversion.fault(
         _is_pending(conversion.variables[copy.tag].value),
-        f"a copy tagged {copy.tag!r} is already pending",
+        literal(f"a copy tagged {copy.tag!r} is already pending"),
         fix="wait for it, or use another tag",
     )
     conversion.assign(copy.tag, [build.constant(copy.number), offset, copy.start(offset, size)])
@@ -204,7 +205,7 @@ def _wait(conversion: Conversion, op: ir.Operation) -> None:
     if not certain:
         conversion.fault(
             build.equal(number, 0),
-            f"no copy tagged {tag!r} is pending",
+            literal(f"no copy tagged {tag!r} is pending"),
             fix="start one on every path to this AsyncWait",
         )
     for place, start in enumerate(conversion.survey.starts[tag], 1):

@@ -8,7 +8,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import AtomicOp, DataType
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import formats
-from vyre_mlir.lowering.convert.buffers import WordBuffer
+from vyre_mlir.lowering.convert.buffers import WordBuffer, bare
 from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, stays_unchanged
@@ -76,8 +76,8 @@ def _store_bytes(conversion: Conversion, buffer: WordBuffer, index: ir.Value, da
         width, room = 4 * HEAD_WORDS, build.min_(room, datum.parts[-1])
         conversion.fault(
             build.less(width, room),
-            f"{{detail}} Bytes are stored, but a variable or Select keeps only {width}",
-            room,
+            f"{{}} Bytes are stored, but a variable or Select keeps only {width}",
+            Datum(U32, [room]),
             fix="store the Load directly",
         )
     else:
@@ -161,7 +161,7 @@ def _atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
             refuse("this compare-exchange has no expected value", fix="give it one")
         return build.swap_if(buffer.words, index, expected[0], value, mask)
 
-    inside = buffer.holds(index, 4)
+    index, inside = bare(index), buffer.holds(index, 4)
     if op not in conversion.survey.in_every_lane:
         return apply(conversion.where(inside))
     if conversion.survey.in_every_lane[op] > 1:

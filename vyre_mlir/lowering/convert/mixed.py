@@ -11,6 +11,7 @@ from functools import reduce, wraps
 from vyre_mlir.analysis.kinds import F32, F64, Kind
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
+from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.convert.conversion import Conversion, Rule, refuse
@@ -46,7 +47,9 @@ def by_kind(
                 parts = as_kind(use(*chosen), kind)
             except CompileError:
                 names = " and ".join(str(datum.kind) for datum in chosen)
-                conversion.fault(True, f"this cannot take {names}", fix="cast on every path")
+                conversion.fault(
+                    True, literal(f"this cannot take {names}"), fix="cast on every path"
+                )
             else:
                 result = choose(flag, parts, result)
     return result

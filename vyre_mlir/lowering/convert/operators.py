@@ -57,7 +57,7 @@ def _select(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
 
 @lowers("vyre.argument")
 def _argument(_: Conversion, __: ir.Operation) -> None:
-    """Build nothing, since the call that uses the argument is refused next."""
+    """Build nothing, since the op that uses an argument looks through it, or is refused."""
 
 
 @lowers("vyre.call")

@@ -13,6 +13,7 @@ from vyre_mlir.lowering.convert import (  # noqa: F401
     extensions,
     ids,
     memory,
+    native,
     operators,
     statements,
     subgroups,
@@ -49,7 +50,7 @@ def to_kernel(module: ir.Operation) -> None:
             declare_tags(conversion)
             conversion.lower_block(body(program))
             require_none_pending(conversion)
-        if conversion.faults:
-            faults = list(map(dataclasses.asdict, conversion.faults))
-            stage.parent.attributes["vyre.faults"] = build.attribute(faults)
+        for name, table in (("vyre.faults", conversion.faults), ("vyre.prints", conversion.prints)):
+            if table:
+                stage.parent.attributes[name] = build.attribute([*map(dataclasses.asdict, table)])
         program.erase()

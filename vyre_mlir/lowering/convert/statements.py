@@ -1,6 +1,8 @@
 """Rules for barriers, Traps and the statements that need no code in a kernel."""
 
+from vyre_mlir.analysis.kinds import U32
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir.messages import literal
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.casts import as_word
 from vyre_mlir.lowering.convert.control import in_any_invocation
@@ -9,6 +11,7 @@ from vyre_mlir.lowering.convert.copies import require_none_pending
 from vyre_mlir.lowering.convert.divergence import Disagreement
 from vyre_mlir.lowering.convert.stages import WHOLE_GRID
 from vyre_mlir.lowering.convert.survey import is_grid_barrier
+from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.walk import setting
 
 # The ops that an earlier pass must have removed, each with that pass.
@@ -42,8 +45,8 @@ def _barrier(conversion: Conversion, op: ir.Operation) -> None:
         with conversion.under(in_any_invocation(conversion, conversion.active)):
             conversion.fault(
                 absent,
-                "some invocations of a workgroup reach this Barrier, but number {detail} does not",
-                build.lane(),
+                "some invocations of a workgroup reach this Barrier, but number {} does not",
+                Datum(U32, [build.lane()]),
                 fix="move it out of control flow that differs between invocations",
             )
     else:
@@ -55,16 +58,16 @@ def _trap(conversion: Conversion, op: ir.Operation) -> None:
     address = as_word(conversion, conversion.values[op.operands[0]], "the Trap's address")
     conversion.fault(
         True,
-        f"Trap {setting(op, 'tag')!r} was reached, with address {{detail}}",
-        address,
+        f"Trap {literal(repr(setting(op, 'tag')))} was reached, with address {{}}",
+        Datum(U32, [address]),
         fix="give the program data that passes its own check",
     )
 
 
 @lowers("vyre.resume")
 def _resume(conversion: Conversion, op: ir.Operation) -> None:
-    tag = setting(op, "tag")
-    conversion.fault(True, f"Resume {tag!r} was reached, but no Trap resumes", fix="remove it")
+    tag = literal(repr(setting(op, "tag")))
+    conversion.fault(True, f"Resume {tag} was reached, but no Trap resumes", fix="remove it")
 
 
 @lowers("vyre.indirect_dispatch")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from vyre_mlir.analysis.kinds import I32
+from vyre_mlir.analysis.kinds import I32, U32
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import floats
@@ -27,9 +27,9 @@ def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
         with conversion.under(nonzero(conversion.callers())):
             conversion.fault(
                 build.not_(has_all),
-                "every lane evaluates a subgroup operand, but number {detail} of the "
+                "every lane evaluates a subgroup operand, but number {} of the "
                 "workgroup lacks a variable in this one",
-                build.lane(),
+                Datum(U32, [build.lane()]),
                 fix="bind it before the If or Return",
             )
     datum = conversion.values[op.operands[0]]

@@ -14,7 +14,10 @@ from vyre_mlir.lowering.walk import body, children, definition, nested, producer
 
 # The attribute that marks the variable with which `vyre-remove-return` replaces Return.
 RUNNING = "running"
+# The conversion's own variable, which says whether the invocation has faulted.
+FAILED = ("failed",)
 COPY_STARTS = ("vyre.async_load", "vyre.async_store")
+_GROUP_IDS = ("vyre.invocation_id", "vyre.workgroup_id")
 COLLECTIVES = tuple(
     op.OPERATION_NAME for op in Vyre.operations if getattr(op, "models", None) in model.COLLECTIVES
 )
@@ -74,6 +77,15 @@ def operand_tree(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
     return list(ops), list(names)
 
 
+def _up_to_last_open_loop(ops: list[ir.Operation]) -> list[ir.Operation]:
+    """Of the ops in post-order, those that may run before a loop with `exit_guards` ends."""
+    last = next((op for op in reversed(ops) if op.name == "vyre.loop" and exit_guards(op)), None)
+    if last is None:
+        return []
+    *_, outermost = (op for op in (last, *enclosing(last)) if op.name == "vyre.loop")
+    return ops[: ops.index(outermost)]
+
+
 class Survey:
     """An index of a program's ops and of what they change. Editing the program invalidates it."""
 
@@ -82,7 +94,7 @@ class Survey:
         x, y, z = self.sizes = tuple(program.attributes["workgroup_size"])
         self.invocations: int = x * y * z
         self._ops: defaultdict[str, list[ir.Operation]] = defaultdict(list)
-        for op in nested(program):
+        for op in (ops := nested(program)):
             self._ops[op.name].append(op)
         self._next: dict[ir.Operation, ir.Operation] = {}
 
@@ -100,11 +112,22 @@ class Survey:
         for op in self.named(*COPY_STARTS, "vyre.async_wait"):
             self._note_assignment(op, setting(op, "tag"))
 
+        # The ops whose faults an invocation outlives, and that may keep a later loop from ending.
+        self.stop_loops = {
+            op for op in _up_to_last_open_loop(ops) if op.name in ("vyre.index", "vyre.fail")
+        }
+        for op in filter(self.stop_loops.__contains__, ops):
+            self._note_assignment(op, FAILED)
+
         # For each op inside the operand of a subgroup op, how many such operands contain it.
         self.in_every_lane: dict[ir.Operation, int] = {}
         for op in self._whose_kind(lambda op: isinstance(op.opview, AcrossLanes)):
             for member in operand_tree(op)[0]:
                 self.in_every_lane[member] = self.in_every_lane.get(member, 0) + 1
+
+        # The axes on which the program asks which workgroup it is in.
+        self.group_axes = {setting(op, "axis") for op in self.named(*_GROUP_IDS)}
+        self.most_printed = max((len(op.operands) for op in self.named("vyre.print")), default=0)
 
         writers = self._whose_kind(lambda op: bool(self.destinations(op)))
         self.written = {buffer for op in writers for buffer in self.destinations(op)}

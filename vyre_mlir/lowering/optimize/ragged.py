@@ -6,7 +6,12 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import control_values
-from vyre_mlir.lowering.analysis.effects import STORES, accumulation_kind, written_buffers
+from vyre_mlir.lowering.analysis.effects import (
+    REPORT,
+    STORES,
+    accumulation_kind,
+    observable_buffers,
+)
 from vyre_mlir.lowering.analysis.loops import counts_by_one
 from vyre_mlir.lowering.analysis.uniformity import varying_data
 from vyre_mlir.lowering.editing import tidy
@@ -27,15 +32,15 @@ _SHARERS = 4  # How many threads run each invocation.
 
 def _shareable_loop(stage: ir.Operation) -> ir.Operation | None:
     """The ragged loop that holds all the stage's stores, if those only accumulate."""
-    stores = nested(stage, *STORES)
+    stores = [op for op in nested(stage, *STORES) if op.name != REPORT]
     if not stores or threads_cooperate(stage):
         return None
-    if not all(accumulation_kind(words, stage) for words in written_buffers(stage)):
+    if not all(accumulation_kind(words, stage) for words in observable_buffers(stage)):
         return None
     data = varying_data(stage)
     for loop in reversed(ancestors(stores[0])):
         if counts_by_one(loop) and not data.isdisjoint(control_values(loop)):
-            has_all_stores = len(nested(loop, *STORES)) == len(stores)
+            has_all_stores = all(loop in ancestors(op) for op in stores)
             return loop if has_all_stores and not len(loop.results) else None
     return None
 

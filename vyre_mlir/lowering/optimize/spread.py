@@ -16,8 +16,8 @@ from vyre_mlir.lowering.analysis.effects import (
     INDEX,
     accesses_to,
     accumulation_kind,
+    observable_buffers,
     ops_with,
-    written_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import counts_by_one, is_in_loop
 from vyre_mlir.lowering.analysis.ranges import Facts
@@ -71,7 +71,7 @@ def _iterations_are_independent(loop: ir.Operation) -> bool:
     """
     forms, counter = Forms(), body(loop).arguments[0]
     trips = Facts(stage_of(loop)).at(loop).trips(loop)[1]
-    for words in written_buffers(loop):
+    for words in observable_buffers(loop):
         if accumulation_kind(words, loop):
             continue
         accesses = accesses_to(words, loop)

@@ -14,6 +14,7 @@ from vyre_mlir.lowering.analysis.effects import (
     INDEX,
     LOADS,
     MASK,
+    REPORT,
     STORED,
     WORDS,
     access_width,
@@ -70,7 +71,7 @@ def _runs(block: ir.Block, forms: Forms, buffers: set[ir.Value]) -> list[Run]:
                 any_mask = epoch < 0 and binding_of(definition(words)).role is Role.INPUT
                 key = epoch, words, None if any_mask else mask, form.terms, form.offset // QUAD
                 runs[key].append((op, form))
-        elif not is_pure(op):
+        elif op.name != REPORT and not is_pure(op):
             epochs.clear()
     return list(runs.values())
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT
 from vyre_mlir.lowering.analysis.ranges import predicate_of
 from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.targets.cpu.lanes import LAUNCH_VALUES, lane_count
@@ -54,12 +54,16 @@ class Guesses(Shapes):
         if not self.is_full and (count := lane_count(loop)) > width:
             self.is_full = True
             self._tests[self.lane] = lambda zero: build.less(zero(self.lane), count - count % width)
-        guards = (op.operands[MASK] for op in nested(loop, *ACCESSES))
-        self._passed = dict.fromkeys(x for x in guards if self._early.get(x) and self.is_uniform(x))
+        # The guessed value of each mask: an access is usually made, and a report is not.
+        self._masks = {
+            mask: op.name != REPORT
+            for op in nested(loop, *ACCESSES)
+            if self._early.get(mask := op.operands[MASK]) and self.is_uniform(mask)
+        }
 
     @property
     def may_fail(self) -> bool:
-        return bool(self._tests or self._passed)
+        return bool(self._tests or self._masks)
 
     def hold(self, first: ir.Value) -> ir.Value:
         """Builds the test of every guess, for the vector that starts at lane `first`."""
@@ -74,10 +78,14 @@ class Guesses(Shapes):
         for value in self._early:  # Going in order keeps a long chain from recursing deeply.
             in_lane_zero(value)
         tests = (test(in_lane_zero) for test in self._tests.values())
-        return functools.reduce(build.and_, [*tests, *map(in_lane_zero, self._passed)])
+        masks = (build.equal(in_lane_zero(mask), guess) for mask, guess in self._masks.items())
+        return functools.reduce(build.and_, [*tests, *masks])
 
     def passes(self, guard: ir.Value) -> bool:
-        return guard in self._passed or super().passes(guard)
+        return self._masks.get(guard) is True or super().passes(guard)
+
+    def is_never(self, flag: ir.Value) -> bool:
+        return self._masks.get(flag) is False or super().is_never(flag)
 
     def diverges(self, op: ir.Operation) -> bool:
         if op.name != "scf.for" or not super().diverges(op):

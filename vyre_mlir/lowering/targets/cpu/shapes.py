@@ -94,6 +94,10 @@ class Shapes:
         """Whether the guard of an access is true in every lane."""
         return bool(known(guard))
 
+    def is_never(self, flag: ir.Value) -> bool:
+        """Whether the mask of a report is false in every lane."""
+        return known(flag) == 0
+
     def diverges(self, op: ir.Operation) -> bool:
         """Whether the lanes of a vector may take different paths through an `scf` op."""
         return not all(map(self.is_uniform, control_values(op)))

@@ -59,3 +59,13 @@ def any_lane(mask: ir.Value | None) -> ir.Value:
 def mask_bits(mask: ir.Value) -> ir.Value:
     """An integer with bit n set where lane n is."""
     return build.emit("llvm.bitcast", build.int_type(width_of(mask)), mask)
+
+
+def first_lane(mask: ir.Value) -> ir.Value:
+    """The position of the first lane that is set, of which there must be one."""
+    bits = mask_bits(mask)
+    return build.resize(build.emit("math.cttz", bits.type, bits), 32)
+
+
+def extract(vector: ir.Value, lane: ir.Value) -> ir.Value:
+    return build.emit("llvm.extractelement", vector.type.element_type, vector, lane)

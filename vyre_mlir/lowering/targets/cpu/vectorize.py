@@ -9,7 +9,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import joins
-from vyre_mlir.lowering.analysis.effects import INDEX, MASK, WORDS, unknown_ops
+from vyre_mlir.lowering.analysis.effects import INDEX, MASK, REPORT, STORED, WORDS, unknown_ops
 from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.kernel import stages, target_of
 from vyre_mlir.lowering.targets.cpu import atomics, memory, simd, widths
@@ -49,6 +49,11 @@ _UNBRANCHED_OPS = 12  # An arm this short costs less than the branch that would 
 def _both(mask: Mask, flags: ir.Value) -> ir.Value:
     # An inactive lane may hold poison, which `select` keeps out of the mask and `and` would not.
     return flags if mask is None else build.select(mask, flags, False)
+
+
+def _unlikely(flag: ir.Value) -> ir.Value:
+    """The same flag, with a hint that LLVM should spend no registers on the case that it holds."""
+    return memory.intrinsic("expect", flag, build.constant(False), result=flag.type).result
 
 
 class _Vectorizer:
@@ -174,6 +179,8 @@ class _Vectorizer:
     def is_safe_with_no_lanes(self, op: ir.Operation) -> bool:
         if op.name in _PLAIN_ACCESSES:
             return not self.shapes.is_uniform(op.operands[INDEX])
+        if op.name == REPORT:
+            return True
         return op.name.startswith("arith.") and op.name not in _DIVISIONS
 
     def masked_loop(
@@ -300,6 +307,30 @@ class _Vectorizer:
         operands = [self.vector(value) for value in (index, *values)]
         return [atomics.lane_by_lane(op, words, operands, active, self.staging(self.width))]
 
+    def report(self, op: ir.Operation, mask: Mask) -> Values:
+        """Only the first lane that faults makes its report."""
+        words, number, guard = op.operands[:STORED]
+        if self.shapes.is_never(guard):
+            return []
+        faulting = _both(mask, self.vector(guard))
+
+        def first_lane() -> None:
+            lane = simd.first_lane(faulting)
+            its_number, *values = (self.in_lane(x, lane) for x in (number, *op.operands[STORED:]))
+            rebuild(op, [self.get(words), its_number, build.constant(True), *values])
+
+        is_alike = self.shapes.is_uniform(guard) and mask is None
+        happens = self.get(guard) if is_alike else simd.any_lane(faulting)
+        build.branch(_unlikely(happens), first_lane)
+        return []
+
+    def in_lane(self, value: ir.Value, lane: ir.Value) -> ir.Value:
+        if (shape := self.shapes.of(value)) is None:
+            return simd.extract(self.new[value], lane)
+        if shape.is_uniform:
+            return self.get(value)
+        return build.add(self.get(value), simd.extract(simd.numbers(shape.offsets), lane))
+
 
 _Rule = Callable[[_Vectorizer, ir.Operation, Mask], Values]
 _DIVERGENT: dict[str, _Rule] = {
@@ -314,6 +345,7 @@ _KERNEL_OPS: dict[str, _Rule] = {
     "vyre.write": _Vectorizer.store,
     "vyre.update": _Vectorizer.atomic,
     "vyre.swap_if": _Vectorizer.atomic,
+    REPORT: _Vectorizer.report,
 }
 
 
