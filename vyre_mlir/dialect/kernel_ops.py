@@ -23,6 +23,9 @@ Flag: Any = ir.IntegerType[1]
 Float: Any = ir.F32Type
 
 _COMMON_KINDS = ("add", "and", "or", "xor", "min", "max")
+FLOAT_KINDS = ("fadd", "fmin", "fmax")
+# The size of each type of element that shares a word with others.
+NARROW_BITS = {"u8": 8, "i8": 8, "u16": 16, "i16": 16, "f16": 16, "bf16": 16}
 
 
 class Words(Type, name="words"):
@@ -129,11 +132,33 @@ class Atomic(Access, traits=[Updates]):
 
 
 class Update(Atomic, name="update"):
-    """Atomically applies the unsigned operator `kind` to a word, and gives the old word."""
+    """Atomically applies the operator `kind` to a word, and gives the old word.
 
-    settings = (Setting("kind", forms.choice([*_COMMON_KINDS, "exchange"])),)
+    "smin" and "smax" are signed. The kinds that start with "f" take the word and `value` as the
+    bits of floats, flush them and leave a canonical NaN. "fmin" and "fmax" keep the old float
+    unless `value`, which must not be a NaN, is strictly beyond it.
+
+    With an `element` type, only the element at `position` in the word changes. It is widened to 32
+    bits, combined with `value`, and narrowed again.
+    """
+
+    settings = (
+        Setting("kind", forms.choice([*_COMMON_KINDS, "smin", "smax", *FLOAT_KINDS, "exchange"])),
+        Setting("element", forms.choice(NARROW_BITS), None),
+        Setting("position", forms.U32, 0),
+    )
     value: Operand[Word]
     old: Result[Word]
+
+    def check_rules(self) -> None:
+        super().check_rules()
+        fields = self.fields()
+        count = 32 // NARROW_BITS.get(fields["element"], 32)
+        if fields["position"] >= count:
+            raise IllFormed(
+                f"has no element at position {fields['position']}",
+                fix=f"give an `element` type and a position below {count}",
+            )
 
 
 class SwapIf(Atomic, name="swap_if"):

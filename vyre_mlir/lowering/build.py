@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from vyre_mlir.dialect.kernel_ops import Words
+from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS, Words
 from vyre_mlir.dialect.mlir import ir
 
 Term: TypeAlias = ir.Value | int | float
@@ -251,8 +251,11 @@ def write(words: ir.Value, index: Term, word: Term, mask: Term = True) -> None:
     create("vyre.write", [words, value(index), value(mask), value(word)])
 
 
-def update(kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True) -> ir.Value:
-    return emit("vyre.update", int_type(), words, value(index), value(mask), value(word), kind=kind)
+def update(
+    kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True, **element: object
+) -> ir.Value:
+    operands = map(value, (index, mask, word))
+    return emit("vyre.update", int_type(), words, *operands, kind=kind, **element)
 
 
 def swap_if(
@@ -304,7 +307,8 @@ def flush(operand: ir.Value) -> ir.Value:
     return emit("vyre.flush", operand.type, operand)
 
 
-# For each `kind` of `vyre.update` and `vyre.combine`: its `arith` op and that op's identity.
+# For each `kind` of `vyre.update` and `vyre.combine`: its `arith` op and that op's identity, as a
+# word.
 REDUCTIONS = {
     "add": ("arith.addi", 0),
     "mul": ("arith.muli", 1),
@@ -313,4 +317,24 @@ REDUCTIONS = {
     "xor": ("arith.xori", 0),
     "min": ("arith.minui", 0xFFFFFFFF),
     "max": ("arith.maxui", 0),
+    "smin": ("arith.minsi", 0x7FFFFFFF),
+    "smax": ("arith.maxsi", 0x80000000),
+    "fadd": ("arith.addf", 0x80000000),  # This is -0.0, since 0.0 would turn a -0.0 into 0.0.
+    "fmin": ("arith.minnumf", 0x7F800000),
+    "fmax": ("arith.maxnumf", 0xFF800000),
 }
+# Hardware does not promise to keep the first of two zeros, or a NaN, so these compare and select.
+_BEYOND = {"fmin": "olt", "fmax": "ogt"}
+
+
+def combine(kind: str, earlier: ir.Value, later: ir.Value) -> ir.Value:
+    """Applies a `kind` of `vyre.update` to two words, or vectors of words. Nothing is flushed."""
+    if kind == "exchange":
+        return later
+    operator = elementwise(REDUCTIONS[kind][0])
+    if kind not in FLOAT_KINDS:
+        return operator(earlier, later)
+    a, b = as_float(earlier), as_float(later)
+    if kind in _BEYOND:
+        return select(compare_floats(_BEYOND[kind], b, a), later, earlier)
+    return as_bits(operator(a, b))

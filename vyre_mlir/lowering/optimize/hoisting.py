@@ -14,6 +14,7 @@ from vyre_mlir.lowering.analysis.effects import (
     is_speculatable,
     ops_with,
 )
+from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import Renaming, add_results, copy, tidy
 from vyre_mlir.lowering.kernel import remark, stages
 from vyre_mlir.lowering.walk import (
@@ -34,14 +35,14 @@ _PASS = "vyre-hoist-atomics"
 
 def _accumulate(block: ir.Block, updates: list[ir.Value], kind: str, total: ir.Value) -> ir.Value:
     """Add to `total` the operand of each atomic in `block` whose result is in `updates`."""
-    name, identity = build.REDUCTIONS[kind]
+    identity = build.REDUCTIONS[kind][1]
     for op in statements(block):
         if not any(result in updates for result in results_of(op, "vyre.update")):
             continue
         if op.name == "vyre.update":
             _, _, mask, value = op.operands
             with before(op):
-                total = build.emit(name, total.type, total, build.select(mask, value, identity))
+                total = build.combine(kind, total, build.select(mask, value, identity))
         else:
             total = _accumulate_through(op, updates, kind, total)
     return total
@@ -61,10 +62,10 @@ def _accumulate_through(
 
 def _hoist_from(loop: ir.Operation) -> bool:
     """Hoist the atomics on one word whose index is loop-invariant, and say if there were any."""
-    by_word: dict[tuple[ir.Value, ir.Value], list[ir.Operation]] = defaultdict(list)
+    by_word: dict[tuple[ir.Value, ir.Value, Operator], list[ir.Operation]] = defaultdict(list)
     for op in nested(loop, "vyre.update"):
-        by_word[op.operands[WORDS], op.operands[INDEX]].append(op)
-    for (words, index), updates in by_word.items():
+        by_word[op.operands[WORDS], op.operands[INDEX], Operator.of(op)].append(op)
+    for (words, index, operator), updates in by_word.items():
         index_ops = backward_slice([index], lambda value: not is_inside(value, loop))
         kind = accumulation_kind(words, loop)
         if kind and index_ops is not None and all(map(is_speculatable, index_ops)):
@@ -77,7 +78,7 @@ def _hoist_from(loop: ir.Operation) -> bool:
             with after(definition(total)):
                 # If no atomic ran, the index may be out of bounds, and the total is the identity.
                 changed = build.compare("ne", total, identity)
-                build.update(kind, words, copies.get(index, index), total, changed)
+                operator.emit(words, copies.get(index, index), total, changed)
             for op in updates:
                 erase(op)
             return True
@@ -92,7 +93,8 @@ def hoist_atomics(module: ir.Operation) -> None:
                                                  atomic_add(out[0], total)
 
     This is right when the atomics are commutative, no atomic on the buffer has its result used,
-    and the loop neither has a barrier nor touches the buffer in another way.
+    and the loop neither has a barrier nor touches the buffer in another way. Floats are added in
+    another order, and as `f32` even if the elements are narrower.
     """
     for stage in stages(module):
         hoisted = 0

@@ -7,6 +7,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import MASK, accumulation_kind
 from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import move_here, tidy
 from vyre_mlir.lowering.kernel import (
     binding_of,
@@ -37,11 +38,14 @@ _GUESSED_BINS = (
 )
 
 
+def _updates_of(words: ir.Value) -> list[ir.Operation]:
+    return [op for op in users(words) if op.name == "vyre.update"]
+
+
 def _bins_for(stage: ir.Operation, binding: ir.Operation) -> int:
     """How many words at the start of a buffer get a private copy."""
     facts, declared = Facts(stage), binding_of(binding).bytes // 4
-    updates = [op for op in users(binding.result) if op.name == "vyre.update"]
-    reach = max(map(facts.reach, updates))
+    reach = max(map(facts.reach, _updates_of(binding.result)))
     room = target_of(stage).max_shared_bytes // 8
     return max(min(reach, declared or (reach if reach <= room else _GUESSED_BINS)), 1)
 
@@ -82,9 +86,10 @@ def _take_turns(stage: ir.Operation, groups: int) -> None:
     relaunch(stage, threads_of(stage), fewer)
 
 
-def _privatize(stage: ir.Operation, words: ir.Value, kind: str, count: int) -> None:
-    identity, threads = build.REDUCTIONS[kind][1], threads_of(stage)
-    updates = [op for op in users(words) if op.name == "vyre.update"]
+def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: int) -> None:
+    kind, threads = operator.kind, threads_of(stage)
+    identity = build.REDUCTIONS[kind][1]
+    updates = [op for op in _updates_of(words) if Operator.of(op) == operator]
 
     def clear(index: ir.Value, exists: ir.Value) -> None:
         build.write(bins, index, identity, exists)
@@ -93,7 +98,7 @@ def _privatize(stage: ir.Operation, words: ir.Value, kind: str, count: int) -> N
         # No bounds check is needed: a bin past the end of the buffer still holds the identity.
         total = build.read(bins, index, exists)
         changed = build.and_(exists, build.compare("ne", total, identity))
-        build.update(kind, words, index, total, changed)
+        operator.emit(words, index, total, changed)
 
     with at_start(body(stage)):
         bins = build.shared(count, dirty=True)
@@ -110,14 +115,18 @@ def _privatize(stage: ir.Operation, words: ir.Value, kind: str, count: int) -> N
         build.for_each_word(count, threads, merge)
 
 
-def _small_accumulators(stage: ir.Operation) -> list[tuple[ir.Value, str, int]]:
-    """The buffers to privatise, each with its kind of atomic and its number of bins."""
+def _small_accumulators(stage: ir.Operation) -> list[tuple[ir.Value, Operator, int]]:
+    """The buffers to privatise, each with its operator and its number of bins.
+
+    A bin is a whole word, so a buffer of narrow elements has bins for each position in its words.
+    """
     room, found = target_of(stage).max_shared_bytes // 8, []
     for binding in nested(stage, "vyre.binding"):
-        if kind := accumulation_kind(binding.result, stage):
-            if (count := _bins_for(stage, binding)) <= room:
-                found.append((binding.result, kind, count))
-                room -= count
+        if accumulation_kind(binding.result, stage):
+            operators = dict.fromkeys(map(Operator.of, _updates_of(binding.result)))
+            if (count := _bins_for(stage, binding)) * len(operators) <= room:
+                found += [(binding.result, operator, count) for operator in operators]
+                room -= count * len(operators)
             else:
                 name = binding_of(binding).name
                 remark(stage, _PASS, f"{name!r} is too long for workgroup memory")
@@ -134,6 +143,7 @@ def privatize_atomics(module: ir.Operation) -> None:
 
     This is right when the stage touches the buffer only through atomics of one commutative kind,
     and uses none of their results. Fewer workgroups are launched, so there is less to merge.
+    Floats are added in another order, and as `f32` even if the elements are narrower.
     """
     for stage in stages(module):
         is_busy = total_threads(stage) * 8 >= threads_to_fill_device(stage)
@@ -141,8 +151,8 @@ def privatize_atomics(module: ir.Operation) -> None:
             continue
         if accumulators := _small_accumulators(stage):
             _take_turns(stage, _groups_for(stage, sum(count for *_, count in accumulators)))
-            for words, kind, count in accumulators:
-                _privatize(stage, words, kind, count)
+            for words, operator, count in accumulators:
+                _privatize(stage, words, operator, count)
                 remark(stage, _PASS, f"{count:,} accumulators live in workgroup memory")
             tidy(stage)
             fold_stage(stage)

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
+from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.targets.cpu import memory, simd
-from vyre_mlir.lowering.walk import definition, is_unused, known, setting
+from vyre_mlir.lowering.walk import definition, is_unused, known
 
 # LLVM's numbers for the operations of `atomicrmw`, and for the relaxed ordering that GPUs use too.
-_OPERATIONS = {"exchange": 0, "add": 1, "and": 3, "or": 5, "xor": 6, "max": 9, "min": 10}
+_OPERATIONS = {
+    **{"exchange": 0, "add": 1, "and": 3, "or": 5, "xor": 6},
+    **{"smax": 7, "smin": 8, "max": 9, "min": 10},
+}
 _RELAXED = 2
 # These often leave the word unchanged, which a load can find out without owning the cache line.
-_IDEMPOTENT = ("and", "or", "min", "max")
+_IDEMPOTENT = ("and", "or", "min", "max", "smin", "smax")
 STAGING_ROWS = 4  # For each lane: the result, the index, and up to two operands.
-
-
-def combine(kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    if kind == "exchange":
-        return right
-    return build.emit(build.REDUCTIONS[kind][0], left.type, left, right)
 
 
 def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
@@ -28,29 +27,44 @@ def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
     if op.name == "vyre.swap_if":
         new = build.select(build.equal(old, op.operands[3]), op.operands[4], old)
     else:
-        new = combine(setting(op, "kind"), old, new)
+        new = Operator.of(op).apply(old, new)
     build.create("llvm.store", [new, at])
     return old
+
+
+def _compare_exchange(at: ir.Value, expected: ir.Value, new: ir.Value) -> ir.Value:
+    pair = ir.Type.parse("!llvm.struct<(i32, i1)>")
+    orderings = {"success_ordering": _RELAXED, "failure_ordering": _RELAXED}
+    both = build.emit("llvm.cmpxchg", pair, at, expected, new, **orderings)
+    return build.emit("llvm.extractvalue", new.type, both, position=memory.field(0))
 
 
 def _locked(op: ir.Operation, at: ir.Value) -> ir.Value:
     word, value = build.int_type(), op.operands[3]
     if op.name == "vyre.swap_if":
-        pair = ir.Type.parse("!llvm.struct<(i32, i1)>")
-        orderings = {"success_ordering": _RELAXED, "failure_ordering": _RELAXED}
-        both = build.emit("llvm.cmpxchg", pair, at, value, op.operands[4], **orderings)
-        return build.emit("llvm.extractvalue", word, both, position=memory.field(0))
-    kind = setting(op, "kind")
+        return _compare_exchange(at, value, op.operands[4])
+    operator = Operator.of(op)
 
-    def update() -> list[ir.Value]:
-        code = _OPERATIONS[kind]
-        return [build.emit("llvm.atomicrmw", word, at, value, bin_op=code, ordering=_RELAXED)]
+    def update() -> ir.Value:
+        code = _OPERATIONS[operator.kind]
+        return build.emit("llvm.atomicrmw", word, at, value, bin_op=code, ordering=_RELAXED)
 
-    if kind not in _IDEMPOTENT:
-        return update()[0]
+    def if_it_changes(seen: ir.Value, action: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        new = operator.apply(seen, value)
+        return build.branch(build.equal(new, seen), lambda: [seen], lambda: [action(new)], [word])[
+            0
+        ]
+
+    def attempt(seen: ir.Value, _: ir.Value) -> list[ir.Value]:
+        found = if_it_changes(seen, lambda new: _compare_exchange(at, seen, new))
+        return [found, build.compare("ne", found, seen)]
+
+    if operator.is_native and operator.kind not in _IDEMPOTENT:
+        return update()
     seen = build.emit("llvm.load", word, at, volatile_=ir.UnitAttr.get())
-    is_unchanged = build.equal(combine(kind, seen, value), seen)
-    return build.branch(is_unchanged, lambda: [seen], update, [word])[0]
+    if operator.is_native:
+        return if_it_changes(seen, lambda _: update())
+    return build.loop_while(lambda _, failed: failed, attempt, [seen, True])[0]
 
 
 def lower_atomic(op: ir.Operation, *, is_alone: bool) -> ir.Value:
@@ -109,6 +123,35 @@ def lane_by_lane(
     return memory.load_lanes(staging, rows[0], None, width)
 
 
+def _total(kind: str, values: ir.Value) -> ir.Value:
+    """Combines the lanes. Floats go by halves, since LLVM would take them one after another."""
+    if kind not in (*FLOAT_KINDS, "smin", "smax"):
+        return simd.reduce(kind, values)
+    while (half := simd.width_of(values) // 2) > 0:
+        low, high = (simd.part(values, range(start, start + half)) for start in (0, half))
+        values = build.combine(kind, low, high)
+    return build.element(values, 0)
+
+
+def _in_turn(
+    operator: Operator, words: ir.Value, index: ir.Value, values: ir.Value, mask: ir.Value | None
+) -> ir.Value:
+    """Applies the lanes' values one after another, and stores the outcome by compare-exchange."""
+    is_wanted = simd.any_lane(mask)
+
+    def attempt(_: ir.Value, seen: ir.Value, __: ir.Value) -> list[ir.Value]:
+        word, olds = seen, []
+        for lane in range(simd.width_of(values)):
+            olds.append(word)
+            new = operator.apply(word, build.element(values, lane))
+            word = new if mask is None else build.select(build.element(mask, lane), new, word)
+        found = build.swap_if(words, index, seen, word, is_wanted)
+        return [build.compare("ne", found, seen), found, build.vector(olds)]
+
+    start = [is_wanted, build.read(words, index, is_wanted), values]
+    return build.loop_while(lambda failed, *_: failed, attempt, start)[2]
+
+
 def on_one_word(
     op: ir.Operation, words: ir.Value, index: ir.Value, values: ir.Value, mask: ir.Value | None
 ) -> ir.Value:
@@ -116,11 +159,15 @@ def on_one_word(
 
     A prefix scan then gives each lane the old value that it would have seen in its turn.
     """
-    kind, width = setting(op, "kind"), simd.width_of(values)
+    operator, width = Operator.of(op), simd.width_of(values)
+    kind = operator.kind
+    if not operator.is_native and not is_unused(op.result):  # A scan would round differently.
+        seen = _in_turn(operator, words, index, values, mask)
+        return seen if mask is None else build.select(mask, seen, 0)
     identity = build.constant(build.REDUCTIONS[kind][1], values.type)
     if mask is not None:
         values = build.select(mask, values, identity)
-    old = build.update(kind, words, index, simd.reduce(kind, values), simd.any_lane(mask))
+    old = operator.emit(words, index, _total(kind, values), simd.any_lane(mask))
     if is_unused(op.result):
         return identity
 
@@ -129,6 +176,6 @@ def on_one_word(
 
     earlier = shifted(values, 1)
     for level in range(width.bit_length() - 1):
-        earlier = combine(kind, earlier, shifted(earlier, 1 << level))
-    seen = combine(kind, simd.broadcast(old, width), earlier)
+        earlier = build.combine(kind, earlier, shifted(earlier, 1 << level))
+    seen = build.combine(kind, simd.broadcast(old, width), earlier)
     return seen if mask is None else build.select(mask, seen, 0)

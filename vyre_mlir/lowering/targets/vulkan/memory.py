@@ -17,6 +17,7 @@ from vyre_mlir.lowering.analysis.effects import (
 )
 from vyre_mlir.lowering.kernel import stage_plan, threads_of
 from vyre_mlir.lowering.targets.vulkan.threads import enum
+from vyre_mlir.lowering.targets.vulkan.updates import expand_updates
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
 
 _ATOMICS = {
@@ -26,6 +27,8 @@ _ATOMICS = {
     "xor": "Xor",
     "min": "UMin",
     "max": "UMax",
+    "smin": "SMin",
+    "smax": "SMax",
     "exchange": "Exchange",
 }
 
@@ -73,6 +76,7 @@ class Variables:
     """The variables of one stage: one for each buffer and each width at which it is accessed."""
 
     def __init__(self, stage: ir.Operation) -> None:
+        expand_updates(stage)
         self._stage = stage
         self._handles = nested(stage, *BUFFERS)
         self._written, self._read = written_buffers(stage), accessed_buffers(stage, "vyre.read")
@@ -194,8 +198,10 @@ class Variables:
         return _when(mask, apply, gives=True)
 
     def _update(self, op: ir.Operation) -> list[ir.Value]:
-        name = f"spirv.Atomic{_ATOMICS[setting(op, 'kind')]}"
-        return self._atomic(op, name, [op.operands[3]], "semantics")
+        kind, value = setting(op, "kind"), op.operands[3]
+        if kind == "or" and known(value) == 0:
+            return self._atomic(op, "spirv.AtomicLoad", [], "semantics")
+        return self._atomic(op, f"spirv.Atomic{_ATOMICS[kind]}", [value], "semantics")
 
     def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
         expected, value = op.operands[3:]
