@@ -16,11 +16,10 @@ def _split_fault(message: str) -> dict[str, Any]:
     mark = max(_KINDS, key=cause.rfind)
     texts = cause.rsplit(mark, 1)
     filled = {"template": "{}".join(map(literal, texts)), "kinds": _KINDS[mark] * (len(texts) - 1)}
-    return {"cause": filled, "place": place, "fix": fix.removesuffix("."), "deferred": False}
+    return {"cause": filled, "place": place, "fix": fix.removesuffix(".")}
 
 
 def from_convention_1(code: Any) -> None:
     """Update the JSON of a target and a plan in place. Decoding refuses what is malformed."""
     with contextlib.suppress(AttributeError, LookupError, TypeError):
         code["plan"]["faults"] = list(map(_split_fault, code["plan"]["faults"]))
-        code["plan"]["prints"] = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from vyre_mlir.errors import KernelFault
+from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.ir import messages
 
 # A kernel that can fault has a status buffer of this many words, which start as zeros. The first
@@ -28,6 +28,7 @@ ALIGNMENT = 16
 MAX_PUSHED_BYTES = 256
 
 _STRUCT_CODES = {"u": "I", "i": "i", "f": "f", "b": "?3x"}
+_TYPES: dict[str, type[messages.Number]] = {"u": int, "i": int, "f": float, "b": bool}
 
 
 class Role(StrEnum):
@@ -119,6 +120,15 @@ class Message:
     template: str
     kinds: str = ""
 
+    def check(self) -> None:
+        """Raise ValueError unless `text` can fill it in from any words."""
+        if strays := set(self.kinds) - _TYPES.keys():
+            raise ValueError(f"a message has a value of the unknown kind {min(strays)!r}")
+        try:
+            messages.check_template(self.template, [_TYPES[kind] for kind in self.kinds])
+        except InputError as error:
+            raise ValueError(error.cause) from None
+
     def text(self, words: Sequence[int]) -> str:
         """The template, filled in from as many of `words` as it takes."""
         data = struct.pack(f"<{len(self.kinds)}I", *words[: len(self.kinds)])
@@ -143,8 +153,7 @@ class Fault:
     def error(self, words: Sequence[int]) -> KernelFault:
         cause = self.cause.text(words)
         if self.names_thread:
-            x, y, z = words[len(self.cause.kinds) :][:3]
-            cause += f", in thread {(x, y, z) if z else (x, y) if y else x}"
+            cause = messages.in_thread(cause, words[len(self.cause.kinds) :][:3])
         return KernelFault(cause, fix=self.fix, place=self.place)
 
 
@@ -163,6 +172,14 @@ class Plan:
     # Outputs that need no zeroing when the grid has at least this many workgroups along x.
     overwritten: tuple[tuple[str, int], ...] = ()
     prints: tuple[Message, ...] = ()
+
+    def check(self) -> None:
+        """Raise ValueError if a plan from a file could not report its faults and prints."""
+        for message in (*self.prints, *(fault.cause for fault in self.faults)):
+            message.check()
+        roles = {it.role for stage in self.stages for it in stage.bindings}
+        if Role.LOG in roles and not self.prints:
+            raise ValueError("it has a log, but nothing to print")
 
     def pushed_inputs(self) -> set[str]:
         """The uniform buffers whose contents some stage takes as push constants."""

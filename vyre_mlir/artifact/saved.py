@@ -16,7 +16,7 @@ from vyre_mlir.errors import DeviceError, InputError
 MAGIC = b"VYREKRNL"
 # Raise this when a plan, a target or the host functions change. An artifact of another convention
 # is compiled again from its program, unless `migration.py` can bring its plan up to date.
-_CONVENTION = 2
+_CONVENTION = 3
 _SPIRV_KINDS = ("vulkan",)
 _SPIRV_MAGIC = struct.pack("<I", 0x07230203)
 
@@ -101,6 +101,7 @@ def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
         elif header["convention"] != convention():
             return Outdated(source, header["kind"], header["convention"])
         code = decode(_Code, records[1], "its code")
+        code["plan"].check()
     except ValueError as error:
         raise InputError(
             f"{name} is not a usable kernel: {error}", fix="compile the program and save it again"

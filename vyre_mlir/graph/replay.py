@@ -58,7 +58,8 @@ class CompiledGraph:
     def run(self, /, **arrays: Any) -> None:
         """Replay the launches on the named arrays, which are updated in place.
 
-        With device arrays alone this does not wait. NumPy arrays are copied in and out.
+        With device arrays alone it waits only where a call would. NumPy arrays are copied in, and
+        out again unless the run faults.
         """
         with self._lock:
             resident = self._resident(arrays)
@@ -67,7 +68,9 @@ class CompiledGraph:
                 if len(self._recordings) == _RECORDINGS_KEPT:
                     del self._recordings[next(iter(self._recordings))]
                 self._recordings[key] = self._recording(resident), list(resident.values())
-            self._recordings[key][0].submit()
+            recording, _ = self._recordings[key]
+            on_host = any(type(array) is not Array for array in arrays.values())
+            recording.submit(wait=on_host and recording.can_fault)
             for name, slot in self._named.items():
                 if slot.number in self._written and not isinstance(arrays[name], Array):
                     resident[slot.number].numpy(out=arrays[name])

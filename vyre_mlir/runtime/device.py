@@ -35,9 +35,10 @@ class Device:
         return self._pool or self._open()
 
     def synchronize(self) -> None:
-        """Wait for every launch so far."""
+        """Wait for every launch so far, and raise any fault that no call has raised yet."""
         if self._pool:
             self._pool.queue.wait()
+            self._pool.queue.faults.raise_any()
 
     def to_dict(self) -> dict[str, object]:
         """A description that `compile` accepts as its `target`, here or on another machine."""

@@ -95,12 +95,15 @@ class Kernel:
         """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
         return self.launcher.run(inputs, grid)
 
-    def launch(self, arrays: Mapping[str, Any], grid: GridArgument = None) -> dict[str, Array]:
+    def launch(
+        self, arrays: Mapping[str, Any], grid: GridArgument = None, *, wait: bool = False
+    ) -> dict[str, Array]:
         """Start a run on device arrays, which it updates in place, and return the results.
 
         Host data may stand for any input. An output gets a new array unless one is given for it.
+        With `wait`, or with a host array, this call raises the run's fault instead of deferring it.
         """
-        return self.launcher.launch(arrays, grid)
+        return self.launcher.launch(arrays, grid, wait)
 
     def record(
         self, recording: Recording, arrays: Mapping[str, Any], grid: GridArgument = None

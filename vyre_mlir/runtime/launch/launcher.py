@@ -1,5 +1,6 @@
 """Launches one kernel on one device, in one process."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -16,7 +17,8 @@ from vyre_mlir.runtime.array import Array, wrap
 from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.launch.binding import Arguments, Binder, Values, plain_grid, small_storage
-from vyre_mlir.runtime.launch.memory import Pool, Storage
+from vyre_mlir.runtime.launch.log import log_of
+from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.repeats import Repeats
 from vyre_mlir.runtime.launch.sizing import SizedStage
@@ -24,6 +26,11 @@ from vyre_mlir.runtime.launch.timing import Benchmark, measure
 from vyre_mlir.runtime.launch.transfer import download
 
 _MOST_KEPT_BYTES = 1 << 20  # The working memory that a launch may hold on to for its repeats.
+
+
+def _is_host_array(value: object) -> bool:
+    """A few bytes, as scalars are passed, do not count as an array."""
+    return not (isinstance(value, Array) or (type(value) is bytes and len(value) <= SMALL_BYTES))
 
 
 class Launcher:
@@ -59,17 +66,18 @@ class Launcher:
         recording = Recording(self.loaded_pool())
         return self.collect(recording, self._record(recording, data, grid).memory)
 
-    def launch(self, arrays: Values, grid: GridArgument) -> dict[str, Array]:
+    def launch(self, arrays: Values, grid: GridArgument, wait: bool) -> dict[str, Array]:
         pool, grid = self.loaded_pool(), plain_grid(grid)
-        if self._repeats.submit(arrays, grid):
+        if not wait and self._repeats.submit(arrays, grid):
             return {name: arrays[name] for name in self.binder.written}
         recording = Recording(pool)
         setup, memory, uniforms = self._record(recording, arrays, grid)
         results = self.results(recording, arrays, memory)
-        ticket = recording.submit()
+        wait = wait or (recording.can_fault and any(map(_is_host_array, arrays.values())))
+        ticket = recording.submit(wait=wait)
         is_small = sum(setup.sized.temporaries.values()) <= _MOST_KEPT_BYTES
         is_in_place = all(arrays.get(name) is array for name, array in results.items())
-        if setup.is_reusable and is_small and is_in_place:
+        if setup.is_reusable and is_small and is_in_place and not wait:
             self._repeats.keep(arrays, grid, memory, uniforms, recording, ticket)
         return results
 
@@ -94,7 +102,7 @@ class Launcher:
             array.dtype = self._dtypes[name]
         size = sum(array.nbytes for array in arrays.values())
         memory = self._record(first, arrays, grid).memory
-        first.submit()
+        first.submit(wait=True)
         arrays = {name: self._array(name, memory[name]) for name in returned} | arrays
         size += sum(arrays[name].nbytes for name in returned)
         record = functools.partial(self._record, values=arrays, grid=grid, zero=zero)
@@ -108,18 +116,20 @@ class Launcher:
         self, recording: Recording, arguments: Arguments, stages: Iterable[SizedStage]
     ) -> None:
         """Record some of a launch's stages, each with a barrier after it."""
-        memory = arguments.memory
+        memory, prints = arguments.memory, self._artifact.plan.prints
         for name in self.binder.written:
             recording.will_write(memory[name])
-        for sized in stages:
-            buffers = [
-                memory[it.name]
-                if it.role is Role.INPUT or it.role is Role.OUTPUT
-                else self._internal_buffer(recording, arguments, sized, it)
-                for it in sized.stage.bindings
-            ]
-            recording.dispatch(self._code[sized.stage.entry], sized, buffers, arguments.uniforms)
-            recording.barrier()
+        with recording.printing(prints) if prints else contextlib.nullcontext():
+            for sized in stages:
+                buffers = [
+                    memory[it.name]
+                    if it.role is Role.INPUT or it.role is Role.OUTPUT
+                    else self._internal_buffer(recording, arguments, sized, it)
+                    for it in sized.stage.bindings
+                ]
+                code = self._code[sized.stage.entry]
+                recording.dispatch(code, sized, buffers, arguments.uniforms)
+                recording.barrier()
 
     def collect(
         self, recording: Recording, memory: Mapping[str, Storage]
@@ -162,6 +172,8 @@ class Launcher:
         """A buffer that the user never sees."""
         if binding.role is Role.STATUS:
             return recording.status(self._artifact.plan.faults)
+        if binding.role is Role.LOG:
+            return log_of(recording.pool).storage
         if binding.role is Role.PARAMETERS:
             return small_storage(recording.pool, sized.overflow)
         key = (binding.role, binding.name)

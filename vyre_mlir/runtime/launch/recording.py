@@ -1,13 +1,13 @@
 """Commands that are recorded once and run as one submission, any number of times."""
 
+import contextlib
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
-from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, STATUS_WORDS, Fault
-from vyre_mlir.artifact.target import CUT_SHORT
-from vyre_mlir.errors import KernelFault
+from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Fault, Message
 from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
-from vyre_mlir.runtime.backends.interface import Placement
+from vyre_mlir.runtime.launch.faults import Statuses
+from vyre_mlir.runtime.launch.log import log_of
 from vyre_mlir.runtime.launch.memory import Pool, Storage
 from vyre_mlir.runtime.launch.sizing import PushedWords, SizedStage
 
@@ -30,13 +30,21 @@ class Recording:
         self._used: list[Storage] = []
         self._mapped: list[Storage] = []
         self._temporaries: dict[Hashable, Storage] = {}
-        self._statuses: dict[Sequence[Fault], Storage] = {}
+        self._statuses: Statuses | None = None
+        # For each launch that prints, the number of commands up to its end, and its messages.
+        self._prints: list[tuple[int, Sequence[Message]]] = []
+        # NumPy may be looking at the memory of a device that uses the host's.
+        self._always_waits = pool.adapter.uses_host_memory
         self._heads: dict[Storage, bytes | None] = {}  # Each `known_head` after the commands.
         self._pushed: list[tuple[list[int], PushedWords]] = []
 
     @property
     def is_empty(self) -> bool:
         return not self._commands
+
+    @property
+    def can_fault(self) -> bool:
+        return self._statuses is not None
 
     def zero(self, storage: Storage) -> None:
         self._add(Zero(storage.handle, storage.padded_size), storage)
@@ -103,34 +111,46 @@ class Recording:
 
     def status(self, faults: Sequence[Fault]) -> Storage:
         """The buffer in which a kernel reports one of these faults."""
-        if faults not in self._statuses:
-            self._statuses[faults] = self.pool.take(4 * STATUS_WORDS, Placement.HOST)
-        return self._statuses[faults]
+        self._statuses = self._statuses or Statuses(self.pool)
+        self._always_waits |= not all(fault.deferred for fault in faults)
+        return self._statuses.buffer_for(faults)
+
+    @contextlib.contextmanager
+    def printing(self, prints: Sequence[Message]) -> Iterator[None]:
+        """Surrounds the dispatches of a launch that may write these messages to the log."""
+        self._add(Zero(log_of(self.pool).storage.handle, 4))
+        self.barrier()
+        yield
+        self._prints.append((len(self._commands), prints))
 
     def submit(self, *, wait: bool = False) -> int:
         """Start the commands, and return the queue's ticket for them.
 
-        It also waits if a kernel can fault, so as to raise `KernelFault` here, and on a device
-        that uses the host's memory, which NumPy may be looking at.
+        It also waits if a kernel prints or has a fault that is not deferred, and on a device that
+        uses the host's memory. A submission that waits raises its own fault or an earlier one.
         """
-        ticket = self._start()
-        if wait or self._statuses or self.pool.adapter.uses_host_memory:
-            self._queue.wait(ticket)
-            self._raise_fault()
+        if self._prints:
+            return self._submit_printing()
+        if self._encoded is None:
+            self._encode()
+        if not (wait or self._always_waits):
+            return self._start(self._encoded, self._statuses)
+        ticket = self._run(self._encoded)
+        self._queue.faults.raise_any(self._statuses)
         return ticket
 
     def time(self) -> float:
-        """Run the commands, and return the seconds that they took."""
+        """Run the commands without printing, and return the seconds that they took."""
         self._queue.wait()
         self._encode()
         start = time.perf_counter()
-        ticket = self._start()
+        ticket = self._start(self._encoded)
         if self.pool.adapter.is_gpu:
             # Submitting takes the host microseconds for each command, while the GPU is still idle.
             start = time.perf_counter()
         self._queue.wait(ticket, spin=1.0)
         seconds = time.perf_counter() - start
-        self._raise_fault()
+        self._queue.faults.raise_any(self._statuses)
         return seconds
 
     def _add(self, command: Command, *used: Storage) -> None:
@@ -146,24 +166,35 @@ class Recording:
             with self._queue.lock:
                 self._encoded = self.pool.backend.encode(self._commands)
 
-    def _start(self) -> int:
-        if self._encoded is None:
-            self._encode()
-        for status in self._statuses.values():
-            status.write(b"")
+    def _start(self, encoded: Handle, watch: Statuses | None = None) -> int:
         with self._queue.lock:  # No thread may see the heads and the submissions out of step.
             for storage, head in self._heads.items():
                 storage.known_head = head
-            return self._queue.submit(self._encoded, self._mapped)
+            return self._queue.submit(encoded, self._mapped, watch)
 
-    def _raise_fault(self) -> None:
-        for faults, status in self._statuses.items():
-            number, *words = status.view()[: 4 * STATUS_WORDS].cast("I")
-            if number == CUT_SHORT:
-                adapter = self.pool.adapter
-                limit = f"{adapter.target.max_trips:,} loop iterations"
-                raise adapter.unsound(f"stops a thread after {limit}, and this run needed more")
-            if number > len(faults):
-                raise KernelFault(f"the kernel has no fault {number}", fix="compile it again")
-            if number:
-                raise faults[number - 1].error(words)
+    def _run(self, encoded: Handle) -> int:
+        """Submit and wait. The statuses are not watched, so no other thread can take a fault."""
+        try:
+            ticket = self._start(encoded)
+            self._queue.wait(ticket)
+        except KeyboardInterrupt:  # The kernel runs on, so a later call must look at its status.
+            if self._statuses:
+                self._queue.watch(self._statuses)
+            raise
+        return ticket
+
+    def _submit_printing(self) -> int:
+        """All launches share the log, so each one that prints ends a submission of its own."""
+        log, start = log_of(self.pool), 0
+        for end, prints in [*self._prints, (len(self._commands), ())]:
+            if start < end:
+                with self._queue.lock:
+                    commands = self._commands[start:end] + (log.download if prints else [])
+                    ticket = self._run(self.pool.backend.encode(commands))
+                    text = log.text(prints) if prints else ""
+                try:
+                    print(text, end="")
+                finally:  # A closed stream must not hide the fault.
+                    self._queue.faults.raise_any(self._statuses)
+            start = end
+        return ticket

@@ -48,10 +48,10 @@ class RankedLauncher:
     def run(self, inputs: Values, grid: GridArgument) -> dict[str, NDArray[Any]]:
         return self._perform(lambda: self._local.host_data(inputs), grid, self._local.collect)
 
-    def launch(self, arrays: Values, grid: GridArgument) -> dict[str, Array]:
+    def launch(self, arrays: Values, grid: GridArgument, wait: bool) -> dict[str, Array]:
         def finish(last: Recording, memory: Mapping[str, Storage]) -> dict[str, Array]:
             results = self._local.results(last, arrays, memory)
-            last.submit()
+            last.submit(wait=wait or last.can_fault)  # Every rank must learn of a fault.
             return results
 
         return self._perform(lambda: arrays, grid, finish)
