@@ -143,6 +143,11 @@ CASES = {
     "V123": Node.if_then(FLOAT, []),
     "V124 V125": Node.loop_("i", SIGNED, FLOAT, []),
     "V126 V127": Node.indirect_dispatch("nowhere", 2),
+    "N001 N001": [
+        ir.Update(AtomicOp.XOR, "floats", LANE, None, FLOAT)
+        + ir.Update(AtomicOp.ADD, "raw", LANE, None, FLOAT)
+    ],
+    "N002": ir.Threads("in", 0),
 }
 
 

@@ -124,12 +124,6 @@ def subgroup_kind(operand: Kind, op: SubgroupReduceOp | None = None) -> Kind | N
     return _apply(Rule((U32, I32) if bitwise else (U32, I32, F32)), operand)
 
 
-def update_kind(element: DataType) -> Kind | None:
-    """The kind of an Update's operands and result, or None if it cannot update such elements."""
-    kind = _CONVERTED.get(element)
-    return kind if kind in (U32, I32, F32) else None
-
-
 def load_kind(element: DataType) -> Kind:
     return _LOADED.get(element) or raw(element.min_bytes())
 

@@ -52,11 +52,12 @@ NODE_KIND_EXPRESSION_BEARING_MASK = sum(
 
 _CONTROL_FLOW = (
     ir.If, ir.Loop, ir.Return, ir.Barrier, ir.AsyncWait, ir.IndirectDispatch, ir.Trap, ir.Resume,
+    ir.Fail,
 )  # fmt: skip
 # Every other kind counts as an instruction.
 _FREE = (
     *ir.LITERALS, ir.Var, ir.BufLen, ir.BufferRef, ir.InvocationId, ir.WorkgroupId, ir.LocalId,
-    ir.Block, ir.Region,
+    ir.Block, ir.Region, ir.Threads, ir.Remark,
 )  # fmt: skip
 
 # The capability that each kind of item needs, and that each kind of type needs as a buffer's
@@ -67,7 +68,7 @@ _CAPABILITIES: dict[object, int] = {
     **dict.fromkeys(ir.COLLECTIVES, CAP_DISTRIBUTED_COLLECTIVES),
     **dict.fromkeys((ir.TypeKind.TENSOR, ir.TypeKind.TENSOR_SHAPED), CAP_TENSOR_OPS),
     ir.IndirectDispatch: CAP_INDIRECT_DISPATCH,
-    ir.Trap: CAP_TRAP,
+    **dict.fromkeys((ir.Trap, ir.Fail), CAP_TRAP),
     ir.TypeKind.F16: CAP_F16,
     ir.TypeKind.BF16: CAP_BF16,
     ir.TypeKind.F64: CAP_F64,
@@ -192,7 +193,9 @@ def peak_intensity(entry: Sequence[ir.Node]) -> ir.OpIntensity:
         match item := pending.pop():
             case ir.BinOp(op):
                 peak = max(peak, operator(op).intensity)
-            case ir.Atomic() | ir.SubgroupBallot() | ir.SubgroupShuffle() | ir.SubgroupReduce():
+            case ir.Atomic() | ir.Update():
+                return ir.OpIntensity.HEAVY
+            case ir.SubgroupBallot() | ir.SubgroupShuffle() | ir.SubgroupReduce():
                 return ir.OpIntensity.HEAVY
             case ir.Call() | ir.AsyncLoad() | ir.AsyncStore() | ir.Trap():
                 continue

@@ -17,7 +17,7 @@ from vyre_mlir.dialect.types import data_type_of, held_type, kind_of, spelling
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Access, AtomicOp, DataType
 from vyre_mlir.ir.messages import check_template
-from vyre_mlir.ir.native import BITWISE_UPDATES, MAX_AXES, UPDATE_OPS
+from vyre_mlir.ir.native import MAX_AXES, UPDATE_OPS, update_type
 
 _MESSAGE = Setting("message", forms.TEXT)
 
@@ -85,8 +85,8 @@ class TypedAtomic(Expression, name="typed_atomic", traits=[Updates]):
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         check_access(self.buffer, Access.READ_WRITE, Access.WRITE_ONLY, Access.WORKGROUP)
         element, values = held_type(self.buffer.type), operands[2:]
-        kind = kinds.update_kind(data_type_of(element))
-        if kind is None or (kind.is_float and fields["op"] in BITWISE_UPDATES):
+        widened = update_type(fields["op"], data_type_of(element))
+        if widened is None:
             raise IllFormed(
                 f"cannot {fields['op']} elements of {element}",
                 fix="use integers of up to 32 bits, or such floats unless it is bitwise",
@@ -96,7 +96,7 @@ class TypedAtomic(Expression, name="typed_atomic", traits=[Updates]):
                 f"has {len(values)} values after its index",
                 fix="give one, or for a compare-exchange the expected and the new",
             )
-        if set(values) != {kind}:
+        if set(values) != {kind := kinds.value_kind(widened)}:
             raise IllFormed(
                 f"cannot update elements of {element} with {' and '.join(map(spelling, values))}",
                 fix=f"cast to {spelling(kind)}",

@@ -60,9 +60,18 @@ from vyre_mlir.ir.extensions import (
 )
 from vyre_mlir.ir.integers import U32_MAX, U64_MAX
 from vyre_mlir.ir.limits import MAX_ITEMS, MAX_NESTING
-from vyre_mlir.ir.native import NATIVE_KINDS, Fail, Index, Print, Remark, Threads, Update
+from vyre_mlir.ir.native import (
+    NATIVE_KINDS,
+    Fail,
+    Index,
+    Print,
+    Remark,
+    Threads,
+    Update,
+    has_native_nodes,
+)
 from vyre_mlir.ir.parts import ProgramParts
-from vyre_mlir.ir.printer import describe, format_expr, format_program, format_statement
+from vyre_mlir.ir.printer import describe, format_expr, format_program, format_statement, place_of
 from vyre_mlir.ir.shapes import (
     AffineRange,
     And,
@@ -227,11 +236,13 @@ __all__ = [
     "format_expr",
     "format_program",
     "format_statement",
+    "has_native_nodes",
     "map_bodies",
     "map_operands",
     "named_buffers",
     "opaque_id",
     "operands",
+    "place_of",
     "register_expr_extension",
     "register_node_extension",
     "rewrite",

@@ -17,12 +17,13 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir.expressions import Expr
 from vyre_mlir.ir.extensions import Extension
+from vyre_mlir.ir.native import NATIVE_KINDS, check_form
 from vyre_mlir.ir.parts import ProgramParts
-from vyre_mlir.ir.statements import Node
+from vyre_mlir.ir.statements import Node, Origin
 from vyre_mlir.ir.types import DataType
 
 MAX_NESTING = 200
-"""The deepest nesting of statements and expressions together. A valid program has at most 194."""
+"""The deepest nesting of statements and expressions together. Vyre allows at most 194."""
 
 MAX_ITEMS = 2**22
 """The most statements and expressions in a program, counting a shared subtree at each use."""
@@ -35,10 +36,18 @@ _REMEMBERED, _LARGE = 2**16, 32
 Check = Callable[[Any], bool]
 
 
-class LimitError(InputError):
+class FormError(InputError):
+    """A program that `check_limits` refuses. `origin` is that of the nearest statement with one."""
+
+    def __init__(self, cause: str, *, fix: str, origin: Origin | None = None) -> None:
+        super().__init__(cause, fix=fix, place=str(origin or ""))
+        self.origin = origin
+
+
+class LimitError(FormError):
     """A program that exceeds a limit. `code` names the validator's rule that comes closest."""
 
-    def __init__(self, cause: str, code: str = "V019", **fields: str) -> None:
+    def __init__(self, cause: str, code: str = "V019", **fields: Any) -> None:
         super().__init__(cause, **fields)
         self.code = code
 
@@ -54,11 +63,11 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> ProgramSi
     """Raise `InputError` unless the program is well-formed and within the limits."""
     measured: dict[int, tuple[int, int]] = {}
 
-    def measure(value: Any, level: int, statements: int) -> tuple[int, int]:
+    def measure(value: Any, level: int, statements: int, origin: Origin | None) -> tuple[int, int]:
         """The height and size of a value at depth `level`, of which `statements` are statements."""
         height, size = measured.get(id(value), (1, 0))
         if level + height - 1 > MAX_NESTING:
-            raise _too_deep(statements)
+            raise _too_deep(statements, origin)
         if size:
             return height, size
         size = 1
@@ -66,18 +75,19 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> ProgramSi
         for name, expected, check in _field_checks(value.__class__):
             field = getattr(value, name)
             if not check(field):
-                raise InputError(
-                    f"{type(value).__name__}.{name} is {_show(field)}", fix=f"give it {expected}"
-                )
+                cause = f"{type(value).__name__}.{name} is {_show(field)}"
+                raise FormError(cause, fix=f"give it {expected}", origin=origin)
             for part in field if type(field) is tuple else (field,):
                 if isinstance(part, str):
                     size += len(part) // _BYTES_PER_ITEM
                 elif isinstance(part, Extension):
                     size += len(part.wire_payload()) // _BYTES_PER_ITEM
                 elif _is_record(part.__class__):
-                    part_height, part_size = measure(part, level + 1, statements)
+                    part_height, part_size = measure(part, level + 1, statements, origin)
                     height = max(height, part_height + 1)
                     size += part_size
+                    if type(part) is Origin:  # It is a statement's first field.
+                        origin = part
                 if size > max_items:
                     raise LimitError(
                         f"the program has more than {max_items:,} statements and expressions, "
@@ -90,19 +100,26 @@ def check_limits(parts: ProgramParts, max_items: float = MAX_ITEMS) -> ProgramSi
                 f"a DataType of kind {value.kind} has the wrong parameters, or one out of range",
                 fix="make it with DataType's builder for that kind",
             )
+        if isinstance(value, NATIVE_KINDS):
+            try:
+                check_form(value)
+            except InputError as error:
+                raise FormError(error.cause, fix=error.fix, origin=origin) from None
         if size >= _LARGE or len(measured) < _REMEMBERED:
             measured[id(value)] = height, size
         return height, size
 
-    height, size = measure(parts, 0, 0)
+    height, size = measure(parts, 0, 0, None)
     return ProgramSize(height - 1, size)
 
 
-def _too_deep(statements: int) -> LimitError:
+def _too_deep(statements: int, origin: Origin | None) -> LimitError:
     cause = f"the program nests more than {MAX_NESTING} levels deep"
     if statements > MAX_NESTING // 2:
-        return LimitError(cause, "V018", fix="flatten its nested statements")
-    return LimitError(cause, "V033", fix="split long expressions with `Node.let_bind`")
+        return LimitError(cause, "V018", fix="flatten its nested statements", origin=origin)
+    return LimitError(
+        cause, "V033", fix="split long expressions with `Node.let_bind`", origin=origin
+    )
 
 
 @functools.cache

@@ -5,13 +5,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from vyre_mlir.errors import InputError
 from vyre_mlir.ir.effects import PURE, Behaviour, Effect
 from vyre_mlir.ir.enums import AtomicOp
 from vyre_mlir.ir.expressions import Expr
 from vyre_mlir.ir.integers import U32
-from vyre_mlir.ir.messages import MAX_VALUES
+from vyre_mlir.ir.messages import MAX_VALUES, check_template
 from vyre_mlir.ir.statements import Node
-from vyre_mlir.ir.tree import kind
+from vyre_mlir.ir.traversal import walk
+from vyre_mlir.ir.tree import Item, kind
+from vyre_mlir.ir.types import DataType
 
 
 @kind
@@ -91,7 +96,8 @@ class Threads(Node):
     """Says how many threads a run needs on each axis, for a caller who gives no grid.
 
     The counts are three words of a uniform buffer, from element `index` on. The grid is then just
-    large enough to cover them. A count of `U32_MAX` is unknown, and the caller must give a grid.
+    large enough to cover them, and nothing runs if one is 0. A count of `U32_MAX` is unknown, and
+    Vyre's own rule then gives the grid.
     """
 
     count_buffer: str
@@ -114,5 +120,39 @@ UPDATE_OPS = (
     AtomicOp.ADD, AtomicOp.MIN, AtomicOp.MAX, AtomicOp.EXCHANGE, AtomicOp.COMPARE_EXCHANGE,
     *BITWISE_UPDATES,
 )  # fmt: skip
+_WIDENED = {
+    **dict.fromkeys((DataType.U8, DataType.U16, DataType.U32), DataType.U32),
+    **dict.fromkeys((DataType.I8, DataType.I16, DataType.I32), DataType.I32),
+    **dict.fromkeys((DataType.F16, DataType.BF16, DataType.F32), DataType.F32),
+}
 MAX_AXES = MAX_VALUES // 2  # The error of an Index shows each index and each extent.
 NATIVE_KINDS = (Index, Update, Fail, Print, Threads, Remark)
+
+
+def update_type(op: AtomicOp, element: DataType) -> DataType | None:
+    """The type of an Update's operands and result, or None if it cannot update such elements."""
+    widened = _WIDENED.get(element)
+    return None if widened == DataType.F32 and op in BITWISE_UPDATES else widened
+
+
+def has_native_nodes(items: Sequence[Item]) -> bool:
+    return any(isinstance(item, NATIVE_KINDS) for item in walk(items))
+
+
+def check_form(item: Item) -> None:
+    """Raise `InputError` if the fields of a native node do not fit each other."""
+    match item:
+        case Index(_, indices, shape) if not 1 <= len(indices) == len(shape) <= MAX_AXES:
+            raise InputError(
+                f"an Index has {len(indices)} indices and {len(shape)} extents",
+                fix=f"give it one of each for every axis, with from 1 to {MAX_AXES} axes",
+            )
+        case Update(op) if op not in UPDATE_OPS:
+            raise InputError(f"an Update cannot {op}", fix="use an Atomic, on a buffer of u32")
+        case Update(op) if (item.expected is not None) != (op is AtomicOp.COMPARE_EXCHANGE):
+            raise InputError(
+                f"the expected value of an Update does not fit its operator {op}",
+                fix="give one to compare_exchange, and None to any other",
+            )
+        case Fail(message, values) | Print(message, values):
+            check_template(message, [None] * len(values))

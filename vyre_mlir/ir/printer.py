@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from string import Formatter
 
 from vyre_mlir.ir import expressions as e
+from vyre_mlir.ir import native as n
 from vyre_mlir.ir import statements as s
 from vyre_mlir.ir.buffers import BufferDecl
 from vyre_mlir.ir.enums import Access, BinaryOp, LinearType, MemoryOrdering, UnaryOp
@@ -66,6 +67,7 @@ _TEMPLATES: dict[type[Item], str] = {
     s.ReduceScatter: "reduce_scatter({input} -> {output}, {op}, group={group})",
     s.Broadcast: "broadcast({buffer}, root={root}, group={group})",
     s.OpaqueNode: "opaque {extension}",
+    n.Threads: "threads({count_buffer}, index={index})",
 }
 
 
@@ -92,6 +94,11 @@ def describe(node: s.Node) -> str:
     """A statement as a diagnostic quotes it, with its place in the source if that is known."""
     quoted = f"`{format_statement(node)}`"
     return f"{quoted} at {node.origin}" if node.origin else quoted
+
+
+def place_of(node: s.Node) -> str:
+    """A statement's place in the source, or else the statement itself."""
+    return str(node.origin or describe(node))
 
 
 def _declaration(buffer: BufferDecl) -> str:
@@ -160,6 +167,13 @@ def _template(item: Item) -> str:
             expected = "" if item.expected is None else "{expected}, "
             ordering = "" if item.ordering is MemoryOrdering.SEQ_CST else ", {ordering}"
             return f"atomic_{{op}}({{buffer}}[{{index}}], {expected}{{value}}{ordering})"
+        case n.Update():
+            expected = "" if item.expected is None else "{expected}, "
+            return f"update_{{op}}({{buffer}}[{{index}}], {expected}{{value}})"
+        case n.Index():
+            return f"{'checked' if item.checked else 'padded'}_index({{indices}} in {{shape}})"
+        case n.Fail() | n.Print():
+            return f"{snake_name(type(item))}({{message}}{', {values}' if item.values else ''})"
         case s.Region(source_region=str()):
             return "region {generator} in {source_region}"
     return _TEMPLATES.get(type(item)) or _as_call(type(item))

@@ -17,36 +17,48 @@ from vyre_mlir.program.arrays import Bytes, as_bytes, as_result
 from vyre_mlir.program.program import Program
 
 GridArgument = int | Iterable[int] | None
+GridSource = ir.IndirectDispatch | ir.Threads
+_Read = Callable[[str, int, int], bytes]
 
 _COUNTS = struct.Struct("<3I")
 
 
 @dataclass(frozen=True, slots=True)
 class Bindings:
-    """What a prepared program takes and returns. `buffers` leaves out workgroup memory."""
+    """What a prepared program takes and returns. `buffers` leaves out workgroup memory.
+
+    `grid_sources` holds the statements that read the grid from a buffer: the program's
+    IndirectDispatch, or else each of its `Threads`.
+    """
 
     buffers: tuple[ir.BufferDecl, ...]
     supplied: tuple[ir.BufferDecl, ...]
     returned: tuple[ir.BufferDecl, ...]
     rule: GridRule
-    indirect: ir.IndirectDispatch | None = None
+    grid_sources: tuple[GridSource, ...] = ()
 
     @staticmethod
     def of(program: Program) -> Bindings:
         parts = program.check_limits()
         buffers = tuple(each for each in parts.buffers if each.access is not ir.Access.WORKGROUP)
-        nodes = ir.walk_nodes(parts.entry)
+        sources = [node for node in ir.walk_nodes(parts.entry) if isinstance(node, GridSource)]
+        indirect = [node for node in sources if isinstance(node, ir.IndirectDispatch)]
         return Bindings(
             buffers,
             tuple(buffer for buffer in buffers if buffer.is_supplied()),
             tuple(buffer for buffer in buffers if buffer.is_returned()),
             GridRule.of(parts),
-            next((node for node in nodes if isinstance(node, ir.IndirectDispatch)), None),
+            tuple(indirect[:1] or sources),
         )
 
     @property
     def workgroup_size(self) -> Grid:
         return self.rule.workgroup_size
+
+    @property
+    def indirect(self) -> GridSource | None:
+        """A statement that reads the grid from a buffer, if there is one."""
+        return self.grid_sources[0] if self.grid_sources else None
 
     def bind(
         self, inputs: Mapping[str, object], grid: GridArgument = None
@@ -94,22 +106,29 @@ class Bindings:
                 )
         return sizes
 
-    def grid(
-        self, sizes: Mapping[str, int], grid: GridArgument, read: Callable[[str, int, int], bytes]
-    ) -> Grid:
-        """The numbers of workgroups. Only an IndirectDispatch can give a 0, and then nothing runs.
+    def grid(self, sizes: Mapping[str, int], grid: GridArgument, read: _Read) -> Grid:
+        """The numbers of workgroups. Only `grid_sources` can give a 0, and then nothing runs.
 
-        `read(name, offset, size)` fetches the counts of an IndirectDispatch from a supplied buffer.
+        `read(name, offset, size)` fetches the counts of such a statement from a supplied buffer.
         """
         if grid is not None:
             return _explicit_grid(grid)
-        if self.indirect is None:
+        counts = [self._counts(source, sizes, read) for source in self.grid_sources]
+        if isinstance(self.indirect, ir.IndirectDispatch):
+            return counts[0]
+        if not counts or any(ir.U32_MAX in each and 0 not in each for each in counts):
             return self.rule.grid(sizes)
-        name, offset = self.indirect.count_buffer, self.indirect.count_offset
+        threads = map(max, zip((0, 0, 0), *filter(all, counts), strict=True))
+        x, y, z = (-(-n // size) for n, size in zip(threads, self.workgroup_size, strict=True))
+        return x, y, z
+
+    def _counts(self, source: GridSource, sizes: Mapping[str, int], read: _Read) -> Grid:
+        name = source.count_buffer
+        offset = 4 * source.index if isinstance(source, ir.Threads) else source.count_offset
         if offset + _COUNTS.size > sizes[name]:
             raise InputError(
                 f"buffer {name!r} has {sizes[name]} bytes, too few for the three counts of "
-                f"{ir.describe(self.indirect)}",
+                f"{ir.describe(source)}",
                 fix="make it longer, or pass `grid=`",
             )
         if all(buffer.name != name for buffer in self.supplied):

@@ -24,7 +24,7 @@ _INLINABLE = (
     *ir.LITERALS, ir.Var, ir.Load, ir.BufLen, ir.BufferRef, ir.BinOp, ir.UnOp, ir.Call, ir.Select,
     ir.Cast, ir.Fma, ir.Atomic, ir.Let, ir.Assign, ir.Store, ir.If, ir.Loop, ir.Return, ir.Block,
     ir.Region, ir.Barrier, ir.IndirectDispatch, ir.AsyncLoad, ir.AsyncStore, ir.AsyncWait, ir.Trap,
-    ir.Resume, *ir.COLLECTIVES,
+    ir.Resume, *ir.COLLECTIVES, ir.Index, ir.Update, ir.Fail, ir.Print, ir.Remark,
 )  # fmt: skip
 _KEEPS_ITS_CALLS = (*ir.SUBGROUP_EXPRS, ir.AsyncLoad, ir.AsyncStore, ir.Trap)
 _FLOATS = (ir.DataType.F16, ir.DataType.BF16, ir.DataType.F32, ir.DataType.F64)
@@ -245,7 +245,7 @@ class _Expansion:
         if isinstance(expr, ir.Call):  # Upstream substitutes no parameters in a nested Call.
             return ir.rewrite_expr(expr, self._rename)
         expr = ir.map_operands(expr, self._expr)
-        if not isinstance(expr, ir.Load | ir.BufLen | ir.Atomic):
+        if not isinstance(expr, ir.Load | ir.BufLen | ir.Atomic | ir.Update):
             return self._rename(expr)
         match expr, self.arguments.get(expr.buffer):
             case _, ir.BufferRef(buffer):

@@ -57,7 +57,7 @@ def _require_size_within_limits(program: Program) -> None:
     except LimitError:
         raise_if_any(program.validation_report(analysis.ValidationOptions()).errors)
         raise
-    if stats.node_count > MAX_STATEMENTS:
+    if stats.node_count > MAX_STATEMENTS and not ir.has_native_nodes(program.entry()):
         raise_if_any([analysis.Issue.of("V019", MAX_STATEMENTS)])
     if stats.instruction_count > MAX_INSTRUCTIONS:
         raise ValidationError(

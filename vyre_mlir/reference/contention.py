@@ -3,8 +3,10 @@
 from collections import defaultdict
 
 from vyre_mlir import ir
-from vyre_mlir.ir import AtomicOp
+from vyre_mlir.ir import AtomicOp, DataType
+from vyre_mlir.ir.native import update_type
 from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.reference.expressions import Observers
 from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.run import Grid, Inputs, Run
 from vyre_mlir.reference.values import Value
@@ -42,10 +44,18 @@ def depends_on_order(
 ) -> bool:
     """Whether two invocations update the same word of a buffer whose atomics do not commute."""
     program = prepare(program, registry, lower_collectives=True)
-    items = ir.walk(program.entry())
-    buffers = {it.buffer for it in items if isinstance(it, ir.Atomic) and it.op not in _COMMUTING}
+    atomics = [it for it in ir.walk(program.entry()) if isinstance(it, ir.Atomic | ir.Update)]
+    floats = {
+        it.name for it in program.buffers() if update_type(AtomicOp.ADD, it.element) == DataType.F32
+    }
+    # A sum of floats rounds at each step, so it does not commute either.
+    buffers = {
+        it.buffer
+        for it in atomics
+        if it.op not in _COMMUTING or (it.op is AtomicOp.ADD and it.buffer in floats)
+    }
     if not buffers:
         return False
     log = _AtomicLog(program.entry())
-    Run(program, inputs, grid, log).finish()
+    Run(program, inputs, grid, Observers(log)).finish()
     return any(name in buffers and len(who) > 1 for (name, _), who in log.of_word.items())

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.errors import CompileError
-from vyre_mlir.reference import operators
+from vyre_mlir.errors import CompileError, KernelFault
+from vyre_mlir.ir import messages
+from vyre_mlir.reference import native, operators
+from vyre_mlir.reference.bounds import BoundsLog
 from vyre_mlir.reference.invocations import (
     SUBGROUP_SIZE,
     Batch,
@@ -18,9 +20,22 @@ from vyre_mlir.reference.invocations import (
     unbound,
 )
 from vyre_mlir.reference.memory import BufferState
-from vyre_mlir.reference.races import Monitor
+from vyre_mlir.reference.prints import PrintLog
+from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.subgroups import Subgroups
-from vyre_mlir.reference.values import BOOL, F32, F64, I32, U32, U64, Dtype, Value, flush, word
+from vyre_mlir.reference.values import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    U32,
+    U64,
+    Dtype,
+    Value,
+    flush,
+    spread,
+    word,
+)
 
 _EXTENSION_KINDS: dict[ir.DataType | None, Dtype] = {
     ir.DataType.U32: U32,
@@ -45,23 +60,33 @@ def hook_of(extension: ir.Extension) -> Callable[..., Any]:
     return hook
 
 
+class Observers(NamedTuple):
+    """What watches a run: its races, its accesses out of bounds and its prints."""
+
+    monitor: Monitor | None = None
+    bounds: BoundsLog | None = None
+    prints: PrintLog | None = None
+
+
 class Evaluator:
     """Evaluates expressions over the buffers and variables of one batch.
 
     It checks names and axes again, because the validator skips the operands of Traps and copies.
     """
 
+    _statement: ir.Node
+
     def __init__(
         self,
         batch: Batch,
         buffers: Mapping[str, BufferState],
         variables: dict[str, Variable],
-        monitor: Monitor | None,
+        observers: Observers,
     ) -> None:
         self.batch = batch
         self.buffers = buffers
         self.variables = variables
-        self.monitor = monitor
+        self.monitor, self.bounds, self.prints = observers
 
     def evaluate(self, expr: ir.Expr, active: Invocations) -> Value:
         return _RULES[type(expr)](self, expr, active)
@@ -93,7 +118,40 @@ class Evaluator:
         return self.variables[expr.name].read(active)
 
     def _load(self, expr: ir.Load, active: Invocations) -> Value:
-        return self._buffer(expr.buffer).load(self.word(expr.index, active, "index"), active)
+        buffer = self._buffer(expr.buffer)
+        return buffer.load(self.position(Action.LOAD, expr, active), active)
+
+    def position(
+        self,
+        action: Action,
+        access: ir.Load | ir.Store | ir.Atomic | ir.Update,
+        active: Invocations,
+    ) -> Value:
+        """The index of an access, as a word."""
+        index = self.word(access.index, active, "index")
+        if self.bounds:
+            buffer = self.buffers[access.buffer]
+            self.bounds.note_access(self._statement, action, access.index, buffer, index, active)
+        return index
+
+    def _index(self, expr: ir.Index, active: Invocations) -> Value:
+        indices = [self.evaluate(each, active) for each in expr.indices]
+        shape = [self.evaluate(each, active) for each in expr.shape]
+        position, outside = native.flatten(indices, shape)
+        if outside is not None and expr.checked:
+            template = messages.index_template(expr.array, len(shape))
+            cause = native.cause(template, indices + shape, active, int(outside.argmax()))
+            count = int(np.count_nonzero(spread(outside, len(active))))
+            if not (self.bounds and self.bounds.note_index(self._statement, expr, cause, count)):
+                raise KernelFault(cause, fix=messages.INDEX_FIX, place=ir.place_of(self._statement))
+        return position
+
+    def _update(self, expr: ir.Update, active: Invocations) -> Value:
+        buffer = self._buffer(expr.buffer)
+        index = self.position(Action.ATOMIC, expr, active)
+        operands = [self.evaluate(each, active) for each in ir.operands(expr)[1:]]
+        native.check_update(expr.op, buffer.declaration.element, operands)
+        return buffer.update_typed(expr.op, index, operands[0], operands[-1], active)
 
     def _length(self, expr: ir.BufLen, active: Invocations) -> Value:
         return self._buffer(expr.buffer).length
@@ -129,7 +187,8 @@ class Evaluator:
             )
         if expr.op in _COMPARING and expr.expected is None:
             raise CompileError(f"{expr.op} has nothing to compare with", fix="give it `expected`")
-        index, *operands = [self.word(each, active, "atomic operand") for each in ir.operands(expr)]
+        index = self.position(Action.ATOMIC, expr, active)
+        operands = [self.word(each, active, "atomic operand") for each in ir.operands(expr)[1:]]
         return buffer.update(expr.op, index, operands[0], operands[-1], active)
 
     def _subgroup_operands(
@@ -202,6 +261,8 @@ _RULES: dict[type[ir.Expr], Callable[[Evaluator, Any, Invocations], Value]] = {
     ir.Select: Evaluator._select,
     ir.Fma: Evaluator._fma,
     ir.Atomic: Evaluator._atomic,
+    ir.Index: Evaluator._index,
+    ir.Update: Evaluator._update,
     ir.SubgroupBallot: Evaluator._ballot,
     ir.SubgroupShuffle: Evaluator._shuffle,
     ir.SubgroupReduce: Evaluator._reduce,

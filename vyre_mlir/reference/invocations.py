@@ -79,6 +79,14 @@ class Invocations:
         """Each invocation's workgroup, counted from the start of the batch."""
         return self.numbers // self.batch.width
 
+    def thread(self, position: int) -> Triple:
+        """The ids on x, y and z of the invocation at this position."""
+        batch = self.batch
+        workgroup, local = np.divmod(self.numbers[position], batch.width)
+        start = coordinates(batch.first + workgroup, batch.grid) * batch.workgroup_size
+        x, y, z = (start + coordinates(local, batch.workgroup_size)).tolist()
+        return x, y, z
+
     def where(self, condition: Value) -> Invocations | None:
         """The invocations in which `condition` holds, or None if there are none."""
         holds = np.count_nonzero(condition)

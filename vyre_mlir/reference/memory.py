@@ -42,6 +42,8 @@ _DECODERS: dict[TypeKind, Callable[[Value], Value]] = {
     TypeKind.BF16: lambda cells: from_half(TypeKind.BF16, cells),
 }
 
+_CONDITIONAL = (AtomicOp.MIN, AtomicOp.MAX, AtomicOp.COMPARE_EXCHANGE)
+
 
 @per_invocation
 def _encode(element: TypeKind, cell: Dtype, value: Value) -> Value:
@@ -68,7 +70,7 @@ class BufferState:
         self._is_local = declaration.access is Access.WORKGROUP
         self._is_bytes = element.kind is TypeKind.BYTES
         self._stride = stride = element.min_bytes() or 1
-        self._count = size // stride if element.min_bytes() or self._is_bytes else 0
+        self.count = size // stride if element.min_bytes() or self._is_bytes else 0
         # The extra cell holds a partial last element, and keeps the array from being empty.
         self._pitch = size // stride + 1
         cell = f"u{stride}" if stride in (1, 2, 4, 8) else f"V{stride}"
@@ -87,7 +89,7 @@ class BufferState:
         return self._cells[start : start + self._pitch].view(np.uint8)[: self.size]
 
     def load(self, index: Value, active: Invocations) -> Value:
-        addresses, inside = self._locate(Action.LOAD, index, active)
+        addresses, inside = self._locate(index, active)
         if self._monitor:
             self._report(Action.LOAD, addresses, _within(active.actors, inside))
         if self._is_bytes:
@@ -99,7 +101,7 @@ class BufferState:
         return cells.view(f"V{width}") if width else np.zeros(1, "V0")
 
     def store(self, index: Value, value: Value, active: Invocations) -> None:
-        addresses, inside = self._locate(Action.STORE, spread(index, len(active)), active)
+        addresses, inside = self._locate(spread(index, len(active)), active)
         if self._is_bytes:
             entries = spread(value, len(active))
             for position, start in enumerate(spread(index, len(active)).tolist()):
@@ -122,13 +124,43 @@ class BufferState:
         self, op: AtomicOp, index: Value, expected: Value, value: Value, active: Invocations
     ) -> Value:
         """Apply an atomic operator in the order of the invocations, and return the old values."""
-        addresses, inside = self._locate(Action.ATOMIC, spread(index, len(active)), active)
+        addresses, inside = self._locate(spread(index, len(active)), active)
         if not len(addresses):
             return np.zeros(1, U32)
         value, expected = (_within(spread(each, len(active)), inside) for each in (value, expected))
         before, after = serialise(op, addresses, self._cells[addresses], value, expected)
         self._report(Action.ATOMIC, addresses, _within(active.actors, inside), before, after)
         self._cells[addresses] = after
+        return _zero_outside(before, inside)
+
+    def update_typed(
+        self, op: AtomicOp, index: Value, expected: Value, value: Value, active: Invocations
+    ) -> Value:
+        """As `update`, for an `Update`, whose operands have the kind of the widened element."""
+        addresses, inside = self._locate(spread(index, len(active)), active)
+        kind, element, cell = value.dtype, self.declaration.element.kind, self._cells.dtype
+        if not len(addresses):
+            return np.zeros(1, kind)
+
+        def widen(cells: Value) -> Value:
+            if kind == F32:
+                return _DECODERS[element](cells)
+            return cells.view(f"{kind.kind}{cell.itemsize}").astype(kind)
+
+        def encode(new: Value) -> Value:
+            return _encode(element, cell, new) if kind == F32 else new.astype(cell)
+
+        value, expected = (_within(spread(each, len(active)), inside) for each in (value, expected))
+        cells = self._cells[addresses]
+        initial = widen(cells)
+        before, after = serialise(
+            op, addresses, initial, value, expected, lambda v: widen(encode(v))
+        )
+        bits = before.view(U32), after.view(U32)
+        self._report(Action.ATOMIC, addresses, _within(active.actors, inside), *bits)
+        # An element that is not replaced keeps its bits, even if it is a subnormal.
+        is_kept = (op in _CONDITIONAL) & (after.view(U32) == initial.view(U32))
+        self._cells[addresses] = np.where(is_kept, cells, encode(after))
         return _zero_outside(before, inside)
 
     def read_bytes(self, start: int, size: int, active: Invocations) -> Value:
@@ -163,21 +195,16 @@ class BufferState:
         end = -(-(start + size) // self._stride) if size else 0
         return np.arange(start // self._stride, end) + self._base(active.workgroups[0])
 
-    def _locate(
-        self, action: Action, index: Value, active: Invocations
-    ) -> tuple[Value, Value | None]:
+    def _locate(self, index: Value, active: Invocations) -> tuple[Value, Value | None]:
         """The addresses of the accesses in bounds, and their mask, which is None if all are."""
         if self._is_local or self._monitor:
             index = spread(index, len(active))
         addresses = index.astype(np.intp)
-        inside = addresses < self._count
+        inside = addresses < self.count
         if self._is_local:
             addresses += active.workgroups * self._pitch
-        missed = len(inside) - int(np.count_nonzero(inside))
-        if not missed:
+        if np.count_nonzero(inside) == len(inside):
             return addresses, None
-        if self._monitor:
-            self._monitor.out_of_bounds[action] += missed
         return addresses[inside], inside
 
     def _tails(self, index: Value, active: Invocations) -> Value:

@@ -11,7 +11,6 @@ size stays in proportion to the buffers.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -20,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.effects import effects_of
 from vyre_mlir.reference.invocations import Batch, Invocations, coordinates
-from vyre_mlir.reference.reports import MemoryReport, OutOfBounds, Race, RacingAccess
+from vyre_mlir.reference.reports import Race, RacingAccess
 from vyre_mlir.reference.values import U64, Value, bytes_of
 
 _LOG_ROWS = 1 << 18
@@ -61,10 +61,10 @@ class Monitor:
     _statement: int
 
     def __init__(self, program: tuple[ir.Node, ...]) -> None:
-        self.out_of_bounds: Counter[Action] = Counter()
         self._statements = list(ir.walk_nodes(program))
         self._numbers = {id(node): number for number, node in enumerate(self._statements)}
-        self._written = set(_written_buffers(program))
+        effects = effects_of(program)
+        self._written = effects.writes | effects.updates  # Only these buffers can have a race.
         self._logs: dict[str, _Log] = {}
         self._races: dict[tuple[Any, ...], Race] = {}
         self._next_epoch = 0
@@ -118,9 +118,10 @@ class Monitor:
             log.parts = [self._examine(log)]
             log.room = max(_LOG_ROWS, len(log.parts[0]))
 
-    def report(self) -> MemoryReport:
-        races = [self._races[key] for key in sorted(self._races)]
-        return MemoryReport(races, OutOfBounds(*(self.out_of_bounds[each] for each in Action)))
+    def races(self) -> list[Race]:
+        """The races so far, including those of a stage that a fault has cut short."""
+        self.end_stage()
+        return [self._races[key] for key in sorted(self._races)]
 
     def _fresh_epochs(self) -> Value:
         self._next_epoch += self._batch.count
@@ -163,15 +164,6 @@ class Monitor:
             tuple(coordinates(workgroup, self._batch.grid).tolist()),
             tuple(coordinates(local, self._batch.workgroup_size).tolist()),
         )
-
-
-def _written_buffers(program: tuple[ir.Node, ...]) -> Iterator[str]:
-    """The buffers that some item may write. Only these can have a race, so only they are logged."""
-    for item in ir.walk(program):
-        if isinstance(item, ir.AsyncLoad | ir.AsyncStore):
-            yield item.destination
-        elif not isinstance(item, ir.Load | ir.BufLen):
-            yield from ir.named_buffers(item)
 
 
 def _digest(cells: Value) -> Value:

@@ -19,6 +19,8 @@ from vyre_mlir.program.collectives import (
     ends,
     unit,
 )
+from vyre_mlir.reference.expressions import Observers
+from vyre_mlir.reference.prints import PrintLog
 from vyre_mlir.reference.run import Grid, Inputs, Run
 from vyre_mlir.reference.values import Value
 
@@ -52,18 +54,22 @@ def interpret_ranks(
     check_collectives(program)
     check_groups(program, {id: min(map(len, parts)) for id, parts in partitions.items()})
 
-    runs = []
+    runs, logs = [], [PrintLog() for _ in inputs]
     for rank, data in enumerate(inputs):
         with _on_rank(rank):
-            runs.append(Run(program, data, grid))
+            runs.append(Run(program, data, grid, Observers(prints=logs[rank])))
     for node in collectives(program):
         for members in partitions[node.group]:
             check_lengths(program, node, [runs[rank].sizes for rank in members])
 
-    for pause, *_ in zip(*(_stages(rank, run) for rank, run in enumerate(runs)), strict=True):
-        if isinstance(pause, Collective):
-            for members in partitions[pause.group]:
-                _exchange(program, pause, [runs[rank] for rank in members])
+    try:
+        for pause, *_ in zip(*(_stages(rank, run) for rank, run in enumerate(runs)), strict=True):
+            if isinstance(pause, Collective):
+                for members in partitions[pause.group]:
+                    _exchange(program, pause, [runs[rank] for rank in members])
+    finally:
+        for log in logs:
+            log.show()
     return [run.outputs() for run in runs]
 
 

@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.errors import InputError
+from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.program import Bindings, Program, Registry, prepare
-from vyre_mlir.reference.expressions import hook_of
+from vyre_mlir.reference.bounds import BoundsLog
+from vyre_mlir.reference.expressions import Observers, hook_of
 from vyre_mlir.reference.invocations import Batch, Variable
 from vyre_mlir.reference.memory import BufferState
+from vyre_mlir.reference.prints import PrintLog
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.reports import MemoryReport, Race
 from vyre_mlir.reference.statements import Executor
@@ -30,37 +32,54 @@ def interpret(
     program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
 ) -> dict[str, Value]:
     """Compute what `kernel.run` must return, without a compiler or a device."""
-    run = Run(prepare(program, registry, lower_collectives=True), inputs, grid)
-    run.finish()
+    prints = PrintLog()
+    program = prepare(program, registry, lower_collectives=True)
+    run = Run(program, inputs, grid, Observers(prints=prints))
+    try:
+        run.finish()
+    finally:
+        prints.show()
     return run.outputs()
 
 
 def check_memory(
     program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
 ) -> MemoryReport:
-    """Run the program, finding its data races and counting its accesses out of bounds."""
+    """Run the program, finding its data races and its accesses out of bounds.
+
+    A checked index that fails is reported, and does not end the run.
+    """
     program = prepare(program, registry, lower_collectives=True)
-    monitor = Monitor(program.entry())
-    Run(program, inputs, grid, monitor).finish()
-    return monitor.report()
+    monitor, bounds = Monitor(program.entry()), BoundsLog(program.entry())
+    is_complete = True
+    try:
+        Run(program, inputs, grid, Observers(monitor, bounds)).finish()
+    except KernelFault:
+        # A fault that follows a failed index may only be the result of the zero that was loaded.
+        if not bounds.failures:
+            raise
+        is_complete = False
+    return MemoryReport(monitor.races(), bounds.totals(), bounds.strays(), is_complete)
 
 
 def find_races(
     program: Program, inputs: Inputs, grid: Grid = None, *, registry: Registry | None = None
 ) -> list[Race]:
     """The data races of a run with these inputs, one for each pair of statements."""
-    return check_memory(program, inputs, grid, registry=registry).races
+    program = prepare(program, registry, lower_collectives=True)
+    monitor = Monitor(program.entry())
+    Run(program, inputs, grid, Observers(monitor)).finish()
+    return monitor.races()
 
 
 class Run:
     """One run of a prepared program, which holds its buffers."""
 
-    def __init__(
-        self, program: Program, inputs: Inputs, grid: Grid, monitor: Monitor | None = None
-    ) -> None:
+    def __init__(self, program: Program, inputs: Inputs, grid: Grid, observers: Observers) -> None:
         _require_runnable(program)
         self._program = program
-        self._monitor = monitor
+        self._observers = observers
+        self._monitor = monitor = observers.monitor
         self._bindings = Bindings.of(program)
         data, self.sizes, self._grid = self._bindings.bind(inputs, grid)
         self._local = [b for b in program.buffers() if b.access is ir.Access.WORKGROUP]
@@ -102,7 +121,7 @@ class Run:
             if self._monitor:
                 self._monitor.start_batch(batch)
             with np.errstate(all="ignore"):
-                Executor(batch, buffers, variables, self._monitor).run(stage)
+                Executor(batch, buffers, variables, self._observers).run(stage)
             if self._monitor:
                 self._monitor.end_batch()
             if carried := [name for name in variables if last_uses.get(name, -1) >= end]:

@@ -60,7 +60,7 @@ def _smaller(sample: Sample) -> Iterator[Sample]:
 
 
 def _has_ordered_atomics(program: Program) -> bool:
-    """Whether some atomic does not commute, or has its result used.
+    """Whether some atomic may not commute, or has its result used.
 
     Simplifying its index could make two invocations meet at one word. The result would then depend
     on their order, and the race checker does not report that.
@@ -69,7 +69,8 @@ def _has_ordered_atomics(program: Program) -> bool:
     read = {item.name for item in items if isinstance(item, ir.Var)}
     unread = [item.value for item in items if isinstance(item, ir.Let) and item.name not in read]
     return any(
-        isinstance(item, ir.Atomic) and (item.op not in COMMUTATIVE or item not in unread)
+        isinstance(item, ir.Update)
+        or (isinstance(item, ir.Atomic) and (item.op not in COMMUTATIVE or item not in unread))
         for item in items
     )
 

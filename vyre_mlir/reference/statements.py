@@ -11,27 +11,26 @@ import numpy as np
 
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError, KernelFault
+from vyre_mlir.reference import native
 from vyre_mlir.reference.copies import Copies
-from vyre_mlir.reference.expressions import Evaluator, hook_of
+from vyre_mlir.reference.expressions import Evaluator, Observers, hook_of
 from vyre_mlir.reference.invocations import Batch, Invocations, Variable, unbound
 from vyre_mlir.reference.memory import BufferState
-from vyre_mlir.reference.races import Monitor
-from vyre_mlir.reference.values import pick, truth
+from vyre_mlir.reference.races import Action
+from vyre_mlir.reference.values import Value, pick, truth
 
 
 class Executor(Evaluator):
     """Runs one stage over one batch."""
-
-    _statement: ir.Node
 
     def __init__(
         self,
         batch: Batch,
         buffers: Mapping[str, BufferState],
         variables: dict[str, Variable],
-        monitor: Monitor | None,
+        observers: Observers,
     ) -> None:
-        super().__init__(batch, buffers, variables, monitor)
+        super().__init__(batch, buffers, variables, observers)
         self._copies = Copies(buffers)
         self._running = np.ones(len(batch), bool)
         # Counts the Returns executed, so that a loop can cheaply see that nobody has returned.
@@ -42,7 +41,7 @@ class Executor(Evaluator):
         try:
             self._sequence(stage, Invocations(self.batch, np.arange(len(self.batch))))
         except (KernelFault, CompileError) as error:
-            raise error.within(ir.describe(self._statement)) from None
+            raise error if error.place else error.within(ir.describe(self._statement)) from None
         self._copies.require_finished()
 
     def _sequence(self, body: Iterable[ir.Node], active: Invocations | None) -> None:
@@ -79,7 +78,7 @@ class Executor(Evaluator):
             raise unbound(node.name)
 
     def _store(self, node: ir.Store, active: Invocations) -> None:
-        index = self.word(node.index, active, "index")
+        index = self.position(Action.STORE, node, active)
         self.buffers[node.buffer].store(index, self.evaluate(node.value, active), active)
 
     def _if(self, node: ir.If, active: Invocations) -> None:
@@ -140,6 +139,20 @@ class Executor(Evaluator):
             fix="give the program inputs that do not lead to this Trap",
         )
 
+    def _fail(self, node: ir.Fail, active: Invocations) -> None:
+        cause = native.cause(node.message, self._shown(node, active), active, 0)
+        raise KernelFault(cause, fix=node.fix, place=ir.place_of(node))
+
+    def _print(self, node: ir.Print, active: Invocations) -> None:
+        values = self._shown(node, active)
+        if self.prints:
+            self.prints.record(node.message, values, self.ids(active).invocation)
+
+    def _shown(self, node: ir.Fail | ir.Print, active: Invocations) -> list[Value]:
+        values = [self.evaluate(each, active) for each in node.values]
+        native.check_shown(node.message, values)
+        return values
+
     def _resume(self, node: ir.Resume, active: Invocations) -> None:
         raise KernelFault("a Trap ends the run, so nothing can resume", fix="remove the Resume")
 
@@ -176,5 +189,9 @@ _RULES: dict[type[ir.Node], Callable[[Executor, Any, Invocations], None]] = {
     ir.Trap: Executor._trap,
     ir.Resume: Executor._resume,
     ir.OpaqueNode: Executor._run_extension,
-    ir.IndirectDispatch: lambda *_: None,  # The grid was read before the run started.
+    ir.Fail: Executor._fail,
+    ir.Print: Executor._print,
+    ir.Remark: lambda *_: None,
+    # The grid was read before the run started.
+    **dict.fromkeys((ir.IndirectDispatch, ir.Threads), lambda *_: None),
 }

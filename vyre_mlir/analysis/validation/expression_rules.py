@@ -11,6 +11,7 @@ from vyre_mlir.analysis.operators import Check, operator
 from vyre_mlir.analysis.signatures import Parameter, Signature
 from vyre_mlir.analysis.validation import static_types as types
 from vyre_mlir.analysis.validation.static_types import F32, U32, Finding, Type
+from vyre_mlir.ir.native import update_type
 
 MAX_EXPRESSION_DEPTH = 128
 READ_ONLY = (ir.Access.READ_ONLY, ir.Access.UNIFORM)
@@ -48,14 +49,19 @@ class VariableFacts:
 class ExpressionChecker:
     """Infers the static types of expressions, and collects the rules they break in `findings`."""
 
-    def __init__(self, buffers: Iterable[ir.BufferDecl], options: ValidationOptions) -> None:
+    def __init__(
+        self, buffers: Iterable[ir.BufferDecl], options: ValidationOptions, waived: Collection[str]
+    ) -> None:
+        """`waived` holds the codes of the rules that do not apply."""
         self.options = options
+        self.waived = waived
         self.buffers = {buffer.name: buffer for buffer in buffers}
         self.variables: dict[str, VariableFacts] = {}
         self.findings: list[Finding] = []
 
     def report(self, code: str, *seen: object) -> None:
-        self.findings.append((code, seen))
+        if code not in self.waived:
+            self.findings.append((code, seen))
 
     def require(self, code: str, found: Type, *legal: ir.DataType) -> None:
         if found is not None and found not in legal:
@@ -82,7 +88,7 @@ class ExpressionChecker:
     def check(self, expr: ir.Expr, depth: int = 0, *, is_argument: bool = False) -> Type:
         before = len(self.findings)
         found = self._check(expr, depth + 1, is_argument)
-        if depth > MAX_EXPRESSION_DEPTH:
+        if depth > MAX_EXPRESSION_DEPTH and "V033" not in self.waived:
             self.findings[before:] = [("V033", (MAX_EXPRESSION_DEPTH,))]
         return found
 
@@ -166,6 +172,11 @@ class ExpressionChecker:
                 operands, findings = self.check_deferred(ir.operands(expr), below)
                 self._atomic(expr, operands)
                 self.findings += findings
+            case ir.Index():
+                self.check_by_declaration(expr, below)
+            case ir.Update():
+                self.check_by_declaration(expr, below)
+                return self._update(expr)
             case ir.BufferRef(name):
                 if not is_argument:
                     self.report("V051", name)
@@ -221,6 +232,15 @@ class ExpressionChecker:
             self.report("V059")
         elif expected:
             self.report("V060", atomic.op)
+
+    def _update(self, update: ir.Update) -> Type:
+        """The kinds of a native node's operands are left to the interpreter and the dialect."""
+        if (buffer := self.buffers.get(update.buffer)) is None:
+            return None
+        widened = update_type(update.op, buffer.element)
+        if widened is None:
+            self.report("N001", update.op, buffer.element)
+        return widened
 
     def _call(self, call: ir.Call, arguments: list[Type]) -> None:
         signature = self.options.signatures.get(call.op_id)

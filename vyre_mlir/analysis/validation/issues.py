@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vyre_mlir import ir
 from vyre_mlir.errors import InputError, ValidationError
-from vyre_mlir.ir.limits import LimitError
+from vyre_mlir.ir.limits import FormError, LimitError
 
 _SHOWN = 10
 
@@ -117,12 +117,19 @@ _RULES_BY_PHASE = {
         "V115": ("self-exclusive region {!r} occurs more than once", "run the copies separately"),
         "V116": ("buffer {!r} has both atomic and plain accesses", "put a barrier between them"),
     },
+    "native": {
+        "N001": ("an Update cannot {} elements of {}", "use 32 bits or less, and no bitwise float"),
+        "N002": ("buffer {!r} cannot hold the counts of threads", "use a uniform buffer of u32"),
+    },
     "limits": {
         "V018": ("statements nest more than {} deep", "flatten them"),
         "V019": ("there are more than {:,} statements", "write repetition as a loop"),
         "V033": ("an expression nests more than {} deep", "split it with Let statements"),
     },
 }  # fmt: skip
+# Upstream's limits: a program that breaks only these rules still has a meaning, and can run. They
+# do not bind one that has native nodes, which upstream never sees.
+LIMITS = frozenset({"V018", "V019", "V033", "V036", "V044", "V112", "V116"})
 RULES = {
     code: (phase, cause, fix)
     for phase, rules in _RULES_BY_PHASE.items()
@@ -140,32 +147,31 @@ class Issue:
     fix: str
     path: str = ""
     statement: ir.Node | None = None
+    origin: ir.Origin | None = None
 
     @staticmethod
     def of(code: str, *seen: object, path: str = "", statement: ir.Node | None = None) -> Issue:
         phase, cause, fix = RULES[code]
-        return Issue(code, phase, cause.format(*seen), fix, path, statement)
+        origin = statement.origin if statement else None
+        return Issue(code, phase, cause.format(*seen), fix, path, statement, origin)
 
     @staticmethod
     def of_refusal(error: InputError) -> Issue:
         """The one issue of a program that `check_limits` refuses, and that cannot be examined."""
+        origin = error.origin if isinstance(error, FormError) else None
         if isinstance(error, LimitError):
-            return Issue(error.code, RULES[error.code][0], error.cause, error.fix)
-        return Issue("V129", "program", error.cause, error.fix)
+            return Issue(error.code, RULES[error.code][0], error.cause, error.fix, origin=origin)
+        return Issue("V129", "program", error.cause, error.fix, origin=origin)
 
     @property
     def message(self) -> str:
         """Upstream's name for `cause`."""
         return self.cause
 
-    @property
-    def origin(self) -> ir.Origin | None:
-        return self.statement.origin if self.statement else None
-
     def summary(self) -> str:
         """The code, the cause and the statement with its place, but not the fix."""
         if self.statement is None:
-            return f"{self.code}: {self.cause}"
+            return f"{self.code}: {self.cause}" + (f", at {self.origin}" if self.origin else "")
         statement = ir.format_statement(self.statement)
         return f"{self.code}: {self.cause}, in `{statement}` at {self.origin or self.path}"
 

@@ -1,0 +1,60 @@
+"""The values of the native nodes: positions, the operands of updates, and those of messages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.errors import CompileError, InputError
+from vyre_mlir.ir import messages
+from vyre_mlir.ir.native import update_type
+from vyre_mlir.reference.invocations import Invocations
+from vyre_mlir.reference.operators import refusal
+from vyre_mlir.reference.values import BOOL, F32, I32, U32, Value
+
+_TYPES = {U32: ir.DataType.U32, I32: ir.DataType.I32, F32: ir.DataType.F32}
+_SHOWN = {U32: int, I32: int, F32: float, BOOL: bool}
+
+
+def flatten(indices: Sequence[Value], shape: Sequence[Value]) -> tuple[Value, Value | None]:
+    """The value of an `Index`, and where it is out of range, which is None if that is nowhere."""
+    for axis, (index, extent) in enumerate(zip(indices, shape, strict=True)):
+        if index.dtype not in (U32, I32) or extent.dtype != U32:
+            raise refusal("an index with its extent", index, extent)
+        misses = index >= extent  # NumPy compares integers of mixed sign by value.
+        if index.dtype == I32:
+            index, misses = index.view(U32), misses | (index < 0)
+        if axis == 0:
+            position, outside = index, misses
+        else:
+            position, outside = position * extent + index, outside | misses
+    if not np.count_nonzero(outside):
+        return position, None
+    return np.where(outside, U32.type(ir.U32_MAX), position), outside
+
+
+def check_update(op: ir.AtomicOp, element: ir.DataType, operands: Sequence[Value]) -> None:
+    if any(_TYPES.get(each.dtype) != update_type(op, element) for each in operands):
+        raise refusal(f"an update of {element} elements", *operands)
+
+
+def check_shown(template: str, values: Sequence[Value]) -> None:
+    """Raise `CompileError` unless the template can show values of these kinds."""
+    for value in values:
+        if value.dtype not in _SHOWN:
+            raise refusal("a field of a message", value)
+    try:
+        messages.check_template(template, [_SHOWN[each.dtype] for each in values])
+    except InputError as error:
+        raise CompileError(error.cause, fix=error.fix) from None
+
+
+def numbers_at(values: Sequence[Value], position: int) -> list[messages.Number]:
+    """The entry of each value for one invocation."""
+    return [value[position % len(value)].item() for value in values]
+
+
+def cause(template: str, values: Sequence[Value], active: Invocations, position: int) -> str:
+    """The cause of a fault in the invocation at `position`."""
+    filled = messages.fill(template, numbers_at(values, position))
+    return messages.in_thread(filled, active.thread(position))
