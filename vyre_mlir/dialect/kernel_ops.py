@@ -139,13 +139,15 @@ class Update(Atomic, name="update"):
     unless `value`, which must not be a NaN, is strictly beyond it.
 
     With an `element` type, only the element at `position` in the word changes. It is widened to 32
-    bits, combined with `value`, and narrowed again.
+    bits, combined with `value`, and narrowed again. A word marked `partial` holds a total that
+    another update will take as its `value`, so it need not be flushed or canonical.
     """
 
     settings = (
         Setting("kind", forms.choice([*_COMMON_KINDS, "smin", "smax", *FLOAT_KINDS, "exchange"])),
         Setting("element", forms.choice(NARROW_BITS), None),
         Setting("position", forms.U32, 0),
+        Setting("partial", forms.FLAG, False),
     )
     value: Operand[Word]
     old: Result[Word]

@@ -252,10 +252,10 @@ def write(words: ir.Value, index: Term, word: Term, mask: Term = True) -> None:
 
 
 def update(
-    kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True, **element: object
+    kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True, **settings: object
 ) -> ir.Value:
     operands = map(value, (index, mask, word))
-    return emit("vyre.update", int_type(), words, *operands, kind=kind, **element)
+    return emit("vyre.update", int_type(), words, *operands, kind=kind, **settings)
 
 
 def swap_if(

@@ -60,10 +60,12 @@ class Operator:
     kind: str
     element: str | None = None
     position: int = 0
+    is_partial: bool = False
 
     @staticmethod
     def of(op: ir.Operation) -> "Operator":
-        return Operator(setting(op, "kind"), setting(op, "element"), setting(op, "position", 0))
+        element, position = setting(op, "element"), setting(op, "position", 0)
+        return Operator(setting(op, "kind"), element, position, "partial" in op.attributes)
 
     @property
     def is_native(self) -> bool:
@@ -72,11 +74,12 @@ class Operator:
 
     def emit(self, words: ir.Value, index: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
         part = {"element": self.element, "position": self.position} if self.element else {}
-        return build.update(self.kind, words, index, value, mask, **part)
+        marks = {"partial": ir.UnitAttr.get()} if self.is_partial else {}
+        return build.update(self.kind, words, index, value, mask, **part, **marks)
 
     def apply(self, word: ir.Value, value: ir.Value) -> ir.Value:
         """The word that an update by `value` leaves in place of `word`."""
-        if self.is_native:
+        if self.is_native or self.is_partial:
             return build.combine(self.kind, word, value)
         type = self.element or "f32"
         shift = self.position * NARROW_BITS.get(type, 0)

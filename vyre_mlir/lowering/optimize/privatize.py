@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
@@ -89,6 +90,7 @@ def _take_turns(stage: ir.Operation, groups: int) -> None:
 def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: int) -> None:
     kind, threads = operator.kind, threads_of(stage)
     identity = build.REDUCTIONS[kind][1]
+    on_bins = Operator(kind, is_partial=kind in FLOAT_KINDS)
     updates = [op for op in _updates_of(words) if Operator.of(op) == operator]
 
     def clear(index: ir.Value, exists: ir.Value) -> None:
@@ -108,7 +110,7 @@ def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: 
         _, index, mask, value = op.operands
         with before(op):
             private = build.less(index, count)
-            build.update(kind, bins, index, value, build.and_(mask, private))
+            on_bins.emit(bins, index, value, build.and_(mask, private))
             op.operands[MASK] = build.and_(mask, build.not_(private))
     with at_end(body(stage)):
         build.sync()
