@@ -57,7 +57,9 @@ def _groups_for(stage: ir.Operation, bins: int) -> int:
     A GPU spreads many short workgroups evenly, while a few long ones leave it half idle at the end.
     """
     target = target_of(stage)
-    affordable = target.compute_units * _MERGES_PER_UNIT // bins if target.is_simt else 0
+    operators = map(Operator.of, nested(stage, "vyre.update"))
+    are_cheap = target.is_simt and all(operator.is_native for operator in operators)
+    affordable = target.compute_units * _MERGES_PER_UNIT // bins if are_cheap else 0
     # Each workgroup keeps at least two turns, so that `vyre-hoist-atomics` has a loop to work on.
     two_turns_each = -(-most_groups(stage) // 2)
     return max(target.compute_units * _GROUPS_PER_UNIT, min(affordable, two_turns_each))

@@ -3,187 +3,205 @@
 A compare-exchange loop admits one thread at a time, and makes all the others try again. With a
 GPU's threads on one word that takes quadratic time, so three things limit the contention:
 
-- The lanes of a subgroup that update the same word make one attempt between them.
-- A float sum that nobody looks at is made with exchanges, which never fail.
+- The lanes of a subgroup that crowd on one word make one attempt between them.
+- A float sum that nobody looks at is made with exchanges, which lose no work when they collide.
 - Otherwise a thread waits after each failure, for longer every time.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import UNBOUNDED
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import INDEX, WORDS, is_workgroup_memory, unknown_ops
 from vyre_mlir.lowering.convert.elements import Operator
-from vyre_mlir.lowering.convert.integers import nonzero
+from vyre_mlir.lowering.convert.integers import nonzero, popcount
 from vyre_mlir.lowering.kernel import target_of
 from vyre_mlir.lowering.walk import before, is_unused, known, nested, replace, users
 
-_FLOAT_SUM = Operator("fadd")
-_GOLDEN_RATIO = 0x9E37_79B1  # Multiplying by this spreads nearby indices over the high bits.
+_CROWD = 4  # Fewer lanes than this on one word are quicker to retry than to combine.
 _WAIT = 8  # How many more square roots a thread waits for after each failure.
 
-_first_lane = build.elementwise("math.cttz")
+_lowest, _root = map(build.elementwise, ("math.cttz", "math.sqrt"))
 
 
-def _vote(flag: build.Term) -> ir.Value:
-    return build.emit("vyre.vote", build.int_type(), build.value(flag))
+def _vote(flag: ir.Value) -> ir.Value:
+    return build.emit("vyre.vote", build.int_type(), flag)
 
 
 def _from_lane(lane: ir.Value, word: ir.Value) -> ir.Value:
     return build.emit("vyre.exchange", word.type, word, lane)
 
 
-def _while_any_lane(step: Callable[..., list[ir.Value]], carried: list[ir.Value]) -> list[ir.Value]:
+def _own_lane() -> ir.Value:
+    lane = build.emit("gpu.lane_id", ir.IndexType.get())
+    return build.convert("index_castui", lane, build.int_type())
+
+
+def _first_of(lanes: ir.Value) -> ir.Value:
+    """The first of a set of lanes. If there is none, it is this lane, which is surely active."""
+    return build.select(nonzero(lanes), _lowest(lanes), _own_lane())
+
+
+def _after(lane: ir.Value, lanes: ir.Value) -> ir.Value:
+    return build.and_(lanes, build.shl(-2, lane))
+
+
+def _while_any_lane(step: build.Body, carried: Sequence[ir.Value]) -> list[ir.Value]:
     """A loop that all the lanes stay in, until the first carried value is 0 in each of them."""
     return build.loop_while(lambda first, *_: nonzero(_vote(nonzero(first))), step, carried)
 
 
-class _Peers:
-    """Active lanes of this subgroup that update the same word. The first of them is their leader.
+def _is_unseen_sum(op: ir.Operation) -> bool:
+    """Whether only float sums, whose results are unused, can touch this update's word meanwhile."""
 
-    Lanes are matched by a hash of the index, which takes a ballot for each bit. One whose hash
-    matches a leader's, but whose index does not, stays alone.
-    """
+    def is_sum(other: ir.Operation) -> bool:
+        if other.name != "vyre.update" or not is_unused(other.result):
+            return False
+        return Operator.of(other).kind == "fadd" and not Operator.of(other).element
 
-    def __init__(self, index: ir.Value, subgroup_size: int) -> None:
-        lane = build.emit("gpu.lane_id", ir.IndexType.get())
-        self.lane = build.convert("index_castui", lane, build.int_type())
-        hashed, alike = build.mul(index, _GOLDEN_RATIO), _vote(True)
-        for bit in range(subgroup_size.bit_length() if known(index) is None else 0):
-            is_set = nonzero(build.and_(hashed, 1 << 31 - bit))
-            alike = build.and_(alike, build.xor(_vote(is_set), build.select(is_set, 0, -1)))
-        agrees = build.equal(index, _from_lane(_first_lane(alike), index))
-        self.bits = build.select(agrees, build.and_(alike, _vote(agrees)), build.shl(1, self.lane))
-        self.leader = _first_lane(self.bits)
-        self.is_leader = build.equal(self.leader, self.lane)
-
-    def first_of(self, bits: ir.Value) -> ir.Value:
-        """The first lane in `bits`. If there is none, it is this lane, which is surely active."""
-        return build.select(nonzero(bits), _first_lane(bits), self.lane)
-
-    def total(self, kind: str, value: ir.Value) -> ir.Value:
-        """Combines each lane's value with those of its later peers, by pointer jumping."""
-
-        def jump(later: ir.Value, total: ir.Value) -> list[ir.Value]:
-            source = self.first_of(later)
-            combined = build.combine(kind, total, _from_lane(source, total))
-            return [_from_lane(source, later), build.select(nonzero(later), combined, total)]
-
-        return _while_any_lane(jump, [build.and_(self.bits, build.shl(-2, self.lane)), value])[1]
-
-
-def _is_private_sum(op: ir.Operation) -> bool:
-    """Whether every access that may touch this update's word is a float sum with unused result."""
-
-    def is_harmless(other: ir.Operation) -> bool:
+    def is_elsewhere(other: ir.Operation) -> bool:
         if other.name == "vyre.extent":
             return True
-        indices = {known(access.operands[INDEX]) for access in (op, other)}
-        if None not in indices and len(indices) == 2:
-            return True
-        is_sum = other.name == "vyre.update" and Operator.of(other) == _FLOAT_SUM
-        return is_sum and is_unused(other.result)
+        here, there = (known(access.operands[INDEX]) for access in (op, other))
+        return None not in (here, there) and here != there
 
-    return all(map(is_harmless, users(op.operands[WORDS])))
+    if Operator.of(op).is_partial:
+        return is_sum(op)
+    return all(is_sum(other) or is_elsewhere(other) for other in users(op.operands[WORDS]))
+
+
+class _Progress(NamedTuple):
+    """What a thread carries from one attempt to the next."""
+
+    is_pending: ir.Value
+    value: ir.Value
+    old: ir.Value
+    wait: ir.Value
 
 
 class _Expansion:
     """Builds the code for one update."""
 
-    def __init__(self, op: ir.Operation, *, is_private_sum: bool) -> None:
-        self.words, self.index, self.mask, self.value = op.operands
+    def __init__(self, op: ir.Operation, *, is_unseen_sum: bool) -> None:
+        self.words, self.index, mask, value = op.operands
+        self.start = _Progress(mask, value, build.constant(0), build.constant(0))
         self.operator, self.is_observed = Operator.of(op), not is_unused(op.result)
-        self.is_private_sum, target = is_private_sum, target_of(op)
-        self.subgroup_size = target.subgroup_size if 1 < target.subgroup_size <= 32 else 0
+        self.attempt = self._add_by_exchanges if is_unseen_sum else self._swap
+        target = target_of(op)
+        # Exchanges in workgroup memory are so cheap that looking for crowds would cost more.
+        is_cheap = is_unseen_sum and is_workgroup_memory(self.words)
+        self.finds_crowds = 1 < target.subgroup_size <= 32 and not is_cheap
         # A workgroup has too few threads to be worth a wait, which also uses up loop iterations.
         self.waits = not is_workgroup_memory(self.words) and target.max_trips == UNBOUNDED
 
-    def emit(self) -> list[ir.Value]:
-        return build.branch(self.mask, lambda: [self._active()], lambda: [0], [build.int_type()])
+    def emit(self) -> ir.Value:
+        if self.finds_crowds:
+            _, *end = build.loop_while(
+                lambda _, is_pending, *__: nonzero(_vote(is_pending)),
+                lambda picked, *now: self._round(picked, _Progress(*now)),
+                [31, *self.start],
+            )
+        else:
+            end = build.loop_while(
+                lambda is_pending, *_: is_pending,
+                lambda *now: self.attempt(_Progress(*now)),
+                self.start,
+            )
+        return _Progress(*end).old
 
-    def _active(self) -> ir.Value:
-        alone = self._add_by_exchanges if self.is_private_sum else self._alone
-        if not self.subgroup_size:
-            return alone(self.value)
-        peers = _Peers(self.index, self.subgroup_size)
-        if self.is_observed:
-            return self._in_turn(peers)
-        total = peers.total(self.operator.kind, self.value)
-        return build.branch(peers.is_leader, lambda: [alone(total)], lambda: [0], [total.type])[0]
+    def _round(self, last_picked: ir.Value, now: _Progress) -> list[ir.Value]:
+        """Picks the next pending lane. If its word is crowded, the round is that crowd's alone."""
+        pending = _vote(now.is_pending)
+        later = _after(last_picked, pending)
+        picked = _lowest(build.select(nonzero(later), later, pending))
+        is_in = build.and_(now.is_pending, build.equal(self.index, _from_lane(picked, self.index)))
+        crowd = _vote(is_in)
+        together = self._take_turns if self.is_observed else self._combine
+        following = build.branch(
+            build.less(popcount(crowd), _CROWD),
+            lambda: self.attempt(now),
+            lambda: together(now, crowd, is_in),
+            [value.type for value in now],
+        )
+        return [picked, *following]
 
-    def _load(self, mask: build.Term = True) -> ir.Value:
+    def _load(self, mask: ir.Value) -> ir.Value:
         """An atomic load, since a plain one may be stale."""
         return build.update("or", self.words, self.index, 0, mask)
 
-    def _add_by_exchanges(self, term: ir.Value) -> ir.Value:
+    def _fails_to_replace(self, seen: ir.Value, new: ir.Value, mask: ir.Value) -> ir.Value:
+        changes = build.and_(mask, build.compare("ne", new, seen))
+        found = build.swap_if(self.words, self.index, seen, new, changes)
+        return build.and_(changes, build.compare("ne", found, seen))
+
+    def _back_off(self, failed: ir.Value, wait: ir.Value) -> ir.Value:
+        """Waits after a failure, and gives the length of the next wait."""
+
+        def idle() -> list[ir.Value]:
+            # Vulkan cannot sleep. A chain of slow instructions leaves other threads room to run.
+            [x] = build.loop(0, wait, lambda _, x: [build.fadd(_root(x), 1.0)], [1.0])
+            noise = build.and_(build.as_bits(x), 1)  # Using the result keeps the loop alive.
+            return [build.add(build.add(wait, _WAIT), noise)]
+
+        return build.branch(failed, idle, lambda: [wait], [wait.type])[0] if self.waits else wait
+
+    def _swap(self, now: _Progress) -> _Progress:
+        seen = self._load(now.is_pending)
+        failed = self._fails_to_replace(seen, self.operator.apply(seen, now.value), now.is_pending)
+        old = build.select(now.is_pending, seen, now.old)
+        return _Progress(failed, now.value, old, self._back_off(failed, now.wait))
+
+    def _add_by_exchanges(self, now: _Progress) -> _Progress:
         """Takes the sum out of the word, adds to it, and puts it back.
 
         What another thread put there meanwhile is displaced, and becomes the next term. Threads
         thus merge their terms as in a tree, and each makes a few exchanges however many contend.
         """
-        empty = build.REDUCTIONS[_FLOAT_SUM.kind][1]
+        empty = build.REDUCTIONS["fadd"][1]
 
-        def add(term: ir.Value, _: ir.Value) -> list[ir.Value]:
+        def add() -> list[ir.Value]:
             taken = build.update("exchange", self.words, self.index, empty)
-            total = _FLOAT_SUM.apply(taken, term)
-            displaced = build.update("exchange", self.words, self.index, total)
-            return [displaced, build.compare("ne", displaced, empty)]
+            total = self.operator.apply(taken, now.value)
+            return [build.update("exchange", self.words, self.index, total)]
 
-        return build.loop_while(lambda _, goes_on: goes_on, add, [term, True])[0]
+        [displaced] = build.branch(now.is_pending, add, lambda: [empty], [now.value.type])
+        return now._replace(is_pending=build.compare("ne", displaced, empty), value=displaced)
 
-    def _back_off(self, failed: ir.Value, found: ir.Value, wait: ir.Value) -> list[ir.Value]:
-        """The word to assume in the next attempt, and how long to wait if that fails too."""
-        if not self.waits:
-            return [found, wait]
+    def _combine(self, now: _Progress, crowd: ir.Value, is_in: ir.Value) -> _Progress:
+        """Leaves all the crowd's values to its first lane, combining them by pointer jumping."""
 
-        def idle() -> list[ir.Value]:
-            # Vulkan cannot sleep. A chain of slow instructions leaves the others room to run.
-            root = build.elementwise("math.sqrt")
-            start = build.convert("uitofp", found, build.float_type())
-            [x] = build.loop(0, wait, lambda _, x: [build.fadd(root(x), 1.0)], [start])
-            noise = build.and_(build.as_bits(x), 1)  # Using the result keeps the loop alive.
-            return [self._load(), build.add(build.add(wait, _WAIT), noise)]
+        def jump(later: ir.Value, total: ir.Value) -> list[ir.Value]:
+            source = _first_of(later)
+            combined = build.combine(self.operator.kind, total, _from_lane(source, total))
+            return [_from_lane(source, later), build.select(nonzero(later), combined, total)]
 
-        return build.branch(failed, idle, lambda: [found, wait], [found.type] * 2)
+        later = build.select(is_in, _after(_own_lane(), crowd), 0)
+        _, total = _while_any_lane(jump, [later, now.value])
+        is_pending = build.select(is_in, build.equal(_own_lane(), _lowest(crowd)), now.is_pending)
+        return now._replace(is_pending=is_pending, value=total)
 
-    def _swap(self, seen: ir.Value, new: ir.Value, mask: build.Term = True) -> ir.Value:
-        """Tries to replace `seen`, and gives the word found. Changing nothing always succeeds."""
-        changes = build.and_(build.compare("ne", new, seen), mask)
-        return build.select(
-            changes, build.swap_if(self.words, self.index, seen, new, changes), seen
+    def _take_turns(self, now: _Progress, crowd: ir.Value, is_in: ir.Value) -> _Progress:
+        """Applies the crowd's values one after another, so that each sees an exact old word."""
+
+        def turn(waiting: ir.Value, word: ir.Value, old: ir.Value) -> list[ir.Value]:
+            lane = _lowest(waiting)
+            return [
+                _after(lane, waiting),
+                self.operator.apply(word, _from_lane(lane, now.value)),
+                build.select(build.equal(lane, _own_lane()), word, old),
+            ]
+
+        leader = _lowest(crowd)
+        is_leader = build.equal(_own_lane(), leader)
+        seen = _from_lane(leader, self._load(is_leader))
+        _, new, old = build.loop_while(
+            lambda waiting, *_: nonzero(waiting), turn, [crowd, seen, now.old]
         )
-
-    def _alone(self, value: ir.Value) -> ir.Value:
-        def attempt(_: ir.Value, seen: ir.Value, wait: ir.Value) -> list[ir.Value]:
-            found = self._swap(seen, self.operator.apply(seen, value))
-            failed = build.compare("ne", found, seen)
-            return [failed, *self._back_off(failed, found, wait)]
-
-        return build.loop_while(lambda failed, *_: failed, attempt, [True, self._load(), 0])[1]
-
-    def _in_turn(self, peers: _Peers) -> ir.Value:
-        """Applies the peers' values one after another, so that each sees an exact old word."""
-
-        def take_turn(waiting: ir.Value, word: ir.Value, old: ir.Value) -> list[ir.Value]:
-            source, has_turn = peers.first_of(waiting), nonzero(waiting)
-            new = self.operator.apply(word, _from_lane(source, self.value))
-            is_mine = build.and_(has_turn, build.equal(source, peers.lane))
-            rest = build.and_(waiting, build.sub(waiting, 1))
-            return [rest, build.select(has_turn, new, word), build.select(is_mine, word, old)]
-
-        def attempt(
-            waiting: ir.Value, seen: ir.Value, wait: ir.Value, old: ir.Value
-        ) -> list[ir.Value]:
-            seen = _from_lane(peers.leader, seen)
-            _, new, old = _while_any_lane(take_turn, [waiting, seen, old])
-            found = _from_lane(peers.leader, self._swap(seen, new, peers.is_leader))
-            failed = build.compare("ne", found, seen)
-            following = self._back_off(build.and_(failed, peers.is_leader), found, wait)
-            return [build.select(failed, waiting, 0), *following, old]
-
-        zero = build.constant(0)
-        return _while_any_lane(attempt, [peers.bits, self._load(peers.is_leader), zero, zero])[3]
+        failed = nonzero(_vote(self._fails_to_replace(seen, new, is_leader)))
+        is_pending = build.select(is_in, failed, now.is_pending)
+        return _Progress(is_pending, now.value, old, self._back_off(failed, now.wait))
 
 
 def expand_updates(stage: ir.Operation) -> None:
@@ -191,7 +209,7 @@ def expand_updates(stage: ir.Operation) -> None:
     ops = [op for op in nested(stage, "vyre.update") if not Operator.of(op).is_native]
     is_known = bool(ops) and not unknown_ops(stage)
     # All are judged first, since an expansion changes which accesses its buffer has.
-    are_private = [is_known and _is_private_sum(op) for op in ops]
-    for op, is_private in zip(ops, are_private, strict=True):
+    are_unseen = [is_known and _is_unseen_sum(op) for op in ops]
+    for op, is_unseen in zip(ops, are_unseen, strict=True):
         with before(op):
-            replace(op, _Expansion(op, is_private_sum=is_private).emit())
+            replace(op, [_Expansion(op, is_unseen_sum=is_unseen).emit()])
