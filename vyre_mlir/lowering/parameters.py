@@ -28,6 +28,7 @@ from vyre_mlir.lowering.walk import (
     nested,
     rewrite_each,
     setting,
+    stage_of,
     users,
 )
 
@@ -99,8 +100,9 @@ class _Parameters:
         for index in indices:  # The runtime expects a buffer's words together, and in order.
             self.slots[Parameter(Quantity.WORD, binding.name, index)] = len(self.slots)
         for index, word, fetch in loads:
-            with before(fetch):
+            with at_start(body(stage_of(fetch))):  # LLVM would not hoist it out of a branch.
                 pushed = self.get(Quantity.WORD, binding.name, index)
+            with before(fetch):
                 word.replace_all_uses_with(build.select(fetch.operands[2], pushed, 0))
         for fetch in accesses:
             for op in (*users(fetch.result), fetch):

@@ -7,7 +7,16 @@ nothing is known, such as a `vector.print` that a user's pass inserted, has ever
 from vyre_mlir.dialect import fault_ops, kernel_ops
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.walk import definition, is_unused, nested, results_of, stage_of, users
+from vyre_mlir.lowering.walk import (
+    definition,
+    is_unused,
+    known,
+    nested,
+    results_of,
+    setting,
+    stage_of,
+    users,
+)
 
 ACCESSES = kernel_ops.Access.names()
 LOADS = kernel_ops.Load.names()
@@ -70,8 +79,12 @@ def is_speculatable(op: ir.Operation) -> bool:
     """Whether an op may run even where the conditions around it are false.
 
     A load or a division may not, because its guard may have been removed on the strength of one
-    of those conditions.
+    of those conditions. The exception is a fetch of a word that its buffer always has.
     """
+    if op.name == "vyre.fetch" and (index := known(op.operands[INDEX])) is not None:
+        return bool(
+            4 * (index + access_width(op)) <= setting(definition(op.operands[WORDS]), "bytes", 0)
+        )
     if op.name.startswith(_ARITHMETIC_DIALECTS):
         return _mlir_may_speculate(op)
     return op.name not in LOADS and not len(op.regions) and is_pure(op)

@@ -7,11 +7,11 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import QUOTIENTS, REMAINDERS, WORD, atom, divisor_of
-from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT
 from vyre_mlir.lowering.analysis.ranges import Facts, is_word
 from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.walk import before, body, children, known, nested, rewrite_each
+from vyre_mlir.lowering.walk import before, blocks, body, children, known, nested, rewrite_each
 
 # The position of the operand that is a condition, in each op that has one.
 _CONDITIONS = {"scf.if": 0, "arith.select": 0, **dict.fromkeys(ACCESSES, MASK)}
@@ -101,11 +101,25 @@ def _drop_if_masked_off(op: ir.Operation) -> list[ir.Value] | None:
     return [build.constant(0, result.type) for result in op.results]
 
 
+def _drop_repeated_reports(block: ir.Block, earlier: set[ir.Value]) -> None:
+    """A report can never be the first, if one with the same mask always comes before it."""
+    masks = set(earlier)
+    for op in children(block):
+        for inner in blocks(op):
+            _drop_repeated_reports(inner, masks)
+        if op.name == REPORT:
+            if (mask := op.operands[MASK]) in masks:
+                op.erase()
+            masks.add(mask)
+
+
 def fold_stage(stage: ir.Operation, *, split_divisions: bool = False) -> None:
     """Fold what ranges decide, and then `tidy` the stage."""
     rules = {**_GUARDS, **_DIVISIONS} if split_divisions else _GUARDS
     _fold_block(body(stage), Facts(stage), rules)
     rewrite_each(stage, dict.fromkeys(ACCESSES, _drop_if_masked_off))
+    if nested(stage, REPORT):
+        _drop_repeated_reports(body(stage), set())
     tidy(stage)
 
 
@@ -121,8 +135,9 @@ def fold_guards(module: ir.Operation, *, split_divisions: bool = False) -> None:
 
     Ranges come from ids, declared counts, loop bounds and the conditions around an op. A guard is
     removed only if it holds for every grid, and for every input of at least its declared length.
-    A branch whose conditions contradict each other is removed too. With `split-divisions`, the
-    part of a dividend that divides evenly is taken out, so `(8 * i + 3) / 4` becomes `2 * i`.
+    A branch whose conditions contradict each other is removed too, as is a report that cannot
+    happen or that repeats an earlier one. With `split-divisions`, the part of a dividend that
+    divides evenly is taken out, so `(8 * i + 3) / 4` becomes `2 * i`.
     """
     for stage in stages(module):
         guarded = _count_guarded(stage)

@@ -58,12 +58,22 @@ class Guesses(Shapes):
         self._masks = {
             mask: op.name != REPORT
             for op in nested(loop, *ACCESSES)
-            if self._early.get(mask := op.operands[MASK]) and self.is_uniform(mask)
+            if self._is_worth_guessing(mask := op.operands[MASK], op) and self.is_uniform(mask)
         }
+        self._required: dict[tuple[ir.Value, bool], Test] = {}
+        for mask, truth in self._masks.items():
+            self._require(mask, truth)
 
     @property
     def may_fail(self) -> bool:
         return bool(self._tests or self._masks)
+
+    def imply(self, narrower: "Guesses") -> bool:
+        """Whether the guesses for a narrower vector hold in each part of one where these do."""
+        return (
+            self._tests.keys() >= narrower._tests.keys()
+            and self._required.keys() >= narrower._required.keys()
+        )
 
     def hold(self, first: ir.Value) -> ir.Value:
         """Builds the test of every guess, for the vector that starts at lane `first`."""
@@ -77,9 +87,8 @@ class Guesses(Shapes):
 
         for value in self._early:  # Going in order keeps a long chain from recursing deeply.
             in_lane_zero(value)
-        tests = (test(in_lane_zero) for test in self._tests.values())
-        masks = (build.equal(in_lane_zero(mask), guess) for mask, guess in self._masks.items())
-        return functools.reduce(build.and_, [*tests, *masks])
+        tests = (*self._tests.values(), *self._required.values())
+        return functools.reduce(build.and_, [test(in_lane_zero) for test in tests])
 
     def passes(self, guard: ir.Value) -> bool:
         return self._masks.get(guard) is True or super().passes(guard)
@@ -99,6 +108,36 @@ class Guesses(Shapes):
             self._ends(start, zero)[2], self._ends(stop, zero)[2]
         )
         return False
+
+    def _is_worth_guessing(self, mask: ir.Value, access: ir.Operation) -> bool:
+        if access.name == REPORT:
+            return self._is_early(mask) and known(mask) is None
+        return bool(self._early.get(mask))
+
+    def _require(self, flag: ir.Value, truth: bool) -> None:
+        """Add the tests that an early flag has this value in every lane."""
+        if (flag, truth) in self._required:
+            return
+        self._required[flag, truth] = lambda zero: build.equal(zero(flag), truth)
+        if flag not in self._inner:
+            return
+        op = definition(flag)
+        is_negation = op.name == "arith.xori" and known(op.operands[1]) == 1
+        if is_negation or op.name == ("arith.andi" if truth else "arith.ori"):
+            self._required[flag, truth] = lambda _: build.constant(True)
+            for part in op.operands[:1] if is_negation else op.operands:
+                self._require(part, truth != is_negation)
+        elif op.name == "arith.cmpi" and self._tests.pop(flag, None):
+            self._required[flag, truth] = functools.partial(self._holds_at_worst, op, truth)
+
+    def _holds_at_worst(self, comparison: ir.Operation, truth: bool, zero: InLaneZero) -> ir.Value:
+        """Compare only the end of a run that is the first to cross the bound."""
+        position = int(self.is_uniform(comparison.operands[0]))
+        least, most, is_whole = self._ends(comparison.operands[position], zero)
+        must_stay_below = (predicate_of(comparison)[1] == "l") ^ (position == 1) == truth
+        inputs = [zero(value) for value in comparison.operands]
+        inputs[position] = most if must_stay_below else least
+        return build.and_(is_whole, build.equal(_apply(comparison, *inputs), truth))
 
     def _is_early(self, value: ir.Value) -> bool:
         return value in self._early or value not in self._inner

@@ -372,6 +372,20 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
 
         build.loop(0, count, run_vector, step=best.width)
 
+    def cover_all(loop: ir.Operation, versions: widths.Versions) -> None:
+        best, count = versions[0], lane_count(loop)
+        tested = functools.partial(cover, loop, versions, 0, count)
+        if (
+            versions[1:]
+            and isinstance(best, Guesses)
+            and (whole := widths.for_all_lanes(loop, best))
+        ):
+            build.branch(
+                whole.hold(build.constant(0)), lambda: cover(loop, [best], 0, count), tested
+            )
+        else:
+            tested()
+
     for loop in nested(stage, "scf.for"):
         if LANE_LOOP in loop.attributes:
             del loop.attributes[LANE_LOOP]
@@ -379,7 +393,7 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
                 continue
             if versions := widths.fixed(loop, width) if width else widths.choose(loop, stage):
                 with before(loop):
-                    cover(loop, versions, 0, lane_count(loop))
+                    cover_all(loop, versions)
                 loop.erase()
 
 

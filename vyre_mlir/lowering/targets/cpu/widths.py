@@ -13,10 +13,11 @@ from vyre_mlir.lowering.walk import body, nested, setting
 _LARGE_BYTES = 1 << 17
 # If a loop runs fewer ops than this, more versions of it take longer to compile than they save.
 HOT_WORK = 1 << 20
-_FEWEST_LANES, _MOST_REGISTERS = 3, 16
+_FEWEST_LANES, _MOST_LANES, _MOST_REGISTERS = 3, 1024, 16
 _MOST_OPS = 600  # The largest loop body, where an op counts once for each register of its result.
 # The cost for each lane, in scalar ops, of a gather or scatter, and of atomics on different words.
 _GATHERED_LANE, _ATOMIC_LANE = 2, 12
+_LIGHT_BODY = 48  # Beside more ops than this, testing the guesses for each vector costs little.
 _WAITING = 3  # How much longer a loop takes when the lanes wait for the slowest.
 
 # The versions of a loop, fastest first. All but the last rely on guesses. A scalar loop has none.
@@ -60,6 +61,16 @@ def choose(loop: ir.Operation, stage: ir.Operation) -> Versions:
         return []
     wide = _widest(loop, narrow[0])
     return narrow if wide is None else [wide, *narrow] if wide.may_fail else [wide]
+
+
+def for_all_lanes(loop: ir.Operation, guesses: Guesses) -> Guesses | None:
+    """Guesses whose one test stands for those of every vector, if the loop does little else."""
+    lanes = lane_count(loop)
+    is_light = OPS.block_cost(body(loop)) <= _LIGHT_BODY
+    if not (is_light and guesses.width < lanes <= _MOST_LANES and lanes.bit_count() == 1):
+        return None
+    whole = Guesses(loop, lanes)
+    return whole if whole.imply(guesses) else None
 
 
 def _may_be_large(stage: ir.Operation) -> bool:
