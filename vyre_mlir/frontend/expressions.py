@@ -16,8 +16,9 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend import memory, operators
+from vyre_mlir.frontend import memory, operators, reports
 from vyre_mlir.frontend.comparisons import compare
+from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.places import Place
@@ -34,6 +35,7 @@ from vyre_mlir.frontend.values import (
     is_constant,
     type_of,
 )
+from vyre_mlir.ir import messages
 
 _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef): (
@@ -48,12 +50,12 @@ _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Delete,): ("`del`", "remove it"),
     (ast.NamedExpr,): ("`:=`", "assign in a statement of its own"),
     (ast.Dict, ast.Set, ast.DictComp, ast.SetComp): ("a dict or set", "use a tuple or an array"),
-    (ast.JoinedStr,): ("an f-string", "use a plain string"),
     (ast.Starred,): ("`*` unpacking", "name each item"),
     (ast.Yield, ast.YieldFrom, ast.Await): ("a generator", "store the results in an array"),
 }
 _CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator"
-_INSTEAD_OF = {"print": "store the value in an array, or check it with `assert`"}
+# These take a generator's items one at a time, with other code in between.
+_INTERLEAVING = (zip, enumerate)
 
 
 class ExpressionTranslator(abc.ABC):
@@ -64,6 +66,7 @@ class ExpressionTranslator(abc.ABC):
         self.source = source
         self.caller = caller
         self.names: dict[str, Any] = {}  # What each local name stands for at this point.
+        self._evaluated: dict[ast.expr, tuple[Any, list[ir.Node]]] = {}  # See `_explained`.
 
     @abc.abstractmethod
     def inline(
@@ -88,7 +91,35 @@ class ExpressionTranslator(abc.ABC):
 
     def evaluate(self, node: ast.expr) -> Any:
         with self.at(node):
-            return self._evaluate(node)
+            value = self._evaluate(node)
+            self._evaluated[node] = value, self.out.statements
+            return value
+
+    def consumed(self, node: ast.expr) -> Any:
+        """As `evaluate`, for a value whose items are all taken at once, as a generator's may be."""
+        if not isinstance(node, ast.GeneratorExp):
+            return self.evaluate(node)
+        with self.at(node):
+            return self._items(node)
+
+    def text(self, node: ast.expr) -> reports.Text:
+        with self.at(node):
+            return reports.text_of(self.out, self.evaluate, node)
+
+    def _explained(self, test: ast.expr) -> tuple[bool | Value, dict[str, Value]]:
+        """Translates a condition, and also gives the run-time numbers in it by their source text.
+
+        One that was computed in another statement list is left out, as it may have been skipped.
+        """
+        self._evaluated.clear()
+        holds, found = self.condition(test), {}
+        for node in reports.worth_showing(test):
+            value, statements = self._evaluated.get(node, (None, []))
+            if isinstance(node, ast.Name):
+                value, statements = self.names.get(node.id), self.out.statements
+            if isinstance(value, Value) and statements is self.out.statements:
+                found[ast.unparse(node)] = value
+        return holds, found
 
     def condition(self, node: ast.expr) -> bool | Value:
         with self.at(node):
@@ -109,10 +140,10 @@ class ExpressionTranslator(abc.ABC):
                 parts = [part and self.evaluate(part) for part in (lower, upper, step)]
                 return slice(*parts)
             case ast.Subscript(owner, index):
-                array, position = self.evaluate(owner), self.evaluate(index)
+                array, item = self.evaluate(owner), self.evaluate(index)
                 if isinstance(array, ArrayRef):
-                    return memory.load(out, array, memory.flat_index(out, array, position))
-                return memory.look_up(out, array, position)
+                    return memory.load(out, array, memory.position(out, array, item))
+                return memory.look_up(out, ast.unparse(owner), array, item)
             case ast.UnaryOp(op, operand):
                 return operators.unary(out, op, self.evaluate(operand))
             case ast.BinOp(left, op, right):
@@ -129,11 +160,21 @@ class ExpressionTranslator(abc.ABC):
                 return self._choose(self.condition(test), *arms)
             case ast.Call():
                 return self._call(node)
-            case ast.GeneratorExp(item, loops) | ast.ListComp(item, loops):
-                outer = dict(self.names)
-                result = tuple(self._comprehend(item, loops))
-                self.names = outer
-                return result
+            case ast.ListComp():
+                return self._items(node)
+            case ast.GeneratorExp():
+                out.refuse(
+                    "a generator's items must be taken at once, as `sum` or `max` takes them",
+                    "write a list comprehension, in square brackets",
+                )
+            case ast.JoinedStr():
+                text = reports.text_of(out, self.evaluate, node)
+                if text.values:
+                    out.refuse(
+                        "a kernel has no run-time strings",
+                        "write the f-string directly in `print`, `assert` or `raise`",
+                    )
+                return messages.fill(text.template, ())
         raise self.unsupported(node)
 
     def _name(self, name: str) -> Any:
@@ -152,6 +193,9 @@ class ExpressionTranslator(abc.ABC):
         if isinstance(owner, ArrayRef):
             facts = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
             facts["ndim"] = len(owner.shape)
+            facts["get"] = Intrinsic(
+                lambda out, index, default=0: memory.get(out, owner, index, default), "get"
+            )
             if name not in facts:
                 self.out.refuse(f"an array has no `{name}` here", f"use one of {', '.join(facts)}")
             return facts[name]
@@ -234,10 +278,28 @@ class ExpressionTranslator(abc.ABC):
         out.emit(ir.If(condition.expr, tuple(if_true), tuple(if_false)))
         return result
 
-    def _comprehend(self, item: ast.expr, loops: list[ast.comprehension]) -> Iterator[Any]:
-        """Unrolls a comprehension, and yields its items."""
+    def _items(self, node: ast.GeneratorExp | ast.ListComp) -> tuple[Any, ...]:
+        """Unrolls a comprehension."""
+        outer = dict(self.names)
+        items = [self.out.hold(self.evaluate(node.elt)) for _ in self._trips(node.generators)]
+        self.names = outer
+        return tuple(items)
+
+    def _quantify(self, node: ast.GeneratorExp, op: ast.boolop) -> Any:
+        """Translates `any` or `all` of a generator, which stop at the first item that decides."""
+        outer, deciding = dict(self.names), isinstance(op, ast.Or)
+        result: Any = not deciding
+        for _ in self._trips(node.generators):
+            result = self._short_circuit(op, result, functools.partial(self.condition, node.elt))
+            if result is deciding:
+                break
+        self.names = outer
+        return result
+
+    def _trips(self, loops: list[ast.comprehension]) -> Iterator[None]:
+        """Binds a comprehension's targets for each of its items in turn."""
         if not loops:
-            yield self.out.hold(self.evaluate(item))
+            yield
             return
         for each in self.out.hold(items_of(self.out, self.evaluate(loops[0].iter))):
             for target, value in self.unpack(loops[0].target, each):
@@ -254,7 +316,7 @@ class ExpressionTranslator(abc.ABC):
                 if not keep:
                     break
             else:
-                yield from self._comprehend(item, loops[1:])
+                yield from self._trips(loops[1:])
 
     def unpack(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         """Pairs each simple target in a pattern such as `a, (b, c)` with its part of `value`."""
@@ -272,12 +334,26 @@ class ExpressionTranslator(abc.ABC):
     def _call(self, node: ast.Call) -> Any:
         out = self.out
         function = self.evaluate(node.func)
-        args = list(map(self.evaluate, node.args))
+        match node:
+            case ast.Call(_, [ast.GeneratorExp() as items], []) if (
+                function is any or function is all
+            ):
+                return self._quantify(items, ast.Or() if function is any else ast.And())
+        if function is print:
+            args = list(map(self.text, node.args))
+        elif isinstance(function, FunctionType | MethodType) or any(
+            function is it for it in _INTERLEAVING
+        ):
+            args = list(map(self.evaluate, node.args))
+        else:
+            args = list(map(self.consumed, node.args))
         kwargs = {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 out.refuse("a kernel cannot contain `**` unpacking", "name each argument")
             kwargs[keyword.arg] = self.evaluate(keyword.value)
+        if function is print:
+            return reports.print_(out, args, kwargs)
         function = standard_function(function, (*args, *kwargs.values())) or function
         if isinstance(function, Intrinsic):
             try:
@@ -288,8 +364,8 @@ class ExpressionTranslator(abc.ABC):
         if target := scalar_type(function):
             if len(args) != 1 or kwargs:
                 out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
-            return memory.cast(out, args[0], target)
+            return cast(out, args[0], target)
         if not isinstance(function, FunctionType | MethodType):
             name = ast.unparse(node.func)
-            out.refuse(f"a kernel cannot call `{name}`", _INSTEAD_OF.get(name, _CALLABLE))
+            out.refuse(f"a kernel cannot call `{name}`", _CALLABLE)
         return self.inline(function, args, kwargs)

@@ -1,4 +1,4 @@
-"""The functions of `vyre_mlir.lang` for ids, workgroup arrays, atomics, subgroups and unrolling."""
+"""The functions of `vyre_mlir.lang` for ids, workgroup arrays, subgroups and unrolling."""
 
 from __future__ import annotations
 
@@ -7,12 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend import memory
+from vyre_mlir.frontend.atomics import (  # noqa: F401
+    atomic_add,
+    atomic_and,
+    atomic_compare_exchange,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import integer
 from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type
 from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
-from vyre_mlir.ir import AtomicOp, Expr, SubgroupReduceOp
+from vyre_mlir.ir import Expr, SubgroupReduceOp
 
 SUBGROUP_SIZE = 32
 _MAX_SHARED_ELEMENTS = 1 << 24
@@ -76,31 +85,6 @@ def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
 def barrier(out: Emitter) -> None:
     """Wait until the whole workgroup arrives here. Its earlier writes are then visible."""
     out.emit(ir.Barrier())
-
-
-def _atomic(op: AtomicOp, result: str) -> Intrinsic:
-    def build(out: Emitter, array: Any, index: Any, value: Any) -> Value:
-        return memory.atomic(out, op, array, index, value)
-
-    doc = f"Set `array[index]` to {result} in one indivisible step, and give its old value."
-    return Intrinsic(build, f"atomic_{op}", doc)
-
-
-atomic_add = _atomic(AtomicOp.ADD, "`old + value`")
-atomic_min = _atomic(AtomicOp.MIN, "`min(old, value)`")
-atomic_max = _atomic(AtomicOp.MAX, "`max(old, value)`")
-atomic_and = _atomic(AtomicOp.AND, "`old & value`")
-atomic_or = _atomic(AtomicOp.OR, "`old | value`")
-atomic_xor = _atomic(AtomicOp.XOR, "`old ^ value`")
-atomic_exchange = _atomic(AtomicOp.EXCHANGE, "`value`")
-
-
-@Intrinsic
-def atomic_compare_exchange(
-    out: Emitter, array: Any, index: Any, expected: Any, value: Any
-) -> Value:
-    """Set `array[index]` to `value` if it equals `expected`, and give its old value."""
-    return memory.atomic(out, AtomicOp.COMPARE_EXCHANGE, array, index, expected, value)
 
 
 def _in_every_lane(out: Emitter, operand: Value, otherwise: float) -> Value:

@@ -78,7 +78,8 @@ def in_sequence(out: Emitter, flag: Flag, steps: Iterable[Callable[[], bool]]) -
             break
     out.statements = outer
     for origin, body in guarded:
-        out.emit(ir.If(flag.variable.expr, tuple(body), origin=origin))
+        if body:
+            out.emit(ir.If(flag.variable.expr, tuple(body), origin=origin))
     return falls_through
 
 

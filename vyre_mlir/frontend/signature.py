@@ -8,6 +8,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.annotations import annotation_of
 from vyre_mlir.frontend.places import Place
@@ -22,8 +23,9 @@ _STRUCT_CODES = {NumberKind.BOOL: "?3x", NumberKind.U32: "I", NumberKind.I32: "i
 class KernelSignature:
     """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.
 
-    The WORDS buffer holds the integer and bool scalars in order, followed by the shape of each
-    array that has several axes. The FLOATS buffer holds the float scalars.
+    The WORDS buffer holds the integer and bool scalars in order, then the shape of each array that
+    has several axes, and last the number of threads on each of the launch's three axes. The FLOATS
+    buffer holds the float scalars.
     """
 
     def __init__(self, source: Source) -> None:
@@ -38,8 +40,9 @@ class KernelSignature:
         self.words = [at for at, each in self.scalars.items() if each.kind is not NumberKind.F32]
         self.shaped = [at for at, each in self.arrays.items() if each.axes > 1]
         codes = [_STRUCT_CODES[self.scalars[at].kind] for at in self.words]
-        codes += ["I" * self.arrays[at].axes for at in self.shaped]
-        self._pack_words = struct.Struct("<" + "".join(codes)).pack
+        codes += ["I" for at in self.shaped for _ in range(self.arrays[at].axes)]
+        self.first_thread_count = len(codes)  # Its position among the words.
+        self._pack_words = struct.Struct("<" + "".join(codes) + "3I").pack
         self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
         parameters = self._python.parameters.values()
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
@@ -104,17 +107,19 @@ class KernelSignature:
             )
         return self._defaults[name]
 
-    def pack(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> dict[str, bytes]:
-        """Returns the contents of the Uniform buffers. The shapes are taken from `arrays`."""
-        packed = {}
+    def words_of(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> list[Any]:
+        """The words that come before the threads' counts. The shapes are taken from `arrays`."""
+        words = [arguments[at] for at in self.words] if self.words else []
+        for at in self.shaped:
+            words += arrays[self.names[at]].shape
+        return words
+
+    def pack(self, arguments: Sequence[Any], words: list[Any], threads: Grid) -> dict[str, bytes]:
+        """Returns the contents of the Uniform buffers."""
         try:
+            packed = {WORDS: self._pack_words(*words, *threads)}
             if self.floats:
                 packed[FLOATS] = self._pack_floats(*[arguments[at] for at in self.floats])
-            if self.words or self.shaped:
-                words = [arguments[at] for at in self.words]
-                for at in self.shaped:
-                    words += arrays[self.names[at]].shape
-                packed[WORDS] = self._pack_words(*words)
         except (struct.error, ArithmeticError, TypeError, ValueError):
             raise self._packing_error(arguments) from None
         return packed
@@ -133,5 +138,5 @@ class KernelSignature:
                     place=self.name,
                 )
         return InputError(
-            "an axis has over 2**32 - 1 elements", fix="split the array", place=self.name
+            "an axis has over 2**32 - 1 elements or threads", fix="split the array", place=self.name
         )

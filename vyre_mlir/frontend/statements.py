@@ -9,17 +9,21 @@ from __future__ import annotations
 import abc
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend import memory, operators
+from vyre_mlir.analysis.effects import effects_of
+from vyre_mlir.frontend import atomics, memory, operators, reports
+from vyre_mlir.frontend.carried import SET_IN_A_LOOP, CarriedVariables
 from vyre_mlir.frontend.constants import identity
-from vyre_mlir.frontend.emitter import Emitter, MutableVariable
+from vyre_mlir.frontend.conversions import cast
+from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.expressions import ExpressionTranslator
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.jumps import Exits, Flag, in_sequence, own_jumps
+from vyre_mlir.frontend.liveness import carried_names
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.ranges import loop_bounds
 from vyre_mlir.frontend.source import Source, assigned_names
@@ -32,15 +36,11 @@ from vyre_mlir.frontend.values import (
     common_type,
     type_of,
 )
-from vyre_mlir.ir import Node
+from vyre_mlir.ir import Node, messages
 
 _SET_IN_ONE_ARM = Unset("is set in only one arm of an `if`", "give it a value before the `if`")
 _ARMS_DISAGREE = Unset(
     "depends on an `if` at run time, and is not a number in both arms", "use it inside each arm"
-)
-_SET_IN_A_LOOP = Unset("is set only inside a loop", "give it a value before the loop")
-_NOT_A_NUMBER = Unset(
-    "is assigned in a loop, and only numbers can change there", "use `vl.unroll` for the loop"
 )
 
 
@@ -51,7 +51,7 @@ class StatementTranslator(ExpressionTranslator):
         super().__init__(out, source, caller)
         active = Flag(out, "active")
         self._exits = [Exits(active, active)]  # The function's, then each enclosing loop's.
-        self._mutables: dict[str, MutableVariable] = {}
+        self._carried: list[CarriedVariables] = []  # Those of each enclosing loop.
         self._declared: dict[str, Scalar] = {}  # The variables that have a type annotation.
         self._run_time_nesting = 0  # How many run-time `if`s and loops enclose this statement.
 
@@ -65,11 +65,11 @@ class StatementTranslator(ExpressionTranslator):
                 f"`{name}` is declared {target.element}, but this is a float",
                 "convert it with `int(...)`, or change the annotation",
             )
-        return memory.cast(self.out, value, target)
+        return cast(self.out, value, target)
 
-    def _block(self, body: list[ast.stmt]) -> bool:
-        steps = (functools.partial(self._statement, node) for node in body)
-        return in_sequence(self.out, self._exits[-1].this_trip, steps)
+    def _block(self, body: list[ast.stmt], *then: Callable[[], bool]) -> bool:
+        steps = [functools.partial(self._statement, node) for node in body]
+        return in_sequence(self.out, self._exits[-1].this_trip, [*steps, *then])
 
     def _statement(self, node: ast.stmt) -> bool:
         with self.at(node):
@@ -91,17 +91,17 @@ class StatementTranslator(ExpressionTranslator):
                 case ast.While():
                     return self._while(node)
                 case ast.Break():
+                    self._carried[-1].end_trip(self.names, breaks=True)
                     self._exits[-1].leave()
                 case ast.Continue():
+                    self._carried[-1].end_trip(self.names)
                     self._exits[-1].this_trip.clear()
                 case ast.Return(value):
                     self._return(value and self.evaluate(value))
                 case ast.Assert():
                     return self._assert(node)
                 case ast.Raise(error):
-                    self.out.emit(
-                        ir.Trap(ir.InvocationId(0), ast.unparse(error) if error else "raise")
-                    )
+                    reports.fail(self.out, self._exception(error))
                 case _:
                     raise self.unsupported(node)
             return not isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise)
@@ -109,17 +109,31 @@ class StatementTranslator(ExpressionTranslator):
     def _assignment(self, node: ast.Assign | ast.AnnAssign) -> None:
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         name = targets[0].id if isinstance(targets[0], ast.Name) else None
-        declared = isinstance(node, ast.AnnAssign) and scalar_type(self.evaluate(node.annotation))
+        declared = isinstance(node, ast.AnnAssign) and self._declared_type(node.annotation)
         if name and declared:
             self._declared[name] = declared
         if node.value is None:
             return
         self.out.assigned_name = name or "shared"
-        value = self.evaluate(node.value)
+        unpacks = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
+        value = self.consumed(node.value) if unpacks else self.evaluate(node.value)
         if len(targets) > 1 or isinstance(value, tuple):
             value = self.out.hold(value, name or "t")
         for target in targets:
             self._assign(target, value)
+
+    def _declared_type(self, annotation: ast.expr) -> Scalar | None:
+        """The number type in a variable's annotation, which may be quoted."""
+        value = self.evaluate(annotation)
+        if not isinstance(value, str):
+            return scalar_type(value)
+        try:
+            quoted = ast.parse(value.strip(), mode="eval").body
+        except (SyntaxError, ValueError):
+            return None  # It is a description, and Python gives it no meaning either.
+        for node in ast.walk(quoted):
+            ast.copy_location(node, annotation)
+        return scalar_type(self.evaluate(quoted))
 
     def _assign(self, pattern: ast.expr, whole: Any) -> None:
         for target, value in self.unpack(pattern, whole):
@@ -132,13 +146,10 @@ class StatementTranslator(ExpressionTranslator):
     def _bind(self, name: str, value: Any) -> None:
         if name in self._declared:
             value = self._as_declared(name, value, self._declared[name])
-        if name in self._mutables:
-            self._mutables[name].assign(value)
-        else:
-            self.names[name] = self.out.hold(value, name)
+        self.names[name] = self.out.hold(value, name)
 
     def _element(self, target: ast.expr) -> tuple[ArrayRef, ir.Expr]:
-        """The array and the flat index of an assignment's target, such as `a[i, j]`."""
+        """The array and the position of an assignment's target, such as `a[i, j]`."""
         if isinstance(target, ast.Starred):
             raise self.unsupported(target)
         array = self.evaluate(target.value) if isinstance(target, ast.Subscript) else None
@@ -147,7 +158,7 @@ class StatementTranslator(ExpressionTranslator):
                 "only a variable or an array's element can be assigned",
                 "use a variable for each item, an array parameter or `vl.shared`",
             )
-        return array, memory.flat_index(self.out, array, self.evaluate(target.slice))
+        return array, memory.position(self.out, array, self.evaluate(target.slice))
 
     def _augmented_assignment(self, node: ast.AugAssign) -> None:
         out = self.out
@@ -157,29 +168,49 @@ class StatementTranslator(ExpressionTranslator):
                 node.target.id, operators.binary(out, node.op, old, self.evaluate(node.value))
             )
             return
-        array, index = self._element(node.target)
-        index = out.hold(Value(index, NumberKind.U32)).expr
-        old = memory.load(out, array, index)
-        new = operators.binary(out, node.op, old, self.evaluate(node.value))
-        memory.store(out, array, index, new)
+        array, position = self._element(node.target)
+        at = out.define("at", position, NumberKind.U32).expr
+        if array.buffer not in out.contended:
+            old = memory.load(out, array, at)
+            new = operators.binary(out, node.op, old, self.evaluate(node.value))
+            memory.store(out, array, at, new)
+            out.plain_updates.append(out.statements[-1])
+            return
+        start = len(out.statements)
+        value = self.evaluate(node.value)
+        if effects_of(out.statements[start:]).may_write(array.buffer):
+            out.refuse(
+                f"this update of `{array.buffer}` is atomic, but its operand changes that array too",
+                "compute the operand in a statement of its own",
+            )
+        target = ast.unparse(node.target)
+        out.emit(ir.Remark(f"the update of `{target}` is atomic, as threads may share its element"))
+        atomics.augment(out, node.op, array, at, value)
 
     def _assert(self, node: ast.Assert) -> bool:
-        message = self.evaluate(node.msg) if node.msg else None
-        if not isinstance(message, str):
-            message = f"assert {ast.unparse(node.test)}"
-        holds = self.condition(node.test)
+        out = self.out
+        holds, values = self._explained(node.test)
+        if holds is True:
+            return True
+        with out.into([]) as failure:
+            text = reports.failed_assertion(node.test, node.msg and self.text(node.msg), values)
+            reports.fail(out, text)
         if isinstance(holds, Value):
-            self.out.emit(
-                ir.If(
-                    holds.expr.not_(),
-                    (ir.Trap(ir.InvocationId(0), message, origin=self.out.origin()),),
-                )
+            out.emit(ir.If(holds.expr.not_(), tuple(failure)))
+        elif isinstance(node.test, ast.Constant) or text.values:
+            out.statements += failure
+        else:
+            out.refuse(
+                f"{messages.fill(text.template, ())} at compile time", "change the constants"
             )
-        elif not holds and isinstance(node.test, ast.Constant):
-            self.out.emit(ir.Trap(ir.InvocationId(0), message))
-        elif not holds:
-            self.out.refuse(f"false at compile time: {message}", "change the constants")
         return holds is not False
+
+    def _exception(self, error: ast.expr | None) -> reports.Text:
+        """What Python would show for a `raise`, such as "ValueError: 3 is odd"."""
+        if not isinstance(error, ast.Call) or not error.args:
+            return reports.Text.literal(ast.unparse(error) if error else "raise")
+        name = reports.Text.literal(f"{ast.unparse(error.func)}: ")
+        return name + reports.joined(", ", list(map(self.text, error.args)))
 
     def _if(self, node: ast.If) -> bool:
         out = self.out
@@ -222,43 +253,47 @@ class StatementTranslator(ExpressionTranslator):
         return merged
 
     @contextmanager
-    def _loop(self, node: ast.For | ast.While, *, carries: bool = True) -> Iterator[Exits]:
-        """Sets up a loop's flags and its loop-carried variables, while its body is translated.
+    def _loop(
+        self, node: ast.For | ast.While, *, always_runs: bool, carries: bool = True
+    ) -> Iterator[Exits]:
+        """Sets up a loop's flags and its carried variables, while its body is translated.
 
-        With `carries`, each name that the body assigns becomes a `MutableVariable`. An unrolled
-        loop without jumps needs none, because its copies are straight-line code.
+        An unrolled loop without jumps `carries` nothing, because its copies are straight-line code.
         """
-        out = self.out
-        assigned = assigned_names(node) if carries else []
-        outer_mutables, loop_carried = dict(self._mutables), set(out.loop_carried)
-        for name in assigned:
-            value = self.names.get(name, _SET_IN_A_LOOP)
-            if (value_type := type_of(value)) is None:
-                self.names[name] = _SET_IN_A_LOOP if isinstance(value, Unset) else _NOT_A_NUMBER
-            elif name not in self._mutables:
-                mutable = self._mutables[name] = out.mutable(name, value_type)
-                mutable.assign(value)
-                out.loop_carried |= mutable.names()
-                self.names[name] = mutable.value
+        out, function = self.out, self.source.tree
+        assert isinstance(function, ast.FunctionDef)  # A lambda has no statements.
+        names = carried_names(function, node) if carries else []
+        carried = CarriedVariables(
+            out, names, self.names, always_runs=always_runs, is_endless=_is_endless(node)
+        )
+        if carries:
+            self.names = self.names | dict.fromkeys(assigned_names(node), SET_IN_A_LOOP)
+            self.names |= carried.at_head
         running = Flag(out, "running")
         running.set()
         exits = Exits(running, Flag(out, "trip") if ast.Continue in own_jumps(node) else running)
         before = dict(self.names)
         self._exits.append(exits)
+        self._carried.append(carried)
         yield exits
+        self._carried.pop()
         self._exits.pop()
         if carries:
-            self.names, self._mutables, out.loop_carried = before, outer_mutables, loop_carried
+            self.names = before | carried.after_loop()
 
     def _trip(self, exits: Exits, body: list[ast.stmt]) -> bool:
         """Translates a loop's body once, and returns whether another iteration can follow."""
+
+        def end() -> bool:
+            self._carried[-1].end_trip(self.names)
+            return True
+
         if exits.this_trip is exits.running:
-            return self._block(body)
+            return self._block(body, end)
         exits.this_trip.set()
         continues = len(exits.this_trip.jumps) - len(exits.running.jumps)
-        return (
-            self._block(body) or len(exits.this_trip.jumps) - len(exits.running.jumps) > continues
-        )
+        falls_through = self._block(body, end)
+        return falls_through or len(exits.this_trip.jumps) - len(exits.running.jumps) > continues
 
     def _for(self, node: ast.For) -> bool:
         out = self.out
@@ -271,9 +306,10 @@ class StatementTranslator(ExpressionTranslator):
         counter = out.fresh(node.target.id if isinstance(node.target, ast.Name) else "item")
         start, stop, item = loop_bounds(out, sequence, ir.Var(counter))
         self._run_time_nesting += 1
-        with self._loop(node) as exits, out.into([]) as body:
+        always_runs = isinstance(sequence, range) and bool(sequence)
+        with self._loop(node, always_runs=always_runs) as exits, out.into([]) as body:
             if array is not None:
-                item = memory.load(out, array, memory.flat_index(out, array, item))
+                item = memory.load(out, array, memory.position(out, array, item, checked=False))
             self._assign(node.target, item)
             self._trip(exits, node.body)
         self._run_time_nesting -= 1
@@ -285,7 +321,7 @@ class StatementTranslator(ExpressionTranslator):
     def _unrolled(self, node: ast.For, items: tuple[Any, ...]) -> bool:
         """Translates a copy of the loop's body for each item."""
         jumps = own_jumps(node)
-        with self._loop(node, carries=bool(jumps)) as exits:
+        with self._loop(node, always_runs=bool(items), carries=bool(jumps)) as exits:
             before = self.names
 
             def trip(item: Any) -> bool:
@@ -300,11 +336,11 @@ class StatementTranslator(ExpressionTranslator):
         return finishes or ast.Break in jumps
 
     def _while(self, node: ast.While) -> bool:
-        """Translates `while` as a counted loop, and traps if it is still running at the end."""
+        """Translates `while` as a counted loop, and faults if it is still running at the end."""
         out = self.out
         counter = out.fresh("trips")
         self._run_time_nesting += 1
-        with self._loop(node) as exits, out.into([]) as body:
+        with self._loop(node, always_runs=_is_endless(node)) as exits, out.into([]) as body:
             condition = self.condition(node.test)
             if isinstance(condition, Value):
                 with out.into([]) as then:
@@ -329,3 +365,11 @@ class StatementTranslator(ExpressionTranslator):
             fix="raise that limit, or make the loop end",
         )
         return condition is not True or ast.Break in own_jumps(node)
+
+
+def _is_endless(loop: ast.For | ast.While) -> bool:
+    """Whether this is `while True`."""
+    match loop:
+        case ast.While(ast.Constant(value)):
+            return bool(value)
+    return False

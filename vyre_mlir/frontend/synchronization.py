@@ -1,4 +1,4 @@
-"""Adapts barriers, subgroup operations and atomics to upstream's validator and reference."""
+"""Adapts barriers and subgroup operations to upstream's validator and reference."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ class _BarrierPlacement:
 
 
 def _terminates(body: Sequence[Node]) -> bool:
-    return bool(body) and isinstance(body[-1], ir.Return | ir.Trap)
+    return bool(body) and isinstance(body[-1], ir.Return | ir.Fail)
 
 
 def place_barriers(body: Sequence[Node], places: Mapping[Origin | None, Place]) -> Sequence[Node]:
@@ -142,22 +142,4 @@ def _hide_barriers(body: Sequence[Node], under_if: bool) -> tuple[Node, ...]:
         else:
             hide = functools.partial(_hide_barriers, under_if=under_if or isinstance(node, ir.If))
             result.append(ir.map_bodies(node, hide))
-    return tuple(result)
-
-
-def isolate_atomics(body: Sequence[Node]) -> tuple[Node, ...]:
-    """Wraps an atomic in a Region if its statement list also uses the buffer in another way.
-
-    The validator refuses a list that names one buffer both in an atomic and elsewhere, even if the
-    other use only takes its length. A Region is a list of its own.
-    """
-    uses = [item for node in body for item in (node, *ir.walk(ir.operands(node)))]
-    plain = {n for item in uses if not isinstance(item, ir.Atomic) for n in ir.named_buffers(item)}
-    result: list[Node] = []
-    for node in body:
-        update = node.value if isinstance(node, ir.Assign) else None
-        if isinstance(update, ir.Atomic) and update.buffer in plain:
-            result.append(ir.Region("atomic", None, (node,), origin=node.origin))
-        else:
-            result.append(ir.map_bodies(node, isolate_atomics))
     return tuple(result)

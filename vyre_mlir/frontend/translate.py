@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.analysis.effects import Effects, effects_of
-from vyre_mlir.errors import CompileError
+from vyre_mlir.analysis.effects import Effects, effects_of, own_effects
+from vyre_mlir.errors import CompileError, ValidationError
+from vyre_mlir.frontend.accesses import Accesses
 from vyre_mlir.frontend.declarations import declare, drop_unread
-from vyre_mlir.frontend.emitter import Emitter, depth
+from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.functions import FunctionTranslator
+from vyre_mlir.frontend.launch import LaunchRule, guards
+from vyre_mlir.frontend.ownership import Assumption, prove_ownership
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.signature import FLOATS, WORDS, KernelSignature
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
-from vyre_mlir.frontend.synchronization import isolate_atomics, place_barriers
+from vyre_mlir.frontend.synchronization import place_barriers
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import ArrayRef, Value, ValueType
-from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, Node
-from vyre_mlir.program import Program, validate
+from vyre_mlir.ir import Access, BufferDecl, DataType, Expr
+from vyre_mlir.program import Program, prepare
 
-WIRE_LEVELS = 64
 _MAX_ATTEMPTS = 16
 _FLATTEN = "split the code into shorter statements, and replace long `elif` chains with a table"
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A kernel's program, and what a call needs to know about it."""
+
+    program: Program
+    surroundings: Surroundings  # The Python state that went into it.
+    accesses: Accesses
+    launch: LaunchRule
+    cooperates: bool  # Whether its threads work together, so that whole workgroups must run.
 
 
 @dataclass(frozen=True)
@@ -39,31 +52,82 @@ class Definition:
     fast_math: bool
 
     def translate(
-        self, constants: Mapping[int, Any], aliases: Mapping[int, int]
-    ) -> tuple[Program, Surroundings]:
-        """Returns the program, and a record of the Python state that went into it.
+        self, constants: Mapping[int, Any], aliases: Mapping[int, int], *, may_assume: bool = True
+    ) -> Translation:
+        """Translates the function, and checks the program.
 
         `constants` holds the `Const` arguments by position. `aliases` maps the position of an array
-        parameter to that of an earlier one to which the same array is passed.
+        parameter to that of an earlier one to which the same array is passed. With `may_assume`, a
+        `+=` may do without an atomic on a condition that the launch must meet.
         """
         try:
-            out = self._emit(constants, aliases)
-            body = drop_unread(out.prologue + out.statements)
-            self._check_nesting(out, body, level=2)
+            out = self._emit(constants, aliases, frozenset())
+            accesses = Accesses(out.statements, out.kinds, self.workgroup)
+            contended, assumptions = self._sharing(out, accesses, may_assume)
+            if contended:
+                out = self._emit(constants, aliases, contended)
+            program = self._program(out, aliases, assumptions)
         except RecursionError:
             whole = Place(self.source, self.source.tree)
             raise whole.error("the kernel is nested too deeply", _FLATTEN) from None
-        body = declare(isolate_atomics(place_barriers(body, out.places)), out.kinds)
-        self._check_nesting(out, body, level=2)
-        entry = ir.Region(self.signature.name, None, body, origin=out.origin())
-        buffers = self._buffers(effects_of(body), aliases) + out.shared
-        program = Program.wrapped(buffers, self.workgroup, [entry])
-        for issue in validate(program, supports_subgroup_ops=True).errors:
+        try:
+            prepare(program)
+        except ValidationError as error:
+            if not error.issues:
+                raise out.place.error(error.cause, error.fix) from None
+            issue = error.issues[0]
             place = out.places.get(issue.origin, out.place)
-            raise place.error(f"{issue.message} ({issue.code})", issue.fix)
-        return program, out.surroundings
+            raise place.error(f"{issue.message} ({issue.code})", issue.fix) from None
+        parameters = [self.signature.names[at] for at in self.signature.arrays]
+        rule = LaunchRule(accesses, parameters, self.workgroup, assumptions)
+        return Translation(program, out.surroundings, accesses, rule, _cooperates(out))
 
-    def _emit(self, constants: Mapping[int, Any], aliases: Mapping[int, int]) -> Emitter:
+    def _sharing(
+        self, out: Emitter, accesses: Accesses, may_assume: bool
+    ) -> tuple[frozenset[str], set[Assumption]]:
+        """The buffers on which `+=` must be atomic, and what the others assume of the launch."""
+        plain = {id(store) for store in out.plain_updates}
+        contended, assumptions = set[str](), set[Assumption]()
+        for buffer in {access.buffer for access in accesses.found if id(access.item) in plain}:
+            updates = [
+                access
+                for access in accesses.found
+                if access.buffer == buffer
+                and (id(access.item) in plain or own_effects(access.item).updates)
+            ]
+            needed = prove_ownership(
+                accesses,
+                updates,
+                self.workgroup,
+                is_shared=any(each.name == buffer for each in out.shared),
+                may_assume=may_assume and bool(accesses.id_axes),
+            )
+            if needed is None:
+                contended.add(buffer)
+            else:
+                assumptions |= needed
+        return frozenset(contended), assumptions
+
+    def _program(
+        self, out: Emitter, aliases: Mapping[int, int], assumptions: set[Assumption]
+    ) -> Program:
+        body = drop_unread(out.prologue + out.statements)
+        body = declare(place_barriers(body, out.places), out.kinds)
+        # On an axis where a workgroup is one thread wide, the grid is exact already.
+        exact_axes = [axis for axis, size in enumerate(self.workgroup) if size > 1]
+        start = guards(
+            self.signature.first_thread_count,
+            [] if _cooperates(out) else exact_axes,
+            assumptions,
+            out.origin(),
+        )
+        entry = ir.Region(self.signature.name, None, (*start, *body), origin=out.origin())
+        buffers = self._buffers(effects_of(body), aliases) + out.shared
+        return Program.wrapped(buffers, self.workgroup, [entry])
+
+    def _emit(
+        self, constants: Mapping[int, Any], aliases: Mapping[int, int], contended: frozenset[str]
+    ) -> Emitter:
         """Translates the function repeatedly, until no variable's kind has to be widened.
 
         An error in an attempt that widened a variable is ignored, because the kind that was too
@@ -73,6 +137,7 @@ class Definition:
         value_types: list[ValueType] = []
         for _ in range(_MAX_ATTEMPTS):
             out = Emitter(whole, self.workgroup, self.max_trips, value_types)
+            out.contended = contended
             function = FunctionTranslator(out, self.source, None)
             arguments = self._arguments(out, aliases) | dict(constants)
             function.names = {name: arguments[at] for at, name in enumerate(self.signature.names)}
@@ -125,25 +190,14 @@ class Definition:
                 buffers.append(
                     BufferDecl.storage(name, len(buffers), access, array.element.element)
                 )
-        words = len(signature.words) + sum(signature.arrays[at].axes for at in signature.shaped)
         for name, element, count in (
-            (WORDS, DataType.U32, words),
+            (WORDS, DataType.U32, signature.first_thread_count + 3),
             (FLOATS, DataType.F32, len(signature.floats)),
         ):
             if count:
                 buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))
         return buffers
 
-    def _check_nesting(self, out: Emitter, body: Sequence[Node], level: int) -> None:
-        """Refuses code that is nested too deeply for the wire format.
 
-        Statements, expressions and the type inside a Cast all count against the same limit.
-        """
-        for node in body:
-            if level + max(map(depth, ir.operands(node)), default=0) + 1 > WIRE_LEVELS:
-                raise out.places[node.origin].error(
-                    f"this is nested past the {WIRE_LEVELS} levels that Vyre's wire format holds",
-                    _FLATTEN,
-                )
-            for inner in ir.bodies(node):
-                self._check_nesting(out, inner, level + 1)
+def _cooperates(out: Emitter) -> bool:
+    return bool(out.shared) or effects_of(out.statements).cooperates

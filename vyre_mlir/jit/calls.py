@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import Definition, KernelSignature
 from vyre_mlir.frontend.constants import identity, plain
+from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
 from vyre_mlir.runtime.array import Array
@@ -22,6 +21,7 @@ from vyre_mlir.runtime.array import Array
 Sizes = int | Sequence[int]
 
 _MOST_VARIANTS = 256
+_UNKNOWN_THREADS = (ir.U32_MAX,) * 3  # No thread is spare, so the grid that is run decides.
 
 
 class ResolvedCall(NamedTuple):
@@ -31,6 +31,7 @@ class ResolvedCall(NamedTuple):
     arrays: dict[str, Any]
     scalars: dict[str, bytes]
     grid: Grid
+    threads: Grid  # Exactly those that run.
     on_host: bool  # Whether any of the arrays is NumPy's.
 
 
@@ -63,52 +64,79 @@ class Calls:
         self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any = Array
     ) -> ResolvedCall:
         """Check a call. An argument of the type `resident` needs no conversion to a NumPy array."""
-        grid, threads = self.option("grid", args, kwargs), self.option("threads", args, kwargs)
+        grid = threads = None
+        if kwargs:
+            grid, threads = self.option("grid", args, kwargs), self.option("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
         constants = self._constants(given)
         variant = self._variant(constants)
-        arrays, scalars, on_host = self._buffers(variant, given, resident)
-        if len({id(given[at]) for at in self.signature.arrays}) < len(arrays):
-            aliases = self._aliases(variant, given)
-            variant = self._variant(constants, aliases)
-            for at in aliases:
-                del arrays[self.signature.names[at]]
-        if on_host:
-            self._check_overlaps(variant, arrays)
-        return ResolvedCall(
-            variant, arrays, scalars, self._grid(variant, arrays, grid, threads), on_host
-        )
+        arrays, on_host = self._checked_arrays(variant, given, resident)
+        words = self.signature.words_of(given, arrays)
+        aliases = None
+        if on_host or len(set(map(id, arrays.values()))) < len(arrays):
+            if aliases := merge_aliases(self.signature, variant, arrays):
+                variant = self._variant(constants, aliases)
+            check_overlaps(self.signature, variant, arrays)
+
+        width, height, depth = self.definition.workgroup
+        if grid is None:
+            x, y, z = counts = self._threads(variant, arrays, words, threads)
+            grid = -(-x // width), -(-y // height), -(-z // depth)
+        elif threads is None:
+            grid, counts = three_sizes("grid", grid, 0), None
+        else:
+            raise self._error("`grid` and `threads` are both given", "give one of them")
+        if counts is None or variant.cooperates:
+            x, y, z = (
+                min(each, ir.U32_MAX) for each in map(operator.mul, grid, (width, height, depth))
+            )
+            counts = x, y, z
+        scalars = self.signature.pack(given, words, counts)
+        if not variant.launch.allows(counts, arrays, words):
+            variant = self._variant(constants, aliases, may_assume=False)
+        return ResolvedCall(variant, arrays, scalars, grid, counts, on_host)
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        threads = self.option("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
-        arrays, scalars, _ = self._buffers(self._variant(self._constants(given)), given, Array)
-        return arrays | scalars
+        variant = self._variant(self._constants(given))
+        arrays, _ = self._checked_arrays(variant, given, Array)
+        words = self.signature.words_of(given, arrays)
+        if threads is None and variant.launch.unsized_axes:
+            return arrays | self.signature.pack(given, words, _UNKNOWN_THREADS)
+        counts = self._threads(variant, arrays, words, threads)
+        return arrays | self.signature.pack(given, words, counts)
 
     def _constants(self, given: Sequence[Any]) -> dict[int, Any]:
         places = self.signature.constants
         return {at: plain(given[at]) for at in places} if places else {}
 
-    def _variant(self, constants: dict[int, Any], aliases: dict[int, int] | None = None) -> Variant:
+    def _variant(
+        self,
+        constants: dict[int, Any],
+        aliases: dict[int, int] | None = None,
+        may_assume: bool = True,
+    ) -> Variant:
         key = tuple(map(identity, constants.values())) if constants else ()
-        if aliases:
-            key += tuple(aliases.items())
+        if aliases or not may_assume:
+            key += (*(aliases or {}).items(), may_assume)
         variant = self._variants.get(key)
         if variant is None or variant.surroundings.changed():
             for at, value in constants.items():
-                if isinstance(value, Array) or not _is_hashable(value):
+                if isinstance(value, Array | np.ndarray):
                     raise self._error(
-                        f"`{self.signature.names[at]}` is a `Const`, and its "
-                        f"{type(value).__name__} could change",
-                        "pass a number, a tuple, a string or a function",
+                        f"`{self.signature.names[at]}` is a `Const`, but is given an array",
+                        "annotate it `vl.Array[...]`, or pass a tuple",
                     )
             if len(self._variants) >= _MOST_VARIANTS:
                 self._variants.clear()
-            variant = self._variants[key] = Variant(self.definition, constants, aliases or {})
+            variant = Variant(self.definition, constants, aliases or {}, may_assume)
+            self._variants[key] = variant
         return variant
 
-    def _buffers(
+    def _checked_arrays(
         self, variant: Variant, given: Sequence[Any], resident: Any
-    ) -> tuple[dict[str, Any], dict[str, bytes], bool]:
+    ) -> tuple[dict[str, Any], bool]:
         arrays = {}
         on_host = False
         for at, name, dtype, axes in self._arrays:
@@ -124,7 +152,7 @@ class Calls:
                     "reshape it",
                 )
             arrays[name] = array
-        return arrays, self.signature.pack(given, arrays), on_host
+        return arrays, on_host
 
     def _host_array(self, variant: Variant, name: str, dtype: np.dtype[Any], value: Any) -> Any:
         """`value` as a plain NumPy array, over the same memory if it has any."""
@@ -143,62 +171,19 @@ class Calls:
         data = as_bytes(variant.buffers[name], value)
         return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
 
-    def _aliases(self, variant: Variant, given: Sequence[Any]) -> dict[int, int]:
-        """Maps each parameter that repeats a written array to the first that has it.
-
-        They then share one buffer, so a write through one shows through the other, as in Python.
-        """
-        written = {id(given[at]) for at, name, _, _ in self._arrays if name in variant.written}
-        first: dict[int, int] = {}
-        aliases = {}
-        for at in self.signature.arrays:
-            key = id(given[at])
-            if key in written and first.setdefault(key, at) != at:
-                aliases[at] = first[key]
-        return aliases
-
-    def _check_overlaps(self, variant: Variant, arrays: dict[str, Any]) -> None:
-        hosts = sorted(name for name in variant.written if isinstance(arrays[name], np.ndarray))
-        for first, second in itertools.combinations(hosts, 2):
-            if np.shares_memory(arrays[first], arrays[second]):
-                raise self._error(
-                    f"`{first}` and `{second}` overlap, and the kernel writes both",
-                    "pass separate arrays",
-                )
-
-    def _grid(
-        self,
-        variant: Variant,
-        arrays: dict[str, Any],
-        grid: Sizes | None,
-        threads: Sizes | None,
+    def _threads(
+        self, variant: Variant, arrays: dict[str, Any], words: list[Any], threads: Sizes | None
     ) -> Grid:
-        if grid is not None:
-            if threads is not None:
-                raise self._error("`grid` and `threads` are both given", "give one of them")
-            return three_sizes("grid", grid, 0)
-        x, y, z = (
-            self._default_threads(variant, arrays)
-            if threads is None
-            else three_sizes("threads", threads, 0)
-        )
-        width, height, depth = self.definition.workgroup
-        return -(-x // width), -(-y // height), -(-z // depth)
-
-    def _default_threads(self, variant: Variant, arrays: dict[str, Any]) -> Grid:
-        """The default threads: one for each element of the largest array, x on its last axis."""
-        if variant.axes == 1:
-            names = arrays if variant.sized_by_inputs else variant.written
-            return max([math.prod(arrays[name].shape) for name in names] or [1]), 1, 1
-        alike = {n: array.shape for n, array in arrays.items() if len(array.shape) == variant.axes}
-        shapes = [alike[name] for name in variant.written & alike.keys() or alike]
-        if not shapes:
+        if threads is not None:
+            return three_sizes("threads", threads, 0)
+        if axes := variant.launch.unsized_axes:
             raise self._error(
-                f"it runs on {variant.axes} axes, and none of its arrays has as many",
-                "pass `threads=(width, height)`",
+                f"the launch has no size, as no array is indexed by `vl.global_id({axes[0]})` or "
+                f"`vl.group_id({axes[0]})` alone",
+                "pass `threads=`, such as `threads=len(out)` for a thread to each element of `out`, "
+                "or `grid=` for whole workgroups",
             )
-        x, y, z = (*reversed([max(sides) for sides in zip(*shapes, strict=True)]), 1)[:3]
-        return x, y, z
+        return variant.launch.threads(arrays, words)
 
     def _wrong_dtype(self, name: str, wanted: np.dtype[Any], found: np.dtype[Any]) -> InputError:
         return self._error(
@@ -237,11 +222,3 @@ def _view_of(value: Any) -> np.ndarray[Any, Any] | None:
         return np.from_dlpack(value)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
         return None
-
-
-def _is_hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True

@@ -1,0 +1,89 @@
+"""Integer polynomials, the form in which an index such as `row * n + column + 1` is analysed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from vyre_mlir.ir import Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A run-time integer that is not taken apart any further.
+
+    `expr` is given for an id, an array's length and a word of the scalars, which the host knows
+    too. `division` is given for an unsigned quotient or remainder, as its two operands.
+    """
+
+    varies: bool  # Whether it may differ between threads, or between the trips of a loop.
+    expr: Expr | None = None
+    division: tuple[Polynomial, Polynomial] | None = None
+
+
+Monomial = tuple[Symbol, ...]  # A product, with its factors in a fixed order.
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """A sum of monomials with coefficients. These are signed, and wrap as 32-bit words do."""
+
+    terms: frozenset[tuple[Monomial, int]] = frozenset()
+
+    @staticmethod
+    def sum(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
+        totals: Counter[Monomial] = Counter()
+        for monomial, coefficient in terms:
+            totals[tuple(sorted(monomial, key=id))] += coefficient
+        wrapped = {monomial: (total + 2**31) % 2**32 - 2**31 for monomial, total in totals.items()}
+        return Polynomial(frozenset(term for term in wrapped.items() if term[1]))
+
+    @staticmethod
+    def of(value: int | Symbol) -> Polynomial:
+        return Polynomial.sum([((), value) if isinstance(value, int) else ((value,), 1)])
+
+    def __add__(self, other: Polynomial) -> Polynomial:
+        return Polynomial.sum([*self.terms, *other.terms])
+
+    def __sub__(self, other: Polynomial) -> Polynomial:
+        return self + other * Polynomial.of(-1)
+
+    def __mul__(self, other: Polynomial) -> Polynomial:
+        return Polynomial.sum((a + b, x * y) for a, x in self.terms for b, y in other.terms)
+
+    @property
+    def constant(self) -> int | None:
+        """Its value, if it has no symbols."""
+        if any(monomial for monomial, _ in self.terms):
+            return None
+        return sum(coefficient for _, coefficient in self.terms)
+
+    @property
+    def symbol(self) -> Symbol | None:
+        """The symbol that it is, if it is just one."""
+        match list(self.terms):
+            case [((symbol,), 1)]:
+                return symbol
+        return None
+
+    @property
+    def varying(self) -> Polynomial:
+        """The terms that may differ between threads."""
+        return Polynomial(frozenset(t for t in self.terms if any(each.varies for each in t[0])))
+
+    def divide(self, factors: Monomial, scale: int) -> tuple[Polynomial, Polynomial]:
+        """A quotient and a remainder by the product of `factors` and `scale`, term by term."""
+        quotient: list[tuple[Monomial, int]] = []
+        remainder: list[tuple[Monomial, int]] = []
+        for monomial, coefficient in self.terms:
+            if Counter(factors) <= Counter(monomial):
+                rest = Counter(monomial) - Counter(factors)
+                quotient.append((tuple(rest.elements()), coefficient // scale))
+                remainder.append((monomial, coefficient % scale))
+            else:
+                remainder.append((monomial, coefficient))
+        return Polynomial.sum(quotient), Polynomial.sum(remainder)
+
+
+ZERO, ONE = Polynomial.of(0), Polynomial.of(1)

@@ -1,0 +1,114 @@
+"""The text of `print`, `assert` and `raise`, in which run-time numbers are filled in by the host."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from vyre_mlir import ir
+from vyre_mlir.errors import InputError
+from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.operators import fold
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.values import Value, describe, is_constant
+from vyre_mlir.ir import messages
+
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_PYTHON_TYPES = {NumberKind.BOOL: bool, NumberKind.F32: float}
+_NO_CONVERSION = -1
+_MOST_SHOWN = 8  # Values in the message of an `assert`.
+
+
+@dataclass(frozen=True)
+class Text:
+    """A template of `ir/messages.py`, and the values for its fields."""
+
+    template: str = ""
+    values: tuple[Value, ...] = ()
+
+    @staticmethod
+    def literal(text: str) -> Text:
+        # A lone surrogate, as in a file's name, could not be written or stored.
+        return Text(messages.literal(text.encode(errors="backslashreplace").decode()))
+
+    def __add__(self, other: Text | str) -> Text:
+        other = Text.literal(other) if isinstance(other, str) else other
+        return Text(self.template + other.template, self.values + other.values)
+
+
+def joined(separator: str, texts: Iterable[Text]) -> Text:
+    result = Text()
+    for number, text in enumerate(texts):
+        result = (result + separator if number else result) + text
+    return result
+
+
+def text_of(out: Emitter, evaluate: Callable[[ast.expr], Any], node: ast.expr) -> Text:
+    """Evaluates an expression, which may be an f-string, to the text that `str` would give."""
+    if isinstance(node, ast.JoinedStr):
+        return joined("", [text_of(out, evaluate, part) for part in node.values])
+    if not isinstance(node, ast.FormattedValue):
+        return _formatted(out, evaluate(node), ord("s"), "")
+    value = evaluate(node.value)
+    style = evaluate(node.format_spec) if node.format_spec else ""
+    return _formatted(out, value, node.conversion, style)
+
+
+def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
+    if is_constant(value):
+        converted = fold(out, _CONVERSIONS[conversion], value) if conversion > 0 else value
+        return Text.literal(fold(out, format, converted, style))
+    if isinstance(value, tuple) and not style:
+        items = joined(", ", [_formatted(out, item, ord("r"), "") for item in value])
+        return Text("(") + items + ("," if len(value) == 1 else "") + ")"
+    if not isinstance(value, Value):
+        out.refuse(f"cannot write {describe(value)} as text", "write its elements one by one")
+    if "{" in style or "}" in style or (style and conversion != _NO_CONVERSION):
+        out.refuse(
+            "a run-time number cannot be formatted in this way", "use a format such as `.3f`"
+        )
+    return Text(f"{{:{style}}}" if style else "{}", (out.hold(value),))
+
+
+def _checked(out: Emitter, text: Text) -> tuple[str, tuple[ir.Expr, ...]]:
+    try:
+        types = [_PYTHON_TYPES.get(value.kind, int) for value in text.values]
+        messages.check_template(text.template, types)
+    except InputError as error:
+        out.refuse(error.cause, error.fix)
+    return text.template, tuple(map(out.shown, text.values))
+
+
+def print_(out: Emitter, items: list[Text], options: dict[str, Any]) -> None:
+    separator, end = options.pop("sep", None), options.pop("end", None)
+    options.pop("flush", None)
+    if options or not all(isinstance(each, str | None) for each in (separator, end)):
+        out.refuse("a kernel prints only to standard output", "give constant `sep` and `end` alone")
+    line = joined(" " if separator is None else separator, items) + ("\n" if end is None else end)
+    out.emit(ir.Print(*_checked(out, line)))
+
+
+def fail(out: Emitter, text: Text) -> None:
+    """Emits a failure that the call itself raises."""
+    fix = "give the kernel data that passes its own check"
+    out.emit(ir.Fail(*_checked(out, text), fix, deferred=False))
+
+
+def failed_assertion(test: ast.expr, message: Text | None, values: dict[str, Value]) -> Text:
+    """Such as "`assert x[i] > 0` failed: not positive (x[i] is -1.0, i is 3)"."""
+    text = Text.literal(f"`assert {ast.unparse(test)}` failed")
+    if message is not None:
+        text = text + ": " + message
+    shown = [Text.literal(f"{name} is ") + Text("{}", (it,)) for name, it in values.items()]
+    return text + " (" + joined(", ", shown[:_MOST_SHOWN]) + ")" if shown else text
+
+
+def worth_showing(node: ast.AST) -> Iterator[ast.expr]:
+    """The parts of an assertion's test whose values explain its failure."""
+    if isinstance(node, ast.Name | ast.Subscript | ast.Attribute | ast.Call):
+        yield node
+    if not isinstance(node, ast.GeneratorExp | ast.ListComp):  # Their names take many values.
+        for child in ast.iter_child_nodes(node):
+            yield from worth_showing(child)
