@@ -22,15 +22,11 @@ def expand(
     targets: Words,
     distance: Words,
     frontier: Words,
-    size: vl.u32,
     following: Words,
     found: Words,
 ):
     """Gives each newly reached neighbour the distance `level`, and appends it to `following`."""
-    i = vl.global_id()
-    if i >= size:
-        return
-    node = frontier[i]
+    node = frontier[vl.global_id()]
     for edge in range(offsets[node], offsets[node + 1]):
         neighbour = targets[edge]
         if vl.atomic_min(distance, neighbour, level) == UNREACHED:
@@ -48,7 +44,7 @@ def distances(offsets, targets, source, device):
     while size:
         level += 1
         found = np.zeros(1, np.uint32)  # Only this counter is copied at each level.
-        expand(level, offsets, targets, distance, frontier, size, following, found, threads=size)
+        expand(level, offsets, targets, distance, frontier, following, found, threads=size)
         frontier, following, size = following, frontier, found[0]
     return distance.numpy()
 

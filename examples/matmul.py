@@ -27,14 +27,15 @@ def matmul(a: Matrix, b: Matrix, c: Matrix, depth: vl.Const[int]):
     b_tile = vl.shared((TILE, TILE), vl.f32)
     total = 0.0
     for start in range(0, depth, TILE):
-        # A load outside a matrix gives zero, so the sizes need not be multiples of TILE.
-        a_tile[y, x] = a[row, start + x]
-        b_tile[y, x] = b[start + y, column]
+        # The tiles are padded with zeros, so the sizes need not be multiples of TILE.
+        a_tile[y, x] = a.get((row, start + x), 0.0)
+        b_tile[y, x] = b.get((start + y, column), 0.0)
         vl.barrier()
         for k in range(TILE):
             total = vl.fma(a_tile[y, k], b_tile[k, x], total)
         vl.barrier()
-    c[row, column] = total
+    if row < c.shape[0] and column < c.shape[1]:  # Whole workgroups run, so some threads are spare.
+        c[row, column] = total
 
 
 def main(device="auto"):

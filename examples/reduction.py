@@ -1,4 +1,4 @@
-"""Sums integers with an atomic, and floats with subgroup operations over several launches.
+"""Sums integers with `+=`, and floats in a fixed order, with subgroups and several launches.
 
 Usage: python examples/reduction.py [DEVICE]
 """
@@ -13,8 +13,9 @@ from vyre_mlir import lang as vl
 
 @vy.kernel
 def integer_sum(x: vl.Array[vl.u32], total: vl.Array[vl.u32]):
-    # The optimiser first accumulates in registers and workgroup memory, so few atomics really run.
-    vl.atomic_add(total, 0, x[vl.global_id()])
+    # All threads share this element, so the update is atomic. The optimiser first accumulates in
+    # registers and workgroup memory, so few atomics really run.
+    total[0] += x[vl.global_id()]
 
 
 WORKGROUP = vl.SUBGROUP_SIZE**2  # One subgroup can then add up the sums of all the subgroups.
@@ -23,11 +24,12 @@ SHARE = 32 * WORKGROUP  # The number of elements that one workgroup sums.
 
 @vy.kernel(workgroup=WORKGROUP, fast_math=True)  # The additions may be reordered.
 def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
-    """Writes one sum for each workgroup, because Vyre has no atomics on floats."""
+    """Writes one sum for each workgroup. Unlike an atomic `+=`, it rounds alike in every run."""
     parts = vl.shared(WORKGROUP // vl.SUBGROUP_SIZE, vl.f32)
     first = SHARE * vl.group_id() + 4 * vl.local_id()
-    # Loads of four adjacent elements become one 128-bit load. Past the end, a load gives zero.
-    own = sum(sum(x[first + row + k] for k in range(4)) for row in range(0, SHARE, 4 * WORKGROUP))
+    # Loads of four adjacent elements become one 128-bit load.
+    rows = range(0, SHARE, 4 * WORKGROUP)
+    own = sum(sum(x.get(first + row + k, 0.0) for k in range(4)) for row in rows)
     part = vl.subgroup_sum(own)
     if vl.lane_id() == 0:
         parts[vl.local_id() // vl.SUBGROUP_SIZE] = part

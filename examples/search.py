@@ -42,7 +42,7 @@ def search(
     position = vl.global_id()
     for p in range(len(counts)):
         if occurs_at(text, position, patterns, offsets[p], offsets[p + 1]):
-            vl.atomic_add(counts, p, 1)
+            counts[p] += 1
             vl.atomic_min(firsts, p, position)
 
 
@@ -52,7 +52,7 @@ def main(device="auto", path=argparse.__file__, *words):
     offsets = np.cumsum([0, *map(len, patterns)], dtype=np.uint32)
     counts = np.zeros(len(patterns), np.uint32)
     firsts = np.full(len(patterns), NOWHERE, np.uint32)
-    search(text, b"".join(patterns), offsets, counts, firsts, device=device)
+    search(text, b"".join(patterns), offsets, counts, firsts, threads=len(text), device=device)
 
     print(f"{Path(path).name}, {len(text):,} bytes")
     for pattern, count, first in zip(patterns, counts, firsts, strict=True):

@@ -80,9 +80,9 @@ def test_an_odd_array_gives_the_result_of_its_plain_copy(odd, launch):
     np.testing.assert_array_equal(y, expected)
 
 
-def test_an_input_may_be_broadcast_a_list_or_empty(launch):
+def test_an_input_may_be_broadcast_or_a_list(launch):
     y = np.zeros(3, np.float32)
-    for x in np.broadcast_to(np.float32(1), 3), [1, 2, 3], np.float32([]):
+    for x in np.broadcast_to(np.float32(1), 3), [1, 2, 3]:
         launch(saxpy, 1, x, y)
     assert y.tolist() == [2, 3, 4]
 
@@ -101,17 +101,40 @@ def test_a_tensor_on_the_cpu_is_read_and_written_through_dlpack(launch):
 
 
 def test_an_array_passed_twice_is_one_array(device):
-    @vy.kernel
-    def through(x: Floats, y: Floats):
-        i = vl.global_id()
-        y[i] = 5
-        y[i] += x[i]
-
     host = np.ones(9, np.float32)
     resident = vy.Array(host, device)
-    through(resident, resident)
-    through(host, host, device=device)
+    write_then_read(resident, resident)
+    write_then_read(host, host, device=device)
     assert resident.numpy().tolist() == host.tolist() == [10] * 9
+
+
+@vy.kernel
+def write_then_read(x: Floats, y: Floats):
+    i = vl.global_id()
+    y[i] = 5
+    y[i] += x[i]
+
+
+VIEWS = {
+    "slice": lambda y: (y[:], y),
+    "reshaped": lambda y: (y.reshape(2, 4), y),
+    "read-only": lambda y: (np.broadcast_to(y, y.shape), y),
+    "tensor": lambda y: (Tensor(y), y),
+    "both reversed": lambda y: (y[::-1], y[::-1]),
+}
+
+
+@pytest.mark.parametrize("views", VIEWS.values(), ids=VIEWS)
+def test_views_of_the_same_elements_are_one_array(views):
+    y = np.ones(8, np.float32)
+    write_then_read.interpret(*views(y))
+    assert (y == 10).all()
+
+
+def test_an_overlap_that_the_kernel_could_notice_is_refused():
+    y = np.ones(8, np.float32)
+    with pytest.raises(vy.InputError, match="may read `x` after it writes `y`"):
+        write_then_read.interpret(y, y[:4])
 
 
 def test_an_input_that_overlaps_an_output_is_read_as_it_was(launch):
@@ -182,27 +205,6 @@ def test_brackets_point_to_the_grid_option():
         saxpy[4,](1, X, X)
 
 
-@pytest.mark.parametrize(
-    "options, touched", [({}, 20), ({"grid": 1}, 8), ({"threads": 9}, 16), ({"threads": 0}, 0)]
-)
-def test_whole_workgroups_run(options, touched):
-    y = np.zeros(20, np.float32)
-    saxpy.interpret(1, np.ones(50, np.float32), y, **options)
-    assert y.sum() == touched
-
-
-def test_a_kernel_that_combines_values_gets_a_thread_for_each_input():
-    @vy.kernel(workgroup=32)
-    def sums(x: Floats, out: Floats):
-        total = vl.subgroup_sum(x[vl.global_id()])
-        if vl.lane_id() == 0:
-            out[vl.group_id()] = total
-
-    out = np.zeros(3, np.float32)
-    sums.interpret(np.ones(70, np.float32), out)
-    assert out.tolist() == [32, 32, 6]
-
-
 def test_constants_may_be_functions_and_can_be_fixed_beforehand():
     @vy.kernel
     def apply(x: Floats, function: vl.Const):
@@ -216,8 +218,8 @@ def test_constants_may_be_functions_and_can_be_fixed_beforehand():
         apply.compile("cpu")
     with pytest.raises(vy.InputError, match="no `Const` parameter `x`"):
         apply.specialize(x=1)
-    with pytest.raises(vy.InputError, match="its dict could change"):
-        apply.interpret(x, {})
+    with pytest.raises(vy.InputError, match="is a `Const`, but is given an array"):
+        apply.interpret(x, x)
 
 
 def test_a_kernel_is_an_ordinary_program(tmp_path):
@@ -234,5 +236,5 @@ def test_a_kernel_is_an_ordinary_program(tmp_path):
 def test_a_benchmark_leaves_the_arrays_alone():
     x, y = np.ones(64, np.float32), vy.Array.zeros(64, np.float32, "cpu")
     report = json.loads(json.dumps(saxpy.benchmark(1, x, y).to_dict()))
-    assert report["seconds"] > 0 and report["bytes"] == 3 * x.nbytes + 4
+    assert report["seconds"] > 0 and report["bytes"] == 3 * x.nbytes + 16
     assert not y.numpy().any()

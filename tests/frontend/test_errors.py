@@ -22,12 +22,16 @@ REFUSED = [
     ("del i", "`del`"),
     ("y[i] = (t := 1)", "`:=`"),
     ("t = {1: 2}", "dict or set"),
-    ("assert n, f'{n}'", "f-string"),
+    ("t = f'{n}'", "no run-time strings"),
+    ("print(f'{x[i]:d}')", "not a format for floats"),
+    ("print(f'{i:{n}}')", "no run-time strings"),
+    ("print(x)", "cannot write the array `x` as text"),
+    ("print(i, file=1)", "only to standard output"),
+    ("t = (x[k] for k in range(2))", "write a list comprehension"),
     ("a, *b = 1, 2", "`*` unpacking"),
     ("yield 1", "generator"),
     ("for k in range(2):  # here\n  pass\nelse:\n  pass", "cannot have an `else`"),
     ("return 1", "returns nothing"),
-    ("print(i)", "store the value in an array"),
     ("t = np.zeros(4)", "cannot call `np.zeros`"),
     ("y[i] = vl.thread_id()", "no attribute `thread_id`"),
     ("y[i] = vl.global_id", "the function `global_id`"),
@@ -40,7 +44,10 @@ REFUSED = [
     ("y[:] = 0", "cannot be sliced"),
     ("y[i] = x[i, 0]", "`x` is 1-D, but this index is 2-D"),
     ("y[i] = x[i][0]", "`a[i, j]`"),
-    ("y[i] = x[-1]", "x[len(x) - 1]"),
+    ("y[i] = x[i > 0]", "bool index"),
+    ("s = vl.shared(4, vl.f32)\ny[i] = s[-5]", "index -5 is out of range for `s`"),
+    ("for k in range(3):\n  if n: break\n  t = 1\ny[i] = t", "only inside a loop"),
+    ("for k in range(3):\n  if n: continue\n  t = 1\ny[i] = t", "only inside a loop"),
     ("y[i] = x[i / 2]", "divide with `//`"),
     ("y[i] = x @ x", "matrix operator"),
     ("y[i] = max(())", "nothing to choose from"),
@@ -53,11 +60,12 @@ REFUSED = [
     ("w[i] = i << 32", "shift by 0 to 31"),
     ("w[i] = w[i] - 1 < 0", "never below zero"),
     ("t: int = 0.5", "declared i32"),
-    ("assert vl.group_size() == 32, 'one subgroup'", "false at compile time: one subgroup"),
+    ("assert vl.group_size() == 32, 'one subgroup'", "failed: one subgroup at compile time"),
     ("s = vl.shared(n, vl.f32)", "constant shape"),
     ("for k in vl.unroll(range(10**9)): pass", "cannot unroll"),
-    ("vl.atomic_add(y, 0, 1.0)", "no atomics on floats. Fix: store one partial result"),
-    ("s = vl.shared(1, vl.u32)\nvl.atomic_add(s, 0, 1)", "no atomics on workgroup memory"),
+    ("vl.atomic_or(y, 0, 1)", "no bitwise or"),
+    ("w[0] += x[i]", "`w` holds u32, but this is a float"),
+    ("w[0] += vl.atomic_add(w, 0, 1)", "its operand changes that array"),
     ("for k in range(n):\n  vl.barrier()", "bound the loop by a constant, a `vl.Const`"),
     ("if i < 3:\n  vl.barrier()", "move the barrier out of the branch"),
     ("for k in range(4):\n  vl.barrier()  # here\n  if i == k: break", "same way at line 6"),
@@ -130,7 +138,6 @@ def test_a_helper_that_cannot_be_inlined_says_why(helper, message):
         ("x", ":2:7: `x` has no type"),
         ("x: np.ndarray", ":2:7: `x` has no type"),
         ("x: vl.u8", ":2:7: `x` has no type"),
-        ("grid: int", ":2:7: `grid=` is an option of every launch"),
         ("*x: int", ":2:8: a kernel's parameters are fixed"),
         ("x: vl.Array[np.float64]", "cannot hold"),
     ],
@@ -151,10 +158,13 @@ def test_a_device_function_cannot_be_called_on_the_host():
         vl.global_id()
 
 
-def test_code_too_deep_for_the_wire_is_refused_at_a_line():
+def test_code_too_deep_for_the_wire_runs_and_has_no_wire_bytes():
     body = "if n == 0: pass\n" + "".join(f"elif n == {k}: y[i] = {k}\n" for k in range(1, 80))
-    with pytest.raises(vy.CompileError, match=r"<cell-\d+>:\d+:\d+: this is nested past"):
-        kernel_of(body).interpret(*arguments())
+    kernel, (x, y, w, n) = kernel_of(body), arguments(79)
+    kernel.interpret(x, y, w, n)
+    assert (y == 79).all()
+    with pytest.raises(vy.WireError, match=r"<cell-\d+>:\d+:\d+: "):
+        kernel.program.to_wire()
 
 
 FAULTY = """\

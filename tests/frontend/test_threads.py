@@ -1,4 +1,4 @@
-"""The features that plain Python lacks: barriers, atomics, subgroups, narrow types and bounds."""
+"""The features that plain Python lacks: barriers, atomics, subgroups, and narrow types."""
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +15,7 @@ Words = vl.Array[vl.u32]
 def scan_and_sum(x: Words, scanned: Words, sums: Words):
     i, t = vl.global_id(), vl.local_id()
     tile = vl.shared(vl.group_size(), vl.u32)
-    tile[t] = x[i]
+    tile[t] = x.get(i, 0)
     reach = 1
     while reach < len(tile):
         vl.barrier()
@@ -38,8 +38,8 @@ def scan_and_sum(x: Words, scanned: Words, sums: Words):
 def test_barriers_stand_in_while_and_for_loops_and_after_a_return(launch):
     x = np.arange(100, dtype=np.uint32)
     scanned, sums = np.zeros_like(x), np.zeros(4, np.uint32)
-    assert scan_and_sum.find_races(x, scanned, sums) == []
-    launch(scan_and_sum, x, scanned, sums)
+    assert scan_and_sum.find_races(x, scanned, sums, threads=100) == []
+    launch(scan_and_sum, x, scanned, sums, threads=100)
     assert scanned.tolist() == [*x[:64].cumsum(), *x[64:].cumsum()]
     assert sums.tolist() == [0, 2 * x[64:].sum(), 0, 0]
 
@@ -127,15 +127,17 @@ def test_narrow_types_widen_when_loaded_and_wrap_or_round_when_stored(launch):
     assert [each.tolist() for each in arrays] == [each.tolist() for each in expected]
 
 
-def test_an_index_past_any_edge_loads_zero_and_stores_nothing(launch):
+def test_get_pads_past_any_edge(launch):
     @vy.kernel(workgroup=(4, 4))
     def diagonal(x: vl.Array[vl.u32, 2], y: vl.Array[vl.u32, 2]):
         column, row = vl.global_id(0), vl.global_id(1)
-        y[row, column] = x[row - 1, column + 1] + 100
+        y[row, column] = x.get((row - 1, column + 1), 0) + x.get((row + 1, column - 1), 100)
 
     x, y = np.arange(15, dtype=np.uint32).reshape(3, 5), np.zeros((3, 5), np.uint32)
     launch(diagonal, x, y)
-    np.testing.assert_array_equal(y, np.pad(x, 1)[:-2, 2:] + 100)
+    np.testing.assert_array_equal(
+        y, np.pad(x, 1)[:-2, 2:] + np.pad(x, 1, constant_values=100)[2:, :-2]
+    )
 
 
 def test_a_loop_that_is_left_really_ends(launch):
@@ -163,7 +165,7 @@ def test_a_while_loop_may_use_all_of_its_trips_and_no_more():
 
 
 @pytest.mark.parametrize("kernel", [scan_and_sum, atomics, subgroups, narrow], ids=repr)
-def test_the_wire_bytes_hold_the_whole_program_and_it_is_valid(kernel):
+def test_a_kernel_that_vyre_can_say_has_wire_bytes_that_are_valid(kernel):
     program = vy.Program.from_wire(kernel.program.to_wire())
-    assert program.parts() == kernel.program.parts()
+    assert program.fingerprint() == kernel.program.fingerprint()
     assert not vy.validate(program, supports_subgroup_ops=kernel is subgroups).errors

@@ -121,7 +121,7 @@ def guards(
     if assumptions:
         broken = functools.reduce(Expr.or_, sorted(map(_is_broken, assumptions), key=repr))
         failure = ir.Fail(
-            "with these threads, several may update one element, and the kernel's `+=` is not atomic",
+            "several of these threads may update one element, and the kernel's `+=` is not atomic",
             fix="call the kernel itself, which then uses atomics, or write `vl.atomic_add`",
             origin=origin,
         )

@@ -1,4 +1,4 @@
-"""The text of `print`, `assert` and `raise`, in which run-time numbers are filled in by the host."""
+"""The text of `print`, `assert` and `raise`, into which the host fills run-time numbers."""
 
 from __future__ import annotations
 

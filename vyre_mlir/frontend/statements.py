@@ -180,7 +180,7 @@ class StatementTranslator(ExpressionTranslator):
         value = self.evaluate(node.value)
         if effects_of(out.statements[start:]).may_write(array.buffer):
             out.refuse(
-                f"this update of `{array.buffer}` is atomic, but its operand changes that array too",
+                f"this update of `{array.buffer}` is atomic, but its operand changes that array",
                 "compute the operand in a statement of its own",
             )
         target = ast.unparse(node.target)

@@ -180,8 +180,8 @@ class Calls:
             raise self._error(
                 f"the launch has no size, as no array is indexed by `vl.global_id({axes[0]})` or "
                 f"`vl.group_id({axes[0]})` alone",
-                "pass `threads=`, such as `threads=len(out)` for a thread to each element of `out`, "
-                "or `grid=` for whole workgroups",
+                "pass `threads=`, such as `threads=out.size` for a thread to each element of "
+                "`out`, or `grid=` for whole workgroups",
             )
         return variant.launch.threads(arrays, words)
 
