@@ -188,7 +188,7 @@ def test_a_fault_points_at_its_line(launch):
 def test_a_kernel_that_has_moved_reports_its_new_line():
     for blank_lines in range(2):
         with pytest.raises(vy.KernelFault, match=f":{4 + blank_lines}:5: "):
-            kernel_of("\n" * blank_lines + "assert i < n")(*arguments(), device="cpu")
+            kernel_of("\n" * blank_lines + "assert i < n")(*arguments(), threads=9, device="cpu")
 
 
 def test_a_race_names_both_lines_and_a_barrier_ends_it():

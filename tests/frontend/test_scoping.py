@@ -13,7 +13,8 @@ BODIES = [
     "for j in range(4):\n  if x[j] == 0: break\nout[0] = j",
     "for j in range(2):\n  for k in range(3):\n    last = x[j + k]\nout[0] = last",
     "for j in (0, 1, 2):\n  v = x[j]\n  if v < 0: break\nout[0] = v",
-    "j = 0\nwhile True:\n  j += 1\n  if j == 1: continue\n  v = x[j]\n  if j == n: break\nout[0] = v",
+    "j = 0\nwhile True:\n  j += 1\n  if j == 1: continue\n  v = x[j]\n  if j == n: break\n"
+    "out[0] = v",
     "a, b = 0, 1\nfor j in range(n):\n  a, b = b, a + b\nout[0], out[1] = a, b",
     "a, b, c = 1, 2, 3\nfor j in range(n):\n  a, b, c = b, c, a\nout[0], out[1] = a, c",
     "p = (1, 2)\nfor j in range(n):\n  p = (p[1], p[0])\nout[0], out[1] = p",
@@ -33,7 +34,8 @@ BODIES = [
 def test_a_name_holds_what_it_would_in_python(body):
     lines = "".join(f"    {line}\n" for line in body.split("\n"))
     kernel = run_cell(
-        f"@vy.kernel(workgroup=1)\ndef k(x: vl.Array[vl.i32], out: vl.Array[vl.i32], n: int):\n{lines}"
+        "@vy.kernel(workgroup=1)\n"
+        f"def k(x: vl.Array[vl.i32], out: vl.Array[vl.i32], n: int):\n{lines}"
     )["k"]
     x, expected, out = [2**24 + 1, -3, 0, 2**24 + 3], [0] * 4, np.zeros(4, np.int32)
     kernel.__wrapped__(x, expected, 3)

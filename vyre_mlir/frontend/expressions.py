@@ -18,7 +18,7 @@ from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend import memory, operators, reports
 from vyre_mlir.frontend.comparisons import compare
-from vyre_mlir.frontend.conversions import cast
+from vyre_mlir.frontend.elements import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.places import Place
