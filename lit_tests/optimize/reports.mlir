@@ -5,10 +5,11 @@ module {
     // Report 1 cannot happen, and report 3 cannot be the first. Report 2 may not have been reached
     // before report 4.
     // CHECK-LABEL: func.func @needless
-    // CHECK-NOT: vyre.report
-    // CHECK: "vyre.report"(%{{[0-9]+}}, %c2_i32
-    // CHECK-NOT: vyre.report
-    // CHECK: "vyre.report"(%{{[0-9]+}}, %c4_i32
+    // CHECK: arith.cmpi uge
+    // CHECK-NEXT: scf.if
+    // CHECK-NEXT: "vyre.report"(%{{[0-9]+}}, %c2_i32
+    // CHECK-NEXT: }
+    // CHECK-NEXT: "vyre.report"(%{{[0-9]+}}, %c4_i32
     func.func @needless(%flag: i1, %limit: i32) attributes {vyre.threads = 64} {
       %status = "vyre.binding"() {buffer = "status", role = "status", bytes = 160} : () -> !vyre.words
       %c1 = arith.constant 1 : i32
