@@ -23,6 +23,7 @@ from tests.convert.kit import (
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.ir import DataType, Expr, Node
 from vyre_mlir.ir.native import Fail, Index, Remark
+from vyre_mlir.ir.traversal import map_bodies
 from vyre_mlir.reference.compare import differences
 
 U8, U32, I32, F32 = DataType.U8, DataType.U32, DataType.I32, DataType.F32
@@ -43,7 +44,13 @@ def size(position):
 
 
 def placed(*nodes):
-    return [node.with_origin(vy.Origin("k.py", line, 1)) for line, node in enumerate(nodes, 1)]
+    """Each statement on a line of its own, together with all that it contains."""
+
+    def on(line, node):
+        inner = map_bodies(node, lambda nodes: tuple(on(line, each) for each in nodes))
+        return inner.with_origin(vy.Origin("k.py", line, 1))
+
+    return [on(line, node) for line, node in enumerate(nodes, 1)]
 
 
 def ramp(count):
@@ -238,7 +245,7 @@ def test_a_fault_ends_a_search_that_its_zeros_would_keep_going(device):
         let("going", Expr.bool(True)),
         loop("j", 0, 2**32 - 1, [when(var("going"), loop("k", 0, 2**32 - 1, [search]))]),
     ]
-    subject = program(*entry, size=1, read={"x": U32})
+    subject = program(*placed(*entry), size=1, read={"x": U32})
     check(subject, device, True, 1, ({"x": ramp(5)}, None), ({"x": words(5)}, "index 5 is"))
 
 
