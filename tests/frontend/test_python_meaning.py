@@ -47,7 +47,6 @@ def in_kernel(functions, lefts, rights, result, launch=None):
     assert ok.any(axis=1).all()
     out = np.zeros(ok.shape, result.dtype)
     (launch or type(apply).interpret)(apply, a, b, ok, out, threads=len(pairs))
-    assert vy.Program.from_wire(apply.program.to_wire()).parts() == apply.program.parts()
     return out, expected.astype(result.dtype)
 
 

@@ -8,23 +8,36 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from vyre_mlir import ir
+from vyre_mlir.frontend.conditions import Condition, as_expr, pick
+from vyre_mlir.frontend.constants import identity
 from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.signature import FLOATS, WORDS
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
-from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Value, ValueType, common_type, describe, is_constant, type_of
+from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind, saturated
+from vyre_mlir.frontend.values import (
+    Provenance,
+    Value,
+    ValueType,
+    common_type,
+    describe,
+    is_constant,
+    tuple_like,
+    type_of,
+)
 from vyre_mlir.ir import DataType, Expr, Node, Origin
 
 MAX_STATEMENTS = 30_000
 MAX_STEPS = 300_000  # Syntax nodes visited. This also limits unrolled code that emits nothing.
 _MAX_EXPRESSION_DEPTH = 10
+_MAX_SIGNS_SHOWN = 6
 _TOO_LARGE = "use `range` in place of `vl.unroll`, or call large helpers in fewer places"
 
 
@@ -87,18 +100,52 @@ class Emitter:
             self.refuse(f"the kernel grows past {MAX_STATEMENTS:,} statements", _TOO_LARGE)
         self.statements.append(node if node.origin else node.with_origin(self.origin()))
 
-    def fail_if(self, condition: Expr, message: str, *values: Any, fix: str) -> None:
+    def fail_if(self, condition: Condition, message: str, *values: Any, fix: str) -> None:
         """Makes the run fault where `condition` holds. `message` has a `{}` for each value.
 
         The thread goes on after a fault, so the code that follows must be harmless on any data.
         """
-        failure = ir.Fail(message, tuple(map(self.shown, values)), fix, origin=self.origin())
-        self.emit(ir.If(condition, (failure,)))
+        if condition is not False:
+            failure = self.showing(values, lambda shown: ir.Fail(message, shown, fix))
+            self.emit(ir.If(as_expr(condition), (failure,)))
+
+    def showing(self, numbers: Sequence[Any], build: Callable[[tuple[Expr, ...]], Node]) -> Node:
+        """Builds a statement that writes `numbers` in a message.
+
+        No Vyre type holds a MIXED integer, so there is one copy of the statement for each sign.
+        """
+        signs = {
+            at: each.negative
+            for at, each in enumerate(numbers)
+            if isinstance(each, Value) and each.negative is not None
+        }
+        if len(signs) > _MAX_SIGNS_SHOWN:
+            self.refuse(
+                f"a message can show {_MAX_SIGNS_SHOWN} integers that mix a u32 with an i32",
+                "convert some with `vl.u32(...)` or `vl.i32(...)`",
+            )
+        if not signs:
+            return build(tuple(map(self.shown, numbers))).with_origin(self.origin())
+        at, negative = signs.popitem()
+        arms = (
+            (
+                self.showing(
+                    [*numbers[:at], Value(numbers[at].expr, kind), *numbers[at + 1 :]], build
+                ),
+            )
+            for kind in (NumberKind.I32, NumberKind.U32)
+        )
+        return ir.If(negative, *arms, origin=self.origin())
 
     def shown(self, number: Any) -> Expr:
-        """A number as an expression whose Vyre type says how a message writes it."""
+        """A number as an expression whose Vyre type has its sign.
+
+        A MIXED integer that may be negative counts as an I32. That suits an index, since a value
+        which it misreads is then out of range. A message needs `showing`.
+        """
         value = self.convert(number, self.kind(number))
-        return signed(value.expr) if value.kind is NumberKind.I32 else value.expr
+        is_signed = value.kind is NumberKind.I32 or value.negative is not None
+        return signed(value.expr) if is_signed else value.expr
 
     @contextmanager
     def into(self, statements: list[Node]) -> Iterator[list[Node]]:
@@ -116,23 +163,35 @@ class Emitter:
     def variable(self, name: str, value_type: ValueType) -> Any:
         """Creates a variable, or a tuple of variables, without assigning it."""
         if isinstance(value_type, tuple):
-            return tuple(self.variable(name, item) for item in value_type)
+            return tuple_like(value_type, [self.variable(name, item) for item in value_type])
+        negative = None
+        if value_type is NumberKind.MIXED:
+            negative = self.variable("negative", NumberKind.BOOL).expr
         name = self.fresh(name)
         self.kinds[name] = value_type
-        return Value(ir.Var(name), value_type)
+        return Value(ir.Var(name), value_type, negative)
 
     def assign(self, variable: Any, value: Any) -> None:
         if isinstance(variable, tuple):
             for pair in zip(variable, value, strict=True):
                 self.assign(*pair)
-        else:
-            self.emit(ir.Assign(variable.expr.name, self.convert(value, variable.kind).expr))
+            return
+        value = self.convert(value, variable.kind)
+        if variable.negative is not None:
+            value = self.hold(value)  # The new word may depend on the old sign.
+            self.emit(ir.Assign(variable.negative.name, as_expr(is_negative(value))))
+        self.emit(ir.Assign(variable.expr.name, value.expr))
 
     def define(self, name: str, expr: Expr, kind: NumberKind) -> Value:
         """Assigns `expr` to a new variable, so that it is evaluated once and at this point."""
+        if kind is NumberKind.MIXED:
+            self.refuse(
+                "this integer mixes a u32 with an i32, and must be one or the other here",
+                "convert it with `vl.u32(...)` or `vl.i32(...)`",
+            )
         variable: Value = self.variable(name, kind)
         self.assign(variable, Value(expr, kind))
-        return variable
+        return replace(variable, provenance=Provenance.ELEMENT) if _reads(expr) else variable
 
     def hold(self, value: Any, name: str = "t") -> Any:
         """Returns `value` in a form that is cheap to repeat and that no later statement changes.
@@ -140,13 +199,25 @@ class Emitter:
         Compound expressions and loop-carried variables are copied to new variables.
         """
         if isinstance(value, tuple) and not is_constant(value):
-            return tuple(self.hold(item, name) for item in value)
-        if not isinstance(value, Value):
-            return value
-        changes = isinstance(value.expr, ir.Var) and value.expr.name in self.loop_carried
-        if changes or value.expr.field_groups.operands:
-            return self.define(name, value.expr, value.kind)
-        return value
+            return tuple_like(value, [self.hold(item, name) for item in value])
+        return self._copied(value, name, self.loop_carried) if isinstance(value, Value) else value
+
+    def repeatable(self, value: Value) -> Value:
+        """Returns `value` in a form that is cheap to repeat within one operator."""
+        return self._copied(value, "t", set())
+
+    def _copied(self, value: Value, name: str, changing: set[str]) -> Value:
+        def copy(expr: Expr, kind: NumberKind) -> Expr:
+            changes = isinstance(expr, ir.Var) and expr.name in changing
+            return self.define(name, expr, kind).expr if changes or ir.operands(expr) else expr
+
+        word = copy(value.expr, NumberKind.U32 if value.kind is NumberKind.MIXED else value.kind)
+        negative = None if value.negative is None else copy(value.negative, NumberKind.BOOL)
+        return Value(word, value.kind, negative, value.provenance)
+
+    def let(self, expr: Expr, kind: NumberKind = NumberKind.F32) -> Expr:
+        """Returns an expression with the value of `expr` that is cheap to repeat."""
+        return self.repeatable(Value(expr, kind)).expr
 
     def value(self, expr: Expr, kind: NumberKind) -> Value:
         """Wraps an expression as a `Value`, and moves it to a variable if it is deeply nested.
@@ -156,6 +227,11 @@ class Emitter:
         if depth(expr) > _MAX_EXPRESSION_DEPTH:
             return self.define("t", expr, kind)
         return Value(expr, kind)
+
+    def mixed(self, word: Expr, negative: Condition) -> Value:
+        """Wraps a word and its sign as a MIXED integer."""
+        sign = None if negative is False else self.value(as_expr(negative), NumberKind.BOOL).expr
+        return Value(self.value(word, NumberKind.U32).expr, NumberKind.MIXED, sign)
 
     def kind(self, value: object) -> NumberKind:
         """Returns the kind of a number, and refuses any other value."""
@@ -170,6 +246,10 @@ class Emitter:
     def convert(self, value: Any, kind: NumberKind) -> Value:
         """Converts a number to `kind`. A float becomes an integer by truncating and saturating."""
         have = self.kind(value)
+        if kind is NumberKind.MIXED and have is not kind:
+            value = self.convert(value, max(have, NumberKind.INT))
+            value = self.repeatable(value) if have is NumberKind.I32 else value
+            return self.mixed(value.expr, is_negative(value))
         if not isinstance(value, Value):
             return Value(self._literal(value, kind), kind)
         expr = value.expr
@@ -178,7 +258,9 @@ class Emitter:
         if kind is NumberKind.BOOL:
             expr = expr.ne(self._literal(0, have))
         elif kind is NumberKind.F32:
-            expr = ir.Cast(DataType.F32, signed(expr) if have is NumberKind.I32 else expr)
+            word = expr if value.negative is None else self.let(expr, NumberKind.U32)
+            negative = have is NumberKind.I32 or (have is NumberKind.MIXED and is_negative(value))
+            expr = pick(negative, ir.Cast(DataType.F32, signed(word)), ir.Cast(DataType.F32, word))
         elif have is NumberKind.F32 and kind is NumberKind.I32:
             expr = unsigned(ir.Cast(DataType.I32, expr))
         elif have in (NumberKind.F32, NumberKind.BOOL):
@@ -190,12 +272,16 @@ class Emitter:
             return ir.LitBool(bool(number))
         if kind is NumberKind.F32:
             literal = Expr.f32(number)
-            # The wire format would turn -0.0 or a negative subnormal into +0.0, so negate a zero.
-            return -Expr.f32(0.0) if literal.bits >> 23 == 0x100 else literal
-        if not -(2**31) <= number < 2**32:
-            shown = f"{number}" if abs(number) < 1e30 or number != number else "this constant"
+            if not abs(literal.value) < SMALLEST_FLOAT:
+                return literal
+            # The wire format would turn -0.0 into +0.0, so negate a zero.
+            return -Expr.f32(0.0) if literal.bits >> 31 else Expr.f32(0.0)
+        if isinstance(number, float):
+            number = int(saturated(number, kind))
+        if not fits_a_word(number):
+            shown = f"{number}" if abs(number) < 1e30 else "this constant"
             self.refuse(f"{shown} does not fit in 32 bits", "use a smaller integer, or a float")
-        return ir.LitU32(math.trunc(number) % 2**32)
+        return ir.LitU32(int(number) % 2**32)
 
     def mutable(self, name: str, first: ValueType) -> MutableVariable:
         """Creates a variable of type `first`, or of the wider type that earlier attempts found."""
@@ -213,7 +299,8 @@ class Emitter:
                 f"`{mutable.name}` is {describe(value)} here, but {describe(mutable.value)} before",
                 "keep it a number, or a tuple of numbers of one length",
             )
-        self.widened |= value_type != self._value_types[mutable.number]
+        value_type = _one_step(type_of(mutable.value), value_type)
+        self.widened |= identity(value_type) != identity(self._value_types[mutable.number])
         self._value_types[mutable.number] = value_type
 
 
@@ -245,9 +332,43 @@ class MutableVariable:
             if isinstance(value, tuple):
                 yield from itertools.chain.from_iterable(map(within, value))
             else:
-                yield value.expr.name
+                yield from (each.name for each in (value.expr, value.negative) if each is not None)
 
         return set(within(self.value))
+
+
+def _one_step(assumed: Any, needed: ValueType) -> ValueType:
+    """The type to try next for a variable. A natural becomes a U32 before it becomes MIXED.
+
+    In `h = (h << 5) - h + x[k]` on u32 elements, the difference is signed only for as long as `h`
+    is taken to be a natural.
+    """
+    if isinstance(needed, tuple):
+        return tuple_like(needed, map(_one_step, assumed, needed))
+    return NumberKind.U32 if needed is NumberKind.MIXED and assumed <= NumberKind.INT else needed
+
+
+def _reads(expr: Expr) -> bool:
+    """Whether an expression reads an element of an array, as opposed to a scalar parameter."""
+    reads = (item for item in ir.walk([expr]) if isinstance(item, ir.Load | ir.Atomic | ir.Update))
+    return any(item.buffer not in (WORDS, FLOATS) for item in reads)
+
+
+def fits_a_word(number: float) -> bool:
+    return -(2**31) <= number < 2**32
+
+
+def is_negative(integer: Value) -> Condition:
+    """Whether an integer is below zero. It is a plain bool where that is known already."""
+    if integer.kind is NumberKind.I32:
+        return has_top_bit(integer.expr)
+    if isinstance(integer.negative, ir.LitBool):
+        return integer.negative.value
+    return False if integer.negative is None else integer.negative
+
+
+def has_top_bit(word: Expr) -> Condition:
+    return word.value >= 2**31 if isinstance(word, ir.LitU32) else signed(word).lt(Expr.i32(0))
 
 
 def signed(expr: Expr) -> Expr:

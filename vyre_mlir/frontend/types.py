@@ -12,25 +12,34 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 
+SMALLEST_FLOAT = 2.0**-126  # Anything nearer to zero is flushed.
+
 
 class NumberKind(enum.IntEnum):
-    """The type of a run-time number. The common kind of two operands is the greater of the two.
+    """The type of a run-time number.
 
     Every integer kind is held as a U32 expression, and is cast to I32 only inside the operators
     that depend on the sign. Vyre's validator mistypes or refuses most other operators on I32.
     """
 
     BOOL = 0
-    INT = 1  # An id, a length or a counter. It is never negative, but a difference of two is I32.
+    INT = 1  # A natural, such as an id or a length. A difference of two is an I32.
     U32 = 2
     I32 = 3
-    F32 = 4
+    MIXED = 4  # Holds any U32 or I32, as a word and a separate sign.
+    F32 = 5
 
     def __str__(self) -> str:
         return self.name.lower()
 
 
-@dataclass(frozen=True, repr=False)
+def common_kind(*kinds: NumberKind) -> NumberKind:
+    """The narrowest kind that holds numbers of all these kinds."""
+    widest = max(kinds)
+    return NumberKind.MIXED if widest is NumberKind.I32 and NumberKind.U32 in kinds else widest
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Scalar:
     """A number type such as `vl.f32`. It serves as an annotation, element type or conversion."""
 
@@ -41,11 +50,52 @@ class Scalar:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.bool_) if self.kind is NumberKind.BOOL else numpy_dtype(self.element)
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def type(self) -> Any:
+        return self.dtype.type
+
     def __call__(self, value: Any) -> Any:
-        return np.asarray(value).astype(self.dtype)[()]
+        """Converts a number or an array as a kernel would. A narrow number is widened again."""
+        with np.errstate(all="ignore"):
+            converted = self._at_full_width(value).astype(self.dtype)
+        if converted.ndim or self.itemsize == 4:
+            return converted[()]
+        return np.float32(converted) if self.kind is NumberKind.F32 else converted.item()
+
+    def _at_full_width(self, value: Any) -> np.ndarray[Any, Any]:
+        if self.kind is NumberKind.BOOL:
+            return np.asarray(value)
+        if self.kind is NumberKind.F32:
+            single = np.asarray(value, np.float32)
+            return np.where(abs(single) < SMALLEST_FLOAT, single * 0, single)
+        numbers = np.asarray(value % 2**32 if isinstance(value, int) else value)
+        return numbers if numbers.dtype.kind in "biu" else saturated(numbers, self.kind)
+
+    def __eq__(self, other: object) -> bool:
+        """Compares as the dtype would, so that `vl.f32 == np.float32`."""
+        if isinstance(other, Scalar):
+            return self.element == other.element
+        try:
+            return bool(self.dtype == other)
+        except (TypeError, ValueError):
+            return False
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
 
     def __repr__(self) -> str:
         return f"vl.{self.element}"
+
+
+def saturated(floats: Any, kind: NumberKind) -> np.ndarray[Any, Any]:
+    """Converts floats to 32-bit integers as Vyre's Cast does. NaN gives 0."""
+    limits = np.iinfo(np.int32 if kind is NumberKind.I32 else np.uint32)
+    inside = np.nan_to_num(np.asarray(floats, np.float64)).clip(limits.min, limits.max)
+    return np.asarray(inside).astype(limits.dtype)
 
 
 u8 = Scalar(DataType.U8, NumberKind.INT)
@@ -61,7 +111,7 @@ boolean = Scalar(DataType.BOOL, NumberKind.BOOL)
 
 # bf16 comes last, so that a search by dtype rarely pays for importing `ml_dtypes`.
 ELEMENTS = (f32, u32, i32, u8, i8, u16, i16, f16, bf16)
-_BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean}
+_BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean, np.bool_: boolean}
 
 
 def scalar_type(spelling: object) -> Scalar | None:
@@ -70,7 +120,7 @@ def scalar_type(spelling: object) -> Scalar | None:
         spelling = spelling.type
     if not isinstance(spelling, type):
         return spelling if isinstance(spelling, Scalar) else None
-    if issubclass(spelling, np.generic):
+    if issubclass(spelling, np.generic) and spelling is not np.bool_:
         return next((each for each in ELEMENTS if each.dtype.type is spelling), None)
     return _BUILT_IN.get(spelling)
 

@@ -6,25 +6,58 @@ compile-time constant.
 
 from __future__ import annotations
 
+import enum
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from vyre_mlir.errors import InputError
-from vyre_mlir.frontend.types import NumberKind, Scalar
+from vyre_mlir.frontend.types import NumberKind, Scalar, common_kind
 from vyre_mlir.ir import Expr
+
+
+class Provenance(enum.IntEnum):
+    """Whether Python would hold a number as a NumPy scalar. NumPy's bools differ from Python's.
+
+    The result of an operator has the greatest provenance of its operands.
+    """
+
+    PYTHON = 0  # One of Python's own numbers, or not known to be anything else.
+    ELEMENT = 1  # It comes from an array's element, or from a function of `vl`.
+    NUMPY = 2  # It comes from a function of NumPy.
 
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """A run-time number. Its expression has no effect and reads no memory."""
+    """A run-time number. Its expressions have no effect and read no memory.
+
+    A MIXED integer is `expr - 2**32` where `negative` holds, which implies that the word's top bit
+    is set. Without `negative`, it is never below zero.
+    """
 
     expr: Expr
     kind: NumberKind
+    negative: Expr | None = None
+    provenance: Provenance = Provenance.PYTHON
+
+
+def provenance_of(value: object) -> Provenance:
+    return value.provenance if isinstance(value, Value) else Provenance.PYTHON
+
+
+def with_provenance(value: Any, provenance: Provenance) -> Any:
+    if isinstance(value, tuple):
+        return tuple_like(value, (with_provenance(item, provenance) for item in value))
+    return replace(value, provenance=provenance) if isinstance(value, Value) else value
+
+
+def tuple_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of `items`, which has the field names of `model` if that is a named tuple."""
+    return tuple.__new__(type(model), items) if hasattr(model, "_fields") else tuple(items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +78,7 @@ class Range:
     start: int | Value
     stop: int | Value
     step: int | Value
+    backwards: bool = False  # Whether the items come last to first.
 
 
 @dataclass(frozen=True)
@@ -95,25 +129,22 @@ def type_of(value: object) -> ValueType | None:
         case float():
             return NumberKind.F32
         case tuple():
-            return _tuple_type([type_of(item) for item in value])
+            return _tuple_type(value, [type_of(item) for item in value])
     return None
 
 
 def common_type(first: ValueType | None, second: ValueType | None) -> ValueType | None:
     """The narrowest type that holds values of both types, or None if there is none."""
     if isinstance(first, NumberKind) and isinstance(second, NumberKind):
-        return max(first, second)
+        return common_kind(first, second)
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        return _tuple_type(list(map(common_type, first, second)))
+        model = first if type(first) is type(second) else ()
+        return _tuple_type(model, list(map(common_type, first, second)))
     return None
 
 
-def _tuple_type(value_types: list[ValueType | None]) -> ValueType | None:
-    return (
-        None
-        if None in value_types
-        else tuple(value_type for value_type in value_types if value_type is not None)
-    )
+def _tuple_type(model: tuple[Any, ...], value_types: list[ValueType | None]) -> ValueType | None:
+    return None if None in value_types else tuple_like(model, value_types)
 
 
 def is_constant(value: object) -> bool:
