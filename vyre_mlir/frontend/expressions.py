@@ -191,7 +191,7 @@ class ExpressionTranslator(abc.ABC):
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ArrayRef):
-            facts = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
+            facts: dict[str, Any] = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
             facts["ndim"] = len(owner.shape)
             facts["get"] = Intrinsic(
                 lambda out, index, default=0: memory.get(out, owner, index, default), "get"

@@ -122,7 +122,7 @@ def _strides(value: Polynomial) -> Iterator[tuple[Monomial, int]]:
 def _known_to_host(value: Polynomial) -> Expr | None:
     if value.constant is not None:
         return ir.LitU32(value.constant) if value.constant >= 0 else None
-    return value.symbol and value.symbol.expr
+    return value.symbol.expr if value.symbol else None
 
 
 def prove_ownership(

@@ -193,7 +193,8 @@ class StatementTranslator(ExpressionTranslator):
         if holds is True:
             return True
         with out.into([]) as failure:
-            text = reports.failed_assertion(node.test, node.msg and self.text(node.msg), values)
+            message = self.text(node.msg) if node.msg else None
+            text = reports.failed_assertion(node.test, message, values)
             reports.fail(out, text)
         if isinstance(holds, Value):
             out.emit(ir.If(holds.expr.not_(), tuple(failure)))
