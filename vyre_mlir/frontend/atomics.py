@@ -13,7 +13,7 @@ from vyre_mlir.frontend import memory
 from vyre_mlir.frontend.comparisons import compare
 from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
 from vyre_mlir.frontend.jumps import Flag
-from vyre_mlir.frontend.operators import binary, integer, select
+from vyre_mlir.frontend.operators import binary, integer, select, truth
 from vyre_mlir.frontend.types import NumberKind, u32
 from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
 from vyre_mlir.ir import AtomicOp, Expr
@@ -47,18 +47,18 @@ def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:
         return value
     value = out.hold(value)
     kind, limits = integer(out, value, "an atomic's operand").kind, np.iinfo(array.element.dtype)
-    if limits.bits == 32 and kind in (NumberKind.INT, array.element.kind):
+    if limits.bits == 32 and max(kind, NumberKind.U32) is array.element.kind:
         return value
     for beyond, limit, loses_in in (
         (ast.Lt(), int(limits.min), AtomicOp.MAX),
         (ast.Gt(), int(limits.max), AtomicOp.MIN),
     ):
-        is_beyond = compare(out, beyond, value, limit)
+        is_beyond = truth(out, compare(out, beyond, value, limit))
         if op is loses_in:
             value = out.hold(select(out, is_beyond, limit, value))
-        elif is_beyond is not False:
+        else:
             out.fail_if(
-                out.convert(is_beyond, NumberKind.BOOL).expr,
+                is_beyond if isinstance(is_beyond, bool) else is_beyond.expr,
                 f"`{array.buffer}` holds {array.element.element}, which cannot be {{}}",
                 value,
                 fix=f"use a wider array, or wrap the value with `{array.element!r}(...)`",

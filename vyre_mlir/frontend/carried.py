@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vyre_mlir import ir
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
-from vyre_mlir.frontend.values import Unset, Value, type_of
+from vyre_mlir.frontend.values import Unset, type_of
 
 SET_IN_A_LOOP = Unset(
     "is set only inside a loop, which may not reach that line", "give it a value before the loop"
@@ -71,21 +70,11 @@ class CarriedVariables:
                 out.refuse(f"`{name}` {value.cause}", value.fix)
             changed[name] = value
         # The copies take place at once, as in `a, b = b, a`, so none may read another's target.
-        targets = {each for name in changed for each in self._variables[name].names()}
-        changed = {name: self._apart_from(targets, value) for name, value in changed.items()}
+        out.loop_carried = {each for name in changed for each in self._variables[name].names()}
+        changed = {name: out.hold(value, name) for name, value in changed.items()}
+        out.loop_carried = set()
         for name, value in changed.items():
             self._variables[name].assign(value)
 
     def after_loop(self) -> dict[str, Any]:
         return self.at_head | {name: each.value for name, each in self._variables.items()}
-
-    def _apart_from(self, targets: set[str], value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(self._apart_from(targets, item) for item in value)
-        if (
-            isinstance(value, Value)
-            and isinstance(value.expr, ir.Var)
-            and value.expr.name in targets
-        ):
-            return self._out.define(value.expr.name, value.expr, value.kind)
-        return value

@@ -18,7 +18,7 @@ from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend import memory, operators, reports
 from vyre_mlir.frontend.comparisons import compare
-from vyre_mlir.frontend.elements import cast
+from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.places import Place
@@ -191,7 +191,11 @@ class ExpressionTranslator(abc.ABC):
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ArrayRef):
-            facts: dict[str, Any] = {"shape": owner.shape, "size": owner.size, "dtype": owner.element}
+            facts: dict[str, Any] = {
+                "shape": owner.shape,
+                "size": owner.size,
+                "dtype": owner.element,
+            }
             facts["ndim"] = len(owner.shape)
             facts["get"] = Intrinsic(
                 lambda out, index, default=0: memory.get(out, owner, index, default), "get"

@@ -9,7 +9,7 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.frontend.comparisons import compare
 from vyre_mlir.frontend.constants import identity
-from vyre_mlir.frontend.elements import narrowed, widened
+from vyre_mlir.frontend.conversions import narrowed, widened
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import binary, fold, integer, select
 from vyre_mlir.frontend.types import NumberKind

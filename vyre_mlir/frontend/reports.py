@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -72,13 +73,13 @@ def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
     return Text(f"{{:{style}}}" if style else "{}", (out.hold(value),))
 
 
-def _checked(out: Emitter, text: Text) -> tuple[str, tuple[ir.Expr, ...]]:
+def _emit(out: Emitter, text: Text, build: Callable[[str, tuple[ir.Expr, ...]], ir.Node]) -> None:
     try:
         types = [_PYTHON_TYPES.get(value.kind, int) for value in text.values]
         messages.check_template(text.template, types)
     except InputError as error:
         out.refuse(error.cause, error.fix)
-    return text.template, tuple(map(out.shown, text.values))
+    out.emit(out.showing(text.values, functools.partial(build, text.template)))
 
 
 def print_(out: Emitter, items: list[Text], options: dict[str, Any]) -> None:
@@ -87,13 +88,13 @@ def print_(out: Emitter, items: list[Text], options: dict[str, Any]) -> None:
     if options or not all(isinstance(each, str | None) for each in (separator, end)):
         out.refuse("a kernel prints only to standard output", "give constant `sep` and `end` alone")
     line = joined(" " if separator is None else separator, items) + ("\n" if end is None else end)
-    out.emit(ir.Print(*_checked(out, line)))
+    _emit(out, line, ir.Print)
 
 
 def fail(out: Emitter, text: Text) -> None:
     """Emits a failure that the call itself raises."""
     fix = "give the kernel data that passes its own check"
-    out.emit(ir.Fail(*_checked(out, text), fix, deferred=False))
+    _emit(out, text, functools.partial(ir.Fail, fix=fix, deferred=False))
 
 
 def failed_assertion(test: ast.expr, message: Text | None, values: dict[str, Value]) -> Text:

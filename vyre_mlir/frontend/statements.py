@@ -18,7 +18,7 @@ from vyre_mlir.analysis.effects import effects_of
 from vyre_mlir.frontend import atomics, memory, operators, reports
 from vyre_mlir.frontend.carried import SET_IN_A_LOOP, CarriedVariables
 from vyre_mlir.frontend.constants import identity
-from vyre_mlir.frontend.elements import cast
+from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.expressions import ExpressionTranslator
 from vyre_mlir.frontend.intrinsics import items_of
