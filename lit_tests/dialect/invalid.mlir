@@ -374,3 +374,107 @@ return
   "vyre.opaque_statement"() {kind = "k", payload = "xy"} : () -> ()
   gpu.yield
 }) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{has 1 operands}}
+  %i = "vyre.index"(%u) {array = "a"} : (ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{cannot take f32 and f32}}
+  %i = "vyre.index"(%f, %f) {array = "a"} : (f32, f32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{gives ui32, not f32}}
+  %i = "vyre.index"(%u, %u) {array = "a"} : (ui32, ui32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f16>
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{cannot xor elements of f16}}
+  %old = "vyre.typed_atomic"(%b, %u, %f) {op = "xor"} : (!vyre.buf<f16>, ui32, f32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f16>
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{has 1 values after its index}}
+  %old = "vyre.typed_atomic"(%b, %u, %f) {op = "compare_exchange"} : (!vyre.buf<f16>, ui32, f32) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f16>
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot update elements of f16 with ui32}}
+  %old = "vyre.typed_atomic"(%b, %u, %u) {op = "add"} : (!vyre.buf<f16>, ui32, ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %w = "vyre.constant"() {value = 1 : ui64} : () -> ui64
+  // expected-error @below {{cannot show ui64}}
+  "vyre.print"(%w) {message = "{}"} : (ui64) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{the message has 2 fields for 1 values}}
+  "vyre.fail"(%u) {message = "{} {}"} : (ui32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{is not a format for floats}}
+  "vyre.print"(%f) {message = "{:x}"} : (f32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
+  // expected-error @below {{is too wide}}
+  "vyre.print"(%f) {message = "{:4000000000}"} : (f32) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f16>
+  // expected-error @below {{cannot take its counts from 'b'}}
+  "vyre.threads"(%b) {index = 0} : (!vyre.buf<f16>) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()

@@ -124,6 +124,24 @@ def test_the_stored_files_of_every_version_still_read_as_the_same_programs(versi
     assert programs["zeros"].parts() == binding(0.0, -0.0).parts()  # The wire loses that sign.
 
 
+@pytest.mark.parametrize("suffix", ["mlir", "mlirbc", "lossless"])
+def test_the_stored_files_with_native_nodes_still_read_as_the_same_program(suffix):
+    read = Program.from_lossless if suffix == "lossless" else from_mlir
+    assert read((STORED / f"native.{suffix}").read_bytes()).parts() == native().parts()
+
+
+def test_passes_keep_the_native_nodes_and_the_order_of_their_effects():
+    zero, one = Expr.u32(0), Expr.u32(1)
+    first, second = (model.Update(model.AtomicOp.ADD, "out", zero, None, v) for v in (zero, one))
+    unused = Node.let_bind("unused", model.Index("out", (Expr.i32(9),), (one,)))
+    shown = model.Print("{} {} {}", (second, Expr.f32(1), first ^ second))
+    with new_context():
+        module = build_module(program(model.Remark("kept"), shown, unused))
+        run_pipeline(module, "vyre-canonicalize{keep-effects=true}, cse, canonicalize")
+        remark, printed, checked = from_mlir(module).entry()[0].body
+    assert (remark, printed, checked.value) == (model.Remark("kept"), shown, unused.value)
+
+
 def test_a_later_version_of_the_format_is_refused_by_name():
     text = to_mlir(program()).replace("{workgroup_size", "{version = 2, workgroup_size")
     with pytest.raises(vy.ValidationError, match=r"version 2 .* upgrade"):

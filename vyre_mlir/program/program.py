@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import operator
 import struct
@@ -19,7 +20,9 @@ from vyre_mlir.errors import InputError, ValidationError, WireError
 from vyre_mlir.ir.limits import LimitError, check_limits
 from vyre_mlir.ir.parts import region_violation, wrap_entry
 from vyre_mlir.ir.tree import equal
+from vyre_mlir.program.plain_form import plain_form, require_upstream_limits
 from vyre_mlir.program.provenance import Provenance
+from vyre_mlir.wire.primitives import unwritable
 
 T = TypeVar("T")
 Size = tuple[int, int, int]
@@ -114,12 +117,20 @@ class Program:
         return Program._bounded(wire.decode_lossless(_bytes(data)), Provenance.CLEAN)
 
     def to_wire(self) -> bytes:
-        """The program as version 6 bytes, in which -0.0 and subnormal literals become +0.0."""
-        return wire.encode(self._writable_parts())
+        """The program as version 6 bytes, in which -0.0 and subnormal literals become +0.0.
+
+        Native nodes are written in their plain form, and one that has none raises `WireError`.
+        """
+        return self._written(wire.encode, require_upstream_limits)
 
     def to_text(self) -> str:
         """The wire bytes as a hex dump; `str(program)` is the readable form."""
-        return wire.encode_text(self._writable_parts("WireEncodeFailed"))
+        try:
+            return wire.encode_text(self.to_wire())
+        except WireError as error:
+            raise WireError(
+                error.cause, kind="WireEncodeFailed", fix=error.fix, place=error.place
+            ) from None
 
     def to_lossless(self, *, origins: bool = True) -> bytes:
         """Bytes that only this package reads, and that keep every bit of any program."""
@@ -207,11 +218,15 @@ class Program:
 
     def canonicalized(self) -> Program:
         """The form that is hashed. It identifies the program, but may compute different results."""
-        return Program._bounded(wire.canonicalize(self.check_limits()), Provenance.CLEAN)
+        parts = self.check_limits()
+        if ir.has_native_nodes(parts.entry):
+            with contextlib.suppress(WireError):
+                parts = self._memo(plain_form)
+        return Program._bounded(wire.canonicalize(parts), Provenance.CLEAN)
 
     def canonical_wire_bytes(self) -> bytes:
         """The bytes that upstream hashes, even where no reader would accept them."""
-        return wire.canonical_bytes(self._writable_parts())
+        return self._written(wire.canonical_bytes)
 
     def canonical_wire_hash(self) -> bytes:
         return blake3(self.canonical_wire_bytes()).digest()
@@ -355,13 +370,25 @@ class Program:
         result: T = self._memos[service]
         return result
 
-    def _writable_parts(self, kind: str = "WireFormatValidation") -> ir.ProgramParts:
+    def _written(
+        self,
+        write: Callable[[ir.ProgramParts], bytes],
+        check_plain: Callable[[ir.ProgramParts], None] = lambda _: None,
+    ) -> bytes:
+        """The bytes of the program, or of its plain form if it has native nodes."""
         try:
-            return self.check_limits()
+            parts = self.check_limits()
         except LimitError as error:
-            raise WireError(
-                f"cannot write the program: {error.cause}", kind=kind, fix=error.fix
-            ) from None
+            raise unwritable(error.cause, error.fix, error.place) from None
+        # Writing first saves the search for native nodes in a program that has none.
+        try:
+            return write(parts)
+        except WireError:
+            if not ir.has_native_nodes(parts.entry):
+                raise
+        plain = self._memo(plain_form)
+        check_plain(plain)
+        return write(plain)
 
     def _fresh_fingerprint(self) -> bytes:
         try:

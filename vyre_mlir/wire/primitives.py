@@ -11,8 +11,8 @@ u8 = struct.Struct("<B").pack
 u32 = struct.Struct("<I").pack
 
 
-def unwritable(problem: str, fix: str) -> WireError:
-    return WireError(f"cannot write the program: {problem}", fix=fix)
+def unwritable(problem: str, fix: str, place: str = "") -> WireError:
+    return WireError(f"cannot write the program: {problem}", fix=fix, place=place)
 
 
 def leb(value: int) -> bytes:

@@ -11,7 +11,6 @@ from vyre_mlir import ir
 from vyre_mlir.errors import WireError
 from vyre_mlir.wire import tags
 from vyre_mlir.wire.reader import decode
-from vyre_mlir.wire.writer import encode
 
 _HEADER = "vyre_ir v0.1"
 _LINE_BYTES = 32
@@ -28,11 +27,8 @@ def is_wire_text(data: bytes) -> bool:
     return data[:16].removeprefix(codecs.BOM_UTF8).startswith(b"vyre_ir ")
 
 
-def encode_text(parts: ir.ProgramParts) -> str:
-    try:
-        data = encode(parts)
-    except WireError as error:
-        raise WireError(error.cause, kind="WireEncodeFailed", fix=error.fix) from None
+def encode_text(data: bytes) -> str:
+    """The text for a program's wire bytes."""
     dump = data.hex("\n", -_LINE_BYTES)
     return f"{_HEADER}\nwire_bytes {len(data)}\n{dump}\n"
 

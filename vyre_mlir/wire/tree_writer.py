@@ -19,6 +19,15 @@ _BINARY_HEADS: dict[object, bytes] = {
 }
 
 
+def not_in_vyre(construct: str, statement: ir.Node | None) -> WireError:
+    """The refusal of something that has no tag, such as a kind of item or an operator."""
+    return unwritable(
+        f"Vyre's wire format has no {construct}",
+        "store the program as MLIR or `to_lossless`",
+        ir.describe(statement) if statement else "",
+    )
+
+
 class TreeWriter:
     """With `canonical`, writes the bytes of the canonical form without building that form."""
 
@@ -44,15 +53,8 @@ class TreeWriter:
         if isinstance(member, ir.OpaqueOp):
             return u8(tags.OPAQUE) + u32(member.id)
         if member not in table.byte:
-            raise self.not_in_vyre(repr(member))
+            raise not_in_vyre(repr(member), self.latest)
         return table.byte[member]
-
-    def not_in_vyre(self, construct: str) -> WireError:
-        """The refusal of a kind of item, or of an operator, that has no tag."""
-        error = unwritable(
-            f"Vyre's wire format has no {construct}", "store the program as MLIR or `to_lossless`"
-        )
-        return error.within(ir.describe(self.latest)) if self.latest else error
 
     def expr(self, expr: ir.Expr) -> bytes:
         if type(expr) is ir.BinOp and (head := _BINARY_HEADS.get(expr.op)):
@@ -69,7 +71,7 @@ class TreeWriter:
 
     def item(self, item: ir.Item) -> bytes:
         if (encoder := _ENCODERS.get(type(item))) is None:
-            raise self.not_in_vyre(type(item).__name__)
+            raise not_in_vyre(type(item).__name__, self.latest)
         encoded, writers = encoder
         for name, write in writers:
             encoded += write(self, getattr(item, name))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import own_effects
 from vyre_mlir.analysis.operators import Check, operator
 from vyre_mlir.analysis.signatures import Parameter, Signature
 from vyre_mlir.analysis.validation import static_types as types
+from vyre_mlir.analysis.validation.issues import LIMITS
 from vyre_mlir.analysis.validation.static_types import F32, U32, Finding, Type
 from vyre_mlir.ir.native import update_type
 
@@ -49,18 +51,20 @@ class VariableFacts:
 class ExpressionChecker:
     """Infers the static types of expressions, and collects the rules they break in `findings`."""
 
-    def __init__(
-        self, buffers: Iterable[ir.BufferDecl], options: ValidationOptions, waived: Collection[str]
-    ) -> None:
-        """`waived` holds the codes of the rules that do not apply."""
+    def __init__(self, parts: ir.ProgramParts, options: ValidationOptions) -> None:
         self.options = options
-        self.waived = waived
-        self.buffers = {buffer.name: buffer for buffer in buffers}
+        self.entry = parts.entry
+        self.buffers = {buffer.name: buffer for buffer in parts.buffers}
         self.variables: dict[str, VariableFacts] = {}
         self.findings: list[Finding] = []
 
+    @cached_property
+    def is_native(self) -> bool:
+        """Whether the program has native nodes, and so is not bound by `LIMITS`."""
+        return ir.has_native_nodes(self.entry)
+
     def report(self, code: str, *seen: object) -> None:
-        if code not in self.waived:
+        if not (code in LIMITS and self.is_native):
             self.findings.append((code, seen))
 
     def require(self, code: str, found: Type, *legal: ir.DataType) -> None:
@@ -88,7 +92,7 @@ class ExpressionChecker:
     def check(self, expr: ir.Expr, depth: int = 0, *, is_argument: bool = False) -> Type:
         before = len(self.findings)
         found = self._check(expr, depth + 1, is_argument)
-        if depth > MAX_EXPRESSION_DEPTH and "V033" not in self.waived:
+        if depth > MAX_EXPRESSION_DEPTH and not self.is_native:
             self.findings[before:] = [("V033", (MAX_EXPRESSION_DEPTH,))]
         return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.regions import duplicate_self_exclusive_regions
@@ -13,7 +13,7 @@ from vyre_mlir.analysis.validation.expression_rules import (
     ValidationOptions,
     VariableFacts,
 )
-from vyre_mlir.analysis.validation.issues import LIMITS, Issue, Report
+from vyre_mlir.analysis.validation.issues import Issue, Report
 from vyre_mlir.analysis.validation.static_types import BOOL, U32, is_storable
 from vyre_mlir.analysis.validation.uniformity import is_uniform, may_leave_barrier_loop
 from vyre_mlir.ir.parts import region_violation
@@ -33,8 +33,7 @@ _ALLOWED_USES = {
 
 def validate(parts: ir.ProgramParts, options: ValidationOptions) -> Report:
     """Find every issue of a program, which must have passed `check_limits`."""
-    waived = LIMITS if ir.has_native_nodes(parts.entry) else ()
-    statements = _StatementChecker(parts.buffers, options, waived)
+    statements = _StatementChecker(parts, options)
     statements.check_list(parts.entry, "entry", depth=0, divergent=False)
     issues = [*_declaration_issues(parts), *statements.issues, *_usage_issues(parts)]
     return Report(
@@ -80,10 +79,8 @@ def _usage_issues(parts: ir.ProgramParts) -> Iterator[Issue]:
 
 
 class _StatementChecker(ExpressionChecker):
-    def __init__(
-        self, buffers: Sequence[ir.BufferDecl], options: ValidationOptions, waived: Collection[str]
-    ) -> None:
-        super().__init__(buffers, options, waived)
+    def __init__(self, parts: ir.ProgramParts, options: ValidationOptions) -> None:
+        super().__init__(parts, options)
         self.issues: list[Issue] = []
         self.statement_count = 0
         self.too_deep = False
@@ -101,7 +98,7 @@ class _StatementChecker(ExpressionChecker):
             if isinstance(node, ir.If | ir.Loop):
                 varies = divergent or not self._is_uniform(ir.operands(node))
             loop_scope = self._enter_loop(node, varies) if isinstance(node, ir.Loop) else {}
-            for name in () if "V116" in self.waived else accesses.conflicts(node):
+            for name in accesses.conflicts(node):
                 self.report("V116", name)
             self._attribute_findings(node, path, position)
             for name in node.field_groups.bodies:

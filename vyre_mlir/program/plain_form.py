@@ -1,0 +1,199 @@
+"""Rewrites a program with native nodes as one that says the same in Vyre's own terms.
+
+    x[checked_index(i in len(x))] = 1    =>    if i >= len(x): trap(i); x[i] = 1
+
+Vyre's wire format and its fingerprints are those of this form.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from vyre_mlir import analysis, ir
+from vyre_mlir.analysis.effects import effects_of, own_effects
+from vyre_mlir.analysis.validation.issues import LIMITS
+from vyre_mlir.analysis.validation.static_types import binary_result
+from vyre_mlir.ir import DataType, Expr, Node
+from vyre_mlir.ir.limits import LimitError, check_limits
+from vyre_mlir.ir.tree import fold
+from vyre_mlir.wire.primitives import unwritable
+from vyre_mlir.wire.tags import MAX_DECODE_DEPTH
+from vyre_mlir.wire.tree_writer import not_in_vyre
+
+_UNSIGNED = (
+    ir.LitU32, ir.BufLen, ir.InvocationId, ir.WorkgroupId, ir.LocalId, ir.SubgroupLocalId,
+    ir.SubgroupSize, ir.Atomic, ir.Index,
+)  # fmt: skip
+
+
+def plain_form(parts: ir.ProgramParts) -> ir.ProgramParts:
+    """The program without native nodes. Raises `WireError` if Vyre cannot say one of them."""
+    plain = replace(parts, entry=_Rewriter(parts).statements(parts.entry))
+    try:
+        check_limits(plain)
+    except LimitError as error:
+        raise unwritable(error.cause, error.fix, error.place) from None
+    return plain
+
+
+def require_upstream_limits(plain: ir.ProgramParts) -> None:
+    """Raise `WireError`, with the statement, if upstream would refuse a plain form for a limit."""
+    _require_readable(plain.entry, 1)
+    for issue in analysis.validate(plain, analysis.ValidationOptions()).errors:
+        if issue.code in LIMITS:
+            place = ir.describe(issue.statement) if issue.statement else ""
+            raise unwritable(f"Vyre refuses it, as {issue.cause} ({issue.code})", issue.fix, place)
+
+
+def _require_readable(nodes: Sequence[Node], level: int) -> None:
+    def height(expr: ir.Item, below: list[int]) -> int:
+        return 1 + max(below, default=0)
+
+    for node in nodes:
+        if level + max(fold(ir.operands(node), height), default=0) > MAX_DECODE_DEPTH:
+            raise unwritable(
+                f"this is nested past the {MAX_DECODE_DEPTH} levels that Vyre's wire format holds",
+                "split it into shorter statements, and replace long `elif` chains with a table",
+                ir.describe(node),
+            )
+        for body in ir.bodies(node):
+            _require_readable(body, level + 1)
+
+
+class _Rewriter:
+    def __init__(self, parts: ir.ProgramParts) -> None:
+        self.buffers = {buffer.name: buffer for buffer in parts.buffers}
+        nodes = list(ir.walk_nodes(parts.entry))
+        bindings = [node for node in nodes if isinstance(node, ir.Let | ir.Assign)]
+        taken = {it.name for it in bindings} | {it.var for it in nodes if isinstance(it, ir.Loop)}
+        names = (f"_vyre_step{number}" for number in itertools.count())
+        self.fresh_names = (name for name in names if name not in taken)
+        # The variables that only ever hold a U32.
+        self.words, known = set(taken), -1
+        while known != len(self.words):
+            known = len(self.words)
+            for binding in bindings:
+                if not self.is_word(binding.value):
+                    self.words.discard(binding.name)
+
+    def statements(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        plain: list[Node] = []
+        for node in nodes:
+            if not isinstance(node, ir.Threads | ir.Remark):
+                plain += self.statement(ir.map_bodies(node, self.statements))
+            if isinstance(node, ir.Return):
+                break  # Upstream's validator refuses a statement that follows.
+        return tuple(_isolate_atomics(plain))
+
+    def statement(self, node: Node) -> list[Node]:
+        if isinstance(node, ir.Print):
+            raise not_in_vyre("way to print", node)
+        # The test of an index goes in front of its statement, and evaluates the index again. So a
+        # statement that changes memory midway first binds each of its accesses to a variable.
+        last = node.value if isinstance(node, ir.Let | ir.Assign) else None
+        midway = ir.operands(last if isinstance(last, ir.Atomic | ir.Update) else node)
+        is_stepwise = effects_of(midway).changes_memory
+        before: list[Node] = []
+
+        def visit(expr: Expr, in_every_lane: bool = False) -> Expr:
+            effects, is_last = own_effects(expr), expr is last
+            crosses = in_every_lane or effects.has(ir.Effect.CROSSES_LANES)
+            expr = ir.map_operands(expr, functools.partial(visit, in_every_lane=crosses))
+            if isinstance(expr, ir.Index):
+                return self.position(expr, node, before)
+            if isinstance(expr, ir.Update):
+                expr = self.atomic(expr, node)
+            is_step = effects.reads or effects.changes_memory or effects.cooperates
+            # A variable would be unbound in the lanes that took another branch.
+            if is_stepwise and is_step and not (is_last or in_every_lane):
+                before.append(ir.Let(name := next(self.fresh_names), expr, origin=node.origin))
+                if self.is_word(expr):
+                    self.words.add(name)
+                return ir.Var(name)
+            return expr
+
+        plain = ir.map_operands(node, visit)
+        if isinstance(node, ir.Fail):
+            parts = string.Formatter().parse(node.message)
+            tag = "".join(text + "?" * (field is not None) for text, field, _, _ in parts)
+            plain = ir.Trap(Expr.u32(0), tag, origin=node.origin)
+        return [*before, plain]
+
+    def position(self, index: ir.Index, node: Node, before: list[Node]) -> Expr:
+        """The flat index. If it is checked, the statement that traps is added to `before`."""
+        if effects_of([index]).changes_memory:
+            raise not_in_vyre("index that is an atomic's result in a subgroup operand", node)
+        words, extents = (list(map(self.word, each)) for each in (index.indices, index.shape))
+        outside = functools.reduce(Expr.or_, map(self.misses, index.indices, extents))
+        flat = words[0]
+        for word, extent in zip(words[1:], extents[1:], strict=True):
+            flat = flat * extent + word
+        if not index.checked:
+            return Expr.select(outside, ir.U32_MAX, flat)
+        trap = ir.Trap(flat, f"an index is out of range for `{index.array}`", origin=node.origin)
+        before.append(ir.If(outside, (trap,), origin=node.origin))
+        return flat
+
+    def misses(self, index: Expr, extent: Expr) -> Expr:
+        """Whether an index, which may be signed, is outside its extent by value."""
+        match index:
+            case _ if self.is_word(index):
+                return index.ge(extent)
+            case ir.LitI32() | ir.Cast(DataType.I32):
+                return self.word(index).ge(extent.min(2**31))
+        return ir.Cast(DataType.U64, index).ge(ir.Cast(DataType.U64, extent))
+
+    def atomic(self, update: ir.Update, node: Node) -> ir.Atomic:
+        buffer = self.buffers.get(update.buffer)
+        if buffer and buffer.access is not ir.Access.READ_WRITE:
+            raise not_in_vyre(f"atomic update of a {buffer.access} buffer", node)
+        if buffer and buffer.element != DataType.U32:
+            raise not_in_vyre(f"atomic update of {buffer.element} elements", node)
+        update = ir.map_operands(update, self.word)
+        return ir.Atomic(update.op, update.buffer, update.index, update.expected, update.value)
+
+    def word(self, expr: Expr) -> Expr:
+        if isinstance(expr, ir.Cast) and expr.target == DataType.I32 and self.is_word(expr.value):
+            return expr.value
+        return expr if self.is_word(expr) else ir.Cast(DataType.U32, expr)
+
+    def is_word(self, expr: Expr) -> bool:
+        """Whether the expression is surely a U32, both to the validator and at run time."""
+        match expr:
+            case ir.Var(name):
+                return name in self.words
+            case ir.Cast(target):
+                return target == DataType.U32
+            case ir.Load(name) | ir.Update(_, name):
+                return name in self.buffers and self.buffers[name].element == DataType.U32
+            case ir.BinOp(op, left):
+                compares = binary_result(op, None, None) == DataType.BOOL
+                return not compares and self.is_word(left)
+            case ir.Select(_, one, other):
+                return self.is_word(one) and self.is_word(other)
+        return isinstance(expr, _UNSIGNED)
+
+
+def _isolate_atomics(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Put each atomic in a Region, if its statement list also uses the buffer in another way.
+
+    The validator refuses a list that names one buffer both in an atomic and elsewhere, even if the
+    other use only takes its length. A Region is a list of its own.
+    """
+    items = [item for node in nodes for item in (node, *ir.walk(ir.operands(node)))]
+    others = {n for it in items if not isinstance(it, ir.Atomic) for n in ir.named_buffers(it)}
+    for node in nodes:
+        match node:
+            case ir.Let(name, ir.Atomic() as atomic) | ir.Assign(name, ir.Atomic() as atomic) if (
+                atomic.buffer in others
+            ):
+                if isinstance(node, ir.Let):
+                    yield replace(node, value=Expr.u32(0))
+                assign = ir.Assign(name, atomic, origin=node.origin)
+                yield ir.Region("atomic", None, (assign,), origin=node.origin)
+            case _:
+                yield node
