@@ -50,6 +50,12 @@ def halve_down(x: Words, y: Words):
 
 
 @small
+def padded(x: Words, y: Words):
+    i = vl.i32(vl.global_id())
+    y[i] = x.get(i, 5) + x.get(vl.global_id(), 0)
+
+
+@small
 def reverse(x: Words, y: Words):
     i = vl.global_id()
     y[i] = x[len(x) - 1 - i] + 1
@@ -58,7 +64,8 @@ def reverse(x: Words, y: Words):
 @small
 def scatter(x: Words, y: Words):
     i = vl.global_id()
-    y[i ^ 1] = x[i]
+    if i ^ 1 < len(y):
+        y[i ^ 1] = x[i]
 
 
 @small
@@ -69,10 +76,12 @@ def total(x: Words, y: Words):
 @small
 def rotate(x: Words, y: Words):
     tile = vl.shared(8, vl.u32)
-    tile[vl.local_id()] = x[vl.global_id()]
+    i = vl.global_id()
+    tile[vl.local_id()] = x.get(i, 0)
     vl.barrier()
-    y[vl.global_id()] = tile[(vl.local_id() + 1) % 8]
+    if i < len(y):
+        y[i] = tile[(vl.local_id() + 1) % 8]
 
 
-ELEMENT_WISE = (triple, accumulate, keep_odd, exchange, head, halve_down)
+ELEMENT_WISE = (triple, accumulate, keep_odd, exchange, head, halve_down, padded)
 OTHERS = (reverse, scatter, total, rotate)

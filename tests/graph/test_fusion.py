@@ -1,5 +1,6 @@
 """Fusion changes no result, and happens only where it may."""
 
+import contextlib
 import dataclasses
 import random
 
@@ -43,14 +44,15 @@ def random_graph(seed):
     slots += [graph.temporary(size, np.uint32) for size in sizes[2:]]
     before = {s.name: np.uint32(choose.choices(range(1000), k=s.shape[0])) for s in slots[:2]}
     data = {s: before[s.name].copy() if s.name else np.zeros(s.shape, s.dtype) for s in slots}
-    for _ in range(7):
+    while len(graph._launches) < 7:
         if choose.random() < 0.8:
             kernel, (x, y) = choose.choice(kernels.ELEMENT_WISE), choose.choices(slots, k=2)
         else:
             kernel, (x, y) = choose.choice(kernels.OTHERS), choose.sample(slots, 2)
-        grid = choose.choice([2] * 8 + [1, None])
-        graph.launch(kernel, x, y, grid=grid)
-        kernel.interpret(data[x], data[y], grid=grid)
+        size = choose.choice([*({"threads": n} for n in (9, 10, 13, 13, 16)), {"grid": 2}, {}, {}])
+        with contextlib.suppress(vy.KernelFault):  # A launch that faults is left out.
+            kernel.interpret(data[x], data[y], **size)
+            graph.launch(kernel, x, y, **size)
     return graph, before, {slot.name: data[slot] for slot in slots[:2]}
 
 
@@ -89,6 +91,75 @@ def test_a_fused_chain_keeps_its_temporaries_out_of_memory_at_any_length():
     assert remarks == ["fused triple + keep_odd + accumulate"]
     assert [slot.name for slot in short.arrays.values()] == ["x", "y"] and not short.clears
     assert short.program == long.program
+
+
+def test_new_scalars_and_thread_counts_need_no_new_kernel():
+    def program(size, threads, factor):
+        graph = vy.Graph()
+        x, between = graph.array("x", size, np.uint32), graph.temporary(size, np.uint32)
+        graph.launch(kernels.triple, x, between, factor, threads=threads)
+        graph.launch(kernels.triple, between, x)
+        [launch], _ = fused(graph)
+        return launch.program
+
+    assert program(16, 9, 3) == program(999, 995, 5)
+
+
+def test_a_long_chain_of_checked_kernels_is_one_kernel_that_cannot_fault(device):
+    compiled = chain(*[kernels.triple, kernels.accumulate] * 8, size=13).compile(device)
+    [kernel] = compiled.kernels
+    assert kernel.artifact.plan.bound_inputs() == {"array0", "array1"}
+    assert all(it.role != "status" for it in kernel.artifact.plan.stages[0].bindings)
+    x, y = np.arange(13, dtype=np.uint32), np.zeros(13, np.uint32)
+    compiled.run(x=x, y=y)
+    for _ in range(8):
+        x = (3 * x + 1) ^ 13
+    np.testing.assert_array_equal(y, x)
+
+
+@pytest.mark.parametrize("sizes, name", [((13, 12, 13), "y"), ((12, 12, 13), "x")])
+def test_an_index_past_a_register_faults_as_it_does_in_memory(device, sizes, name):
+    """The first case stores past the end of the temporary, and the second loads from there."""
+    graph = vy.Graph()
+    x, y = graph.array("x", sizes[0], np.uint32), graph.array("y", sizes[2], np.uint32)
+    between = graph.temporary(sizes[1], np.uint32)
+    graph.launch(kernels.triple, x, between, threads=sizes[0])
+    graph.launch(kernels.triple, between, y)
+    errors = []
+    for fuse in (True, False):
+        compiled = graph.compile(device, fuse=fuse)
+        assert compiled.launches == 2 - fuse
+        with pytest.raises(vy.KernelFault, match=f"kernels.py.* 12 .*`{name}`") as raised:
+            compiled.run(x=np.zeros(sizes[0], np.uint32), y=np.zeros(sizes[2], np.uint32))
+        errors.append(str(raised.value))
+    assert errors[0] == errors[1]
+
+
+def test_a_float_update_fuses_and_keeps_its_remark():
+    @kernels.small
+    def add_up(x: kernels.Words, y: vl.Array[vl.f32]):
+        y[0] += x[vl.global_id()]
+
+    graph = vy.Graph()
+    x, between = graph.array("x", 13, np.uint32), graph.temporary(13, np.uint32)
+    graph.launch(kernels.triple, x, between)
+    graph.launch(add_up, between, graph.array("y", 1, np.float32))
+    compiled, y = graph.compile("cpu"), np.zeros(1, np.float32)
+    compiled.run(x=np.ones(13, np.uint32), y=y)
+    assert (compiled.launches, y[0]) == (1, 4 * 13)
+    assert any("test_fusion.py" in it and "atomic" in it for it in compiled.kernels[0].remarks)
+
+
+def test_the_program_of_a_python_kernel_takes_its_scalars_as_bytes_or_needs_none():
+    x, y = np.arange(13, dtype=np.uint32), np.ones(13, np.uint32)
+    scalars = kernels.triple.inputs(x, y, 5, threads=10)["scalars.u32"]
+    graph = vy.Graph()
+    first, last = (graph.array(name, 13, np.uint32) for name in "xy")
+    between = graph.temporary(13, np.uint32)
+    graph.launch(kernels.triple.program, {"x": first, "y": between, "scalars.u32": scalars})
+    graph.launch(kernels.accumulate.program, {"x": between, "y": last})
+    assert len(interpret(graph, x=x, y=y)) == 1
+    np.testing.assert_array_equal(y, 1 + (np.where(x < 10, 5 * x + 1, 0) ^ 13))
 
 
 def test_a_narrow_temporary_still_wraps():

@@ -31,7 +31,7 @@ def build():
     graph.launch(kernels.triple, x, first, factor=5)
     graph.launch(kernels.triple, first, second)
     graph.launch(kernels.reverse, second, y)
-    graph.launch(kernels.total, y, partial, grid=4)
+    graph.launch(kernels.total, y, partial)
     graph.launch(kernels.total, partial, total)
     return graph
 
@@ -62,7 +62,7 @@ def test_a_replay_is_one_submission_and_records_nothing(device, monkeypatch):
         patch.setattr(queue.backend, "encode", None)
         graph.run(**resident)
         graph.run(**resident)
-    assert (graph.launches, len(submissions)) == (4, 2)
+    assert (graph.launches, len(submissions)) == (3, 2)
     assert resident["sum"].numpy() == 3 * Y.sum()
 
 
@@ -177,7 +177,7 @@ print(y.tolist())
 
 
 def test_the_first_version_of_the_format_still_opens(monkeypatch):
-    """The sample is `build()`, compiled for the target "x86-64"."""
+    """Release 0.1 saved the sample, a graph like `build()`, for the target "x86-64"."""
     if platform.machine() == "x86_64":
         monkeypatch.setattr("vyre_mlir.driver.loading.compile", None)
     check(vy.load_graph(SAMPLES / "version1.vyg", "cpu"))

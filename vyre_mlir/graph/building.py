@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -114,23 +115,37 @@ class Graph:
         label = calls.signature.name
         if any(isinstance(each, Array) for each in (*args, *kwargs.values())):
             raise InputError("a graph holds no data", fix=_HOW_TO_DECLARE, place=label)
-        variant, arrays, scalars, counts, _ = calls.resolve(args, kwargs, GraphArray)
-        for name, value in arrays.items():
+        call = calls.resolve(args, kwargs, GraphArray)
+        for name, value in call.arrays.items():
             self._check_array(label, name, value)
-        return Launch(label, variant.program, arrays, scalars, counts, variant.fast_math)
+        program, fast_math = call.variant.program, call.variant.fast_math
+        return Launch(label, program, call.arrays, call.scalars, call.grid, fast_math)
 
     def _program_launch(self, program: Program, given: Any, grid: Sizes | None) -> Launch:
-        """Outputs that a run would create are arrays of the graph too, zeroed before the launch."""
+        """Outputs that a run would create are arrays of the graph too, zeroed before the launch.
+
+        A uniform buffer may be given fixed contents as bytes.
+        """
         program = prepare(program)
         label = program.entry_op_id() or f"launch {len(self._launches)}"
         bindings = Bindings.of(program)
         names = [buffer.name for buffer in bindings.buffers]
+        if isinstance(given, Mapping):
+            given = _default_counts(bindings, given, grid) | dict(given)
         if not isinstance(given, Mapping) or given.keys() != set(names):
             raise InputError("the buffers do not match", fix=f"give a dict of {names}", place=label)
-        if bindings.indirect is not None and grid is None:
+        constants = {
+            it.name: given[it.name]
+            for it in bindings.buffers
+            if it.access is ir.Access.UNIFORM and type(given[it.name]) is bytes
+        }
+        arrays = {name: given[name] for name in names if name not in constants}
+        if grid is None and any(it.count_buffer in arrays for it in bindings.grid_sources):
             raise InputError("a graph's grids are fixed", fix="pass `grid=`", place=label)
-        sizes = {}
-        for buffer in bindings.buffers:
+        sizes = {name: len(data) for name, data in constants.items()}
+        if any(size % 4 for size in sizes.values()):
+            raise InputError("the bytes are not whole words", fix="pad them", place=label)
+        for buffer in (it for it in bindings.buffers if it.name in arrays):
             array = given[buffer.name]
             self._check_array(label, buffer.name, array)
             check_dtype(buffer, array.dtype)
@@ -150,11 +165,11 @@ class Graph:
                     fix="declare the array with that size",
                     place=label,
                 )
-        counts = bindings.grid(sizes, grid, lambda *_: b"")
+        counts = bindings.grid(sizes, grid, lambda name, at, size: constants[name][at:][:size])
         supplied = program.with_rewritten_buffers(map(_as_supplied, program.buffers()))
         clears = frozenset(given[name] for name in outputs)
         return Launch(
-            label, without_uniforms(supplied, names), dict(given), {}, counts, clears=clears
+            label, without_uniforms(supplied, arrays), arrays, constants, counts, clears=clears
         )
 
     def _with_clears(self) -> list[Launch]:
@@ -167,6 +182,20 @@ class Graph:
             clears = frozenset(array for array in due if not launch.overwrites(array))
             launches.append(launch if clears == launch.clears else replace(launch, clears=clears))
         return launches
+
+
+def _default_counts(bindings: Bindings, given: Mapping[str, Any], grid: Any) -> dict[str, bytes]:
+    """Contents for a buffer that holds nothing but thread counts, in case it is left out.
+
+    The grid decides if there is one. Otherwise Vyre's rule does, but with no thread to spare.
+    """
+    counts = (ir.U32_MAX,) * 3
+    if grid is None and bindings.workgroup_size[1:] == (1, 1):
+        sized = (given.get(buffer.name) for buffer in bindings.rule.buffers)
+        counts = max((it.size for it in sized if isinstance(it, GraphArray)), default=1), 1, 1
+    names = {it.count_buffer for it in bindings.grid_sources if isinstance(it, ir.Threads)}
+    alone = (it.name for it in bindings.buffers if it.name in names and it.count == len(counts))
+    return dict.fromkeys(alone, struct.pack("<3I", *counts))
 
 
 def _as_supplied(buffer: ir.BufferDecl) -> ir.BufferDecl:

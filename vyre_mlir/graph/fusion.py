@@ -8,12 +8,13 @@ own index.
 
 from collections.abc import Sequence
 
+from vyre_mlir import ir
 from vyre_mlir.graph.launches import Launch
 from vyre_mlir.graph.merging import Merger, accesses_of, as_region, declarations
 from vyre_mlir.program import duplicate_self_exclusive_regions, validate
 
 MAX_LAUNCHES = 16
-MAX_BUFFERS = 24
+MAX_ARRAYS = 24
 
 
 def _obstacle(group: Sequence[Launch], launch: Launch) -> str | None:
@@ -21,16 +22,16 @@ def _obstacle(group: Sequence[Launch], launch: Launch) -> str | None:
     last = group[-1]
     for each in last, launch:
         if each.accesses is None:
-            return f"{each.label} is not element-wise"
+            prints = any(isinstance(it, ir.Print) for it in ir.walk_nodes(each.program.entry()))
+            return f"{each.label} {'prints' if prints else 'is not element-wise'}"
     if (last.grid, last.program.workgroup_size()) != (launch.grid, launch.program.workgroup_size()):
         return "their grids or workgroup sizes differ"
     if last.fast_math != launch.fast_math:
         return "only one has fast_math"
     launches = [*group, launch]
     arrays = {array for each in launches for array in each.arrays.values()}
-    buffers = len(arrays) + sum(len(each.constants) for each in launches)
-    if len(launches) > MAX_LAUNCHES or buffers > MAX_BUFFERS:
-        return f"a kernel takes at most {MAX_LAUNCHES} launches and {MAX_BUFFERS} buffers"
+    if len(launches) > MAX_LAUNCHES or len(arrays) > MAX_ARRAYS:
+        return f"a kernel takes at most {MAX_LAUNCHES} launches and {MAX_ARRAYS} arrays"
     later = accesses_of(launch)
     for earlier in map(accesses_of, group):
         shared = later.written & (earlier.read | earlier.written) | later.read & earlier.written

@@ -16,7 +16,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
 from vyre_mlir.frontend.types import ELEMENTS
 from vyre_mlir.graph.script import GraphArray
-from vyre_mlir.ir import Access, BinaryOp, BufferDecl, Effect, Expr, Node, UnaryOp
+from vyre_mlir.ir import Access, BinaryOp, BufferDecl, DataType, Effect, Expr, Node, UnaryOp
 from vyre_mlir.program import Program
 
 _MOST_RETURNS = 16
@@ -26,8 +26,11 @@ _LOCAL_EFFECTS = (
     Effect.ASSIGNS | Effect.FAULTS | Effect.NEEDS_WORD | Effect.VARIES | Effect.COMBINES
 )
 # Merging rewrites variables and buffer names, and knows how to do so only in these kinds.
-_KNOWN_STATEMENTS = ir.Let | ir.Assign | ir.Store | ir.If | ir.Loop | ir.Block | ir.Region | ir.Trap
-KnownAccess = ir.Load | ir.BufLen | ir.Atomic
+_KNOWN_STATEMENTS = (
+    *(ir.Let, ir.Assign, ir.Store, ir.If, ir.Loop, ir.Block, ir.Region),
+    *(ir.Trap, ir.Fail, ir.Remark, ir.Threads),
+)
+KnownAccess = ir.Load | ir.BufLen | ir.Atomic | ir.Update
 # The validator gives these no type, so a store of one might not be a plain conversion.
 _UNTYPED = {UnaryOp.UNPACK4_LOW, UnaryOp.UNPACK4_HIGH, UnaryOp.UNPACK8_LOW, UnaryOp.UNPACK8_HIGH}
 
@@ -54,7 +57,23 @@ class Launch:
         for buffer in self.program.buffers():
             if buffer.access is Access.WORKGROUP or buffer.element not in _SCALARS:
                 return None
+        for item in ir.walk(entry):
+            is_scalar = isinstance(item, ir.Threads) or self.scalar(item) is not None
+            if not is_scalar and self.constants.keys() & ir.named_buffers(item):
+                return None
         return Accesses(self, entry)
+
+    def scalar(self, item: ir.Item) -> bytes | None:
+        """The word that `item` loads, if it is a load from constant contents at a fixed index."""
+        match item:
+            case ir.Load(buffer, ir.LitU32(index)) if buffer in self._scalar_buffers:
+                return self.constants[buffer][4 * index : 4 * index + 4] or None
+        return None
+
+    @functools.cached_property
+    def _scalar_buffers(self) -> set[str]:
+        of_words = (it.name for it in self.program.buffers() if it.element.size_bytes() == 4)
+        return self.constants.keys() & of_words
 
     def overwrites(self, array: GraphArray) -> bool:
         """Whether it surely writes all of the array and never reads it."""
@@ -65,12 +84,12 @@ class Accesses:
     """The arrays that an element-wise launch uses, in sets by how it uses them.
 
     An array is `scattered` if it is updated atomically, or accessed anywhere but at the
-    invocation's own index. It is `filled` if every element is surely stored to. `entry` is the
-    program's body without its Returns.
+    invocation's own index. It is `filled` if every element is surely stored to, unless the run
+    fails. `entry` is the program's body without its Returns.
     """
 
     def __init__(self, launch: Launch, entry: tuple[Node, ...]) -> None:
-        self.entry, self._arrays = entry, launch.arrays
+        self.entry, self._launch, self._arrays = entry, launch, launch.arrays
         self._definitions = _single_definitions(entry)
         self.read: set[GraphArray] = set()
         self.written: set[GraphArray] = set()
@@ -96,15 +115,28 @@ class Accesses:
             expr = self._definitions[expr.name]
         return expr
 
-    def _is_own(self, index: Expr) -> bool:
-        return self._resolved(index) == ir.InvocationId(0)
+    def is_id(self, expr: Expr) -> bool:
+        return self._resolved(expr) == ir.InvocationId(0)
+
+    def _is_own(self, index: Expr, *, surely: bool = False) -> bool:
+        """Whether an index is the invocation's id, or else one at which no memory is touched.
+
+        If `surely` is set, a run in which it is not the id must fail.
+        """
+        match self._resolved(index):
+            case ir.Index(_, (inner,), _, checked) if checked or not surely:
+                match self._resolved(inner):
+                    case ir.Cast(DataType.I32, word):
+                        return self.is_id(word)
+                return self.is_id(inner)
+        return self.is_id(index)
 
     def _fills(self, body: Sequence[Node], array: GraphArray) -> bool:
         """Whether every invocation that has an element in the array stores to it."""
         for node in body:
             match node:
                 case ir.Store(buffer, index):
-                    found = self._arrays[buffer] is array and self._is_own(index)
+                    found = self._arrays[buffer] is array and self._is_own(index, surely=True)
                 case ir.If(condition, then, otherwise):
                     arms = {True: [then], False: [otherwise], None: [then, otherwise]}
                     found = all(
@@ -119,12 +151,14 @@ class Accesses:
     def _truth(self, condition: Expr, array: GraphArray) -> bool | None:
         """The value of a test such as `i < len(x)`, if all invocations within `array` agree."""
         match self._resolved(condition):
-            case ir.BinOp(BinaryOp.LT | BinaryOp.GE as op, index, bound) if self._is_own(index):
+            case ir.BinOp(BinaryOp.LT | BinaryOp.GE as op, index, bound) if self.is_id(index):
                 match self._resolved(bound):
                     case ir.BufLen(buffer) if buffer in self._arrays:
                         limit = self._arrays[buffer].size
                     case ir.LitU32(value):
                         limit = value
+                    case ir.Load() as load if word := self._launch.scalar(load):
+                        limit = int.from_bytes(word, "little")
                     case _:
                         return None
                 return op is BinaryOp.LT if limit >= array.size else None

@@ -7,10 +7,12 @@ An array that is accessed only at each invocation's own index becomes a variable
     y[i] = t[i] + 1    ->    held0 = 3 * x[i] if i < len(t) else 0
                              held1 = held0 + 1 if i < len(y) else 0
                              y[i] = held1
+
+An access to a register still evaluates its index, so a check fails as it would have in memory. The
+scalars of all the launches are gathered in one uniform buffer for each type.
 """
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from vyre_mlir import ir
@@ -19,7 +21,6 @@ from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program, tag_program
 
-_LENGTHS = "lengths"
 _ZEROS = {DataType.F32: Expr.f32(0.0), DataType.U32: Expr.u32(0), DataType.I32: Expr.i32(0)}
 
 
@@ -76,7 +77,7 @@ class Merger:
         ]
         # Names that depend on position alone let equal chains share one compiled kernel.
         self._names = {array: f"array{number}" for number, array in enumerate(in_memory)}
-        self._lengths: dict[int, int] = {}
+        self._scalars: dict[DataType, dict[Hashable, bytes]] = {}  # Each one's words, in order.
 
     def _starts_with_data(self, array: GraphArray) -> bool:
         first = next(
@@ -91,28 +92,20 @@ class Merger:
             zero = _ZEROS[self._elements[array]]
             start = Expr.load(self._names[array], own) if array in self._loaded else zero
             body.append(ir.Let(register, start))
-        constants: dict[str, tuple[DataType, bytes]] = {}
         for number, launch in enumerate(self._group):
-            body += self._rewritten(launch, f".{number}")
-            for buffer in launch.program.buffers():
-                if buffer.name in launch.constants:
-                    data = launch.constants[buffer.name]
-                    constants[f"{buffer.name}.{number}"] = buffer.element, data
+            body += self._rewritten(launch, number)
         body += [ir.Store(self._names[s], own, ir.Var(self._registers[s])) for s in self._stored]
-        if self._lengths:
-            constants[_LENGTHS] = (
-                DataType.U32,
-                struct.pack(f"<{len(self._lengths)}I", *self._lengths),
-            )
 
         buffers: list[BufferDecl] = []
         for array, name in self._names.items():
             writes = array in self._stored if array in self._registers else array in self._written
             access = Access.READ_WRITE if writes else Access.READ_ONLY
             buffers.append(BufferDecl.storage(name, len(buffers), access, self._elements[array]))
-        for name, (element, data) in constants.items():
-            count = element.element_count(len(data)) or 0
-            buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))
+        constants = {}
+        for element, words in self._scalars.items():
+            name = _scalars_buffer(element)
+            constants[name] = b"".join(words.values())
+            buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(len(words)))
         first = self._group[0]
         return Launch(
             " + ".join(launch.label for launch in self._group),
@@ -120,47 +113,77 @@ class Merger:
                 buffers, first.program.workgroup_size(), [ir.Region("fused", None, tuple(body))]
             ),
             {name: array for array, name in self._names.items()},
-            {name: data for name, (_, data) in constants.items()},
+            constants,
             first.grid,
             first.fast_math,
             self._clears - self._registers.keys(),
         )
 
-    def _length_of(self, array: GraphArray) -> Expr:
-        """An array's length. It is never a literal, so that a new length needs no new kernel."""
-        for other, name in self._names.items():
-            if other.size == array.size:
-                return Expr.buf_len(name)
-        return Expr.load(_LENGTHS, self._lengths.setdefault(array.size, len(self._lengths)))
+    def _scalar(self, element: DataType, key: Hashable, word: bytes) -> Expr:
+        """A load of `word`, which shares its place with the others that have this key."""
+        words = self._scalars.setdefault(element, {})
+        words[key] = word
+        return Expr.load(_scalars_buffer(element), list(words).index(key))
 
-    def _rewritten(self, launch: Launch, suffix: str) -> tuple[Node, ...]:
-        def renamed(buffer: str) -> str:
-            return (
-                self._names[launch.arrays[buffer]] if buffer in launch.arrays else buffer + suffix
-            )
+    def _count(self, size: int) -> Expr:
+        """A length or a number of threads. It is never a literal, so a new one needs no compiling.
+
+        Equal counts get one expression, which lets the compiler drop checks that a guard implies.
+        """
+        for array, name in self._names.items():
+            if array.size == size:
+                return Expr.buf_len(name)
+        return self._scalar(DataType.U32, size, size.to_bytes(4, "little"))
+
+    def _rewritten(self, launch: Launch, number: int) -> tuple[Node, ...]:
+        accesses = accesses_of(launch)
+        elements = {buffer.name: buffer.element for buffer in launch.program.buffers()}
+        thread_counts = [
+            Expr.load(node.count_buffer, node.index)
+            for node in ir.walk_nodes(accesses.entry)
+            if isinstance(node, ir.Threads)
+        ]
+
+        def inside(array: GraphArray, index: Expr) -> Expr:
+            return index.lt(self._count(array.size))
 
         def expression(expr: Expr) -> Expr:
+            if isinstance(expr, ir.InvocationId) and expr.axis:  # The launch lies along x alone.
+                return Expr.u32(0)
             if not isinstance(expr, KnownAccess):
                 return expr
-            array = launch.arrays.get(expr.buffer)
-            if array is not None and isinstance(expr, ir.BufLen):
-                return self._length_of(array)
-            if array in self._registers:
-                return ir.Var(self._registers[array])
-            return replace(expr, buffer=renamed(expr.buffer))
+            if word := launch.scalar(expr):
+                if expr in thread_counts:
+                    return self._count(int.from_bytes(word, "little"))
+                return self._scalar(elements[expr.buffer], (number, expr), word)
+            array = launch.arrays[expr.buffer]
+            if isinstance(expr, ir.BufLen):
+                return self._count(array.size)
+            if array not in self._registers:
+                return replace(expr, buffer=self._names[array])
+            # Past the end of its array a register stays zero, which is what a load gives there.
+            held, zero = ir.Var(self._registers[array]), _ZEROS[self._elements[array]]
+            if accesses.is_id(expr.index):
+                return held
+            return ir.Select(inside(array, expr.index), held, zero)
 
         def statement(node: Node) -> list[Node]:
+            if isinstance(node, ir.Threads):  # The graph gives the grid.
+                return []
             if not isinstance(node, ir.Store):
                 return [node]
             array = launch.arrays[node.buffer]
             if array not in self._registers:
-                return [replace(node, buffer=renamed(node.buffer))]
-            # Past the end of an array a store does nothing, and a load gives zero.
-            element, inside = self._elements[array], Expr.gid_x().lt(self._length_of(array))
-            value = ir.Select(inside, ir.Cast(element, node.value), _ZEROS[element])
-            return [ir.Assign(self._registers[array], value, origin=node.origin)]
+                return [replace(node, buffer=self._names[array])]
+            register, stored = self._registers[array], ir.Cast(self._elements[array], node.value)
+            value = ir.Select(inside(array, node.index), stored, ir.Var(register))
+            return [ir.Assign(register, value, origin=node.origin)]
 
         return ir.rewrite(as_region(launch), expr=expression, node=statement)
+
+
+def _scalars_buffer(element: DataType) -> str:
+    return f"scalars.{element}".lower()
 
 
 def _variables(launches: Sequence[Launch]) -> Iterator[str]:

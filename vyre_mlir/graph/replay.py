@@ -9,8 +9,7 @@ import numpy as np
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.script import GraphArray, Script, graph_to_bytes
-from vyre_mlir.ir import DataType
-from vyre_mlir.program.arrays import can_hold_results
+from vyre_mlir.program.arrays import can_hold_results, numpy_dtype
 from vyre_mlir.runtime.array import Array, storage_of
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
@@ -69,7 +68,7 @@ class CompiledGraph:
                     del self._recordings[next(iter(self._recordings))]
                 self._recordings[key] = self._recording(resident), list(resident.values())
             recording, _ = self._recordings[key]
-            on_host = any(type(array) is not Array for array in arrays.values())
+            on_host = not all(isinstance(array, Array) for array in arrays.values())
             recording.submit(wait=on_host and recording.can_fault)
             for name, slot in self._named.items():
                 if slot.number in self._written and not isinstance(arrays[name], Array):
@@ -170,10 +169,11 @@ class CompiledGraph:
         """Scalars never change, so those that are not pushed can lie in the device's own memory."""
         if name not in kernel.artifact.plan.bound_inputs():
             return bytes.fromhex(text)
-        floats = [it.name for it in kernel.bindings.buffers if it.element == DataType.F32]
-        dtype = np.float32 if name in floats else np.uint32
+        dtypes = (numpy_dtype(it.element) for it in kernel.bindings.buffers if it.name == name)
+        dtype = next(dtypes, np.dtype(np.uint32))
         if (dtype, text) not in self._own:
-            self._own[dtype, text] = Array(np.frombuffer(bytes.fromhex(text), dtype), self.device)
+            self._own[dtype, text] = Array(bytes.fromhex(text), self.device)
+            self._own[dtype, text].dtype = dtype
         return self._own[dtype, text]
 
 
