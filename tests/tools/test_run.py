@@ -21,6 +21,7 @@ from tests.runtime.kit import (
     trap,
     words,
 )
+from vyre_mlir import lang as vl
 
 SQUARES = (words(8) ** 2).tolist()
 
@@ -182,3 +183,17 @@ def test_a_reader_that_has_left_ends_the_command_quietly():
     result = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE, timeout=240)
     os.close(writing)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+@vy.kernel
+def bump(x: vl.Array[vl.u32]):
+    x[vl.global_id()] += 1
+    print("bumped", vl.global_id())
+
+
+def test_a_python_kernel_takes_its_threads_from_its_inputs(command):
+    bump.compile("cpu").save("bump.vyk")
+    np.savez("inputs", **bump.inputs(words(4), threads=2))
+    output = command("run bump.vyk -i inputs.npz").succeeded()
+    assert output.startswith("bumped 0\nbumped 1\n") and "[1 2 2 3]" in output
+    assert "no data for 'scalars.u32'" in command("bench bump.vyk -i x=x.npy").refused()

@@ -15,7 +15,7 @@ from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
 from vyre_mlir.driver import compiling, loading
 from vyre_mlir.driver.kernels import on_ranks
 from vyre_mlir.errors import InputError
-from vyre_mlir.ir import Access, BufferDecl
+from vyre_mlir.ir import Access, BufferDecl, Threads
 from vyre_mlir.program import Bindings, Program, prepare, validate
 from vyre_mlir.runtime.device import devices as present_devices
 from vyre_mlir.runtime.device import find_device
@@ -236,7 +236,9 @@ def bench(options: Namespace) -> bool:
     kernel = _kernel(options)
     supplied = kernel.bindings.supplied
     inputs = read_inputs(options.input, supplied)
-    zeroed = [buffer for buffer in supplied if buffer.name not in inputs and buffer.count]
+    # With zeros for its thread counts, a Python kernel would do nothing.
+    needed = {it.count_buffer for it in kernel.bindings.grid_sources if isinstance(it, Threads)}
+    zeroed = [it for it in supplied if it.name not in inputs.keys() | needed and it.count]
     inputs |= {buffer.name: bytes(buffer.static_byte_len() or 0) for buffer in zeroed}
     result, names = kernel.benchmark(inputs, options.grid), [buffer.name for buffer in zeroed]
     if options.json:

@@ -92,7 +92,9 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
             wanted = dtypes.get(name)
             if isinstance(value, np.ndarray) and wanted is not None and _is_foreign(wanted):
                 value = value.view(wanted) if value.dtype == f"V{wanted.itemsize}" else value
-            inputs[name] = value
+            # NumPy saves bytes, such as the scalars of a Python kernel, as one string.
+            is_bytes = isinstance(value, np.ndarray) and value.dtype.kind == "S" and not value.ndim
+            inputs[name] = np.asarray(value).tobytes() if is_bytes else value
     return inputs
 
 

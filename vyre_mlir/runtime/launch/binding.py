@@ -1,10 +1,12 @@
 """Checks the arguments of a launch, and gives each of the kernel's buffers its contents."""
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Plan
 from vyre_mlir.errors import InputError
@@ -20,6 +22,7 @@ from vyre_mlir.runtime.launch.sizing import SizedPlan, check_grid, size_plan
 from vyre_mlir.runtime.launch.transfer import read, read_head, upload
 
 _MOST_SETUPS = 64
+_COUNTS_BYTES = 12  # A word for each axis.
 
 Values = Mapping[str, Any]  # By buffer name: device arrays, or host data in any form.
 
@@ -29,7 +32,6 @@ class Setup(NamedTuple):
 
     sized: SizedPlan
     outputs: tuple[tuple[str, int], ...]  # The buffers that start as zeros, and their sizes.
-    is_reusable: bool  # False if the grid was read from a buffer, whose contents may change.
 
 
 class Arguments(NamedTuple):
@@ -67,6 +69,11 @@ class Binder:
         self.written = dict.fromkeys(buffer.name for buffer in bindings.returned).keys()
         self._pushed = plan.pushed_inputs()
         self._in_memory = plan.bound_inputs() | self.written
+        self._counts_at = [
+            (it.count_buffer, 4 * it.index if isinstance(it, ir.Threads) else it.count_offset)
+            for it in bindings.grid_sources
+            if any(buffer.name == it.count_buffer for buffer in bindings.supplied)
+        ]
         self._setups: dict[tuple[object, ...], Setup] = {}
 
     def bind(
@@ -106,13 +113,32 @@ class Binder:
         recording.barrier()
         return Arguments(setup, memory, uniforms)
 
+    def counts(self, values: Values) -> bytes:
+        """The words of the buffers that decide the grid of a launch that is given none."""
+        found = b""
+        for name, offset in self._counts_at:
+            if isinstance(values, dict | Mapping) and name in values:  # Or else `bind` refuses.
+                found += self._contents(values, name, offset, _COUNTS_BYTES)
+        return found
+
+    def _contents(self, values: Values, name: str, offset: int, size: int) -> bytes:
+        value, part = values[name], slice(offset, offset + size)
+        if type(value) is bytes:
+            return value[part]
+        if not isinstance(value, Array):
+            return as_bytes(self._declared[name], value)[part].tobytes()
+        storage = storage_of(value, self._device)
+        if part.stop <= MAX_PUSHED_BYTES:
+            return read_head(storage)[part]
+        return read(storage)[part].tobytes()
+
     def _sort_values(
         self, values: Values, grid: Any, memory: dict[str, Storage], on_host: dict[str, Bytes]
     ) -> Setup:
         """Put each value in `memory` or in `on_host`, and find the setup that fits them all."""
         if not isinstance(values, dict | Mapping):
             self._bindings.check_names(values)
-        key: list[object] = [grid_key(grid)]
+        key: list[object] = [grid_key(self.counts(values) if grid is None else grid)]
         for name, value in values.items():
             if name not in self._declared:
                 self._bindings.check_names({name: value})
@@ -130,10 +156,9 @@ class Binder:
         except (KeyError, TypeError):  # A bad grid may not be hashable.
             pass
         setup = self._set_up(values, grid, memory, on_host)
-        if setup.is_reusable:
-            if len(self._setups) >= _MOST_SETUPS:
-                self._setups.clear()
-            self._setups[tuple(key)] = setup
+        if len(self._setups) >= _MOST_SETUPS:
+            self._setups.clear()
+        self._setups[tuple(key)] = setup
         return setup
 
     def _set_up(
@@ -154,20 +179,12 @@ class Binder:
                     f"{memory[name].size:,}",
                     fix="pass an array of that size, or none",
                 )
-        is_reusable = True
-
-        def contents(name: str, offset: int, size: int) -> bytes:
-            nonlocal is_reusable
-            is_reusable = False
-            data = on_host[name] if name in on_host else read(memory[name])
-            return data[offset : offset + size].tobytes()
-
-        counts = self._bindings.grid(sizes, grid, contents)
+        counts = self._bindings.grid(sizes, grid, functools.partial(self._contents, values))
         check_grid(counts, self._bindings.workgroup_size)
         sized = size_plan(self._plan, sizes, counts, self._limits)
         for size in sized.temporaries.values():
             pool.check_size(size, f"the kernel's working memory for the grid {counts}")
-        return Setup(sized, tuple((name, sizes[name]) for name in outputs), is_reusable)
+        return Setup(sized, tuple((name, sizes[name]) for name in outputs))
 
     def _check_aliases(self, memory: Mapping[str, Storage]) -> None:
         """The compiler assumes that a write to one buffer changes no other."""

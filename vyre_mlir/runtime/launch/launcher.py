@@ -68,7 +68,8 @@ class Launcher:
 
     def launch(self, arrays: Values, grid: GridArgument, wait: bool) -> dict[str, Array]:
         pool, grid = self.loaded_pool(), plain_grid(grid)
-        if not wait and self._repeats.submit(arrays, grid):
+        key = self.binder.counts(arrays) if grid is None else grid
+        if not wait and self._repeats.submit(arrays, key):
             return {name: arrays[name] for name in self.binder.written}
         recording = Recording(pool)
         setup, memory, uniforms = self._record(recording, arrays, grid)
@@ -77,8 +78,8 @@ class Launcher:
         ticket = recording.submit(wait=wait)
         is_small = sum(setup.sized.temporaries.values()) <= _MOST_KEPT_BYTES
         is_in_place = all(arrays.get(name) is array for name, array in results.items())
-        if setup.is_reusable and is_small and is_in_place and not wait:
-            self._repeats.keep(arrays, grid, memory, uniforms, recording, ticket)
+        if is_small and is_in_place and not wait:
+            self._repeats.keep(arrays, key, memory, uniforms, recording, ticket)
         return results
 
     def record(self, recording: Recording, arrays: Values, grid: GridArgument) -> dict[str, Array]:
