@@ -1,4 +1,8 @@
+import sys
+
 import pytest
+
+from tests.frontend.cells import Modules
 
 
 @pytest.fixture(params=["interpreter", "cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
@@ -12,3 +16,11 @@ def launch(request):
             kernel(*args, device=request.param, **options)
 
     return call
+
+
+@pytest.fixture
+def modules(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    made = Modules(tmp_path)
+    yield made
+    sys.modules.pop(made.name, None)

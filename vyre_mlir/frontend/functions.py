@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import ast
-import inspect
+import traceback
 from types import FunctionType, MethodType
-from typing import Any, cast
+from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend.annotations import annotation_of
-from vyre_mlir.frontend.constants import plain
+from vyre_mlir.errors import VyreError
+from vyre_mlir.frontend.annotations import local_annotation
+from vyre_mlir.frontend.constants import WeakConstant
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
+from vyre_mlir.frontend.helpers import Helper
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.source import Source
+from vyre_mlir.frontend.reach import is_library
+from vyre_mlir.frontend.source import Source, names_in, unquoted
 from vyre_mlir.frontend.statements import StatementTranslator
-from vyre_mlir.frontend.types import NumberKind, scalar_type
-from vyre_mlir.frontend.values import (
-    describe,
-    type_of,
-)
+from vyre_mlir.frontend.surroundings import Surroundings
+from vyre_mlir.frontend.values import describe, is_constant, type_of
 
 MAX_CALL_DEPTH = 32
+_LOOK_UP_SYNTAX = (
+    *(ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Slice, ast.Tuple),
+    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load),
+)
 
 
 class FunctionTranslator(StatementTranslator):
@@ -30,12 +33,50 @@ class FunctionTranslator(StatementTranslator):
     def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int = 0) -> None:
         super().__init__(out, source, caller)
         self._depth = depth
+        self._kernel = source
+        self._helpers: dict[FunctionType, Helper] = {}  # The kernel shares these with its helpers.
         self._result: Any = None  # The result, if only one `return` can be reached.
         self._result_variable: MutableVariable | None = None  # The result, if several can.
         self._returns_nothing = False  # Whether some path ends without a value.
 
-    def run(self) -> Any:
-        """Translates the body and returns its result. The arguments must already be in `names`."""
+    def run(self) -> None:
+        """Translates the kernel's body. The arguments must already be in `names`."""
+        weak = {name: each for name, each in self.names.items() if type(each) is WeakConstant}
+        self.names |= {name: each.get() for name, each in weak.items()}
+        try:
+            self._body()
+        except (VyreError, RecursionError):
+            raise
+        except Exception as error:
+            if not _came_from_a_constant(error):
+                raise
+            cause = f"reading this from Python raised {type(error).__name__}: {error}"
+            raise self.out.place.error(cause, "correct the object that it reads") from error
+        for each in weak.values():
+            self.out.surroundings.release(each)
+
+    def evaluate(self, node: ast.expr) -> Any:
+        surroundings = self.out.surroundings
+        if node in self.source.local_annotations:
+            if names_in([node]).isdisjoint(self.names):
+                return local_annotation(Place(self.source, node, self.caller), surroundings)
+            node = unquoted(node)
+        if not self._is_look_up(node):
+            return super().evaluate(node)
+        with surroundings.keeping_lists():
+            found = super().evaluate(node)
+        return surroundings.constant(found)
+
+    def _is_look_up(self, node: ast.expr) -> bool:
+        """Whether `node` only indexes constants with constants, as `TABLE[k + 1][0]` may."""
+        return isinstance(node, ast.Subscript) and all(
+            isinstance(each, _LOOK_UP_SYNTAX)
+            and (not isinstance(each, ast.Name) or is_constant(self.names.get(each.id)))
+            for each in ast.walk(node)
+        )
+
+    def _body(self) -> Any:
+        """Translates the body and returns its result."""
         tree = self.source.tree
         if isinstance(tree, ast.Lambda):
             return self.evaluate(tree.body)
@@ -53,36 +94,32 @@ class FunctionTranslator(StatementTranslator):
         self, function: FunctionType | MethodType, args: list[Any], kwargs: dict[str, Any]
     ) -> Any:
         out = self.out
+        inner: Any = function
         if isinstance(function, MethodType):
-            args = [function.__self__, *args]
-            function = cast("FunctionType", function.__func__)
+            args, inner = [function.__self__, *args], function.__func__
+        if not isinstance(inner, FunctionType):
+            out.refuse(
+                f"a kernel cannot call this method, which is a {type(inner).__name__}",
+                "call a plain method with no decorator",
+            )
         if self._depth == MAX_CALL_DEPTH:
             out.refuse(
                 f"helpers are inlined, and these calls nest over {MAX_CALL_DEPTH} deep",
                 "write the recursion as a loop",
             )
-        try:
-            source = out.source_of(function)
-            bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
-        except CompileError as error:
-            out.refuse(f"cannot inline this call: {error.place}: {error.cause}", error.fix)
-        except TypeError as error:
-            out.refuse(str(error), f"match the parameters of `{function.__name__}`")
-        bound.apply_defaults()
-        callee = FunctionTranslator(out, source, out.place, self._depth + 1)
-        for name, value in bound.arguments.items():
-            callee.names[name] = out.hold(callee._annotated(name, plain(value)), name)
-        return callee._annotated("return", callee.run())
+        if inner not in self._helpers:
+            self._helpers[inner] = Helper(out, self._kernel, inner)
+        helper = self._helpers[inner]
+        callee = FunctionTranslator(out, helper.source, out.place, self._depth + 1)
+        callee._kernel, callee._helpers = self._kernel, self._helpers
 
-    def _annotated(self, name: str, value: Any) -> Any:
-        """Converts a helper's argument or result, if it is annotated with a number type."""
-        annotation = annotation_of(self.source, name)
-        target = scalar_type(annotation)
-        if target is None or (
-            annotation is int and type_of(value) in (NumberKind.INT, NumberKind.U32)
-        ):
-            return value
-        return value if type(value) is annotation else self._as_declared(name, value, target)
+        def converted(name: str, value: Any) -> Any:
+            target = helper.conversions.get(name)
+            return value if target is None else self._as_declared(name, value, target)
+
+        for name, value in helper.bind(args, kwargs).items():
+            callee.names[name] = out.hold(converted(name, value), name)
+        return converted("return", callee._body())
 
     def _return(self, value: Any) -> None:
         out = self.out
@@ -107,3 +144,11 @@ class FunctionTranslator(StatementTranslator):
             self._result_variable.assign(value)
         for exits in self._exits:
             exits.leave()
+
+
+def _came_from_a_constant(error: Exception) -> bool:
+    """Whether the user's code or objects raised the error. Any other is a fault of ours."""
+    modules = {
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    return Surroundings.__module__ in modules or not all(map(is_library, modules))

@@ -32,7 +32,7 @@ class Place:
     caller: Place | None = None
 
     def origin(self) -> Origin:
-        file = self.source.function.__code__.co_filename
+        file = self.source.excerpt.file
         return Origin(file, self.node.lineno, self._column(self.node.col_offset) + 1)
 
     def error(self, cause: str, fix: str) -> CompileError:
@@ -40,7 +40,7 @@ class Place:
 
     def _excerpt(self) -> str:
         """The source line with carets under the node, then the calls that led to it."""
-        line = self._line().rstrip()
+        line = self._line().rstrip().replace("\t", " ")
         start = self._column(self.node.col_offset)
         on_one_line = self.node.end_lineno == self.node.lineno
         end = self._column(self.node.end_col_offset or 0) if on_one_line else len(line)
@@ -57,7 +57,7 @@ class Place:
         return "\n".join(lines)
 
     def _line(self) -> str:
-        return self.source.lines[self.node.lineno - 1]
+        return self.source.excerpt.lines[self.node.lineno - 1]
 
     def _column(self, utf8_offset: int) -> int:
         """Converts an offset of the `ast` module, which counts bytes, to one in characters."""

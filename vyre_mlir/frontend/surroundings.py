@@ -6,56 +6,200 @@ the program is out of date, as it often is after a notebook cell has run again.
 
 from __future__ import annotations
 
-import builtins
 import operator
-from collections.abc import Callable, Hashable
-from types import BuiltinFunctionType, ModuleType
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType, NoneType
+from typing import Any, NamedTuple
 
-from vyre_mlir.frontend.constants import identity, plain
+import numpy as np
+
+from vyre_mlir.frontend.constants import WeakConstant, identity, plain
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import Scalar
-from vyre_mlir.frontend.values import Intrinsic
+from vyre_mlir.frontend.values import Intrinsic, is_constant
 
-# A module's attributes of these types, such as `vl.sqrt` and `math.exp`, are part of the language.
-# They are not recorded, which keeps the check at each launch short.
-_VOCABULARY = (ModuleType, Intrinsic, BuiltinFunctionType, Scalar)
+_ABSENT = object()
+
+# No pure function's result for an object of one of these exact types can change.
+_IMMUTABLE = frozenset(
+    {NoneType, bool, int, float, complex, str, bytes, range, type, Scalar, Intrinsic}
+    | {FunctionType, BuiltinFunctionType, ModuleType, CodeType, np.ufunc}
+)
+# Two equal numbers of one of these types are the same number, unless they are zeros.
+_NUMBERS = frozenset({int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 
 
 class Surroundings:
     def __init__(self) -> None:
-        self._readings: dict[Hashable, tuple[Callable[..., Any], Any, Any, Any]] = {}
+        # Each holds the arguments of `_record`, then the summary of the object that was found.
+        self._watches: dict[Hashable, list[Any]] = {}
+        self._tuples: dict[int, tuple[Any, Any]] = {}  # Each list, and the tuple made from it.
+        self._keeps_lists = False
+
+    def changed(self) -> bool:
+        """Repeats every recorded read, and returns whether any fails or gives a different value."""
+        try:
+            for watch in self._watches.values():
+                get, owner, key, found, summarize, summary = watch
+                now = get(owner, key)
+                if now is found:
+                    continue
+                if type(now) is type(found) in _NUMBERS and now == found and now:
+                    continue
+                if summarize(now) != summary:
+                    return True
+                if type(now) is type(found) is tuple:
+                    watch[3] = now  # A large table that was made again is compared only once.
+        except Exception:
+            return True  # The new translation meets the same failure, and reports it at its line.
+        return False
+
+    def watch(self, get: Callable[[Any, Any], Any], owner: Any, key: Any) -> Any:
+        """Returns `get(owner, key)` as it is, and records the read."""
+        found = get(owner, key)
+        self._record(get, owner, key, found, identity)
+        return found
 
     def read(self, get: Callable[[Any, Any], Any], owner: Any, key: Any) -> Any:
         """Returns `get(owner, key)` as a constant, and records the read."""
         found = get(owner, key)
-        value = plain(found)
-        if not (isinstance(owner, ModuleType) and isinstance(found, _VOCABULARY)):
-            self._readings[id(owner), identity(key)] = get, owner, key, value
-        return value
+        if type(owner) is np.ndarray and owner.ndim > 1 and type(key) is int:
+            # A row is a view, which stays right for as long as the array keeps its layout.
+            self.watch(_has_layout, owner, (owner.shape, owner.dtype))
+        elif _is_made_anew(found, get, owner, key):
+            self._record(get, owner, key, _Kept(found), _contents)
+            return plain(found)
+        else:
+            self._record(get, owner, key, found, identity)
+        return self.constant(found)
 
     def name(self, source: Source, name: str) -> Any:
         """Looks a name up in a function's closure, globals and built-ins, or raises NameError."""
-        cells, module = source.cells(), source.function.__globals__
-        if name in cells:
-            return self.read(getattr, cells[name], "cell_contents")
-        if name in module:
-            return self.read(operator.getitem, module, name)
-        if name in vars(builtins):
-            return vars(builtins)[name]
-        raise NameError(name)
+        function = source.function
+        if cell := source.cells().get(name):
+            with suppress(ValueError):  # The cell is empty.
+                return self.read(getattr, cell, "cell_contents")
+        else:
+            for scope in function.__globals__, function.__builtins__:  # type: ignore[attr-defined]
+                if name in scope:
+                    return self.read(operator.getitem, scope, name)
+                self.watch(operator.contains, scope, name)
+        raise NameError(name, name=name)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a pure function of Python's on constants."""
-        return function(*args, **kwargs)
+        """Calls a pure function of Python's on constants, and watches it if they can change."""
+        result = function(*args, **kwargs)
+        operands = (*args, *kwargs.values(), getattr(function, "__self__", None))
+        if operands[-1] is self or _is_fixed(function, operands, result):
+            return self.constant(result) if self._keeps_lists else result
+        self._record(_repeat, function, (args, tuple(kwargs.items())), _Kept(result), _contents)
+        return plain(result)
 
-    def changed(self) -> bool:
-        """Repeats every recorded read, and returns whether any gives a different value."""
-        for get, owner, key, value in self._readings.values():
-            try:
-                now = get(owner, key)
-            except (AttributeError, LookupError, ValueError):
-                continue  # The value was deleted, so the recorded one is still the latest.
-            if now is not value and identity(plain(now)) != identity(value):
-                return True
+    def constant(self, value: Any) -> Any:
+        """Converts an object to a constant, and watches the items of each list that this copies."""
+        if not isinstance(value, list | tuple):
+            return plain(value)
+        if self._keeps_lists:
+            return value
+        if id(value) not in self._tuples:
+            self._tuples[id(value)] = value, plain(value, self._watch_items)
+        return self._tuples[id(value)][1]
+
+    @contextmanager
+    def keeping_lists(self) -> Iterator[None]:
+        """Inside the block a list stays a list, so that `TABLE[3]` watches one item and not all."""
+        outer, self._keeps_lists = self._keeps_lists, True
+        try:
+            yield
+        finally:
+            self._keeps_lists = outer
+
+    def release(self, constant: WeakConstant) -> None:
+        """Goes on watching a method's instance, but no longer keeps it alive."""
+        instance = constant.get()
+
+        def weakened(part: Any) -> Any:
+            if type(part) is tuple:
+                return tuple(map(weakened, part))
+            return weakref.proxy(part) if part is instance else part
+
+        for watch in self._watches.values():
+            get, owner, key, found, *_ = watch
+            if type(found) is MethodType and found.__self__ is instance:
+                found = _Kept(found.__func__)
+            elif found is instance:
+                found = _ABSENT
+            key = weakened(key) if get is _repeat else key
+            watch[:4] = get, weakened(owner), key, found
+        self._tuples.clear()
+
+    def _watch_items(self, table: list[Any]) -> None:
+        self.watch(_has_items, table, tuple(table))
+
+    def _record(
+        self,
+        get: Callable[[Any, Any], Any],
+        owner: Any,
+        key: Any,
+        found: Any,
+        summarize: Callable[[Any], Hashable],
+    ) -> None:
+        """Records that `get(owner, key)` gave `found`. An object with its summary is as good."""
+        name = id(get), id(owner), identity(key)
+        if name not in self._watches:
+            summary = summarize(found.value if type(found) is _Kept else found)
+            self._watches[name] = [get, owner, key, found, summarize, summary]
+
+
+class _Kept(NamedTuple):
+    """Keeps alive the objects whose addresses are in a summary. No read ever finds this one."""
+
+    value: Any
+
+
+def _contents(value: Any) -> Hashable:
+    """Like `identity`, for a result that was computed and so holds copies of what it read."""
+    if type(value) is np.ndarray:
+        return value.dtype, value.shape, value.tobytes()
+    return identity(plain(value))
+
+
+def _is_made_anew(found: Any, get: Callable[[Any, Any], Any], owner: Any, key: Any) -> bool:
+    """Whether a read builds a new sequence each time, as a slice or a property may."""
+    if type(found) is np.ndarray:
+        return identity(get(owner, key)) != identity(found)
+    return isinstance(found, list | tuple) and get(owner, key) is not found
+
+
+def _has_layout(array: np.ndarray[Any, Any], layout: tuple[Any, Any]) -> bool:
+    return (array.shape, array.dtype) == layout
+
+
+def _has_items(table: list[Any], items: tuple[Any, ...]) -> bool:
+    if len(table) != len(items):
         return False
+    return all(map(operator.is_, table, items)) or identity(tuple(table)) == identity(items)
+
+
+def _repeat(function: Callable[..., Any], arguments: tuple[Any, Any]) -> Any:
+    args, kwargs = arguments
+    return function(*args, **dict(kwargs)) if kwargs else function(*args)
+
+
+def _is_fixed(function: Any, operands: tuple[Any, ...], result: Any) -> bool:
+    """Whether a call needs no watching."""
+    if function in (operator.getitem, len, bool) and type(operands[0]) is tuple:
+        operands = operands[1:]  # These do not look inside the items.
+    # The front end makes iterators only to pair or to number the items of its own tuples.
+    uses_iterators = any(isinstance(each, Iterator) for each in (*operands, result))
+    return uses_iterators or not is_constant(operands) or _is_immutable(operands)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_immutable, value))
+    if type(value) is slice:
+        return _is_immutable((value.start, value.stop, value.step))
+    return type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_ | np.dtype)

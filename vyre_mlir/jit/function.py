@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import abc
+import copy
 import functools
+import pkgutil
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, cast, overload
 
 from vyre_mlir import ir
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.driver import compiling
 from vyre_mlir.errors import CompileError, InputError
 from vyre_mlir.frontend import Definition, KernelSignature, Source
+from vyre_mlir.frontend.annotations import check_returns_nothing, instance_parameter
+from vyre_mlir.frontend.excerpts import Excerpt, receive
+from vyre_mlir.jit import autoreload, pickling
 from vyre_mlir.jit.calls import Calls, Sizes, three_sizes
+from vyre_mlir.jit.methods import BoundCalls, Instances
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
@@ -20,15 +27,18 @@ from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.timing import Benchmark
 
 if TYPE_CHECKING:  # A launch does not need the interpreter, so that loads on first use.
-    from vyre_mlir.reference import Race
+    from vyre_mlir.reference import MemoryReport, Race
 
 
-class KernelFunction:
+class KernelFunction(abc.ABC):
     """What `@vy.kernel` gives. Calling it launches the kernel, which updates arrays in place."""
 
-    def __init__(self, calls: Calls) -> None:
-        functools.update_wrapper(self, calls.definition.source.function, updated=())
-        self._calls = calls
+    _is_method: bool  # Whether its first parameter is a `self` that is not bound yet.
+    _instances: Instances | None = None
+
+    @property
+    @abc.abstractmethod
+    def _calls(self) -> Calls | BoundCalls: ...
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Launch `threads=` threads, or `grid=` workgroups, or as many as the indexing asks for.
@@ -36,8 +46,9 @@ class KernelFunction:
         It runs on `device=`, or where its device arrays are. NumPy arrays are copied there, and
         back if written.
         """
-        device = self._calls.option("device", args, kwargs)
-        call = self._calls.resolve(args, kwargs)
+        calls = self._calls
+        device = calls.option("device", args, kwargs)
+        call = calls.resolve(args, kwargs)
         arrays = call.arrays
         place = _device_of(arrays, device)
         if 0 in call.grid:
@@ -49,8 +60,8 @@ class KernelFunction:
         hosts = [name for name in call.variant.written if not isinstance(arrays[name], Array)]
         copies = {name: Array(arrays[name], place) for name in hosts}
         compiled.launch(arrays | copies | call.scalars, call.grid)
-        for name, copy in copies.items():
-            copy.numpy(out=arrays[name])
+        for name, array in copies.items():
+            array.numpy(out=arrays[name])
 
     @property
     def program(self) -> Program:
@@ -59,7 +70,8 @@ class KernelFunction:
 
     def specialize(self, /, **constants: Any) -> KernelFunction:
         """The same kernel, with these as the defaults of its `Const` parameters."""
-        return KernelFunction(self._calls.with_constants(constants))
+        self._calls.with_constants(constants)  # This refuses a name that is no `Const`.
+        return _Specialized(self, constants)
 
     def compile(self, device: DeviceLike = "auto", *, target: TargetLike | None = None) -> Kernel:
         """The compiled form of `program`, which can be saved and shows its IR and SPIR-V."""
@@ -87,6 +99,13 @@ class KernelFunction:
             else:
                 array[...] = result.reshape(array.shape)
 
+    def check_memory(self, /, *args: Any, **kwargs: Any) -> MemoryReport:
+        """This launch's data races and accesses out of bounds. No array is changed."""
+        from vyre_mlir.reference import check_memory
+
+        call = self._calls.resolve(args, kwargs)
+        return check_memory(call.variant.program, call.arrays | call.scalars, call.grid)
+
     def find_races(self, /, *args: Any, **kwargs: Any) -> list[Race]:
         """The data races in this launch, each with its source lines. No array is changed."""
         from vyre_mlir.reference import find_races
@@ -105,6 +124,21 @@ class KernelFunction:
         compiled = call.variant.compiled(_device_of(call.arrays, device))
         return compiled.benchmark(call.arrays | call.scalars, call.grid)
 
+    def __get__(self, instance: object, owner: type | None = None) -> KernelFunction:
+        return _Bound(self, instance) if self._is_method and instance is not None else self
+
+    def _bound_to(self, instance: object) -> BoundCalls:
+        calls = cast("Calls", self._calls)
+        if self._instances is None or self._instances.calls is not calls:
+            self._instances = Instances(calls)
+        return self._instances.calls_of(instance)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> KernelFunction:
+        return self
+
     def __getitem__(self, grid: object) -> NoReturn:
         name = self._calls.signature.name
         raise InputError("a kernel takes no brackets", fix=f"write `{name}(..., grid={grid!r})`")
@@ -114,7 +148,137 @@ class KernelFunction:
         return f"<kernel {signature.name}({', '.join(signature.names)})>"
 
 
-def calls_of(function: KernelFunction) -> Calls:
+class _Decorated(KernelFunction):
+    """A kernel as its decorator made it."""
+
+    _owner: type | None = None  # The class in whose body it stands.
+
+    def _define(self, source: Source, options: dict[str, Any]) -> Self:
+        signature = KernelSignature(source)
+        check_returns_nothing(source)
+        functools.update_wrapper(self, source.function, updated=())
+        self._source, self._options = source, options
+        self._is_method = bool(instance_parameter(source)) and 0 in signature.constants
+        self._latest = Calls(Definition(source, signature, **options), signature, {})
+        return self
+
+    @property
+    def _calls(self) -> Calls:
+        source = self._source
+        if source.function.__code__ is not source.code:  # A tool has reloaded it in place.
+            self._define(Source.of_kernel(source.function), self._options)
+        return self._latest
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = owner
+
+    # The kernel is made first and filled in afterwards, because its function may refer back to it.
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        name = self._pickled_name
+        if not pickling.is_known_by_name(name):
+            return _Decorated, (), self._state()
+        if int(protocol) < 4:  # These pickle a dotted name through its parent, which is the kernel.
+            return pkgutil.resolve_name, (_path_of_kernel(name),)
+        return _named_or_empty, (name,), self._pickled_state
+
+    def __setstate__(self, state: Any) -> None:
+        if "_source" not in vars(self):
+            function, parcel, options = state() if callable(state) else state
+            helpers = parcel.open()
+            source = helpers.get(function) or Source.of(function)
+            source.helpers.update(helpers)
+            self._define(source, options)
+
+    def _state(self) -> tuple[Any, ...]:
+        source = self._calls.definition.source
+        classes = [self._owner] if self._owner else []
+        for each in classes:
+            classes += type.__subclasses__(each)
+        return source.function, pickling.Parcel.of(source, classes), self._options
+
+    @functools.cached_property
+    def _pickled_name(self) -> Callable[[], Any]:
+        return pickling.stand_in(self, "_pickled_name", None)
+
+    @functools.cached_property
+    def _pickled_state(self) -> Callable[[], Any]:
+        state = pickling.Deferred(lambda: (tuple, (self._state(),)))
+        return pickling.stand_in(self, "_pickled_state", state)
+
+    @property
+    def _itself(self) -> Self:
+        """The kernel, even where a class method has bound it."""
+        return self
+
+
+def _named_or_empty(name: Callable[[], Any]) -> Any:
+    if pickling.is_known_by_name(name):
+        return pkgutil.resolve_name(_path_of_kernel(name))
+    return _Decorated()
+
+
+def _path_of_kernel(name: Callable[[], Any]) -> str:
+    return f"{name.__module__}:{name.__qualname__.rpartition('.')[0]}._itself"
+
+
+class _Derived(KernelFunction):
+    """A kernel with some arguments given. It follows the original when that is reloaded."""
+
+    _SHARED = frozenset(
+        {"__name__", "__qualname__", "__wrapped__"}
+        | {"_is_method", "_itself", "_pickled_name", "_pickled_state"}
+    )
+    _original: KernelFunction
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._SHARED:
+            raise AttributeError(f"a kernel has no attribute {name!r}")
+        return getattr(self._original, name)
+
+    def _excerpts_for(self, given: object) -> list[Excerpt]:
+        return pickling.further_excerpts(self._calls.definition.source, given)
+
+    def __setstate__(self, excerpts: list[Excerpt]) -> None:
+        receive(excerpts)
+
+
+class _Specialized(_Derived):
+    _general: Calls | BoundCalls | None = None
+    _special: Calls | BoundCalls
+
+    def __init__(self, original: KernelFunction, constants: dict[str, Any]) -> None:
+        self._original, self._constants = original, constants
+        self.__module__, self.__doc__ = original.__module__, original.__doc__
+
+    @property
+    def _calls(self) -> Calls | BoundCalls:
+        general = self._original._calls
+        if general is not self._general:
+            self._general, self._special = general, general.with_constants(self._constants)
+        return self._special
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Specialized, (self._original, self._constants), self._excerpts_for(self._constants)
+
+
+class _Bound(_Derived):
+    _is_method = False
+
+    def __init__(self, original: KernelFunction, instance: object) -> None:
+        self._original, self.__self__ = original, instance
+
+    @property
+    def _calls(self) -> BoundCalls:
+        return self._original._bound_to(self.__self__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> KernelFunction:
+        return _Bound(self._original, copy.deepcopy(self.__self__, memo))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Bound, (self._original, self.__self__), self._excerpts_for(self.__self__)
+
+
+def calls_of(function: KernelFunction) -> Calls | BoundCalls:
     """What checks the function's calls, for a graph to use."""
     return function._calls
 
@@ -162,8 +326,8 @@ def kernel(
                 fix="put `@vy.kernel` directly above a `def`, and name any option, as in "
                 "`@vy.kernel(workgroup=64)`",
             )
-        source = Source.of(function)
-        definition = Definition(source, KernelSignature(source), size, max_trips, bool(fast_math))
-        return KernelFunction(Calls(definition, definition.signature, {}))
+        autoreload.register(KernelFunction)
+        options = {"workgroup": size, "max_trips": max_trips, "fast_math": bool(fast_math)}
+        return _Decorated()._define(Source.of_kernel(function), options)
 
     return decorate if function is None else decorate(function)
