@@ -62,6 +62,7 @@ def outcome(each):
 BIG = 2**32 - 1
 RUNS = {
     "nested": [out(x(x(ME)))],
+    "deeply nested": [out(nest(lambda index: x(index, checked=False), ME, 90))],
     "two axes": [out(x(ME / 2, SIGNED % Expr.i32(2), shape=(2, 3)))],
     "padded": [out(x(SIGNED - Expr.i32(1), ME, shape=(2, 3), checked=False))],
     "signed variable": [
@@ -123,6 +124,7 @@ UNWRITABLE = {
     "way to print": ir.Print("hello"),
     "update of f32 elements": Node.let_bind("v", add("floats", 0, 1.0)),
     "update of a workgroup buffer": Node.let_bind("v", add("tile", 0, 1)),
+    "in a subgroup operand": out(Expr.subgroup_add(x(x(ME, checked=False)))),
     "past the 64 levels": out(nest(lambda sum: sum + 1, ME, 150)),
     "divisor of div is the constant zero": out(ME / 0),
 }

@@ -92,29 +92,39 @@ class _Rewriter:
     def statement(self, node: Node) -> list[Node]:
         if isinstance(node, ir.Print):
             raise not_in_vyre("way to print", node)
-        # The test of an index goes in front of its statement, and evaluates the index again. So a
+        # The test of an index goes in front of its statement. So that it passes no effect, a
         # statement that changes memory midway first binds each of its accesses to a variable.
         last = node.value if isinstance(node, ir.Let | ir.Assign) else None
         midway = ir.operands(last if isinstance(last, ir.Atomic | ir.Update) else node)
         is_stepwise = effects_of(midway).changes_memory
         before: list[Node] = []
 
+        def bind(expr: Expr) -> Expr:
+            if isinstance(expr, ir.Cast):  # It shows whether an index is signed.
+                return ir.map_operands(expr, bind)
+            if not expr.field_groups.operands:
+                return expr
+            before.append(ir.Let(name := next(self.fresh_names), expr, origin=node.origin))
+            if self.is_word(expr):
+                self.words.add(name)
+            return ir.Var(name)
+
         def visit(expr: Expr, in_every_lane: bool = False) -> Expr:
+            """A subgroup operand can bind nothing, as lanes on another branch also evaluate it."""
             effects, is_last = own_effects(expr), expr is last
+            if isinstance(expr, ir.Index) and in_every_lane and not _is_repeatable(expr):
+                raise not_in_vyre("way to test this index in a subgroup operand", node)
             crosses = in_every_lane or effects.has(ir.Effect.CROSSES_LANES)
             expr = ir.map_operands(expr, functools.partial(visit, in_every_lane=crosses))
             if isinstance(expr, ir.Index):
-                return self.position(expr, node, before)
+                index = expr if in_every_lane else ir.map_operands(expr, bind)
+                return self.position(index, node, before)
             if isinstance(expr, ir.Update):
                 expr = self.atomic(expr, node)
             is_step = effects.reads or effects.changes_memory or effects.cooperates
-            # A variable would be unbound in the lanes that took another branch.
-            if is_stepwise and is_step and not (is_last or in_every_lane):
-                before.append(ir.Let(name := next(self.fresh_names), expr, origin=node.origin))
-                if self.is_word(expr):
-                    self.words.add(name)
-                return ir.Var(name)
-            return expr
+            return (
+                bind(expr) if is_stepwise and is_step and not (is_last or in_every_lane) else expr
+            )
 
         plain = ir.map_operands(node, visit)
         if isinstance(node, ir.Fail):
@@ -125,8 +135,6 @@ class _Rewriter:
 
     def position(self, index: ir.Index, node: Node, before: list[Node]) -> Expr:
         """The flat index. If it is checked, the statement that traps is added to `before`."""
-        if effects_of([index]).changes_memory:
-            raise not_in_vyre("index that is an atomic's result in a subgroup operand", node)
         words, extents = (list(map(self.word, each)) for each in (index.indices, index.shape))
         outside = functools.reduce(Expr.or_, map(self.misses, index.indices, extents))
         flat = words[0]
@@ -176,6 +184,13 @@ class _Rewriter:
             case ir.Select(_, one, other):
                 return self.is_word(one) and self.is_word(other)
         return isinstance(expr, _UNSIGNED)
+
+
+def _is_repeatable(index: ir.Index) -> bool:
+    """Whether its operands may be written twice. Nested padded indices would double each time."""
+    inner = ir.operands(index)
+    is_padded = (isinstance(item, ir.Index) and not item.checked for item in ir.walk(inner))
+    return not (effects_of(inner).changes_memory or any(is_padded))
 
 
 def _isolate_atomics(nodes: Sequence[Node]) -> Iterator[Node]:
