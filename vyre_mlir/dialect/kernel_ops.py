@@ -135,7 +135,7 @@ class Update(Atomic, name="update"):
     """Atomically applies the operator `kind` to a word, and gives the old word.
 
     "smin" and "smax" are signed. The kinds that start with "f" take the word and `value` as the
-    bits of floats, flush them and leave a canonical NaN. "fmin" and "fmax" keep the old float
+    bits of floats, flush them and leave a canonical NaN. "fmin" and "fmax" keep the old bits
     unless `value`, which must not be a NaN, is strictly beyond it.
 
     With an `element` type, only the element at `position` in the word changes. It is widened to 32

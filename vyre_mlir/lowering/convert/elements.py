@@ -83,5 +83,9 @@ class Operator:
             return build.combine(self.kind, word, value)
         type = self.element or "f32"
         shift = self.position * NARROW_BITS.get(type, 0)
-        new = build.combine(self.kind, widened(type, build.shr(word, shift)), value)
-        return inserted(type, word, shift, narrowed(type, new))
+        old = widened(type, build.shr(word, shift))
+        new = build.combine(self.kind, old, value)
+        changed = inserted(type, word, shift, narrowed(type, new))
+        if self.kind in ("fmin", "fmax"):  # A subnormal or a NaN that stays keeps its bits.
+            return build.select(build.equal(new, old), word, changed)
+        return changed

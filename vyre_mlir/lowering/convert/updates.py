@@ -81,9 +81,11 @@ class _Element:
         bits = narrowed(self.type, value)
 
         def attempt(guess: ir.Value, _: ir.Value) -> list[ir.Value]:
-            # The first guess does not match if no element can hold `expected`.
-            changed = inserted(self.type, guess, self.shift, bits)
-            new = build.select(self._equals(guess, expected), changed, guess)
+            # The first guess does not match if no element can hold `expected`. An element whose
+            # value stays the same keeps its bits, even if it is a subnormal or a NaN.
+            differs = build.compare("ne", narrowed(self.type, self.value_in(guess)), bits)
+            changes = build.and_(self._equals(guess, expected), differs)
+            new = build.select(changes, inserted(self.type, guess, self.shift, bits), guess)
             found = build.swap_if(self.words, self.index, guess, new, mask)
             failed = build.compare("ne", found, guess)
             return [found, build.and_(failed, self._equals(found, expected))]
