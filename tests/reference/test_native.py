@@ -53,6 +53,11 @@ def test_a_negative_index_is_out_of_range_of_the_largest_extent():
     assert "index -2 is out of range" in fault_of(program(Node.let_bind("at", index))).cause
 
 
+def test_an_index_within_the_length_of_packed_elements_may_still_miss():
+    packed = program(Node.let_bind("a", Expr.load("x", at(7))), x=DataType.I4)
+    assert vy.interpret(packed, {"x": b"abcd"}, 1)["x"].tobytes() == b"abcd"
+
+
 def test_a_failed_index_names_its_place_its_array_and_its_thread():
     error = fault_of(program(Node.barrier(), Node.store("x", at(SIGNED - Expr.i32(1)), 0)))
     assert error.cause == "index -1 is out of range for `x`, whose length is 4, in thread 0"

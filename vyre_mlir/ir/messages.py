@@ -8,8 +8,6 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from vyre_mlir.errors import InputError
 
 Number = bool | int | float
@@ -90,6 +88,8 @@ def _check_style(style: str, value: type[Number] | None) -> None:
 
 def fill(template: str, values: Sequence[Number]) -> str:
     """The template's text, with a value in each field. A float is an f32."""
+    import numpy as np  # Building and hashing a program need no NumPy.
+
     parts, rest = [], iter(values)
     for text, field, style, _ in string.Formatter().parse(template):
         parts.append(text)

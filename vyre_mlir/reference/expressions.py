@@ -92,7 +92,8 @@ class Evaluator:
         return _RULES[type(expr)](self, expr, active)
 
     def word(self, expr: ir.Expr, active: Invocations, role: str) -> Value:
-        return word(self.evaluate(expr, active), role)
+        value = self.evaluate(expr, active)
+        return value if value.dtype == U32 else word(value, role)
 
     def ids(self, active: Invocations) -> InvocationIds:
         return InvocationIds(*(rows[:, active.numbers] for rows in vars(self._all_ids).values()))
@@ -119,7 +120,8 @@ class Evaluator:
 
     def _load(self, expr: ir.Load, active: Invocations) -> Value:
         buffer = self._buffer(expr.buffer)
-        return buffer.load(self.position(Action.LOAD, expr, active), active)
+        index = self.position(Action.LOAD, expr, active)
+        return buffer.load(index, active, is_inside=not self.bounds and _checks_its_length(expr))
 
     def position(
         self,
@@ -238,6 +240,14 @@ class Evaluator:
             f"`{ir.format_expr(expr)}` stands where calls are not inlined",
             fix="bind the call to a variable first",
         )
+
+
+def _checks_its_length(load: ir.Load) -> bool:
+    """Whether the load's index has been checked against its buffer, and so needs no second test."""
+    index = load.index
+    if type(index) is not ir.Index or not index.checked or len(index.shape) > 1:
+        return False
+    return type(extent := index.shape[0]) is ir.BufLen and extent.buffer == load.buffer
 
 
 _ID_FIELDS = {ir.InvocationId: "invocation", ir.WorkgroupId: "workgroup", ir.LocalId: "local"}

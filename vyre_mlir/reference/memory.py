@@ -71,6 +71,8 @@ class BufferState:
         self._is_bytes = element.kind is TypeKind.BYTES
         self._stride = stride = element.min_bytes() or 1
         self.count = size // stride if element.min_bytes() or self._is_bytes else 0
+        # The length of a buffer of 4-bit elements is more than can be loaded.
+        self._holds_length = self.count >= element.element_count(size)
         # The extra cell holds a partial last element, and keeps the array from being empty.
         self._pitch = size // stride + 1
         cell = f"u{stride}" if stride in (1, 2, 4, 8) else f"V{stride}"
@@ -88,8 +90,9 @@ class BufferState:
         start = self._base(workgroup)
         return self._cells[start : start + self._pitch].view(np.uint8)[: self.size]
 
-    def load(self, index: Value, active: Invocations) -> Value:
-        addresses, inside = self._locate(index, active)
+    def load(self, index: Value, active: Invocations, *, is_inside: bool = False) -> Value:
+        """Load an element for each invocation. `is_inside` says that all are below `length`."""
+        addresses, inside = self._locate(index, active, is_inside)
         if self._monitor:
             self._report(Action.LOAD, addresses, _within(active.actors, inside))
         if self._is_bytes:
@@ -195,15 +198,17 @@ class BufferState:
         end = -(-(start + size) // self._stride) if size else 0
         return np.arange(start // self._stride, end) + self._base(active.workgroups[0])
 
-    def _locate(self, index: Value, active: Invocations) -> tuple[Value, Value | None]:
+    def _locate(
+        self, index: Value, active: Invocations, is_inside: bool = False
+    ) -> tuple[Value, Value | None]:
         """The addresses of the accesses in bounds, and their mask, which is None if all are."""
         if self._is_local or self._monitor:
             index = spread(index, len(active))
         addresses = index.astype(np.intp)
-        inside = addresses < self.count
+        inside = None if is_inside and self._holds_length else addresses < self.count
         if self._is_local:
             addresses += active.workgroups * self._pitch
-        if np.count_nonzero(inside) == len(inside):
+        if inside is None or np.count_nonzero(inside) == len(inside):
             return addresses, None
         return addresses[inside], inside
 

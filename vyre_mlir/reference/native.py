@@ -18,19 +18,23 @@ _SHOWN = {U32: int, I32: int, F32: float, BOOL: bool}
 
 def flatten(indices: Sequence[Value], shape: Sequence[Value]) -> tuple[Value, Value | None]:
     """The value of an `Index`, and where it is out of range, which is None if that is nowhere."""
-    for axis, (index, extent) in enumerate(zip(indices, shape, strict=True)):
-        if index.dtype not in (U32, I32) or extent.dtype != U32:
-            raise refusal("an index with its extent", index, extent)
-        misses = index >= extent  # NumPy compares integers of mixed sign by value.
-        if index.dtype == I32:
-            index, misses = index.view(U32), misses | (index < 0)
-        if axis == 0:
-            position, outside = index, misses
-        else:
-            position, outside = position * extent + index, outside | misses
+    position, outside = _on_axis(indices[0], shape[0])
+    for axis in range(1, len(shape)):
+        index, misses = _on_axis(indices[axis], shape[axis])
+        position, outside = position * shape[axis] + index, outside | misses
     if not np.count_nonzero(outside):
         return position, None
     return np.where(outside, U32.type(ir.U32_MAX), position), outside
+
+
+def _on_axis(index: Value, extent: Value) -> tuple[Value, Value]:
+    """An index as a word, and where it is out of range."""
+    if extent.dtype == U32:
+        if index.dtype == U32:
+            return index, index >= extent
+        if index.dtype == I32:
+            return index.view(U32), (index < 0) | (index.view(U32) >= extent)
+    raise refusal("an index with its extent", index, extent)
 
 
 def check_update(op: ir.AtomicOp, element: ir.DataType, operands: Sequence[Value]) -> None:
