@@ -1,6 +1,7 @@
 """Programs with native nodes on the wire, and the limits that do and do not bind them."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -105,6 +106,22 @@ def test_the_plain_form_is_valid_and_gives_the_same_results(name):
     assert Program.from_text(native.to_text()) == plain
     assert native.fingerprint() == plain.fingerprint() == native.canonicalized().fingerprint()
     assert Program.from_lossless(native.to_lossless()).parts() == native.parts()
+
+
+def with_native_nodes(original, checked):
+    """The program with an Index for each access, and an Update for each Atomic that can be one."""
+
+    def change(item):
+        if isinstance(item, ir.Load | ir.Store | ir.Atomic):
+            word, length = Expr.cast(DataType.U32, item.index), Expr.buf_len(item.buffer)
+            rows = ir.Index(item.buffer, (word, Expr.i32(0)), (length, Expr.u32(1)), checked)
+            item = replace(item, index=rows)
+        if isinstance(item, ir.Atomic) and item.op in ir.native.UPDATE_OPS:
+            return ir.Update(item.op, item.buffer, item.index, item.expected, item.value)
+        return item
+
+    entry = ir.rewrite(original.entry(), expr=change, node=lambda node: [change(node)])
+    return original.with_rewritten_entry(entry)
 
 
 def test_a_checked_index_becomes_a_trap_in_front_of_its_statement():

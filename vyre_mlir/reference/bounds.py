@@ -25,6 +25,7 @@ class BoundsLog:
         self.failures = 0
         self._totals: Counter[Action] = Counter()
         self._strays: dict[tuple[int, str, str], StrayAccess] = {}
+        self._numbers = {id(node): number for number, node in enumerate(ir.walk_nodes(program))}
         # A program with native nodes checks every index but those of its padded loads.
         self._pads_loads = ir.has_native_nodes(program)
         self._checked_variables = {
@@ -71,10 +72,11 @@ class BoundsLog:
         return OutOfBounds(*(self._totals[action] for action in Action))
 
     def strays(self) -> list[StrayAccess]:
-        return list(self._strays.values())
+        """The strays in the order of their statements."""
+        return [self._strays[key] for key in sorted(self._strays)]
 
     def _add(self, stray: StrayAccess) -> None:
-        key = id(stray.statement), stray.action, stray.buffer
+        key = self._numbers[id(stray.statement)], stray.action, stray.buffer
         first = self._strays.get(key)
         self._strays[key] = replace(first, count=first.count + stray.count) if first else stray
 
