@@ -67,6 +67,24 @@ def test_no_kind_of_launch_on_device_arrays_waits(monkeypatch):
     check_raised_once(x.device, EARLIER.format(9, "x"))
 
 
+@deferring
+def test_the_probe_for_a_drivers_loop_limit_does_not_make_a_launch_wait(monkeypatch):
+    @vy.kernel
+    def count(y: Words, trips: vl.u32):
+        for k in range(trips):
+            y[vl.global_id()] ^= k
+
+    y, _ = pair()
+    described = y.device.to_dict()
+    described["target"]["max_trips"] = 65535
+    kernel = count.compile(y.device, target=described)
+    assert kernel.target.max_trips == 65535
+    with monkeypatch.context() as patch:
+        patch.setattr(y.device.pool.queue, "wait", None)
+        kernel.launch(count.inputs(y, 3))
+    assert y.numpy().tolist() == [3, 2, 1, 0]
+
+
 WAITS = {
     "numpy": lambda x: x.numpy(),
     "asarray": np.asarray,
@@ -187,6 +205,8 @@ def test_ctrl_c_during_the_wait_does_not_lose_the_fault(device, monkeypatch):
 def test_a_fault_that_no_call_raised_fails_the_process(tmp_path):
     (tmp_path / "pick.vyk").write_bytes(saved_pick())
     script = """
+        from vyre_mlir.runtime.launch import queue
+        queue._EXIT_SECONDS = 0  # As if the kernel ran for longer than exit usually waits.
         kernel = vy.load_kernel(sys.argv[1])
         arrays = {name: vy.Array(words(4), kernel.device) for name in "xy"}
         kernel.launch(arrays | {"scalars.u32": bytes.fromhex(sys.argv[2])})
