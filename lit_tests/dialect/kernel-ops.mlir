@@ -46,6 +46,14 @@ func.func @every_op(%on: i1, %real: f32) -> f32 {
 
 // -----
 
+func.func @no_such_element(%b: !vyre.words, %x: i32, %on: i1) {
+  // expected-error @below {{has no element at position 2}}
+  %old = "vyre.update"(%b, %x, %on, %x) {kind = "fadd", element = "f16", position = 2} : (!vyre.words, i32, i1, i32) -> i32
+  return
+}
+
+// -----
+
 func.func @no_such_atomic(%b: !vyre.words, %x: i32, %on: i1) {
   // expected-error @below {{cannot have `kind = "mul"`. Fix: give one of "add"}}
   %old = "vyre.update"(%b, %x, %on, %x) {kind = "mul"} : (!vyre.words, i32, i1, i32) -> i32

@@ -59,3 +59,27 @@ module @the_loop_looks_at_the_total attributes {vyre.kernel} {
     return
   }
 }
+
+// The sum is an f32 that starts as -0.0, and the one update that is left keeps its element.
+// CHECK-LABEL: module @a_narrow_float
+// CHECK: %[[START:.*]] = arith.constant -2147483648
+// CHECK: %[[SUM:.*]] = scf.for {{.*}} = %[[START]])
+// CHECK: arith.addf
+// CHECK-NOT: vyre.update
+// CHECK: scf.yield
+// CHECK: "vyre.update"({{.*}}, %[[SUM]]) {element = "f16", kind = "fadd", position = 1
+module @a_narrow_float attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64, vyre.x = {least = 1, most = 1}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c100 = arith.constant 100 : i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 400} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4} : () -> !vyre.words
+    scf.for unsigned %i = %c0 to %c100 step %c1 : i32 {
+      %word = "vyre.fetch"(%x, %i, %true) : (!vyre.words, i32, i1) -> i32
+      %old = "vyre.update"(%y, %c0, %true, %word) {kind = "fadd", element = "f16", position = 1} : (!vyre.words, i32, i1, i32) -> i32
+    }
+    return
+  }
+}

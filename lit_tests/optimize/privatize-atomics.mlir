@@ -100,3 +100,24 @@ module @too_many_bins attributes {vyre.kernel} {
     return
   }
 }
+
+// Each half of the word gets a bin of its own. Merging floats is costly, so workgroups are few.
+// CHECK-LABEL: module @two_narrow_floats
+// CHECK: vyre.x = {least = 32 : i64, most = 32 : i64}
+// CHECK-COUNT-2: "vyre.shared"() {count = 1
+// CHECK: scf.for
+// CHECK-COUNT-2: {kind = "fadd", partial}
+// CHECK: vyre.sync
+// CHECK-DAG: {element = "bf16", kind = "fadd", position = 0
+// CHECK-DAG: {element = "bf16", kind = "fadd", position = 1
+module @two_narrow_floats attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 256, vyre.x = {least = 65536, most = 65536}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %sums = "vyre.binding"() {buffer = "sums", role = "output", bytes = 4} : () -> !vyre.words
+    %low = "vyre.update"(%sums, %c0, %true, %group) {kind = "fadd", element = "bf16"} : (!vyre.words, i32, i1, i32) -> i32
+    %high = "vyre.update"(%sums, %c0, %true, %group) {kind = "fadd", element = "bf16", position = 1} : (!vyre.words, i32, i1, i32) -> i32
+    return
+  }
+}

@@ -85,6 +85,8 @@ class Operator:
         shift = self.position * NARROW_BITS.get(type, 0)
         old = widened(type, build.shr(word, shift))
         new = build.combine(self.kind, old, value)
+        if self.kind == "fadd":  # Mesa 22.3 folds `x + 0.0` to x, which is wrong for -0.0.
+            new = build.select(build.equal(old, SIGN), value, new)
         changed = inserted(type, word, shift, narrowed(type, new))
         if self.kind in ("fmin", "fmax"):  # A subnormal or a NaN that stays keeps its bits.
             return build.select(build.equal(new, old), word, changed)

@@ -7,6 +7,7 @@ from vyre_mlir.analysis.kinds import F32, I32, U32, Kind
 from vyre_mlir.dialect.kernel_ops import NARROW_BITS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.buffers import bare
 from vyre_mlir.lowering.convert.casts import as_word
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.elements import Operator, inserted, narrowed, ones, widened
@@ -101,7 +102,7 @@ def _typed_atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
     index = as_word(conversion, at, f"the index into {buffer.decl.name!r}")
     *expected, value = (build.as_bits(x.value) if kind == F32 else x.value for x in operands)
     type, width = str(buffer.decl.element), buffer.decl.element.min_bytes()
-    per_word = 4 // width
+    index, inside, per_word = bare(index), buffer.holds(index, width), 4 // width
     word = build.shr(index, per_word.bit_length() - 1)
     element = _Element(type, kind, buffer.words, word, build.and_(index, per_word - 1))
 
@@ -110,7 +111,6 @@ def _typed_atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
             return element.swap_if(expected[0], value, mask)
         return element.update(setting(op, "op"), value, mask)
 
-    inside = buffer.holds(index, width)
     if op not in conversion.survey.in_every_lane:
         old = apply(conversion.where(inside))
     elif conversion.survey.in_every_lane[op] > 1:
