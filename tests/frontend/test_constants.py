@@ -260,3 +260,10 @@ def test_an_instance_may_have_slots_or_be_unhashable():
         assert result(instance.k) == 1
         instance.n = 2
         assert result(instance.k) == 2
+
+
+def test_a_launch_s_memory_is_checked_without_changing_it():
+    x = np.ones(2, np.float32)
+    report = Scaler(2).apply.check_memory(x, threads=3)
+    assert tuple(report.out_of_bounds) == (1, 1, 0) and "test_constants.py:" in str(report)
+    assert x.tolist() == [1, 1]

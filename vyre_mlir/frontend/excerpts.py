@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import threading
 import warnings
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
@@ -49,6 +50,7 @@ class Excerpt:
 # Code objects that are equal may differ in their local annotations, so these are kept by `id`.
 _found: dict[int, Excerpt] = {}
 _received: dict[Hashable, Excerpt] = {}
+_filters_lock = threading.RLock()  # Two threads could restore each other's warning filters.
 
 
 def receive(excerpts: Iterable[Excerpt]) -> None:
@@ -59,7 +61,8 @@ def receive(excerpts: Iterable[Excerpt]) -> None:
 def excerpt_of(function: FunctionType) -> Excerpt:
     code = function.__code__
     if id(code) not in _found:
-        with warnings.catch_warnings(action="ignore"):  # Python gave them when it read the text.
+        # Python gave the text's warnings when it read it.
+        with _filters_lock, warnings.catch_warnings(action="ignore"):
             excerpt = _search(function) or _received.get(_key(code))
         if excerpt is None:
             raise _missing(code)

@@ -15,6 +15,7 @@ from vyre_mlir.frontend.bytecode import nested_code
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "vyre_mlir"}
 _MOST_OBJECTS = 2000
+_MOST_FUNCTIONS = 200
 _MOST_ITEMS = 1024
 
 
@@ -32,7 +33,7 @@ def functions_reached(roots: Iterable[Any]) -> list[FunctionType]:
     seen: dict[int, Any] = {}
     functions: list[FunctionType] = []
     names: set[str] = set()
-    holders: list[tuple[Any, set[str]]] = []  # Each has the names that were looked up in it.
+    holders: list[tuple[Any, set[str]]] = []  # Each has the attributes not yet followed.
     pending = list(roots)
     home = str(getattr(pending[0], "__module__", "")).partition(".")[0]
     while pending and len(seen) < _MOST_OBJECTS:
@@ -54,11 +55,11 @@ def functions_reached(roots: Iterable[Any]) -> list[FunctionType]:
                 pending += value.__func__, getattr(value, "__self__", None)
             elif kind is not ModuleType or not _is_foreign(vars(value), home):
                 pending += itertools.islice(_items(value), _MOST_ITEMS)
-                holders.append((value, set()))
-        for holder, asked in holders:
-            pending += (_attribute(holder, name) for name in names - asked)
-            asked |= names
-    return functions
+                holders.append((value, _attribute_names(value)))
+        for holder, unasked in holders:
+            pending += (_attribute(holder, name) for name in names & unasked)
+            unasked -= names
+    return functions[:_MOST_FUNCTIONS]
 
 
 def _is_foreign(module: dict[str, Any], home: str) -> bool:
@@ -81,6 +82,14 @@ def _items(value: Any) -> Iterable[Any]:
         return dict.values(value)
     kinds = [kind for kind in (list, tuple) if issubclass(type(value), kind)]
     return kinds[0].__iter__(value) if kinds else ()  # type: ignore[arg-type]
+
+
+def _attribute_names(holder: Any) -> set[str]:
+    classes = holder.__mro__ if issubclass(type(holder), type) else ()
+    names = {name for each in (*classes, *type(holder).__mro__) for name in vars(each)}
+    with suppress(AttributeError, TypeError):
+        names.update(object.__getattribute__(holder, "__dict__"))
+    return names
 
 
 def _attribute(holder: Any, name: str) -> Any:

@@ -71,7 +71,7 @@ class KernelFunction(abc.ABC):
     def specialize(self, /, **constants: Any) -> KernelFunction:
         """The same kernel, with these as the defaults of its `Const` parameters."""
         self._calls.with_constants(constants)  # This refuses a name that is no `Const`.
-        return _Specialized(self, constants)
+        return SpecializedKernel(self, constants)
 
     def compile(self, device: DeviceLike = "auto", *, target: TargetLike | None = None) -> Kernel:
         """The compiled form of `program`, which can be saved and shows its IR and SPIR-V."""
@@ -125,7 +125,7 @@ class KernelFunction(abc.ABC):
         return compiled.benchmark(call.arrays | call.scalars, call.grid)
 
     def __get__(self, instance: object, owner: type | None = None) -> KernelFunction:
-        return _Bound(self, instance) if self._is_method and instance is not None else self
+        return BoundKernel(self, instance) if self._is_method and instance is not None else self
 
     def _bound_to(self, instance: object) -> BoundCalls:
         calls = cast("Calls", self._calls)
@@ -148,7 +148,7 @@ class KernelFunction(abc.ABC):
         return f"<kernel {signature.name}({', '.join(signature.names)})>"
 
 
-class _Decorated(KernelFunction):
+class DecoratedKernel(KernelFunction):
     """A kernel as its decorator made it."""
 
     _owner: type | None = None  # The class in whose body it stands.
@@ -176,7 +176,7 @@ class _Decorated(KernelFunction):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         name = self._pickled_name
         if not pickling.is_known_by_name(name):
-            return _Decorated, (), self._state()
+            return DecoratedKernel, (), self._state()
         if int(protocol) < 4:  # These pickle a dotted name through its parent, which is the kernel.
             return pkgutil.resolve_name, (_path_of_kernel(name),)
         return _named_or_empty, (name,), self._pickled_state
@@ -214,16 +214,17 @@ class _Decorated(KernelFunction):
 def _named_or_empty(name: Callable[[], Any]) -> Any:
     if pickling.is_known_by_name(name):
         return pkgutil.resolve_name(_path_of_kernel(name))
-    return _Decorated()
+    return DecoratedKernel()
 
 
 def _path_of_kernel(name: Callable[[], Any]) -> str:
     return f"{name.__module__}:{name.__qualname__.rpartition('.')[0]}._itself"
 
 
-class _Derived(KernelFunction):
+class DerivedKernel(KernelFunction):
     """A kernel with some arguments given. It follows the original when that is reloaded."""
 
+    # A class method hides the original behind a bound kernel, so pickling finds it through these.
     _SHARED = frozenset(
         {"__name__", "__qualname__", "__wrapped__"}
         | {"_is_method", "_itself", "_pickled_name", "_pickled_state"}
@@ -242,7 +243,9 @@ class _Derived(KernelFunction):
         receive(excerpts)
 
 
-class _Specialized(_Derived):
+class SpecializedKernel(DerivedKernel):
+    """A kernel with other defaults for its `Const` parameters."""
+
     _general: Calls | BoundCalls | None = None
     _special: Calls | BoundCalls
 
@@ -258,10 +261,16 @@ class _Specialized(_Derived):
         return self._special
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Specialized, (self._original, self._constants), self._excerpts_for(self._constants)
+        return (
+            SpecializedKernel,
+            (self._original, self._constants),
+            self._excerpts_for(self._constants),
+        )
 
 
-class _Bound(_Derived):
+class BoundKernel(DerivedKernel):
+    """A kernel that is a method, with its instance."""
+
     _is_method = False
 
     def __init__(self, original: KernelFunction, instance: object) -> None:
@@ -272,10 +281,10 @@ class _Bound(_Derived):
         return self._original._bound_to(self.__self__)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> KernelFunction:
-        return _Bound(self._original, copy.deepcopy(self.__self__, memo))
+        return BoundKernel(self._original, copy.deepcopy(self.__self__, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Bound, (self._original, self.__self__), self._excerpts_for(self.__self__)
+        return BoundKernel, (self._original, self.__self__), self._excerpts_for(self.__self__)
 
 
 def calls_of(function: KernelFunction) -> Calls | BoundCalls:
@@ -328,6 +337,6 @@ def kernel(
             )
         autoreload.register(KernelFunction)
         options = {"workgroup": size, "max_trips": max_trips, "fast_math": bool(fast_math)}
-        return _Decorated()._define(Source.of_kernel(function), options)
+        return DecoratedKernel()._define(Source.of_kernel(function), options)
 
     return decorate if function is None else decorate(function)
