@@ -129,6 +129,35 @@ def test_a_loop_reports_its_first_trip_that_faults(device, optimize):
     )
 
 
+def test_a_test_of_the_ends_of_loops_misses_no_fault_between_them(device):
+    j, k = var("j"), var("k")
+    index = j * size(0) + size(1) - k
+    term = load("x", Index("x", (index,), (size(2),)))
+    inner = loop("k", 0, j + 1, [assign("sum", var("sum") * 3 + term)])
+    entry = placed(let("sum", 0), loop("j", 0, size(3), [inner]), store("y", GID, var("sum")))
+    subject = program(*entry, size=1, read={"sizes": U32, "x": U32}, change={"y": U32})
+
+    def inputs(*sizes):
+        return {"sizes": np.uint32(sizes), "x": ramp(50), "y": words(1)}
+
+    kernel = check(
+        subject,
+        device,
+        True,
+        1,
+        (inputs(10, 9, 50, 5), None),
+        (inputs(10, 0, 50, 5), None),
+        (inputs(10, 9, 50, 0), None),
+        (inputs(20, 9, 90, 5), None),
+        (inputs(10, 10, 50, 5), "index 50 is"),
+        (inputs(0, 3, 50, 5), "index 4294967295 is"),
+        (inputs(2**30, 9, 50, 5), "index 1073741833 is"),
+        (inputs(10, 2**32 - 1, 50, 5), "index 4294967295 is"),
+    )
+    is_hoisted = any("checked once" in line for line in kernel.remarks)
+    assert is_hoisted == kernel.target.is_simt
+
+
 @BOTH_WAYS
 def test_a_check_counts_only_under_its_predicate_and_after_a_barrier(device, optimize):
     def tile(index):

@@ -34,6 +34,7 @@ OPTIMIZE = (
     "vyre-coarsen",
     "vyre-privatize-atomics",
     "vyre-hoist-atomics",
+    "vyre-hoist-checks",
     "vyre-batch-loads",
     "vyre-widen-accesses",
     "vyre-prefetch",

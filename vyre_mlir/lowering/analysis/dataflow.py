@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.walk import blocks, body, nested, producer, terminator
+from vyre_mlir.lowering.walk import blocks, body, known, nested, producer, terminator
 
 LOOPS = ("scf.for", "scf.while")
 CONTROL_FLOW = ("scf.if", *LOOPS)
@@ -97,6 +97,23 @@ def dependents(sources: Iterable[ir.Value], *, through_control: bool = True) -> 
                     found.add(value)
                     pending.append(value)
     return found
+
+
+def implied_by(flag: ir.Value, truth: bool) -> list[tuple[ir.Value, bool]]:
+    """The simplest flags, each with its value, that together say that `flag` is `truth`."""
+    found, pending = dict[tuple[ir.Value, bool], bool](), [(flag, truth)]
+    while pending:
+        if (each := pending.pop()) in found:
+            continue
+        op, wanted = producer(each[0]), each[1]
+        parts = []
+        if op and op.name == "arith.xori" and known(op.operands[1]) == 1:
+            parts = [(op.operands[0], not wanted)]
+        elif op and op.name == ("arith.andi" if wanted else "arith.ori"):
+            parts = [(operand, wanted) for operand in op.operands]
+        found[each] = not parts
+        pending += parts
+    return [each for each, is_simple in found.items() if is_simple]
 
 
 def backward_slice(

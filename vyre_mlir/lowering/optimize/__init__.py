@@ -6,6 +6,7 @@ particular, a store that leaves a word unchanged may be unordered with other thr
 
 from vyre_mlir.lowering.optimize import (  # noqa: F401
     branches,
+    checks,
     clearing,
     coarsen,
     forward,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import implied_by
 from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT
 from vyre_mlir.lowering.analysis.ranges import predicate_of
 from vyre_mlir.lowering.editing import rebuild
@@ -62,7 +63,8 @@ class Guesses(Shapes):
         }
         self._required: dict[tuple[ir.Value, bool], Test] = {}
         for mask, truth in self._masks.items():
-            self._require(mask, truth)
+            for part in implied_by(mask, truth):
+                self._require(*part)
 
     @property
     def may_fail(self) -> bool:
@@ -115,20 +117,12 @@ class Guesses(Shapes):
         return bool(self._early.get(mask))
 
     def _require(self, flag: ir.Value, truth: bool) -> None:
-        """Add the tests that an early flag has this value in every lane."""
-        if (flag, truth) in self._required:
-            return
-        self._required[flag, truth] = lambda zero: build.equal(zero(flag), truth)
-        if flag not in self._inner:
-            return
-        op = definition(flag)
-        is_negation = op.name == "arith.xori" and known(op.operands[1]) == 1
-        if is_negation or op.name == ("arith.andi" if truth else "arith.ori"):
-            self._required[flag, truth] = lambda _: build.constant(True)
-            for part in op.operands[:1] if is_negation else op.operands:
-                self._require(part, truth != is_negation)
-        elif op.name == "arith.cmpi" and self._tests.pop(flag, None):
+        """Add the test that an early flag has this value in every lane."""
+        if flag in self._tests and (op := definition(flag)).name == "arith.cmpi":
+            del self._tests[flag]
             self._required[flag, truth] = functools.partial(self._holds_at_worst, op, truth)
+        else:
+            self._required.setdefault((flag, truth), lambda zero: build.equal(zero(flag), truth))
 
     def _holds_at_worst(self, comparison: ir.Operation, truth: bool, zero: InLaneZero) -> ir.Value:
         """Compare only the end of a run that is the first to cross the bound."""

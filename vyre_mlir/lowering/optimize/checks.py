@@ -1,0 +1,148 @@
+"""Loop versioning: one test in front of a loop stands for the bounds checks of its iterations."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+from vyre_mlir.dialect.base import SideEffect
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
+from vyre_mlir.lowering.analysis.dataflow import implied_by
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, ops_with
+from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
+from vyre_mlir.lowering.editing import move_here, rename, tidy
+from vyre_mlir.lowering.kernel import remark
+from vyre_mlir.lowering.optimize.extremes import Extremes
+from vyre_mlir.lowering.optimize.geometry import simt_stages
+from vyre_mlir.lowering.optimize.guards import fold_stage
+from vyre_mlir.lowering.walk import (
+    before,
+    blocks,
+    body,
+    children,
+    known,
+    nested,
+    producer,
+    results_of,
+    stage_of,
+)
+
+_PASS = "vyre-hoist-checks"
+_LARGEST_LOOP = 1024  # In instructions, because it is copied.
+# For each comparison and its truth that say `a < b`, the positions of `a` and `b`.
+_LESS = {
+    **dict.fromkeys((("ult", True), ("uge", False)), (0, 1)),
+    **dict.fromkeys((("ugt", True), ("ule", False)), (1, 0)),
+}
+
+Check = tuple[ir.Value, bool]  # A flag, and its value in a thread that does not fault.
+
+
+def _unconditional_accesses(loop: ir.Operation) -> Iterator[ir.Operation]:
+    for op in children(body(loop)):
+        if op.name in ACCESSES:
+            yield op
+        elif op.name == "scf.for":
+            yield from _unconditional_accesses(op)
+
+
+def _compared(flag: ir.Value) -> frozenset[ir.Value]:
+    op = producer(flag)
+    return frozenset(op.operands if op and op.name == "arith.cmpi" else [flag])
+
+
+def _checks(loop: ir.Operation) -> list[Check]:
+    """What the reports demand, and the parts of the other masks that only keep an index in bounds.
+
+    The rest of a mask is a predicate, which may well be false.
+    """
+    demanded, guards = list[Check](), list[Check]()
+    for op in _unconditional_accesses(loop):
+        is_report = op.name == REPORT
+        (demanded if is_report else guards).extend(implied_by(op.operands[MASK], not is_report))
+    checked = {_compared(flag) for flag, _ in demanded}
+    extents = set(results_of(stage_of(loop), "vyre.extent"))
+    bounds = [it for it in guards if (sides := _compared(it[0])) in checked or sides & extents]
+    return [check for check in dict.fromkeys(demanded + bounds) if known(check[0]) is None]
+
+
+def _test(check: Check, extremes: Extremes) -> ir.Value | None:
+    """Build a test that the check passes in every iteration, if there is one."""
+    flag, truth = check
+    if (fixed := extremes.invariant(flag)) is not None:
+        return fixed if truth else build.not_(fixed)
+    op = producer(flag)
+    if op is None or op.name != "arith.cmpi" or not is_word(op.operands[0]):
+        return None
+    if (positions := _LESS.get((predicate_of(op), truth))) is None:
+        return None
+    a, b = (extremes.interval(op.operands[position]) for position in positions)
+    if a is None or b is None:
+        return None
+    return build.and_(build.and_(a.is_valid, b.is_valid), build.less(a.most, b.least))
+
+
+def _version(loop: ir.Operation) -> bool:
+    """Give a loop a copy that lacks the checks which can be made ahead, if there are any."""
+    extremes, types = Extremes(loop), [result.type for result in loop.results]
+    with before(loop):
+        tests = {check: _test(check, extremes) for check in _checks(loop)}
+        passed = {check: test for check, test in tests.items() if test is not None}
+        if not passed:
+            return False
+        branch = build.create("scf.if", [reduce(build.and_, passed.values())], types, regions=2)
+        for old, new in zip(loop.results, branch.results, strict=True):
+            old.replace_all_uses_with(new)
+        with ir.InsertionPoint(branch.regions[0].blocks.append()):
+            assumed = {flag: build.constant(truth) for flag, truth in passed}
+            unchecked = loop.clone().operation
+            twins = _twins(loop, unchecked)
+            rename(unchecked, {twins.get(flag, flag): value for flag, value in assumed.items()})
+            build.create("scf.yield", list(unchecked.results))
+    with ir.InsertionPoint(branch.regions[1].blocks.append()), loop.location:
+        move_here([loop])
+        build.create("scf.yield", list(loop.results))
+    return True
+
+
+def _twins(original: ir.Operation, clone: ir.Operation) -> dict[ir.Value, ir.Value]:
+    pairs = zip(nested(original), nested(clone), strict=True)
+    return {old: new for a, b in pairs for old, new in zip(a.results, b.results, strict=True)}
+
+
+def _version_outermost(block: ir.Block) -> int:
+    count = 0
+    for op in children(block):
+        is_candidate = (
+            op.name == "scf.for"
+            and any(access.name == REPORT for access in _unconditional_accesses(op))
+            and not ops_with(op, SideEffect.CONVERGE)
+            and INSTRUCTIONS.size(op) <= _LARGEST_LOOP
+        )
+        if is_candidate and _version(op):
+            count += 1
+        else:
+            count += sum(map(_version_outermost, blocks(op)))
+    return count
+
+
+@named_pass(_PASS)
+def hoist_checks(module: ir.Operation) -> None:
+    """Tests a loop's indices once, at their extremes, and runs it without checks if they pass.
+
+        for k in 0..n:                     if n - 1 < len(x): for k in 0..n: sum += x[k]
+            report if k >= len(x)    =>    else: the original loop
+            sum += x[k]
+
+    The extremes come from interval arithmetic on the loop's bounds, and the test fails if that
+    wraps. A thread that may fault runs the original loop, and so reports its first fault.
+    """
+    for stage in simt_stages(module):
+        if not nested(stage, REPORT):
+            continue
+        count = _version_outermost(body(stage))
+        tidy(stage)
+        if count:
+            fold_stage(stage)
+            remark(stage, _PASS, f"{count} loops are checked once, ahead of their iterations")

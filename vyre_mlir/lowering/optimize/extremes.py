@@ -1,0 +1,102 @@
+"""Interval arithmetic at run time: the least and the greatest that a value can be in a loop."""
+
+from functools import reduce
+from typing import NamedTuple
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import Forms
+from vyre_mlir.lowering.analysis.dataflow import backward_slice
+from vyre_mlir.lowering.analysis.effects import is_speculatable
+from vyre_mlir.lowering.analysis.loops import is_unsigned_for
+from vyre_mlir.lowering.editing import Renaming, copy
+from vyre_mlir.lowering.walk import body, is_inside, producer
+
+_DEEPEST = 16  # An index is a short polynomial, so anything deeper is probably data.
+
+
+class Interval(NamedTuple):
+    """Bounds on an unsigned word, both included. They hold only if `is_valid` is true."""
+
+    least: ir.Value
+    most: ir.Value
+    is_valid: ir.Value
+
+
+def _exactly(term: build.Term) -> Interval:
+    return Interval(value := build.value(term), value, build.constant(True))
+
+
+def _valid(a: Interval, b: Interval, does_not_wrap: ir.Value) -> ir.Value:
+    return build.and_(build.and_(a.is_valid, b.is_valid), does_not_wrap)
+
+
+def _sum(a: Interval, b: Interval) -> Interval:
+    most = build.add(a.most, b.most)
+    fits = build.compare("uge", most, a.most)
+    return Interval(build.add(a.least, b.least), most, _valid(a, b, fits))
+
+
+def _difference(a: Interval, b: Interval) -> Interval:
+    fits = build.compare("uge", a.least, b.most)
+    return Interval(build.sub(a.least, b.most), build.sub(a.most, b.least), _valid(a, b, fits))
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    most, carry = build.create("arith.mului_extended", [a.most, b.most], [a.most.type] * 2).results
+    return Interval(build.mul(a.least, b.least), most, _valid(a, b, build.equal(carry, 0)))
+
+
+class Extremes:
+    """Builds, in front of a loop, what is known there of the values that the loop will compute."""
+
+    def __init__(self, loop: ir.Operation) -> None:
+        self._loop, self._forms = loop, Forms()
+        self._copies: Renaming = {}
+        self._intervals: dict[ir.Value, Interval | None] = {}
+
+    def invariant(self, value: ir.Value) -> ir.Value | None:
+        """The value itself, if it is the same in every iteration and is safe to compute early."""
+        ops = backward_slice(
+            [value], lambda it: it in self._copies or not is_inside(it, self._loop)
+        )
+        if ops is None or not all(map(is_speculatable, ops)):
+            return None
+        for op in ops:
+            copy(op, self._copies)
+        return self._copies.get(value, value)
+
+    def interval(self, value: ir.Value, depth: int = _DEEPEST) -> Interval | None:
+        """Bounds on a polynomial in invariants and loop counters, or None for any other value."""
+        if value not in self._intervals:
+            self._intervals[value] = self._of_sum(value, depth - 1) if depth else None
+        return self._intervals[value]
+
+    def _of_sum(self, value: ir.Value, depth: int) -> Interval | None:
+        form = self._forms(value)
+        if value in form.weights:
+            return self._of_term(value, depth)
+        added, taken = [_exactly(max(form.offset, 0))], [_exactly(max(-form.offset, 0))]
+        for term, weight in form.weights.items():
+            if (part := self.interval(term, depth)) is None:
+                return None
+            (added if weight > 0 else taken).append(_product(part, _exactly(abs(weight))))
+        return _difference(reduce(_sum, added), reduce(_sum, taken))
+
+    def _of_term(self, value: ir.Value, depth: int) -> Interval | None:
+        if (fixed := self.invariant(value)) is not None:
+            return _exactly(fixed)
+        if (op := producer(value)) is not None:
+            if op.name != "arith.muli":
+                return None
+            a, b = (self.interval(factor, depth) for factor in op.operands)
+            return _product(a, b) if a and b else None
+        loop = value.owner.owner.operation
+        if not is_unsigned_for(loop) or value != body(loop).arguments[0]:
+            return None
+        start, stop = (self.interval(bound, depth) for bound in loop.operands[:2])
+        if start is None or stop is None:
+            return None
+        # These bounds may cross if the loop makes no iterations, but then they bound nothing.
+        is_valid = build.and_(start.is_valid, stop.is_valid)
+        return Interval(start.least, build.sub(stop.most, 1), is_valid)
