@@ -16,6 +16,7 @@ from vyre_mlir.lowering.kernel import remark
 from vyre_mlir.lowering.optimize.extremes import Extremes
 from vyre_mlir.lowering.optimize.geometry import simt_stages
 from vyre_mlir.lowering.optimize.guards import fold_stage
+from vyre_mlir.lowering.optimize.unroll import SELDOM_RUN
 from vyre_mlir.lowering.walk import (
     before,
     blocks,
@@ -53,18 +54,18 @@ def _compared(flag: ir.Value) -> frozenset[ir.Value]:
 
 
 def _checks(loop: ir.Operation) -> list[Check]:
-    """What the reports demand, and the parts of the other masks that only keep an index in bounds.
+    """What the reports demand, and the guards of the accesses that they check.
 
-    The rest of a mask is a predicate, which may well be false.
+    Any other part of a mask, such as a predicate or the guard of a padded load, may well be false.
     """
-    demanded, guards = list[Check](), list[Check]()
-    for op in _unconditional_accesses(loop):
-        is_report = op.name == REPORT
-        (demanded if is_report else guards).extend(implied_by(op.operands[MASK], not is_report))
-    checked = {_compared(flag) for flag, _ in demanded}
+    masks = [(op.operands[MASK], op.name != REPORT) for op in _unconditional_accesses(loop)]
+    checks = [check for mask, truth in masks if not truth for check in implied_by(mask, truth)]
+    checked = {_compared(flag) for flag, _ in checks}
     extents = set(results_of(stage_of(loop), "vyre.extent"))
-    bounds = [it for it in guards if (sides := _compared(it[0])) in checked or sides & extents]
-    return [check for check in dict.fromkeys(demanded + bounds) if known(check[0]) is None]
+    for parts in (implied_by(mask, truth) for mask, truth in masks if truth):
+        if repeated := [part for part in parts if _compared(part[0]) in checked]:
+            checks += [*repeated, *(part for part in parts if _compared(part[0]) & extents)]
+    return [check for check in dict.fromkeys(checks) if known(check[0]) is None]
 
 
 def _test(check: Check, extremes: Extremes) -> ir.Value | None:
@@ -102,6 +103,8 @@ def _version(loop: ir.Operation) -> bool:
             build.create("scf.yield", list(unchecked.results))
     with ir.InsertionPoint(branch.regions[1].blocks.append()), loop.location:
         move_here([loop])
+        for each in nested(loop, "scf.for"):
+            each.attributes[SELDOM_RUN] = ir.UnitAttr.get()
         build.create("scf.yield", list(loop.results))
     return True
 

@@ -28,6 +28,7 @@ from vyre_mlir.lowering.walk import (
     yielded,
 )
 
+SELDOM_RUN = "vyre.seldom"  # Marks a loop that is not worth making larger.
 _SHORT_TRIPS = 16
 _LARGEST_BODY = 1024  # The most instructions that an unrolled body may have.
 # A few loads at once are enough if other threads hide their latency. A lone thread needs many.
@@ -42,7 +43,11 @@ class _EarlyLoads(NamedTuple):
 
 
 def _unrollable_loops(stage: ir.Operation) -> list[ir.Operation]:
-    loops = filter(counts_by_one, nested(stage, "scf.for"))
+    loops = (
+        op
+        for op in nested(stage, "scf.for")
+        if counts_by_one(op) and SELDOM_RUN not in op.attributes
+    )
     return [
         loop for loop in loops if is_innermost(loop) and not ops_with(loop, SideEffect.CONVERGE)
     ]
