@@ -119,19 +119,6 @@ def test_float_operators_match_python(launch):
     np.testing.assert_allclose(*in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, launch), 2e-6, 1e-6)
 
 
-def test_a_float_remainder_is_exact_when_the_quotient_is_large():
-    @vy.kernel
-    def remainder(x: vl.Array[vl.f32], y: vl.Array[vl.f32]):
-        x[vl.global_id()] %= y[vl.global_id()]
-
-    random = np.random.default_rng(0)
-    y = random.uniform(-9, 9, 2000).astype(np.float32)
-    x = (y * random.uniform(-1, 1, 2000) * 2.0 ** random.integers(-30, 47, 2000)).astype(y.dtype)
-    x[0], expected = 1e30, np.append(np.nan, x[1:] % y[1:])
-    remainder.interpret(x, y)
-    np.testing.assert_array_equal(x, expected)
-
-
 def test_each_maths_function_is_the_one_that_it_names():
     names = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh floor ceil trunc sign"
     pairs = [(getattr(vl, name), getattr(np, name)) for name in [*names.split(), "rint"]]

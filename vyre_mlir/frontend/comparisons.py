@@ -1,33 +1,41 @@
-"""Python's comparisons, including `is` and `in`."""
+"""Python's comparisons, including `is` and `in`. Numbers compare by value, whatever their kinds."""
 
 from __future__ import annotations
 
 import ast
+import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
-from vyre_mlir.frontend.operators import binary, fold, in_common, unary
-from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Value, describe, is_constant, type_of
+from vyre_mlir.frontend import integers
+from vyre_mlir.frontend.constants import plain
+from vyre_mlir.frontend.emitter import Emitter, fits_a_word
+from vyre_mlir.frontend.integers import RELATIONS, mirrored
+from vyre_mlir.frontend.operators import binary, fold, integer, real, unary
+from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind
+from vyre_mlir.frontend.values import (
+    Provenance,
+    Value,
+    describe,
+    is_constant,
+    provenance_of,
+    with_provenance,
+)
 from vyre_mlir.ir import BinaryOp, Expr
 
-# For each comparison: the function that folds constants, Vyre's operator, and the comparison that
-# gives the same answer when the operands are exchanged.
-_COMPARISONS: dict[type, tuple[Callable[[Any, Any], Any], BinaryOp, ast.cmpop]] = {
-    ast.Eq: (operator.eq, BinaryOp.EQ, ast.Eq()),
-    ast.NotEq: (operator.ne, BinaryOp.NE, ast.NotEq()),
-    ast.Lt: (operator.lt, BinaryOp.LT, ast.Gt()),
-    ast.LtE: (operator.le, BinaryOp.LE, ast.GtE()),
-    ast.Gt: (operator.gt, BinaryOp.GT, ast.Lt()),
-    ast.GtE: (operator.ge, BinaryOp.GE, ast.LtE()),
+_OPERATORS: dict[type[ast.cmpop], BinaryOp] = {
+    ast.Eq: BinaryOp.EQ,
+    ast.NotEq: BinaryOp.NE,
+    ast.Lt: BinaryOp.LT,
+    ast.LtE: BinaryOp.LE,
+    ast.Gt: BinaryOp.GT,
+    ast.GtE: BinaryOp.GE,
 }
 
 
 def compare(out: Emitter, op: ast.cmpop, left: Any, right: Any) -> Any:
-    """Builds or folds one comparison. Integers compare by value, whatever their signedness."""
+    """Builds or folds one comparison."""
     if isinstance(op, ast.IsNot | ast.NotIn):
         positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
         return unary(out, ast.Not(), compare(out, positive, left, right))
@@ -37,46 +45,66 @@ def compare(out: Emitter, op: ast.cmpop, left: Any, right: Any) -> Any:
         if not (left is None or right is None or is_constant((left, right))):
             out.refuse("`is` cannot compare run-time values", "use `==`")
         return left is right
-    python, vyre, exchanged = _COMPARISONS[type(op)]
+    relation = _OPERATORS[type(op)]
     if is_constant((left, right)):
-        return fold(out, python, left, right)
-    kinds = out.kind(left), out.kind(right)
-    if max(kinds) is NumberKind.I32 and not (_fits_i32(left) and _fits_i32(right)):
-        if kinds[0] is NumberKind.I32:
-            return compare(out, exchanged, right, left)
-        return _compare_with_signed(out, op, left, right)
-    a, b, kind = in_common(out, left, right)
-    if kind is NumberKind.I32:
-        a, b = signed(a), signed(b)
-    return out.value(ir.BinOp(vyre, a, b), NumberKind.BOOL)
+        return plain(fold(out, RELATIONS[relation], left, right))
+    result = out.value(_by_value(out, relation, left, right), NumberKind.BOOL)
+    return with_provenance(result, max(provenance_of(left), provenance_of(right)))
 
 
-def _fits_i32(value: Any) -> bool:
-    kind = type_of(value)
-    return kind in (NumberKind.I32, NumberKind.BOOL) or (
-        kind is NumberKind.INT and not isinstance(value, Value)
-    )
+def _by_value(out: Emitter, op: BinaryOp, left: Any, right: Any) -> Expr:
+    is_float = [out.kind(each) is NumberKind.F32 for each in (left, right)]
+    if not isinstance(left, Value):
+        return _by_value(out, mirrored(op), right, left)
+    if not isinstance(right, Value):
+        return (_float_and_constant if is_float[0] else _integer_and_constant)(out, op, left, right)
+    if not any(is_float):
+        return integers.compare(out, op, *(integer(out, x, "an operand") for x in (left, right)))
+    if all(is_float) or NumberKind.BOOL in (left.kind, right.kind):
+        return ir.BinOp(op, real(out, left), real(out, right))
+    if is_float[0]:
+        op, left, right = mirrored(op), right, left
+    # An integer is the float nearest to it, plus an error that two exact parts of it reveal.
+    whole = out.hold(left)
+    nearest = out.let(real(out, whole))
+    high = Value(whole.expr & 0xFFFFFF00, whole.kind, whole.negative)
+    error = real(out, high) - nearest + real(out, Value(whole.expr & 0xFF, NumberKind.INT))
+    return ir.BinOp(op, error, right.expr - nearest)
 
 
-def _compare_with_signed(out: Emitter, op: ast.cmpop, left: Any, right: Any) -> Value:
-    """Compares an unsigned `left` with a signed `right`, by value."""
-    python, vyre, _ = _COMPARISONS[type(op)]
-    word, other = out.convert(left, NumberKind.U32).expr, out.convert(right, NumberKind.I32)
-    if isinstance(op, ast.Lt | ast.GtE):
-        # Clamping the right side keeps `i < n` a single comparison, from which the optimiser's
-        # range analysis can learn a bound on `i`.
-        return out.value(ir.BinOp(vyre, word, at_least_zero(other)), NumberKind.BOOL)
-    bits = out.hold(other).expr
-    negative = signed(bits).lt(Expr.i32(0))
-    result = ir.Select(negative, ir.LitBool(python(0, -1)), ir.BinOp(vyre, word, bits))
-    return out.value(result, NumberKind.BOOL)
+def _by_neighbour(op: BinaryOp, constant: float, neighbour: float) -> BinaryOp | bool:
+    """Restates `x op constant` for a `neighbour` such that no x lies between the two.
+
+    Returns the comparison to make with the neighbour, or the answer if x does not matter.
+    """
+    if neighbour == constant:
+        return op
+    if op in (BinaryOp.EQ, BinaryOp.NE):
+        return op is BinaryOp.NE
+    if op in (BinaryOp.LT, BinaryOp.LE):
+        return BinaryOp.LT if neighbour > constant else BinaryOp.LE
+    return BinaryOp.GE if neighbour > constant else BinaryOp.GT
 
 
-def at_least_zero(value: Value) -> Expr:
-    """Returns `max(value, 0)` as an unsigned word."""
-    if value.kind is not NumberKind.I32:
-        return value.expr
-    return unsigned(signed(value.expr).max(Expr.i32(0)))
+def _integer_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: float) -> Expr:
+    if not fits_a_word(constant):
+        return ir.LitBool(RELATIONS[op](0, constant))
+    restated = _by_neighbour(op, constant, neighbour := math.floor(constant))
+    if isinstance(restated, bool):
+        return ir.LitBool(restated)
+    return integers.compare(out, restated, *(integer(out, x, "") for x in (value, neighbour)))
+
+
+def _float_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: float) -> Expr:
+    """A float constant stands for the f32 nearest to it, unless it is outside their range."""
+    neighbour = Expr.f32(constant).value
+    neighbour = 0.0 if abs(neighbour) < SMALLEST_FLOAT else neighbour
+    restated: BinaryOp | bool = op
+    if isinstance(constant, int) or abs(neighbour) in (0.0, math.inf):
+        restated = _by_neighbour(op, constant, neighbour)
+    if isinstance(restated, bool):
+        return ir.LitBool(restated)
+    return ir.BinOp(restated, value.expr, Expr.f32(neighbour))
 
 
 def _contains(out: Emitter, items: Any, item: Any) -> Any:
@@ -92,4 +120,4 @@ def _contains(out: Emitter, items: Any, item: Any) -> Any:
         out.step()
         equal = compare(out, ast.Eq(), item, each)
         found = equal if found is False else binary(out, ast.BitOr(), found, equal)
-    return found
+    return with_provenance(found, Provenance.PYTHON)

@@ -66,7 +66,7 @@ class Emitter:
         self.contended: frozenset[str] = frozenset()  # The buffers on which `+=` is atomic.
         self.plain_updates: list[Node] = []  # The Store of each `+=` that is not.
         self.assigned_name = "shared"  # The current assignment's target, which names a new array.
-        self.loop_carried: set[str] = set()  # Variables that an enclosing loop assigns.
+        self.loop_carried: set[str] = set()  # Variables that a loop is about to assign.
         self.widened = False  # Whether a mutable variable needs a wider type than it was given.
         # The type of each mutable variable, in order of creation. All attempts share this list.
         self._value_types = value_types
@@ -196,19 +196,15 @@ class Emitter:
     def hold(self, value: Any, name: str = "t") -> Any:
         """Returns `value` in a form that is cheap to repeat and that no later statement changes.
 
-        Compound expressions and loop-carried variables are copied to new variables.
+        Compound expressions and the variables in `loop_carried` are copied to new variables.
         """
         if isinstance(value, tuple) and not is_constant(value):
             return tuple_like(value, [self.hold(item, name) for item in value])
-        return self._copied(value, name, self.loop_carried) if isinstance(value, Value) else value
+        if not isinstance(value, Value):
+            return value
 
-    def repeatable(self, value: Value) -> Value:
-        """Returns `value` in a form that is cheap to repeat within one operator."""
-        return self._copied(value, "t", set())
-
-    def _copied(self, value: Value, name: str, changing: set[str]) -> Value:
         def copy(expr: Expr, kind: NumberKind) -> Expr:
-            changes = isinstance(expr, ir.Var) and expr.name in changing
+            changes = isinstance(expr, ir.Var) and expr.name in self.loop_carried
             return self.define(name, expr, kind).expr if changes or ir.operands(expr) else expr
 
         word = copy(value.expr, NumberKind.U32 if value.kind is NumberKind.MIXED else value.kind)
@@ -217,7 +213,8 @@ class Emitter:
 
     def let(self, expr: Expr, kind: NumberKind = NumberKind.F32) -> Expr:
         """Returns an expression with the value of `expr` that is cheap to repeat."""
-        return self.repeatable(Value(expr, kind)).expr
+        held: Value = self.hold(Value(expr, kind))
+        return held.expr
 
     def value(self, expr: Expr, kind: NumberKind) -> Value:
         """Wraps an expression as a `Value`, and moves it to a variable if it is deeply nested.
@@ -248,7 +245,7 @@ class Emitter:
         have = self.kind(value)
         if kind is NumberKind.MIXED and have is not kind:
             value = self.convert(value, max(have, NumberKind.INT))
-            value = self.repeatable(value) if have is NumberKind.I32 else value
+            value = self.hold(value) if have is NumberKind.I32 else value
             return self.mixed(value.expr, is_negative(value))
         if not isinstance(value, Value):
             return Value(self._literal(value, kind), kind)

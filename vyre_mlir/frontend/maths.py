@@ -1,21 +1,22 @@
-"""The functions of `vyre_mlir.lang` that compute on numbers."""
+"""The functions of `vyre_mlir.lang` that compute on numbers. They have Vyre's meaning."""
 
 from __future__ import annotations
 
-import functools
+import ast
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend import operators
-from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
+from vyre_mlir.frontend import integers, operators
+from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Intrinsic, Value
-from vyre_mlir.ir import BinaryOp, Expr, UnaryOp
+from vyre_mlir.frontend.values import Intrinsic, Provenance, Value, is_constant, with_provenance
+from vyre_mlir.ir import BinaryOp, UnaryOp
 
 
 def _on_float(name: str, op: UnaryOp, result: NumberKind = NumberKind.F32) -> Intrinsic:
-    def build(out: Emitter, x: Any) -> Value:
-        return out.value(ir.UnOp(op, out.convert(x, NumberKind.F32).expr), result)
+    def build(out: Emitter, x: Any) -> Any:
+        value = out.value(ir.UnOp(op, operators.real(out, x)), result)
+        return with_provenance(value, Provenance.ELEMENT)
 
     return Intrinsic(build, name, f"`{name}` of an f32.")
 
@@ -47,7 +48,7 @@ isfinite = _on_float("isfinite", UnaryOp.IS_FINITE, NumberKind.BOOL)
 @Intrinsic
 def rint(out: Emitter, x: Any) -> Value:
     """`x` rounded to the nearest whole number, as an f32. A half rounds to the even neighbour."""
-    x = out.hold(out.convert(x, NumberKind.F32)).expr
+    x = out.let(operators.real(out, x))
     # Vyre's Round takes a half away from zero, so halves need a formula of their own.
     is_half = abs(x - x.trunc()).eq(0.5)
     return out.value(ir.Select(is_half, (x * 0.5).round() * 2.0, x.round()), NumberKind.F32)
@@ -56,9 +57,7 @@ def rint(out: Emitter, x: Any) -> Value:
 @Intrinsic
 def fma(out: Emitter, a: Any, b: Any, c: Any) -> Value:
     """`a * b + c`, rounded once. The same formula written with operators rounds twice."""
-    return out.value(
-        ir.Fma(*(out.convert(each, NumberKind.F32).expr for each in (a, b, c))), NumberKind.F32
-    )
+    return out.value(ir.Fma(*(operators.real(out, each) for each in (a, b, c))), NumberKind.F32)
 
 
 @Intrinsic
@@ -69,30 +68,30 @@ def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:
 
 def extreme(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Any:
     """Builds a minimum or a maximum. If only one operand is NaN, the result is the other."""
-    if not isinstance(left, Value) and not isinstance(right, Value):
-        return operators.fold(out, min if op is BinaryOp.MIN else max, left, right)
-    a, b, kind = operators.in_common(out, left, right)
-    if kind is NumberKind.I32:
-        return out.value(unsigned(ir.BinOp(op, signed(a), signed(b))), kind)
-    return out.value(ir.BinOp(op, a, b), kind)
-
-
-minimum = functools.partial(extreme, BinaryOp.MIN)
-maximum = functools.partial(extreme, BinaryOp.MAX)
+    kinds = out.kind(left), out.kind(right)
+    if is_constant((left, right)):
+        return right if left != left else (min if op is BinaryOp.MIN else max)(left, right)
+    if max(kinds) is NumberKind.BOOL:
+        return operators.binary(
+            out, ast.BitAnd() if op is BinaryOp.MIN else ast.BitOr(), left, right
+        )
+    if max(kinds) is NumberKind.F32:
+        floats = (operators.real(out, each) for each in (left, right))
+        return out.value(ir.BinOp(op, *floats), NumberKind.F32)
+    a, b = (operators.integer(out, each, "an operand") for each in (left, right))
+    return integers.extreme(out, op, a, b)
 
 
 @Intrinsic
 def clamp(out: Emitter, x: Any, low: Any, high: Any) -> Any:
-    """`min(max(x, low), high)`."""
-    return minimum(out, maximum(out, x, low), high)
+    """`x` limited to the range from `low` to `high`. NaN gives `low`."""
+    return extreme(BinaryOp.MIN, out, extreme(BinaryOp.MAX, out, x, low), high)
 
 
 def absolute(out: Emitter, x: Any) -> Value:
-    value = out.convert(x, max(out.kind(x), NumberKind.INT))
-    if value.kind is NumberKind.I32:
-        word = out.hold(value).expr
-        return out.value(ir.Select(signed(word).lt(Expr.i32(0)), -word, word), NumberKind.INT)
-    return out.value(abs(value.expr), NumberKind.F32) if value.kind is NumberKind.F32 else value
+    if operators.has_float(out, x):
+        return out.value(abs(operators.real(out, x)), NumberKind.F32)
+    return integers.absolute(out, operators.integer(out, x, "an operand"))
 
 
 def _on_word(name: str, op: UnaryOp, result: NumberKind, doc: str) -> Intrinsic:

@@ -1,4 +1,4 @@
-"""Python's unary and binary operators on 32-bit numbers.
+"""Python's unary and binary operators on numbers.
 
 An operator whose operands are all constants is evaluated by Python itself. `_BINARY`, at the end,
 has one row for each binary operator.
@@ -7,30 +7,46 @@ has one row for each binary operator.
 from __future__ import annotations
 
 import ast
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from vyre_mlir import ir
-from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
+from vyre_mlir.frontend import integers, powers, quotients
+from vyre_mlir.frontend.conditions import as_expr
+from vyre_mlir.frontend.emitter import Emitter, is_negative
 from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Value, common_type, describe, is_constant, type_of
+from vyre_mlir.frontend.values import (
+    Provenance,
+    Value,
+    common_type,
+    describe,
+    is_constant,
+    provenance_of,
+    tuple_like,
+    type_of,
+    with_provenance,
+)
 from vyre_mlir.ir import BinaryOp, Expr
 
 _MAX_CONSTANT_BITS = 4096
 _MAX_POWER = 1024
 
 
-def fold(out: Emitter, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def fold(out: Emitter, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls `function` on constants at compile time, and reports a failure at the user's line."""
     try:
-        result = out.surroundings.call(function, *args, **kwargs)
+        with np.errstate(all="ignore"):
+            result = out.surroundings.call(function, *args, **kwargs)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         out.refuse(f"{type(error).__name__}: {error}", "correct the constant expression")
     if isinstance(result, int) and result.bit_length() > _MAX_CONSTANT_BITS:
         out.refuse(f"the constant has over {_MAX_CONSTANT_BITS} bits", "use smaller numbers")
+    if isinstance(result, complex):
+        out.refuse("the result is a complex number", "keep the constant expression real")
     return result
 
 
@@ -52,10 +68,13 @@ def integer(out: Emitter, value: Any, what: str) -> Value:
     return out.convert(value, max(kind, NumberKind.INT))
 
 
-def in_common(out: Emitter, left: Any, right: Any) -> tuple[Expr, Expr, NumberKind]:
-    """Converts two operands to their common kind, in which a bool counts as an integer."""
-    kind = max(out.kind(left), out.kind(right), NumberKind.INT)
-    return out.convert(left, kind).expr, out.convert(right, kind).expr, kind
+def real(out: Emitter, value: Any) -> Expr:
+    """Returns any number as an f32."""
+    return out.convert(value, NumberKind.F32).expr
+
+
+def has_float(out: Emitter, *numbers: Any) -> bool:
+    return max(map(out.kind, numbers)) is NumberKind.F32
 
 
 def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:
@@ -71,9 +90,15 @@ def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:
         )
     if isinstance(value_type, tuple):
         choose = partial(select, out, out.hold(condition))
-        return tuple(map(choose, then, otherwise))
-    arms = out.convert(then, value_type).expr, out.convert(otherwise, value_type).expr
-    return out.value(ir.Select(condition.expr, *arms), value_type)
+        return tuple_like(value_type, map(choose, then, otherwise))
+    a, b = out.convert(then, value_type), out.convert(otherwise, value_type)
+    if a.negative is None and b.negative is None:
+        chosen = out.value(ir.Select(condition.expr, a.expr, b.expr), value_type)
+    else:
+        test = out.hold(condition).expr
+        negative = ir.Select(test, as_expr(is_negative(a)), as_expr(is_negative(b)))
+        chosen = out.mixed(ir.Select(test, a.expr, b.expr), negative)
+    return with_provenance(chosen, min(provenance_of(then), provenance_of(otherwise)))
 
 
 def unary(out: Emitter, op: ast.unaryop, operand: Any) -> Any:
@@ -82,168 +107,147 @@ def unary(out: Emitter, op: ast.unaryop, operand: Any) -> Any:
         if isinstance(condition, bool):
             return not condition
         return out.value(condition.expr.not_(), NumberKind.BOOL)
-    kind = max(out.kind(operand), NumberKind.INT)
-    if isinstance(op, ast.UAdd):
-        return operand
-    if not isinstance(operand, Value):
-        return fold(out, operator.neg if isinstance(op, ast.USub) else operator.invert, operand)
-    if isinstance(op, ast.USub):
-        return out.value(-out.convert(operand, kind).expr, max(kind, NumberKind.I32))
-    word = integer(out, operand, "the operand of `~`").expr
-    return out.value(~word, NumberKind.U32 if kind is NumberKind.U32 else NumberKind.I32)
+    kind, provenance = out.kind(operand), provenance_of(operand)
+    python, on_integer = _UNARY[type(op)]
+    if isinstance(op, ast.Invert) and kind is NumberKind.BOOL:
+        if provenance is Provenance.PYTHON:
+            out.refuse(
+                "this may be one of Python's own bools, for which `~` gives -1 or -2", "write `not`"
+            )
+        result = unary(out, ast.Not(), operand)
+    elif not isinstance(operand, Value):
+        result = fold(out, python, operand)
+    elif kind is NumberKind.F32 and not isinstance(op, ast.Invert):
+        result = out.value(-operand.expr, kind) if isinstance(op, ast.USub) else operand
+    else:
+        result = on_integer(out, integer(out, operand, "the operand of `~`"))
+    return with_provenance(result, provenance)
 
 
 def binary(out: Emitter, op: ast.operator, left: Any, right: Any) -> Any:
     if type(op) not in _BINARY:
         out.refuse("kernels have no matrix operator", "write the loop over the elements")
     row = _BINARY[type(op)]
-    for operand in left, right:
-        out.kind(operand)  # This refuses an operand that is not a number.
-    if isinstance(left, Value) or isinstance(right, Value):
-        if row.divides and right == 0:
-            out.refuse("division by zero", "divide by something else, or write `math.inf`")
-        return row.build(out, left, right)
-    if row.is_exponential and right > _MAX_POWER:
-        out.refuse(f"a constant power or shift is limited to {_MAX_POWER}", "use smaller numbers")
-    return fold(out, row.python, left, right)
+    on_floats = has_float(out, left, right)
+    if is_constant((left, right)):
+        if row.is_exponential and not on_floats and right > _MAX_POWER:
+            out.refuse(f"a constant power or shift is limited to {_MAX_POWER}", "use a smaller one")
+        return fold(out, row.python, left, right)
+    provenance = max(provenance_of(left), provenance_of(right))
+    if row.divides and right == 0 and not (on_floats and provenance is Provenance.NUMPY):
+        integers.refuse_zero(out)
+    if on_floats and row.on_floats:
+        result = out.value(row.on_floats(out, real(out, left), real(out, right)), NumberKind.F32)
+    else:
+        result = _on_bools(out, op, left, right) or row.on_integers(out, left, right)
+    return with_provenance(result, provenance)
 
 
-def _arithmetic(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Value:
-    """Applies one Vyre operator to the operands, in their common kind."""
-    a, b, kind = in_common(out, left, right)
-    return out.value(ir.BinOp(op, a, b), kind)
+def _on_bools(out: Emitter, op: ast.operator, left: Any, right: Any) -> Value | None:
+    """Builds an operator that makes a bool of two bools. Returns None in any other case."""
+    if max(out.kind(left), out.kind(right)) is not NumberKind.BOOL:
+        return None
+    logic = _LOGIC.get(type(op))
+    if Provenance.NUMPY in (provenance_of(left), provenance_of(right)):
+        if isinstance(op, ast.Add | ast.Sub):
+            out.refuse(
+                "NumPy does not count with two bools: its `+` means `or`, and it has no `-`",
+                "write `int(a) + int(b)` to count, or `a | b`",
+            )
+        logic = BinaryOp.AND if isinstance(op, ast.Mult) else logic
+    if logic is None:
+        return None
+    operands = (out.convert(each, NumberKind.BOOL).expr for each in (left, right))
+    return out.value(ir.BinOp(logic, *operands), NumberKind.BOOL)
+
+
+def _on_integers(
+    build: Callable[[Emitter, Value, Value], Value], what: str = "an operand"
+) -> Callable[[Emitter, Any, Any], Value]:
+    return lambda out, a, b: build(out, integer(out, a, what), integer(out, b, what))
 
 
 def _subtract(out: Emitter, left: Any, right: Any) -> Value:
-    """The difference of two ids or lengths can be negative, so its kind is I32."""
-    a, b, kind = in_common(out, left, right)
-    return out.value(a - b, NumberKind.I32 if kind is NumberKind.INT else kind)
+    a, b = (integer(out, each, "an operand") for each in (left, right))
+    # Only a run-time u32 makes a difference unsigned. A large constant has no type of its own.
+    if {a.kind, b.kind} == {NumberKind.INT, NumberKind.U32} and not any(
+        isinstance(each, Value) and each.kind is NumberKind.U32 for each in (left, right)
+    ):
+        a = out.convert(a, NumberKind.MIXED)
+    return integers.subtract(out, a, b)
 
 
 def _divide(out: Emitter, left: Any, right: Any) -> Value:
-    a, b = out.convert(left, NumberKind.F32), out.convert(right, NumberKind.F32)
-    return out.value(a.expr / b.expr, NumberKind.F32)
+    if isinstance(right, Value):
+        right = integers.check_divisor(out, integer(out, right, "a divisor"))
+    return out.value(real(out, left) / real(out, right), NumberKind.F32)
 
 
-def _floor_divide(out: Emitter, left: Any, right: Any, *, remainder: bool = False) -> Value:
-    """Builds `//` or `%`. Python rounds the quotient down, but Vyre rounds it toward zero."""
-    kind = max(out.kind(left), out.kind(right), NumberKind.INT)
-    a, b = out.convert(left, kind), out.convert(right, kind)
-    if kind < NumberKind.I32:
-        return out.value(a.expr % b.expr if remainder else a.expr // b.expr, kind)
-    x, y = out.hold(a).expr, out.hold(b).expr
-    if kind is NumberKind.I32 and isinstance(right, int) and right > 0:
-        quotient = _rounding_down(out, x, lambda magnitude: magnitude // y)
-        return (
-            out.value(x - quotient * y, NumberKind.INT) if remainder else out.value(quotient, kind)
-        )
-    if kind is NumberKind.I32:
-        quotient = out.define("quotient", unsigned(signed(x) // signed(y)), kind).expr
-        rest = out.define("rest", x - quotient * y, kind).expr
-        too_high = rest.ne(0).and_(signed(rest ^ y).lt(Expr.i32(0)))
-    else:
-        x = _partial_remainder(out, x, y) if remainder else x
-        # `x / y` may round up to a whole number, which makes the floor one too high. The remainder
-        # from an Fma is exact, so its sign reveals that case.
-        quotient = out.define("quotient", (x / y).floor(), kind).expr
-        rest = out.define("rest", Expr.fma(-quotient, y, x), kind).expr
-        too_high = rest.ne(0.0).and_(rest.lt(0.0).ne(y.lt(0.0)))
-    if remainder:
-        return out.value(ir.Select(too_high, rest + y, rest), kind)
-    return out.value(ir.Select(too_high, quotient - out.convert(1, kind).expr, quotient), kind)
+def _modulo(out: Emitter, left: Any, right: Any) -> Value:
+    a = integer(out, left, "an operand")
+    if right == 2**32:
+        return out.convert(a, NumberKind.U32)
+    return integers.modulo(out, a, integer(out, right, "an operand"))
 
 
-def _partial_remainder(out: Emitter, x: Expr, y: Expr) -> Expr:
-    """Subtracts a multiple of `y` from `x` exactly, so that the next quotient fits in 24 bits.
-
-    This works while `|x / y|` is below 2⁴⁷. Beyond that the result is NaN, so that a wrong
-    remainder is never returned.
-    """
-    times = out.define("times", (x / y).trunc(), NumberKind.F32).expr
-    rest = ir.Select(abs(times).lt(2.0**47), Expr.fma(-times, y, x), Expr.f32(math.nan))
-    return out.define("reduced", rest, NumberKind.F32).expr
+def _power(out: Emitter, base: Any, exponent: Any) -> Value:
+    a = integer(out, base, "a base")
+    if isinstance(exponent, Value) or exponent >= 0:
+        return integers.power(out, a, integer(out, exponent, "an exponent"))
+    a = out.hold(a)
+    out.fail_if(a.expr.eq(0), "0 cannot be raised to a negative power", fix="test the base first")
+    return out.value(powers.power(out, real(out, a), real(out, exponent)), NumberKind.F32)
 
 
-def _rounding_down(out: Emitter, word: Expr, shrink: Callable[[Expr], Expr]) -> Expr:
-    """Applies an unsigned division or right shift to a signed word, and rounds down.
-
-    For a negative x it uses the identity `x // n == ~(~x // n)`, in which `~x` is not negative.
-    """
-    sign = out.define("sign", -(word >> 31), NumberKind.I32).expr
-    return shrink(word ^ sign) ^ sign
-
-
-def _power(out: Emitter, base: Any, exponent: Any) -> Any:
-    """Builds `**`. A whole constant exponent gives multiplications, others exp2 and log2."""
-    if not isinstance(exponent, Value) and exponent == 0.5:
-        return out.value(out.convert(base, NumberKind.F32).expr.sqrt(), NumberKind.F32)
-    if not isinstance(exponent, Value) and abs(exponent) <= _MAX_POWER and exponent % 1 == 0:
-        as_float = isinstance(exponent, float) or exponent < 0
-        base = out.hold(
-            out.convert(base, NumberKind.F32 if as_float else max(out.kind(base), NumberKind.INT))
-        )
-        result = base if exponent else out.convert(1, base.kind)
-        for bit in f"{int(abs(exponent)):b}"[1:]:
-            result = out.hold(result)
-            result = _arithmetic(BinaryOp.MUL, out, result, result)
-            if bit == "1":
-                result = _arithmetic(BinaryOp.MUL, out, result, base)
-        return _divide(out, 1.0, result) if exponent < 0 else result
-    x, y, kind = in_common(out, base, exponent)
-    if kind is not NumberKind.F32:
-        out.refuse(
-            f"an integer's exponent must be a constant of at most {_MAX_POWER}",
-            "write `1 << n` for a power of two, or make the base a float",
-        )
-    x, y = (out.hold(Value(each, kind)).expr for each in (x, y))
-    size = out.define("power", (y * abs(x).log2()).exp2(), kind).expr
-    # A negative base gives NaN unless the exponent is whole, and a negative result if it is odd.
-    is_odd = (y * 0.5).floor().ne(y * 0.5)
-    if_negative = ir.Select(y.floor().eq(y), ir.Select(is_odd, -size, size), Expr.f32(math.nan))
-    power = ir.Select(x.lt(0.0), if_negative, size)
-    return out.value(ir.Select(y.eq(0.0).or_(x.eq(1.0)), Expr.f32(1.0), power), kind)
-
-
-def _bitwise(op: BinaryOp, on_bools: BinaryOp, out: Emitter, left: Any, right: Any) -> Value:
-    kinds = out.kind(left), out.kind(right)
-    if max(kinds) is NumberKind.BOOL:
-        both = out.convert(left, NumberKind.BOOL).expr, out.convert(right, NumberKind.BOOL).expr
-        return out.value(ir.BinOp(on_bools, *both), NumberKind.BOOL)
-    a, b = (integer(out, each, "an operand of `&`, `|` or `^`") for each in (left, right))
-    masks_a_sign = op is BinaryOp.BIT_AND and NumberKind.I32 in kinds
-    return out.value(ir.BinOp(op, a.expr, b.expr), (min if masks_a_sign else max)(a.kind, b.kind))
-
-
-def _shift(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Value:
+def _shift(
+    build: Callable[[Emitter, Value, Value], Value], out: Emitter, left: Any, right: Any
+) -> Value:
     word, amount = (integer(out, each, "an operand of a shift") for each in (left, right))
     if not isinstance(right, Value) and not 0 <= right < 32:
         out.refuse(f"cannot shift a 32-bit integer by {right}", "shift by 0 to 31")
-    if op is BinaryOp.SHR and word.kind is NumberKind.I32:
-        shifted = _rounding_down(out, out.hold(word).expr, lambda bits: bits >> amount.expr)
-        return out.value(shifted, NumberKind.I32)
-    return out.value(ir.BinOp(op, word.expr, amount.expr), word.kind)
+    return build(out, word, amount)
+
+
+def _instruction(op: BinaryOp) -> Callable[[Emitter, Expr, Expr], Expr]:
+    return lambda out, x, y: ir.BinOp(op, x, y)
 
 
 class _Operator(NamedTuple):
     """All that the front end knows about one of Python's binary operators."""
 
     python: Callable[[Any, Any], Any]  # Folds two constants.
-    build: Callable[[Emitter, Any, Any], Any]  # Builds the expression for run-time operands.
+    on_integers: Callable[[Emitter, Any, Any], Value]  # Also refuses floats, if nothing takes them.
+    on_floats: Callable[[Emitter, Expr, Expr], Expr] | None = None
     divides: bool = False  # A constant zero on the right is refused.
     is_exponential: bool = False  # Folding with a huge right operand would exhaust memory.
 
 
+_BITWISE = "an operand of `&`, `|` or `^`"
 _BINARY: dict[type[ast.operator], _Operator] = {
-    ast.Add: _Operator(operator.add, partial(_arithmetic, BinaryOp.ADD)),
-    ast.Sub: _Operator(operator.sub, _subtract),
-    ast.Mult: _Operator(operator.mul, partial(_arithmetic, BinaryOp.MUL)),
-    ast.Div: _Operator(operator.truediv, _divide, divides=True),
-    ast.FloorDiv: _Operator(operator.floordiv, _floor_divide, divides=True),
-    ast.Mod: _Operator(operator.mod, partial(_floor_divide, remainder=True), divides=True),
-    ast.Pow: _Operator(operator.pow, _power, is_exponential=True),
-    ast.BitAnd: _Operator(operator.and_, partial(_bitwise, BinaryOp.BIT_AND, BinaryOp.AND)),
-    ast.BitOr: _Operator(operator.or_, partial(_bitwise, BinaryOp.BIT_OR, BinaryOp.OR)),
-    ast.BitXor: _Operator(operator.xor, partial(_bitwise, BinaryOp.BIT_XOR, BinaryOp.NE)),
-    ast.LShift: _Operator(operator.lshift, partial(_shift, BinaryOp.SHL), is_exponential=True),
-    ast.RShift: _Operator(operator.rshift, partial(_shift, BinaryOp.SHR)),
+    ast.Add: _Operator(operator.add, _on_integers(integers.add), _instruction(BinaryOp.ADD)),
+    ast.Sub: _Operator(operator.sub, _subtract, _instruction(BinaryOp.SUB)),
+    ast.Mult: _Operator(operator.mul, _on_integers(integers.multiply), _instruction(BinaryOp.MUL)),
+    ast.Div: _Operator(operator.truediv, _divide, quotients.divide, divides=True),
+    ast.FloorDiv: _Operator(
+        operator.floordiv, _on_integers(integers.floor_divide), quotients.floor_divide, divides=True
+    ),
+    ast.Mod: _Operator(operator.mod, _modulo, quotients.modulo, divides=True),
+    ast.Pow: _Operator(operator.pow, _power, powers.power, is_exponential=True),
+    ast.BitAnd: _Operator(operator.and_, _on_integers(integers.bit_and, _BITWISE)),
+    ast.BitOr: _Operator(operator.or_, _on_integers(integers.bit_or, _BITWISE)),
+    ast.BitXor: _Operator(operator.xor, _on_integers(integers.bit_xor, _BITWISE)),
+    ast.LShift: _Operator(
+        operator.lshift, partial(_shift, integers.shift_left), is_exponential=True
+    ),
+    ast.RShift: _Operator(operator.rshift, partial(_shift, integers.shift_right)),
+}
+_LOGIC: dict[type[ast.operator], BinaryOp] = {
+    ast.BitAnd: BinaryOp.AND,
+    ast.BitOr: BinaryOp.OR,
+    ast.BitXor: BinaryOp.NE,
+}
+_UNARY: dict[type[ast.unaryop], tuple[Callable[[Any], Any], Callable[[Emitter, Value], Value]]] = {
+    ast.UAdd: (operator.pos, lambda out, a: a),
+    ast.USub: (operator.neg, integers.negate),
+    ast.Invert: (operator.invert, integers.invert),
 }

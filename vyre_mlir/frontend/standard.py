@@ -1,29 +1,36 @@
-"""The functions of Python's built-ins, `math` and NumPy that a kernel may call."""
+"""Python's built-in functions, and the look-up of any function of Python, `math` or NumPy."""
 
 from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vyre_mlir.frontend import maths
+from vyre_mlir import ir
+from vyre_mlir.frontend import integers, math_module, maths, numpy_module, rounding
 from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
-from vyre_mlir.frontend.operators import binary, fold, integer, truth
+from vyre_mlir.frontend.operators import binary, fold, has_float, integer, real, truth
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Intrinsic,
+    Provenance,
     Range,
     Value,
     describe,
     is_constant,
+    provenance_of,
+    with_provenance,
 )
+from vyre_mlir.ir import BinaryOp
 
 
 def _len(out: Emitter, array: Any) -> Any:
@@ -39,33 +46,36 @@ def _range(out: Emitter, first: Any, stop: Any = None, step: Any = 1, /) -> Rang
     if step == 0:
         out.refuse("the step of a range is zero", "give a positive or a negative step")
     checked = [integer(out, each, "a bound of `range`") for each in bounds]
-    held = [
+    start, stop, step = (
         out.hold(new) if isinstance(old, Value) else old
         for old, new in zip(bounds, checked, strict=True)
-    ]
-    return Range(*held)
+    )
+    return Range(start, stop, step)
 
 
-def _int(out: Emitter, x: Any) -> Value:
-    kind = out.kind(x)
-    return out.convert(x, NumberKind.I32 if kind is NumberKind.F32 else max(kind, NumberKind.INT))
+def _abs(out: Emitter, x: Any) -> Any:
+    return with_provenance(maths.absolute(out, x), provenance_of(x))
 
 
-def _to_whole(rounding: Intrinsic) -> Callable[[Emitter, Any], Value]:
-    """Builds `round`, `math.floor` or `math.ceil`, which return an integer for any number."""
-    return lambda out, x: _int(out, rounding.build(out, x) if out.kind(x) is NumberKind.F32 else x)
+def _better(op: BinaryOp, out: Emitter, best: Any, item: Any) -> Any:
+    """One step of `min` or `max`, which keep `best` unless `item` is strictly beyond it."""
+    if is_constant((best, item)):
+        return fold(out, min if op is BinaryOp.MIN else max, best, item)
+    if has_float(out, best, item):
+        old, new = (out.let(real(out, each)) for each in (best, item))
+        beyond = new.lt(old) if op is BinaryOp.MIN else new.gt(old)
+        result = out.value(ir.Select(beyond, new, old), NumberKind.F32)
+    else:
+        result = maths.extreme(op, out, best, item)
+    return with_provenance(result, min(provenance_of(best), provenance_of(item)))
 
 
-def _variadic(combine: Callable[[Emitter, Any, Any], Any]) -> Callable[..., Any]:
+def _extreme(op: BinaryOp, out: Emitter, first: Any, /, *rest: Any) -> Any:
     """Builds `min` or `max`, which take either several arguments or one sequence."""
-
-    def build(out: Emitter, first: Any, *rest: Any) -> Any:
-        items = (first, *rest) if rest else items_of(out, first)
-        if not items:
-            out.refuse("there is nothing to choose from", "give at least one number")
-        return functools.reduce(functools.partial(combine, out), items)
-
-    return build
+    items = (first, *rest) if rest else items_of(out, first)
+    if not items:
+        out.refuse("there is nothing to choose from", "give at least one number")
+    return functools.reduce(functools.partial(_better, op, out), items)
 
 
 def _of_truths(op: ast.operator, if_empty: bool) -> Callable[[Emitter, Any], Any]:
@@ -73,33 +83,27 @@ def _of_truths(op: ast.operator, if_empty: bool) -> Callable[[Emitter, Any], Any
 
     def build(out: Emitter, items: Any) -> Any:
         truths = (truth(out, item) for item in items_of(out, items))
-        return functools.reduce(functools.partial(binary, out, op), truths, if_empty)
+        result = functools.reduce(functools.partial(binary, out, op), truths, if_empty)
+        return with_provenance(result, Provenance.PYTHON)
 
     return build
 
 
-def _power(out: Emitter, x: Any, y: Any) -> Any:
-    return binary(out, ast.Pow(), x, y)
+def _power(out: Emitter, base: Any, exp: Any) -> Any:
+    return binary(out, ast.Pow(), base, exp)
 
 
-def _log10(out: Emitter, x: Any) -> Any:
-    return binary(out, ast.Mult(), maths.log2.build(out, x), math.log10(2))
+def _sum(out: Emitter, items: Any, start: Any = 0) -> Any:
+    return functools.reduce(functools.partial(binary, out, ast.Add()), items_of(out, items), start)
 
 
-def _sum(out: Emitter, items: Any, start: Any = None) -> Any:
-    terms = items_of(out, items) if start is None else (start, *items_of(out, items))
-    return functools.reduce(functools.partial(binary, out, ast.Add()), terms or (0,))
-
-
-def _divmod(out: Emitter, x: Any, y: Any) -> tuple[Any, Any]:
-    x, y = out.hold((x, y))
-    return binary(out, ast.FloorDiv(), x, y), binary(out, ast.Mod(), x, y)
+def _product(out: Emitter, items: Any, *, start: Any = 1) -> Any:
+    return functools.reduce(functools.partial(binary, out, ast.Mult()), items_of(out, items), start)
 
 
 def _reversed(out: Emitter, items: Any) -> Any:
-    if isinstance(items, Range) and items.step == 1:
-        last, before = (binary(out, ast.Sub(), each, 1) for each in (items.stop, items.start))
-        return Range(out.hold(last), out.hold(before), -1)
+    if isinstance(items, Range) and not items.backwards:
+        return replace(items, backwards=True)
     return items[::-1] if isinstance(items, range) else items_of(out, items)[::-1]
 
 
@@ -111,69 +115,87 @@ def _zip(out: Emitter, *sequences: Any, strict: Any = False) -> Any:
     return fold(out, tuple, zip(*(items_of(out, each) for each in sequences), strict=strict))
 
 
-def _namesakes() -> Iterator[tuple[Any, Callable[..., Any]]]:
-    """Pairs each function of `math` and NumPy with the builder of its namesake in `maths.py`."""
-    in_numpy = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
-    for name, ours in vars(maths).items():
-        if isinstance(ours, Intrinsic) and ours is not maths.select:
-            theirs = getattr(math, name, None), getattr(np, in_numpy.get(name, name), None)
-            yield from ((function, ours.build) for function in theirs if function)
+def _giving(provenance: Provenance, functions: dict[Any, Callable[..., Any]]) -> dict[Any, Any]:
+    """Makes each builder treat its run-time arguments and its result as having this provenance."""
 
+    def marked(build: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(build)
+        def wrapper(out: Emitter, /, *args: Any, **kwargs: Any) -> Any:
+            result = build(out, *with_provenance(args, provenance), **kwargs)
+            return with_provenance(result, provenance)
+
+        return wrapper
+
+    return {function: marked(build) for function, build in functions.items()}
+
+
+_CONVERSIONS: dict[Any, Callable[..., Any]] = {
+    int: rounding.to_int,
+    float: lambda out, x: out.convert(x, NumberKind.F32),
+    bool: truth,
+    round: rounding.python_round,
+}
 
 # Python's own function is called if all the arguments are constants, so `math.sqrt(2)` is a
 # constant too. The builder beside it is for run-time arguments.
 _FOLDING: dict[Any, Callable[..., Any]] = {
-    **dict(_namesakes()),
+    **_giving(Provenance.PYTHON, _CONVERSIONS | math_module.FUNCTIONS),
+    **_giving(Provenance.NUMPY, numpy_module.FUNCTIONS),
     len: _len,
     range: _range,
-    int: _int,
-    float: lambda out, x: out.convert(x, NumberKind.F32),
-    bool: truth,
-    abs: maths.absolute,
-    divmod: _divmod,
-    round: _to_whole(maths.rint),
-    math.floor: _to_whole(maths.floor),
-    math.ceil: _to_whole(maths.ceil),
-    math.trunc: _int,
-    math.fabs: lambda out, x: maths.absolute(out, out.convert(x, NumberKind.F32)),
-    math.pow: lambda out, x, y: _power(out, out.convert(x, NumberKind.F32), y),
-    math.log10: _log10,
-    np.log10: _log10,
-    np.abs: maths.absolute,
-    np.minimum: maths.minimum,
-    np.maximum: maths.maximum,
-    np.clip: maths.clamp.build,
+    abs: _abs,
+    divmod: numpy_module.divmod_,
 }
 
 # These builders are used for constants too, because they enforce the limits on unrolling and on
 # the size of a constant. Python's own `sum(range(10**12))` would hang the translation.
 _BOUNDED: dict[Any, Callable[..., Any]] = {
-    min: _variadic(maths.minimum),
-    max: _variadic(maths.maximum),
-    sum: _sum,
     any: _of_truths(ast.BitOr(), False),
     all: _of_truths(ast.BitAnd(), True),
+    min: functools.partial(_extreme, BinaryOp.MIN),
+    max: functools.partial(_extreme, BinaryOp.MAX),
+    sum: _sum,
+    math.prod: _product,
     pow: _power,
-    np.where: maths.select.build,
+    np.where: _FOLDING.pop(np.where),
     reversed: _reversed,
     enumerate: _enumerate,
     zip: _zip,
     tuple: items_of,
 }
-_CONSTANT_ONLY = (ord, math.atan2, math.hypot, math.gcd, math.isqrt)
+_UNBOUNDED = (math.factorial, math.comb, math.perm)  # These can take hours on small arguments.
+_CONSTANT_ONLY = [
+    *(ord, np.dtype, np.finfo, np.iinfo, np.issubdtype),
+    *(each for each in vars(math).values() if inspect.isbuiltin(each) and each not in _UNBOUNDED),
+    *(each for each in vars(np).values() if isinstance(each, np.ufunc)),
+]
 
 _INTRINSICS = {
     id(function): Intrinsic(build, function.__name__)
     for function, build in (_FOLDING | _BOUNDED).items()
 }
-_FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY)}
+_FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY) if function not in _BOUNDED}
+
+
+def _folded(function: Any, out: Emitter, /, *args: Any, **kwargs: Any) -> Any:
+    name = function.__name__
+    if not is_constant((*args, *kwargs.values())):
+        out.refuse(
+            f"`{name}` takes only constants in a kernel",
+            "write it as a helper, in terms of the functions that docs/kernels.md lists",
+        )
+    if "out" in kwargs or (isinstance(function, np.ufunc) and len(args) > function.nin):
+        out.refuse(f"`{name}` cannot write to an array here", "assign its result")
+    on_integers = all(isinstance(each, int) for each in args)
+    if function in numpy_module.DIVISIONS and on_integers and args[1:] == (0,):
+        integers.refuse_zero(out)
+    if function is not len:  # A long range would take any other function too long.
+        args = tuple(items_of(out, each) if isinstance(each, range) else each for each in args)
+    return plain(fold(out, function, *args, **kwargs))
 
 
 def standard_function(function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:
     """Returns the intrinsic that translates this call, or None if there is none for `function`."""
-    if id(function) in _FOLDS and is_constant(arguments):
-        return Intrinsic(
-            lambda out, *args, **kwargs: plain(fold(out, function, *args, **kwargs)),
-            function.__name__,
-        )
+    if id(function) in _FOLDS and (is_constant(arguments) or id(function) not in _INTRINSICS):
+        return Intrinsic(functools.partial(_folded, function), function.__name__)
     return _INTRINSICS.get(id(function))
