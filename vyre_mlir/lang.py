@@ -1,7 +1,6 @@
 """The types and functions that a `@vy.kernel` function uses: `from vyre_mlir import lang as vl`."""
 
-from vyre_mlir.frontend.intrinsics import (
-    SUBGROUP_SIZE,
+from vyre_mlir.frontend.atomics import (
     atomic_add,
     atomic_and,
     atomic_compare_exchange,
@@ -10,6 +9,9 @@ from vyre_mlir.frontend.intrinsics import (
     atomic_min,
     atomic_or,
     atomic_xor,
+)
+from vyre_mlir.frontend.intrinsics import (
+    SUBGROUP_SIZE,
     barrier,
     global_id,
     group_id,

@@ -18,7 +18,8 @@ EXACT = [
     *("math.prod((a, 2, -1))", "sum((a,))"),
 ]
 POWERS = ["a ** b", "10.0 ** a", "(-2.0) ** a", "0.0 ** a", "np.float_power(a, b)"]
-POWERS += [f"a ** {y}" for y in "0 1 2 3 7 -1 -3 12 0.5 -0.5 2.5 2001 math.inf math.nan".split()]
+POWERS += [f"a ** {y}" for y in (0, 1, 2, 3, 7, -1, -3, 12, 0.5, -0.5, 2.5, 2001)]
+POWERS += ["a ** math.inf", "a ** math.nan"]
 
 
 def test_remainders_extremes_and_powers_have_every_special_case(launch):
@@ -152,21 +153,10 @@ def test_folding_a_function_of_numpy_warns_of_nothing():
     np.testing.assert_array_equal(out, [math.nan, -math.inf, 5])
 
 
-@pytest.mark.parametrize("target", "u8 i8 u16 i16 u32 i32 f16 bf16 f32".split())
+@pytest.mark.parametrize("target", ["u8", "i8", "u16", "i16", "u32", "i32", "f16", "bf16", "f32"])
 def test_a_conversion_is_the_same_on_constants_on_run_time_values_and_outside(target):
-    floats = [
-        -3e9,
-        -200.75,
-        -1.5,
-        2.0**-130,
-        2.0**-20,
-        300.5,
-        65520.0,
-        3e9,
-        5e9,
-        math.inf,
-        math.nan,
-    ]
+    floats = [-3e9, -200.75, -1.5, 2.0**-130, 2.0**-20, 300.5, 65520.0, 3e9, 5e9]
+    floats += [math.inf, math.nan]
     for operands in Operands(vl.f32, floats), Operands(vl.i32, [-(2**31), -129, 300, 2**24 + 1]):
         constants = [f"vl.{target}(float('{x}'))" for x in floats]
         table = Table([f"vl.{target}(a)", *constants], operands, ONE)

@@ -77,7 +77,7 @@ class Array:
             return default
 
     def differences(self, actual):
-        """Yields the position, the candidates and the actual value of each element that is wrong."""
+        """Yields the position, the candidates and the actual value of each wrong element."""
         for position in np.ndindex(self.shape):
             stored = self.stored.get(position, self.initial.item(position))
             allowed = list(map(repr, candidates(stored)))

@@ -82,7 +82,7 @@ class Scope:
             self.variables = {name: join(self.variables[name], other[name]) for name in shared}
 
     def enter_loop(self):
-        """The scope of a loop's body. Some variables keep their sort in it, and the rest may not."""
+        """The scope of a loop's body, in which only some variables must keep their sort."""
         body = self.fork(limits=dict(self.limits), jumps=[])
         for name in list(self.variables):
             if name in NAMES and self.chance(0.3):

@@ -118,7 +118,9 @@ def _in_context(code: CodeType, tree: Tree, imports: list[ast.stmt]) -> ast.Modu
 def _compiled(module: ast.Module, like: CodeType, level: int) -> CodeType:
     """Compiles the result of `_in_context`, and returns the code of the definition in it."""
     flags = like.co_flags & __future__.annotations.compiler_flag
-    code = compile(module, like.co_filename, "exec", flags, dont_inherit=True, optimize=level)
+    code: CodeType = compile(
+        module, like.co_filename, "exec", flags, dont_inherit=True, optimize=level
+    )
     while code.co_name not in (_RENAMED, "<lambda>"):
         # A function's code comes after that of any lambda among its defaults and decorators.
         inner = [each for each in code.co_consts if isinstance(each, CodeType)]

@@ -70,9 +70,8 @@ class CarriedVariables:
                 out.refuse(f"`{name}` {value.cause}", value.fix)
             changed[name] = value
         # The copies take place at once, as in `a, b = b, a`, so none may read another's target.
-        out.loop_carried = {each for name in changed for each in self._variables[name].names()}
-        changed = {name: out.hold(value, name) for name, value in changed.items()}
-        out.loop_carried = set()
+        targets = {each for name in changed for each in self._variables[name].names()}
+        changed = {name: out.hold(value, name, targets) for name, value in changed.items()}
         for name, value in changed.items():
             self._variables[name].assign(value)
 

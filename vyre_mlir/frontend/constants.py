@@ -67,7 +67,7 @@ def identity(value: object) -> Hashable:
     Unlike `==`, it tells 1 from 1.0 and True, and 0.0 from -0.0. An object that can change is known
     by its address, so whoever keeps the key must keep the object too.
     """
-    kind = type(value)
+    kind: type = type(value)
     if kind in _PARTS:
         return kind, _PARTS[kind](value)
     if _is_tuple_without_state(value):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -66,7 +66,6 @@ class Emitter:
         self.contended: frozenset[str] = frozenset()  # The buffers on which `+=` is atomic.
         self.plain_updates: list[Node] = []  # The Store of each `+=` that is not.
         self.assigned_name = "shared"  # The current assignment's target, which names a new array.
-        self.loop_carried: set[str] = set()  # Variables that a loop is about to assign.
         self.widened = False  # Whether a mutable variable needs a wider type than it was given.
         # The type of each mutable variable, in order of creation. All attempts share this list.
         self._value_types = value_types
@@ -193,18 +192,18 @@ class Emitter:
         self.assign(variable, Value(expr, kind))
         return replace(variable, provenance=Provenance.ELEMENT) if _reads(expr) else variable
 
-    def hold(self, value: Any, name: str = "t") -> Any:
+    def hold(self, value: Any, name: str = "t", changing: Container[str] = ()) -> Any:
         """Returns `value` in a form that is cheap to repeat and that no later statement changes.
 
-        Compound expressions and the variables in `loop_carried` are copied to new variables.
+        Compound expressions and the variables in `changing` are copied to new variables.
         """
         if isinstance(value, tuple) and not is_constant(value):
-            return tuple_like(value, [self.hold(item, name) for item in value])
+            return tuple_like(value, [self.hold(item, name, changing) for item in value])
         if not isinstance(value, Value):
             return value
 
         def copy(expr: Expr, kind: NumberKind) -> Expr:
-            changes = isinstance(expr, ir.Var) and expr.name in self.loop_carried
+            changes = isinstance(expr, ir.Var) and expr.name in changing
             return self.define(name, expr, kind).expr if changes or ir.operands(expr) else expr
 
         word = copy(value.expr, NumberKind.U32 if value.kind is NumberKind.MIXED else value.kind)

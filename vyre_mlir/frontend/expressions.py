@@ -11,7 +11,7 @@ import ast
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from vyre_mlir import ir
@@ -86,7 +86,7 @@ class ExpressionTranslator(abc.ABC):
             if isinstance(node, kinds):
                 return self.out.place.error(f"a kernel cannot contain {what}", fix)
         return self.out.place.error(
-            "a kernel cannot contain this syntax", "see docs/kernels.md for what it can"
+            "a kernel cannot contain this syntax", "see docs/language.md for what it can"
         )
 
     def evaluate(self, node: ast.expr) -> Any:
@@ -191,24 +191,28 @@ class ExpressionTranslator(abc.ABC):
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ArrayRef):
-            facts: dict[str, Any] = {
+            facts = {
                 "shape": owner.shape,
                 "size": owner.size,
                 "dtype": owner.element,
+                "ndim": len(owner.shape),
+                "get": Intrinsic(
+                    lambda out, index, default=0: memory.get(out, owner, index, default), "get"
+                ),
             }
-            facts["ndim"] = len(owner.shape)
-            facts["get"] = Intrinsic(
-                lambda out, index, default=0: memory.get(out, owner, index, default), "get"
-            )
             if name not in facts:
                 self.out.refuse(f"an array has no `{name}` here", f"use one of {', '.join(facts)}")
             return facts[name]
-        if not is_constant(owner) or not hasattr(owner, name):
-            what = f"`{owner.__name__}`" if hasattr(owner, "__name__") else describe(owner)
-            self.out.refuse(
-                f"{what} has no attribute `{name}`", "see docs/kernels.md for the names"
-            )
-        return self.out.surroundings.read(getattr, owner, name)
+        if is_constant(owner):
+            with suppress(AttributeError):
+                return self.out.surroundings.read(getattr, owner, name)
+        elif isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
+            return getattr(owner, name)
+        is_named = isinstance(owner, ModuleType | type)
+        what = f"`{owner.__name__}`" if is_named else describe(owner)
+        raise self.out.place.error(
+            f"{what} has no attribute `{name}`", "see docs/language.md for the names"
+        )
 
     def _compare(self, node: ast.Compare) -> Any:
         """Translates a chain such as `a < b < c`, which evaluates `b` once and short-circuits."""

@@ -118,12 +118,12 @@ def refuse_zero(out: Emitter) -> NoReturn:
 
 def check_divisor(out: Emitter, divisor: Value) -> Value:
     """Faults if the divisor is zero, and returns it in a form that is cheap to repeat."""
-    divisor = out.hold(divisor)
-    if divisor.expr == ir.LitU32(0):
+    held: Value = out.hold(divisor)
+    if held.expr == ir.LitU32(0):
         refuse_zero(out)
-    if not isinstance(divisor.expr, ir.LitU32):
-        out.fail_if(divisor.expr.eq(0), "integer division by zero", fix="test the divisor first")
-    return divisor
+    if not isinstance(held.expr, ir.LitU32):
+        out.fail_if(held.expr.eq(0), "integer division by zero", fix="test the divisor first")
+    return held
 
 
 def _for_division(out: Emitter, a: Value, b: Value) -> tuple[Value, Value]:

@@ -7,16 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.frontend.atomics import (  # noqa: F401
-    atomic_add,
-    atomic_and,
-    atomic_compare_exchange,
-    atomic_exchange,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_xor,
-)
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import integer
 from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type

@@ -81,7 +81,7 @@ def _items(value: Any) -> Iterable[Any]:
     if issubclass(type(value), dict):
         return dict.values(value)
     kinds = [kind for kind in (list, tuple) if issubclass(type(value), kind)]
-    return kinds[0].__iter__(value) if kinds else ()  # type: ignore[arg-type]
+    return kinds[0].__iter__(value) if kinds else ()
 
 
 def _attribute_names(holder: Any) -> set[str]:

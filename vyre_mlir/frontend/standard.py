@@ -182,7 +182,7 @@ def _folded(function: Any, out: Emitter, /, *args: Any, **kwargs: Any) -> Any:
     if not is_constant((*args, *kwargs.values())):
         out.refuse(
             f"`{name}` takes only constants in a kernel",
-            "write it as a helper, in terms of the functions that docs/kernels.md lists",
+            "write it as a helper, in terms of the functions that docs/language.md lists",
         )
     if "out" in kwargs or (isinstance(function, np.ufunc) and len(args) > function.nin):
         out.refuse(f"`{name}` cannot write to an array here", "assign its result")
