@@ -21,8 +21,9 @@ LAYERS = {
         *("dialect", "artifact", "lowering", "runtime", "driver", "jit", "graph", "tools", "lang"),
     ),
     "lowering": (
-        *("build", "walk", "kernel", "spill", "analysis", "editing", "parameters", "iree"),
-        *("convert", "floats", "optimize", "targets", "pipeline", "named_pipelines", "compiler"),
+        *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
+        *("iree", "convert", "floats", "optimize", "targets", "pipeline", "named_pipelines"),
+        "compiler",
     ),
 }
 

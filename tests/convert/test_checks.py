@@ -131,10 +131,12 @@ def test_a_loop_reports_its_first_trip_that_faults(device, optimize):
 
 def test_a_test_of_the_ends_of_loops_misses_no_fault_between_them(device):
     j, k = var("j"), var("k")
-    index = j * size(0) + size(1) - k
-    term = load("x", Index("x", (index,), (size(2),)))
+    sizes = [let(name, size(at)) for at, name in enumerate(("stride", "first", "length", "rows"))]
+    index = j * var("stride") + var("first") - k
+    term = load("x", Index("x", (index,), (var("length"),)))
     inner = loop("k", 0, j + 1, [assign("sum", var("sum") * 3 + term)])
-    entry = placed(let("sum", 0), loop("j", 0, size(3), [inner]), store("y", GID, var("sum")))
+    outer = loop("j", 0, var("rows"), [inner])
+    entry = placed(*sizes, let("sum", 0), outer, store("y", GID, var("sum")))
     subject = program(*entry, size=1, read={"sizes": U32, "x": U32}, change={"y": U32})
 
     def inputs(*sizes):

@@ -12,6 +12,7 @@ import pytest
 import vyre_mlir as vy
 from tests.conftest import assert_none_but_refusals
 from tests.differential import driver, trial
+from tests.differential.checked import with_checks
 from tests.differential.trial import Trial, varied
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.profiles import find_target
@@ -44,7 +45,8 @@ QUICK_SLICE = {
 
 @pytest.fixture(scope="module")
 def samples():
-    return [generate(seed, family) for family, seeds in QUICK_SLICE.items() for seed in seeds]
+    plain = [generate(seed, family) for family, seeds in QUICK_SLICE.items() for seed in seeds]
+    return [*plain, with_checks(generate(1, "matmul"))]
 
 
 def instructions(text):

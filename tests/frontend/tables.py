@@ -127,6 +127,6 @@ def within(ulps):
         if np.isnan(rounded) or np.isnan(actual):
             return np.isnan(rounded) and np.isnan(actual)
         distance = abs(int(actual.view(np.int32)) - int(rounded.view(np.int32)))
-        return distance <= (0 if rounded == expected else ulps)
+        return distance <= (0 if float(rounded) == expected else ulps)
 
     return is_right

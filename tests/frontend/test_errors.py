@@ -53,7 +53,6 @@ REFUSED = [
     ("y[i] = max(())", "nothing to choose from"),
     ("y[i] = sum(x[k] for k in range(n))", "write a `for` statement"),
     ("y[i] = (x if n else y)[i]", "cannot choose at run time"),
-    ("y[i] = 2**i", "`1 << n`"),
     ("y[i] = x[i] / 0", "division by zero"),
     ("w[i] = x[i]", "`w` holds u32, but this is a float"),
     ("w[i] = 2**32", "does not fit in 32 bits"),

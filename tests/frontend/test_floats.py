@@ -44,7 +44,7 @@ def test_remainders_and_whole_quotients_are_exact_at_any_ratio(launch):
 
 
 def test_powers_and_logarithms_are_exact_where_they_can_be_and_close_elsewhere(launch):
-    pairs = [(x, y) for x in range(2, 200) for y in range(1, 39) if to_f32(x**y) == x**y]
+    pairs = [(x, y) for x in range(2, 200) for y in range(1, 39) if float(to_f32(x**y)) == x**y]
     pairs += [(2, y) for y in range(-126, 128)] + [(10**y, 1) for y in range(11)]
     pairs += [(x * x, y) for x in range(3, 200) for y in (0.5, 1.5)]
     pairs += [(2.0**y, 1) for y in range(-126, 128)]

@@ -148,6 +148,7 @@ def test_ids_and_i32_arithmetic_stay_single_instructions():
         i = vl.global_id()
         out[i] = (i * n + len(x) - 1) ^ (x[i] * 31 + 7) % 5 >> 1
 
-    stored = [node for node in ir.walk(plain.program.entry) if isinstance(node, ir.Let | ir.Store)]
+    entry = plain.program.entry()
+    stored = [node for node in ir.walk(entry) if isinstance(node, ir.Let | ir.Store)]
     assert not any(isinstance(item, ir.Select) for item in ir.walk(stored))
-    assert not any(isinstance(item, ir.Fail) for item in ir.walk(plain.program.entry))
+    assert not any(isinstance(item, ir.Fail) for item in ir.walk(entry))

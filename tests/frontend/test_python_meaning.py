@@ -375,7 +375,7 @@ def test_a_condition_that_is_always_false_still_has_its_effects():
             calls[0] = 9
         if count_and_refuse(calls, 1):
             calls[1] = 9
-        calls[2] += 8 if count_and_refuse(calls, 3) else 1
+        calls[2] = 8 if count_and_refuse(calls, 3) else 1
         assert not count_and_refuse(calls, 4)
         if calls[0] and count_and_refuse(calls, 5):
             calls[5] = 9

@@ -18,7 +18,7 @@ _SCALAR_TYPES = {f"vl.{name}": each for name, each in ELEMENT_TYPES.items()} | {
     "float": ELEMENT_TYPES["f32"],
     "bool": lambda value: Number([Truth(value)]),
 }
-_PYTHON_ERRORS = ArithmeticError, AssertionError, IndexError, NameError, ValueError
+_PYTHON_ERRORS = ArithmeticError, AssertionError, IndexError, NameError, TypeError, ValueError
 
 
 @dataclass
@@ -43,6 +43,12 @@ class _Instrument(ast.NodeTransformer):
 
     def visit_UnaryOp(self, node):
         return self._seen(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_While(self, node):
+        """Each trip counts as a step, even in `while True: pass`."""
+        self.generic_visit(node)
+        node.test = _call("_seen", node.test)
+        return node
 
     def visit_AnnAssign(self, node):
         annotation = ast.copy_location(ast.Constant(_spelling(node.annotation)), node)

@@ -70,13 +70,10 @@ def _expression_cuts(tree):
             continue
         for field, held in ast.iter_fields(node):
             for at, child in enumerate(held if isinstance(held, list) else [held]):
-                for simpler in _simpler(child) if field != "func" else ():
+                for simpler in _simpler(child) if field not in ("func", "iter") else ():
                     is_list = isinstance(held, list)
-                    yield (
-                        node,
-                        field,
-                        [*held[:at], simpler, *held[at + 1 :]] if is_list else simpler,
-                    )
+                    cut = [*held[:at], simpler, *held[at + 1 :]] if is_list else simpler
+                    yield node, field, cut
 
 
 def _is_store(node):

@@ -19,7 +19,7 @@ from vyre_mlir.graph import fusion
 from vyre_mlir.graph.launches import Launch, without_uniforms
 from vyre_mlir.graph.replay import CompiledGraph
 from vyre_mlir.graph.script import ELEMENTS, FORMAT_VERSION, GraphArray, Script, ScriptedLaunch
-from vyre_mlir.jit.calls import Sizes
+from vyre_mlir.jit.arguments import Sizes
 from vyre_mlir.jit.function import KernelFunction, calls_of
 from vyre_mlir.program import Bindings, Program, prepare
 from vyre_mlir.program.arrays import check_dtype, numpy_dtype

@@ -14,14 +14,15 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import Definition, KernelSignature
 from vyre_mlir.frontend.constants import identity, plain
 from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
+from vyre_mlir.jit.arguments import ArrayParameters, three_sizes
 from vyre_mlir.jit.variants import Variant
-from vyre_mlir.program.arrays import as_bytes, can_hold_results
 from vyre_mlir.runtime.array import Array
+from vyre_mlir.runtime.device import Device, find_device
+from vyre_mlir.runtime.kernel import Kernel
 
-Sizes = int | Sequence[int]
-
-_MOST_VARIANTS = 256
+_MOST_VARIANTS = _MOST_SETUPS = 256
 _UNKNOWN_THREADS = (ir.U32_MAX,) * 3  # No thread is spare, so the grid that is run decides.
+_layout_of = operator.attrgetter("device", "dtype", "shape")
 
 
 class ResolvedCall(NamedTuple):
@@ -34,18 +35,42 @@ class ResolvedCall(NamedTuple):
     threads: Grid  # Exactly those that run.
     on_host: bool  # Whether any of the arrays is NumPy's.
 
+    def device(self, chosen: Device | None) -> Device:
+        """Where the call runs, given its `device=`."""
+        resident = (each.device for each in self.arrays.values() if isinstance(each, Array))
+        return chosen or next(resident, None) or find_device("auto")
+
+
+class _Options(NamedTuple):
+    """The launch options that a call gives."""
+
+    device: Device | None = None
+    grid: Grid | None = None
+    threads: Grid | None = None
+
+
+_NO_OPTIONS = _Options()
+
+
+class _Setup(NamedTuple):
+    """What holds for all calls with the same options, constants and layouts of device arrays."""
+
+    variant: Variant
+    kernel: Kernel
+    grid: Grid
+    threads: Grid
+
 
 class Calls:
-    """Checks the calls of one function, and keeps its variants. Every launch pays for `resolve`."""
+    """Checks and launches the calls of one function, and keeps its variants."""
 
     def __init__(
         self, definition: Definition, signature: KernelSignature, variants: dict[Hashable, Variant]
     ) -> None:
         self.definition, self.signature, self._variants = definition, signature, variants
-        self._arrays = [
-            (at, signature.names[at], array.element.dtype, array.axes)
-            for at, array in signature.arrays.items()
-        ]
+        self._arrays = ArrayParameters(signature)
+        self._array_names = [(signature.names[at], at) for at in signature.arrays]
+        self._setups: dict[Hashable, _Setup] = {}
 
     def with_constants(self, values: dict[str, Any]) -> Calls:
         return Calls(self.definition, self.signature.with_constants(values), self._variants)
@@ -54,23 +79,75 @@ class Calls:
         signature = self.signature
         return self._variant({at: plain(signature.default_of(at)) for at in signature.constants})
 
-    def option(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _option(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Takes a launch option out of `kwargs`, unless a parameter of that name still needs it."""
         if name not in kwargs or name in self.signature.names[len(args) :]:
             return None
         return kwargs.pop(name)
 
+    def _sizes(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Grid | None:
+        value = self._option(name, args, kwargs)
+        return None if value is None else three_sizes(name, value, 0)
+
+    def device(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Device | None:
+        name = self._option("device", args, kwargs)
+        return None if name is None else find_device(name)
+
+    def launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Checking and sizing a call costs as much as launching it, so like calls share that."""
+        signature, options = self.signature, _NO_OPTIONS
+        if kwargs:
+            grid, threads = self._sizes("grid", args, kwargs), self._sizes("threads", args, kwargs)
+            options = _Options(self.device(args, kwargs), grid, threads)
+        given = signature.bind(args, kwargs)
+        arrays = {name: given[at] for name, at in self._array_names}
+        key = setup = None
+        try:
+            passed = arrays.values()
+            key = (options, len(set(map(id, passed))), *map(_layout_of, passed))
+            if signature.constants:
+                key += tuple(map(identity, self._constants(given).values()))
+            setup = self._setups.get(key)
+        except (AttributeError, TypeError):  # Some argument is not a device array.
+            pass
+        if setup:
+            variant, kernel, groups, counts = setup
+            words = signature.words_of(given, arrays)
+            if not variant.surroundings.changed() and variant.launch.allows(counts, arrays, words):
+                kernel.launch(arrays | signature.pack(given, words, counts), groups)
+                return
+        self._launch_anew(given, options, key)
+
+    def _launch_anew(self, given: Sequence[Any], options: _Options, key: Hashable) -> None:
+        call = self._resolve(given, options.grid, options.threads, Array)
+        variant, arrays, device = call.variant, call.arrays, call.device(options.device)
+        if 0 in call.grid:
+            return
+        kernel = variant.compiled(device)
+        hosts = [name for name in variant.written if not isinstance(arrays[name], Array)]
+        copies = {name: Array(arrays[name], device) for name in hosts}
+        kernel.launch(arrays | copies | call.scalars, call.grid)
+        for name, array in copies.items():
+            array.numpy(out=arrays[name])
+        are_distinct = len(set(map(id, arrays.values()))) == len(self._array_names)
+        if variant.may_assume and are_distinct and not call.on_host:
+            if len(self._setups) >= _MOST_SETUPS:
+                self._setups.clear()
+            self._setups[key] = _Setup(variant, kernel, call.grid, call.threads)
+
     def resolve(
         self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any = Array
     ) -> ResolvedCall:
         """Check a call. An argument of the type `resident` needs no conversion to a NumPy array."""
-        grid = threads = None
-        if kwargs:
-            grid, threads = self.option("grid", args, kwargs), self.option("threads", args, kwargs)
-        given = self.signature.bind(args, kwargs)
+        grid, threads = self._sizes("grid", args, kwargs), self._sizes("threads", args, kwargs)
+        return self._resolve(self.signature.bind(args, kwargs), grid, threads, resident)
+
+    def _resolve(
+        self, given: Sequence[Any], grid: Grid | None, threads: Grid | None, resident: Any
+    ) -> ResolvedCall:
         constants = self._constants(given)
         variant = self._variant(constants)
-        arrays, on_host = self._checked_arrays(variant, given, resident)
+        arrays, on_host = self._arrays.checked(variant, given, resident)
         words = self.signature.words_of(given, arrays)
         aliases = None
         if on_host or len(set(map(id, arrays.values()))) < len(arrays):
@@ -83,7 +160,7 @@ class Calls:
             x, y, z = counts = self._threads(variant, arrays, words, threads)
             grid = -(-x // width), -(-y // height), -(-z // depth)
         elif threads is None:
-            grid, counts = three_sizes("grid", grid, 0), None
+            counts = None
         else:
             raise self._error("`grid` and `threads` are both given", "give one of them")
         if counts is None or variant.cooperates:
@@ -97,10 +174,10 @@ class Calls:
         return ResolvedCall(variant, arrays, scalars, grid, counts, on_host)
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        threads = self.option("threads", args, kwargs)
+        threads = self._sizes("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
         variant = self._variant(self._constants(given))
-        arrays, _ = self._checked_arrays(variant, given, Array)
+        arrays, _ = self._arrays.checked(variant, given, Array)
         words = self.signature.words_of(given, arrays)
         if threads is None and variant.launch.unsized_axes:
             return arrays | self.signature.pack(given, words, _UNKNOWN_THREADS)
@@ -134,48 +211,11 @@ class Calls:
             self._variants[key] = variant
         return variant
 
-    def _checked_arrays(
-        self, variant: Variant, given: Sequence[Any], resident: Any
-    ) -> tuple[dict[str, Any], bool]:
-        arrays = {}
-        on_host = False
-        for at, name, dtype, axes in self._arrays:
-            array = given[at]
-            if not isinstance(array, resident):
-                on_host = True
-                array = self._host_array(variant, name, dtype, array)
-            elif array.dtype != dtype:
-                raise self._wrong_dtype(name, dtype, array.dtype)
-            if axes > 1 and len(array.shape) != axes:
-                raise self._error(
-                    f"`{name}` has {axes} axes, but its array has the shape {array.shape}",
-                    "reshape it",
-                )
-            arrays[name] = array
-        return arrays, on_host
-
-    def _host_array(self, variant: Variant, name: str, dtype: np.dtype[Any], value: Any) -> Any:
-        """`value` as a plain NumPy array, over the same memory if it has any."""
-        array = _view_of(value)
-        if name in variant.written and (array is None or not can_hold_results(array)):
-            what = f"a {type(value).__name__}" if array is None else "read-only or broadcast"
-            raise self._error(
-                f"`{name}` is {what}, and the kernel writes it",
-                "pass a writable NumPy array or a `vy.Array`",
-            )
-        if array is not None and array.dtype.newbyteorder("=") != dtype:
-            raise self._wrong_dtype(name, dtype, array.dtype)
-        if type(array) is np.ndarray:
-            return array
-        # This accepts a list whose numbers fit, and refuses masked arrays and any other object.
-        data = as_bytes(variant.buffers[name], value)
-        return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
-
     def _threads(
-        self, variant: Variant, arrays: dict[str, Any], words: list[Any], threads: Sizes | None
+        self, variant: Variant, arrays: dict[str, Any], words: list[Any], threads: Grid | None
     ) -> Grid:
         if threads is not None:
-            return three_sizes("threads", threads, 0)
+            return threads
         if axes := variant.launch.unsized_axes:
             raise self._error(
                 f"the launch has no size, as no array is indexed by `vl.global_id({axes[0]})` or "
@@ -185,40 +225,5 @@ class Calls:
             )
         return variant.launch.threads(arrays, words)
 
-    def _wrong_dtype(self, name: str, wanted: np.dtype[Any], found: np.dtype[Any]) -> InputError:
-        return self._error(
-            f"`{name}` holds {wanted}, but its array is {found}",
-            f"convert it with `.astype('{wanted}')`, or change the annotation",
-        )
-
     def _error(self, cause: str, fix: str) -> InputError:
         return InputError(cause, fix=fix, place=self.signature.name)
-
-
-def three_sizes(option: str, value: Any, least: int) -> Grid:
-    """The one to three sizes given for a launch option, checked and padded with ones."""
-    if type(value) is int and least <= value <= ir.U32_MAX:
-        return value, 1, 1
-    try:
-        sizes = list(map(operator.index, value if isinstance(value, tuple | list) else [value]))
-    except TypeError:
-        sizes = []
-    if not 1 <= len(sizes) <= 3 or min(sizes) < least or max(sizes) > ir.U32_MAX:
-        raise InputError(
-            f"`{option}` is {value!r}",
-            fix=f"give one to three whole numbers from {least} to {ir.U32_MAX:,}, for x, y and z",
-        )
-    x, y, z = (*sizes, 1, 1)[:3]
-    return x, y, z
-
-
-def _view_of(value: Any) -> np.ndarray[Any, Any] | None:
-    """The memory of a NumPy array, of bytes, or of a tensor on the CPU."""
-    if isinstance(value, np.ndarray):
-        return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        return np.asarray(memoryview(value))
-    try:
-        return np.from_dlpack(value)
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
-        return None

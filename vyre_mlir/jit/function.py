@@ -18,11 +18,12 @@ from vyre_mlir.frontend import Definition, KernelSignature, Source
 from vyre_mlir.frontend.annotations import check_returns_nothing, instance_parameter
 from vyre_mlir.frontend.excerpts import Excerpt, receive
 from vyre_mlir.jit import autoreload, pickling
-from vyre_mlir.jit.calls import Calls, Sizes, three_sizes
+from vyre_mlir.jit.arguments import Sizes, three_sizes
+from vyre_mlir.jit.calls import Calls
 from vyre_mlir.jit.methods import BoundCalls, Instances
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array
-from vyre_mlir.runtime.device import Device, DeviceLike, find_device
+from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.timing import Benchmark
 
@@ -46,22 +47,7 @@ class KernelFunction(abc.ABC):
         It runs on `device=`, or where its device arrays are. NumPy arrays are copied there, and
         back if written.
         """
-        calls = self._calls
-        device = calls.option("device", args, kwargs)
-        call = calls.resolve(args, kwargs)
-        arrays = call.arrays
-        place = _device_of(arrays, device)
-        if 0 in call.grid:
-            return
-        compiled = call.variant.compiled(place)
-        if not call.on_host:
-            compiled.launch(arrays | call.scalars, call.grid)
-            return
-        hosts = [name for name in call.variant.written if not isinstance(arrays[name], Array)]
-        copies = {name: Array(arrays[name], place) for name in hosts}
-        compiled.launch(arrays | copies | call.scalars, call.grid)
-        for name, array in copies.items():
-            array.numpy(out=arrays[name])
+        self._calls.launch(args, kwargs)
 
     @property
     def program(self) -> Program:
@@ -117,11 +103,11 @@ class KernelFunction(abc.ABC):
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:
         """The device time of this launch, measured on copies of the arrays."""
-        device = self._calls.option("device", args, kwargs)
+        device = self._calls.device(args, kwargs)
         call = self._calls.resolve(args, kwargs)
         if 0 in call.grid:
             raise InputError(f"no thread of {self!r} would run", fix="pass some data")
-        compiled = call.variant.compiled(_device_of(call.arrays, device))
+        compiled = call.variant.compiled(call.device(device))
         return compiled.benchmark(call.arrays | call.scalars, call.grid)
 
     def __get__(self, instance: object, owner: type | None = None) -> KernelFunction:
@@ -290,15 +276,6 @@ class BoundKernel(DerivedKernel):
 def calls_of(function: KernelFunction) -> Calls | BoundCalls:
     """What checks the function's calls, for a graph to use."""
     return function._calls
-
-
-def _device_of(arrays: dict[str, Any], device: DeviceLike | None) -> Device:
-    if device is not None:
-        return find_device(device)
-    for array in arrays.values():
-        if isinstance(array, Array):
-            return array.device
-    return find_device("auto")
 
 
 @overload

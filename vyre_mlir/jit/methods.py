@@ -8,6 +8,7 @@ from typing import Any
 from vyre_mlir.frontend.constants import WeakConstant
 from vyre_mlir.jit.calls import Calls, ResolvedCall
 from vyre_mlir.jit.variants import Variant
+from vyre_mlir.runtime.device import Device
 
 # An instance stays alive if the kernel reads something that refers back to it. This bounds those.
 _MOST_INSTANCES = 1024
@@ -27,8 +28,11 @@ class BoundCalls:
         first = {self.signature.names[0]: self._instance}
         return self._calls.with_constants(first).default_variant()
 
-    def option(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return self._calls.option(name, (self._instance, *args), kwargs)
+    def device(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Device | None:
+        return self._calls.device((self._instance, *args), kwargs)
+
+    def launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._calls.launch((self._instance, *args), kwargs)
 
     def resolve(self, args: Sequence[Any], kwargs: dict[str, Any], *rest: Any) -> ResolvedCall:
         return self._calls.resolve((self._instance, *args), kwargs, *rest)

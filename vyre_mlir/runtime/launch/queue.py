@@ -10,7 +10,7 @@ from vyre_mlir.errors import DeviceError
 from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.backends.interface import Backend
 from vyre_mlir.runtime.backends.shutdown import fail_at_exit, last_steps
-from vyre_mlir.runtime.launch.faults import DeferredFaults, Statuses
+from vyre_mlir.runtime.launch.faults import DeferredFaults, FaultSource
 
 _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
@@ -33,7 +33,7 @@ class Queue:
         self.faults = DeferredFaults(self)
         last_steps.append(self._stop)
 
-    def submit(self, encoded: Handle, keep: object = None, watch: Statuses | None = None) -> int:
+    def submit(self, encoded: Handle, keep: object = None, watch: FaultSource | None = None) -> int:
         """Start the commands, keep `keep` alive until they end, and return their ticket.
 
         A fault that they leave in `watch` is deferred.
@@ -55,7 +55,7 @@ class Queue:
             self.limit_backlog(_MOST_IN_FLIGHT)
         return ticket
 
-    def watch(self, statuses: Statuses) -> None:
+    def watch(self, statuses: FaultSource) -> None:
         """Defer the faults of commands that are already submitted."""
         with self.lock:
             self.faults.watched[statuses] = self._submitted

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Fault, Message
 from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
-from vyre_mlir.runtime.launch.faults import Statuses
 from vyre_mlir.runtime.launch.log import log_of
 from vyre_mlir.runtime.launch.memory import Pool, Storage
 from vyre_mlir.runtime.launch.sizing import PushedWords, SizedStage
+from vyre_mlir.runtime.launch.statuses import Statuses
 
 _BARRIER = Barrier()
 

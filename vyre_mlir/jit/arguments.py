@@ -1,0 +1,105 @@
+"""Checks the arrays and the sizes that a `@vy.kernel` is given."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir import ir
+from vyre_mlir.analysis.grid import Grid
+from vyre_mlir.errors import InputError
+from vyre_mlir.frontend import KernelSignature
+from vyre_mlir.jit.variants import Variant
+from vyre_mlir.program.arrays import as_bytes, can_hold_results
+
+Sizes = int | Sequence[int]
+
+
+class ArrayParameters:
+    """Checks the arguments of one kernel's array parameters."""
+
+    def __init__(self, signature: KernelSignature) -> None:
+        self._kernel_name = signature.name
+        self._arrays = [
+            (at, signature.names[at], array.element.dtype, array.axes)
+            for at, array in signature.arrays.items()
+        ]
+
+    def checked(
+        self, variant: Variant, given: Sequence[Any], resident: Any
+    ) -> tuple[dict[str, Any], bool]:
+        """The arrays by name, and whether any is on the host, and not of the type `resident`."""
+        arrays = {}
+        on_host = False
+        for at, name, dtype, axes in self._arrays:
+            array = given[at]
+            if not isinstance(array, resident):
+                on_host = True
+                array = self._host_array(variant, name, dtype, array)
+            elif array.dtype != dtype:
+                raise self._wrong_dtype(name, dtype, array.dtype)
+            if axes > 1 and len(array.shape) != axes:
+                raise self._error(
+                    f"`{name}` has {axes} axes, but its array has the shape {array.shape}",
+                    "reshape it",
+                )
+            arrays[name] = array
+        return arrays, on_host
+
+    def _host_array(self, variant: Variant, name: str, dtype: np.dtype[Any], value: Any) -> Any:
+        """`value` as a plain NumPy array, over the same memory if it has any."""
+        array = _view_of(value)
+        if name in variant.written and (array is None or not can_hold_results(array)):
+            what = f"a {type(value).__name__}" if array is None else "read-only or broadcast"
+            raise self._error(
+                f"`{name}` is {what}, and the kernel writes it",
+                "pass a writable NumPy array or a `vy.Array`",
+            )
+        if array is not None and array.dtype.newbyteorder("=") != dtype:
+            raise self._wrong_dtype(name, dtype, array.dtype)
+        if type(array) is np.ndarray:
+            return array
+        # This accepts a list whose numbers fit, and refuses masked arrays and any other object.
+        data = as_bytes(variant.buffers[name], value)
+        return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
+
+    def _wrong_dtype(self, name: str, wanted: np.dtype[Any], found: np.dtype[Any]) -> InputError:
+        return self._error(
+            f"`{name}` holds {wanted}, but its array is {found}",
+            f"convert it with `.astype('{wanted}')`, or change the annotation",
+        )
+
+    def _error(self, cause: str, fix: str) -> InputError:
+        return InputError(cause, fix=fix, place=self._kernel_name)
+
+
+def three_sizes(option: str, value: Any, least: int) -> Grid:
+    """The one to three sizes given for a launch option, checked and padded with ones."""
+    if type(value) is int and least <= value <= ir.U32_MAX:
+        return value, 1, 1
+    try:
+        sizes = list(map(operator.index, value if isinstance(value, tuple | list) else [value]))
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least or max(sizes) > ir.U32_MAX:
+        raise InputError(
+            f"`{option}` is {value!r}",
+            fix=f"give one to three whole numbers from {least} to {ir.U32_MAX:,}, for x, y and z",
+        )
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def _view_of(value: Any) -> np.ndarray[Any, Any] | None:
+    """The memory of a NumPy array, of bytes, or of a tensor on the CPU."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return np.asarray(memoryview(value))
+    try:
+        return np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        return None
