@@ -64,6 +64,7 @@ ON_INTEGERS = (
     lambda a, b: (a and b) + (not a),
     lambda a, b: -8 <= a < b <= 1000,
     lambda a, b: a in (1, -7, 31) or b not in (2,),
+    lambda a, b: (a in range(-8, 9, 5)) + 2 * (b in range(31, -40, -8)) + 4 * (a in range(0)),
     lambda a, b: b != 0 and a // b > 1,
     lambda a, b: sum(divmod(a, b)),
     lambda a, b: (a > b) + (a > 0) * 2 + ((a > 1) ^ (b > 1)),
@@ -93,6 +94,7 @@ ON_FLOATS = (
     lambda a, b: math.pow(a, round(b / 16)) + np.log10(abs(b) + 1),
     lambda a, b: np.where(a < b, a, 2) + any(v > 1 for v in (a, b)) + 2 * all((a, b)),
     lambda a, b: math.isnan(a) + math.isfinite(b),
+    lambda a, b: (a in range(-1, 4)) + 2 * ~np.isnan(0.5) + (4 if np.isinf(1.0) else 8),
 )
 
 
@@ -200,6 +202,13 @@ def last_counter(a, b):
     return k
 
 
+def reused_counter(a, b):
+    k = a / 2
+    for k in range(3):
+        b += k
+    return k ^ b
+
+
 def unrolled_jumps(a, b):
     total = 0
     for k in (1, 2, 3, 4, 5):
@@ -236,6 +245,7 @@ def test_loops_and_helpers_match_python(launch):
         euclid,
         swapped_tuple,
         last_counter,
+        reused_counter,
         unrolled_jumps,
         helpers,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import operator
 from typing import Any
@@ -107,15 +108,28 @@ def _float_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: floa
     return ir.BinOp(restated, value.expr, Expr.f32(neighbour))
 
 
+def _in_range(out: Emitter, items: range, item: Any) -> Any:
+    (least, most), step = sorted((items[0], items[-1])), abs(items.step)
+    tests = (
+        compare(out, ast.GtE(), item, least),
+        compare(out, ast.LtE(), item, most),
+        compare(out, ast.Eq(), binary(out, ast.Mod(), item, step), least % step),
+    )
+    return functools.reduce(functools.partial(binary, out, ast.BitAnd()), tests)
+
+
 def _contains(out: Emitter, items: Any, item: Any) -> Any:
-    """Builds `item in items` as one equality test for each item."""
+    """Builds `item in items`. A tuple takes one equality test for each of its items."""
     if is_constant((items, item)):
         return fold(out, operator.contains, items, item)
-    if not isinstance(items, tuple | bytes):
+    if not isinstance(items, tuple | bytes | range):
         out.refuse(
-            f"`in` cannot search {describe(items)}", "search a tuple, or compare: `a <= x < b`"
+            f"`in` cannot search {describe(items)}",
+            "search a tuple or a constant range, or compare: `a <= x < b`",
         )
     item, found = out.hold(item), False
+    if isinstance(items, range) and items:
+        return with_provenance(_in_range(out, items, item), Provenance.PYTHON)
     for each in items:
         out.step()
         equal = compare(out, ast.Eq(), item, each)

@@ -54,6 +54,8 @@ def truth(out: Emitter, value: Any) -> bool | Value:
     """Python's truth test. It gives a bool for a constant, and a run-time value otherwise."""
     if is_constant(value):
         return bool(fold(out, bool, value))
+    if provenance_of(value) is Provenance.NUMPY and isinstance(value.expr, ir.LitBool):
+        return value.expr.value  # A function of NumPy gave this for constants.
     return out.convert(value, NumberKind.BOOL)
 
 

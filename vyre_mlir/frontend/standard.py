@@ -191,7 +191,10 @@ def _folded(function: Any, out: Emitter, /, *args: Any, **kwargs: Any) -> Any:
         integers.refuse_zero(out)
     if function is not len:  # A long range would take any other function too long.
         args = tuple(items_of(out, each) if isinstance(each, range) else each for each in args)
-    return plain(fold(out, function, *args, **kwargs))
+    result = fold(out, function, *args, **kwargs)
+    if isinstance(result, np.bool_):  # As a Python bool, it would change its meaning under `~`.
+        return Value(ir.LitBool(bool(result)), NumberKind.BOOL, provenance=Provenance.NUMPY)
+    return plain(result)
 
 
 def standard_function(function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:

@@ -308,6 +308,8 @@ class StatementTranslator(ExpressionTranslator):
         start, stop, item = loop_bounds(out, sequence, ir.Var(counter))
         self._run_time_nesting += 1
         always_runs = isinstance(sequence, range) and bool(sequence)
+        if always_runs:  # The target's earlier value is dead, and must not widen its type.
+            self.names = self.names | dict.fromkeys(assigned_names(node.target), SET_IN_A_LOOP)
         with self._loop(node, always_runs=always_runs) as exits, out.into([]) as body:
             if array is not None:
                 item = memory.load(out, array, memory.position(out, array, item, checked=False))
