@@ -180,9 +180,9 @@ def _for(scope, nesting):
 def _while(scope, nesting):
     """A counter that nothing else assigns makes the loop end."""
     counter = scope.module.fresh("n")
-    scope.variables[counter] = "signed"
     body = scope.enter_loop()
     opening = fill(body, pick(scope, grammar.WHILES), None, 1).replace("{n}", counter)
+    scope.variables[counter] = body.variables[counter] = "signed"
     return [*opening.split("\n"), *indented(block(body, scope.random.randint(1, 3), nesting))]
 
 

@@ -59,6 +59,7 @@ class LaunchRule:
             for each in assumptions
             if not isinstance(each.value, ir.InvocationId) or each.bound != ir.LitU32(1)
         ]
+        self.assumes_sizes = bool(self._assumptions)
 
     def threads(self, arrays: Mapping[str, Any], words: Sequence[int]) -> Grid:
         """The default threads on each axis. There must be no `unsized_axes`."""

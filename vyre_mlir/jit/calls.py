@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,11 +19,14 @@ from vyre_mlir.jit.arguments import ArrayParameters, three_sizes
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, find_device
-from vyre_mlir.runtime.kernel import Kernel
+
+if TYPE_CHECKING:
+    from vyre_mlir.runtime.launch.launcher import Launcher
+    from vyre_mlir.runtime.launch.memory import Pool
+    from vyre_mlir.runtime.launch.repeats import Series
 
 _MOST_VARIANTS = _MOST_SETUPS = 256
 _UNKNOWN_THREADS = (ir.U32_MAX,) * 3  # No thread is spare, so the grid that is run decides.
-_layout_of = operator.attrgetter("device", "dtype", "shape")
 
 
 class ResolvedCall(NamedTuple):
@@ -53,12 +57,14 @@ _NO_OPTIONS = _Options()
 
 
 class _Setup(NamedTuple):
-    """What holds for all calls with the same options, constants and layouts of device arrays."""
+    """What holds for all calls with the same device arrays, options and constants."""
 
     variant: Variant
-    kernel: Kernel
-    grid: Grid
+    series: Series
+    device: Device
+    pool: Pool  # A forked child has another.
     threads: Grid
+    shapes: list[int]
 
 
 class Calls:
@@ -69,7 +75,7 @@ class Calls:
     ) -> None:
         self.definition, self.signature, self._variants = definition, signature, variants
         self._arrays = ArrayParameters(signature)
-        self._array_names = [(signature.names[at], at) for at in signature.arrays]
+        self._is_array = [at in signature.arrays for at in range(len(signature.names))]
         self._setups: dict[Hashable, _Setup] = {}
 
     def with_constants(self, values: dict[str, Any]) -> Calls:
@@ -94,29 +100,33 @@ class Calls:
         return None if name is None else find_device(name)
 
     def launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """Checking and sizing a call costs as much as launching it, so like calls share that."""
+        """A call that differs from an earlier one only in its scalars skips most checks."""
         signature, options = self.signature, _NO_OPTIONS
         if kwargs:
             grid, threads = self._sizes("grid", args, kwargs), self._sizes("threads", args, kwargs)
             options = _Options(self.device(args, kwargs), grid, threads)
         given = signature.bind(args, kwargs)
-        arrays = {name: given[at] for name, at in self._array_names}
-        key = setup = None
-        try:
-            passed = arrays.values()
-            key = (options, len(set(map(id, passed))), *map(_layout_of, passed))
-            if signature.constants:
-                key += tuple(map(identity, self._constants(given).values()))
-            setup = self._setups.get(key)
-        except (AttributeError, TypeError):  # Some argument is not a device array.
-            pass
-        if setup:
-            variant, kernel, groups, counts = setup
+        key = (options, *map(id, itertools.compress(given, self._is_array)))
+        if signature.constants:
+            key += tuple(map(identity, self._constants(given).values()))
+        setup = self._setups.get(key)
+        if not (setup and self._repeat(setup, given)):
+            self._launch_anew(given, options, key)
+
+    def _repeat(self, setup: _Setup, given: Sequence[Any]) -> bool:
+        variant, series, device, pool, threads, shapes = setup
+        # Once an array is gone the series is empty, so its id cannot be taken for another's.
+        if not series or pool is not device.pool or variant.surroundings.changed():
+            return False
+        signature, words = self.signature, []
+        if signature.words or shapes or variant.launch.assumes_sizes:
+            arrays = {signature.names[at]: given[at] for at in signature.arrays}
             words = signature.words_of(given, arrays)
-            if not variant.surroundings.changed() and variant.launch.allows(counts, arrays, words):
-                kernel.launch(arrays | signature.pack(given, words, counts), groups)
-                return
-        self._launch_anew(given, options, key)
+            if words[len(signature.words) :] != shapes:
+                return False
+            if not variant.launch.allows(threads, arrays, words):
+                return False
+        return series.submit(signature.pack(given, words, threads))
 
     def _launch_anew(self, given: Sequence[Any], options: _Options, key: Hashable) -> None:
         call = self._resolve(given, options.grid, options.threads, Array)
@@ -126,14 +136,17 @@ class Calls:
         kernel = variant.compiled(device)
         hosts = [name for name in variant.written if not isinstance(arrays[name], Array)]
         copies = {name: Array(arrays[name], device) for name in hosts}
-        kernel.launch(arrays | copies | call.scalars, call.grid)
+        values = arrays | copies | call.scalars
+        kernel.launch(values, call.grid)
         for name, array in copies.items():
             array.numpy(out=arrays[name])
-        are_distinct = len(set(map(id, arrays.values()))) == len(self._array_names)
-        if variant.may_assume and are_distinct and not call.on_host:
+        if call.on_host or not variant.may_assume or len(arrays) < len(self.signature.arrays):
+            return
+        if series := cast("Launcher", kernel.launcher).series(values, call.grid):
             if len(self._setups) >= _MOST_SETUPS:
                 self._setups.clear()
-            self._setups[key] = _Setup(variant, kernel, call.grid, call.threads)
+            shapes = self.signature.words_of(given, arrays)[len(self.signature.words) :]
+            self._setups[key] = _Setup(variant, series, device, device.pool, call.threads, shapes)
 
     def resolve(
         self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any = Array

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import Binding, Role
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import InputError
@@ -20,7 +21,7 @@ from vyre_mlir.runtime.launch.binding import Arguments, Binder, Values, plain_gr
 from vyre_mlir.runtime.launch.log import log_of
 from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
-from vyre_mlir.runtime.launch.repeats import Repeats
+from vyre_mlir.runtime.launch.repeats import Repeats, Series
 from vyre_mlir.runtime.launch.sizing import SizedStage
 from vyre_mlir.runtime.launch.timing import Benchmark, measure
 from vyre_mlir.runtime.launch.transfer import download
@@ -69,7 +70,7 @@ class Launcher:
     def launch(self, arrays: Values, grid: GridArgument, wait: bool) -> dict[str, Array]:
         pool, grid = self.loaded_pool(), plain_grid(grid)
         key = self.binder.counts(arrays) if grid is None else grid
-        if not wait and self._repeats.submit(arrays, key):
+        if not wait and (found := self._repeats.find(arrays, key)) and found[0].submit(found[1]):
             return {name: arrays[name] for name in self.binder.written}
         recording = Recording(pool)
         setup, memory, uniforms = self._record(recording, arrays, grid)
@@ -81,6 +82,11 @@ class Launcher:
         if is_small and is_in_place and not wait:
             self._repeats.keep(arrays, key, memory, uniforms, recording, ticket)
         return results
+
+    def series(self, arrays: Values, grid: Grid) -> Series | None:
+        """What can repeat an earlier launch on these arrays, for as long as the pool lasts."""
+        found = self._repeats.find(arrays, grid)
+        return found[0] if found else None
 
     def record(self, recording: Recording, arrays: Values, grid: GridArgument) -> dict[str, Array]:
         if recording.pool is not self.loaded_pool():

@@ -52,36 +52,50 @@ def _describe(values: Mapping[str, Any], grid: object) -> tuple[Hashable, dict[s
     return tuple(key), contents
 
 
-class Repeats:
-    """One kernel's recordings. A thread takes one out while it uses it, so none is ever shared."""
+class Series(collections.deque[_Repeat]):
+    """The recordings of launches on one set of arrays, oldest first. None outlives an array.
 
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, collections.deque[_Repeat]] = {}
+    A thread takes one out while it uses it, so none is ever shared.
+    """
 
-    def submit(self, values: Mapping[str, Any], grid: object) -> bool:
-        """Start the launch if its commands are at hand, and say whether they were."""
-        if (described := _describe(values, grid)) is None:
-            return False
-        key, contents = described
+    def submit(self, contents: dict[str, bytes]) -> bool:
+        """Start a launch with these small values if its commands are at hand, and say whether."""
         try:
-            oldest_first = self._kept[key]
-            repeat = oldest_first.popleft()
-        except (LookupError, TypeError):  # A bad grid may not be hashable.
+            repeat = self.popleft()
+        except IndexError:
             return False
         recording = repeat.recording
         for name, storage in repeat.pushed_arrays.items():
             contents[name] = read_head(storage)
         if contents != repeat.contents:
             if repeat.in_memory and not recording.pool.queue.has_finished(repeat.ticket):
-                oldest_first.appendleft(repeat)
+                self.appendleft(repeat)
                 return False
             for name, storage in repeat.in_memory.items():
                 storage.write(contents[name])
             recording.replace_uniforms(contents)
             repeat.contents = contents
         repeat.ticket = recording.submit()
-        oldest_first.append(repeat)
+        self.append(repeat)
         return True
+
+
+class Repeats:
+    """One kernel's recordings."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Series] = {}
+
+    def find(
+        self, values: Mapping[str, Any], grid: object
+    ) -> tuple[Series, dict[str, bytes]] | None:
+        """The recordings that suit this launch, and its small values."""
+        if (described := _describe(values, grid)) is None:
+            return None
+        try:
+            return self._kept[described[0]], described[1]
+        except (LookupError, TypeError):  # A bad grid may not be hashable.
+            return None
 
     def keep(
         self,
@@ -100,8 +114,13 @@ class Repeats:
         pushed_arrays = {name: memory[name] for name in uniforms if name not in contents}
         contents |= {name: uniforms[name] for name in pushed_arrays}
         arrays = [it for it in values.values() if type(it) is Array]
-        watches = [weakref.ref(array, lambda _: kept.pop(key, None)) for array in arrays]
-        repeat = _Repeat(recording, ticket, contents, in_memory, pushed_arrays, watches)
         if len(kept) >= _MOST_KEYS:
             kept.clear()
-        kept.setdefault(key, collections.deque(maxlen=_MOST_OF_A_KEY)).append(repeat)
+        series = kept.setdefault(key, Series(maxlen=_MOST_OF_A_KEY))
+
+        def drop(_: object) -> None:
+            kept.pop(key, None)
+            series.clear()  # Someone else may still hold it.
+
+        watches = [weakref.ref(array, drop) for array in arrays]
+        series.append(_Repeat(recording, ticket, contents, in_memory, pushed_arrays, watches))
