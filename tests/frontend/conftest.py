@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import pytest
@@ -5,17 +6,28 @@ import pytest
 from tests.frontend.cells import Modules
 
 
-@pytest.fixture(params=["interpreter", "cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+def call_on(place, kernel, /, *args, **options):
+    if place == "interpreter":
+        kernel.interpret(*args, **options)
+    else:
+        kernel(*args, device=place, **options)
+
+
+def places(*marks):
+    vulkan = pytest.param("vulkan", marks=[pytest.mark.vulkan, *marks])
+    return ["interpreter", pytest.param("cpu", marks=marks), vulkan]
+
+
+@pytest.fixture(params=places())
 def launch(request):
     """A function that calls a kernel. The test runs on the interpreter and on each device."""
+    return functools.partial(call_on, request.param)
 
-    def call(kernel, /, *args, **options):
-        if request.param == "interpreter":
-            kernel.interpret(*args, **options)
-        else:
-            kernel(*args, device=request.param, **options)
 
-    return call
+@pytest.fixture(params=places(pytest.mark.long))
+def launch_large(request):
+    """As `launch`, for a kernel so slow to compile that only the long tests run it on a device."""
+    return functools.partial(call_on, request.param)
 
 
 @pytest.fixture

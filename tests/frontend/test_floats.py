@@ -22,7 +22,7 @@ POWERS += [f"a ** {y}" for y in (0, 1, 2, 3, 7, -1, -3, 12, 0.5, -0.5, 2.5, 2001
 POWERS += ["a ** math.inf", "a ** math.nan"]
 
 
-def test_remainders_extremes_and_powers_have_every_special_case(launch):
+def test_remainders_extremes_and_powers_have_every_special_case(launch_large):
     table = Table(EXACT + POWERS, FLOATS, FLOATS)
     # NumPy's scalars give infinity and NaN where Python's floats raise.
     expected = table.python(operand=np.float64)
@@ -30,20 +30,20 @@ def test_remainders_extremes_and_powers_have_every_special_case(launch):
     def is_right(row, *results):
         return within(4 if row in POWERS else 0)(row, *results)
 
-    table.check(expected, is_right, launch)
+    table.check(expected, is_right, launch_large)
 
 
-def test_remainders_and_whole_quotients_are_exact_at_any_ratio(launch):
+def test_remainders_and_whole_quotients_are_exact_at_any_ratio(launch_large):
     random = np.random.default_rng(0)
     y = to_f32(random.uniform(-2, 2, 3000) * 2.0 ** random.integers(-100, 100, 3000))
     ratios = np.exp2(np.append(random.uniform(0, 26, 2000), random.uniform(26, 220, 1000)))
     x = to_f32(y * np.round(ratios) * random.choice([-1, 1], 3000))
     pairs = [pair for pair in zip(x, y, strict=True) if np.isfinite(pair[0])]
     table = Table(["a % b", "np.fmod(a, b)", "a // b"], FLOATS, FLOATS, pairs)
-    table.check(table.python(), lambda row, *rest: within("//" in row)(row, *rest), launch)
+    table.check(table.python(), lambda row, *rest: within("//" in row)(row, *rest), launch_large)
 
 
-def test_powers_and_logarithms_are_exact_where_they_can_be_and_close_elsewhere(launch):
+def test_powers_and_logarithms_are_exact_where_they_can_be_and_close_elsewhere(launch_large):
     pairs = [(x, y) for x in range(2, 200) for y in range(1, 39) if float(to_f32(x**y)) == x**y]
     pairs += [(2, y) for y in range(-126, 128)] + [(10**y, 1) for y in range(11)]
     pairs += [(x * x, y) for x in range(3, 200) for y in (0.5, 1.5)]
@@ -53,7 +53,7 @@ def test_powers_and_logarithms_are_exact_where_they_can_be_and_close_elsewhere(l
     pairs += zip(bases, random.uniform(-125, 125, 2000) / np.log2(bases), strict=True)
     rows = ["a ** b", "math.log10(a)", "math.log2(a)", "math.log(a, 3)", "math.log(4096, a)"]
     table = Table([*rows, "a ** 17"], FLOATS, FLOATS, list(np.float32(pairs)))
-    table.check(table.python(), within(4), launch)
+    table.check(table.python(), within(4), launch_large)
 
 
 MATH = "sqrt exp exp2 log log2 log10 sin cos tan asin acos atan sinh cosh tanh fabs degrees radians"

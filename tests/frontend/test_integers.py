@@ -77,8 +77,8 @@ def test_an_operator_reads_its_operands_by_value(left, right):
     assert all(table.faults(k, row.index(None)) for k, row in enumerate(expected) if None in row)
 
 
-def test_mixed_integers_are_the_same_on_every_device(launch):
-    check_operators("mixed", "i32", launch)
+def test_mixed_integers_are_the_same_on_every_device(launch_large):
+    check_operators("mixed", "i32", launch_large)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -158,3 +158,29 @@ def test_a_negative_constant_counts_from_the_end(launch):
     x, m = np.float32([10, 20, 30, 40]), np.arange(9, dtype=np.float32).reshape(3, 3)
     launch(reach, 4, 0, x, m, threads=1)
     assert x[2] == 10 + 7
+
+
+@vy.kernel(workgroup=8)
+def double(x: Words, y: Words):
+    y[vl.global_id()] = 2 * x[vl.global_id()]
+
+
+def test_inputs_without_the_numbers_of_threads_get_one_for_each_element():
+    inputs = {"x": list(range(11)), "y": bytes(44)}
+    kernel, expected = double.compile("cpu"), list(range(0, 22, 2))
+    assert vy.interpret(double.program, inputs)["y"].tolist() == expected
+    assert kernel.run(inputs)["y"].tolist() == expected
+    assert kernel.launch(inputs, grid=1)["y"].numpy().tolist() == [*expected[:8], 0, 0, 0]
+
+
+def test_a_stored_program_without_numbers_of_threads_takes_a_kernels_inputs():
+    i = vy.Expr.gid_x()
+    x, y = (
+        vy.BufferDecl.read("x", 0, vy.DataType.U32),
+        vy.BufferDecl.read_write("y", 1, vy.DataType.U32),
+    )
+    store = vy.Node.store("y", i, 2 * vy.Expr.load("x", i))
+    stored = vy.Program.wrapped([x, y], (8, 1, 1), [store])
+    inputs = double.inputs(np.uint32([1, 2, 3]), np.zeros(3, np.uint32))
+    assert vy.interpret(stored, inputs)["y"].tolist() == [2, 4, 6]
+    assert vy.compile(stored, "cpu").run(inputs)["y"].tolist() == [2, 4, 6]

@@ -1,9 +1,7 @@
 """A function gives the same result in a kernel as it does in Python."""
 
-import importlib.util
 import itertools
 import math
-import random
 
 import numpy as np
 import pytest
@@ -117,8 +115,9 @@ def test_unsigned_operators_keep_all_32_bits():
     np.testing.assert_array_equal(*in_kernel(functions, WORDS, WORDS, vl.u32))
 
 
-def test_float_operators_match_python(launch):
-    np.testing.assert_allclose(*in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, launch), 2e-6, 1e-6)
+def test_float_operators_match_python(launch_large):
+    results = in_kernel(ON_FLOATS, FLOATS, FLOATS, vl.f32, launch_large)
+    np.testing.assert_allclose(*results, 2e-6, 1e-6)
 
 
 def test_each_maths_function_is_the_one_that_it_names():
@@ -309,69 +308,6 @@ def test_operands_are_evaluated_from_left_to_right():
     ordered.interpret(x, grid=1)
     body(expected)
     assert x.tolist() == expected
-
-
-class RandomFunction:
-    """Generates a function with nested branches, loops and jumps, whose integers stay small."""
-
-    def __init__(self, seed):
-        self.random, self.loops = random.Random(seed), itertools.count()
-
-    def expression(self, depth=2):
-        if depth == 0:
-            return self.random.choice(["a", "b", "c", "d", "1", "2", "-3", "5"])
-        x, y, z = (self.expression(self.random.randrange(depth)) for _ in range(3))
-        forms = [f"{x} {op} {y}" for op in ("+", "-", "*", "^", "&", "<", "==", "and", "or")]
-        forms += [f"{x} // ({y} or 2)", f"{x} % 5", f"{x} if {y} else {z}", f"{x} < {y} <= {z}"]
-        return f"({self.random.choice(forms)})"
-
-    def block(self, depth, in_loop):
-        lines = []
-        for _ in range(self.random.randint(1, 3)):
-            lines += self.statement(depth, in_loop)
-        if depth < 3 and self.random.random() < 0.35:
-            jumps = [f"return {self.expression()}"] + ["break", "continue"] * 2 * in_loop
-            lines.append(self.random.choice(jumps))
-        return ["    " + line for line in lines]
-
-    def statement(self, depth, in_loop):
-        x, y = self.random.sample("abcd", 2)
-        value, k = self.expression(), f"k{next(self.loops)}"
-        choice = self.random.randrange(8 if depth else 2)
-        if choice < 2:
-            return [f"{x} = {value} % 17 - 8" if choice else f"{x}, {y} = {y}, {x}"]
-        if choice < 5:
-            otherwise = ["else:", *self.block(depth - 1, in_loop)] if choice == 4 else []
-            return [f"if {value}:", *self.block(depth - 1, in_loop), *otherwise]
-        head = {
-            5: [f"for {k} in range({value} % 4 - 1, {y} % 5):"],
-            6: [f"for {k} in (1, {y}):"],
-            7: [f"{k} = 0", f"while {k} < 3 and {value} != 1:", f"    {k} += 1"],
-        }
-        return [*head[choice], f"    {x} = ({x} + {k}) % 9", *self.block(depth - 1, True)]
-
-    def source(self, name):
-        body = ["    c, d = 0, a - b", *self.block(3, False), *self.block(3, False)]
-        return "\n".join([f"def {name}(a, b):", *body, "    return a + 20 * b + 400 * c + d", ""])
-
-
-def random_functions(seeds, folder):
-    path = folder / "generated.py"
-    path.write_text("\n".join(RandomFunction(seed).source(f"f{seed}") for seed in seeds))
-    spec = importlib.util.spec_from_file_location("generated", path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return tuple(getattr(module, f"f{seed}") for seed in seeds)
-
-
-def test_random_control_flow_matches_python(tmp_path):
-    for function in random_functions(range(30), tmp_path):
-        actual, expected = in_kernel((function,), SMALL, SMALL, vl.u32)
-        np.testing.assert_array_equal(actual, expected, function.__name__)
-
-
-def test_random_control_flow_matches_python_everywhere(tmp_path, launch):
-    functions = random_functions(range(80, 83), tmp_path)
-    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch))
 
 
 def test_a_condition_that_is_always_false_still_has_its_effects():

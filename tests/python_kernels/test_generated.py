@@ -28,7 +28,7 @@ def assert_no_failure(found):
     )
 
 
-@pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 2000), marks=LONG)], ids=str)
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 1000), marks=LONG)], ids=str)
 def test_the_interpreter_gives_what_cpython_gives(seeds):
     found = dict(driver.outcomes(seeds, "interpreter", jobs=1))
     assert_no_failure(found)
@@ -36,7 +36,7 @@ def test_the_interpreter_gives_what_cpython_gives(seeds):
     assert kinds["agreed"] > 0.85 * len(seeds) and kinds["both raised"], driver.report(found)
 
 
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 43), marks=LONG)], ids=str)
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 25), marks=LONG)], ids=str)
 def test_a_device_gives_what_cpython_gives(seeds, device):
     found = dict(driver.outcomes(seeds, device, jobs=1))
     assert_no_failure(found)

@@ -13,9 +13,9 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
 from vyre_mlir.frontend.intrinsics import SUBGROUP_SIZE
 from vyre_mlir.frontend.polynomials import ONE, Polynomial, Symbol
-from vyre_mlir.frontend.signature import WORDS
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.ir import BinaryOp, DataType, Expr, Node, UnaryOp
+from vyre_mlir.program.bindings import WORDS
 
 _MOST_FACTORS = 24  # A larger polynomial, such as a hash gives, becomes one symbol.
 _ARITHMETIC = {

@@ -18,7 +18,7 @@ from vyre_mlir import ir
 from vyre_mlir.frontend.conditions import Condition, as_expr, pick
 from vyre_mlir.frontend.constants import identity
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import FLOATS, WORDS
+from vyre_mlir.frontend.signature import FLOATS
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind, saturated
@@ -33,6 +33,7 @@ from vyre_mlir.frontend.values import (
     type_of,
 )
 from vyre_mlir.ir import DataType, Expr, Node, Origin
+from vyre_mlir.program.bindings import WORDS
 
 MAX_STATEMENTS = 30_000
 MAX_STEPS = 300_000  # Syntax nodes visited. This also limits unrolled code that emits nothing.

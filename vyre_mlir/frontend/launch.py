@@ -11,8 +11,8 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.frontend.accesses import Accesses
 from vyre_mlir.frontend.ownership import Assumption
-from vyre_mlir.frontend.signature import WORDS
 from vyre_mlir.ir import Expr, Node, Origin
+from vyre_mlir.program.bindings import WORDS
 
 # A number that the host has at a launch: the length of the array with this name, or the word at
 # this position among the scalars.

@@ -14,9 +14,10 @@ from vyre_mlir.frontend.annotations import annotation_of
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import Array, Const, NumberKind, Scalar, scalar_type
+from vyre_mlir.program.bindings import WORDS
 
 # Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.
-WORDS, FLOATS = "scalars.u32", "scalars.f32"
+FLOATS = "scalars.f32"
 _STRUCT_CODES = {NumberKind.BOOL: "?3x", NumberKind.U32: "I", NumberKind.I32: "i"}
 
 

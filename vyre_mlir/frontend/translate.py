@@ -17,7 +17,7 @@ from vyre_mlir.frontend.functions import FunctionTranslator
 from vyre_mlir.frontend.launch import LaunchRule, guards
 from vyre_mlir.frontend.ownership import Assumption, prove_ownership
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import FLOATS, WORDS, KernelSignature
+from vyre_mlir.frontend.signature import FLOATS, KernelSignature
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import place_barriers
@@ -25,6 +25,7 @@ from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import ArrayRef, Value, ValueType
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr
 from vyre_mlir.program import Program, prepare
+from vyre_mlir.program.bindings import WORDS
 
 _MAX_ATTEMPTS = 16
 _FLATTEN = "split the code into shorter statements, and replace long `elif` chains with a table"

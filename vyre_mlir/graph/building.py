@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -130,8 +129,7 @@ class Graph:
         label = program.entry_op_id() or f"launch {len(self._launches)}"
         bindings = Bindings.of(program)
         names = [buffer.name for buffer in bindings.buffers]
-        if isinstance(given, Mapping):
-            given = _default_counts(bindings, given, grid) | dict(given)
+        given = bindings.with_thread_counts(given, grid)
         if not isinstance(given, Mapping) or given.keys() != set(names):
             raise InputError("the buffers do not match", fix=f"give a dict of {names}", place=label)
         constants = {
@@ -182,20 +180,6 @@ class Graph:
             clears = frozenset(array for array in due if not launch.overwrites(array))
             launches.append(launch if clears == launch.clears else replace(launch, clears=clears))
         return launches
-
-
-def _default_counts(bindings: Bindings, given: Mapping[str, Any], grid: Any) -> dict[str, bytes]:
-    """Contents for a buffer that holds nothing but thread counts, in case it is left out.
-
-    The grid decides if there is one. Otherwise Vyre's rule does, but with no thread to spare.
-    """
-    counts = (ir.U32_MAX,) * 3
-    if grid is None and bindings.workgroup_size[1:] == (1, 1):
-        sized = (given.get(buffer.name) for buffer in bindings.rule.buffers)
-        counts = max((it.size for it in sized if isinstance(it, GraphArray)), default=1), 1, 1
-    names = {it.count_buffer for it in bindings.grid_sources if isinstance(it, ir.Threads)}
-    alone = (it.name for it in bindings.buffers if it.name in names and it.count == len(counts))
-    return dict.fromkeys(alone, struct.pack("<3I", *counts))
 
 
 def _as_supplied(buffer: ir.BufferDecl) -> ir.BufferDecl:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -20,6 +21,8 @@ GridArgument = int | Iterable[int] | None
 GridSource = ir.IndirectDispatch | ir.Threads
 _Read = Callable[[str, int, int], bytes]
 
+# The Uniform buffer of a Python kernel's integer scalars, which ends with its numbers of threads.
+WORDS = "scalars.u32"
 _COUNTS = struct.Struct("<3I")
 
 
@@ -36,6 +39,7 @@ class Bindings:
     returned: tuple[ir.BufferDecl, ...]
     rule: GridRule
     grid_sources: tuple[GridSource, ...] = ()
+    words: ir.BufferDecl | None = None  # The buffer called `WORDS`.
 
     @staticmethod
     def of(program: Program) -> Bindings:
@@ -49,6 +53,7 @@ class Bindings:
             tuple(buffer for buffer in buffers if buffer.is_returned()),
             GridRule.of(parts),
             tuple(indirect[:1] or sources),
+            next((buffer for buffer in buffers if buffer.name == WORDS), None),
         )
 
     @property
@@ -64,10 +69,28 @@ class Bindings:
         self, inputs: Mapping[str, object], grid: GridArgument = None
     ) -> tuple[dict[str, Bytes], dict[str, int], Grid]:
         """The results of `inputs`, `sizes` and `grid`, for a run whose data is on the host."""
-        data = self.inputs(inputs)
+        data = self.inputs(self.with_thread_counts(inputs, grid))
         sizes = self.sizes({name: array.size for name, array in data.items()})
         counts = self.grid(sizes, grid, lambda name, at, size: data[name][at : at + size].tobytes())
         return data, sizes, counts
+
+    def with_thread_counts(self, inputs: Mapping[str, Any], grid: object) -> Mapping[str, Any]:
+        """Makes a buffer that holds only a Python kernel's numbers of threads optional both ways.
+
+        A program without one ignores it. If it is left out, the grid decides, or else there is a
+        thread for each element of the largest array.
+        """
+        if not isinstance(inputs, dict | Mapping) or (WORDS in inputs) == (self.words is not None):
+            return inputs
+        if self.words is None:
+            return {name: value for name, value in inputs.items() if name != WORDS}
+        if self.words.count != 3 or not isinstance(self.indirect, ir.Threads):
+            return inputs
+        counts = (ir.U32_MAX,) * 3
+        if grid is None and self.workgroup_size[1:] == (1, 1):
+            given = (each for each in self.rule.buffers if each.name in inputs)
+            counts = max((_length(each, inputs[each.name]) for each in given), default=1), 1, 1
+        return {**inputs, WORDS: _COUNTS.pack(*counts)}
 
     def inputs(self, inputs: Mapping[str, object]) -> dict[str, Bytes]:
         """Each supplied buffer as read-only bytes, which may share the caller's memory."""
@@ -138,6 +161,12 @@ class Bindings:
     def outputs(self, data: Mapping[str, Bytes]) -> dict[str, NDArray[Any]]:
         """The returned buffers as typed views of `data`, each cut to its byte range."""
         return {buffer.name: as_result(buffer, data[buffer.name]) for buffer in self.returned}
+
+
+def _length(buffer: ir.BufferDecl, value: Any) -> int:
+    if hasattr(value, "shape"):
+        return math.prod(value.shape)
+    return len(as_bytes(buffer, value)) // buffer.element.min_bytes()
 
 
 def _explicit_grid(grid: int | Iterable[int]) -> Grid:

@@ -93,7 +93,7 @@ class Kernel:
 
     def run(self, inputs: Mapping[str, Any], grid: GridArgument = None) -> dict[str, NDArray[Any]]:
         """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
-        return self.launcher.run(inputs, grid)
+        return self.launcher.run(self.bindings.with_thread_counts(inputs, grid), grid)
 
     def launch(
         self, arrays: Mapping[str, Any], grid: GridArgument = None, *, wait: bool = False
@@ -103,7 +103,7 @@ class Kernel:
         Host data may stand for any input. An output gets a new array unless one is given for it.
         With `wait`, or with a host array, this call raises the run's fault instead of deferring it.
         """
-        return self.launcher.launch(arrays, grid, wait)
+        return self.launcher.launch(self.bindings.with_thread_counts(arrays, grid), grid, wait)
 
     def record(
         self, recording: Recording, arrays: Mapping[str, Any], grid: GridArgument = None
@@ -112,7 +112,7 @@ class Kernel:
 
         A uniform buffer that travels as push constants keeps the contents that it has now.
         """
-        return self.launcher.record(recording, arrays, grid)
+        return self.launcher.record(recording, self.bindings.with_thread_counts(arrays, grid), grid)
 
     def benchmark(
         self,
@@ -126,7 +126,7 @@ class Kernel:
         Each launch clears what a run would clear, or else the returned buffers named in `zero`.
         Other buffers that the kernel writes carry over from one launch to the next.
         """
-        return self.launcher.benchmark(inputs, grid, zero)
+        return self.launcher.benchmark(self.bindings.with_thread_counts(inputs, grid), grid, zero)
 
     def ir(self, after: str | None = None) -> str:
         """The MLIR after one pass or after "import". By default it is all of them, with headings.
