@@ -97,6 +97,11 @@ def test_a_comparison_with_any_constant_is_exact(operands):
     table.check(table.python(), exactly)
 
 
+def test_the_sign_of_a_u32_is_a_u32():
+    table = Table(["~np.sign(a)"], UNSIGNED, Operands(vl.u32, [0]))
+    table.check(table.python(operand=np.uint32), exactly)
+
+
 def test_a_later_operator_sees_the_true_value_of_a_mixed_result():
     rows = ["(a + b) % 1000", "a + b > 0", "(a if b & 1 else -1) < 0", "int(a) - 1", "(a ^ b) // 3"]
     rows += ["(a * b) >> 1", "max(a, b) - 5", "(-1, 4_000_000_000)[b & 1]", "(b & 7) - 2**31"]

@@ -174,3 +174,14 @@ def test_an_atomic_compares_by_value():
 def test_a_float_atomic_has_no_wire_bytes():
     with pytest.raises(vy.WireError, match=r"<cell-\d+>:4:5"):
         kernel_of("a[0] += 1").program.to_wire()
+
+
+@pytest.mark.parametrize("element", [vl.f32, vl.f16], ids=repr)
+def test_an_update_that_only_flips_the_sign_of_a_zero_is_not_lost(launch, element):
+    @vy.kernel
+    def flip(x: vl.Array[element]):
+        x[vl.global_id() % 2] *= -1.0
+
+    x = np.zeros(2, element.dtype)
+    launch(flip, x, threads=203)
+    assert np.signbit(x).tolist() == [False, True]

@@ -271,6 +271,13 @@ for _name, _function in BINARY.items():
     setattr(Number, f"__r{_name}__", lambda right, left, function=_function: function(left, right))
 
 
+def perhaps_unsigned(value):
+    """A natural that a loop turns into a `u32` is one from the start."""
+    found = candidates(value)
+    naturals = [each for each in found if type(each) in (int, Natural) and each in U32_RANGE]
+    return Number([*found, *map(Unsigned, naturals)]) if naturals else value
+
+
 def perhaps_run_time(value):
     """A constant that has been in a variable, a call or a choice may not be one any more."""
     found = candidates(value)

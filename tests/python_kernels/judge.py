@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tests.python_kernels.arithmetic import Number, Truth, Undecided, perhaps_run_time
+from tests.python_kernels.arithmetic import (
+    Number,
+    Truth,
+    Undecided,
+    perhaps_run_time,
+    perhaps_unsigned,
+)
 from tests.python_kernels.arrays import ELEMENT_TYPES, Array
 from tests.python_kernels.library import BUILTINS, MATH, NUMPY, Launch, TooLong
 
@@ -46,14 +52,33 @@ class _Instrument(ast.NodeTransformer):
 
     def visit_While(self, node):
         """Each trip counts as a step, even in `while True: pass`."""
+        entry = _loop_entry(node)
         self.generic_visit(node)
         node.test = _call("_seen", node.test)
-        return node
+        return [*entry, node]
+
+    def visit_For(self, node):
+        return [*_loop_entry(node), self.generic_visit(node)]
 
     def visit_AnnAssign(self, node):
         annotation = ast.copy_location(ast.Constant(_spelling(node.annotation)), node)
         node.value = _call("_declared", annotation, self.visit(node.value))
         return node
+
+
+def _loop_entry(loop):
+    """Marks each variable that the loop may subtract from, or invert, and also mix with a `u32`."""
+    names = set()
+    for node in ast.walk(loop):
+        match node:
+            case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+                parts = list(ast.walk(node))
+                reads_itself = sum(getattr(each, "id", "") == name for each in parts) > 1
+                goes_negative = any(isinstance(each, ast.Sub | ast.Invert) for each in parts)
+                if reads_itself and goes_negative and "u32" in ast.unparse(node):
+                    names.add(name)
+    text = "".join(f"if {x!r} in locals(): {x} = _perhaps_unsigned({x})\n" for x in sorted(names))
+    return ast.parse(text).body
 
 
 def _call(name, *arguments):
@@ -84,6 +109,7 @@ def _load(tree, launch, output):
         "__builtins__": BUILTINS | {"__import__": lambda name, *_: modules[name]},
         "print": functools.partial(print, file=output),
         "_seen": seen,
+        "_perhaps_unsigned": perhaps_unsigned,
         "_declared": lambda annotation, value: _SCALAR_TYPES[annotation](value),
     }
     exec(compile(_Instrument().visit(tree), "<judged>", "exec"), names)

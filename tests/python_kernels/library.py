@@ -185,7 +185,7 @@ _LANG = {
     "sign": _either_zero(lambda x: np.sign(float(x))),
     "fma": _on_singles(_fma),
     "select": _where,
-    "clamp": lambda x, low, high: BUILTINS["min"](BUILTINS["max"](x, low), high),
+    "clamp": lambda x, low, high: NUMPY.fmin(NUMPY.fmax(x, low), high),
     "popcount": _on_words(int.bit_count, Natural),
     "clz": _on_words(lambda word: 32 - word.bit_length(), Natural),
     "ctz": _on_words(lambda word: 32 - len(f"{word:032b}".rstrip("0")), Natural),

@@ -102,7 +102,7 @@ ONE_UPDATE = {
     AtomicOp.MAX: lambda old, value, _: value if value > old else old,
     AtomicOp.EXCHANGE: lambda old, value, _: value,
     AtomicOp.COMPARE_EXCHANGE: lambda old, value, expected: (
-        value if old == expected or (old != old and expected != expected) else old
+        value if repr(old.item()) == repr(expected.item()) else old
     ),
     AtomicOp.AND: lambda old, value, _: old & value,
     AtomicOp.OR: lambda old, value, _: old | value,

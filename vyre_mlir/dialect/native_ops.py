@@ -64,8 +64,8 @@ class TypedAtomic(Expression, name="typed_atomic", traits=[Updates]):
     """Updates one float or integer element of up to 32 bits atomically, and gives its old value.
 
     The element is widened to an f32, an si32 or a ui32, which is the type of the values and of the
-    result. Only a compare-exchange has the operand `expected`, and there a NaN equals a NaN. "min"
-    and "max" keep the old value unless `value` is strictly beyond it.
+    result. Only a compare-exchange has the operand `expected`. There a NaN equals a NaN, and 0.0
+    differs from -0.0. "min" and "max" keep the old value unless `value` is strictly beyond it.
     """
 
     models, settings = model.Update, (Setting("op", forms.choice(UPDATE_OPS)),)

@@ -99,7 +99,7 @@ atomic_exchange = _intrinsic(AtomicOp.EXCHANGE, "`value`")
 def atomic_compare_exchange(
     out: Emitter, array: Any, index: Any, expected: Any, value: Any
 ) -> Value:
-    """Set `array[index]` to `value` if it equals `expected`, and give its old value."""
+    """Set `array[index]` to `value` if it is `expected`, and give its old value."""
     op, at = AtomicOp.COMPARE_EXCHANGE, _element(out, array, index)
     return _update(out, op, array, at, _comparable(out, op, array, expected), value)
 
@@ -131,7 +131,8 @@ def _exchange_until_unchanged(
     with out.into([]) as attempt:
         found = _update(out, AtomicOp.COMPARE_EXCHANGE, array, at, seen, change(seen))
         is_same = found.expr.eq(seen.expr)
-        if is_float:
+        if is_float:  # The reciprocals tell 0.0 from -0.0, as the compare-exchange does.
+            is_same = is_same.and_((1.0 / found.expr).eq(1.0 / seen.expr))
             is_same = is_same.or_(found.expr.is_nan().and_(seen.expr.is_nan()))
         with out.into([]) as done:
             retrying.clear()

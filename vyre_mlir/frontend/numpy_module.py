@@ -38,6 +38,8 @@ def _sign(out: Emitter, x: Any) -> Any:
         return maths.sign.build(out, x)
     x = out.hold(x)
     above, below = (integer(out, compare(out, op, x, 0), "a sign") for op in (ast.Gt(), ast.Lt()))
+    if out.kind(x) is NumberKind.U32:
+        return out.convert(above, NumberKind.U32)
     return integers.subtract(out, above, below)
 
 

@@ -70,9 +70,6 @@ def numpy_round(out: Emitter, a: Any, decimals: Any = 0) -> Value:
     scale = _scale(out, decimals)
     if not has_float(out, a):
         return integer(out, a, "an operand")
-    x = out.let(real(out, a))
-    if scale == 1:
-        return out.value(_nearest(out, x), NumberKind.F32)
-    scaled = out.let(x * scale)
-    rounded = ir.Select(abs(scaled).lt(2.0**23), _nearest(out, scaled) / scale, x)
+    x = real(out, a)
+    rounded = _nearest(out, x) if scale == 1 else _nearest(out, x * scale) / scale
     return out.value(rounded, NumberKind.F32)

@@ -51,7 +51,8 @@ class Update(Expr):
     `op` is ADD, MIN, MAX, EXCHANGE or COMPARE_EXCHANGE, or for integers also AND, OR or XOR.
 
     MIN and MAX keep the old value unless `value` is strictly beyond it. COMPARE_EXCHANGE compares
-    with `==`, except that a NaN equals a NaN. Out of bounds, nothing changes and the result is 0.
+    with `==`, except that a NaN equals a NaN, and 0.0 differs from -0.0. Out of bounds, nothing
+    changes and the result is 0.
     """
 
     op: AtomicOp

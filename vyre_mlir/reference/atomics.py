@@ -22,7 +22,8 @@ _ASSOCIATIVE: dict[AtomicOp, Callable[[Value, Value], Value]] = {
 
 
 def _compare_exchange(old: Value, value: Value, expected: Value) -> Value:
-    return np.where((old == expected) | (np.isnan(old) & np.isnan(expected)), value, old)
+    same_number = (old == expected) & (np.signbit(old) == np.signbit(expected))
+    return np.where(same_number | (np.isnan(old) & np.isnan(expected)), value, old)
 
 
 # One update, for the operators whose updates to an address may have to be applied one by one.

@@ -72,8 +72,11 @@ class _Element:
     def _equals(self, word: ir.Value, expected: ir.Value) -> ir.Value:
         if self.kind != F32:
             return build.equal(self.value_in(word), expected)
-        a, b = map(build.as_float, (self.value_in(word), expected))
-        return build.or_(build.compare_floats("oeq", a, b), build.and_(is_nan(a), is_nan(b)))
+        held = self.value_in(word)
+        a, b = map(build.as_float, (held, expected))
+        same_sign = build.equal(build.shr(build.xor(held, expected), 31), 0)
+        same_number = build.and_(build.compare_floats("oeq", a, b), same_sign)
+        return build.or_(same_number, build.and_(is_nan(a), is_nan(b)))
 
     def swap_if(self, expected: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
         """Many words can hold an element that equals `expected`, so this may take several tries."""
