@@ -24,7 +24,9 @@ def run(name, *arguments, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    "name", [*KERNELS[:2], *(pytest.param(name, marks=pytest.mark.long) for name in KERNELS[2:])]
+)
 @pytest.mark.parametrize(
     "device", ["cpu", pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.long])]
 )

@@ -124,6 +124,7 @@ def test_the_wheel_holds_the_library_for_barriers_and_serves_later_pythons(built
     assert "-cp311-abi3-" in built[1].name
 
 
+@pytest.mark.long
 def test_the_wheel_builds_without_a_c_compiler(source, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(tmp_path / "missing"))
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=source)
@@ -132,6 +133,7 @@ def test_the_wheel_builds_without_a_c_compiler(source, tmp_path, monkeypatch):
     assert "vyre_mlir/runtime/kernel.py" in names and LIBRARY not in names
 
 
+@pytest.mark.long
 def test_an_installed_copy_runs_the_example_and_all_three_commands(built, tmp_path):
     commands, packages = install(built[1], tmp_path / "full")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("platlib"))

@@ -8,7 +8,12 @@ import pytest
 SUITE = Path(__file__).parents[1] / "lit_tests"
 FOLDERS = sorted(path.name for path in SUITE.iterdir() if path.is_dir() and path.name[0].isalpha())
 # These folders start many commands. `make test` runs only the tests that match a pattern.
-QUICK = {"run": "subgroups|trap", "tools": "failures|translate"}
+QUICK = {
+    "convert": "to-kernel|native",
+    "optimize": "coarsen|fold-guards|unknown-ops",
+    "run": "subgroups|trap",
+    "tools": "failures|translate",
+}
 PARTS = [
     *(pytest.param(name, f"--filter={QUICK.get(name, '.')}", id=name) for name in FOLDERS),
     *(

@@ -100,6 +100,7 @@ def test_only_a_thread_that_passes_the_guard_can_fault(device, optimize):
     check(subject, device, optimize, 9, *runs)
 
 
+@pytest.mark.long
 @BOTH_WAYS
 def test_a_loop_reports_its_first_trip_that_faults(device, optimize):
     trips = Expr.select(GID.eq(size(1)), size(2), size(0))
@@ -243,6 +244,7 @@ def test_a_failure_shows_its_values(device, optimize):
     assert [fault.deferred for fault in kernel.artifact.plan.faults] == [False]
 
 
+@pytest.mark.long
 @BOTH_WAYS
 def test_a_spread_loop_keeps_its_faults_and_those_around_it(device, optimize):
     entry = [

@@ -36,6 +36,7 @@ PROGRAMS = {
 INPUTS = {"x": np.arange(600, dtype=np.uint32), "y": np.zeros(600, np.uint32)}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("optimize", [True, False], ids=["optimized", "plain"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_prints_come_once_each_and_in_thread_order(device, optimize, name, capsys):

@@ -137,6 +137,7 @@ every_array = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.long
 @every_array
 def test_a_thread_alone_on_its_element_gets_the_interpreters_bits(element, in_workgroup, device):
     subject, random = every_operator(element, in_workgroup), np.random.default_rng(0)

@@ -151,6 +151,7 @@ def test_a_value_that_cse_shares_across_a_grid_barrier_needs_no_variable():
     assert script.check("cse").parts() == script.check().parts()
 
 
+@pytest.mark.long
 def test_generated_programs_compute_the_same_after_upstream_passes():
     count, changed = int(os.environ.get("VYRE_SEEDS", 12)), 0
     with new_context():

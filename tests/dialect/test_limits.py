@@ -72,6 +72,7 @@ def test_a_program_near_the_nesting_limit_has_a_round_trip():
     assert from_mlir(to_mlir(deep)).parts() == deep.parts()
 
 
+@pytest.mark.long
 def test_bytecode_that_is_cut_short_too_deep_or_endless_as_text_is_refused():
     with new_context():
         module = build_module(from_mlir(EMPTY))
@@ -88,6 +89,7 @@ def test_bytecode_that_is_cut_short_too_deep_or_endless_as_text_is_refused():
             from_mlir(data)
 
 
+@pytest.mark.long
 def test_damaged_text_gives_only_our_errors(request):
     sample = (request.config.rootpath / "lit_tests" / "dialect" / "ops.mlir").read_bytes()
     words = sorted(set(sample.split()))

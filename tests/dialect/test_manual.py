@@ -7,7 +7,7 @@ from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.passes import PASSES, PIPELINES
 
 TOOLS = [pytest.mark.tool("spirv-val"), pytest.mark.tool("spirv-dis")]
-NEEDS = {"walkthrough.md": [*TOOLS, pytest.mark.long]}
+NEEDS = {"walkthrough.md": [*TOOLS, pytest.mark.long], "mlir.md": [pytest.mark.long]}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in PAGES])

@@ -323,6 +323,7 @@ def test_a_module_that_a_user_broke_is_refused():
         from_mlir(module)
 
 
+@pytest.mark.long
 def test_eight_threads_get_their_own_programs_back():
     def work(seed):
         original = binding(*(Expr.add(seed + n, Expr.gid_x()) for n in range(40)))

@@ -86,8 +86,9 @@ def assert_right(samples, device):
     assert_none_but_refusals(problems)
 
 
-def test_generated_programs_give_the_interpreters_results(device, samples):
-    assert_right(samples, device)
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.long)])
+def test_generated_programs_give_the_interpreters_results(device, samples, stride):
+    assert_right(samples[::stride], device)
 
 
 @pytest.mark.long
@@ -123,6 +124,7 @@ def test_the_driver_reports_a_wrong_kernel_and_writes_it_out(monkeypatch, tmp_pa
     assert small.stats().node_count < generate(0, "window").program.stats().node_count
 
 
+@pytest.mark.long
 def test_the_driver_reports_a_crash_and_goes_on(monkeypatch, capsys):
     monkeypatch.setattr(trial, "run", crash_on_the_first)
     arguments = ["--count=2", "--family=window", "--device=cpu", "--jobs=1", "--shrink=0"]

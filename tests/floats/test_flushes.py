@@ -55,6 +55,7 @@ def changes(emit, machine):
 MACHINES = [Machine("vulkan"), Machine("cpu"), Machine("cpu", subnormals_are_zero=True)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("number", range(len(MACHINES)))
 def test_dropping_flushes_changes_no_random_formula(number):
     seeds = range(60 * number, 60 * number + 60)

@@ -77,6 +77,7 @@ def test_fast_functions_are_close_and_give_nan_only_outside_their_domain(kind, n
     assert (np.isnan(results) == np.isnan(getattr(np, name)(ARGUMENTS)))[finite].all()
 
 
+@pytest.mark.long
 def test_the_coefficients_are_those_that_the_script_derives():
     pytest.importorskip("mpmath")
     script = Path(__file__).parents[2] / "scripts" / "fit_polynomials.py"

@@ -71,7 +71,13 @@ def check_operators(left, right, launch=None):
     return table, expected
 
 
-@pytest.mark.parametrize("left, right", list(itertools.product(KINDS, KINDS)))
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        pytest.param(*pair, marks=() if "i32" in pair[1:] else pytest.mark.long)
+        for pair in itertools.product(KINDS, KINDS)
+    ],
+)
 def test_an_operator_reads_its_operands_by_value(left, right):
     table, expected = check_operators(left, right)
     assert all(table.faults(k, row.index(None)) for k, row in enumerate(expected) if None in row)

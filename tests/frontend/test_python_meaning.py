@@ -96,8 +96,8 @@ ON_FLOATS = (
 )
 
 
-def test_signed_operators_round_and_compare_as_python_does(launch):
-    np.testing.assert_array_equal(*in_kernel(ON_INTEGERS, INTS, INTS, vl.u32, launch))
+def test_signed_operators_round_and_compare_as_python_does(launch_large):
+    np.testing.assert_array_equal(*in_kernel(ON_INTEGERS, INTS, INTS, vl.u32, launch_large))
 
 
 @pytest.mark.parametrize("lefts, rights", [(INTS, WORDS), (WORDS, INTS), (WORDS, WORDS)])
@@ -236,7 +236,7 @@ def helpers(a, b):
     )
 
 
-def test_loops_and_helpers_match_python(launch):
+def test_loops_and_helpers_match_python(launch_large):
     functions = (
         ranges,
         stepped,
@@ -248,7 +248,7 @@ def test_loops_and_helpers_match_python(launch):
         unrolled_jumps,
         helpers,
     )
-    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch))
+    np.testing.assert_array_equal(*in_kernel(functions, SMALL, SMALL, vl.u32, launch_large))
 
 
 def widening(a, b):

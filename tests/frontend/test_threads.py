@@ -89,10 +89,10 @@ def subgroups(x: vl.Array[vl.i32], out: vl.Array[vl.i32, 2]):
         out[7, i] = vl.subgroup_sum(v)
 
 
-def test_subgroup_operations_cover_the_lanes_that_reach_them(launch):
+def test_subgroup_operations_cover_the_lanes_that_reach_them(launch_large):
     x = (np.random.default_rng(0).integers(-50, 50, 44) | 1).astype(np.int32)
     out = np.zeros((8, 44), np.int32)
-    launch(subgroups, x, out)
+    launch_large(subgroups, x, out)
     for lanes in slice(0, 32), slice(32, 44):
         v = x[lanes]
         all_, any_, odd = (f.reduce(v) for f in (np.bitwise_and, np.bitwise_or, np.bitwise_xor))

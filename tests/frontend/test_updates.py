@@ -177,11 +177,11 @@ def test_a_float_atomic_has_no_wire_bytes():
 
 
 @pytest.mark.parametrize("element", [vl.f32, vl.f16], ids=repr)
-def test_an_update_that_only_flips_the_sign_of_a_zero_is_not_lost(launch, element):
+def test_an_update_that_only_flips_the_sign_of_a_zero_is_not_lost(launch_large, element):
     @vy.kernel
     def flip(x: vl.Array[element]):
         x[vl.global_id() % 2] *= -1.0
 
     x = np.zeros(2, element.dtype)
-    launch(flip, x, threads=203)
+    launch_large(flip, x, threads=203)
     assert np.signbit(x).tolist() == [False, True]

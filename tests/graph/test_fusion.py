@@ -56,6 +56,7 @@ def random_graph(seed):
     return graph, before, {slot.name: data[slot] for slot in slots[:2]}
 
 
+@pytest.mark.long
 def test_random_graphs_give_the_results_of_their_launches_one_by_one():
     seeds, launches = range(60), 0
     for seed in seeds:

@@ -57,6 +57,7 @@ def test_a_huge_program_is_refused_by_every_service(build, code):
     assert [issue.code for issue in validate(program).errors] == [code]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("build", [build for build, _ in HUGE.values()][:4], ids=list(HUGE)[:4])
 def test_a_huge_program_still_compares_hashes_and_shows(build):
     one, other = program_of(build()), program_of(build())

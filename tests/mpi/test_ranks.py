@@ -20,7 +20,8 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("ranks", [2, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 4))])
+@pytest.mark.long
+@pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_every_case_holds_on_every_rank(ranks, device, tmp_path):
     # The ranks find their kernels in the cache, so that few of them load the compiler.
     for subject in every_program(ranks):

@@ -98,6 +98,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")
 def test_each_refusal_names_its_limit_under_a_cap_on_time_and_memory():
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True)

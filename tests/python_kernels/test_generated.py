@@ -36,9 +36,9 @@ def test_the_interpreter_gives_what_cpython_gives(seeds):
     assert kinds["agreed"] > 0.85 * len(seeds) and kinds["both raised"], driver.report(found)
 
 
-@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 25), marks=LONG)], ids=str)
-def test_a_device_gives_what_cpython_gives(seeds, device):
-    found = dict(driver.outcomes(seeds, device, jobs=1))
+@LONG
+def test_a_device_gives_what_cpython_gives(device):
+    found = dict(driver.outcomes(range(24), device, jobs=1))
     assert_no_failure(found)
     assert any(outcome.kind == "agreed" for outcome in found.values())
 

@@ -17,6 +17,7 @@ def samples():
     return [*map(generate, range(ROUND)), *(generate(seed, "freeform") for seed in range(100))]
 
 
+@pytest.mark.long
 def test_every_sample_is_valid_and_free_of_faults_and_races(samples):
     assert [c.name for c in samples if find_races(c.program, c.inputs, c.grid)] == []
     assert {sample.name.partition("-")[0] for sample in samples} == set(FAMILIES)

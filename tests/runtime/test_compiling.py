@@ -28,6 +28,7 @@ from vyre_mlir.support.workers import Worker, WorkerDied
 INVALID = program([], vy.Node.store("undeclared", 0, 0))
 
 
+@pytest.mark.long
 def test_workers_give_each_program_its_own_kernel_or_error(cache_folder):
     programs = [*map(accumulate, range(8)), INVALID, "text"]
     *kernels, invalid, foreign = vy.compile_many(iter(programs), "cpu", jobs=2, return_errors=True)
@@ -135,6 +136,7 @@ def is_running(process_id):
         return False
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks for processes in /proc")
 @pytest.mark.parametrize(
     "call", ["compile(square(), 'cpu')", "compile_many([square()] * 3, 'cpu')"]

@@ -61,6 +61,7 @@ def test_a_fault_reaches_only_the_thread_that_caused_it(device):
     in_threads(work)
 
 
+@pytest.mark.long
 def test_eight_processes_compile_into_one_empty_cache(cache_folder):
     script = "check_accumulates(vy.compile(accumulate(), 'cpu'))"
     for process in [start_python(script) for _ in range(8)]:
@@ -96,6 +97,7 @@ FORKING = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_works_on_the_cpu_and_is_refused_its_parents_vulkan_device(device, tmp_path):
     outcomes = run_python(FORKING, saved(accumulate, device, tmp_path)).split()

@@ -59,6 +59,7 @@ def test_uploads_do_not_pile_up_ahead_of_the_device(device, monkeypatch):
         assert len(array.device.pool.queue._in_flight) <= 2
 
 
+@pytest.mark.long
 def test_exit_is_silent_with_kernels_arrays_and_work_still_alive(device, tmp_path):
     script = """
         import atexit, threading
@@ -94,6 +95,7 @@ def test_the_exit_that_a_gpu_needs_keeps_the_status_and_all_output():
     assert (*process.communicate(timeout=240), process.returncode) == ("from Python\n", "from C", 7)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts what /proc lists")
 def test_rounds_of_compile_run_and_drop_leave_memory_and_descriptors_flat(device):
     script = """

@@ -36,6 +36,7 @@ def test_a_buffer_of_a_few_bytes_is_exact(device, size):
         np.testing.assert_array_equal(start({"data": data})["data"], data + size, strict=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize("count", [65_535, 65_536, 200_001])
 def test_a_large_grid_runs_every_workgroup_once(device, axis, count):

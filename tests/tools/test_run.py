@@ -196,4 +196,5 @@ def test_a_python_kernel_takes_its_threads_from_its_inputs(command):
     np.savez("inputs", **bump.inputs(words(4), threads=2))
     output = command("run bump.vyk -i inputs.npz").succeeded()
     assert output.startswith("bumped 0\nbumped 1\n") and "[1 2 2 3]" in output
-    assert "no data for 'scalars.u32'" in command("bench bump.vyk -i x=x.npy").refused()
+    np.save("four.npy", words(4))
+    assert "[1 2 3 4]" in command("run bump.vyk -i x=four.npy").succeeded()
