@@ -10,6 +10,7 @@ FOLDERS = sorted(path.name for path in SUITE.iterdir() if path.is_dir() and path
 # These folders start many commands. `make test` runs only the tests that match a pattern.
 QUICK = {
     "convert": "to-kernel|native",
+    "cpu": "to-cpu|vectorize",
     "optimize": "coarsen|fold-guards|unknown-ops",
     "run": "subgroups|trap",
     "tools": "failures|translate",

@@ -13,18 +13,17 @@ def call_on(place, kernel, /, *args, **options):
         kernel(*args, device=place, **options)
 
 
-def places(*marks):
-    vulkan = pytest.param("vulkan", marks=[pytest.mark.vulkan, *marks])
-    return ["interpreter", pytest.param("cpu", marks=marks), vulkan]
+# A translation is the same for every device, so the quick tests need only one of them.
+VULKAN = pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.long])
 
 
-@pytest.fixture(params=places())
+@pytest.fixture(params=["interpreter", "cpu", VULKAN])
 def launch(request):
     """A function that calls a kernel. The test runs on the interpreter and on each device."""
     return functools.partial(call_on, request.param)
 
 
-@pytest.fixture(params=places(pytest.mark.long))
+@pytest.fixture(params=["interpreter", pytest.param("cpu", marks=pytest.mark.long), VULKAN])
 def launch_large(request):
     """As `launch`, for a kernel so slow to compile that only the long tests run it on a device."""
     return functools.partial(call_on, request.param)

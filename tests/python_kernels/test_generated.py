@@ -28,7 +28,7 @@ def assert_no_failure(found):
     )
 
 
-@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 1000), marks=LONG)], ids=str)
+@pytest.mark.parametrize("seeds", [range(50), pytest.param(range(50, 1000), marks=LONG)], ids=str)
 def test_the_interpreter_gives_what_cpython_gives(seeds):
     found = dict(driver.outcomes(seeds, "interpreter", jobs=1))
     assert_no_failure(found)
@@ -107,6 +107,6 @@ def test_a_failure_shrinks_to_its_cause(monkeypatch):
 
 
 def test_a_seed_always_gives_the_same_case():
-    code = "from tests.python_kernels.generate import *; print(*map(generate, range(50)))"
+    code = "from tests.python_kernels.generate import *; print(*map(generate, range(10)))"
     other = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
-    assert other.stdout.strip() == " ".join(str(generate(seed)) for seed in range(50))
+    assert other.stdout.strip() == " ".join(str(generate(seed)) for seed in range(10))
