@@ -77,12 +77,12 @@ class Surroundings:
 
     def name(self, source: Source, name: str) -> Any:
         """Looks a name up in a function's closure, globals and built-ins, or raises NameError."""
-        function = source.function
+        function: Any = source.function
         if cell := source.cells().get(name):
             with suppress(ValueError):  # The cell is empty.
                 return self.read(getattr, cell, "cell_contents")
         else:
-            for scope in function.__globals__, function.__builtins__:  # type: ignore[attr-defined]
+            for scope in function.__globals__, function.__builtins__:
                 if name in scope:
                     return self.read(operator.getitem, scope, name)
                 self.watch(operator.contains, scope, name)
