@@ -100,6 +100,19 @@ def corpus(corpus_folder):
     return functools.cache(functools.partial(read_records, corpus_folder))
 
 
+# These folders test layers that are the same for every device, so one is enough for `make test`.
+DEVICE_INDEPENDENT = ("convert", "frontend", "graph")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = getattr(item, "callspec", None) and item.callspec.params.values()
+        on_vulkan = any(type(each) is str and each == "vulkan" for each in parameters or ())
+        if on_vulkan and item.path.parent.name in DEVICE_INDEPENDENT:
+            item.add_marker(pytest.mark.long)
+
+
 @pytest.fixture(params=["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
 def device(request):
     return request.param

@@ -11,6 +11,7 @@ FOLDERS = sorted(path.name for path in SUITE.iterdir() if path.is_dir() and path
 QUICK = {
     "convert": "to-kernel|native",
     "cpu": "to-cpu|vectorize",
+    "dialect": "/(ops|invalid|canonicalize).mlir",
     "optimize": "coarsen|fold-guards|unknown-ops",
     "run": "subgroups|trap",
     "tools": "failures|translate",

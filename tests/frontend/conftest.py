@@ -13,8 +13,7 @@ def call_on(place, kernel, /, *args, **options):
         kernel(*args, device=place, **options)
 
 
-# A translation is the same for every device, so the quick tests need only one of them.
-VULKAN = pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.long])
+VULKAN = pytest.param("vulkan", marks=pytest.mark.vulkan)
 
 
 @pytest.fixture(params=["interpreter", "cpu", VULKAN])

@@ -102,6 +102,7 @@ def test_a_bad_corpus_is_one_clear_error(command, contents, message):
     assert "not a bundle" in command("conform corpus/catalog.jsonl.gz").refused()
 
 
+@pytest.mark.long
 @pytest.mark.vulkan
 @pytest.mark.tool(LAYER)
 def test_vulkans_validation_layers_find_nothing(command):

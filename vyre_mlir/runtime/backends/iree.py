@@ -292,8 +292,7 @@ class _IreeBackend(Backend):
             raise self._failure(error) from None
 
     def prepare_for_exit(self) -> None:
-        if self.adapter.is_gpu:
-            skip_native_exit_handlers()
+        """IREE's own threads need nothing."""
 
     def _failure(self, error: Exception) -> DeviceError:
         return DeviceError(
@@ -365,6 +364,9 @@ class VulkanBackend(_IreeBackend):
     def free(self, allocations: Iterable[Allocation]) -> None:
         sizes = (allocation.capacity for allocation in allocations)
         self._free_bytes_in_slabs += sum(size for size in sizes if size < _SLAB_BYTES)
+
+    def prepare_for_exit(self) -> None:
+        skip_native_exit_handlers()
 
     def _check_address_space(self, capacity: int) -> None:
         """Lavapipe reports success for memory that it failed to map, and crashes on first use."""

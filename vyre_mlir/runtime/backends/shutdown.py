@@ -40,7 +40,8 @@ def fail_at_exit(message: str) -> None:
 def skip_native_exit_handlers(status: int | None = None) -> None:
     """Once Python has ended, flush C's streams and leave at once, by default with the same status.
 
-    NVIDIA's driver frees its state in an exit handler, and IREE's threads then crash inside it.
+    NVIDIA's driver and Vulkan's validation layer free their state in exit handlers, and IREE's
+    threads then crash inside them.
     """
     with contextlib.suppress(AttributeError, OSError, TypeError):  # It needs glibc.
         libc = ctypes.CDLL(None)
