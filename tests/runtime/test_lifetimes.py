@@ -79,12 +79,12 @@ def test_exit_is_silent_with_kernels_arrays_and_work_still_alive(device, tmp_pat
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc needs and has it")
-def test_the_exit_that_a_gpu_needs_keeps_the_status_and_all_output():
+@pytest.mark.vulkan
+def test_the_exit_that_vulkan_needs_keeps_the_status_and_all_output():
     script = """
         import atexit, ctypes
         atexit.register(print, "from Python")
-        backend = vy.Array(words(1), "cpu").device.pool.backend
-        backend.adapter = backend.adapter._replace(is_gpu=True)
+        vy.Array(words(1), "vulkan")
         libc = ctypes.CDLL(None)
         libc.fdopen.restype = ctypes.c_void_p
         libc.fputs(b"from C", ctypes.c_void_p(libc.fdopen(2, b"w")))
