@@ -72,6 +72,10 @@ class KernelSignature:
                     "`vl.Const`",
                 )
 
+    def error(self, cause: str, fix: str) -> InputError:
+        """An error in a call of this kernel."""
+        return InputError(cause, fix=fix, place=self.name)
+
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """Returns one argument for each parameter, in order, with the defaults filled in."""
         if not kwargs and len(args) == len(self.names) == self._positional:
@@ -85,7 +89,7 @@ class KernelSignature:
             problem = f"`{next(name for name in rest if name not in given)}` is missing"
         except TypeError as error:
             problem = str(error)
-        raise InputError(problem, fix=f"pass {', '.join(self.names)}", place=self.name)
+        raise self.error(problem, f"pass {', '.join(self.names)}")
 
     def with_constants(self, values: dict[str, Any]) -> KernelSignature:
         """Returns a copy in which `values` are the defaults of those `Const` parameters."""
@@ -133,11 +137,8 @@ class KernelSignature:
                 struct.pack("<" + _STRUCT_CODES.get(scalar.kind, "f"), value)
             except (struct.error, ArithmeticError, TypeError, ValueError):
                 shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
-                return InputError(
+                return self.error(
                     f"`{self.names[at]}` is a scalar {scalar.element}, which cannot hold {shown}",
-                    fix="pass one number of that type and within its range",
-                    place=self.name,
+                    "pass one number of that type and within its range",
                 )
-        return InputError(
-            "an axis has over 2**32 - 1 elements or threads", fix="split the array", place=self.name
-        )
+        return self.error("an axis has over 2**32 - 1 elements or threads", "split the array")

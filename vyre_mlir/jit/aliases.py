@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import KernelSignature
 from vyre_mlir.jit.variants import Variant
 
@@ -57,8 +56,7 @@ def check_overlaps(signature: KernelSignature, variant: Variant, arrays: dict[st
             problem = f"may read `{other}` after it writes `{output}`"
         else:
             continue
-        raise InputError(
+        raise signature.error(
             f"`{output}` and `{other}` overlap, and the kernel {problem}",
-            fix="pass separate arrays, or a `.copy()` of one that is only read",
-            place=signature.name,
+            "pass separate arrays, or a `.copy()` of one that is only read",
         )

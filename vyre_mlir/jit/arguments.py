@@ -22,7 +22,7 @@ class ArrayParameters:
     """Checks the arguments of one kernel's array parameters."""
 
     def __init__(self, signature: KernelSignature) -> None:
-        self._kernel_name = signature.name
+        self._signature = signature
         self._arrays = [
             (at, signature.names[at], array.element.dtype, array.axes)
             for at, array in signature.arrays.items()
@@ -42,7 +42,7 @@ class ArrayParameters:
             elif array.dtype != dtype:
                 raise self._wrong_dtype(name, dtype, array.dtype)
             if axes > 1 and len(array.shape) != axes:
-                raise self._error(
+                raise self._signature.error(
                     f"`{name}` has {axes} axes, but its array has the shape {array.shape}",
                     "reshape it",
                 )
@@ -54,7 +54,7 @@ class ArrayParameters:
         array = _view_of(value)
         if name in variant.written and (array is None or not can_hold_results(array)):
             what = f"a {type(value).__name__}" if array is None else "read-only or broadcast"
-            raise self._error(
+            raise self._signature.error(
                 f"`{name}` is {what}, and the kernel writes it",
                 "pass a writable NumPy array or a `vy.Array`",
             )
@@ -67,13 +67,10 @@ class ArrayParameters:
         return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
 
     def _wrong_dtype(self, name: str, wanted: np.dtype[Any], found: np.dtype[Any]) -> InputError:
-        return self._error(
+        return self._signature.error(
             f"`{name}` holds {wanted}, but its array is {found}",
             f"convert it with `.astype('{wanted}')`, or change the annotation",
         )
-
-    def _error(self, cause: str, fix: str) -> InputError:
-        return InputError(cause, fix=fix, place=self._kernel_name)
 
 
 def three_sizes(option: str, value: Any, least: int) -> Grid:

@@ -11,7 +11,6 @@ import numpy as np
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
-from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import Definition, KernelSignature
 from vyre_mlir.frontend.constants import identity, plain
 from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
@@ -175,7 +174,7 @@ class Calls:
         elif threads is None:
             counts = None
         else:
-            raise self._error("`grid` and `threads` are both given", "give one of them")
+            raise self.signature.error("`grid` and `threads` are both given", "give one of them")
         if counts is None or variant.cooperates:
             x, y, z = (
                 min(each, ir.U32_MAX) for each in map(operator.mul, grid, (width, height, depth))
@@ -214,7 +213,7 @@ class Calls:
         if variant is None or variant.surroundings.changed():
             for at, value in constants.items():
                 if isinstance(value, Array | np.ndarray):
-                    raise self._error(
+                    raise self.signature.error(
                         f"`{self.signature.names[at]}` is a `Const`, but is given an array",
                         "annotate it `vl.Array[...]`, or pass a tuple",
                     )
@@ -230,13 +229,10 @@ class Calls:
         if threads is not None:
             return threads
         if axes := variant.launch.unsized_axes:
-            raise self._error(
+            raise self.signature.error(
                 f"the launch has no size, as no array is indexed by `vl.global_id({axes[0]})` or "
                 f"`vl.group_id({axes[0]})` alone",
                 "pass `threads=`, such as `threads=out.size` for a thread to each element of "
                 "`out`, or `grid=` for whole workgroups",
             )
         return variant.launch.threads(arrays, words)
-
-    def _error(self, cause: str, fix: str) -> InputError:
-        return InputError(cause, fix=fix, place=self.signature.name)
