@@ -97,3 +97,21 @@ def test_ids_on_three_axes_cover_the_grid_once(device):
     value = local + 1000 * Expr.subgroup_local_id() + 100_000 * Expr.workgroup_z()
     subject = program(let("old", Expr.atomic_add("out", place, value)), size=(3, 5, 4), change=OUT)
     agree(subject, device, {"out": words(6 * 10 * 12)}, grid=(2, 2, 3))
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_last_loop_that_turns_out_to_do_nothing_is_harmless(device, optimize):
+    """Without `vyre-anchor-loops`, loading these programs crashes NVIDIA's driver."""
+    never, trips = ((var("j") + GID) * 4).eq(1), load("out", GID)
+    storing = loop("j", 0, trips, [when(never, store("out", var("j"), 7))])
+    counting = loop("j", 0, trips, [when(never, assign("n", var("n") + 1))])
+    for ending in [storing], [let("n", 0), counting, when(var("n").gt(0), store("out", 0, 7))]:
+        given = np.arange(64, dtype=np.uint32)
+        result = agree(program(*ending, change=OUT), device, {"out": given}, optimize=optimize)
+        assert result["out"].tolist() == list(range(64))
+
+
+def test_a_loop_may_write_nothing_but_workgroup_memory(device):
+    filling = loop("j", 0, load("out", GID), [store("tile", GID, var("j"))])
+    subject = program(filling, change=OUT, shared={"tile": (64, U32)})
+    agree(subject, device, {"out": np.arange(64, dtype=np.uint32)}, optimize=False)

@@ -46,6 +46,7 @@ TO_TARGET = {
         "vyre-hide-constants",
         "vyre-expand-floats",
         "vyre-expand-reports",
+        "vyre-anchor-loops",
         "vyre-check-loop-limit",
         "vyre-bind-parameters",
         *CLEAN_UP,

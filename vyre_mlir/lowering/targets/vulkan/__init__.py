@@ -15,7 +15,7 @@ from vyre_mlir.lowering.kernel import (
     threads_of,
     workgroup_bytes,
 )
-from vyre_mlir.lowering.targets.vulkan import constants, loop_limit  # noqa: F401
+from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
 from vyre_mlir.lowering.targets.vulkan.memory import Variables, zero_workgroup_memory
