@@ -10,3 +10,4 @@ class Options:
     fast_math: bool = False
     optimize: bool = True
     ranked: bool = False  # Collectives are left to the host, for any number of ranks.
+    choice: int = 0  # How many of the cost model's best schedules each stage passes over.

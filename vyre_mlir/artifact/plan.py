@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from vyre_mlir.artifact.versions import FOR_ANY_LAUNCH, Version
 from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.ir import messages
 
@@ -108,6 +109,7 @@ class Stage:
     overflow: tuple[Parameter, ...] = ()  # The contents of the PARAMETERS buffer.
     needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
+    version: Version = FOR_ANY_LAUNCH
 
 
 @dataclass(frozen=True)
