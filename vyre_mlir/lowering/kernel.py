@@ -22,6 +22,7 @@ from vyre_mlir.artifact.plan import (
     Stage,
 )
 from vyre_mlir.artifact.target import Target
+from vyre_mlir.artifact.versions import FOR_ANY_LAUNCH, Term, Version
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
@@ -29,6 +30,10 @@ from vyre_mlir.lowering.walk import body, children, nested, setting
 
 Extents = tuple[Extent, Extent, Extent]
 WHOLE_GRID: Extents = (Extent(), Extent(), Extent())
+SELDOM_RUN = "vyre.seldom"
+# Marks the comparison of an index with its buffer's size, after a check on each of several axes.
+# It fails only if the caller has passed a shape that is larger than the buffer.
+BY_SHAPE = "vyre.by_shape"
 
 
 def attach_target(
@@ -61,6 +66,16 @@ def fast_math(op: ir.Operation) -> bool:
 def is_ranked(op: ir.Operation) -> bool:
     """Whether collectives are left to the host, and not expanded for a single rank."""
     return bool(setting(_top(op), "vyre.ranked", False))
+
+
+def choice_of(op: ir.Operation) -> int:
+    """How many of the cost model's best schedules are passed over."""
+    return int(setting(_top(op), "vyre.choice", 0))
+
+
+def uniform_buffers(op: ir.Operation) -> list[str]:
+    """The names of the buffers whose contents the host can read without waiting."""
+    return list(setting(_top(op), "vyre.uniforms", []))
 
 
 def new_kernel(name: str) -> ir.Operation:
@@ -138,6 +153,32 @@ def set_launch(stage: ir.Operation, threads: int, extents: Extents) -> None:
             del stage.attributes[f"vyre.{axis}"]
 
 
+def version_of(stage: ir.Operation) -> Version:
+    fields = setting(stage, "vyre.version")
+    if fields is None:
+        return FOR_ANY_LAUNCH
+    terms = (Term(operator, tuple(operands), *leaf) for operator, operands, *leaf in fields["terms"])
+    return Version(tuple(terms), tuple(fields["requires"]), tuple(fields["grid"]))
+
+
+def set_version(stage: ir.Operation, version: Version) -> None:
+    terms = [dataclasses.astuple(term)[: 2 if term.operands else 4] for term in version.terms]
+    fields = {"terms": terms, "requires": version.requires, "grid": version.grid}
+    stage.attributes["vyre.version"] = build.attribute(fields)
+
+
+def new_version(stage: ir.Operation, name: str) -> ir.Operation:
+    """Insert a copy of a stage in front of it. The caller must give the copy a requirement."""
+    version = stage.clone(ir.InsertionPoint(stage)).operation
+    version.attributes["sym_name"] = build.attribute(name)
+    return version
+
+
+def is_seldom_run(op: ir.Operation) -> bool:
+    """Whether a stage or a loop is only there for the cases that a faster copy cannot take."""
+    return SELDOM_RUN in op.attributes
+
+
 def binding_of(op: ir.Operation) -> Binding:
     """The buffer that a `vyre.binding` names."""
     return Binding(setting(op, "buffer"), Role(setting(op, "role")), setting(op, "bytes"))
@@ -170,6 +211,7 @@ def stage_plan(stage: ir.Operation) -> Stage:
         overflow=_parameters(setting(stage, "vyre.overflow", [])),
         needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
         section=setting(stage, "vyre.section", 0),
+        version=version_of(stage),
     )
 
 

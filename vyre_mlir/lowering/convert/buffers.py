@@ -10,6 +10,7 @@ from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.ir.integers import U32_MAX
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
+from vyre_mlir.lowering.kernel import BY_SHAPE
 from vyre_mlir.lowering.walk import definition, known, producer
 
 
@@ -23,9 +24,12 @@ def _ones(count: ir.Value) -> ir.Value:
     return build.shr(-1, _bit_of(build.sub(0, count)))
 
 
-def unless_outside(position: ir.Value, inside: ir.Value) -> ir.Value:
+def unless_outside(position: ir.Value, inside: ir.Value, *, has_axes: bool) -> ir.Value:
     """`position` where `inside` holds, and elsewhere an index past the end of any buffer."""
-    return build.select(inside, position, U32_MAX)
+    index = build.select(inside, position, U32_MAX)
+    if has_axes:
+        definition(index).attributes[BY_SHAPE] = ir.UnitAttr.get()
+    return index
 
 
 def bare(index: ir.Value) -> ir.Value:
@@ -72,6 +76,8 @@ class WordBuffer:
         if not width:
             return build.constant(False)
         fits = build.less(position := bare(index), self.count(width))
+        if position != index and BY_SHAPE in definition(index).attributes:
+            definition(fits).attributes[BY_SHAPE] = ir.UnitAttr.get()
         return fits if position == index else build.and_(definition(index).operands[0], fits)
 
     def word(self, index: build.Term, mask: ir.Value) -> ir.Value:
@@ -129,9 +135,9 @@ class WordBuffer:
         a temporary value, so two threads that store the same value cannot undo each other.
         """
         index, bit = build.shr(offset, 2), _bit_of(offset)
-        zeros = build.shl(build.and_(build.not_(piece), ones), bit)
-        build.update("and", self.words, index, build.not_(zeros), mask)
-        build.update("or", self.words, index, build.shl(build.and_(piece, ones), bit), mask)
+        placed, others = build.shl(build.and_(piece, ones), bit), build.not_(build.shl(ones, bit))
+        build.update("and", self.words, index, build.or_(placed, others), mask)
+        build.update("or", self.words, index, placed, mask)
 
 
 def _word_indices(index: ir.Value, width: int) -> list[ir.Value]:

@@ -56,7 +56,7 @@ def _index(conversion: Conversion, op: ir.Operation) -> ir.Value:
     position = indices[0].value
     for index, extent in zip(indices[1:], shape[1:], strict=True):
         position = build.add(build.mul(position, extent.value), index.value)
-    return unless_outside(position, inside)
+    return unless_outside(position, inside, has_axes=len(indices) > 1)
 
 
 @lowers("vyre.fail")
