@@ -26,6 +26,7 @@ def dispatch_function(executable: str, stage: Stage) -> str:
 def whole_launch_function(executable: str, stage: Stage) -> str:
     """The host function that makes a finished command buffer of one dispatch of a stage.
 
-    Only a kernel of one stage that takes words of a uniform buffer has one.
+    A stage has one if it takes words of a uniform buffer, and its kernel has no other stage but
+    versions of it.
     """
     return f"{executable}_{stage.entry}_alone"

@@ -1,11 +1,12 @@
 """What the host does to run a kernel: the part of the compiler's result that is not code."""
 
+import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from vyre_mlir.artifact.versions import FOR_ANY_LAUNCH, Version
+from vyre_mlir.artifact.versions import FOR_ANY_LAUNCH, Leaf, Term, Version
 from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.ir import messages
 
@@ -59,9 +60,10 @@ PLACEHOLDER = Binding("placeholder", Role.SCRATCH, 4)
 
 @dataclass(frozen=True)
 class Extent:
-    """How a stage's number of workgroups on an axis follows from the program's.
+    """How a stage's number of workgroups on an axis follows from its grid.
 
-    It is `clamp(ceil(grid * multiply / divide), least, most) * times`.
+    It is `clamp(ceil(grid * multiply / divide), least, most) * times`. The grid is the program's,
+    unless the stage's version has its own.
     """
 
     multiply: int = 1
@@ -79,7 +81,7 @@ class Quantity(StrEnum):
     """Where the value of a parameter comes from."""
 
     OFFSET = "offset"  # The id of this dispatch's first workgroup on an axis.
-    GRID = "grid"  # The program's number of workgroups on an axis.
+    GRID = "grid"  # The program's number of workgroups on an axis, or the version's own grid.
     LAUNCHED = "launched"  # This stage's number of workgroups on an axis.
     BYTES = "bytes"  # The exact size of an input, without padding.
     WORD = "word"  # One word of a uniform buffer.
@@ -176,17 +178,45 @@ class Plan:
     prints: tuple[Message, ...] = ()
 
     def check(self) -> None:
-        """Raise ValueError if a plan from a file could not report its faults and prints."""
+        """Raise ValueError if a plan from a file could not choose versions or fill messages."""
         for message in (*self.prints, *(fault.cause for fault in self.faults)):
             message.check()
         roles = {it.role for stage in self.stages for it in stage.bindings}
         if Role.LOG in roles and not self.prints:
             raise ValueError("it has a log, but nothing to print")
+        for stage, following in itertools.zip_longest(self.stages, self.stages[1:]):
+            stage.version.check()
+            if stage.version.requires and (not following or following.section != stage.section):
+                raise ValueError(f"no version follows {stage.entry!r}, which has requirements")
+        if any(4 * it.number >= MAX_PUSHED_BYTES for it in self.leaves(Leaf.UNIFORM)):
+            raise ValueError(f"a version reads past the first {MAX_PUSHED_BYTES} bytes of a buffer")
+
+    def groups(self) -> list[range]:
+        """The places of each stage's versions. A launch runs one stage of each group."""
+        ends = [place + 1 for place, it in enumerate(self.stages) if not it.version.requires]
+        return list(itertools.starmap(range, itertools.pairwise([0, *ends])))
+
+    def leaves(self, kind: Leaf) -> set[Term]:
+        """The terms of one kind in all the versions."""
+        return {it for stage in self.stages for it in stage.version.terms if it.operator == kind}
+
+    def deciding_words(self) -> dict[str, list[int]]:
+        """The words that the versions read of each uniform buffer, in order."""
+        found: dict[str, list[int]] = {}
+        for name, index in sorted({(it.buffer, it.number) for it in self.leaves(Leaf.UNIFORM)}):
+            found.setdefault(name, []).append(index)
+        return found
+
+    def remarks_on(self, entries: Collection[str]) -> tuple[str, ...]:
+        """The remarks, each of the form `pass: entry: text`, without those on any other stage."""
+        others = tuple(f"{it.entry}: " for it in self.stages if it.entry not in entries)
+        return tuple(it for it in self.remarks if not it.partition(": ")[2].startswith(others))
 
     def pushed_inputs(self) -> set[str]:
-        """The uniform buffers whose contents some stage takes as push constants."""
+        """The uniform buffers that the host reads, for push constants or to choose versions."""
         constants = (it for stage in self.stages for it in stage.constants)
-        return {str(it.subject) for it in constants if it.source is Quantity.WORD}
+        pushed = {str(it.subject) for it in constants if it.source is Quantity.WORD}
+        return pushed | self.deciding_words().keys()
 
     def bound_inputs(self) -> set[str]:
         """The inputs that some stage needs in the device's memory."""

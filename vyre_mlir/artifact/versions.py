@@ -4,6 +4,8 @@ A requirement is a small formula over the grid, the buffers' sizes and the words
 buffers. It may speak of all threads and iterations at once, so its values are ranges.
 """
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -133,6 +135,26 @@ def evaluate(terms: Sequence[Term], read: Callable[[Term], int]) -> list[Range |
     return ranges
 
 
+@functools.cache
+def _arity(operator: str) -> int:
+    if operator in OPERATORS:
+        return len(inspect.signature(OPERATORS[operator]).parameters)
+    if operator not in list(Leaf):
+        raise ValueError(f"a version has the unknown operator {operator!r}")
+    return 0
+
+
+def _check_term(term: Term, place: int) -> None:
+    if len(term.operands) != _arity(term.operator):
+        raise ValueError(f"a version gives {term.operator!r} {len(term.operands)} operand(s)")
+    if not all(0 <= operand < place for operand in term.operands):
+        raise ValueError("a version uses a term before its definition")
+    if term.operator == Leaf.GRID and term.number not in range(3):
+        raise ValueError(f"a version reads axis {term.number} of the grid")
+    if term.operator in (Leaf.BYTES, Leaf.UNIFORM) and not term.buffer:
+        raise ValueError("a version reads a buffer that has no name")
+
+
 @dataclass(frozen=True)
 class Version:
     """When a stage may run, and on which grid.
@@ -144,6 +166,15 @@ class Version:
     terms: tuple[Term, ...] = ()
     requires: tuple[int, ...] = ()  # The terms that must be true in every thread.
     grid: tuple[int, ...] = ()  # Three terms that take the place of the program's grid, or none.
+
+    def check(self) -> None:
+        """Raise ValueError if a version from a file could not be evaluated."""
+        for place, term in enumerate(self.terms):
+            _check_term(term, place)
+        if len(self.grid) not in (0, 3):
+            raise ValueError(f"a version's grid has {len(self.grid)} axes")
+        if not all(0 <= place < len(self.terms) for place in (*self.requires, *self.grid)):
+            raise ValueError("a version names a term that it lacks")
 
     def grid_for(self, read: Callable[[Term], int]) -> tuple[int, ...] | None:
         """The grid on which this version runs, or None if it does not suit the launch."""

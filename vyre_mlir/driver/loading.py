@@ -47,11 +47,19 @@ def load(path: PathLike) -> Program:
 
 
 def _compile_again(source: Recipe, device: DeviceLike, reason: str) -> Kernel:
-    program = Program.from_lossless(source.prepared)
+    """A tuned choice is dropped, since it was timed with other code or on another device."""
+    program, options = Program.from_lossless(source.prepared), source.options
     try:
-        made = compile(program, device, **dataclasses.asdict(source.options))
+        made = compile(
+            program,
+            device,
+            fast_math=options.fast_math,
+            optimize=options.optimize,
+            ranked=options.ranked,
+        )
     except CompileError as error:
         raise error.within(f"{reason}, and compiling it again failed") from None
+    source = source._replace(options=made.artifact.source.options)
     return kernel_of(dataclasses.replace(made.artifact, source=source), made.device)
 
 

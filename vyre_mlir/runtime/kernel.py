@@ -110,7 +110,8 @@ class Kernel:
     ) -> dict[str, Array]:
         """Add a launch to a recording, to take place each time that the recording is submitted.
 
-        A uniform buffer that travels as push constants keeps the contents that it has now.
+        A uniform buffer that travels as push constants, or that decides which version of a stage
+        runs, keeps the contents that it has now.
         """
         return self.launcher.record(recording, self.bindings.with_thread_counts(arrays, grid), grid)
 
@@ -156,4 +157,4 @@ class Kernel:
 
     def __repr__(self) -> str:
         place = self._wanted_device if isinstance(self._wanted_device, Device) else self.target.name
-        return f"<Kernel of {len(self.artifact.plan.stages)} stage(s) for {place}>"
+        return f"<Kernel of {len(self.artifact.plan.groups())} stage(s) for {place}>"

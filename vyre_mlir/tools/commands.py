@@ -158,7 +158,7 @@ def _kernel_facts(data: bytes, name: str) -> dict[str, object]:
     plan, target = artifact.plan, artifact.target
     return facts | {
         "target": f"{target.kind} ({target.name})",
-        "stages": len(plan.stages),
+        "stages": len(plan.groups()),
         "remarks": plan.remarks,
     }
 

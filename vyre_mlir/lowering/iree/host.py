@@ -18,7 +18,7 @@ from vyre_mlir.artifact.host_functions import (
     load_function,
     whole_launch_function,
 )
-from vyre_mlir.artifact.plan import Quantity, Stage
+from vyre_mlir.artifact.plan import Plan, Quantity, Stage
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -170,6 +170,7 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
     # IREE gives a SPIR-V module one block of push constants, so its stages must agree on the size.
     plans = [stage_plan(stage) for stage in stages]
     declared = max((len(plan.constants) for plan in plans), default=0)
+    is_alone = len(Plan(tuple(plans)).groups()) == 1
     with before(kernel):
         marks = {"sym_name": name, "sym_visibility": "private"}
         executable = build.create("hal.executable", attributes=marks, regions=1)
@@ -178,8 +179,8 @@ def _wrap(kernel: ir.Operation, name: str) -> None:
             if len(plan.constants) < declared:
                 hal.widen_constants(stage, declared)
             _dispatcher(name, plan, declared)
-        if len(plans) == 1 and any(it.source is Quantity.WORD for it in plans[0].constants):
-            _whole_launcher(name, plans[0])
+            if is_alone and any(it.source is Quantity.WORD for it in plan.constants):
+                _whole_launcher(name, plan)
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             marks = {"sym_name": _VARIANT, "target": kernel.attributes[hal.TARGET]}
             variant = build.create("hal.executable.variant", attributes=marks, regions=1)

@@ -1,7 +1,7 @@
 """Checks the arguments of a launch, and gives each of the kernel's buffers its contents."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,16 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Plan
+from vyre_mlir.artifact.versions import Leaf
 from vyre_mlir.errors import InputError
 from vyre_mlir.program.arrays import Bytes, as_bytes, check_dtype
 from vyre_mlir.program.bindings import Bindings
 from vyre_mlir.runtime.array import Array, storage_of
 from vyre_mlir.runtime.backends.interface import Placement
 from vyre_mlir.runtime.device import Device
+from vyre_mlir.runtime.launch.choosing import Choice, Chooser
 from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
-from vyre_mlir.runtime.launch.repeats import grid_key
 from vyre_mlir.runtime.launch.sizing import SizedPlan, check_grid, size_plan
 from vyre_mlir.runtime.launch.transfer import read, read_head, upload
 
@@ -30,16 +31,18 @@ Values = Mapping[str, Any]  # By buffer name: device arrays, or host data in any
 class Setup(NamedTuple):
     """What is the same for all launches with one grid and the same sizes and types of data."""
 
-    sized: SizedPlan
+    chooser: Chooser
+    sized: dict[Choice, SizedPlan]
     outputs: tuple[tuple[str, int], ...]  # The buffers that start as zeros, and their sizes.
 
 
 class Arguments(NamedTuple):
     """What one launch runs on."""
 
-    setup: Setup
+    chooser: Chooser
+    sized: SizedPlan
     memory: dict[str, Storage]  # It lacks read-only host data that no stage binds.
-    uniforms: dict[str, bytes]  # The first bytes of each buffer that gives push constants.
+    uniforms: dict[str, bytes]  # The first bytes of each of the plan's `pushed_inputs`.
 
 
 def plain_grid(grid: Any) -> Any:
@@ -52,6 +55,11 @@ def plain_grid(grid: Any) -> Any:
         return grid
 
 
+def grid_key(grid: object) -> tuple[Hashable, ...]:
+    """A key that tells (1,) from (1.0,), which is equal to it but is not a valid grid."""
+    return (grid, *map(type, grid)) if type(grid) is tuple else (grid, type(grid))
+
+
 def small_storage(pool: Pool, data: bytes | memoryview) -> Storage:
     """Mapped memory with a few bytes for a kernel to read."""
     storage = pool.take(len(data), Placement.WINDOW)
@@ -59,11 +67,33 @@ def small_storage(pool: Pool, data: bytes | memoryview) -> Storage:
     return storage
 
 
+def _check_versions(plan: Plan, bindings: Bindings) -> None:
+    """Refuse a plan from a file whose versions read what its program does not have."""
+    names, written = ({it.name for it in each} for each in (bindings.buffers, bindings.returned))
+    sizes = {
+        it.name: it.static_byte_len() or 0 for it in bindings.supplied if it.name not in written
+    }
+    lacking = [
+        f"the size of {it.buffer!r}" for it in plan.leaves(Leaf.BYTES) if it.buffer not in names
+    ]
+    lacking += [
+        f"word {it.number} of {it.buffer!r}"
+        for it in plan.leaves(Leaf.UNIFORM)
+        if 4 * (it.number + 1) > sizes.get(it.buffer, 0)
+    ]
+    if lacking:
+        raise InputError(
+            f"the kernel is not usable: a version reads {min(lacking)}, which its program lacks",
+            fix="compile the program and save it again",
+        )
+
+
 class Binder:
     """Binds the arguments of one kernel on one device, and keeps the setups that it makes."""
 
     def __init__(self, plan: Plan, bindings: Bindings, device: Device, limits: Grid) -> None:
         """`limits` are the most workgroups that one dispatch can have on each axis."""
+        _check_versions(plan, bindings)
         self._plan, self._bindings, self._device, self._limits = plan, bindings, device, limits
         self._declared = {buffer.name: buffer for buffer in bindings.buffers}
         self.written = dict.fromkeys(buffer.name for buffer in bindings.returned).keys()
@@ -100,18 +130,19 @@ class Binder:
             else read_head(memory[name])
             for name in self._pushed
         }
+        sized = self._sized(setup, setup.chooser.choose(uniforms))
         for name, data in on_host.items():
             if name in self._in_memory or name in also_in_memory:
                 memory[name] = self._place(recording, name, data, memory)
         for name, size in setup.outputs:
             if name not in memory:
                 memory[name] = recording.pool.take(size)
-            if zero is None and name not in setup.sized.overwritten:
+            if zero is None and name not in sized.overwritten:
                 recording.zero(memory[name])
         for name in zero or ():
             recording.zero(memory[name])
         recording.barrier()
-        return Arguments(setup, memory, uniforms)
+        return Arguments(setup.chooser, sized, memory, uniforms)
 
     def counts(self, values: Values) -> bytes:
         """The words of the buffers that decide the grid of a launch that is given none."""
@@ -164,7 +195,7 @@ class Binder:
     def _set_up(
         self, values: Values, grid: Any, memory: dict[str, Storage], on_host: dict[str, Bytes]
     ) -> Setup:
-        """Check the types and sizes of the data, and work out the dispatches."""
+        """Check the types and sizes of the data, and work out the grid."""
         pool = self._device.pool
         for name in memory:
             check_dtype(self._declared[name], values[name].dtype)
@@ -181,10 +212,22 @@ class Binder:
                 )
         counts = self._bindings.grid(sizes, grid, functools.partial(self._contents, values))
         check_grid(counts, self._bindings.workgroup_size)
-        sized = size_plan(self._plan, sizes, counts, self._limits)
-        for size in sized.temporaries.values():
-            pool.check_size(size, f"the kernel's working memory for the grid {counts}")
-        return Setup(sized, tuple((name, sizes[name]) for name in outputs))
+        chooser = Chooser(self._plan, sizes, counts)
+        return Setup(chooser, {}, tuple((name, sizes[name]) for name in outputs))
+
+    def _sized(self, setup: Setup, choice: Choice) -> SizedPlan:
+        """The dispatches of the chosen stages."""
+        if (sized := setup.sized.get(choice)) is None:
+            sizes, grid = setup.chooser.sizes, setup.chooser.grid
+            sized = size_plan(self._plan, choice, sizes, grid, self._limits)
+            for size in sized.temporaries.values():
+                self._device.pool.check_size(
+                    size, f"the kernel's working memory for the grid {grid}"
+                )
+            if len(setup.sized) >= _MOST_SETUPS:
+                setup.sized.clear()
+            setup.sized[choice] = sized
+        return sized
 
     def _check_aliases(self, memory: Mapping[str, Storage]) -> None:
         """The compiler assumes that a write to one buffer changes no other."""

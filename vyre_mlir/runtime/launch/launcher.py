@@ -44,6 +44,8 @@ class Launcher:
         self._pool: Pool | None = None  # That of the process in which the code was loaded.
         self._code: Mapping[str, Handle] = {}
         self._repeats = Repeats()
+        # A recording keeps the versions that it chose, so it needs its own copy of these buffers.
+        self._frozen = artifact.plan.deciding_words().keys() & artifact.plan.bound_inputs()
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy loads the code onto the device for itself."""
@@ -73,14 +75,14 @@ class Launcher:
         if not wait and (found := self._repeats.find(arrays, key)) and found[0].submit(found[1]):
             return {name: arrays[name] for name in self.binder.written}
         recording = Recording(pool)
-        setup, memory, uniforms = self._record(recording, arrays, grid)
-        results = self.results(recording, arrays, memory)
+        arguments = self._record(recording, arrays, grid)
+        results = self.results(recording, arrays, arguments.memory)
         wait = wait or (recording.can_fault and any(map(_is_host_array, arrays.values())))
         ticket = recording.submit(wait=wait)
-        is_small = sum(setup.sized.temporaries.values()) <= _MOST_KEPT_BYTES
+        is_small = sum(arguments.sized.temporaries.values()) <= _MOST_KEPT_BYTES
         is_in_place = all(arrays.get(name) is array for name, array in results.items())
         if is_small and is_in_place and not wait:
-            self._repeats.keep(arrays, key, memory, uniforms, recording, ticket)
+            self._repeats.keep(arrays, key, arguments, recording, ticket)
         return results
 
     def series(self, arrays: Values, grid: Grid) -> Series | None:
@@ -94,6 +96,12 @@ class Launcher:
                 f"a kernel on {self._device} cannot join work on {recording.pool.adapter}",
                 fix="compile every kernel for the same device",
             )
+        if self._frozen and isinstance(arrays, Mapping):
+            given = self._frozen & {name for name, it in arrays.items() if isinstance(it, Array)}
+            arrays = {
+                **arrays,
+                **{name: Array(arrays[name], arrays[name].device) for name in given},
+            }
         return self.results(recording, arrays, self._record(recording, arrays, grid).memory)
 
     def benchmark(
@@ -108,12 +116,13 @@ class Launcher:
         for name, array in arrays.items():
             array.dtype = self._dtypes[name]
         size = sum(array.nbytes for array in arrays.values())
-        memory = self._record(first, arrays, grid).memory
+        _, sized, memory, _ = self._record(first, arrays, grid)
         first.submit(wait=True)
         arrays = {name: self._array(name, memory[name]) for name in returned} | arrays
         size += sum(arrays[name].nbytes for name in returned)
         record = functools.partial(self._record, values=arrays, grid=grid, zero=zero)
-        return measure(self._device, record, size, self._artifact.plan.remarks)
+        remarks = self._artifact.plan.remarks_on({it.stage.entry for it in sized.stages})
+        return measure(self._device, record, size, remarks)
 
     def host_data(self, inputs: Values) -> dict[str, memoryview]:
         """The inputs of a `run` as bytes on the host, so that no device array is changed."""
@@ -170,7 +179,7 @@ class Launcher:
         self, recording: Recording, values: Values, grid: Any, zero: Collection[str] | None = None
     ) -> Arguments:
         arguments = self.binder.bind(recording, values, grid, zero)
-        self.dispatch(recording, arguments, arguments.setup.sized.stages)
+        self.dispatch(recording, arguments, arguments.sized.stages)
         return arguments
 
     def _internal_buffer(
@@ -184,7 +193,7 @@ class Launcher:
         if binding.role is Role.PARAMETERS:
             return small_storage(recording.pool, sized.overflow)
         key = (binding.role, binding.name)
-        return recording.temporary(key, arguments.setup.sized.temporaries[key])
+        return recording.temporary(key, arguments.sized.temporaries[key])
 
     @functools.cached_property
     def _dtypes(self) -> dict[str, np.dtype[Any]]:

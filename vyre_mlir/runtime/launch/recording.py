@@ -37,6 +37,7 @@ class Recording:
         self._always_waits = pool.adapter.uses_host_memory
         self._heads: dict[Storage, bytes | None] = {}  # Each `known_head` after the commands.
         self._pushed: list[tuple[list[int], PushedWords]] = []
+        self.entries: list[str] = []  # Those of the stages that it runs.
 
     @property
     def is_empty(self) -> bool:
@@ -74,6 +75,7 @@ class Recording:
         uniforms: Mapping[str, bytes],
     ) -> None:
         """Run a stage. The caller must name the buffers that it may change, with `will_write`."""
+        self.entries.append(sized.stage.entry)
         handles = [storage.handle for storage in buffers]
         for workgroups, fixed in sized.dispatches:
             constants = list(fixed)

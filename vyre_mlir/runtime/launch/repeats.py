@@ -5,12 +5,15 @@ Small values that are passed as `bytes` may differ from one such launch to the n
 """
 
 import collections
+import contextlib
 import weakref
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vyre_mlir.runtime.array import Array
+from vyre_mlir.runtime.launch.binding import Arguments, grid_key
+from vyre_mlir.runtime.launch.choosing import Choice, Chooser
 from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.transfer import read_head
@@ -21,18 +24,15 @@ _MOST_KEYS = 64
 _MOST_OF_A_KEY = 8
 
 
-def grid_key(grid: object) -> tuple[Hashable, ...]:
-    """A key that tells (1,) from (1.0,), which is equal to it but is not a valid grid."""
-    return (grid, *map(type, grid)) if type(grid) is tuple else (grid, type(grid))
-
-
 @dataclass(slots=True)
 class _Repeat:
     recording: Recording
     ticket: int
     contents: dict[str, bytes]  # The small values that the recording holds, by buffer.
     in_memory: dict[str, Storage]  # Where those of them lie that a stage reads from a buffer.
-    pushed_arrays: dict[str, Storage]  # The device arrays whose first words are push constants.
+    pushed_arrays: dict[str, Storage]  # The device arrays whose first words the host reads.
+    chooser: Chooser | None  # None if the small values cannot change the choice.
+    choice: Choice
     watches: list[weakref.ref[Array]]  # They remove this entry when one of its arrays is dropped.
 
 
@@ -55,8 +55,17 @@ def _describe(values: Mapping[str, Any], grid: object) -> tuple[Hashable, dict[s
 class Series(collections.deque[_Repeat]):
     """The recordings of launches on one set of arrays, oldest first. None outlives an array.
 
-    A thread takes one out while it uses it, so none is ever shared.
+    A thread takes one out while it uses it, so none is ever shared. Those for another
+    choice of versions than the latest are set aside, so that they cost a launch nothing.
     """
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=_MOST_OF_A_KEY)
+        self._aside: collections.deque[_Repeat] = collections.deque(maxlen=2 * _MOST_OF_A_KEY)
+
+    def clear(self) -> None:
+        super().clear()
+        self._aside.clear()
 
     def submit(self, contents: dict[str, bytes]) -> bool:
         """Start a launch with these small values if its commands are at hand, and say whether."""
@@ -68,6 +77,10 @@ class Series(collections.deque[_Repeat]):
         for name, storage in repeat.pushed_arrays.items():
             contents[name] = read_head(storage)
         if contents != repeat.contents:
+            if repeat.chooser and (choice := repeat.chooser.choose(contents)) != repeat.choice:
+                self._aside.append(repeat)
+                self._bring_back(choice)
+                return self.submit(contents)
             if repeat.in_memory and not recording.pool.queue.has_finished(repeat.ticket):
                 self.appendleft(repeat)
                 return False
@@ -78,6 +91,12 @@ class Series(collections.deque[_Repeat]):
         repeat.ticket = recording.submit()
         self.append(repeat)
         return True
+
+    def _bring_back(self, choice: Choice) -> None:
+        with contextlib.suppress(IndexError):  # Another thread may be doing the same.
+            for _ in range(len(self._aside)):
+                repeat = self._aside.popleft()
+                (self if repeat.choice == choice else self._aside).append(repeat)
 
 
 class Repeats:
@@ -101,8 +120,7 @@ class Repeats:
         self,
         values: Mapping[str, Any],
         grid: object,
-        memory: Mapping[str, Storage],
-        uniforms: Mapping[str, bytes],
+        arguments: Arguments,
         recording: Recording,
         ticket: int,
     ) -> None:
@@ -110,17 +128,21 @@ class Repeats:
         if (described := _describe(values, grid)) is None:
             return
         (key, contents), kept = described, self._kept
+        chooser, _, memory, uniforms = arguments
         in_memory = {name: memory[name] for name in contents if name in memory}
         pushed_arrays = {name: memory[name] for name in uniforms if name not in contents}
         contents |= {name: uniforms[name] for name in pushed_arrays}
         arrays = [it for it in values.values() if type(it) is Array]
         if len(kept) >= _MOST_KEYS:
             kept.clear()
-        series = kept.setdefault(key, Series(maxlen=_MOST_OF_A_KEY))
+        series = kept.setdefault(key, Series())
 
         def drop(_: object) -> None:
             kept.pop(key, None)
             series.clear()  # Someone else may still hold it.
 
         watches = [weakref.ref(array, drop) for array in arrays]
-        series.append(_Repeat(recording, ticket, contents, in_memory, pushed_arrays, watches))
+        choosing = chooser if chooser.reads_words else None, chooser.choose(uniforms)
+        series.append(
+            _Repeat(recording, ticket, contents, in_memory, pushed_arrays, *choosing, watches)
+        )

@@ -1,4 +1,4 @@
-"""Works out a launch from a plan, the sizes of the buffers and the grid. No device takes part."""
+"""Works out a launch from its chosen stages, its buffers' sizes and its grid, with no device."""
 
 import itertools
 import math
@@ -9,7 +9,6 @@ from typing import NamedTuple
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import (
     MAX_INVOCATIONS,
-    PLACEHOLDER,
     UNBOUNDED,
     Binding,
     Parameter,
@@ -19,6 +18,7 @@ from vyre_mlir.artifact.plan import (
     Stage,
 )
 from vyre_mlir.errors import InputError
+from vyre_mlir.runtime.launch.choosing import Choice, words_at
 
 
 class PushedWords(NamedTuple):
@@ -40,14 +40,14 @@ class SizedStage(NamedTuple):
 
 
 class SizedPlan(NamedTuple):
-    """A plan for one grid and one size of each buffer."""
+    """A plan for one grid, one size of each buffer and one choice of versions."""
 
     stages: tuple[SizedStage, ...]
     temporaries: Mapping[tuple[Role, str], int]  # The size of each scratch or spill buffer.
     overwritten: frozenset[str]  # The outputs that need no zeroing.
 
 
-def check_grid(grid: Grid, workgroup_size: Grid) -> None:
+def check_grid(grid: tuple[int, ...], workgroup_size: Grid) -> None:
     most = MAX_INVOCATIONS // math.prod(workgroup_size)
     if max(grid) > most:
         raise InputError(
@@ -62,13 +62,14 @@ def _pushed_words(stage: Stage) -> Iterator[PushedWords]:
     slots = [slot for slot, it in enumerate(stage.constants) if it.source is Quantity.WORD]
     for name, group in itertools.groupby(slots, lambda slot: stage.constants[slot].subject):
         own = list(group)
-        indices = [-1, *(stage.constants[slot].index for slot in own)]
-        fields = "".join(f"{4 * (b - a - 1)}xi" for a, b in itertools.pairwise(indices))
-        unpack = struct.Struct(f"<{fields}").unpack_from
+        unpack = words_at(stage.constants[slot].index for slot in own).unpack_from
         yield PushedWords(str(name), slice(own[0], own[-1] + 1), unpack)
 
 
-def _size_stage(stage: Stage, sizes: Mapping[str, int], grid: Grid, limits: Grid) -> SizedStage:
+def _size_stage(
+    stage: Stage, sizes: Mapping[str, int], grid: tuple[int, ...], limits: Grid
+) -> SizedStage:
+    check_grid(grid, (1, 1, 1))  # A version's own grid counts invocations.
     launched = [extent.of(count) for extent, count in zip(stage.extents, grid, strict=True)]
     if math.prod(launched) > UNBOUNDED:
         raise InputError(
@@ -104,20 +105,20 @@ def _temporary_size(binding: Binding, grid: Grid) -> int:
     return binding.bytes * (math.prod(grid) if binding.role is Role.SPILL else 1)
 
 
-def size_plan(plan: Plan, sizes: Mapping[str, int], grid: Grid, limits: Grid) -> SizedPlan:
+def size_plan(
+    plan: Plan, choice: Choice, sizes: Mapping[str, int], grid: Grid, limits: Grid
+) -> SizedPlan:
     """`limits` are the most workgroups that one dispatch can have on each axis."""
     if 0 in grid:
         return SizedPlan((), {}, frozenset())
     temporaries: dict[tuple[Role, str], int] = {}
-    # A stage without a buffer of its own can have no effect.
-    stages = [it for it in plan.stages if it.bindings != (PLACEHOLDER,)]
-    for stage in stages:
-        for binding in stage.bindings:
+    for place, _ in choice:
+        for binding in plan.stages[place].bindings:
             if binding.role in (Role.SCRATCH, Role.SPILL):
                 key = (binding.role, binding.name)
                 temporaries[key] = max(temporaries.get(key, 0), _temporary_size(binding, grid))
     return SizedPlan(
-        tuple(_size_stage(stage, sizes, grid, limits) for stage in stages),
+        tuple(_size_stage(plan.stages[place], sizes, own, limits) for place, own in choice),
         temporaries,
         frozenset(name for name, least in plan.overwritten if grid[0] >= least),
     )

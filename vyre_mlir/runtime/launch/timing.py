@@ -29,6 +29,7 @@ class Benchmark:
     launches: int  # In each timed batch.
     bytes: int  # The sum of the buffers' sizes. One that is supplied and returned counts twice.
     remarks: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()  # The entry name of each stage that ran, in order.
 
     @property
     def bandwidth(self) -> float:
@@ -44,6 +45,7 @@ class Benchmark:
             ("device", self.device),
             ("time", f"{median} µs a launch ({low} to {high}, in batches of {self.launches})"),
             ("bandwidth", f"{self.bandwidth / 1e9:,.1f} GB/s over {self.bytes:,} bytes"),
+            ("versions", ", ".join(self.versions) or "none"),
             *(("remark", remark) for remark in self.remarks),
         ]
         return "\n".join(f"{label:<10} {text}" for label, text in rows)
@@ -85,4 +87,5 @@ def measure(
         # Noise can make the short batch the slower, and then the plain mean is the best we know.
         samples = [(b - a) / (many - few) if b > a else b / many for a, b in pairs]
     median = float(np.median(samples))
-    return Benchmark(str(device), median, min(samples), max(samples), many, size, remarks)
+    ran = tuple(single.entries)
+    return Benchmark(str(device), median, min(samples), max(samples), many, size, remarks, ran)

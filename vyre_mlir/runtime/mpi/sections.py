@@ -72,7 +72,7 @@ class Sections:
         self.recordings = [_Section(pool, shared) for _ in range(len(nodes) + 1)]
         first, moved = self.recordings[0], {name for node in nodes for name in ends(node)}
         arguments = launcher.binder.bind(first, values, grid, also_in_memory=moved)
-        self.memory, sized = arguments.memory, arguments.setup.sized
+        self.memory, sized = arguments.memory, arguments.sized
         self.on_host = {name: _on_host(self.memory[name]) for name in moved}
         for name in sized.overwritten & moved:  # A collective may read it before it is written.
             first.zero(self.memory[name])
