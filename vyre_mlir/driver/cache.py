@@ -92,11 +92,14 @@ def fetch(key: str) -> Artifact | None:
     return artifact if isinstance(artifact, Artifact) else None
 
 
-def store(key: str, artifact: Artifact) -> None:
+def store(key: str, artifact: Artifact) -> bool:
+    """Write an entry, and say whether that worked."""
     path, content = _path(key), artifact.to_bytes()
     with contextlib.suppress(OSError, InputError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(path, content + _check(key, content))
+        return True
+    return False
 
 
 def trim() -> None:

@@ -37,7 +37,7 @@ def _choose_target(
 
 def _finished_kernel(job: Job, device: DeviceLike) -> Kernel:
     assert job.artifact
-    made = kernel_of(job.artifact, device, job.prepared)
+    made = kernel_of(job.artifact, device, job.prepared, job.key)
     made.program = job.program
     return made
 

@@ -79,7 +79,9 @@ class Job:
             module = compile_module(text, target.kind, worker.processes)
         source = Recipe(self.written, prepared.to_lossless(), options)
         self.artifact = Artifact(source, target, plan, module)
-        if self.key and self_contained:
+        if not self_contained:
+            self.key = None
+        if self.key:
             cache.store(self.key, self.artifact)
 
     def _prepare(self) -> Program:

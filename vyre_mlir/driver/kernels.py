@@ -5,6 +5,7 @@ from collections.abc import Callable
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.artifact.target import Target
+from vyre_mlir.driver.schedules import CachedSchedules
 from vyre_mlir.errors import needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.device import DeviceLike
@@ -19,8 +20,11 @@ def _snapshots(prepared: Program, target: Target, options: Options) -> list[tupl
     return snapshots(prepared, target, options)
 
 
-def kernel_of(artifact: Artifact, device: DeviceLike, prepared: Program | None = None) -> Kernel:
-    return Kernel(artifact, device, prepared, _snapshots)
+def kernel_of(
+    artifact: Artifact, device: DeviceLike, prepared: Program | None = None, key: str | None = None
+) -> Kernel:
+    """`key` names the cache's entry for it, which tuning replaces."""
+    return Kernel(artifact, device, prepared, _snapshots, CachedSchedules(key))
 
 
 def on_ranks(make: Callable[[], Kernel], device: DeviceLike, ranks: Ranks) -> Kernel:

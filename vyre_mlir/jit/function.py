@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, cast, overload
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.driver import compiling
 from vyre_mlir.errors import CompileError, InputError
@@ -29,6 +30,7 @@ from vyre_mlir.runtime.launch.timing import Benchmark
 
 if TYPE_CHECKING:  # A launch does not need the interpreter, so that loads on first use.
     from vyre_mlir.reference import MemoryReport, Race
+    from vyre_mlir.runtime.launch.tuning import Tuning
 
 
 class KernelFunction(abc.ABC):
@@ -103,12 +105,22 @@ class KernelFunction(abc.ABC):
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:
         """The device time of this launch, measured on copies of the arrays."""
+        compiled, inputs, grid = self._compiled_call(args, kwargs)
+        return compiled.benchmark(inputs, grid)
+
+    def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
+        """Time this launch's best few schedules on copies of the arrays, and keep the fastest."""
+        compiled, inputs, grid = self._compiled_call(args, kwargs)
+        return compiled.tune(inputs, grid)
+
+    def _compiled_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Kernel, dict[str, Any], Grid]:
         device = self._calls.device(args, kwargs)
         call = self._calls.resolve(args, kwargs)
         if 0 in call.grid:
             raise InputError(f"no thread of {self!r} would run", fix="pass some data")
-        compiled = call.variant.compiled(call.device(device))
-        return compiled.benchmark(call.arrays | call.scalars, call.grid)
+        return call.variant.compiled(call.device(device)), call.arrays | call.scalars, call.grid
 
     def __get__(self, instance: object, owner: type | None = None) -> KernelFunction:
         return BoundKernel(self, instance) if self._is_method and instance is not None else self

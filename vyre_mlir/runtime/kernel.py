@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.artifact.target import Target
-from vyre_mlir.errors import InputError
+from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.program import Program
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
@@ -24,10 +25,23 @@ if TYPE_CHECKING:
     from vyre_mlir.runtime.launch.launcher import Launcher
     from vyre_mlir.runtime.launch.recording import Recording
     from vyre_mlir.runtime.launch.timing import Benchmark
+    from vyre_mlir.runtime.launch.tuning import Tuning
     from vyre_mlir.runtime.mpi.launcher import RankedLauncher
+
+_MOST_CANDIDATES = 100
 
 # Lowers a prepared program again, and returns each pass's name with the IR that it left.
 Snapshots = Callable[[Program, Target, Options], Sequence[tuple[str, str]]]
+
+
+class Schedules(Protocol):
+    """What tuning needs of the compiler and of its cache."""
+
+    def compile(self, own: Artifact, prepared: Program, count: int) -> list[Artifact | VyreError]:
+        """The kernel `own` with each of the cost model's best `count` schedules, best first."""
+
+    def keep(self, winner: Artifact) -> bool:
+        """Make later compilations give this artifact, and say whether they will."""
 
 
 class Kernel:
@@ -39,12 +53,15 @@ class Kernel:
         device: DeviceLike = "auto",
         prepared: Program | None = None,
         snapshots: Snapshots | None = None,
+        schedules: Schedules | None = None,
     ) -> None:
         """`prepared` is the artifact's program, if the caller has it decoded already.
 
-        The runtime cannot import the compiler, so `ir` works through the function `snapshots`.
+        The runtime cannot import the compiler, so `ir` works through the function `snapshots`, and
+        `tune` through `schedules`.
         """
         self.artifact, self._wanted_device, self._snapshots = artifact, device, snapshots
+        self._schedules = schedules
         if prepared is not None:
             self.prepared = prepared
 
@@ -129,10 +146,39 @@ class Kernel:
         """
         return self.launcher.benchmark(self.bindings.with_thread_counts(inputs, grid), grid, zero)
 
+    def tune(
+        self, inputs: Mapping[str, Any], grid: GridArgument = None, *, candidates: int = 6
+    ) -> Tuning:
+        """Time the cost model's best schedules on copies of the inputs, and keep the fastest.
+
+        This kernel then runs the winner, and so do later compilations that use the cache. The
+        default stays unless another schedule gives the same results and is clearly faster.
+        """
+        from vyre_mlir.runtime.launch.binding import plain_grid
+        from vyre_mlir.runtime.launch.launcher import Launcher
+        from vyre_mlir.runtime.launch.tuning import compare_schedules
+
+        if type(candidates) is not int or not 1 <= candidates <= _MOST_CANDIDATES:
+            raise InputError(f"`candidates` is {candidates!r}", fix=f"give 1 to {_MOST_CANDIDATES}")
+        if self._schedules is None:
+            raise InputError("this kernel cannot be tuned", fix="get it from `load_kernel`")
+        if not isinstance(launcher := self.launcher, Launcher):
+            raise InputError("a kernel on ranks cannot be tuned", fix="compile it without `comm=`")
+        inputs = self.bindings.with_thread_counts(inputs, grid)
+        self.bindings.check_names(inputs)  # Compiling takes seconds, so a mistake is told first.
+        compiled = self._schedules.compile(self.artifact, self.prepared, candidates)
+        tuning = compare_schedules(compiled, self.bindings, self.device, inputs, plain_grid(grid))
+        winner = compiled[tuning.winner]
+        assert isinstance(winner, Artifact)
+        if winner is not self.artifact:
+            self.artifact, self.launcher = winner, Launcher(winner, self.bindings, self.device)
+            launcher.forget_repeats()
+        return dataclasses.replace(tuning, cached=self._schedules.keep(winner))
+
     def ir(self, after: str | None = None) -> str:
         """The MLIR after one pass or after "import". By default it is all of them, with headings.
 
-        This is the only method that needs the compiler.
+        It needs the compiler, as only `tune` does besides.
         """
         if self._snapshots is None:
             raise InputError("this kernel cannot show its IR", fix="get it from `load_kernel`")

@@ -88,7 +88,13 @@ _COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
     ),
     commands.info: (*_PROGRAM, _JSON),
     commands.check: (*_PROGRAM, *_DATA, _JSON),
-    commands.bench: (*_PROGRAM, *_DATA, *_COMPILING, _JSON),
+    commands.bench: (
+        *_PROGRAM,
+        *_DATA,
+        _switch("--tune", "time the best few schedules, and cache the fastest"),
+        *_COMPILING,
+        _JSON,
+    ),
     commands.devices: (_argument("device", nargs="?", help="describe only this one"), _JSON),
     commands.conform: (
         _argument("suite", nargs="?", help="a corpus folder or a bundle; by default our own suite"),

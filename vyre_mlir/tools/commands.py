@@ -240,11 +240,14 @@ def bench(options: Namespace) -> bool:
     needed = {it.count_buffer for it in kernel.bindings.grid_sources if isinstance(it, Threads)}
     zeroed = [it for it in supplied if it.name not in inputs.keys() | needed and it.count]
     inputs |= {buffer.name: bytes(buffer.static_byte_len() or 0) for buffer in zeroed}
-    result, names = kernel.benchmark(inputs, options.grid), [buffer.name for buffer in zeroed]
+    tuning = kernel.tune(inputs, options.grid) if options.tune else None
+    result = tuning.benchmark if tuning else kernel.benchmark(inputs, options.grid)
+    names = [buffer.name for buffer in zeroed]
     if options.json:
-        _print_json(result.to_dict() | {"zeros": names})
+        tuned = {"tuning": tuning.to_dict()} if tuning else {}
+        _print_json(result.to_dict() | {"zeros": names} | tuned)
     else:
-        print(result)
+        print(f"{tuning}\n{result}" if tuning else result)
         if names:
             print(f"No data was given for {', '.join(map(_shown, names))}, so zeros were used.")
     return True

@@ -90,6 +90,10 @@ class Launcher:
         found = self._repeats.find(arrays, grid)
         return found[0] if found else None
 
+    def forget_repeats(self) -> None:
+        """Empty every `series`, so that whoever holds one asks its kernel again."""
+        self._repeats.clear()
+
     def record(self, recording: Recording, arrays: Values, grid: GridArgument) -> dict[str, Array]:
         if recording.pool is not self.loaded_pool():
             raise InputError(

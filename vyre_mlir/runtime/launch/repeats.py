@@ -104,6 +104,13 @@ class Repeats:
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Series] = {}
+        self._alive: weakref.WeakValueDictionary[int, Series] = weakref.WeakValueDictionary()
+
+    def clear(self) -> None:
+        """Drop every recording, even from a series that someone else holds."""
+        for series in list(self._alive.values()):
+            series.clear()
+        self._kept.clear()
 
     def find(
         self, values: Mapping[str, Any], grid: object
@@ -136,6 +143,7 @@ class Repeats:
         if len(kept) >= _MOST_KEYS:
             kept.clear()
         series = kept.setdefault(key, Series())
+        self._alive[id(series)] = series
 
         def drop(_: object) -> None:
             kept.pop(key, None)
