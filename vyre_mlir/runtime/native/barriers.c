@@ -1,5 +1,5 @@
-// Stands between IREE and the Vulkan loader, and rewrites two calls that drivers handle badly. IREE
-// has no option for either, and a callback into Python would cost the host as much as it saves.
+// Stands between IREE and the Vulkan loader, and rewrites three calls that turn out badly. IREE
+// has no option for any, and a callback into Python would cost the host as much as it saves.
 //
 // Barriers. IREE asks that "any read or write" in the compute and transfer stages see the earlier
 // writes. NVIDIA's driver takes that to cover every stage, and spends 3 µs more than when the
@@ -7,6 +7,9 @@
 //
 // Waits. Each of IREE's completion threads waits, with no time limit, for either of two semaphores.
 // Lavapipe implements such a wait as a busy loop, so an idle device would occupy two cores.
+//
+// Memory. IREE prefers device memory that the host can see, whatever a buffer asks for. Without
+// resizable BAR that is a window of some 256 MiB, and no array could lie outside it.
 
 #ifndef __linux__
 #error "Elsewhere the package is built without this library."
@@ -53,6 +56,22 @@ typedef struct {
   const uint64_t *semaphores, *values;
 } SemaphoreWaitInfo;
 
+enum { DEVICE_LOCAL = 1, HOST_VISIBLE = 2 };
+
+typedef struct {
+  uint32_t type;
+  void *next;
+  uint32_t type_count;
+  struct {
+    uint32_t flags, heap;
+  } types[32];
+  uint32_t heap_count;
+  struct {
+    uint64_t size;
+    uint32_t flags;
+  } heaps[16];
+} MemoryProperties2;
+
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
 // The runtime sets this before it opens a GPU. Such a driver sleeps by itself, so its waits are
@@ -65,6 +84,7 @@ typedef void *Lookup(void *owner, const char *name);
 static Lookup *loader_device_lookup;
 static void (*loader_barrier)(void *commands, const DependencyInfo *dependency);
 static int32_t (*loader_wait)(void *device, const SemaphoreWaitInfo *wait, uint64_t nanoseconds);
+static void (*loader_memory)(void *physical_device, MemoryProperties2 *memory);
 
 static void record_barrier(void *commands, const DependencyInfo *given) {
   DependencyInfo dependency = *given;
@@ -97,6 +117,25 @@ static int32_t wait_for_semaphores(void *device, const SemaphoreWaitInfo *given,
   return result;
 }
 
+// Takes all flags from each type that is a small window on the device's memory, so that IREE never
+// picks it. The few bytes that the runtime would put there then lie in the host's memory.
+static void describe_memory(void *physical_device, MemoryProperties2 *memory) {
+  loader_memory(physical_device, memory);
+  uint64_t largest_private = 0;
+  for (uint32_t i = 0; i < memory->type_count; i++) {
+    uint32_t kind = memory->types[i].flags & (DEVICE_LOCAL | HOST_VISIBLE);
+    uint64_t size = memory->heaps[memory->types[i].heap].size;
+    if (kind == DEVICE_LOCAL && size > largest_private) largest_private = size;
+  }
+  for (uint32_t i = 0; i < memory->type_count; i++) {
+    uint32_t kind = memory->types[i].flags & (DEVICE_LOCAL | HOST_VISIBLE);
+    uint64_t size = memory->heaps[memory->types[i].heap].size;
+    if (kind == (DEVICE_LOCAL | HOST_VISIBLE) && size < largest_private / 2) {
+      memory->types[i].flags = 0;
+    }
+  }
+}
+
 static void *device_lookup(void *device, const char *name) {
   void *found = loader_device_lookup(device, name);
   if (found && !strcmp(name, "vkCmdPipelineBarrier2")) return record_barrier;
@@ -110,6 +149,10 @@ void *vkGetInstanceProcAddr(void *instance, const char *name) {
   if (!loader) return NULL;
   Lookup *instance_lookup = dlsym(loader, "vkGetInstanceProcAddr");
   void *found = instance_lookup(instance, name);
+  if (found && !strcmp(name, "vkGetPhysicalDeviceMemoryProperties2")) {
+    loader_memory = found;
+    return describe_memory;
+  }
   if (!found || strcmp(name, "vkGetDeviceProcAddr")) return found;
   loader_device_lookup = found;
   loader_barrier = instance_lookup(instance, "vkCmdPipelineBarrier2");
