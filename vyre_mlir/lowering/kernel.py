@@ -157,7 +157,9 @@ def version_of(stage: ir.Operation) -> Version:
     fields = setting(stage, "vyre.version")
     if fields is None:
         return FOR_ANY_LAUNCH
-    terms = (Term(operator, tuple(operands), *leaf) for operator, operands, *leaf in fields["terms"])
+    terms = (
+        Term(operator, tuple(operands), *leaf) for operator, operands, *leaf in fields["terms"]
+    )
     return Version(tuple(terms), tuple(fields["requires"]), tuple(fields["grid"]))
 
 

@@ -21,6 +21,15 @@ def fits_a_word(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IntegerType | ir.FloatType) and word_count(value.type) == 1
 
 
+def to_word(value: ir.Value) -> ir.Value:
+    """The bits of a value that `fits_a_word`, as an `i32`."""
+    return build.as_bits(value) if isinstance(value.type, ir.FloatType) else build.resize(value, 32)
+
+
+def from_word(word: ir.Value, type: ir.Type) -> ir.Value:
+    return reload(type, [(word, 0)], lambda *_: word)
+
+
 def spill(value: ir.Value, addresses: Sequence[Address]) -> None:
     """Store a scalar at the insertion point, with its low word at the first address."""
     if isinstance(value.type, ir.FloatType):

@@ -171,7 +171,9 @@ class Site:
             return self
         term = self.formulas.term
         counter = term("count", start, stop)
-        return self._with({body(op).arguments[0]: counter}, self._witness(term("less", start, stop)))
+        return self._with(
+            {body(op).arguments[0]: counter}, self._witness(term("less", start, stop))
+        )
 
     def _witness(self, flag: Formula) -> Formula:
         return self.formulas.by("at_least", flag, 1)

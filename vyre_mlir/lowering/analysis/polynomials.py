@@ -11,7 +11,7 @@ _MOST_TERMS, _DEEPEST = 24, 24
 # A product of values, each with its power. An `Affine` takes it as one term.
 Product = frozenset[tuple[ir.Value, int]]
 
-_CHOICES = ("arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi", "arith.select")
+CHOICES = ("arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi", "arith.select")
 
 
 def factors(term: ir.Value | Product) -> list[ir.Value]:
@@ -73,7 +73,7 @@ class Polynomials:
             loop = value.owner.owner.operation
             is_counter = loop.name == "scf.for" and value == body(loop).arguments[0]
             return min(of(loop.operands[0]), of(loop.operands[2])) if is_counter else 1
-        if op.name in _CHOICES:
+        if op.name in CHOICES:
             return min(map(of, op.operands[-2:]))
         if op.name == "arith.andi":
             return max(map(of, op.operands))

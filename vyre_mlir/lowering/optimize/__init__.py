@@ -13,11 +13,15 @@ from vyre_mlir.lowering.optimize import (  # noqa: F401
     guards,
     hoisting,
     idle,
+    narrow,
+    operands,
+    prefetch,
     privatize,
-    ragged,
-    relay,
+    proving,
+    sharing,
     spread,
     staging,
     unroll,
     widen,
 )
+from vyre_mlir.lowering.optimize.scheduling import choose  # noqa: F401

@@ -11,17 +11,17 @@ from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
 from vyre_mlir.lowering.analysis.dataflow import implied_by
 from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, ops_with
 from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
-from vyre_mlir.lowering.editing import move_here, rename, tidy
-from vyre_mlir.lowering.kernel import remark
-from vyre_mlir.lowering.optimize.extremes import Extremes
+from vyre_mlir.lowering.editing import Renaming, move_here, rename, tidy
+from vyre_mlir.lowering.kernel import SELDOM_RUN, is_seldom_run, remark
+from vyre_mlir.lowering.optimize.extremes import CLAMPS, Extremes
 from vyre_mlir.lowering.optimize.geometry import simt_stages
 from vyre_mlir.lowering.optimize.guards import fold_stage
-from vyre_mlir.lowering.optimize.unroll import SELDOM_RUN
 from vyre_mlir.lowering.walk import (
     before,
     blocks,
     body,
     children,
+    definition,
     known,
     nested,
     producer,
@@ -31,11 +31,7 @@ from vyre_mlir.lowering.walk import (
 
 _PASS = "vyre-hoist-checks"
 _LARGEST_LOOP = 1024  # In instructions, because it is copied.
-# For each comparison and its truth that say `a < b`, the positions of `a` and `b`.
-_LESS = {
-    **dict.fromkeys((("ult", True), ("uge", False)), (0, 1)),
-    **dict.fromkeys((("ugt", True), ("ule", False)), (1, 0)),
-}
+_OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
 
 Check = tuple[ir.Value, bool]  # A flag, and its value in a thread that does not fault.
 
@@ -48,7 +44,8 @@ def _unconditional_accesses(loop: ir.Operation) -> Iterator[ir.Operation]:
             yield from _unconditional_accesses(op)
 
 
-def _compared(flag: ir.Value) -> frozenset[ir.Value]:
+def compared(flag: ir.Value) -> frozenset[ir.Value]:
+    """A key that a comparison shares with its opposite."""
     op = producer(flag)
     return frozenset(op.operands if op and op.name == "arith.cmpi" else [flag])
 
@@ -60,11 +57,11 @@ def _checks(loop: ir.Operation) -> list[Check]:
     """
     masks = [(op.operands[MASK], op.name != REPORT) for op in _unconditional_accesses(loop)]
     checks = [check for mask, truth in masks if not truth for check in implied_by(mask, truth)]
-    checked = {_compared(flag) for flag, _ in checks}
+    checked = {compared(flag) for flag, _ in checks}
     extents = set(results_of(stage_of(loop), "vyre.extent"))
     for parts in (implied_by(mask, truth) for mask, truth in masks if truth):
-        if repeated := [part for part in parts if _compared(part[0]) in checked]:
-            checks += [*repeated, *(part for part in parts if _compared(part[0]) & extents)]
+        if repeated := [part for part in parts if compared(part[0]) in checked]:
+            checks += [*repeated, *(part for part in parts if compared(part[0]) & extents)]
     return [check for check in dict.fromkeys(checks) if known(check[0]) is None]
 
 
@@ -76,30 +73,41 @@ def _test(check: Check, extremes: Extremes) -> ir.Value | None:
     op = producer(flag)
     if op is None or op.name != "arith.cmpi" or not is_word(op.operands[0]):
         return None
-    if (positions := _LESS.get((predicate_of(op), truth))) is None:
-        return None
-    a, b = (extremes.interval(op.operands[position]) for position in positions)
-    if a is None or b is None:
-        return None
-    return build.and_(build.and_(a.is_valid, b.is_valid), build.less(a.most, b.least))
+    predicate = predicate_of(op)
+    return extremes.is_ordered(
+        *op.operands, predicate if truth else predicate[:-2] + _OPPOSITE[predicate[-2:]]
+    )
 
 
-def _version(loop: ir.Operation) -> bool:
-    """Give a loop a copy that lacks the checks which can be made ahead, if there are any."""
+def version_loop(loop: ir.Operation, checks: list[Check], clamps: Renaming) -> bool:
+    """Give a loop a copy that lacks the checks which can be made ahead, if there are any.
+
+    `clamps` gives, for some minima and maxima, the operand that each is expected to pick.
+    """
     extremes, types = Extremes(loop), [result.type for result in loop.results]
     with before(loop):
-        tests = {check: _test(check, extremes) for check in _checks(loop)}
-        passed = {check: test for check, test in tests.items() if test is not None}
-        if not passed:
+        tests: list[ir.Value] = []
+        assumed: Renaming = {}
+        for result, picked in clamps.items():
+            op = definition(result)
+            other = op.operands[op.operands[0] == picked]
+            if is_word(result) and (test := extremes.is_ordered(picked, other, CLAMPS[op.name])):
+                extremes.assume(result, picked)
+                tests.append(test)
+                assumed[result] = assumed.get(picked, picked)
+        for flag, truth in checks:
+            if known(flag) is None and (test := _test((flag, truth), extremes)):
+                tests.append(test)
+                assumed[flag] = build.constant(truth)
+        if not tests:
             return False
-        branch = build.create("scf.if", [reduce(build.and_, passed.values())], types, regions=2)
+        branch = build.create("scf.if", [reduce(build.and_, tests)], types, regions=2)
         for old, new in zip(loop.results, branch.results, strict=True):
             old.replace_all_uses_with(new)
         with ir.InsertionPoint(branch.regions[0].blocks.append()):
-            assumed = {flag: build.constant(truth) for flag, truth in passed}
             unchecked = loop.clone().operation
             twins = _twins(loop, unchecked)
-            rename(unchecked, {twins.get(flag, flag): value for flag, value in assumed.items()})
+            rename(unchecked, {twins.get(a, a): twins.get(b, b) for a, b in assumed.items()})
             build.create("scf.yield", list(unchecked.results))
     with ir.InsertionPoint(branch.regions[1].blocks.append()), loop.location:
         move_here([loop])
@@ -119,11 +127,12 @@ def _version_outermost(block: ir.Block) -> int:
     for op in children(block):
         is_candidate = (
             op.name == "scf.for"
+            and not is_seldom_run(op)
             and any(access.name == REPORT for access in _unconditional_accesses(op))
             and not ops_with(op, SideEffect.CONVERGE)
             and INSTRUCTIONS.size(op) <= _LARGEST_LOOP
         )
-        if is_candidate and _version(op):
+        if is_candidate and version_loop(op, _checks(op), {}):
             count += 1
         else:
             count += sum(map(_version_outermost, blocks(op)))
@@ -142,7 +151,7 @@ def hoist_checks(module: ir.Operation) -> None:
     wraps. A thread that may fault runs the original loop, and so reports its first fault.
     """
     for stage in simt_stages(module):
-        if not nested(stage, REPORT):
+        if is_seldom_run(stage) or not nested(stage, REPORT):
             continue
         count = _version_outermost(body(stage))
         tidy(stage)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import Forms
+from vyre_mlir.lowering.analysis.affine import QUOTIENTS, Forms, divisor_of
 from vyre_mlir.lowering.analysis.dataflow import backward_slice
 from vyre_mlir.lowering.analysis.effects import is_speculatable
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
@@ -13,6 +13,9 @@ from vyre_mlir.lowering.editing import Renaming, copy
 from vyre_mlir.lowering.walk import body, is_inside, producer
 
 _DEEPEST = 16  # An index is a short polynomial, so anything deeper is probably data.
+
+# For each op that picks an operand, the predicate under which it picks the first.
+CLAMPS = {"arith.minui": "ule", "arith.maxui": "uge", "arith.minsi": "sle", "arith.maxsi": "sge"}
 
 
 class Interval(NamedTuple):
@@ -54,6 +57,7 @@ class Extremes:
         self._loop, self._forms = loop, Forms()
         self._copies: Renaming = {}
         self._intervals: dict[ir.Value, Interval | None] = {}
+        self._assumed: Renaming = {}
 
     def invariant(self, value: ir.Value) -> ir.Value | None:
         """The value itself, if it is the same in every iteration and is safe to compute early."""
@@ -65,6 +69,25 @@ class Extremes:
         for op in ops:
             copy(op, self._copies)
         return self._copies.get(value, value)
+
+    def assume(self, value: ir.Value, same: ir.Value) -> None:
+        """Take a value to equal another from now on. The caller must test that it does."""
+        self._assumed[value] = same
+
+    def is_ordered(self, a: ir.Value, b: ir.Value, predicate: str) -> ir.Value | None:
+        """Build a test that an `arith.cmpi` of `a` and `b` is always true, if there is one."""
+        left, right = self.interval(a), self.interval(b)
+        if left is None or right is None or predicate == "eq":
+            return None
+        relation = predicate[-2:]
+        below = build.compare("ule" if relation == "le" else "ult", left.most, right.least)
+        above = build.compare("uge" if relation == "ge" else "ugt", left.least, right.most)
+        holds = (
+            build.or_(below, above) if relation == "ne" else below if relation[0] == "l" else above
+        )
+        if predicate[0] == "s":  # The two orders agree on words without a sign bit.
+            holds = build.and_(holds, build.compare("sge", build.or_(left.most, right.most), 0))
+        return _valid(left, right, holds)
 
     def interval(self, value: ir.Value, depth: int = _DEEPEST) -> Interval | None:
         """Bounds on a polynomial in invariants and loop counters, or None for any other value."""
@@ -86,11 +109,20 @@ class Extremes:
     def _of_term(self, value: ir.Value, depth: int) -> Interval | None:
         if (fixed := self.invariant(value)) is not None:
             return _exactly(fixed)
+        if value in self._assumed:
+            return self.interval(self._assumed[value], depth)
         if (op := producer(value)) is not None:
-            if op.name != "arith.muli":
+            divisor = divisor_of(op) if op.name in QUOTIENTS else None
+            if op.name != "arith.muli" and not divisor:
                 return None
-            a, b = (self.interval(factor, depth) for factor in op.operands)
-            return _product(a, b) if a and b else None
+            a, b = (self.interval(operand, depth) for operand in op.operands)
+            if not (a and b):
+                return None
+            if divisor:
+                return a._replace(
+                    least=build.div(a.least, divisor), most=build.div(a.most, divisor)
+                )
+            return _product(a, b)
         loop = value.owner.owner.operation
         if not is_unsigned_for(loop) or value != body(loop).arguments[0]:
             return None

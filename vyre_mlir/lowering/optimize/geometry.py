@@ -1,7 +1,5 @@
 """The launch of a stage: its thread ids, its workgroup count, and how well it fills a device."""
 
-import dataclasses
-import math
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import UNBOUNDED, Extent
@@ -88,17 +86,6 @@ def exactly(groups: int) -> Extent:
     return Extent(least=groups, most=groups)
 
 
-def rescaled(stage: ir.Operation, covered: int, times: int = 1) -> Extent:
-    """The launch in which each `times` new workgroups do the work of `covered` present threads."""
-    threads, extent = threads_of(stage), extents_of(stage)[0]
-    least, most = (-(-groups * threads // covered) for groups in (extent.least, most_groups(stage)))
-    multiply, divide = extent.multiply * threads, extent.divide * covered
-    common = math.gcd(multiply, divide)
-    if least == most:
-        return dataclasses.replace(exactly(most), times=times)
-    return Extent(multiply // common, divide // common, least, most, times)
-
-
 def count_groups(extent: Extent) -> ir.Value:
     """Build the number of workgroups along x, as `extent.of` computes it on the host."""
     if extent.least == extent.most:
@@ -118,6 +105,17 @@ def total_threads(stage: ir.Operation) -> int:
 def threads_to_fill_device(stage: ir.Operation) -> int:
     """The number of threads below which part of the device stands idle."""
     return target_of(stage).compute_units * THREADS
+
+
+def runs_in_parallel(stage: ir.Operation) -> bool:
+    """Narrow subgroups mean that a CPU stands in for the GPU, so more threads only take turns."""
+    target = target_of(stage)
+    return target.is_simt and not 0 < target.subgroup_size < WARP // 2
+
+
+def has_room_for_sharers(stage: ir.Operation, invocations: int) -> bool:
+    """Whether the device can give each of that many invocations a few subgroups at once."""
+    return runs_in_parallel(stage) and invocations * WARP // 2 <= threads_to_fill_device(stage)
 
 
 def simt_stages(module: ir.Operation) -> list[ir.Operation]:

@@ -1,131 +1,60 @@
-"""The run-time test that tells a thread whether its whole tile is clear of the data's edges."""
+"""Guesses how a tile's comparisons turn out when it is clear of the data's edges.
 
-from dataclasses import dataclass
+A wrong guess costs only speed. It is tested at run time, and the original code runs if it fails.
+"""
+
+from collections.abc import Iterator
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import (
-    QUOTIENTS,
-    REMAINDERS,
-    Affine,
-    Forms,
-    atom,
-    divisor_of,
-)
-from vyre_mlir.lowering.analysis.dataflow import backward_slice, dependents
-from vyre_mlir.lowering.analysis.effects import is_speculatable
-from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
-from vyre_mlir.lowering.editing import HEADER, Renaming, copy
-from vyre_mlir.lowering.walk import body, known, nested, producer
+from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
+from vyre_mlir.lowering.analysis.dataflow import dependents, implied_by
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT
+from vyre_mlir.lowering.analysis.ranges import predicate_of
+from vyre_mlir.lowering.optimize.checks import Check, version_loop
+from vyre_mlir.lowering.optimize.extremes import CLAMPS
+from vyre_mlir.lowering.walk import blocks, known, nested, producer, results_of, stage_of
 
-# A comparison with a smaller constant guards the start of the data, and otherwise its end: in the
-# interior, `id < 15` is taken to be false and `id < 15000` to be true.
+# A comparison with a smaller constant guards the start of the data: in the interior, `x < 15` is
+# taken to be false.
 _NEAR_THE_START = 256
-_MOST_TESTS = 12
-# For a comparison with the id on its left: whether `id < bound` decides it, or else `id <= bound`.
-_IS_STRICT = {"ult": True, "uge": True, "ule": False, "ugt": False}
-
-# The divisions and remainders by constants that lead from the global id to a coordinate, in order.
-Derivation = tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
-class _Limit:
-    """The condition `stride * coordinate + rest < bound`, or with `<=` if it is not `strict`."""
-
-    coordinate: Derivation
-    stride: int
-    rest: Affine
-    bound: Affine
-    strict: bool
-
-    @property
-    def tightness(self) -> int:
-        return self.rest.offset - self.bound.offset + self.strict
+def _wanted(op: ir.Operation, far: set[ir.Value]) -> Iterator[Check]:
+    """The flags under which an op does its real work."""
+    if op.name in ACCESSES:
+        yield from implied_by(op.operands[MASK], op.name != REPORT)
+    elif op.name == "scf.if":
+        first, *second = map(INSTRUCTIONS.block_cost, blocks(op))
+        if first >= 2 * sum(second) or 2 * first <= sum(second):
+            yield from implied_by(op.operands[0], first > sum(second))
+    elif (op.operands[1] in far) != (op.operands[2] in far):
+        yield from implied_by(op.operands[0], op.operands[1] in far)
 
 
-def _is_from_header(value: ir.Value) -> bool:
-    return (op := producer(value)) is not None and op.name in HEADER
+def _usual(flag: ir.Value, wanted: bool, far: set[ir.Value]) -> bool | None:
+    """The usual value of a comparison between a coordinate and a value that does not move."""
+    op = producer(flag)
+    if op is None or op.name != "arith.cmpi" or sum(it in far for it in op.operands) != 1:
+        return None
+    relation, bound = predicate_of(op)[-2:], known(op.operands[1])
+    if relation in ("eq", "ne"):
+        return relation == "ne"
+    return relation[0] == "g" if bound is not None and bound <= _NEAR_THE_START else wanted
 
 
-class Interior:
-    """Collects a stage's comparisons of a coordinate with a value that does not depend on the id.
-
-    A coordinate is the global id, or a row or column derived from it. It grows across a tile, so
-    testing the first or the last invocation decides the comparison for all of them. A poor test
-    can cost only speed: it selects a version, and `vyre-fold-guards` proves which guards can go.
-    """
-
-    def __init__(self, stage: ir.Operation, flat: Affine) -> None:
-        self._stage, self._flat, self._forms = stage, flat, Forms()
-        self._from_id = dependents(flat.weights)
-        self._least = 0  # The first global id that lies in the interior.
-        self._limits: dict[object, _Limit] = {}
-        for op in nested(stage, "arith.cmpi"):
-            if is_word(op.operands[0]) and op.result in self._from_id:
-                self._add(op)
-
-    def _hoistable_ops(self, form: Affine) -> list[ir.Operation] | None:
-        """The ops that compute a form, if they can run once for the tile, ahead of all its code."""
-        ops = backward_slice(form.weights, _is_from_header)
-        top = body(self._stage)
-        are_movable = ops is not None and all(
-            is_speculatable(op) or (op.name == "vyre.fetch" and op.block == top) for op in ops
-        )
-        return ops if are_movable and self._from_id.isdisjoint(form.weights) else None
-
-    def _derivation(self, value: ir.Value) -> Derivation | None:
-        if self._forms(value) == self._flat:
-            return ()
-        op = producer(value)
-        if not op or op.name not in (*QUOTIENTS, *REMAINDERS) or not divisor_of(op):
-            return None
-        earlier = self._derivation(op.operands[0])
-        return None if earlier is None else (*earlier, (op.name, known(op.operands[1]) or 0))
-
-    def _add(self, comparison: ir.Operation) -> None:
-        side, bound = map(self._forms, comparison.operands)
-        strict = _IS_STRICT.get(predicate_of(comparison))
-        if comparison.operands[1] in self._from_id:
-            side, bound, strict = bound, side, None if strict is None else not strict
-        unit = min(self._flat.weights, key=self._flat.weight)
-        derivation: Derivation = ()
-        coordinate = self._flat
-        for value in side.weights if unit not in side.weights else ():
-            if found := self._derivation(value):
-                derivation, coordinate, unit = found, atom(value), value
-        stride = side.weight(unit)
-        rest = side - coordinate * stride
-        if stride <= 0 or self._hoistable_ops(rest) is None or self._hoistable_ops(bound) is None:
-            return
-        is_id_plus_constant = not derivation and not rest.weights
-        if is_id_plus_constant:  # The first few ids would wrap in a sum such as `id - 3`.
-            self._least = max(self._least, min(-(rest.offset // stride), _NEAR_THE_START))
-        if is_id_plus_constant and not bound.weights and 0 <= bound.offset <= _NEAR_THE_START:
-            self._least = max(self._least, min(bound.offset - rest.offset + 1, _NEAR_THE_START))
-        elif strict is not None:
-            limit = _Limit(derivation, stride, rest, bound, strict)
-            key = derivation, stride, rest.terms, bound.terms
-            if key not in self._limits or limit.tightness > self._limits[key].tightness:
-                self._limits[key] = limit
-
-    def test(self, first: ir.Value, last: ir.Value) -> ir.Value:
-        """Build the test for a tile, given the global ids of its first and last invocation."""
-        copies: Renaming = {}
-
-        def rebuilt(form: Affine) -> Affine:
-            for op in self._hoistable_ops(form) or ():
-                copy(op, copies)
-            return Affine({copies.get(v, v): w for v, w in form.weights.items()}, form.offset)
-
-        inside = build.compare("uge", first, self._least)
-        for limit in list(self._limits.values())[:_MOST_TESTS]:
-            coordinate = last
-            for name, number in limit.coordinate:
-                coordinate = build.elementwise(name)(coordinate, number)
-            side = (atom(coordinate) * limit.stride + rebuilt(limit.rest)).emit()
-            holds = build.compare(
-                "ult" if limit.strict else "ule", side, rebuilt(limit.bound).emit()
-            )
-            inside = build.and_(inside, holds)
-        return inside
+def version_interior(tile: ir.Operation, existence: list[ir.Value]) -> None:
+    """Give a tile's loop a copy without the guards, and the clamps, that only edges need."""
+    far = dependents(results_of(stage_of(tile), "vyre.group"))
+    checks = dict.fromkeys(existence, True)
+    for op in nested(tile, REPORT):
+        checks |= implied_by(op.operands[MASK], False)
+    for op in reversed(nested(tile, "scf.if", "arith.select", *ACCESSES)):
+        for flag, wanted in _wanted(op, far):
+            if flag not in checks and (usual := _usual(flag, wanted, far)) is not None:
+                checks[flag] = usual
+    clamps = {
+        op.result: moving[0]
+        for op in nested(tile, *CLAMPS)
+        if len(moving := [it for it in op.operands if it in far]) == 1
+    }
+    version_loop(tile, list(checks.items()), clamps)

@@ -1,11 +1,14 @@
-"""Unroll-and-jam: interleaves the iterations of a loop op by op, and fuses their inner loops.
+"""Unroll-and-jam: interleaves copies of some code op by op, and fuses their inner loops.
 
-Each iteration is one invocation, and has a renaming from the loop's values to its own copies.
+Each copy has a renaming from the original values to its own. What is the same in all of them is
+built only once.
 """
+
+from collections.abc import Iterable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.dataflow import control_values
+from vyre_mlir.lowering.analysis.dataflow import control_values, dependents
 from vyre_mlir.lowering.analysis.effects import ATOMICS
 from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.editing import Renaming, copy
@@ -16,73 +19,83 @@ from vyre_mlir.lowering.walk import (
     erase,
     nested,
     operands_within,
+    results_of,
     statements,
     yielded,
 )
 
 
-def _for_each(values: list[ir.Value], iterations: list[Renaming]) -> list[ir.Value]:
-    """The first iteration's copies of the values, then the second's, and so on."""
-    return [renaming.get(value, value) for renaming in iterations for value in values]
+class Jam:
+    """Builds copies of the body of `loop`, one for each of the values of its counter."""
 
+    def __init__(self, loop: ir.Operation, counters: Iterable[ir.Value]) -> None:
+        counter = body(loop).arguments[0]
+        self.copies: list[Renaming] = [{counter: value} for value in counters]
+        self._differing = dependents([counter, *results_of(loop, *ATOMICS)])
 
-def _deal_out(old: list[ir.Value], new: list[ir.Value], iterations: list[Renaming]) -> None:
-    """Record `new`, which is ordered as by `_for_each`, as the iterations' copies of `old`."""
-    for number, renaming in enumerate(iterations):
-        renaming.update(zip(old, new[number * len(old) :], strict=False))
+    def _owners(self, models: list[ir.Value]) -> list[tuple[int, list[Renaming]]]:
+        """For each value of a fused op: the position of its model, and the copies that it serves."""
+        return [
+            (position, owners)
+            for position, model in enumerate(models)
+            for owners in (
+                [[it] for it in self.copies] if model in self._differing else [self.copies]
+            )
+        ]
 
+    def _fuse(self, op: ir.Operation) -> None:
+        """Build one `scf.if` or `scf.for` for all the copies, with the results of each."""
+        control, results = control_values(op), list(op.results)
+        owners = self._owners(results)
 
-def _fuse(op: ir.Operation, iterations: list[Renaming]) -> None:
-    """Build one `scf.if` or `scf.for` for all the iterations, with the results of each."""
-    control, results = control_values(op), list(op.results)
-    initial = list(op.operands)[len(control) :]
-    fused = build.create(
-        op.name,
-        _for_each(control, iterations[:1]) + _for_each(initial, iterations),
-        [result.type for result in results] * len(iterations),
-        dict(op.attributes),
-        len(op.regions),
-    )
-    for old, region in zip(blocks(op), fused.regions, strict=False):
-        counter, carried = list(old.arguments)[:1], list(old.arguments)[1:]
-        new = region.blocks.append(*(value.type for value in counter + carried * len(iterations)))
-        arguments = list(new.arguments)
-        _deal_out(counter, arguments[:1] * len(iterations), iterations)
-        _deal_out(carried, arguments[1:], iterations)
-        with ir.InsertionPoint(new):
-            _jam_block(old, iterations)
-            build.create("scf.yield", _for_each(yielded(old), iterations))
-    _deal_out(results, list(fused.results), iterations)
+        def passed(values: list[ir.Value]) -> list[ir.Value]:
+            return [copies[0].get(values[n], values[n]) for n, copies in owners if values]
 
+        def receive(old: list[ir.Value], new: list[ir.Value]) -> None:
+            for (position, copies), value in zip(owners, new, strict=False):
+                for renaming in copies:
+                    renaming[old[position]] = value
 
-def _can_fuse(op: ir.Operation, iterations: list[Renaming]) -> bool:
-    if op.name not in ("scf.if", "scf.for"):
-        return False
-    variants = {tuple(_for_each(control_values(op), [each])) for each in iterations}
-    # Control flow around a barrier is uniform, even where its operands are different values.
-    return len(variants) == 1 or bool(nested(op, "vyre.sync"))
+        operands = [self.copies[0].get(it, it) for it in control] + passed(
+            list(op.operands)[len(control) :]
+        )
+        types = [results[position].type for position, _ in owners]
+        fused = build.create(op.name, operands, types, dict(op.attributes), len(op.regions))
+        for old, region in zip(blocks(op), fused.regions, strict=False):
+            arguments = list(old.arguments)
+            new = region.blocks.append(*([arguments[0].type, *types] if arguments else ()))
+            for renaming in self.copies:
+                renaming.update(zip(arguments[:1], new.arguments, strict=False))
+            receive(arguments[1:], list(new.arguments)[1:])
+            with ir.InsertionPoint(new):
+                self.build(statements(old))
+                build.create("scf.yield", passed(yielded(old)))
+        receive(results, list(fused.results))
 
+    def _can_fuse(self, op: ir.Operation) -> bool:
+        if op.name not in ("scf.if", "scf.for"):
+            return False
+        # Control flow around a barrier is uniform, even where its operands are different values.
+        return self._differing.isdisjoint(control_values(op)) or bool(nested(op, "vyre.sync"))
 
-def _jam_block(block: ir.Block, iterations: list[Renaming]) -> None:
-    for op in statements(block):
-        if _can_fuse(op, iterations):
-            _fuse(op, iterations)
-            continue
-        # Iterations with the same operands can share one copy, unless each must do its own atomic.
-        inputs, has_atomics = operands_within(op), bool(nested(op, *ATOMICS))
-        copies: dict[tuple[ir.Value | None, ...], ir.Operation] = {}
-        for renaming in iterations:
-            key = tuple(map(renaming.get, inputs))
-            if key in copies and not has_atomics:
-                renaming.update(zip(op.results, copies[key].results, strict=True))
+    def build(self, ops: Iterable[ir.Operation]) -> None:
+        for op in ops:
+            if self._can_fuse(op):
+                self._fuse(op)
+                continue
+            is_alike = self._differing.isdisjoint((*operands_within(op), *op.results))
+            if is_alike and not (len(op.regions) and nested(op, *ATOMICS)):
+                results = dict(zip(op.results, copy(op, self.copies[0]).results, strict=True))
+                for renaming in self.copies[1:]:
+                    renaming.update(results)
             else:
-                copies[key] = copy(op, renaming)
+                for renaming in self.copies:
+                    copy(op, renaming)
 
 
 def jam(loop: ir.Operation) -> None:
     """Replace a loop that counts from 0 to a constant, and whose iterations are invocations."""
-    counter = body(loop).arguments[0]
     with before(loop):
-        numbers = range(trip_count(loop) or 0)
-        _jam_block(body(loop), [{counter: build.constant(number)} for number in numbers])
+        counters = [build.constant(number) for number in range(trip_count(loop) or 0)]
+        Jam(loop, counters).build(statements(body(loop)))
     erase(loop)

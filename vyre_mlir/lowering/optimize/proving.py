@@ -49,7 +49,10 @@ class _Prover:
         left = [
             it
             for it in others
-            if not ((access.name == REPORT or compared(it[0]) in self._checked) and self._prove(it, site))
+            if not (
+                (access.name == REPORT or compared(it[0]) in self._checked)
+                and self._prove(it, site)
+            )
         ]
         narrowed = site.assuming(left)
         return left + [it for it in by_shape if not self._prove(it, narrowed)]
@@ -69,7 +72,9 @@ class _Prover:
                 passes = reduce(build.and_, flags, build.constant(True))
                 op.operands[MASK] = build.not_(passes) if op.name == REPORT else passes
                 if op.name == REPORT:
-                    _fold_selects(op, {f: build.constant(t) for f, t in checks if (f, t) not in left})
+                    _fold_selects(
+                        op, {f: build.constant(t) for f, t in checks if (f, t) not in left}
+                    )
 
 
 def _fold_selects(report: ir.Operation, proved: dict[ir.Value, ir.Value]) -> None:

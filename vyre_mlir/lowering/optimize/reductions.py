@@ -49,7 +49,7 @@ def _alternatives(loop: ir.Operation) -> dict[ir.Value, list[ir.Value]]:
     return join_sources(loop) | selects
 
 
-def _kind(loop: ir.Operation, position: int) -> str | None:
+def reduction_kind(loop: ir.Operation, position: int) -> str | None:
     """The one operator that updates a carried value, if nothing else uses its running total."""
     argument, alternatives = body(loop).arguments[position + 1], _alternatives(loop)
     totals = {value for value in dependents([argument]) if is_inside(value, loop)}
@@ -73,7 +73,7 @@ def _kind(loop: ir.Operation, position: int) -> str | None:
 
 def reduction_kinds(loop: ir.Operation) -> list[str] | None:
     """The kind of each value that the loop carries, or None unless all are integer reductions."""
-    kinds = [_kind(loop, position) for position in range(len(loop.results))]
+    kinds = [reduction_kind(loop, position) for position in range(len(loop.results))]
     if not all(kinds) or (kinds and nested(loop, *ATOMICS)):
         return None
     return [kind for kind in kinds if kind]

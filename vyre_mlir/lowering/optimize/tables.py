@@ -31,8 +31,7 @@ from vyre_mlir.lowering.optimize.cutting import (
     scratch_buffer,
 )
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
-from vyre_mlir.lowering.optimize.geometry import threads_to_fill_device
-from vyre_mlir.lowering.optimize.relay import has_room_for_helpers
+from vyre_mlir.lowering.optimize.geometry import has_room_for_sharers, threads_to_fill_device
 from vyre_mlir.lowering.spill import reload, spill
 from vyre_mlir.lowering.walk import (
     after,
@@ -84,8 +83,8 @@ def _table_domain(term: ir.Operation, domain: Domain) -> Domain | None:
         domain = dataclasses.replace(domain, locals=1)
     elif domain.threads >= threads_to_fill_device(stage):
         return None
-    elif has_room_for_helpers(stage, domain.threads) and is_in_innermost_loop:
-        return None  # `vyre-relay-loops` will compute it in parallel, with no further launch.
+    elif has_room_for_sharers(stage, domain.threads) and is_in_innermost_loop:
+        return None  # `vyre-share-loops` will compute it in parallel, with no further launch.
     room = min(MOST_SCRATCH_WORDS, target_of(stage).max_binding_bytes // 4)
     return domain if domain.trips and domain.trips * domain.threads <= room else None
 

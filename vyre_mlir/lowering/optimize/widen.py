@@ -6,7 +6,7 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import Affine, Forms
+from vyre_mlir.lowering.analysis.affine import Affine
 from vyre_mlir.lowering.analysis.effects import (
     ACCESSES,
     ATOMICS,
@@ -21,9 +21,11 @@ from vyre_mlir.lowering.analysis.effects import (
     is_pure,
     is_workgroup_memory,
 )
+from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import binding_of, remark
 from vyre_mlir.lowering.optimize.geometry import simt_stages
+from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
 from vyre_mlir.lowering.walk import (
     before,
     children,
@@ -36,7 +38,6 @@ from vyre_mlir.lowering.walk import (
 )
 
 _PASS = "vyre-widen-accesses"
-QUAD = 4
 
 # Accesses that can be merged, each with the form of its index, in program order.
 Run = list[tuple[ir.Operation, Affine]]
@@ -54,7 +55,7 @@ def _can_widen(words: ir.Value) -> bool:
     return is_plain and setting(definition(words), "count") % QUAD == 0
 
 
-def _runs(block: ir.Block, forms: Forms, buffers: set[ir.Value]) -> list[Run]:
+def _runs(block: ir.Block, forms: Polynomials, buffers: set[ir.Value]) -> list[Run]:
     """Groups a block's loads, or its stores, of one quad, where they can all move to one place."""
     runs: dict[tuple[object, ...], Run] = defaultdict(list)
     # A buffer's accesses may be reordered only within an epoch. This is an unbroken run of loads,
@@ -66,11 +67,11 @@ def _runs(block: ir.Block, forms: Forms, buffers: set[ir.Value]) -> list[Run]:
             series = (mask, form.terms) if op.name == "vyre.write" else None
             if words not in epochs or epochs[words][1] != series:
                 epochs[words] = position, series
-            if words in buffers and all(w % QUAD == 0 for w in form.weights.values()):
-                epoch = -1 if op.name == "vyre.fetch" else epochs[words][0]
-                any_mask = epoch < 0 and binding_of(definition(words)).role is Role.INPUT
-                key = epoch, words, None if any_mask else mask, form.terms, form.offset // QUAD
-                runs[key].append((op, form))
+            is_aligned = words in buffers and forms.alignment(Affine(form.weights)) >= QUAD
+            epoch = -1 if op.name == "vyre.fetch" else epochs[words][0]
+            any_mask = is_aligned and epoch < 0 and binding_of(definition(words)).role is Role.INPUT
+            place = form.offset // QUAD if is_aligned else form.offset
+            runs[epoch, words, None if any_mask else mask, form.terms, place].append((op, form))
         elif op.name != REPORT and not is_pure(op):
             epochs.clear()
     return list(runs.values())
@@ -83,10 +84,12 @@ def _quad_index(op: ir.Operation, form: Affine) -> ir.Value:
 def _merge_loads(run: Run) -> bool:
     """Buffers are padded to whole quads, so if one word of a quad may be loaded then all may."""
     first = run[0][0]
-    if len({form.offset for _, form in run}) < 2:
-        return False
     words, _, mask = first.operands
     masks_differ = any(op.operands[MASK] != mask for op, _ in run)
+    if len({form.offset for _, form in run}) < 2:
+        for op, _ in () if masks_differ else run[1:]:
+            op.result.replace_all_uses_with(first.result)
+        return False
     with before(first):
         index = _quad_index(*run[0])
         if masks_differ:
@@ -122,7 +125,7 @@ def widen_accesses(module: ir.Operation) -> None:
     masks.
     """
     for stage in simt_stages(module):
-        forms, merged, count = Forms(), [], 0
+        forms, merged, count = Polynomials(), [], 0
         buffers = set(filter(_can_widen, results_of(stage, *BUFFERS)))
         holders = {op.block: None for op in nested(stage, *ACCESSES)}
         for run in [run for block in holders for run in _runs(block, forms, buffers)]:
@@ -133,4 +136,4 @@ def widen_accesses(module: ir.Operation) -> None:
             erase(op)
         if merged:
             remark(stage, _PASS, f"{len(merged)} accesses became {count} of 128 bits")
-            tidy(stage)
+        tidy(stage)
