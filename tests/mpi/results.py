@@ -1,6 +1,7 @@
 """What collectives compute. Every rank runs each case, and knows the data of all the others."""
 
 import copy
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,9 +12,13 @@ import vyre_mlir as vy
 from tests.mpi import programs
 from tests.mpi.programs import GROUPED, TOTAL, TRAPPING, U32
 from vyre_mlir import ir
+from vyre_mlir.artifact.versions import Leaf, Term, Version
+from vyre_mlir.driver.kernels import on_ranks
+from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.program.collectives import collectives, ends
 from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.mpi.ranks import Ranks
 
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -135,6 +140,20 @@ def case_a_uniform_buffer_is_both_pushed_and_gathered(device):
     for k in (own, vy.Array(own, device)):
         gathered = kernel.launch({"k": k, "all": bytes(4 * SIZE)})["all"].numpy()
         assert gathered.tolist() == [(rank + 2) * (RANK + 2) for rank in range(SIZE)]
+
+
+def case_each_rank_chooses_its_own_versions(device):
+    """A version with an empty grid comes before each stage, and only rank 0 chooses it."""
+    terms = (Term(Leaf.UNIFORM, buffer="k"), Term(Leaf.CONSTANT, number=2), Term("equal", (0, 1)))
+    empty = Version((*terms, Term(Leaf.CONSTANT)), requires=(2,), grid=(3, 3, 3))
+    artifact = vy.compile(programs.PUSHING, device, comm=WORLD).artifact
+    stages = [each for it in artifact.plan.stages for each in (replace(it, version=empty), it)]
+    data = replace(artifact, plan=replace(artifact.plan, stages=tuple(stages))).to_bytes()
+    kernel = on_ranks(
+        lambda: kernel_from_bytes(data, device, ranked=True), device, Ranks(WORLD, None)
+    )
+    gathered = kernel.run({"k": [RANK + 2], "all": bytes(4 * SIZE)})["all"]
+    assert gathered.tolist() == [(rank + 2) * (RANK + 2 if RANK else 1) for rank in range(SIZE)]
 
 
 def case_a_group_has_its_own_ranks_and_lengths(device):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import random
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.lowering import compiler
 from vyre_mlir.lowering.iree import host
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.runtime.launch.choosing import Chooser
 from vyre_mlir.runtime.launch.recording import Recording
 
 SIZE = 4
@@ -139,6 +141,24 @@ def test_repeated_launches_follow_the_words(device, form, index):
     assert y.numpy() == [expected]
 
 
+def test_a_choice_does_not_depend_on_the_choices_before_it():
+    terms = (word(0), word(3), word(1, "j"), Term("add", (0, 1)), Term("mul", (1, 2)))
+    first = Version((*terms, Term("less", (3, 4))), requires=(5,), grid=(3, 2, 4))
+    versions = [first, if_below(word(0), 2), on_grid(word(3))]
+    plan, draw = versioned("cpu", *versions).artifact.plan, random.Random(0)
+    chooser, buffers = Chooser(plan, {}, (1, 1, 1)), {"k": [1] * 4, "j": [1] * 4}
+
+    def read(leaf):
+        return buffers[leaf.buffer][leaf.number] if leaf.buffer else 1
+
+    for _ in range(2000):
+        buffers[draw.choice("kj")][draw.randrange(4)] = draw.randrange(-3, 20) % 2**32
+        grids = enumerate(version.grid_for(read) for version in versions)
+        place, grid = next(it for it in grids if it[1])
+        found = chooser.choose({name: scalars(*it) for name, it in buffers.items()})
+        assert found == (() if 0 in grid else ((place, grid),))
+
+
 def test_each_choice_is_recorded_once(device, recordings):
     kernel, y = by_word(device), vy.Array(zeros(), device)
     for step in range(90):
@@ -192,6 +212,17 @@ def test_calls_of_a_python_kernel_follow_its_scalars(device, short_version, reco
     for n in values:
         short_version(y, n)
     assert y.numpy()[[0, -1]].tolist() == [sum(values), 120] and len(recordings) == 2
+
+
+def test_a_graph_replays_the_version_for_each_launch(device, short_version):
+    graph, y = vy.Graph(), vy.Array(zeros(2**16), device)
+    slot = graph.array("y", y.shape, "u4")
+    for n in (1, 30):
+        graph.launch(short_version, slot, n)
+    replay = graph.compile(device, fuse=False)
+    for _ in range(2):
+        replay.run(y=y)
+    assert y.numpy()[[0, -1]].tolist() == [62, 60]
 
 
 def test_every_version_of_a_lone_stage_can_be_launched_with_one_call(monkeypatch):

@@ -37,6 +37,9 @@ class Term:
     buffer: str = ""
 
 
+_AXES = tuple(Term(Leaf.GRID, number=axis) for axis in range(3))
+
+
 def unsigned(span: Range) -> Range:
     """The range of the same values as unsigned words."""
     turns = span[0] // WORD
@@ -124,14 +127,20 @@ def apply(operator: str, operands: Sequence[Range | None]) -> Range | None:
     return (low - turns, high - turns) if low <= high else None
 
 
+def range_of(
+    term: Term, ranges: Sequence[Range | None], read: Callable[[Term], int]
+) -> Range | None:
+    """The range of one term, given those of the terms before it."""
+    if term.operands:
+        return apply(term.operator, [ranges[place] for place in term.operands])
+    return (term.number if term.operator == Leaf.CONSTANT else read(term),) * 2
+
+
 def evaluate(terms: Sequence[Term], read: Callable[[Term], int]) -> list[Range | None]:
     """The range of every term. `read` gives the value of each leaf that is not a constant."""
     ranges: list[Range | None] = []
     for term in terms:
-        if term.operands:
-            ranges.append(apply(term.operator, [ranges[place] for place in term.operands]))
-        else:
-            ranges.append((term.number if term.operator == Leaf.CONSTANT else read(term),) * 2)
+        ranges.append(range_of(term, ranges, read))
     return ranges
 
 
@@ -178,11 +187,16 @@ class Version:
 
     def grid_for(self, read: Callable[[Term], int]) -> tuple[int, ...] | None:
         """The grid on which this version runs, or None if it does not suit the launch."""
-        ranges = evaluate(self.terms, read)
+        return self.grid_from(evaluate(self.terms, read), read)
+
+    def grid_from(
+        self, ranges: Sequence[Range | None], read: Callable[[Term], int]
+    ) -> tuple[int, ...] | None:
+        """As `grid_for`, when the range of each term is at hand."""
         if any(ranges[place] not in (TRUE, None) for place in self.requires):
             return None
         own = [unsigned(ranges[place] or FALSE)[0] for place in self.grid]
-        return tuple(own or (read(Term(Leaf.GRID, number=axis)) for axis in range(3)))
+        return tuple(own or map(read, _AXES))
 
 
 FOR_ANY_LAUNCH = Version()
