@@ -1,4 +1,4 @@
-"""Draws what `scale.py --json` measured: our time beside upstream's, for each program.
+"""Draws the gain of each program, from the JSON that `scale.py` or `everyday.py` wrote.
 
 python benchmarks/chart.py results.json docs/performance.svg
 """
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import tables
 
 
 def label(gain: float) -> str:
@@ -16,16 +17,17 @@ def label(gain: float) -> str:
 
 
 def draw(results: dict) -> plt.Figure:
-    ours = {name: row["default"] for name, row in results["scale"].items()}
-    gains = {name: results["upstream"]["programs"][name]["best_us"] / ours[name] for name in ours}
+    gains = tables.gains(tables.all_rows(results["sets"]))
+    if not gains:
+        sys.exit(f"the results have no {results['peer']} times: measure without --alone")
     names = sorted(gains, key=gains.get)
-    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1 + len(names) / 4), layout="constrained")
     colours = ["tab:blue" if gains[name] >= 1 else "tab:red" for name in names]
     bars = axes.barh(names, [gains[name] - 1 for name in names], left=1, color=colours)
     axes.bar_label(bars, [label(gains[name]) for name in names], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(gains.values()) / 3, max(gains.values()) * 3))
-    axes.set(xlabel="Upstream's best CUDA time over ours", title=results["device"])
+    axes.set(xlabel=f"{results['peer'].title()} time over ours", title=results["device"])
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numba_loops
 import numpy as np
 from own_programs import own_workloads
-from scale import table
-from workloads import Arrays, Workload, scale_workloads
+from tables import table
+from workloads import Arrays, Workload, upstream_workloads
 
 import vyre_mlir as vy
 
@@ -106,8 +106,8 @@ def main() -> int:
     )
     parser.add_argument("names", nargs="*", help="by default, all the scale programs")
     names = parser.parse_args().names
-    scale, own = scale_workloads(), own_workloads()
-    known = {workload.name: workload for workload in (*scale, *own)}
+    scale, own = upstream_workloads("scale"), own_workloads()
+    known = {workload.name: workload for workload in (*scale, *upstream_workloads("more"), *own)}
     if unknown := set(names) - set(known):
         parser.error(f"there is no program {min(unknown)!r}")
     cpu, *software = (device for device in vy.devices() if not device.is_gpu)

@@ -1,9 +1,10 @@
-"""The benchmarks' programs: upstream's 18 scale programs if its corpus is present, and ours."""
+"""The benchmarks' programs: what one consists of, and upstream's if its corpus is present."""
 
 import base64
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +13,12 @@ from types import ModuleType
 import numpy as np
 
 import vyre_mlir as vy
+from vyre_mlir.runtime.device import Device
 
 # Upstream's inputs, formulas and CUDA code stand in `peers`, beside its corpus.
 CORPUS = Path(os.environ.get("VYRE_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
 PEERS = CORPUS.parent / "peers"
+UPSTREAM_SETS = {"scale": PEERS, "more": PEERS / "more"}
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,24 +33,26 @@ class Workload:
     grid: tuple[int, ...] | None = None
     accumulators: tuple[str, ...] = ()  # Buffers that a launch needs to find at zero.
 
-    @property
-    def has_floats(self) -> bool:
-        return any(buffer.element == vy.DataType.F32 for buffer in self.program.buffers())
-
 
 @functools.cache
-def peer_formulas() -> ModuleType:
-    spec = importlib.util.spec_from_file_location("peer_formulas", PEERS / "workloads.py")
-    module = importlib.util.module_from_spec(spec)
+def peer_module(path: Path) -> ModuleType:
+    """A script of the peers. It gets a name of its own, since one of ours may have the same."""
+    name = "_".join(path.relative_to(PEERS.parent).with_suffix("").parts)
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def scale_workloads() -> list[Workload]:
-    """Upstream's programs at full size; none without its corpus."""
-    if not PEERS.is_dir():
+def can_run_cuda(device: Device) -> bool:
+    return device.is_gpu and all(map(importlib.util.find_spec, ("cupy", "torch")))
+
+
+def upstream_workloads(title: str) -> list[Workload]:
+    """One of the sets of upstream's programs, at full size; none without its corpus."""
+    if not UPSTREAM_SETS[title].is_dir():
         return []
-    peer = peer_formulas()
+    peer = peer_module(UPSTREAM_SETS[title] / "workloads.py")
     return [
         Workload(
             name,
