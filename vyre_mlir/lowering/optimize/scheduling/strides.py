@@ -14,6 +14,7 @@ from vyre_mlir.lowering.walk import body, known, producer, setting
 
 Dimension = int | ir.Value  # An axis, or the counter of a loop.
 
+_NOTHING = -1  # In place of a dimension, for the sample in which none moves.
 _STEP, _DEEPEST = 32, 32
 _SCATTER = 33  # An index that is loaded is taken to move by this much, which is a new cache line.
 _NARROWEST = 1 / 8  # Elements of less than half a byte are not worth telling apart.
@@ -24,22 +25,22 @@ class Strides:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._samples: dict[tuple[ir.Value, Dimension | None], int] = {}
+        self._samples: dict[tuple[ir.Value, Dimension], int] = {}
 
     def offset(self, index: ir.Value) -> int:
-        return self._sample(index, None, _DEEPEST)
+        return self._sample(index, _NOTHING, _DEEPEST)
 
     def stride(self, index: ir.Value, along: Dimension) -> float:
         """In words, so neighbouring bytes are a quarter apart."""
         moved = self._sample(index, along, _DEEPEST) - self.offset(index)
         return abs((moved + WORD // 2) % WORD - WORD // 2) / _STEP
 
-    def _sample(self, value: ir.Value, moved: Dimension | None, depth: int) -> int:
+    def _sample(self, value: ir.Value, moved: Dimension, depth: int) -> int:
         if (value, moved) not in self._samples:
             self._samples[value, moved] = self._compute(value, moved, depth - 1) if depth else 0
         return self._samples[value, moved]
 
-    def _compute(self, value: ir.Value, moved: Dimension | None, depth: int) -> int:
+    def _compute(self, value: ir.Value, moved: Dimension, depth: int) -> int:
         def sample(operand: ir.Value) -> int:
             return self._sample(operand, moved, depth)
 
@@ -56,12 +57,12 @@ class Strides:
             return 1 + _SCATTER * sample(op.operands[INDEX])
         if op.name in CHOICES:  # A clamp usually leaves alone the operand that moves.
             ordered = sorted(op.operands[-2:], key=lambda it: known(it) is not None)
-            moving = (it for it in ordered if sample(it) != self._sample(it, None, depth))
+            moving = (it for it in ordered if sample(it) != self._sample(it, _NOTHING, depth))
             chosen = next(moving, ordered[0])
             return (
-                self._sample(ordered[0], None, depth)
+                self._sample(ordered[0], _NOTHING, depth)
                 + sample(chosen)
-                - self._sample(chosen, None, depth)
+                - self._sample(chosen, _NOTHING, depth)
             )
         if op.name not in (*OPERATORS, *SHIFTS):
             return self._length if op.name.startswith("vyre.") else scattered
