@@ -36,7 +36,8 @@ func.func @every_op(%on: i1, %real: f32) -> f32 {
   %moved = "vyre.exchange"(%votes, %again) : (i32, i32) -> i32
   %total = "vyre.combine"(%moved) {kind = "mul"} : (i32) -> i32
   %flushed = "vyre.flush"(%real) : (f32) -> f32
-  return %flushed : f32
+  %hidden = "vyre.hide"(%flushed) : (f32) -> f32
+  return %hidden : f32
 }
 
 // -----

@@ -24,12 +24,14 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
       return %total : f32
     }
 
-    // A compiler could fold this loop to a constant, and folding keeps subnormals.
+    // A compiler could fold this loop to a constant, and folding keeps subnormals. So the initial
+    // value is hidden from it.
     // CHECK-LABEL: func.func @foldable
-    // CHECK: arith.mulf
-    // CHECK-NEXT: vyre.flush
+    // CHECK: %[[START:.*]] = "vyre.hide"
+    // CHECK-NEXT: scf.for {{.*}} = %[[START]])
+    // CHECK-NEXT: arith.mulf
     // CHECK-NEXT: scf.yield
-    // CHECK-NOT: vyre.flush
+    // CHECK: vyre.flush
     func.func @foldable(%from: i32, %to: i32) -> f32 {
       %tiny = arith.constant 1.0e-10 : f32
       %one = arith.constant 1 : i32
@@ -39,6 +41,40 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
         scf.yield %next : f32
       }
       return %last : f32
+    }
+
+    // Of a product's two factors, the one that does not change is hidden.
+    // CHECK-LABEL: func.func @invariant_factor
+    // CHECK-NEXT: %[[Y:.*]] = "vyre.hide"
+    // CHECK: scf.for
+    // CHECK-NOT: vyre.flush
+    // CHECK: arith.mulf %{{.*}}, %[[Y]]
+    // CHECK-NOT: vyre.flush
+    // CHECK: scf.yield
+    func.func @invariant_factor(%from: i32, %to: i32, %y: f32) -> f32 {
+      %zero = arith.constant 0.0 : f32
+      %one = arith.constant 1 : i32
+      %total = scf.for %k = %from to %to step %one iter_args(%sum = %zero) -> f32 : i32 {
+        %0 = arith.bitcast %k : i32 to f32
+        %x = "vyre.flush"(%0) : (f32) -> f32
+        %1 = arith.mulf %x, %y : f32
+        %product = "vyre.flush"(%1) : (f32) -> f32
+        %2 = arith.addf %sum, %product : f32
+        %next = "vyre.flush"(%2) : (f32) -> f32
+        scf.yield %next : f32
+      }
+      return %total : f32
+    }
+
+    // Outside a loop, nothing is hidden.
+    // CHECK-LABEL: func.func @straight
+    // CHECK-NEXT: vyre.flush
+    // CHECK-NEXT: arith.mulf
+    func.func @straight(%x: f32, %y: f32) -> f32 {
+      %0 = "vyre.flush"(%x) : (f32) -> f32
+      %1 = arith.mulf %0, %y : f32
+      %2 = "vyre.flush"(%1) : (f32) -> f32
+      return %2 : f32
     }
 
     // A select copies its operand's bits, so the hardware does not flush them.

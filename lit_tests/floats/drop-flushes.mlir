@@ -45,6 +45,33 @@ module {
       return %total : f32
     }
 
+    // A sum of multiples of 2^-126 is never subnormal, but one of multiples of 2^-127 may be.
+    // CHECK-LABEL: func.func @multiples
+    // CHECK: scf.for
+    // CHECK-NOT: vyre.flush
+    // CHECK: arith.addf
+    // CHECK-NEXT: arith.addf
+    // CHECK-NEXT: vyre.flush
+    // CHECK-NEXT: scf.yield
+    func.func @multiples(%n: i32) -> (f32, f32) {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %zero = arith.constant 0.0 : f32
+      %coarse = arith.constant 0x01400000 : f32
+      %fine = arith.constant 0x00C00000 : f32
+      %totals:2 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %zero, %b = %zero) -> (f32, f32) : i32 {
+        %whole = arith.sitofp %i : i32 to f32
+        %0 = arith.mulf %whole, %coarse : f32
+        %1 = arith.mulf %whole, %fine : f32
+        %2 = arith.addf %a, %0 : f32
+        %3 = "vyre.flush"(%2) : (f32) -> f32
+        %4 = arith.addf %b, %1 : f32
+        %5 = "vyre.flush"(%4) : (f32) -> f32
+        scf.yield %3, %5 : f32, f32
+      }
+      return %totals#0, %totals#1 : f32, f32
+    }
+
     // CHECK-LABEL: func.func @carried_by_while
     // CHECK: vyre.flush
     // CHECK-NEXT: scf.while

@@ -9,6 +9,7 @@ import functools
 import numpy as np
 
 from benchmarks.accuracy import LEAST, flush
+from vyre_mlir.artifact.plan import MAX_INVOCATIONS
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
@@ -50,6 +51,8 @@ EXACT = {
     "shrsi": lambda a, b: (a.view(I32) >> b.view(I32)).view(U32),
     "extui": lambda a: a.astype(U32),
     "sitofp": lambda a: a.view(I32).astype(F32),
+    "uitofp": lambda a: a.astype(F32),
+    "grid": lambda: U32([MAX_INVOCATIONS]),
     "bitcast": lambda a: a.view(U32 if a.dtype == F32 else F32),
 }
 COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}

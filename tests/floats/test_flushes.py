@@ -9,6 +9,7 @@ import pytest
 from benchmarks.accuracy import mismatches
 from tests.floats.machine import EXPAND, Machine
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert import formats
 
 POWERS = 2.0 ** np.array([-127, -126, -125, -104, -103, -102, -75, -63, -1, 0, 23, 127])
 SIZES = np.float32([0, 1e-45, np.inf, np.nan, *np.outer(POWERS, [1, 1 + 2**-23, 2 - 2**-23]).flat])
@@ -18,6 +19,8 @@ UNARY = [
     *map(build.elementwise, ("arith.negf", "math.absf", "math.floor", "math.sqrt")),
     *map(build.elementwise, ("math.exp", "math.tanh", "math.cosh", "math.atan")),
     lambda a: build.fmul(a, a),
+    lambda a: formats.from_f16(build.as_bits(a)),
+    lambda a: build.convert("uitofp", build.and_(build.as_bits(a), 3), a.type),
 ]
 BINARY = [
     *[build.fadd, build.fsub, build.fmul] * 3,
@@ -69,3 +72,14 @@ def test_a_sum_with_a_constant_keeps_its_flushes_where_they_matter():
             return build.flush(build.fsub(build.flush(x), constant))
 
         assert not changes(emit, Machine()), constant
+
+
+def test_a_difference_of_scaled_whole_numbers_keeps_its_flush_where_it_matters():
+    for exponent, fraction in itertools.product((-126, -125, -104), (1, 1.5, 1.25, 1 + 2**-23)):
+
+        def emit(x, y, step=2.0**exponent, fraction=fraction):
+            a, b = (build.elementwise("math.floor")(build.flush(value)) for value in (x, y))
+            terms = build.fmul(a, step * fraction), build.fmul(b, step)
+            return build.flush(build.fsub(*map(build.flush, terms)))
+
+        assert not changes(emit, Machine()), (exponent, fraction)

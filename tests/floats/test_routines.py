@@ -12,6 +12,7 @@ from benchmarks.accuracy import FUNCTIONS, mismatches
 from tests.floats.machine import Machine
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.floats import coefficients
 
 ARGUMENTS = accuracy.arguments(2**15)
@@ -66,6 +67,16 @@ def test_square_root_is_correctly_rounded(gpu):
 def test_a_flush_keeps_the_sign_and_all_that_is_not_subnormal(kind, flushes):
     x = np.concatenate([ARGUMENTS, np.float32([1e-45, -1e-45, 1.1754942e-38, -1.1754942e-38])])
     assert not mismatches(Machine(kind, flushes).run(build.flush, x), x).any()
+
+
+def test_every_f16_widens_exactly(gpu):
+    halves = np.arange(2**16, dtype=np.uint32)
+    results = gpu.run(lambda x: formats.from_f16(build.as_bits(x)), halves.view(np.float32))
+    assert not mismatches(results, np.float32(np.uint16(halves).view(np.float16))).any()
+
+
+def test_hiding_a_float_keeps_its_bits_on_the_largest_grid():
+    assert not mismatches(Machine().run(build.elementwise("vyre.hide"), ARGUMENTS), ARGUMENTS).any()
 
 
 @pytest.mark.parametrize("kind", ["vulkan", "cpu"])

@@ -247,3 +247,11 @@ class Flush(KernelOp, name="flush", traits=[Pure]):
     uniform_in = Scope.GRID
     value: Operand[Float]
     flushed: Result[Float]
+
+
+class Hide(KernelOp, name="hide", traits=[Pure]):
+    """The same float, in a form that no compiler can fold to a constant."""
+
+    uniform_in = Scope.GRID
+    value: Operand[Float]
+    hidden: Result[Float]

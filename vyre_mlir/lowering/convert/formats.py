@@ -39,13 +39,14 @@ def _drop_bits(bits: ir.Value, count: int) -> ir.Value:
 
 
 def from_f16(half: ir.Value) -> ir.Value:
-    magnitude = build.and_(half, 0x7FFF)
-    moved = build.shl(magnitude, 13)
-    finite = build.less(magnitude, 0x7C00)
-    usual = build.select(finite, build.add(moved, _F16_REBIAS), build.or_(moved, INFINITY))
-    tiny = build.fmul(build.convert("uitofp", magnitude, build.float_type()), 2.0**-24)
-    bits = build.select(build.less(magnitude, 0x400), build.as_bits(tiny), usual)
-    return build.as_float(build.or_(bits, build.shl(build.and_(half, 0x8000), 16)))
+    """Widen the F16 in the low half of a word. No step of this meets a subnormal `f32`."""
+    # Setting the three extra bits of the exponent keeps an infinity or a NaN what it is.
+    raised = build.or_(build.and_(build.shl(half, 13), 0x7FFF << 13), 0b111 << 28)
+    usual = build.fmul(build.as_float(raised), 2.0**-112)
+    # That reads a subnormal f·2⁻¹⁴ as (1 + f)·2⁻¹⁵. The correction makes any other number larger.
+    tiny = build.fadd(build.fsub(usual, 2.0**-14), usual)
+    magnitude = build.min_(build.as_bits(usual), build.as_bits(tiny))
+    return build.as_float(build.or_(magnitude, build.and_(build.shl(half, 16), SIGN)))
 
 
 def to_f16(x: ir.Value) -> ir.Value:

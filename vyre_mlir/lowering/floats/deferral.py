@@ -1,92 +1,70 @@
 """Removes flushes on targets whose arithmetic already reads a subnormal operand as zero.
 
 The hardware does that only for ops that it really executes. LLVM or the driver folds constants by
-IEEE's rules, which keep subnormals. So a flush is left to an op only if the op has an *opaque*
-operand: one whose value no compiler can work out, or else is 0 or NaN, which fold the same way
-under both rules.
+IEEE's rules, which keep subnormals. So a flush is left to an op only if the op has an opaque
+operand. In a loop it pays to make one, which takes one instruction and can often be done outside.
 """
 
-import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, LOOPS, join_sources
-from vyre_mlir.lowering.analysis.effects import BUFFERS, STORES, unknown_ops
-from vyre_mlir.lowering.convert.formats import NAN
-from vyre_mlir.lowering.floats.fixed_point import Rules, solve
-from vyre_mlir.lowering.floats.reals import is_float, known_float
-from vyre_mlir.lowering.walk import (
-    after,
-    blocks,
-    definition,
-    known,
-    nested,
-    replace,
-    results_of,
-    terminator,
-    users,
+from vyre_mlir.lowering.analysis.loops import is_in_loop
+from vyre_mlir.lowering.floats.bounds import NORMAL, bounds_in, exponent_of
+from vyre_mlir.lowering.floats.opacity import (
+    has_opaque_operand,
+    hide_initial_values,
+    hide_operands,
+    opacities,
 )
+from vyre_mlir.lowering.floats.reals import is_float
+from vyre_mlir.lowering.walk import after, blocks, definition, nested, replace, terminator, users
 
 _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "math.fma")
-_COPIES = ("arith.negf", "math.absf", "arith.select")  # These pass a subnormal on unflushed.
+# These pass a subnormal on unflushed.
+COPIES = ("arith.negf", "math.absf", "arith.select", "vyre.hide")
 
-_Sources = dict[ir.Value, list[ir.Value]]
-
-
-def _all(*opaque: bool) -> bool:
-    return all(opaque)
+_Links = dict[ir.Value, list[ir.Value]]
 
 
-# A rule is told which operands of an op are opaque, and says whether the result is.
-_OPAQUE_IF: dict[str, Callable[..., bool]] = {
-    **dict.fromkeys(("vyre.flush", "arith.bitcast", "arith.negf", "math.absf"), _all),
-    "arith.addf": _all,
-    "arith.subf": _all,
-    "arith.mulf": lambda a, b: a or b,
-    "math.fma": lambda a, b, c: (a or b) and c,
-    "arith.select": lambda condition, a, b: a and b,
-    "vyre.fetch": lambda words, index, mask: True,
-    "vyre.read": lambda words, index, mask: words,
-}
+def _originals(stage: ir.Operation) -> _Links:
+    """For each float that is a copy, the values of which it may be one."""
+    joined = {value: sources for value, sources in join_sources(stage).items() if is_float(value)}
+    return joined | {op.result: list(op.operands) for op in nested(stage, *COPIES)}
 
 
-def _opaque(stage: ir.Operation, joins: _Sources) -> Mapping[ir.Value, bool]:
-    """Says of each value whether it is opaque."""
-    rules: Rules[bool] = {value: (_all, sources) for value, sources in joins.items()}
-    for op in nested(stage, *_OPAQUE_IF):
-        rules[op.result] = (_OPAQUE_IF[op.name], list(op.operands))
-    for constant in results_of(stage, "arith.constant"):
-        if known(constant) in (0, NAN) or known_float(constant) == 0:
-            rules[constant] = (_all, [])
-    # A compiler may forward a store to a later read, so a buffer is opaque only if everything that
-    # is stored in it is. An unknown op might store anything.
-    if not unknown_ops(stage):
-        for words in results_of(stage, *BUFFERS):
-            rules[words] = (_all, [op.operands[-1] for op in users(words) if op.name in STORES])
-    return solve(rules, best=True, unknown=False, meet=operator.and_)
-
-
-def _runs_on_hardware(op: ir.Operation, opaque: Mapping[ir.Value, bool]) -> bool:
-    """Whether the op is sure to treat a subnormal operand as zero.
-
-    Its result must be flushed as well, because a compiler may simplify x·1 to x.
-    """
-    return (
-        op.name in _ARITHMETIC
-        and any(opaque[operand] for operand in op.operands[:2])
-        and all(user.name == "vyre.flush" for user in users(op.result))
-    )
-
-
-def _with_sources(values: Iterable[ir.Value], sources: _Sources) -> set[ir.Value]:
-    """The values, and every value of which one of them may be a copy."""
+def _reached(values: Iterable[ir.Value], links: _Links) -> set[ir.Value]:
     found, pending = set(), list(values)
     while pending:
         if (value := pending.pop()) not in found:
             found.add(value)
-            pending += sources.get(value, ())
+            pending += links.get(value, ())
     return found
+
+
+def _flushing_ops(stage: ir.Operation) -> list[ir.Operation]:
+    """The ops that treat a subnormal operand as zero, provided that they are not folded.
+
+    The result must be flushed as well, because a compiler may simplify x·1 to x.
+    """
+    ops = nested(stage, *_ARITHMETIC)
+    return [op for op in ops if all(user.name == "vyre.flush" for user in users(op.result))]
+
+
+def _compares_with_normal(comparison: ir.Operation) -> bool:
+    return any(e is not None and e >= NORMAL for e in map(exponent_of, comparison.operands))
+
+
+def _deferrable(stage: ir.Operation, flushing: Sequence[ir.Operation]) -> list[ir.Operation]:
+    """The flushes whose results reach only flushes, the `flushing` ops and coarse comparisons."""
+    control = nested(stage, *CONTROL_FLOW)
+    blind = {*flushing, *control, *(terminator(block) for op in control for block in blocks(op))}
+    blind.update(filter(_compares_with_normal, nested(stage, "arith.cmpf")))
+    observers = (op for op in nested(stage) if op.name not in ("vyre.flush", *COPIES))
+    operands = (operand for op in observers if op not in blind for operand in op.operands)
+    observed = _reached(operands, _originals(stage))
+    return [op for op in nested(stage, "vyre.flush") if op.result not in observed]
 
 
 def _flush_after_loops(stage: ir.Operation) -> None:
@@ -98,19 +76,29 @@ def _flush_after_loops(stage: ir.Operation) -> None:
             result.replace_all_uses_except(flushed, definition(flushed))
 
 
+def _hide_in_loops(stage: ir.Operation, foldable: Sequence[ir.Operation]) -> None:
+    """Gives an opaque operand to each of the `foldable` ops that would keep a flush in a loop."""
+    bounds, originals, copies = bounds_in(stage), _originals(stage), _Links()
+    for value, sources in originals.items():
+        for source in sources:
+            copies.setdefault(source, []).append(value)
+    flushes = filter(is_in_loop, _deferrable(stage, _flushing_ops(stage)))
+    costly = _reached(
+        (op.result for op in flushes if bounds[op.operands[0]].least < NORMAL), copies
+    )
+    if ops := [op for op in foldable if not costly.isdisjoint(op.operands)]:
+        operands = (operand for op in ops for operand in op.operands[:2])
+        hide_initial_values(stage, _reached(operands, originals))
+        hide_operands(stage, ops)
+
+
 def defer_flushes(stage: ir.Operation) -> None:
     """Removes each flush whose result reaches only other flushes and the hardware's arithmetic."""
     _flush_after_loops(stage)
-    copied = {value: sources for value, sources in join_sources(stage).items() if is_float(value)}
-    opaque = _opaque(stage, copied)
-    control = nested(stage, *CONTROL_FLOW)
-    joining = {*control, *(terminator(block) for op in control for block in blocks(op))}
-    observed_directly = []
-    for op in nested(stage):
-        if op.name in _COPIES:
-            copied[op.result] = list(op.operands)
-        elif not (op in joining or op.name == "vyre.flush" or _runs_on_hardware(op, opaque)):
-            observed_directly += op.operands
-    observed = _with_sources(observed_directly, copied)
-    for op in [op for op in nested(stage, "vyre.flush") if op.result not in observed]:
+    flushing, opacity = _flushing_ops(stage), opacities(stage)
+    foldable = [op for op in flushing if not has_opaque_operand(op, opacity)]
+    if foldable and nested(stage, *LOOPS):
+        _hide_in_loops(stage, foldable)
+        opacity = opacities(stage)
+    for op in _deferrable(stage, [op for op in flushing if has_opaque_operand(op, opacity)]):
         replace(op, op.operands)

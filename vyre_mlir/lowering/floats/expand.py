@@ -7,6 +7,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
 from vyre_mlir.lowering.floats.fast import Routine
+from vyre_mlir.lowering.floats.opacity import disguised
 from vyre_mlir.lowering.floats.reals import (
     EXPONENT,
     LEAST_NORMAL,
@@ -42,7 +43,11 @@ class _Expansion:
         self.target = target_of(stage)
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
-        self.rules: dict[str, Rule] = {"vyre.flush": self.flush, "arith.divf": self.divide}
+        self.rules: dict[str, Rule] = {
+            "vyre.flush": self.flush,
+            "vyre.hide": lambda op: disguised(op.operands[0]),
+            "arith.divf": self.divide,
+        }
         self.is_fast = fast_math(stage)
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
