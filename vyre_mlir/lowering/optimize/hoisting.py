@@ -1,63 +1,41 @@
 """Hoists atomics out of loops, by accumulating their operands in a register."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.dataflow import backward_slice
-from vyre_mlir.lowering.analysis.effects import (
-    INDEX,
-    WORDS,
-    accumulation_kind,
-    is_speculatable,
-    ops_with,
-)
+from vyre_mlir.lowering.analysis.effects import INDEX, WORDS, accumulation_kind, ops_with
 from vyre_mlir.lowering.convert.elements import Operator
-from vyre_mlir.lowering.editing import Renaming, add_results, copy, tidy
+from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import remark, stages
-from vyre_mlir.lowering.walk import (
-    after,
-    before,
-    blocks,
-    definition,
-    erase,
-    is_inside,
-    nested,
-    results_of,
-    statements,
-    terminator,
-)
+from vyre_mlir.lowering.optimize.carrying import carry_through
+from vyre_mlir.lowering.optimize.invariants import are_invariant, hoist
+from vyre_mlir.lowering.walk import after, before, definition, erase, nested
 
 _PASS = "vyre-hoist-atomics"
 
 
-def _accumulate(block: ir.Block, updates: list[ir.Value], kind: str, total: ir.Value) -> ir.Value:
-    """Add to `total` the operand of each atomic in `block` whose result is in `updates`."""
-    identity = build.REDUCTIONS[kind][1]
-    for op in statements(block):
-        if not any(result in updates for result in results_of(op, "vyre.update")):
-            continue
-        if op.name == "vyre.update":
-            _, _, mask, value = op.operands
-            with before(op):
-                total = build.combine(kind, total, build.select(mask, value, identity))
-        else:
-            total = _accumulate_through(op, updates, kind, total)
-    return total
+def _hoist(loop: ir.Operation, updates: list[ir.Operation]) -> None:
+    """Replace some atomics, which have one word and one operator, by one after the loop."""
+    (words, index, *_), operator = updates[0].operands, Operator.of(updates[0])
+    identity = build.REDUCTIONS[operator.kind][1]
 
+    def accumulate(op: ir.Operation, total: Sequence[ir.Value]) -> list[ir.Value]:
+        _, _, mask, value = op.operands
+        return [build.combine(operator.kind, total[0], build.select(mask, value, identity))]
 
-def _accumulate_through(
-    op: ir.Operation, updates: list[ir.Value], kind: str, total: ir.Value
-) -> ir.Value:
-    """Pass the total into a loop or a branch, accumulate there, and return what comes out."""
-    op = add_results(op, [total])
-    for block in blocks(op):
-        operands = terminator(block).operands
-        last = len(operands) - 1
-        operands[last] = _accumulate(block, updates, kind, operands[last])
-    return op.results[len(op.results) - 1]
+    hoist([index], loop)
+    with before(loop):
+        start = build.constant(identity)
+    [total] = carry_through(loop, [start], updates, accumulate)
+    with after(definition(total)):
+        # If no atomic ran, the index may be out of bounds, and the total is the identity.
+        operator.emit(words, index, total, build.compare("ne", total, identity))
+    for op in updates:
+        erase(op)
 
 
 def _hoist_from(loop: ir.Operation) -> bool:
@@ -65,22 +43,9 @@ def _hoist_from(loop: ir.Operation) -> bool:
     by_word: dict[tuple[ir.Value, ir.Value, Operator], list[ir.Operation]] = defaultdict(list)
     for op in nested(loop, "vyre.update"):
         by_word[op.operands[WORDS], op.operands[INDEX], Operator.of(op)].append(op)
-    for (words, index, operator), updates in by_word.items():
-        index_ops = backward_slice([index], lambda value: not is_inside(value, loop))
-        kind = accumulation_kind(words, loop)
-        if kind and index_ops is not None and all(map(is_speculatable, index_ops)):
-            identity, copies = build.REDUCTIONS[kind][1], Renaming()
-            with before(loop):
-                for op in index_ops:
-                    copy(op, copies)
-                start = build.constant(identity)
-            total = _accumulate_through(loop, [op.result for op in updates], kind, start)
-            with after(definition(total)):
-                # If no atomic ran, the index may be out of bounds, and the total is the identity.
-                changed = build.compare("ne", total, identity)
-                operator.emit(words, copies.get(index, index), total, changed)
-            for op in updates:
-                erase(op)
+    for (words, index, _), updates in by_word.items():
+        if accumulation_kind(words, loop) and are_invariant([index], loop):
+            _hoist(loop, updates)
             return True
     return False
 
