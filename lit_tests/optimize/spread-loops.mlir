@@ -171,3 +171,98 @@ module @costly_terms_of_a_float_sum attributes {vyre.kernel} {
     return
   }
 }
+
+// CHECK-LABEL: module @threads_that_do_the_same
+// CHECK-SAME: one thread stands for all
+// CHECK-SAME: a reduction that 1 threads ran is spread
+module @threads_that_do_the_same attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64} {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %c4096 = arith.constant 4096 : i32
+    %true = arith.constant true
+    %lane = "vyre.lane"() : () -> i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 16384} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "input", bytes = 256} : () -> !vyre.words
+    %n = "vyre.fetch"(%x, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    %first = arith.muli %group, %c64 : i32
+    %id = arith.addi %first, %lane : i32
+    %runs = arith.cmpi ult, %id, %n : i32
+    scf.if %runs {
+      %total = scf.for unsigned %k = %c0 to %c4096 step %c1 iter_args(%sum = %c0) -> (i32) : i32 {
+        %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
+        %term = arith.xori %word, %k : i32
+        %next = arith.addi %sum, %term : i32
+        scf.yield %next : i32
+      }
+      "vyre.write"(%y, %c0, %true, %total) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}
+
+// CHECK-LABEL: module @threads_that_differ
+// CHECK-NOT: one thread stands for all
+// CHECK-NOT: is spread
+// CHECK: scf.for
+module @threads_that_differ attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64} {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %c4096 = arith.constant 4096 : i32
+    %true = arith.constant true
+    %lane = "vyre.lane"() : () -> i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 16384} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "input", bytes = 256} : () -> !vyre.words
+    %n = "vyre.fetch"(%x, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    %first = arith.muli %group, %c64 : i32
+    %id = arith.addi %first, %lane : i32
+    %runs = arith.cmpi ult, %id, %n : i32
+    scf.if %runs {
+      %total = scf.for unsigned %k = %c0 to %c4096 step %c1 iter_args(%sum = %c0) -> (i32) : i32 {
+        %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
+        %term = arith.xori %word, %id : i32
+        %next = arith.addi %sum, %term : i32
+        scf.yield %next : i32
+      }
+      "vyre.write"(%y, %id, %true, %total) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}
+
+// CHECK-LABEL: module @a_search_on_any_grid
+// CHECK-SAME: key that every thread ran is spread
+// CHECK: bytes = 256 : i64, role = "spill"
+module @a_search_on_any_grid attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 64} {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %c4096 = arith.constant 4096 : i32
+    %true = arith.constant true
+    %lane = "vyre.lane"() : () -> i32
+    %group = "vyre.group"() {axis = 0} : () -> i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 16384} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "input", bytes = 256} : () -> !vyre.words
+    %n = "vyre.fetch"(%x, %c0, %true) : (!vyre.words, i32, i1) -> i32
+    %first = arith.muli %group, %c64 : i32
+    %id = arith.addi %first, %lane : i32
+    %runs = arith.cmpi ult, %id, %n : i32
+    scf.if %runs {
+      %total = scf.for unsigned %k = %c0 to %c4096 step %c1 iter_args(%sum = %c0) -> (i32) : i32 {
+        %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
+        %same = arith.cmpi eq, %word, %id : i32
+        %term = arith.extui %same : i1 to i32
+        %next = arith.addi %sum, %term : i32
+        scf.yield %next : i32
+      }
+      "vyre.write"(%y, %id, %true, %total) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}

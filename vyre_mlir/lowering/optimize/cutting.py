@@ -2,7 +2,7 @@
 
 The end of a launch orders more than a barrier does, so a stage may be cut anywhere outside loops,
 even inside a branch. The values and the workgroup memory that live across the cut move to scratch
-buffers. Those have a part for each workgroup, so the number of workgroups must be bounded.
+buffers. Those have a part for each workgroup, so they need a bound on the number of workgroups.
 """
 
 from itertools import pairwise
@@ -61,12 +61,23 @@ MOST_SCRATCH_WORDS = 1 << 24
 _MOST_THREADS, _MOST_BUFFERS = 1 << 20, 16
 
 
-def obstacle_to_cutting(stage: ir.Operation) -> str | None:
-    """Why the stage cannot be cut, or None if it can."""
-    atomics, arrays = nested(stage, *ATOMICS), nested(stage, "vyre.shared")
+def fits_in_scratch(stage: ir.Operation) -> bool:
+    """Whether the launch is so small that scratch buffers can hold all that crosses a cut."""
     shared_words = workgroup_bytes(stage) // 4 * most_groups(stage)
-    if total_threads(stage) > _MOST_THREADS or shared_words > MOST_SCRATCH_WORDS:
-        return "too many workgroups may be at work"
+    return total_threads(stage) <= _MOST_THREADS and shared_words <= MOST_SCRATCH_WORDS
+
+
+def nothing_crosses(op: ir.Operation) -> bool:
+    """Whether a cut before `op` needs no scratch buffer, and so suits a launch of any size."""
+    kept = [
+        result for each in _earlier(op) if not _is_cheap_to_repeat(each) for result in each.results
+    ]
+    return all(map(is_unused, kept)) and not nested(stage_of(op), "vyre.shared")
+
+
+def obstacle_to_cutting(stage: ir.Operation) -> str | None:
+    """Why the stage cannot be cut whatever its size, or None if it can."""
+    atomics, arrays = nested(stage, *ATOMICS), nested(stage, "vyre.shared")
     if any(setting(op, "axis") for op in nested(stage, "vyre.group")):
         return "the grid has several axes"
     if is_launch_fixed(stage) or nested(stage, *SUBGROUP_OPS):
@@ -249,7 +260,7 @@ def finish_piece(stage: ir.Operation) -> bool:
         return False
     # Workgroups along y and z would repeat the atomics on scratch, and so count everything twice.
     updated = accessed_buffers(stage, *ATOMICS)
-    if all(binding_of(definition(words)).role is Role.SCRATCH for words in updated):
+    if all(binding_of(definition(words)).role in (Role.SCRATCH, Role.SPILL) for words in updated):
         set_launch(stage, threads_of(stage), (extents_of(stage)[0], ONCE, ONCE))
     drop_idle_threads(stage)
     return True

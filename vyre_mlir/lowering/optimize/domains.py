@@ -9,7 +9,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, Forms
 from vyre_mlir.lowering.analysis.dataflow import control_values
 from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX
-from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.analysis.ranges import Facts, is_word, predicate_of
 from vyre_mlir.lowering.analysis.uniformity import varying_values
 from vyre_mlir.lowering.editing import move_here
 from vyre_mlir.lowering.kernel import extents_of, target_of
@@ -154,6 +154,9 @@ def first_thread_can_stand_in(op: ir.Operation, scope: Scope) -> bool:
         if condition not in varying or facts.decide(condition) == truth:
             return True
         maker = producer(condition)
+        if truth and maker and maker.name == "arith.cmpi" and predicate_of(maker) == "ult":
+            left, limit = maker.operands  # If any number is below a uniform limit, then 0 is.
+            return limit not in varying and is_word(left) and facts.range(left) == (0, 0)
         if maker is None or maker.name != ("arith.andi" if truth else "arith.ori"):
             return False
         return all(holds(part, truth) for part in maker.operands)

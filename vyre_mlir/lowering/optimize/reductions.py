@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.kernel_ops import Scope
 from vyre_mlir.dialect.mlir import ir
@@ -12,7 +13,7 @@ from vyre_mlir.lowering.analysis.effects import ATOMICS, is_speculatable, ops_wi
 from vyre_mlir.lowering.analysis.ranges import bounded_with, is_word, predicate_of
 from vyre_mlir.lowering.analysis.uniformity import varying_values
 from vyre_mlir.lowering.kernel import threads_of
-from vyre_mlir.lowering.optimize.cutting import new_scratch_name, scratch_buffer
+from vyre_mlir.lowering.optimize.cutting import fits_in_scratch, new_scratch_name, scratch_buffer
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
 from vyre_mlir.lowering.optimize.geometry import gather_ids
 from vyre_mlir.lowering.walk import (
@@ -151,7 +152,14 @@ def keep_totals_in_memory(
     key, so one thread's loop does the work of all.
     """
     stage, end = stage_of(loop), terminator(body(loop))
-    words = scratch_buffer(stage, new_scratch_name(stage, "totals"), domain.threads * len(kinds))
+    name = new_scratch_name(stage, "totals")
+    count: build.Term = domain.threads
+    if fits_in_scratch(stage):
+        words = scratch_buffer(stage, name, domain.threads * len(kinds))
+    else:  # Only a keyed search comes here, so each thread of the grid has one total.
+        with at_start(body(stage)):
+            words = build.binding(name, Role.SPILL, 4 * domain.locals)
+            count = build.mul(build.grid(), domain.locals)
 
     def own_total(position: int) -> ir.Value:
         thread = build.add(build.mul(build.group(), domain.locals), build.lane())
@@ -164,7 +172,7 @@ def keep_totals_in_memory(
         body(loop).arguments[position + 1].replace_all_uses_with(identity)
         with before(end):
             index = search.key if search else own_total(position)
-            mask = build.less(index, domain.threads) if search else True
+            mask = build.less(index, count) if search else True
             build.update(kind, words, index, end.operands[position], mask)
         end.operands[position] = identity
         with after(loop):
