@@ -40,6 +40,9 @@ QUICK_SLICE = {
     "matmul": [1],
     "tiled_matmul": [2],
     "attention": [3],
+    "accumulate": [0],
+    "local_arrays": [0],
+    "checksum": [0],
 }
 
 

@@ -21,11 +21,15 @@ TO_KERNELS: tuple[str, ...] = (
 )
 
 OPTIMIZE = (
-    "vyre-drop-flushes",
     "vyre-fold-guards",
+    "vyre-promote-words",
+    "vyre-drop-flushes",
     "vyre-skip-clearing",
     "vyre-drop-idle",
+    "vyre-interleave-slices",
     "vyre-spread-loops",
+    "vyre-hoist-terms",
+    "vyre-defer-remainders",
     "vyre-flatten-branches",
     "vyre-cache-scratch",
     "vyre-forward-memory",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import Node
-from vyre_mlir.reference.generate import products, reductions, streams
+from vyre_mlir.reference.generate import in_place, products, reductions, streams
 from vyre_mlir.reference.generate.composed import composed
 from vyre_mlir.reference.generate.draft import Draft, Sample
 from vyre_mlir.reference.generate.freeform import freeform
@@ -32,6 +32,9 @@ TEMPLATES: dict[str, Callable[[Draft], list[Node]]] = {
         products.matmul,
         products.tiled_matmul,
         products.attention,
+        in_place.accumulate,
+        in_place.local_arrays,
+        in_place.checksum,
     )
 }
 FAMILIES = {"composed": composed, "freeform": freeform, **TEMPLATES}
