@@ -10,7 +10,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, atom
-from vyre_mlir.lowering.analysis.effects import MASK, STORES
+from vyre_mlir.lowering.analysis.effects import MASK, STORES, WORDS, is_workgroup_memory
 from vyre_mlir.lowering.editing import move_here
 from vyre_mlir.lowering.kernel import extents_of, most_groups, set_launch, stages, threads_of
 from vyre_mlir.lowering.optimize.geometry import code_of, threads_cooperate
@@ -150,7 +150,8 @@ class Placement:
 
 
 def mask_stores(ops: list[ir.Operation], flag: ir.Value) -> None:
-    """Make the stores, atomics and reports in these ops take place only where `flag` holds."""
+    """Make these ops change storage, and report faults, only where `flag` holds."""
     for store in (store for op in ops for store in nested(op, *STORES)):
-        with before(store):
-            store.operands[MASK] = build.and_(flag, store.operands[MASK])
+        if not is_workgroup_memory(store.operands[WORDS]):
+            with before(store):
+                store.operands[MASK] = build.and_(flag, store.operands[MASK])

@@ -6,7 +6,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS, implied_by
-from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, unknown_ops
+from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, is_pure, unknown_ops
 from vyre_mlir.lowering.analysis.formulas import Formulas, Site
 from vyre_mlir.lowering.editing import rename
 from vyre_mlir.lowering.kernel import (
@@ -20,7 +20,17 @@ from vyre_mlir.lowering.kernel import (
 )
 from vyre_mlir.lowering.optimize.checks import Check, compared
 from vyre_mlir.lowering.optimize.guards import fold_stage
-from vyre_mlir.lowering.walk import before, blocks, body, children, nested, producer, setting
+from vyre_mlir.lowering.walk import (
+    before,
+    blocks,
+    body,
+    children,
+    known,
+    nested,
+    producer,
+    setting,
+    statements,
+)
 
 _PASS = "vyre-prove-checks"
 
@@ -59,6 +69,14 @@ class _Prover:
 
     def run(self, block: ir.Block, site: Site) -> None:
         for op in children(block):
+            if _only_fails(op):
+                passes = implied_by(op.operands[0], False)
+                if all(site.is_decidable(flag) for flag, _ in passes):
+                    for check in passes:
+                        self._prove(check, site)
+                    with before(op):
+                        op.operands[0] = build.constant(False)
+                continue
             for region, inner in enumerate(blocks(op)):
                 self.run(inner, site.inside(op, region))
             if op.name not in ACCESSES:
@@ -75,6 +93,14 @@ class _Prover:
                     _fold_selects(
                         op, {f: build.constant(t) for f, t in checks if (f, t) not in left}
                     )
+
+
+def _only_fails(op: ir.Operation) -> bool:
+    """Whether an op is a branch that does nothing but fault, as an assertion is."""
+    if op.name != "scf.if" or len(blocks(op)) > 1:
+        return False
+    effects = [each for each in statements(body(op)) if not is_pure(each)]
+    return len(effects) == 1 and effects[0].name == REPORT and known(effects[0].operands[MASK]) == 1
 
 
 def _fold_selects(report: ir.Operation, proved: dict[ir.Value, ir.Value]) -> None:

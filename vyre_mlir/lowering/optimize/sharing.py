@@ -221,7 +221,7 @@ def _share_stage(placement: Placement) -> None:
     changing = [op for op in statements(body(stage)) if options.contested & observable_buffers(op)]
     divided = [store for _, it in loops for op in it.parallel for store in nested(op, *STORES)]
     undivided = [op for op in nested(stage, *STORES) if op not in divided]
-    mask_stores([stage], placement.wrap(clamps=True))
+    exists = placement.wrap(clamps=True)
     with after(definition(placement.sharer)):
         is_first = build.equal(placement.sharer, 0)
     mask_stores(undivided, is_first)
@@ -234,6 +234,7 @@ def _share_stage(placement: Placement) -> None:
         team.share(loop, sharing)
         how = "make the terms of an ordered loop" if sharing.terms else "divide a loop"
         remark(stage, _PASS, f"{schedule.sharers} threads {how}")
+    mask_stores([stage], exists)
     placement.finish()
     tidy(stage)
 

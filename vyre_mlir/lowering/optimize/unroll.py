@@ -9,7 +9,18 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
 from vyre_mlir.lowering.analysis.dataflow import backward_slice, control_values, dependents
-from vyre_mlir.lowering.analysis.effects import ACCESSES, ATOMICS, MASK, is_pure, ops_with
+from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
+from vyre_mlir.lowering.analysis.effects import (
+    ACCESSES,
+    ATOMICS,
+    MASK,
+    WORDS,
+    is_pure,
+    is_workgroup_memory,
+    ops_with,
+    unknown_ops,
+    written_buffers,
+)
 from vyre_mlir.lowering.analysis.loops import counts_by_one, is_innermost
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.analysis.ranges import Facts
@@ -41,25 +52,46 @@ _USUAL = Schedule(unroll=8)
 
 
 class EarlyLoads(NamedTuple):
-    """The fetches of a loop's body that need no earlier iteration."""
+    """The loads of a loop's body that need no earlier iteration."""
 
-    ops: list[ir.Operation]  # The fetches and all that they need, operands first.
+    ops: list[ir.Operation]  # The loads and all that they need, operands first.
     words: list[ir.Value]
 
 
-def _waiting(loop: ir.Operation) -> set[ir.Value]:
-    return dependents([*list(body(loop).arguments)[1:], *results_of(loop, "vyre.read", *ATOMICS)])
+def _free_reads(loop: ir.Operation) -> list[ir.Value]:
+    """The reads of storage in a loop's body that no store of this or an earlier iteration reaches."""
+    reads = [op for op in statements(body(loop)) if op.name == "vyre.read"]
+    reads = [op for op in reads if not is_workgroup_memory(op.operands[WORDS])]
+    if not reads or unknown_ops(loop):
+        return []
+    has_barriers = ops_with(loop, SideEffect.CONVERGE)
+    stored = (
+        set() if not has_barriers and iterations_are_independent(loop) else written_buffers(loop)
+    )
+    free = []
+    for op in statements(body(loop)):
+        if op in reads and op.operands[WORDS] not in stored:
+            free.append(op.result)
+        stored |= written_buffers(op)
+    return free
+
+
+def _waiting(loop: ir.Operation, free: Sequence[ir.Value] = ()) -> set[ir.Value]:
+    changing = (it for it in results_of(loop, "vyre.read", *ATOMICS) if it not in free)
+    return dependents([*list(body(loop).arguments)[1:], *changing])
 
 
 def early_loads(loop: ir.Operation) -> EarlyLoads:
-    counter, waiting = body(loop).arguments[0], _waiting(loop)
+    counter, free = body(loop).arguments[0], _free_reads(loop)
 
     def is_given(value: ir.Value) -> bool:
         return value == counter or not is_inside(value, loop)
 
-    moving = dependents([counter]) - waiting
+    moving = dependents([counter]) - _waiting(loop, free)
     fetched = [op.result for op in statements(body(loop)) if op.name == "vyre.fetch"]
-    early = [it for it in fetched if it in moving and backward_slice([it], is_given) is not None]
+    early = [
+        it for it in fetched + free if it in moving and backward_slice([it], is_given) is not None
+    ]
     return EarlyLoads(backward_slice(early, is_given) or [], early)
 
 
@@ -208,8 +240,8 @@ def batch_loads(module: ir.Operation) -> None:
         for j: sum += x[j]    =>    for j in steps of 8: a = x[j]; b = x[j + 1]; ...
                                                          sum += a; sum += b; ...
 
-    It moves only loads from buffers that the stage does not write, at indices that depend on no
-    earlier iteration. The arithmetic keeps its order, so float sums are unchanged. The schedule
+    It moves only loads that no store of the loop can reach, at indices that depend on no earlier
+    iteration. The arithmetic keeps its order, so float sums are unchanged. The schedule
     gives the factor, and may also have an outer loop unrolled and its inner loops fused. On a GPU,
     a stage without a schedule is unrolled by 8.
     """

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from vyre_mlir.artifact.versions import WORD
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import LOOPS, backward_slice, control_values, dependents
+from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
 from vyre_mlir.lowering.analysis.effects import (
     ATOMICS,
     INDEX,
     STORES,
     WORDS,
     accessed_buffers,
-    accesses_to,
-    accumulation_kind,
     is_pure,
     observable_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import counts_by_one, is_in_loop, is_innermost
-from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.analysis.uniformity import sources_of_variation
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total, recurrences
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
@@ -64,32 +62,6 @@ class Sharing:
     recurrences: list[Total | Extremum] | None
     terms: list[ir.Value]
     is_ragged: bool  # Whether its bounds differ between invocations.
-
-
-def iterations_are_independent(loop: ir.Operation, most_trips: int = WORD // 8) -> bool:
-    """Whether no iteration depends on another through memory.
-
-    Each buffer that the loop changes must either be accumulated into, or be accessed at a single
-    index that is different in every iteration.
-    """
-    forms, (counter, *carried) = Polynomials(), body(loop).arguments
-    inner = [it for op in nested(loop, *LOOPS)[:-1] for it in body(op).arguments]
-    changing = dependents([counter, *carried, *inner, *results_of(loop, "vyre.read", *ATOMICS)])
-    for words in observable_buffers(loop):
-        if accumulation_kind(words, loop):
-            continue
-        accesses = accesses_to(words, loop)
-        index, *others = (forms(op.operands[INDEX]) for op in accesses)
-        stride, rest = index.weight(counter), (it for it in index.weights if it != counter)
-        if (
-            not stride
-            or (stride & -stride) * most_trips > WORD  # The index would wrap onto itself.
-            or any(other != index for other in others)
-            or any(not changing.isdisjoint(factors(term)) for term in rest)
-            or any(op.name in ATOMICS for op in accesses)
-        ):
-            return False
-    return True
 
 
 class Options:

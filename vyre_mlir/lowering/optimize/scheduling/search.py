@@ -11,6 +11,7 @@ from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule
 
 WHOLE_AXIS = 4  # An axis of at most this many invocations goes to one thread.
+_LARGEST_TEAM = 1024
 _MOST_UNROLLED, _LONGEST_CHUNK, _LONGEST_RUN = 32, 256, 16
 
 
@@ -47,6 +48,12 @@ class Search:
             it.unroll > (it.chunk or _MOST_UNROLLED)
             or it.chunk > _LONGEST_CHUNK
             or it.width > it.unroll
+        ):
+            return False
+        if (
+            it.workgroup > (_LARGEST_TEAM if it.sharers > THREADS else THREADS)
+            or it.unroll > _MOST_UNROLLED
+            or it.jam > _LONGEST_RUN
         ):
             return False
         if max(it.run) > _LONGEST_RUN or any(

@@ -1,0 +1,45 @@
+"""Whether the iterations of a loop depend on each other through memory."""
+
+from vyre_mlir.artifact.versions import WORD
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, dependents
+from vyre_mlir.lowering.analysis.effects import (
+    ATOMICS,
+    INDEX,
+    accesses_to,
+    accumulation_kind,
+    observable_buffers,
+)
+from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
+from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.walk import blocks, body, nested, results_of, stage_of
+
+
+def iterations_are_independent(loop: ir.Operation) -> bool:
+    """Whether no iteration of a loop that counts by one depends on another through memory.
+
+    Each buffer that the loop changes must either be accumulated into, or be accessed at a single
+    index that is different in every iteration.
+    """
+    buffers = [words for words in observable_buffers(loop) if not accumulation_kind(words, loop)]
+    if not buffers:
+        return True
+    forms, counter = Polynomials(), body(loop).arguments[0]
+    inner = (block for op in nested(loop, *CONTROL_FLOW) for block in blocks(op))
+    arguments = [value for block in inner for value in block.arguments]
+    changing = dependents([*arguments, *results_of(loop, "vyre.read", *ATOMICS)])
+    trips = Facts(stage_of(loop)).at(loop).trips(loop)[1]
+    for words in buffers:
+        accesses = accesses_to(words, loop)
+        index, *others = (forms(op.operands[INDEX]) for op in accesses)
+        stride, rest = index.weight(counter), (it for it in index.weights if it != counter)
+        wraps_onto_itself = (stride & -stride) * trips > WORD
+        if (
+            not stride
+            or wraps_onto_itself
+            or any(other != index for other in others)
+            or any(not changing.isdisjoint(factors(term)) for term in rest)
+            or any(op.name in ATOMICS for op in accesses)
+        ):
+            return False
+    return True
