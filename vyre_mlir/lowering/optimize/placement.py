@@ -89,14 +89,12 @@ class Placement:
     def clamped(self, axis: int, start: Affine, place: Affine, run: int) -> ir.Value:
         """The coordinate of a position in the block, or of an invocation that can stand in for it.
 
-        A whole run is moved if the count allows that, so that its accesses can still be merged.
+        Its whole run is moved back from the edge, so that the run's accesses can still be merged.
         """
         first = self._starts[axis] + start
-        if not self._has_edge(axis):
-            return (first + place).emit()
-        if self.schedule.multiple[axis] % run:
-            first, place, run = first + place, Affine(), 1
-        return (atom(build.min_(first.emit(), build.sub(self._counts[axis], run))) + place).emit()
+        if self._has_edge(axis):
+            first = atom(build.min_(first.emit(), build.sub(self._counts[axis], run)))
+        return (first + place).emit()
 
     def wrap(self, *, clamps: bool) -> ir.Value:
         """Put the code in loops over the thread's tile, and return whether its invocation exists.
@@ -119,13 +117,23 @@ class Placement:
 
             def each(start: Affine, place: Affine) -> None:
                 start += atom(self._locals[axis]) * run
-                whole = (self._starts[axis] + start + place).emit()
-                self.positions.insert(0, (start + place).emit())
-                self._actual.insert(0, self.clamped(axis, start, place, run) if clamps else whole)
-                if self._has_edge(axis):
-                    is_together = clamps and schedule.multiple[axis] % run == 0
-                    tested = (self._starts[axis] + start).emit() if is_together else whole
-                    self.checks.append(build.less(tested, self._counts[axis]))
+                first, position = self._starts[axis] + start, start + place
+                own = actual = (first + place).emit()
+                if clamps and schedule.chunk and schedule.multiple[axis] % run:
+                    # Staged operands go by position, so no invocation that exists may move.
+                    actual = self.clamped(axis, position, Affine(), 1)
+                elif clamps:
+                    actual = self.clamped(axis, start, place, run)
+                self.positions.insert(0, position.emit())
+                self._actual.insert(0, actual)
+                if not self._has_edge(axis):
+                    pass
+                elif schedule.multiple[axis] % run == 0:
+                    self.checks.append(build.less(first.emit(), self._counts[axis]))
+                elif clamps and not schedule.chunk:
+                    self.checks.append(build.compare("uge", actual, first.emit()))
+                else:
+                    self.checks.append(build.less(own, self._counts[axis]))
                 visit(inner)
 
             loop_over_tile(schedule.tile[axis], run, schedule.threads[axis] * run, each)

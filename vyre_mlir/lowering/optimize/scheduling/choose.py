@@ -209,6 +209,8 @@ class _Planner:
         require_side(self._length(formulas), _LENGTHS.boundary, case.is_long)
         for axis in AXES:
             formulas.require_multiple(counts[axis], formulas.constant(schedule.multiple[axis]))
+            if self._profile.loops and not schedule.chunk:
+                formulas.require_at_least(counts[axis], schedule.run[axis])
             if axis in self._used and len(self._profile.options.used_axes) > 1:
                 formulas.require_at_least(counts[axis], schedule.block[axis] // 4)
         if case.is_aligned:

@@ -73,6 +73,7 @@ class Estimate:
         target: Target,
     ) -> None:
         self._schedule, self._launch, self._block = schedule, launch, schedule.block
+        self._has_loops = bool(profile.loops)
         self._warps = -(-schedule.workgroup // WARP)
         self._demand, self._registers = _Demand(), Counter[Loop | None]()
         self._trips: dict[Loop, float] = {}
@@ -217,7 +218,12 @@ class Estimate:
             shared = (stream.steps[0] * iterations * place.is_parallel, schedule.sharers)
             lanes = (*lanes, shared) if schedule.sharers_apart else (shared, *lanes)
         own += ((step, iterations),)
-        moves = (*(it for it, _ in lanes), step * iterations, *outer)
+        # A run that is moved back from the edge can start anywhere.
+        is_moved = self._has_loops and not schedule.chunk
+        edges = (
+            strides[a] * schedule.multiple[a] for a in AXES if is_moved and schedule.run[a] > 1
+        )
+        moves = (*(it for it, _ in lanes), *edges, step * iterations, *outer)
         return requests(stream.offsets, own, lanes, moves), math.prod(count for _, count in own)
 
     def _add_stream(self, stream: Stream) -> float:

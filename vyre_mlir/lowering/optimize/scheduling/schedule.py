@@ -22,6 +22,7 @@ class Schedule:
 
     A tile is made of *runs* of consecutive invocations. The runs of neighbouring threads lie side
     by side, so with runs of 2 and tiles of 4, threads a and b take `a a b b a a b b`.
+    A stage with loops and no `chunk` must have at least a run of invocations on each axis.
     """
 
     threads: tuple[int, ...] = ONES  # The tiles of a block, on each axis.

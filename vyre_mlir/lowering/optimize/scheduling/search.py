@@ -60,9 +60,7 @@ class Search:
             it.block[a] >= 2 * self._counts[a] for a in self._free
         ):
             return False
-        # With loops, a run is moved back from the edge as a whole, or else each invocation alone.
-        is_cut = any(it.run[axis] > it.multiple[axis] for axis in self._free)
-        return not (self._profile.loops and is_cut and not it.chunk)
+        return True
 
     def _seeds(self) -> Iterator[Schedule]:
         loops, counts, free = self._profile.loops, self._counts, self._free
