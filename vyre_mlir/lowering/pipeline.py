@@ -22,6 +22,7 @@ TO_KERNELS: tuple[str, ...] = (
 
 OPTIMIZE = (
     "vyre-drop-flushes",
+    "vyre-thread-exits",
     "vyre-fold-guards",
     "vyre-skip-clearing",
     "vyre-drop-idle",

@@ -9,6 +9,7 @@ from vyre_mlir.lowering.optimize import (  # noqa: F401
     checks,
     clearing,
     coarsen,
+    exits,
     forward,
     guards,
     hoisting,
