@@ -24,6 +24,7 @@ OPTIMIZE = (
     "vyre-fold-guards",
     "vyre-promote-words",
     "vyre-drop-flushes",
+    "vyre-thread-exits",
     "vyre-skip-clearing",
     "vyre-drop-idle",
     "vyre-interleave-slices",
