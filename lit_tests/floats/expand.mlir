@@ -6,6 +6,8 @@
 // CHECK: arith.divf
 // CHECK: scf.for
 // CHECK-NOT: arith.divf
+// CHECK-COUNT-2: arith.cmpf oge
+// CHECK-NOT: arith.divf
 // CHECK-NOT: arith.cmpf oge
 // CHECK: return
 module attributes {vyre.target = {kind = "vulkan"}} {
@@ -90,6 +92,66 @@ module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
       %sine = math.sin %power : f32
       %tanh = math.tanh %sine : f32
       return %tanh : f32
+    }
+  }
+}
+
+// -----
+
+// With fast_math, dividing by a root or by an invariant is a product. Other divisions stay.
+// CHECK-LABEL: module @fast_quotients
+// CHECK: %[[INVERSE:.*]] = arith.divf
+// CHECK: scf.for
+// CHECK-NEXT: math.rsqrt
+// CHECK-NEXT: arith.mulf %{{.*}}, %[[INVERSE]]
+// CHECK-NEXT: arith.divf
+// CHECK-NEXT: scf.yield
+module attributes {vyre.target = {kind = "vulkan"}, vyre.fast_math = true} {
+  module @fast_quotients attributes {vyre.kernel} {
+    func.func @stage0(%x: f32, %y: f32, %n: i32) -> f32 {
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      %one = arith.constant 1.0 : f32
+      %last = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> f32 : i32 {
+        %root = math.sqrt %a : f32
+        %0 = arith.divf %one, %root : f32
+        %1 = arith.divf %0, %y : f32
+        %2 = arith.divf %1, %a : f32
+        scf.yield %2 : f32
+      }
+      return %last : f32
+    }
+  }
+}
+
+// -----
+
+// The reciprocal of a root starts from the same estimate as the root. An operand of at least 1 needs
+// no scaling, and its only special case is an infinity. Of the second operand nothing is known.
+// CHECK-LABEL: module @inverse_roots
+// CHECK-NOT: arith.cmpf
+// CHECK: math.rsqrt
+// CHECK-NOT: arith.divf
+// CHECK: arith.cmpf oeq
+// CHECK-NEXT: arith.select
+// CHECK-NEXT: return
+// CHECK: arith.cmpf olt
+// CHECK: math.rsqrt
+module attributes {vyre.target = {kind = "vulkan"}} {
+  module @inverse_roots attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> f32 {
+      %one = arith.constant 1.0 : f32
+      %square = arith.mulf %x, %x : f32
+      %sum = arith.addf %square, %one : f32
+      %root = math.sqrt %sum : f32
+      %inverse = arith.divf %one, %root : f32
+      return %inverse : f32
+    }
+    func.func @stage1(%x: f32) -> f32 {
+      %one = arith.constant 1.0 : f32
+      %root = math.sqrt %x : f32
+      %inverse = arith.divf %one, %root : f32
+      return %inverse : f32
     }
   }
 }

@@ -1,5 +1,6 @@
 """The float routines, run on a model of a GPU that is as inexact as Vulkan allows."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.floats import coefficients
 
 ARGUMENTS = accuracy.arguments(2**15)
+SQRT = build.elementwise("math.sqrt")
 ERRORS = (-3, -2, -1, 0, 1, 2, 3)
 GPUS = {"keeps": Machine(errors=ERRORS), "flushes": Machine(errors=ERRORS, flushes=True)}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -50,16 +52,60 @@ def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded():
 
 
 @pytest.mark.parametrize(
-    "divisor", [3, -0.1, 1.9999999, -4, 2.0**127, 2.0**-126, 3e38, 0, -0.0, np.inf, np.nan]
+    "divisor", [3, -0.1, 768, 1.9999999, -4, 2.0**127, 2.0**-126, 3e38, 0, -0.0, np.inf, np.nan]
 )
 def test_division_by_a_constant_is_correctly_rounded(gpu, divisor):
     results = gpu.run(lambda x: build.flush(build.fdiv(x, float(divisor))), ARGUMENTS)
     assert not mismatches(results, ARGUMENTS / np.float32(divisor)).any()
 
 
-def test_square_root_is_correctly_rounded(gpu):
-    x = accuracy.roots(2**16)
-    assert not mismatches(gpu.run(flushed("math.sqrt"), x), np.sqrt(x)).any()
+def test_a_reciprocal_is_correctly_rounded(gpu):
+    x = accuracy.flush(accuracy.divisions(2**12)[1])
+    assert not mismatches(gpu.run(lambda x: build.flush(build.fdiv(1.0, x)), x), 1 / x).any()
+
+
+# What is known of a root's operand decides which special cases its code has.
+RADICANDS = {
+    "anything": (lambda x: x, lambda x: x),
+    "positive": (build.fabs, abs),
+    "nonzero": (
+        lambda x: build.select(build.compare_floats("olt", x, 1.0), -4.0, 3.0),
+        lambda x: np.float32(np.where(x < 1, -4, 3)),
+    ),
+    **{
+        f"at least 2**{e}": (
+            lambda x, e=e: build.fadd(build.fabs(x), 2.0**e),
+            lambda x, e=e: abs(x) + np.float32(2.0**e),
+        )
+        for e in (-64, -65, -120)
+    },
+}
+
+
+@functools.cache
+def hard_roots():
+    """The usual hard cases, and the roots that are all ones, at every other exponent."""
+    largest = np.outer([4 - 2.0**-22, 4 - 2.0**-21], 4.0 ** np.arange(-63, 63))
+    return np.concatenate([accuracy.roots(2**14), np.float32(largest).ravel()])
+
+
+@pytest.mark.parametrize("radicand", RADICANDS)
+def test_a_root_and_its_reciprocal_each_round_correctly(gpu, radicand):
+    (emit, compute), x = RADICANDS[radicand], hard_roots()
+    exact = np.sqrt(compute(x))
+    assert not mismatches(gpu.run(lambda x: SQRT(emit(x)), x), exact).any()
+    assert not mismatches(gpu.run(lambda x: build.fdiv(1.0, SQRT(emit(x))), x), 1 / exact).any()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("error", ERRORS)
+def test_every_significand_has_the_right_root_and_reciprocals(error):
+    run = Machine(errors=(error,)).run
+    for start in range(0x3F80_0000, 0x4080_0000, 2**19):
+        x = np.arange(start, start + 2**19, dtype=np.uint32).view(np.float32)
+        assert (run(SQRT, x) == np.sqrt(x)).all()
+        assert (run(lambda x: build.fdiv(1.0, SQRT(x)), x) == 1 / np.sqrt(x)).all()
+        assert (run(lambda x: build.fdiv(1.0, x), x) == 1 / x).all()
 
 
 @pytest.mark.parametrize("kind", ["vulkan", "cpu"])

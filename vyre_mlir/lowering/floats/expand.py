@@ -5,19 +5,23 @@ import functools
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
+from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
 from vyre_mlir.lowering.floats.fast import Routine
-from vyre_mlir.lowering.floats.opacity import disguised
+from vyre_mlir.lowering.floats.opacity import disguised, once_defined
 from vyre_mlir.lowering.floats.reals import (
     EXPONENT,
     LEAST_NORMAL,
     SIGN,
     Real,
+    instruction,
     known_float,
     where,
 )
+from vyre_mlir.lowering.floats.roots import Root
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
-from vyre_mlir.lowering.walk import Rule, at_start, nested, producer, rewrite_each
+from vyre_mlir.lowering.walk import Rule, ancestors, is_inside, nested, producer, rewrite_each
 
 # Given a flushed operand, none of these routines returns a subnormal, so their results need no
 # flush. The arcs are listed apart because `fast_math` has no cheaper version of them.
@@ -36,6 +40,19 @@ _ELEMENTARY: dict[str, Routine] = {
 }
 
 
+def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
+    """Multiplies instead of dividing by a root, or by a value that a loop does not change."""
+    dividend, divisor = op.operands
+    if (root := producer(divisor)) and root.name == "math.sqrt":
+        return (Real(dividend) * instruction("math.rsqrt", Real(root.operands[0]))).value
+    loops = [outer for outer in ancestors(op) if outer.name in LOOPS]
+    if not loops or is_inside(divisor, loops[0]):
+        return None
+    with once_defined(divisor):
+        inverse = 1 / Real(divisor)
+    return (Real(dividend) * inverse).value
+
+
 class _Expansion:
     """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
@@ -43,6 +60,8 @@ class _Expansion:
         self.target = target_of(stage)
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
+        self.roots: dict[ir.Value, Root] = {}
+        self.radicands: dict[ir.Value, Bound] = {}  # For each root, the bound of its operand.
         self.rules: dict[str, Rule] = {
             "vyre.flush": self.flush,
             "vyre.hide": lambda op: disguised(op.operands[0]),
@@ -53,15 +72,25 @@ class _Expansion:
         if self.is_fast:
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
             routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
-        elif not self.target.rounds_division:
-            routines["sqrt"] = division.sqrt
+        elif not self.target.rounds_division and (roots := nested(stage, "math.sqrt")):
+            bounds = bounds_in(stage)
+            self.radicands = {op.result: bounds[op.operands[0]] for op in roots}
+            self.rules["math.sqrt"] = self.sqrt
         for name, routine in routines.items():
             self.rules[f"math.{name}"] = functools.partial(self.call, routine)
 
     def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
-        result = routine(Real(op.operands[0])).value
+        return self.finished(routine(Real(op.operands[0])))
+
+    def finished(self, result: Real) -> ir.Value:
         if not self.is_fast:
-            self.flushed.add(result)
+            self.flushed.add(result.value)
+        return result.value
+
+    def sqrt(self, op: ir.Operation) -> ir.Value:
+        root = Root.of(Real(op.operands[0]), self.radicands[op.result])
+        result = self.finished(root.value())
+        self.roots[result] = root
         return result
 
     def divide(self, op: ir.Operation) -> ir.Value | None:
@@ -71,8 +100,11 @@ class _Expansion:
             x = Real(dividend)
             return (x * (1 / number) if is_native else division.by_power_of_two(x, number)).value
         if is_native:
-            return None
-        return self.call(self.prepared_divisor(divisor).divide, op)
+            return None if self.target.rounds_division else _approximate_quotient(op)
+        if known_float(dividend) != 1:
+            return self.call(self.prepared_divisor(divisor).divide, op)
+        root = self.roots.get(divisor)
+        return self.finished(root.reciprocal() if root else division.reciprocal(Real(divisor)))
 
     def prepared_divisor(self, divisor: ir.Value) -> division.Divisor:
         """Builds the divisor's part of a division once, right after the divisor is defined.
@@ -80,9 +112,10 @@ class _Expansion:
         That places it outside every loop in which the divisor is invariant.
         """
         if divisor not in self.divisors:
-            source = producer(divisor)
-            with at_start(divisor.owner) if source is None else ir.InsertionPoint.after(source):
-                self.divisors[divisor] = division.Divisor.of(Real(divisor))
+            with once_defined(divisor):
+                zero = build.constant(0.0)
+                kept = zero if self.target.folds_soundly else disguised(zero)
+                self.divisors[divisor] = division.Divisor.of(Real(divisor), Real(kept))
         return self.divisors[divisor]
 
     def flush(self, op: ir.Operation) -> ir.Value:
@@ -109,8 +142,8 @@ def expand_floats(module: ir.Operation) -> None:
     Before this pass, `arith.divf` and `math.sqrt` are correctly rounded and the other `math`
     functions are within 1 ULP. After it, each remaining op stands for the device's own instruction,
     which on a GPU may be an approximation. With `fast_math`, those approximations are used without
-    correction. A stage whose results depend on `math.fma` rounding only once is marked
-    `vyre.needs_fused_fma`.
+    correction, and a GPU multiplies by the reciprocal of a root or of a loop-invariant divisor. A
+    stage whose results depend on `math.fma` rounding only once is marked `vyre.needs_fused_fma`.
     """
     for stage in stages(module):
         has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)

@@ -1,6 +1,7 @@
 """Which values no compiler can fold to a constant, and how to make more of them so."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from enum import IntEnum
 
 from vyre_mlir.artifact.plan import MAX_INVOCATIONS
@@ -80,6 +81,12 @@ def has_opaque_operand(op: ir.Operation, opacity: Mapping[ir.Value, Opacity]) ->
     return any(opacity[operand] > Opacity.CLEAR for operand in op.operands[:2])
 
 
+def once_defined(value: ir.Value) -> AbstractContextManager[None]:
+    """Builds right after the value is defined, so outside every loop that does not change it."""
+    source = producer(value)
+    return after(source) if source else at_start(value.owner)
+
+
 def _hide(value: ir.Value) -> ir.Value:
     return build.emit("vyre.hide", value.type, value)
 
@@ -111,8 +118,7 @@ def hide_operands(stage: ir.Operation, ops: Sequence[ir.Operation]) -> None:
         if op in wanted and not has_opaque_operand(op, opacity):
             position = min((0, 1), key=lambda n: _loop_depth(op.operands[n]))
             if (value := op.operands[position]) not in hidden:
-                source = producer(value)
-                with after(source) if source else at_start(value.owner):
+                with once_defined(value):
                     hidden[value] = _hide(value)
                 opacity[hidden[value]] = Opacity.NAN
             op.operands[position] = hidden[value]
