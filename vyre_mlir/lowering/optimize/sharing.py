@@ -190,11 +190,11 @@ def _carry_iteration(loop: ir.Operation, extremum: Extremum) -> ir.Operation:
 
 def _chooser(loop: ir.Operation, extremum: Extremum) -> Callable[[Values, Values], Values]:
     """Of two sharers' extrema, the later replaces the earlier if the loop would have let it."""
-    test, best = extremum.comparison, extremum.positions.index(extremum.best)
-    is_old_first = test.operands[0] == body(loop).arguments[extremum.best + 1]
+    test = extremum.comparison
+    is_old_first = test.operands[0] == body(loop).arguments[extremum.positions[0] + 1]
 
     def replaces(later: Values, earlier: Values) -> ir.Value:
-        operands = (later[best], earlier[best])
+        operands = (later[0], earlier[0])
         return rebuild(test, operands[::-1] if is_old_first else operands)[0]
 
     def merge(ours: Values, theirs: Values) -> Values:

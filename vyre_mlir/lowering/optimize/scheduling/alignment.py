@@ -13,7 +13,7 @@ from vyre_mlir.lowering.walk import after, ancestors, body, definition, known, n
 _SAMPLE_LENGTH = 1024
 
 
-def _element_index(index: ir.Value) -> tuple[ir.Value, int]:
+def element_index(index: ir.Value) -> tuple[ir.Value, int]:
     """The number that a word's index is shifted down from, and how many of its units fill a quad."""
     op = producer(index)
     if op and op.name == "arith.shrui" and (shift := known(op.operands[1])) in (1, 2):
@@ -41,7 +41,7 @@ class Alignment:
                 widths = [per_quad(strides.stride(index, body(loop).arguments[0]))]
                 self._want(stop, widths[0])
             if max(widths) > 1:
-                self._want_pitches(*_element_index(index))
+                self._want_pitches(*element_index(index))
 
     def _is_size(self, value: ir.Value) -> bool:
         return self._site.of(value) is not None

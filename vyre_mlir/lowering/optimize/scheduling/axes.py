@@ -6,6 +6,7 @@ id and code that is written for several axes have the same normal form.
 """
 
 import math
+from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import MAX_INVOCATIONS, UNBOUNDED, Extent
 from vyre_mlir.dialect.mlir import ir
@@ -16,7 +17,7 @@ from vyre_mlir.lowering.analysis.effects import is_pure
 from vyre_mlir.lowering.analysis.formulas import Formula, Formulas, Site
 from vyre_mlir.lowering.analysis.ranges import predicate_of
 from vyre_mlir.lowering.editing import Renaming, copy, tidy
-from vyre_mlir.lowering.kernel import extents_of, most_groups, set_launch, threads_of
+from vyre_mlir.lowering.kernel import extents_of, most_groups, new_version, set_launch, threads_of
 from vyre_mlir.lowering.optimize.geometry import WARP, substitute_form
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
 from vyre_mlir.lowering.walk import (
@@ -82,8 +83,38 @@ def _local_id(lane: ir.Value, shape: list[int], axis: int) -> ir.Value | None:
     return _existing("arith.remui", row, shape[axis]) if math.prod(shape[axis + 1 :]) > 1 else row
 
 
+@dataclass
 class Axes:
-    """Puts a stage whose threads do not cooperate into normal form, and describes its axes."""
+    """A stage in normal form, and what is known of each of its axes."""
+
+    stage: ir.Operation
+    shape: list[int]  # That of a workgroup, as the program gave it.
+    expected: list[int | None]  # The counts, where they are known well enough to plan for.
+
+    def copy(self, name: str) -> "Axes":
+        return Axes(new_version(self.stage, name), list(self.shape), list(self.expected))
+
+    def reorder(self, order: list[int]) -> None:
+        """Renumber the axes, so that the new axis n is the old axis `order[n]`."""
+        for op in nested(self.stage, "vyre.group"):
+            op.attributes["axis"] = build.attribute(order.index(setting(op, "axis")))
+        formulas, extents = Formulas(self.stage), extents_of(self.stage)
+        formulas.grid = [formulas.grid[axis] for axis in order]
+        formulas.store()
+        x, y, z = (extents[axis] for axis in order)
+        set_launch(self.stage, 1, (x, y, z))
+        self.shape = [self.shape[axis] for axis in order]
+        self.expected = [self.expected[axis] for axis in order]
+
+
+def normalize(stage: ir.Operation) -> Axes:
+    """Put a stage whose threads do not cooperate into normal form."""
+    normalizer = _Normalizer(stage)
+    return Axes(stage, normalizer.shape, [normalizer.expected(axis) for axis in AXES])
+
+
+class _Normalizer:
+    """Rewrites a stage's ids step by step, and keeps track of the count on each axis."""
 
     def __init__(self, stage: ir.Operation) -> None:
         self.stage, self.formulas = stage, Formulas(stage)
@@ -214,14 +245,6 @@ class Axes:
         self._is_bounded[axis] = number is not None
         across = min(self.shape[axis], number or self.shape[axis])
         self.shape[free], self.shape[axis] = max(self.shape[axis] // across, 1), across
-
-    def reorder(self, order: list[int]) -> None:
-        """Renumber the axes, so that the new axis n is the old axis `order[n]`."""
-        for op in nested(self.stage, "vyre.group"):
-            op.attributes["axis"] = build.attribute(order.index(setting(op, "axis")))
-        for values in (self.shape, self.counts, self._most, self._is_bounded):
-            values[:] = [values[axis] for axis in order]  # type: ignore[assignment]
-        self._commit()
 
 
 def _copy_here(value: ir.Value) -> ir.Value:

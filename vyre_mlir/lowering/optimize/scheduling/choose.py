@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
@@ -25,13 +26,16 @@ from vyre_mlir.lowering.kernel import (
 from vyre_mlir.lowering.optimize.geometry import is_launch_fixed, threads_cooperate, total_threads
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.optimize.scheduling.alignment import Alignment
-from vyre_mlir.lowering.optimize.scheduling.axes import Axes
+from vyre_mlir.lowering.optimize.scheduling.axes import Axes, normalize
 from vyre_mlir.lowering.optimize.scheduling.cooperative import cooperative_schedule
 from vyre_mlir.lowering.optimize.scheduling.model import Estimate, Launch
 from vyre_mlir.lowering.optimize.scheduling.profile import Profile
+from vyre_mlir.lowering.optimize.scheduling.records import assume_records, record_lengths
+from vyre_mlir.lowering.optimize.scheduling.recurrences import drop_nan_tests
 from vyre_mlir.lowering.optimize.scheduling.schedule import (
     AXES,
     ONES,
+    QUAD,
     Schedule,
     schedule_of,
     set_schedule,
@@ -81,7 +85,7 @@ class _Planner:
         self._put_contiguous_axis_first()
         self._profile, self._alignment = Profile(self._stage), Alignment(self._stage)
         self._streams = functools.cache(self._profile.streams)
-        self._open = [axis for axis in AXES if axes.expected(axis) is None]
+        self._open = [axis for axis in AXES if axes.expected[axis] is None]
         self._used = [axis for axis in self._open if axis in self._profile.options.used_axes]
         self._scale = _POINTS if len(self._profile.options.used_axes) > 1 else _ROWS
         self._searches = {case: self._search(case) for case in self._cases()}
@@ -92,7 +96,7 @@ class _Planner:
             weight = 2 if stream.kind == "store" else 1 + 2 * any(stream.steps)
             for axis in AXES:
                 scores[axis] += weight * (0 < stream.strides[axis] <= 1)
-        order = sorted(AXES, key=lambda axis: (self._axes.expected(axis) == 1, -scores[axis]))
+        order = sorted(AXES, key=lambda axis: (self._axes.expected[axis] == 1, -scores[axis]))
         if order != list(AXES):
             self._axes.reorder(order)
 
@@ -125,7 +129,7 @@ class _Planner:
 
     def _launch(self, case: _Case) -> Launch:
         total = self._scale.small if case.is_large is False else self._scale.large
-        counts = [self._axes.expected(axis) or 1 for axis in AXES]
+        counts = [self._axes.expected[axis] or 1 for axis in AXES]
         left = max((total if self._profile.loops else _STREAM) // math.prod(counts), 1 << 6)
         for number, axis in enumerate(reversed(self._used)):
             counts[axis] = 1 << (left.bit_length() - 1) // (len(self._used) - number)
@@ -135,7 +139,7 @@ class _Planner:
 
     def _multiple(self, case: _Case) -> tuple[int, ...]:
         def of(axis: int) -> int:
-            wanted, count = self._alignment.counts[axis], self._axes.expected(axis)
+            wanted, count = self._alignment.counts[axis], self._axes.expected[axis]
             if count is None:
                 return wanted if case.is_aligned else 1
             return math.gcd(count, max(wanted, 8))
@@ -149,9 +153,26 @@ class _Planner:
             streams = self._streams(launch.length)
             return Estimate(self._profile, streams, launch, schedule, self._target).cycles
 
-        return Search(self._profile, launch.counts, self._multiple(case), cost)
+        return Search(
+            self._profile,
+            launch.counts,
+            self._multiple(case),
+            max(self._alignment.counts[0], QUAD),
+            cost,
+        )
 
-    def plan(self) -> list[tuple[Schedule, _Case]]:
+    def add_versions(
+        self, names: Iterator[str], most: int, *, must_change: bool
+    ) -> list[ir.Operation]:
+        plan, versions = self.plan(most), []
+        if plan and (must_change or self.is_worth_it(plan[0][0])):
+            for schedule, case in plan:
+                versions.append(new_version(self._stage, next(names)))
+                self.specialise(versions[-1], schedule, case)
+                remark(versions[-1], _PASS, _describe(schedule, case))
+        return versions
+
+    def plan(self, most: int) -> list[tuple[Schedule, _Case]]:
         """The versions in the order in which the host tries them, each with what it requires."""
         choice, searches = choice_of(self._stage), self._searches
         ranked = {case: search.best() for case, search in searches.items()}
@@ -171,7 +192,7 @@ class _Planner:
             return sum(case.weight * math.log(min(max(it, 1), 64)) for case, it in ratios.items())
 
         chosen: list[_Case] = []
-        while len(chosen) < min(_MOST_VERSIONS, len(offers)):
+        while len(chosen) < min(most, len(offers)):
             more = min(
                 (it for it in offers if it not in chosen), key=lambda it: regret([*chosen, it])
             )
@@ -237,25 +258,35 @@ def _schedule(stage: ir.Operation) -> None:
     if (is_light or INSTRUCTIONS.size(stage) > _LARGEST_STAGE) and not must_change:
         return
     draft = new_version(stage, f"{name}_draft")
-    axes = Axes(draft)
-    if nested(draft, "vyre.grid"):  # The program's own grid is out of a version's reach.
-        draft.erase()
-        return
-    fold_stage(draft, split_divisions=True)
-    unroll_short_loops(draft)
-    tidy(draft)
-    planner = _Planner(axes)
-    plan = planner.plan()
-    if plan and (must_change or planner.is_worth_it(plan[0][0])):
-        for number, (schedule, case) in enumerate(plan):
-            version = new_version(draft, f"{name}_v{number}")
-            planner.specialise(version, schedule, case)
-            remark(version, _PASS, _describe(schedule, case))
-        if version_of(stage).requires or not version_of(version).requires:
-            stage.erase()
-        else:
-            stage.attributes[SELDOM_RUN] = ir.UnitAttr.get()
+    axes = normalize(draft)
+    if not nested(draft, "vyre.grid"):  # The program's own grid is out of a version's reach.
+        for loop in nested(draft, "scf.for"):
+            drop_nan_tests(loop)
+        fold_stage(draft, split_divisions=True)
+        unroll_short_loops(draft)
+        tidy(draft)
+        names = (f"{name}_v{number}" for number in itertools.count())
+        if versions := _add_versions(axes, names, must_change=must_change):
+            if version_of(stage).requires or not version_of(versions[-1]).requires:
+                stage.erase()
+            else:
+                stage.attributes[SELDOM_RUN] = ir.UnitAttr.get()
     draft.erase()
+
+
+def _add_versions(axes: Axes, names: Iterator[str], *, must_change: bool) -> list[ir.Operation]:
+    """Put scheduled versions in front of a stage in normal form."""
+    versions, most = [], _MOST_VERSIONS
+    if record_lengths(axes.stage):
+        special = axes.copy(f"{setting(axes.stage, 'sym_name')}_records")
+        assume_records(special.stage)
+        tidy(special.stage)
+        most //= 2
+        versions += _Planner(special).add_versions(names, most, must_change=True)
+        special.stage.erase()
+    return versions + _Planner(axes).add_versions(
+        names, most, must_change=must_change or bool(versions)
+    )
 
 
 def _has_open_loops(stage: ir.Operation) -> bool:

@@ -14,7 +14,9 @@ from vyre_mlir.lowering.analysis.effects import (
     LOADS,
     REPORT,
     WORDS,
+    accumulation_kind,
     is_pure,
+    observable_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import counts_by_one, trip_count
 from vyre_mlir.lowering.optimize.geometry import runs_in_parallel
@@ -88,6 +90,8 @@ class Profile:
 
     def __init__(self, stage: ir.Operation) -> None:
         self.options = Options(stage)
+        changed = observable_buffers(stage)
+        self.only_accumulates = all(accumulation_kind(words, stage) for words in changed)
         self.loops: list[Loop] = []
         self.work: dict[Place, int] = defaultdict(int)  # In instructions.
         self._accesses: list[tuple[ir.Operation, Place]] = []

@@ -11,7 +11,7 @@ from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule
 
 WHOLE_AXIS = 4  # An axis of at most this many invocations goes to one thread.
-_LARGEST_TEAM = 1024
+_LARGEST_TEAM, _FEWEST_BLOCKS = 1024, 512
 _MOST_UNROLLED, _LONGEST_CHUNK, _LONGEST_RUN = 32, 256, 16
 
 
@@ -27,10 +27,12 @@ class Search:
         profile: Profile,
         counts: tuple[int, ...],
         multiple: tuple[int, ...],
+        per_quad: int,
         cost: Callable[[Schedule], float],
     ) -> None:
         self._profile, self._counts, self._multiple = profile, counts, multiple
         self.estimate, self._costs = cost, dict[Schedule, float]()
+        self._per_quad = per_quad  # The invocations on the first axis that fill whole quads.
         self._free = [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
 
     def cost(self, schedule: Schedule) -> float:
@@ -78,6 +80,7 @@ class Search:
             return dataclasses.replace(base, threads=tuple(threads), tile=tuple(tiles), run=run)
 
         yield dataclasses.replace(shaped(THREADS // 2, WARP, 1, 1), unroll=1)
+        yield shaped(THREADS // 2, WARP, 1, 1)
         yield shaped(THREADS // 2, WARP, QUAD, QUAD)
         yield shaped(THREADS // 2, WARP, QUAD, 1)
         if any(loop.operands for loop in loops):
@@ -121,6 +124,18 @@ class Search:
 
     def best(self) -> list[Schedule]:
         """The schedules that were tried and can run, from the cheapest."""
+        if self._profile.only_accumulates and not self._profile.loops and self._free == [0]:
+            # `vyre-privatize-atomics` will keep few workgroups, so each needs many loads in flight.
+            run = (self._per_quad, 1, 1)
+            sizes = itertools.product((_LARGEST_TEAM, THREADS), (QUAD * QUAD, self._per_quad))
+            found = [Schedule((n, 1, 1), (max(tile, run[0]), 1, 1), run) for n, tile in sizes]
+            self._costs |= {it: self.estimate(it) for it in found}
+            if fitting := [
+                it
+                for it in found
+                if self._costs[it] < math.inf and it.block[0] * _FEWEST_BLOCKS <= self._counts[0]
+            ]:
+                return fitting
         for seed in self._seeds():
             current = seed
             while (
