@@ -56,9 +56,12 @@ class Harness:
 
     def kernel(self, name: str, program: vy.Program, variant: str) -> vy.Kernel:
         given, file = self.given, f"{name}-{variant}.vyk"
-        if given.load:
-            return vy.load_kernel(given.load / file, given.device)
-        return vy.compile(program, given.device, target=given.target, **VARIANTS[variant])
+        try:
+            if given.load:
+                return vy.load_kernel(given.load / file, given.device)
+            return vy.compile(program, given.device, target=given.target, **VARIANTS[variant])
+        except vy.VyreError as error:
+            sys.exit(f"{name} ({variant}): {error}")
 
     def _chosen(
         self, sets: Mapping[str, Mapping[str, Subject]]
