@@ -95,7 +95,7 @@ def known(draft, scope, is_wanted):
 def load(draft, scope, axes, transposed=0.15):
     """An element of an array that has these axes. It may be one that was used before."""
     earlier = known(draft, scope, lambda access: access.axes == set(axes))
-    if earlier and draft.chance(0.6):
+    if earlier and draft.chance(0.75):
         return draft.pick(*earlier)
     is_own = set(axes) == set(scope.axes) and not draft.is_odd()
     index_of = _distinct_index if is_own else _any_index

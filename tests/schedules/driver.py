@@ -176,10 +176,9 @@ def main(arguments=None):
     failed = sorted({seed for seed, _, outcome in found if outcome.problem})
     launches = sum(outcome.launches for *_, outcome in found)
     faults = sum(outcome.faults for *_, outcome in found)
-    print(
-        f"{len({seed for seed, *_ in found})} kernels in {time.monotonic() - start:.0f} s, with "
-        f"{launches} launches of which {faults} must fault. Failed seeds: {failed or 'none'}"
-    )
+    ran = f", with {launches} launches of which {faults} must fault" if launches else ""
+    print(f"{len({seed for seed, *_ in found})} kernels in {time.monotonic() - start:.0f} s{ran}")
+    print(f"Failed seeds: {failed or 'none'}")
     return 1 if failed else 0
 
 

@@ -55,7 +55,7 @@ def scatter(draft, scope):
 ONE, ROWS = [[dense]], (*[[dense]] * 8, [triangular], [dense, short])
 NESTED = [dense, dense], [dense, dense], [dense, short], [short, dense]
 WINDOWS = [short], [dense], [short, short], [short, short], [dense, dense]
-ROW_TERMS = (*[terms.element] * 5, terms.looked_up)
+ROW_TERMS = (*[terms.element] * 11, terms.looked_up)
 
 PARTS = {
     "map": each(terms.element, terms.element, terms.channels, terms.looked_up),
@@ -64,6 +64,7 @@ PARTS = {
     "window": over(WINDOWS, [terms.window], SUMS),
     "product": over((*ONE * 8, [triangular]), [terms.product], SUMS),
     "nested": over(NESTED, [terms.product], REDUCTIONS),
+    "pairs": over([[loops.others]], [terms.interaction], SUMS),
     "reduce": over(ROWS, ROW_TERMS, REDUCTIONS),
     "rewrite": over(ONE, ROW_TERMS, STORES),
     "ragged": over([[ragged]], [terms.element, terms.looked_up], (*REDUCTIONS, *STEPS)),
@@ -81,13 +82,15 @@ class Theme(NamedTuple):
 # A seed takes these in turn, so that a few seeds in a row meet every mechanism.
 THEMES = {
     "product": Theme((2, 2, 2, 3), ("product", "product", "product map", "product product")),
-    "rows": Theme((1,), ("reduce rewrite", "reduce reduce rewrite", "rewrite", "rewrite reduce")),
+    "rows": Theme(
+        (1,), ("reduce rewrite", "reduce reduce rewrite") * 2 + ("rewrite", "rewrite reduce")
+    ),
     "stencil": Theme((1, 2, 2, 2, 3), ("stencil",), WORDS + NARROW),
     "narrow": Theme((1, 1, 2, 3), ("map", "map", "map map", "map map map map"), NARROW),
     "reduction": Theme((1, 1, 1, 2), ("reduce", "reduce", "reduce reduce", "map reduce")),
     "ragged": Theme((1, 1, 1, 2), ("ragged", "ragged", "ragged ragged", "map ragged")),
     "transpose": Theme((2, 2, 3), ("transpose",), WORDS + NARROW),
-    "nested": Theme((1, 1, 2), ("nested", "nested", "map product")),
+    "nested": Theme((1, 1, 2), ("nested", "nested", "pairs", "map product")),
     "window": Theme((1, 2, 2, 3), ("window",)),
     "scatter": Theme((1, 1, 2), ("scatter", "map scatter", "reduce scatter", "loop")),
     "mixture": Theme((1, 2, 3), tuple(f"{first} {last}" for first in PARTS for last in PARTS)),

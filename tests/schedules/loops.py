@@ -1,6 +1,7 @@
 """Loops: a range, a term for each iteration, and one or two steps that do something with it."""
 
 import contextlib
+import re
 
 from tests.schedules import accesses, terms
 from tests.schedules.accesses import with_axis, write
@@ -16,7 +17,7 @@ def _new_axis(draft, fixed=None):
 def dense(draft, scope):
     """An axis with a size of its own, or that of an earlier loop. Gives it with its bounds."""
     earlier = [axis for axis in draft.loops if axis not in scope.loops]
-    if earlier and draft.chance(0.8):
+    if earlier and draft.chance(0.9):
         axis = draft.pick(*earlier)
     else:
         axis = _new_axis(draft, draft.pick(3, 4, 16, 33, 64, 256) if draft.chance(0.15) else None)
@@ -33,6 +34,12 @@ def short(draft, scope):
 def triangular(draft, scope):
     name, size, _ = draft.pick(*scope.threads)
     return Axis(draft.name("k"), size), draft.pick(name, f"{name} + 1", f"{name}, {size}")
+
+
+def others(draft, scope):
+    """The positions of all threads on the last axis."""
+    size = scope.threads[-1].size
+    return Axis(draft.name("k"), size), size
 
 
 def ragged(draft, scope):
@@ -57,7 +64,8 @@ class Body:
     def _extreme_start(self, term, is_maximum):
         draft, sign = self.draft, "-" if is_maximum else ""
         is_alone = self.scope.loops[-1] == self.axis and not self.axis.row
-        if is_alone and "[" in term.text and draft.chance(0.3):  # It starts at the first term.
+        is_closed = "[" in term.text and not re.search(r"\bd\d", term.text)  # It uses no local.
+        if is_alone and is_closed and draft.chance(0.3):  # It starts at the first term.
             size = draft.sizes[self.axis.size]
             size.least = max(size.least, 1)
             return with_axis(term.text, self.axis, "0")

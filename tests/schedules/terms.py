@@ -100,6 +100,16 @@ def product(draft, scope):
     return combined(draft, load(draft, scope, left, 0.3), load(draft, scope, right, 0.5))
 
 
+def interaction(draft, scope):
+    """Compares a thread's record with another of the same array, over which the last loop runs."""
+    own, other = scope.threads[-1], scope.loops[-1]
+    fields, kind = draft.pick(1, 2, 3, 4), draft.pick(*scope.elements)
+    at = layout(draft, "a", kind, [plain(own), Index("", str(draft.pick(fields, 4)))])
+    gaps = (f"{at([other.name, str(c)])} - {at([own.name, str(c)])}" for c in range(fields))
+    names = [draft.let(Value(gap, kind in FLOATS), "d").text for gap in gaps]
+    return Value(f"({' + '.join(f'{name} * {name}' for name in names)})", kind in FLOATS)
+
+
 def edge_reader(draft, scope, axes, edge):
     """Declares an array over the axes. Gives a function from any indices to an element."""
     kind = draft.pick(*scope.elements)

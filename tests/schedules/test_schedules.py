@@ -15,8 +15,9 @@ from tests.schedules.launches import launches
 LONG = pytest.mark.long
 SMALL = 1 << 12  # The work of a launch, where the optimiser is not what is tested.
 
-SEEDS = {"vulkan": range(7), "cpu": range(11, 15)}
-MORE_SEEDS = {"vulkan": range(7, 62), "cpu": range(62, 95)}
+# These give plain kernels, each of another theme. `driver.py --show` prints a seed's kernel.
+SEEDS = {"vulkan": (22, 166, 167, 113, 15, 258, 28, 18), "cpu": (143, 89, 222, 70)}
+MORE_SEEDS = {"vulkan": range(300, 355), "cpu": range(355, 388)}
 
 # Each pattern must match the start of a remark on one of `SEEDS`. A pass also remarks on why it did
 # nothing, so a pattern may go on into the text. `driver.py --remarks` shows which seeds give which.

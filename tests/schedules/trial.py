@@ -15,7 +15,8 @@ import numpy as np
 import vyre_mlir as vy
 from tests.schedules.generate import generate
 from tests.schedules.launches import launches
-from vyre_mlir.driver.loading import kernel_from_bytes
+from vyre_mlir.artifact.saved import Outdated, read_artifact
+from vyre_mlir.driver.kernels import kernel_of
 
 COMPUTE_UNITS = 1, 4, 132  # With few, a small launch is enough to fill the device.
 FAULT = "KernelFault"
@@ -142,7 +143,11 @@ def _problem(found, verdict, case, launch, has_judge):
 @within_time
 def check(expectation, artifact, device, has_judge):
     """Runs a compiled kernel. With the judge at hand, a problem names the first wrong element."""
-    case, kernel = generate(expectation.seed), kernel_from_bytes(artifact, device)
+    # `load_kernel` would compile again what the device cannot run, and so test other code.
+    code = read_artifact(artifact)
+    if isinstance(code, Outdated):
+        return Outcome("the kernel is from another release: save the bundle again")
+    case, kernel = generate(expectation.seed), kernel_of(code, device)
     inputs, problems = case.source, []
     for launch, verdict in zip(launches(case, expectation.work), expectation.verdicts, strict=True):
         inputs, found = _hash_with(inputs, launch), results(kernel, case.source, launch)
