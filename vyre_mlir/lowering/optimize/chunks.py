@@ -12,11 +12,11 @@ from vyre_mlir.lowering.walk import at_start, before, body, definition
 class Chunks:
     """The loop over the chunks of `loop`, whose place it takes."""
 
-    def __init__(self, loop: ir.Operation, size: int) -> None:
+    def __init__(self, loop: ir.Operation, size: int, *, is_one: bool = False) -> None:
         self.loop, self.size, (self.start, stop) = loop, size, loop.operands[:2]
         with before(loop):
             self.trips = build.sub(build.max_(self.start, stop), self.start)
-            self.count = build.div_up(self.trips, size)
+            self.count = build.constant(1) if is_one else build.div_up(self.trips, size)
 
     def run(self, each: Callable[..., Sequence[ir.Value]], *marks: str) -> list[ir.Value]:
         """Build the loop, and give its results to the users of the old one's.

@@ -111,7 +111,7 @@ class _Team:
         (self._relay if sharing.recurrences is None else self._split)(loop, sharing, width)
 
     def _relay(self, loop: ir.Operation, sharing: Sharing, width: int) -> None:
-        chunks = Chunks(loop, self._chunk)
+        chunks = Chunks(loop, self._chunk, is_one=self._schedule.is_one_chunk)
         if sharing.is_ragged:  # The barriers need the same number of chunks in every thread.
             with before(loop):
                 (chunks.count,) = self._butterfly(
@@ -158,7 +158,7 @@ class _Team:
                 loop = _carry_iteration(loop, recurrence)
         whole, chunks = (
             Sharing(statements(body(loop)), [], [], sharing.is_ragged),
-            Chunks(loop, self._chunk),
+            Chunks(loop, self._chunk, is_one=self._schedule.is_one_chunk),
         )
         results = chunks.run(
             lambda done, *carried: self._take_turns(chunks, whole, done, carried, width)[0]

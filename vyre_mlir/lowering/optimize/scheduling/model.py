@@ -8,12 +8,11 @@ is about the same on all recent GPUs.
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.lowering.optimize.geometry import WARP
 from vyre_mlir.lowering.optimize.scheduling.options import AxisSet, Operand
-from vyre_mlir.lowering.optimize.scheduling.profile import Loop, Place, Profile, Stream
+from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Loop, Place, Profile, Stream
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule
 from vyre_mlir.lowering.optimize.scheduling.traffic import (
     LINE,
@@ -30,23 +29,17 @@ class _Unit:
 
     ISSUE = 4  # Warps that start an instruction in each cycle.
     THREADS, WORKGROUPS, REGISTERS, MEMORY = 2048, 32, 1 << 16, 48 << 10  # What it can hold.
-    CACHE = 32 << 10  # Its share of the caches.
+    CACHE = 128 << 10  # Its share of the caches.
     CACHE_RATE, MEMORY_RATE = 7, 3.2  # Words in each cycle, from the last cache and from memory.
     MISS, HIT, DEPENDENT = 700, 60, 4.5  # The latency of a load, and of other instructions.
     START = 80  # Between the starts of two workgroups.
-    BARRIER = 40
+    BARRIER = 80
 
 
 _START_UP, _BASE_REGISTERS, _MOST_REGISTERS = 24, 24, 168  # For each thread.
+_TILE_DOUBT = 0.004  # For each invocation of a tile.
 _ATOMIC_COST = 4  # Compared with a store.
 _LARGEST_CODE = 1600  # More instructions than this take too long to compile.
-
-
-class Launch(NamedTuple):
-    """The sizes for which a schedule is wanted."""
-
-    counts: tuple[int, ...]
-    length: int  # Any other size that is known only at run time.
 
 
 @dataclass
@@ -77,6 +70,7 @@ class Estimate:
         self._warps = -(-schedule.workgroup // WARP)
         self._demand, self._registers = _Demand(), Counter[Loop | None]()
         self._trips: dict[Loop, float] = {}
+        self._padding: dict[Loop | None, float] = {}  # Chunks are staged whole, even if cut short.
         self._runs: dict[Loop | None, float] = {None: 1}  # How often each loop's body runs in all.
         for loop in profile.loops:
             self._add_loop(loop)
@@ -117,7 +111,7 @@ class Estimate:
 
     def _add_loop(self, loop: Loop) -> None:
         schedule, demand = self._schedule, self._demand
-        trips = loop.expected_trips(self._launch.length, math.prod(self._launch.counts))
+        trips = loop.expected_trips(self._launch.length)
         entries, copies = self._runs[loop.outer], self._tile(loop.axes)
         if loop.axes:  # A warp waits for its longest loop, and close invocations are more alike.
             lanes = max(min(WARP // schedule.sharers, schedule.threads[0]), 1)
@@ -142,6 +136,7 @@ class Estimate:
             trips = steps * chunk
         elif self._is_staged(loop):
             chunks = entries * math.ceil(trips / schedule.chunk)
+            self._padding[loop] = chunks * schedule.chunk / max(entries * trips, 1)
             demand.instructions += 16 * chunks
             demand.waiting += 2 * _Unit.BARRIER * chunks
             for operand in loop.operands:
@@ -169,14 +164,14 @@ class Estimate:
         values = math.prod(self._block[axis] for axis in operand.axes)
         demand.workgroup_words += (values + QUAD) * (schedule.chunk + QUAD * (run == 1))
         demand.code += 3 * self._share_of(operand) * schedule.chunk
-        self._registers[loop] += own * (width if run == 1 else 2)
+        self._registers[loop] += own * (width if run == 1 else 1)
 
     def _copies(self, place: Place) -> tuple[float, float]:
         """How often a thread runs an op, and how many copies of it the code has."""
         schedule, loop = self._schedule, place.loop
         if place.operand and self._is_staged(loop):
             share = self._share_of(place.operand)
-            return self._runs[loop] * share, share * schedule.chunk
+            return self._runs[loop] * share * self._padding[loop], share * schedule.chunk
         tile, jam = self._tile(place.axes), self._jam(loop)
         runs, copies = self._runs[loop] * tile, tile * (self._unroll(loop) + bool(loop)) * jam
         if loop and self._is_shared(loop.nest[0]):
@@ -210,7 +205,11 @@ class Estimate:
             own: Box = ((stride, batch),)
             lanes: Box = ((stride * batch, count // batch), *sides)
             return requests(stream.offsets, own, lanes, (*(it for it, _ in lanes), *outer)), batch
-        own = tuple((strides[axis], schedule.run[axis]) for axis in place.axes)
+        # Beside staged operands, each invocation of a run that may be cut has its own coordinate.
+        whole = [
+            a for a in place.axes if not (schedule.chunk and schedule.multiple[a] % schedule.run[a])
+        ]
+        own = tuple((strides[axis], schedule.run[axis]) for axis in whole)
         lanes = tuple((strides[axis] * schedule.run[axis], schedule.threads[axis]) for axis in AXES)
         iterations = self._unroll(place.loop)
         if place.loop and self._is_shared(place.loop.nest[0]):
@@ -219,9 +218,10 @@ class Estimate:
             lanes = (*lanes, shared) if schedule.sharers_apart else (shared, *lanes)
         own += ((step, iterations),)
         # A run that is moved back from the edge can start anywhere.
-        is_moved = self._has_loops and not schedule.chunk
         edges = (
-            strides[a] * schedule.multiple[a] for a in AXES if is_moved and schedule.run[a] > 1
+            strides[a] * schedule.multiple[a]
+            for a in AXES
+            if self._has_loops and schedule.run[a] > 1
         )
         moves = (*(it for it, _ in lanes), *edges, step * iterations, *outer)
         return requests(stream.offsets, own, lanes, moves), math.prod(count for _, count in own)
@@ -240,24 +240,18 @@ class Estimate:
         if stream.kind != "load":
             demand.cache_words += SECTOR * made.sectors * weight * self._warps
             return 0
-        self._registers[place.loop] += int(
-            made.words
-            * copies
-            / batch
-            * (
-                1
-                if place.operand and self._schedule.chunk or not place.loop
-                else self._unroll(place.loop) / (self._unroll(place.loop) + 1)
-            )
-        )
+        is_unrolled = place.loop and not (place.operand and self._is_staged(place.loop))
+        remainder = (
+            self._unroll(place.loop) + 1 if is_unrolled else math.inf
+        )  # It holds nothing long.
+        self._registers[place.loop] += int(made.words * copies / batch * (1 - 1 / remainder))
         demand.cache_words += self._footprint(stream, self._block)
         is_streamed = any(stream.strides) and (not stream.steps or any(stream.steps))
         return stream.depth * (_Unit.MISS if is_streamed else _Unit.HIT)
 
     def _footprint(self, stream: Stream, counts: tuple[int, ...]) -> float:
         nest = stream.place.loop.nest if stream.place.loop else []
-        launch, invocations = self._launch, math.prod(self._launch.counts)
-        trips = (round(loop.expected_trips(launch.length, invocations)) for loop in nest)
+        trips = (round(loop.expected_trips(self._launch.length)) for loop in nest)
         box = (*zip(stream.strides, counts, strict=True), *zip(stream.steps, trips, strict=True))
         return footprint(stream.offsets, box)
 
@@ -267,13 +261,10 @@ class Estimate:
         for stream in streams:
             passes.setdefault((stream.buffer, stream.kind, stream.strides), []).append(stream)
         total = 0.0
-        for first, *others in passes.values():
-            missed = (
-                min(resident * self._footprint(first, self._block) / _Unit.CACHE / 4, 1)
-                if others
-                else 0
-            )
-            total += self._footprint(first, self._launch.counts) * (1 + missed * len(others))
+        for found in passes.values():
+            held = resident * max(self._footprint(it, self._block) for it in found)
+            sizes = [self._footprint(it, self._launch.counts) for it in found]
+            total += max(sizes) + min(held / _Unit.CACHE, 1) * (sum(sizes) - max(sizes))
         return total
 
     def _combine(self, streams: list[Stream], target: Target) -> float:
@@ -314,6 +305,11 @@ class Estimate:
             "latency": -(-each // resident) * (demand.waiting + demand.instructions + _Unit.MISS),
             "starts": each * _Unit.START,
         }
-        self.registers = registers
-        # The resources overlap, but never perfectly.
-        return math.hypot(*self.times.values())
+        # The resources overlap, but never perfectly. Larger tiles gain less than they promise, and
+        # a thread at an edge may run its tile one invocation after another.
+        tile = self._tile(frozenset(AXES))
+        edge = tile * _Unit.MISS / 2 if self._block[1] > 1 and not self._has_loops else 0
+        return (
+            math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT / (1 + 7 * self._has_loops))
+            + edge
+        )

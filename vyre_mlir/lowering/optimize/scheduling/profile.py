@@ -21,13 +21,14 @@ from vyre_mlir.lowering.analysis.effects import (
 from vyre_mlir.lowering.analysis.loops import counts_by_one, trip_count
 from vyre_mlir.lowering.optimize.geometry import runs_in_parallel
 from vyre_mlir.lowering.optimize.scheduling.options import AxisSet, Operand, Options, Sharing
+from vyre_mlir.lowering.optimize.scheduling.records import record_lengths
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
 from vyre_mlir.lowering.optimize.scheduling.strides import Strides
 from vyre_mlir.lowering.optimize.unroll import jammable_ops
 from vyre_mlir.lowering.walk import blocks, body, known, nested, producer, statements
 
 _INDEX_OPS = ("arith.addi", "arith.subi", "arith.muli")  # These mostly fold into an access.
-_FEWEST_TRIPS, _RAGGED_TRIPS, _RAGGED_WORK = 8, 32, 1 << 22
+_FEWEST_TRIPS = 8
 
 
 @dataclass(eq=False)
@@ -54,13 +55,18 @@ class Loop:
     def _unknown_below(self) -> int:
         return (self.trips is None) + max((it._unknown_below() for it in self.inner), default=0)
 
-    def expected_trips(self, length: int, invocations: int) -> float:
+    def expected_trips(self, length: int) -> float:
         """Loops of unknown length make about `length` iterations together, if they are nested."""
         if self.trips is not None:
             return self.trips
-        if self.axes:  # Few rows must be long ones, or nobody would run them on a device.
-            return max(_RAGGED_TRIPS, _RAGGED_WORK // invocations * (self.outer is None))
         return max(float(length ** (1 / self.nest[0]._unknown_below())), _FEWEST_TRIPS)
+
+
+class Launch(NamedTuple):
+    """The sizes for which a schedule is wanted."""
+
+    counts: tuple[int, ...]
+    length: int  # Any other size that is known only at run time.
 
 
 class Place(NamedTuple):
@@ -92,6 +98,8 @@ class Profile:
         self.options = Options(stage)
         changed = observable_buffers(stage)
         self.only_accumulates = all(accumulation_kind(words, stage) for words in changed)
+        # A version that does not assume their length gets records of some other small length.
+        self._records = {size: count + 1 for size, count in record_lengths(stage).items()}
         self.loops: list[Loop] = []
         self.work: dict[Place, int] = defaultdict(int)  # In instructions.
         self._accesses: list[tuple[ir.Operation, Place]] = []
@@ -166,7 +174,7 @@ class Profile:
 
     def streams(self, length: int) -> list[Stream]:
         """The accesses, if every size that the launch gives is `length`."""
-        strides, found = Strides(length), defaultdict[Stream, set[int]](set)
+        strides, found = Strides(length, self._records), defaultdict[Stream, set[int]](set)
         loads = [op.result for op, _ in self._accesses if op.name in LOADS]
         indirect = dependents(loads, through_control=False)
         for op, place in self._accesses:

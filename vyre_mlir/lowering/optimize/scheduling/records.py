@@ -8,10 +8,11 @@ from collections import defaultdict
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX, REPORT, WORDS
+from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX, LOADS, REPORT, WORDS
 from vyre_mlir.lowering.analysis.formulas import Formulas, Site
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.optimize.scheduling.alignment import element_index
+from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
 from vyre_mlir.lowering.walk import before, definition, nested
 
 _MOST_FIELDS = 16
@@ -23,10 +24,10 @@ def record_lengths(stage: ir.Operation) -> dict[ir.Value, int]:
     indices = defaultdict(list)
     for op in nested(stage, *ACCESSES):
         if op.name != REPORT:
-            index, _ = element_index(op.operands[INDEX])
-            indices[op.operands[WORDS]].append(forms(index))
-    lengths = {}
-    for found in indices.values():
+            index, per_quad = element_index(op.operands[INDEX])
+            indices[op.operands[WORDS], per_quad > QUAD and op.name in LOADS].append(forms(index))
+    lengths, narrow = {}, []
+    for (_, is_narrow_input), found in indices.items():
         terms = [(factors(term), weight) for form in found for term, weight in form.weights.items()]
         if not terms:
             continue
@@ -40,7 +41,9 @@ def record_lengths(stage: ir.Operation) -> dict[ir.Value, int]:
             and fields == set(range(len(fields)))
         ):
             lengths[sizes[0]] = len(fields)
-    return lengths
+            narrow += sizes * is_narrow_input
+    # Images that are read together have the same channels, even if the code skips one's last.
+    return lengths | dict.fromkeys(narrow, max(map(lengths.__getitem__, narrow), default=0))
 
 
 def assume_records(stage: ir.Operation) -> None:

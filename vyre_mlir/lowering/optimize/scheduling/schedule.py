@@ -32,6 +32,7 @@ class Schedule:
     sharers: int = 1  # The threads that share the loops of each invocation.
     sharers_apart: bool = False  # Neighbouring threads then take neighbouring invocations.
     width: int = 1  # The consecutive iterations that a sharer takes.
+    is_one_chunk: bool = False  # No shared loop is empty, or longer than `sharers * unroll`.
     chunk: int = 0  # The iterations whose operands are staged in workgroup memory at once.
     unroll: int = 1  # The iterations of an inner loop whose loads a thread issues together.
     jam: int = 1  # The iterations of an outer loop that run their inner loops together.

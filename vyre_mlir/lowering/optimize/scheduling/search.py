@@ -11,6 +11,7 @@ from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule
 
 WHOLE_AXIS = 4  # An axis of at most this many invocations goes to one thread.
+_SHORTEST_CHUNK = 16
 _LARGEST_TEAM, _FEWEST_BLOCKS = 1024, 512
 _MOST_UNROLLED, _LONGEST_CHUNK, _LONGEST_RUN = 32, 256, 16
 
@@ -58,6 +59,8 @@ class Search:
             or it.jam > _LONGEST_RUN
         ):
             return False
+        if it.chunk and it.unroll < QUAD:
+            return False
         if max(it.run) > _LONGEST_RUN or any(
             it.block[a] >= 2 * self._counts[a] for a in self._free
         ):
@@ -87,7 +90,9 @@ class Search:
             for tile in (1, QUAD, 2 * QUAD):
                 seed = shaped(THREADS, WARP // 2, tile, QUAD)
                 if all(size.bit_count() == 1 for size in seed.tile):
-                    yield dataclasses.replace(seed, chunk=16)
+                    yield dataclasses.replace(seed, chunk=_SHORTEST_CHUNK)
+        if any(loop.can_jam for loop in loops):
+            yield dataclasses.replace(shaped(THREADS // 2, WARP, 1, 1), jam=QUAD)
         if any(loop.sharing for loop in loops):
             for rows, apart in ((1, False), (8, False), (8, True)):
                 threads = _scaled(ONES, free[0], rows) if free else ONES
@@ -102,6 +107,7 @@ class Search:
                 yield change(threads=more)
                 if it.sharers > 1:
                     yield change(threads=fewer, sharers=max(int(it.sharers * factor), 2))
+                if it.sharers > 1 or it.jam > 1:
                     continue
                 yield from (change(tile=tile), change(run=run), change(tile=tile, run=run))
                 yield from (
@@ -115,11 +121,15 @@ class Search:
             if any(loop.op.name == "scf.for" for loop in loops):
                 yield change(unroll=int(it.unroll * factor))
             if it.chunk:
-                yield change(chunk=max(int(it.chunk * factor), QUAD))
+                yield change(chunk=max(int(it.chunk * factor), _SHORTEST_CHUNK))
             elif it.sharers > 1:
-                yield change(sharers=max(int(it.sharers * factor), 2))
+                sharers = max(int(it.sharers * factor), 2)
+                yield from (
+                    change(sharers=sharers),
+                    change(sharers=sharers, unroll=int(it.unroll / factor)),
+                )
                 yield change(width=int(it.width * factor**2))
-            elif any(loop.can_jam for loop in loops):
+            elif it.tile == ONES and any(loop.can_jam for loop in loops):
                 yield change(jam=int(it.jam * factor))
 
     def best(self) -> list[Schedule]:

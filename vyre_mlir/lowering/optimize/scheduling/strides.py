@@ -4,6 +4,8 @@ The index is computed for a sample launch, and again with one coordinate or coun
 sees through divisions, clamps and the addressing of bytes alike.
 """
 
+from collections.abc import Mapping
+
 from vyre_mlir.artifact.versions import WORD, apply
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.effects import INDEX, LOADS
@@ -21,10 +23,10 @@ _NARROWEST = 1 / 8  # Elements of less than half a byte are not worth telling ap
 
 
 class Strides:
-    """The strides in a stage in normal form, if every size that the launch gives is `length`."""
+    """The strides in a stage in normal form, if each size of the launch is `length` or in `sizes`."""
 
-    def __init__(self, length: int) -> None:
-        self._length = length
+    def __init__(self, length: int, sizes: Mapping[ir.Value, int] | None = None) -> None:
+        self._length, self._sizes = length, sizes or {}
         self._samples: dict[tuple[ir.Value, Dimension], int] = {}
 
     def offset(self, index: ir.Value) -> int:
@@ -65,7 +67,9 @@ class Strides:
                 - self._sample(chosen, _NOTHING, depth)
             )
         if op.name not in (*OPERATORS, *SHIFTS):
-            return self._length if op.name.startswith("vyre.") else scattered
+            return (
+                self._sizes.get(value, self._length) if op.name.startswith("vyre.") else scattered
+            )
         left, right = map(sample, op.operands)
         if op.name in SHIFTS:
             right = 1 << right % 32

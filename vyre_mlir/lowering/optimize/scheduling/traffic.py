@@ -61,7 +61,7 @@ def footprint(offsets: tuple[int, ...], box: Box) -> float:
     length, rows = 1 + sum(gap for gap in gaps if gap <= SECTOR) / (1 + more_rows), 1.0
     apart = 0.0  # The stride between rows, and then their number at that stride.
     for stride, count in sorted(it for it in box if it[0]):
-        if not apart and stride <= max(length, SECTOR):
+        if not apart and stride <= SECTOR:
             length += stride * (count - 1)
         elif stride == apart:
             rows += count - 1

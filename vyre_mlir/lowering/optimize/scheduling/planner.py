@@ -1,0 +1,162 @@
+"""Picks the few versions of a stage that together serve every kind of launch well."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering.analysis.formulas import Formulas
+from vyre_mlir.lowering.kernel import choice_of, new_version, target_of
+from vyre_mlir.lowering.optimize.geometry import THREADS, WARP
+from vyre_mlir.lowering.optimize.scheduling.axes import Axes
+from vyre_mlir.lowering.optimize.scheduling.cases import Band, Case, Cases, hull
+from vyre_mlir.lowering.optimize.scheduling.model import Estimate
+from vyre_mlir.lowering.optimize.scheduling.profile import Profile
+from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule, set_schedule
+from vyre_mlir.lowering.optimize.scheduling.search import Search
+
+_WORTH_A_VERSION, _WORTH_A_CHANGE = 1.2, 1.1  # The least gains that the model is trusted with.
+_WORST_RATIO = 64  # A case that no version serves counts as this many times slower.
+_IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
+
+
+class Offer(NamedTuple):
+    """A schedule, and the launches that it is for."""
+
+    schedule: Schedule
+    case: Case
+
+    def __str__(self) -> str:
+        return f"{self.schedule}; for {self.case}" if str(self.case) else str(self.schedule)
+
+
+def put_contiguous_axis_first(axes: Axes) -> None:
+    """Neighbouring threads differ on the first axis, so their accesses should be close along it."""
+    scores = [0, 0, 0]
+    for stream in Profile(axes.stage).streams(THREADS):
+        weight = 2 if stream.kind == "store" else 3 if any(stream.steps) else 1
+        for axis in AXES:
+            scores[axis] += weight * (0 < stream.strides[axis] <= 1)
+    order = sorted(AXES, key=lambda axis: (axes.expected[axis] == 1, -scores[axis]))
+    if order != list(AXES):
+        axes.reorder(order)
+
+
+class Planner:
+    """Chooses the versions of one stage in normal form."""
+
+    def __init__(self, axes: Axes) -> None:
+        self._axes, self._stage, self._target = axes, axes.stage, target_of(axes.stage)
+        self._profile = Profile(self._stage)
+        self._cases = Cases(axes, self._profile)
+        self._streams = functools.cache(self._profile.streams)
+        self._searches = {case: self._search(case) for case in self._cases}
+
+    def _search(self, case: Case) -> Search:
+        launch, cases = self._cases.launch(case), self._cases
+        streams = self._streams(launch.length)
+
+        def cost(schedule: Schedule) -> float:
+            return Estimate(self._profile, streams, launch, schedule, self._target).cycles
+
+        per_quad = max(cases.alignment.counts[0], QUAD)
+        return Search(self._profile, launch.counts, cases.multiple(case), per_quad, cost)
+
+    def offers(self, most: int) -> list[Offer]:
+        """At most this many versions, in the order in which the host tries them."""
+        choice, searches = choice_of(self._stage), self._searches
+        ranked = {case: search.best() for case, search in searches.items()}
+        best = {case: found[min(choice, len(found) - 1)] for case, found in ranked.items() if found}
+
+        def cost(source: Case, case: Case) -> float:
+            """What the schedule that was made for one case takes in another."""
+            if source.is_aligned and not case.is_aligned:
+                return math.inf
+            return searches[case._replace(is_aligned=source.is_aligned)].cost(best[source])
+
+        def regret(sources: list[Case]) -> float:
+            ratios = {
+                case: min(cost(it, case) for it in sources) / cost(case, case) for case in best
+            }
+            return sum(
+                case.weight * math.log(min(max(it, 1), _WORST_RATIO)) for case, it in ratios.items()
+            )
+
+        special, chosen = list(self._rows_in_registers()), list[Case]()
+        while len(chosen) < min(most - len(special), len(best)):
+            # Quads gain more than the model shows near the memory's limit, so they get the first version.
+            left = [
+                it for it in best if it not in chosen and (chosen or it.is_aligned is not False)
+            ]
+            more = min(left or best, key=lambda it: regret([*chosen, it]))
+            gain = regret(chosen) - regret([*chosen, more]) if chosen else math.inf
+            if gain < more.weight * math.log(_WORTH_A_VERSION):
+                break
+            chosen.append(more)
+        served: dict[Case, list[Case]] = {source: [] for source in chosen}
+        for case in best:
+            served[min(chosen, key=lambda source, case=case: cost(source, case))].append(case)  # type: ignore[misc]
+        # A version that serves fewer cases goes first, and the last one takes whatever is left.
+        order = sorted(
+            filter(served.get, chosen), key=lambda it: (not it.is_aligned, len(served[it]))
+        )
+        wanted = [hull(served[it]) for it in order[:-1]] + [Case()]
+        return special + [
+            Offer(best[it], case._replace(is_aligned=it.is_aligned or None))
+            for it, case in zip(order, wanted, strict=False)
+        ]
+
+    def _rows_in_registers(self) -> Iterator[Offer]:
+        """A version for rows that a warp can hold, if several loops pass over the same row.
+
+        Those loops become straight code, in which a load or a term that they repeat is made once.
+        """
+        loops, size = self._profile.loops, WARP * _IN_REGISTERS
+        rows = [
+            it
+            for it in self._streams(size)
+            if it.kind == "load" and it.steps == (1,) and any(it.strides)
+        ]
+        is_read_again = len({it.place.loop for it in rows}) > len({it.buffer for it in rows})
+        are_alike = len({tuple(loop.op.operands[:2]) for loop in loops}) == 1
+        are_shareable = all(it.sharing and not (it.axes or it.needs_own_workgroup) for it in loops)
+        case = next((it for it in self._searches if it.length), None)
+        if case and is_read_again and are_alike and are_shareable:
+            case = Case(
+                case.is_aligned,
+                None,
+                Band(f"{size // 2 + 1} to {size}-step", size // 2 + 1, size, size + 1),
+            )
+            schedule = Schedule(
+                (QUAD, 1, 1), sharers=WARP, width=QUAD, unroll=_IN_REGISTERS, is_one_chunk=True
+            )
+            yield Offer(dataclasses.replace(schedule, multiple=self._cases.multiple(case)), case)
+
+    def is_worth_it(self, schedule: Schedule) -> bool:
+        """Whether the model expects a clear gain over the workgroups that the program gives."""
+        search = next(iter(self._searches.values()))
+        plain = search.estimate(Schedule(tuple(self._axes.shape), unroll=schedule.unroll))
+        is_open = self._cases.open_axes or len(self._searches) > 1
+        return (
+            bool(is_open)
+            or self._profile.only_accumulates
+            or search.cost(schedule) * _WORTH_A_CHANGE < plain
+        )
+
+    def add_version(self, name: str, offer: Offer) -> ir.Operation:
+        """Put a copy of the stage in front of it, for one schedule and one kind of launch."""
+        schedule, version = offer.schedule, new_version(self._stage, name)
+        formulas = Formulas(version)
+        for axis, count in enumerate(formulas.grid):
+            formulas.require_multiple(count, formulas.constant(schedule.multiple[axis]))
+            if self._profile.loops and not schedule.chunk:
+                formulas.require_at_least(count, schedule.run[axis])
+            # On a short axis most threads would idle, and the program's own workgroups do better.
+            if axis in self._cases.open_axes and len(self._profile.options.used_axes) > 1:
+                formulas.require_at_least(count, schedule.block[axis] // QUAD)
+        self._cases.require(formulas, offer.case)
+        formulas.store()
+        set_schedule(version, schedule)
+        return version
