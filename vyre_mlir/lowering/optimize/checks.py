@@ -12,9 +12,15 @@ from vyre_mlir.lowering.analysis.dataflow import implied_by
 from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, ops_with
 from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
 from vyre_mlir.lowering.editing import Renaming, move_here, rename, tidy
-from vyre_mlir.lowering.kernel import SELDOM_RUN, is_seldom_run, remark
+from vyre_mlir.lowering.kernel import (
+    SELDOM_RUN,
+    is_seldom_run,
+    remark,
+    stages,
+    target_of,
+    threads_of,
+)
 from vyre_mlir.lowering.optimize.extremes import CLAMPS, Extremes
-from vyre_mlir.lowering.optimize.geometry import simt_stages
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.walk import (
     before,
@@ -150,8 +156,10 @@ def hoist_checks(module: ir.Operation) -> None:
     The extremes come from interval arithmetic on the loop's bounds, and the test fails if that
     wraps. A thread that may fault runs the original loop, and so reports its first fault.
     """
-    for stage in simt_stages(module):
-        if is_seldom_run(stage) or not nested(stage, REPORT):
+    for stage in stages(module):
+        # A CPU tests the checks of a whole vector of lanes at once, if a workgroup has several.
+        is_vectorised = not target_of(stage).is_simt and threads_of(stage) > 1
+        if is_vectorised or is_seldom_run(stage) or not nested(stage, REPORT):
             continue
         count = _version_outermost(body(stage))
         tidy(stage)

@@ -43,9 +43,14 @@ class Case(NamedTuple):
     length: Band | None = None
 
     @property
+    def is_principal(self) -> bool:
+        return all(band is None or not band.beyond for band in (self.invocations, self.length))
+
+    @property
     def weight(self) -> int:
-        """Sizes are more often round than not."""
-        return 1 if self.is_aligned is False else 2
+        """Sizes are more often round than not, and the largest launches take the most time."""
+        is_largest = self.invocations in (_POINTS[-1], None) or self.length == _LENGTHS[-1]
+        return (1 if self.is_aligned is False else 2) * (2 if is_largest else 1)
 
     def __str__(self) -> str:
         parts = (
@@ -138,7 +143,7 @@ class Cases:
         has_sizes = case.length or self._ragged
         return Launch(
             tuple(counts),
-            (length if has_sizes else _LENGTHS[-1].typical) + (case.is_aligned is False),
+            (length if has_sizes else _LENGTHS[-1].typical) - (case.is_aligned is False),
         )
 
     def multiple(self, case: Case) -> tuple[int, ...]:

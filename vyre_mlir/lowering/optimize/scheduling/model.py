@@ -32,7 +32,7 @@ class _Unit:
     CACHE = 128 << 10  # Its share of the caches.
     CACHE_RATE, MEMORY_RATE = 7, 3.2  # Words in each cycle, from the last cache and from memory.
     MISS, HIT, DEPENDENT = 700, 60, 4.5  # The latency of a load, and of other instructions.
-    START = 80  # Between the starts of two workgroups.
+    START = 60  # Between the starts of two workgroups.
     BARRIER = 80
 
 
@@ -82,7 +82,7 @@ class Estimate:
             latencies[stream.place.loop] = max(latencies.get(stream.place.loop, 0), latency)
         for where, latency in latencies.items():
             self._demand.waiting += latency * self._runs[where] / self._batch(where)
-        self.cycles = self._combine(streams, target)
+        self.code, self.cycles = self._demand.code, self._combine(streams, target)
 
     def _is_shared(self, loop: Loop | None) -> bool:
         if loop is None or loop.sharing is None or self._schedule.sharers == 1:
@@ -116,7 +116,7 @@ class Estimate:
         if loop.axes:  # A warp waits for its longest loop, and close invocations are more alike.
             lanes = max(min(WARP // schedule.sharers, schedule.threads[0]), 1)
             reach = lanes * schedule.run[0] + WARP / schedule.sharers / lanes * (len(loop.axes) > 1)
-            trips *= 1 + math.log2(max(reach, 1)) / 6
+            trips *= 1 + math.log2(max(reach, 1)) / 12
         ordered, steps = trips, trips / self._unroll(loop) / self._jam(loop)
         if self._is_shared(loop) and loop.sharing:
             chunk, terms = schedule.sharers * schedule.unroll, len(loop.sharing.terms)
@@ -303,7 +303,6 @@ class Estimate:
             / _Unit.MEMORY_RATE
             / target.compute_units,
             "latency": -(-each // resident) * (demand.waiting + demand.instructions + _Unit.MISS),
-            "starts": each * _Unit.START,
         }
         # The resources overlap, but never perfectly. Larger tiles gain less than they promise, and
         # a thread at an edge may run its tile one invocation after another.
@@ -312,4 +311,5 @@ class Estimate:
         return (
             math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT / (1 + 7 * self._has_loops))
             + edge
+            + each * _Unit.START
         )

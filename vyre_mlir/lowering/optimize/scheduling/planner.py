@@ -10,14 +10,17 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.formulas import Formulas
 from vyre_mlir.lowering.kernel import choice_of, new_version, target_of
 from vyre_mlir.lowering.optimize.geometry import THREADS, WARP
+from vyre_mlir.lowering.optimize.scheduling import processor
 from vyre_mlir.lowering.optimize.scheduling.axes import Axes
 from vyre_mlir.lowering.optimize.scheduling.cases import Band, Case, Cases, hull
 from vyre_mlir.lowering.optimize.scheduling.model import Estimate
 from vyre_mlir.lowering.optimize.scheduling.profile import Profile
-from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule, set_schedule
-from vyre_mlir.lowering.optimize.scheduling.search import Search
+from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule, set_schedule
+from vyre_mlir.lowering.optimize.scheduling.search import Search, Space
 
 _WORTH_A_VERSION, _WORTH_A_CHANGE = 1.2, 1.1  # The least gains that the model is trusted with.
+_USUAL_WEIGHT = 2
+_CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _WORST_RATIO = 64  # A case that no version serves counts as this many times slower.
 _IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
 
@@ -52,23 +55,40 @@ class Planner:
         self._profile = Profile(self._stage)
         self._cases = Cases(axes, self._profile)
         self._streams = functools.cache(self._profile.streams)
-        self._searches = {case: self._search(case) for case in self._cases}
+        # A version takes long to compile for a CPU, where sizes also matter less.
+        self._searches = {
+            case: self._search(case)
+            for case in self._cases
+            if self._target.is_simt or case.is_principal
+        }
 
     def _search(self, case: Case) -> Search:
         launch, cases = self._cases.launch(case), self._cases
         streams = self._streams(launch.length)
 
-        def cost(schedule: Schedule) -> float:
-            return Estimate(self._profile, streams, launch, schedule, self._target).cycles
+        model = Estimate if self._target.is_simt else processor.Estimate
+        estimate = functools.partial(model, self._profile, streams, launch, target=self._target)
+        return Search(cases.multiple(case), estimate)
 
-        per_quad = max(cases.alignment.counts[0], QUAD)
-        return Search(self._profile, launch.counts, cases.multiple(case), per_quad, cost)
+    def _ranked(self, case: Case, hints: list[Schedule]) -> list[Schedule]:
+        """The schedules for one case, from the best. The `hints` were the best for other cases."""
+        search, counts = self._searches[case], self._cases.launch(case).counts
+        per_quad = max(self._cases.alignment.counts[0], QUAD)
+        if not self._target.is_simt:
+            return search.rank(processor.candidates(self._profile, counts, per_quad // QUAD))
+        space = Space(self._profile, counts, per_quad)
+        fixed = [it for it in space.for_accumulation() if search.cost(it) < math.inf]
+        return fixed or search.climb(space, filter(space.allows, hints))
 
     def offers(self, most: int) -> list[Offer]:
         """At most this many versions, in the order in which the host tries them."""
         choice, searches = choice_of(self._stage), self._searches
-        ranked = {case: search.best() for case, search in searches.items()}
-        best = {case: found[min(choice, len(found) - 1)] for case, found in ranked.items() if found}
+        best: dict[Case, Schedule] = {}
+        winners: list[Schedule] = []
+        for case in reversed(searches):
+            if found := self._ranked(case, winners):
+                best[case] = found[min(choice, len(found) - 1)]
+                winners.append(found[0])
 
         def cost(source: Case, case: Case) -> float:
             """What the schedule that was made for one case takes in another."""
@@ -84,17 +104,33 @@ class Planner:
                 case.weight * math.log(min(max(it, 1), _WORST_RATIO)) for case, it in ratios.items()
             )
 
+        def gains_from_quads(case: Case) -> bool:
+            other = case._replace(is_aligned=False)
+            can_use = self._cases.alignment.sizes or best[case].run != ONES
+            least_gain = 1 if self._target.is_simt else _WORTH_A_VERSION
+            return other not in best or (
+                bool(can_use) and cost(case, case) * least_gain < cost(other, other)
+            )
+
+        # Near the memory's limit, quads gain more than the model shows, so they come first.
+        aligned = [case for case in best if case.is_aligned and gains_from_quads(case)]
+        left = [case for case in best if not case.is_aligned]
         special, chosen = list(self._rows_in_registers()), list[Case]()
-        while len(chosen) < min(most - len(special), len(best)):
-            # Quads gain more than the model shows near the memory's limit, so they get the first version.
-            left = [
-                it for it in best if it not in chosen and (chosen or it.is_aligned is not False)
+        room = _CODE_BUDGET - len(special) * _CODE_BUDGET // 3
+        while len(chosen) < most - len(special):
+            pool = [
+                it for it in (aligned + left if chosen else aligned or left) if it not in chosen
             ]
-            more = min(left or best, key=lambda it: regret([*chosen, it]))
+            if len(chosen) >= 1 + bool(aligned):
+                pool = [it for it in pool if searches[it].estimate(best[it]).code <= room]
+            if not pool:
+                break
+            more = min(pool, key=lambda it: regret([*chosen, it]))
             gain = regret(chosen) - regret([*chosen, more]) if chosen else math.inf
-            if gain < more.weight * math.log(_WORTH_A_VERSION):
+            if gain < _USUAL_WEIGHT * math.log(_WORTH_A_VERSION):
                 break
             chosen.append(more)
+            room -= int(searches[more].estimate(best[more]).code)
         served: dict[Case, list[Case]] = {source: [] for source in chosen}
         for case in best:
             served[min(chosen, key=lambda source, case=case: cost(source, case))].append(case)  # type: ignore[misc]
@@ -137,7 +173,7 @@ class Planner:
     def is_worth_it(self, schedule: Schedule) -> bool:
         """Whether the model expects a clear gain over the workgroups that the program gives."""
         search = next(iter(self._searches.values()))
-        plain = search.estimate(Schedule(tuple(self._axes.shape), unroll=schedule.unroll))
+        plain = search.estimate(Schedule(tuple(self._axes.shape), unroll=schedule.unroll)).cycles
         is_open = self._cases.open_axes or len(self._searches) > 1
         return (
             bool(is_open)

@@ -29,7 +29,7 @@ def record_lengths(stage: ir.Operation) -> dict[ir.Value, int]:
     lengths, narrow = {}, []
     for (_, is_narrow_input), found in indices.items():
         terms = [(factors(term), weight) for form in found for term, weight in form.weights.items()]
-        if not terms:
+        if not any(site.of(it) is None for values, _ in terms for it in values):
             continue
         size = min(abs(weight) for _, weight in terms)  # Halves are addressed by their bytes.
         fields = {form.offset / size for form in found}

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
 
 from vyre_mlir.lowering.optimize.geometry import THREADS, WARP
 from vyre_mlir.lowering.optimize.scheduling.profile import Profile
@@ -12,6 +13,7 @@ from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Sc
 
 WHOLE_AXIS = 4  # An axis of at most this many invocations goes to one thread.
 _SHORTEST_CHUNK = 16
+_MOST_STEPS, _LEAST_GAIN, _HOPELESS = 24, 1.01, 2.5
 _LARGEST_TEAM, _FEWEST_BLOCKS = 1024, 512
 _MOST_UNROLLED, _LONGEST_CHUNK, _LONGEST_RUN = 32, 256, 16
 
@@ -20,57 +22,87 @@ def _scaled(sizes: tuple[int, ...], axis: int, factor: float) -> tuple[int, ...]
     return tuple(int(size * factor) if n == axis else size for n, size in enumerate(sizes))
 
 
-class Search:
-    """The schedules that are allowed for a stage with these counts, and their costs so far."""
+class Estimate(Protocol):
+    """What a cost model says of a schedule."""
 
-    def __init__(
-        self,
-        profile: Profile,
-        counts: tuple[int, ...],
-        multiple: tuple[int, ...],
-        per_quad: int,
-        cost: Callable[[Schedule], float],
-    ) -> None:
-        self._profile, self._counts, self._multiple = profile, counts, multiple
-        self.estimate, self._costs = cost, dict[Schedule, float]()
-        self._per_quad = per_quad  # The invocations on the first axis that fill whole quads.
-        self._free = [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
+    cycles: float
+    code: float  # In instructions.
+
+
+class Search:
+    """Compares the schedules of one stage for one launch, and remembers what each costs."""
+
+    def __init__(self, multiple: tuple[int, ...], estimate: Callable[[Schedule], Estimate]) -> None:
+        self._multiple, self.estimate, self._costs = multiple, estimate, dict[Schedule, float]()
 
     def cost(self, schedule: Schedule) -> float:
         if schedule not in self._costs:
-            self._costs[schedule] = (
-                self.estimate(schedule) if self._is_allowed(schedule) else math.inf
-            )
+            self._costs[schedule] = self.estimate(schedule).cycles
         return self._costs[schedule]
 
-    def _is_allowed(self, it: Schedule) -> bool:
-        sizes = (*it.threads, *it.tile, *it.run, it.sharers, it.width, it.unroll, it.jam)
-        if min(sizes) < 1 or any(tile % run for tile, run in zip(it.tile, it.run, strict=True)):
-            return False
-        if (
-            it.unroll > (it.chunk or _MOST_UNROLLED)
-            or it.chunk > _LONGEST_CHUNK
-            or it.width > it.unroll
-        ):
-            return False
-        if (
-            it.workgroup > (_LARGEST_TEAM if it.sharers > THREADS else THREADS)
-            or it.unroll > _MOST_UNROLLED
-            or it.jam > _LONGEST_RUN
-        ):
-            return False
-        if it.chunk and it.unroll < QUAD:
-            return False
-        if max(it.run) > _LONGEST_RUN or any(
-            it.block[a] >= 2 * self._counts[a] for a in self._free
-        ):
-            return False
-        return True
+    def rank(self, schedules: Iterable[Schedule]) -> list[Schedule]:
+        """Those of the schedules that can run, from the cheapest."""
+        found = dict.fromkeys(dataclasses.replace(it, multiple=self._multiple) for it in schedules)
+        return sorted((it for it in found if self.cost(it) < math.inf), key=self.cost)
 
-    def _seeds(self) -> Iterator[Schedule]:
+    def climb(self, space: "Space", hints: Iterable[Schedule]) -> list[Schedule]:
+        """Go downhill from the best hint and the best seed of each family. Ranks all that it met."""
+        starts = [
+            next(family)
+            for found in (self.rank(hints), self.rank(space.seeds()))
+            for _, family in itertools.groupby(sorted(found, key=_family), _family)
+        ]
+        least = min(map(self.cost, starts), default=0)
+        for schedule in (it for it in starts if self.cost(it) < _HOPELESS * least):
+            for _ in range(_MOST_STEPS):
+                step = min(
+                    filter(space.allows, space.neighbours(schedule)),
+                    key=self.cost,
+                    default=schedule,
+                )
+                if self.cost(step) * _LEAST_GAIN >= self.cost(schedule):
+                    break
+                schedule = step  # noqa: PLW2901
+        return self.rank(self._costs)
+
+
+class Space:
+    """The schedules that are worth trying on a GPU, for a stage with these counts."""
+
+    def __init__(self, profile: Profile, counts: tuple[int, ...], per_quad: int) -> None:
+        """`per_quad` invocations on the first axis fill whole quads."""
+        self._profile, self._counts, self._per_quad = profile, counts, per_quad
+        self._free = [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
+
+    def allows(self, it: Schedule) -> bool:
+        sizes = (*it.threads, *it.tile, *it.run, it.sharers, it.width, it.unroll, it.jam)
+        return (
+            min(sizes) >= 1
+            and all(tile % run == 0 for tile, run in zip(it.tile, it.run, strict=True))
+            and all(it.block[axis] < 2 * self._counts[axis] for axis in self._free)
+            and it.workgroup <= (_LARGEST_TEAM if it.sharers > THREADS else THREADS)
+            and max(*it.run, it.jam) <= _LONGEST_RUN
+            and it.width <= it.unroll <= _MOST_UNROLLED
+            and (not it.chunk or QUAD <= it.unroll <= it.chunk <= _LONGEST_CHUNK)
+        )
+
+    def for_accumulation(self) -> Iterator[Schedule]:
+        """The schedules, best first, for straight code that only adds to a few totals.
+
+        `vyre-privatize-atomics` will keep few workgroups, so each needs many loads in flight.
+        """
+        if self._profile.only_accumulates and not self._profile.loops and self._free == [0]:
+            run = self._per_quad
+            for threads, tile in itertools.product(
+                (_LARGEST_TEAM, THREADS), (max(QUAD**2, run), run)
+            ):
+                if threads * tile * _FEWEST_BLOCKS <= self._counts[0]:
+                    yield Schedule((threads, 1, 1), (tile, 1, 1), (run, 1, 1))
+
+    def seeds(self) -> Iterator[Schedule]:
         loops, counts, free = self._profile.loops, self._counts, self._free
         has_for = any(loop.op.name == "scf.for" for loop in loops)
-        base = Schedule(multiple=self._multiple, unroll=QUAD if has_for else 1)
+        base = Schedule(unroll=QUAD if has_for else 1)
 
         def shaped(total: int, across: int, tile: int, runs: int) -> Schedule:
             threads, tiles = [1, 1, 1], [1 if a in free else counts[a] for a in AXES]
@@ -86,6 +118,9 @@ class Search:
         yield shaped(THREADS // 2, WARP, 1, 1)
         yield shaped(THREADS // 2, WARP, QUAD, QUAD)
         yield shaped(THREADS // 2, WARP, QUAD, 1)
+        if free[:1] == [0]:
+            row = (self._per_quad, *(plain := shaped(THREADS // 2, WARP, 1, 1)).tile[1:])
+            yield dataclasses.replace(plain, tile=row, run=row)
         if any(loop.operands for loop in loops):
             for tile in (1, QUAD, 2 * QUAD):
                 seed = shaped(THREADS, WARP // 2, tile, QUAD)
@@ -98,7 +133,7 @@ class Search:
                 threads = _scaled(ONES, free[0], rows) if free else ONES
                 yield dataclasses.replace(base, threads=threads, sharers=WARP, sharers_apart=apart)
 
-    def _neighbours(self, it: Schedule) -> Iterator[Schedule]:
+    def neighbours(self, it: Schedule) -> Iterator[Schedule]:
         change, loops = functools.partial(dataclasses.replace, it), self._profile.loops
         for factor in (2, 1 / 2):
             for axis in self._free:
@@ -132,25 +167,7 @@ class Search:
             elif it.tile == ONES and any(loop.can_jam for loop in loops):
                 yield change(jam=int(it.jam * factor))
 
-    def best(self) -> list[Schedule]:
-        """The schedules that were tried and can run, from the cheapest."""
-        if self._profile.only_accumulates and not self._profile.loops and self._free == [0]:
-            # `vyre-privatize-atomics` will keep few workgroups, so each needs many loads in flight.
-            run = (self._per_quad, 1, 1)
-            sizes = itertools.product((_LARGEST_TEAM, THREADS), (QUAD * QUAD, self._per_quad))
-            found = [Schedule((n, 1, 1), (max(tile, run[0]), 1, 1), run) for n, tile in sizes]
-            self._costs |= {it: self.estimate(it) for it in found}
-            if fitting := [
-                it
-                for it in found
-                if self._costs[it] < math.inf and it.block[0] * _FEWEST_BLOCKS <= self._counts[0]
-            ]:
-                return fitting
-        for seed in self._seeds():
-            current = seed
-            while (
-                self.cost(step := min(self._neighbours(current), key=self.cost, default=current))
-                < self.cost(current) * 0.995
-            ):
-                current = step
-        return sorted((it for it, cost in self._costs.items() if cost < math.inf), key=self.cost)
+
+def _family(schedule: Schedule) -> tuple[bool, ...]:
+    """No small step leads from one family of schedules to another."""
+    return schedule.chunk > 0, schedule.sharers > 1, schedule.sharers_apart, schedule.jam > 1

@@ -4,7 +4,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.cost import OPS, OpCount
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.analysis.effects import ACCESSES, ATOMICS, INDEX
-from vyre_mlir.lowering.kernel import target_of
+from vyre_mlir.lowering.kernel import is_seldom_run, target_of
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import lane_count
 from vyre_mlir.lowering.targets.cpu.shapes import Shapes
@@ -54,7 +54,7 @@ def choose(loop: ir.Operation, stage: ir.Operation) -> Versions:
     if lanes < _FEWEST_LANES:
         return []
     width = min(1 << (lanes - 1).bit_length(), target_of(stage).vector_bytes // 4)
-    if not _may_be_large(stage) and OPS.cost(loop) < HOT_WORK:
+    if is_seldom_run(stage) or (not _may_be_large(stage) and OPS.cost(loop) < HOT_WORK):
         return [Shapes(loop, width)]
     narrow = fixed(loop, width)
     if not narrow or _VectorCost(narrow[0]).block_cost(body(loop)) * lanes > OPS.cost(loop) * width:
