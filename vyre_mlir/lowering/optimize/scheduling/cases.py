@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.artifact.versions import Leaf
 from vyre_mlir.lowering.analysis.formulas import Formula, Formulas, Site
-from vyre_mlir.lowering.kernel import binding_of
+from vyre_mlir.lowering.kernel import binding_of, target_of
 from vyre_mlir.lowering.optimize.scheduling.alignment import Alignment
 from vyre_mlir.lowering.optimize.scheduling.axes import Axes
 from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Profile
@@ -41,10 +41,6 @@ class Case(NamedTuple):
     is_aligned: bool | None = None
     invocations: Band | None = None
     length: Band | None = None
-
-    @property
-    def is_principal(self) -> bool:
-        return all(band is None or not band.beyond for band in (self.invocations, self.length))
 
     @property
     def weight(self) -> int:
@@ -85,7 +81,10 @@ class Cases:
         self._ragged = [
             binding_of(definition(stream.buffer))
             for stream in profile.streams(_LENGTHS[-1].typical)
-            if stream.place.loop and stream.place.loop.axes and stream.steps == (1,)
+            if stream.place.loop
+            and stream.place.loop.axes
+            and not stream.place.loop.trips
+            and stream.steps == (1,)
         ]
 
     def __iter__(self) -> "itertools.filterfalse[Case]":
@@ -93,10 +92,15 @@ class Cases:
         can_align = self.alignment.sizes or (
             has_loops and any(counts[a] > 1 for a in self.open_axes)
         )
-        invocations = _POINTS if len(self._profile.options.used_axes) > 1 else _ROWS
+        invocations: tuple[Band, ...] = (
+            _POINTS if len(self._profile.options.used_axes) > 1 else _ROWS
+        )
         is_length_open = (
             self.length(Formulas(self._axes.stage)) is not None and not self._fixed_length()
         )
+        if not target_of(self._axes.stage).is_simt:
+            # A version takes long to compile for a CPU, where sizes also matter less.
+            invocations, is_length_open = invocations[-1:], is_length_open and bool(self._ragged)
         fields = itertools.product(
             (True, False) if can_align else [None],
             invocations if has_loops and self.open_axes else [None],

@@ -113,7 +113,9 @@ class Estimate:
         schedule, demand = self._schedule, self._demand
         trips = loop.expected_trips(self._launch.length)
         entries, copies = self._runs[loop.outer], self._tile(loop.axes)
-        if loop.axes:  # A warp waits for its longest loop, and close invocations are more alike.
+        if (
+            loop.axes and loop.trips is None
+        ):  # A warp waits for its longest loop, and close invocations are more alike.
             lanes = max(min(WARP // schedule.sharers, schedule.threads[0]), 1)
             reach = lanes * schedule.run[0] + WARP / schedule.sharers / lanes * (len(loop.axes) > 1)
             trips *= 1 + math.log2(max(reach, 1)) / 12

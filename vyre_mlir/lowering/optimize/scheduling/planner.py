@@ -18,7 +18,8 @@ from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule, set_schedule
 from vyre_mlir.lowering.optimize.scheduling.search import Search, Space
 
-_WORTH_A_VERSION, _WORTH_A_CHANGE = 1.2, 1.1  # The least gains that the model is trusted with.
+# The least gains that the models are trusted with.
+_WORTH_A_VERSION, _WORTH_A_CHANGE, _WORTH_A_CPU_CHANGE = 1.2, 1.1, 1.5
 _USUAL_WEIGHT = 2
 _CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _WORST_RATIO = 64  # A case that no version serves counts as this many times slower.
@@ -55,18 +56,13 @@ class Planner:
         self._profile = Profile(self._stage)
         self._cases = Cases(axes, self._profile)
         self._streams = functools.cache(self._profile.streams)
-        # A version takes long to compile for a CPU, where sizes also matter less.
-        self._searches = {
-            case: self._search(case)
-            for case in self._cases
-            if self._target.is_simt or case.is_principal
-        }
+        self._searches = {case: self._search(case) for case in self._cases}
 
     def _search(self, case: Case) -> Search:
         launch, cases = self._cases.launch(case), self._cases
         streams = self._streams(launch.length)
 
-        model = Estimate if self._target.is_simt else processor.Estimate
+        model = Estimate if self._target.is_simt else processor.estimate
         estimate = functools.partial(model, self._profile, streams, launch, target=self._target)
         return Search(cases.multiple(case), estimate)
 
@@ -159,7 +155,7 @@ class Planner:
         are_alike = len({tuple(loop.op.operands[:2]) for loop in loops}) == 1
         are_shareable = all(it.sharing and not (it.axes or it.needs_own_workgroup) for it in loops)
         case = next((it for it in self._searches if it.length), None)
-        if case and is_read_again and are_alike and are_shareable:
+        if self._target.is_simt and case and is_read_again and are_alike and are_shareable:
             case = Case(
                 case.is_aligned,
                 None,
@@ -174,12 +170,11 @@ class Planner:
         """Whether the model expects a clear gain over the workgroups that the program gives."""
         search = next(iter(self._searches.values()))
         plain = search.estimate(Schedule(tuple(self._axes.shape), unroll=schedule.unroll)).cycles
-        is_open = self._cases.open_axes or len(self._searches) > 1
-        return (
-            bool(is_open)
-            or self._profile.only_accumulates
-            or search.cost(schedule) * _WORTH_A_CHANGE < plain
-        )
+        if self._cases.open_axes or len(self._searches) > 1:
+            return True
+        if self._target.is_simt:
+            return self._profile.only_accumulates or search.cost(schedule) * _WORTH_A_CHANGE < plain
+        return search.cost(schedule) * _WORTH_A_CPU_CHANGE < plain
 
     def add_version(self, name: str, offer: Offer) -> ir.Operation:
         """Put a copy of the stage in front of it, for one schedule and one kind of launch."""

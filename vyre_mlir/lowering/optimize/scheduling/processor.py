@@ -19,7 +19,7 @@ class _Core:
     """One core. Times are in cycles."""
 
     SCALAR_RATE, VECTOR_RATE, DEPENDENT = 3, 2, 4  # Instructions in a cycle, and their latency.
-    GATHERED_LANE = 1.5
+    GATHERED_LANE = 2.5
     WORD = 0.25  # To bring a word from outside the core's own caches.
     STREAMS = 16  # The rows that it can prefetch from at once.
     REGISTERS, VECTORS = 24, 4  # For running totals, and for the lanes of one loop.
@@ -28,6 +28,7 @@ class _Core:
 
 _DIVERGENCE = 3  # How much longer a vector takes if its lanes' loops differ in length.
 _LARGEST_CODE = 1000
+_SHARERS = 16
 
 
 def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iterator[Schedule]:
@@ -43,10 +44,53 @@ def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iter
             if axis is not None and (thread_count * size < 2 * counts[axis]):
                 threads[axis], tile[axis] = thread_count, size
         yield Schedule(tuple(threads), tuple(tile), tuple(tile), jam=jam)
+    if (
+        x == 0
+        and profile.loops
+        and all(it.sharing and not it.needs_own_workgroup for it in profile.loops)
+    ):
+        yield Schedule((QUAD, 1, 1), sharers=_SHARERS, unroll=2)
 
 
-class Estimate:
-    """The cost of one schedule, for all invocations."""
+def estimate(
+    profile: Profile, streams: list[Stream], launch: Launch, schedule: Schedule, target: Target
+) -> "_AcrossInvocations | _AlongRows":
+    model = _AlongRows if schedule.sharers > 1 else _AcrossInvocations
+    return model(profile, streams, launch, schedule, target)
+
+
+class _AlongRows:
+    """The cost if the lanes are the sharers of one invocation, and so go along its loops."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        streams: list[Stream],
+        launch: Launch,
+        schedule: Schedule,
+        target: Target,
+    ) -> None:
+        width = min(schedule.sharers, target.vector_bytes // 4)
+
+        def runs(place: Place) -> float:
+            trips = place.loop.expected_trips(launch.length) if place.loop else 1
+            return trips / width if place.is_parallel else trips
+
+        cycles = sum(runs(place) * size for place, size in profile.work.items()) / _Core.VECTOR_RATE
+        for stream in streams:
+            is_gathered = stream.place.is_parallel and stream.steps[0] not in (0, 1)
+            cycles += runs(stream.place) * (_Core.GATHERED_LANE * width if is_gathered else 1)
+        for loop in profile.loops:
+            is_ordered = bool(loop.sharing and loop.sharing.terms)
+            cycles += (
+                _Core.START + is_ordered * loop.expected_trips(launch.length) * _Core.DEPENDENT
+            )
+        self.code = float(sum(profile.work.values()) * schedule.unroll)
+        self.cycles = cycles * math.prod(launch.counts) / target.compute_units
+
+
+class _AcrossInvocations:
+    """The cost if each lane is an invocation, or a tile of them."""
 
     def __init__(
         self,
@@ -93,7 +137,7 @@ class Estimate:
 
     def _trips(self, loop: Loop | None) -> float:
         nest = loop.nest if loop else []
-        waiting = _DIVERGENCE if any(self._axis in it.axes for it in nest) else 1
+        waiting = _DIVERGENCE if any(self._axis in it.axes and not it.trips for it in nest) else 1
         # The loops of a tile's invocations run one after another if their lengths differ.
         apart = self._tile(frozenset().union(*(it.axes for it in nest)))
         return waiting * apart * math.prod(it.expected_trips(self._length) for it in nest)

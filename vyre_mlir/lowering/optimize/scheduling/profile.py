@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vyre_mlir.artifact.versions import WORD
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
 from vyre_mlir.lowering.analysis.dataflow import LOOPS, backward_slice, control_values, dependents
@@ -19,6 +20,7 @@ from vyre_mlir.lowering.analysis.effects import (
     observable_buffers,
 )
 from vyre_mlir.lowering.analysis.loops import counts_by_one, trip_count
+from vyre_mlir.lowering.kernel import target_of
 from vyre_mlir.lowering.optimize.geometry import runs_in_parallel
 from vyre_mlir.lowering.optimize.scheduling.options import AxisSet, Operand, Options, Sharing
 from vyre_mlir.lowering.optimize.scheduling.records import record_lengths
@@ -29,11 +31,12 @@ from vyre_mlir.lowering.walk import blocks, body, known, nested, producer, state
 
 _INDEX_OPS = ("arith.addi", "arith.subi", "arith.muli")  # These mostly fold into an access.
 _FEWEST_TRIPS = 8
+_PROBES = (100, 1000)  # Two sample lengths, to see whether something depends on the launch.
 
 
 @dataclass(eq=False)
 class Loop:
-    """A loop of the stage. Its trip count is None unless that is a constant."""
+    """A loop of the stage. Its trip count is None unless that is the same in nearly every thread and launch."""
 
     op: ir.Operation
     outer: "Loop | None"
@@ -104,7 +107,9 @@ class Profile:
         self.work: dict[Place, int] = defaultdict(int)  # In instructions.
         self._accesses: list[tuple[ir.Operation, Place]] = []
         self._sharings, self._side_by_side = (
-            self.options.sharings(one_per_workgroup=it) if runs_in_parallel(stage) else {}
+            self.options.sharings(one_per_workgroup=it)
+            if runs_in_parallel(stage) or not target_of(stage).is_simt
+            else {}
             for it in (True, False)
         )
         self._moving: dict[Loop, set[ir.Value]] = {}
@@ -118,7 +123,7 @@ class Profile:
         loop = Loop(
             op,
             outer,
-            trip_count(op),
+            _steady_trips(op),
             options.axes(*control_values(op)),
             [options.axes(result) for result in op.results],
             options.operands(op) if op.name == "scf.for" and runs_in_parallel(op) else [],
@@ -194,6 +199,19 @@ class Profile:
             )
             found[stream].add(strides.offset(index))
         return [stream._replace(offsets=tuple(sorted(it))) for stream, it in found.items()]
+
+
+def _steady_trips(loop: ir.Operation) -> int | None:
+    """The trip count, if it is a constant or if the bounds are a window that slides with the id."""
+    if (trips := trip_count(loop)) is not None or not counts_by_one(loop):
+        return trips
+    start, stop = loop.operands[:2]
+    samples = [Strides(length) for length in _PROBES]
+    slides = all(samples[0].stride(start, axis) == samples[0].stride(stop, axis) for axis in AXES)
+    ops = backward_slice([start, stop], lambda _: False)
+    is_loaded = ops is None or any(op.name in LOADS for op in ops)
+    widths = {(it.offset(stop) - it.offset(start)) % WORD for it in samples}
+    return widths.pop() if slides and not is_loaded and len(widths) == 1 else None
 
 
 def _is_index_arithmetic(value: ir.Value) -> bool:
