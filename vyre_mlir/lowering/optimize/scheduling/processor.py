@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 from vyre_mlir.artifact.target import Target
+from vyre_mlir.lowering.optimize.geometry import THREADS
 from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Loop, Place, Profile, Stream
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule
 from vyre_mlir.lowering.optimize.scheduling.search import WHOLE_AXIS
@@ -36,8 +37,12 @@ def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iter
     whole = [count if count <= WHOLE_AXIS else 1 for count in counts]
     x, y, *_ = (*(axis for axis in AXES if counts[axis] > WHOLE_AXIS), None, None)
     lanes = (1, 16, 64) if profile.loops else (16, 256, 1024)
+    if profile.only_accumulates:  # Its time goes to atomics, which these estimates know little of.
+        lanes, per_word = (THREADS,), 1
     jams = (1, 8) if any(loop.can_jam for loop in profile.loops) else (1,)
-    shapes = itertools.product(lanes, (1, 16), sorted({1, per_word, 8}), (1, 2, QUAD, 8), jams)
+    is_ragged = any(loop.axes for loop in profile.loops)  # Such loops cannot be jammed.
+    widths = {1, per_word} if is_ragged or profile.only_accumulates else {1, per_word, 8}
+    shapes = itertools.product(lanes, (1, 16), sorted(widths), (1, 2, QUAD, 8), jams)
     for across, down, width, height, jam in shapes:
         threads, tile = [1, 1, 1], list(whole)
         for axis, thread_count, size in ((x, across, width), (y, down, height)):
@@ -46,6 +51,7 @@ def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iter
         yield Schedule(tuple(threads), tuple(tile), tuple(tile), jam=jam)
     if (
         x == 0
+        and not profile.only_accumulates
         and profile.loops
         and all(it.sharing and not it.needs_own_workgroup for it in profile.loops)
     ):
@@ -71,10 +77,11 @@ class _AlongRows:
         target: Target,
     ) -> None:
         width = min(schedule.sharers, target.vector_bytes // 4)
+        chunk = schedule.sharers * schedule.unroll
 
         def runs(place: Place) -> float:
             trips = place.loop.expected_trips(launch.length) if place.loop else 1
-            return trips / width if place.is_parallel else trips
+            return math.ceil(trips / chunk) * chunk / width if place.is_parallel else trips
 
         cycles = sum(runs(place) * size for place, size in profile.work.items()) / _Core.VECTOR_RATE
         for stream in streams:
@@ -82,6 +89,7 @@ class _AlongRows:
             cycles += runs(stream.place) * (_Core.GATHERED_LANE * width if is_gathered else 1)
         for loop in profile.loops:
             is_ordered = bool(loop.sharing and loop.sharing.terms)
+            cycles += 2 * _Core.START * is_ordered
             cycles += (
                 _Core.START + is_ordered * loop.expected_trips(launch.length) * _Core.DEPENDENT
             )
@@ -114,9 +122,8 @@ class _AcrossInvocations:
             self._trips(it) * it.chain * _Core.DEPENDENT / self._jam(it) for it in profile.loops
         )
         tiles = math.prod(schedule.threads) / (self._width * self._vectors)
-        block = (
-            tiles * math.hypot(work, chain) + _Core.START + sum(map(self._memory_cycles, streams))
-        )
+        start = _Core.START * (lanes > 1)
+        block = tiles * math.hypot(work, chain) + start + sum(map(self._memory_cycles, streams))
         groups = math.prod(
             -(-count // size) for count, size in zip(launch.counts, schedule.block, strict=True)
         )
@@ -169,6 +176,9 @@ class _AcrossInvocations:
         return self._runs(stream.place) * count * each * (_Core.START if is_atomic else 1)
 
     def _memory_cycles(self, stream: Stream) -> float:
+        """Where loaded indices lead is not known, so it is the same for every schedule."""
+        if stream.depth > 1:
+            return 0
         block, nest = self._schedule.block, stream.place.loop.nest if stream.place.loop else []
         trips = (round(loop.expected_trips(self._length)) for loop in nest)
         box = (*zip(stream.strides, block, strict=True), *zip(stream.steps, trips, strict=True))
