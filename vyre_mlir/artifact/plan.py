@@ -112,6 +112,7 @@ class Stage:
     needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
     version: Version = FOR_ANY_LAUNCH
+    executable: str = ""  # What follows the kernel's name in that of the executable with its code.
 
 
 @dataclass(frozen=True)

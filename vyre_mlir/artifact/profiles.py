@@ -27,6 +27,8 @@ _PROFILES = (
         float64=True,
         folds_soundly=True,
         subnormals_are_zero=True,
+        matrix_size=16,
+        matrix_formats=("f16", "bf16"),
     ),
     *map(cpu_target, X86_LEVELS),
 )

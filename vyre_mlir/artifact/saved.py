@@ -1,7 +1,6 @@
 """A compiled kernel as a value and as a file: machine code, a plan, and the program behind them."""
 
 import functools
-import struct
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
@@ -10,6 +9,7 @@ from vyre_mlir.artifact.migration import from_convention_1
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.plan import Plan
 from vyre_mlir.artifact.records import decode
+from vyre_mlir.artifact.spirv import binaries
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError, InputError
 
@@ -18,7 +18,6 @@ MAGIC = b"VYREKRNL"
 # is compiled again from its program, unless `migration.py` can bring its plan up to date.
 _CONVENTION = 4
 _SPIRV_KINDS = ("vulkan",)
-_SPIRV_MAGIC = struct.pack("<I", 0x07230203)
 
 
 @functools.cache
@@ -79,12 +78,8 @@ class Artifact:
         return seal(MAGIC, [header, _Code(target=self.target, plan=self.plan)], blobs)
 
     def spirv(self) -> list[bytes]:
-        """The SPIR-V binaries inside IREE's module, where each follows its length in words."""
-        modules, end = [], 4
-        while holds_spirv(self.target) and (start := self.module.find(_SPIRV_MAGIC, end)) > 0:
-            end = start + 4 * max(1, int.from_bytes(self.module[start - 4 : start], "little"))
-            modules.append(self.module[start:end])
-        return modules
+        """The SPIR-V binaries inside IREE's module."""
+        return [self.module[it] for it in binaries(self.module)] if holds_spirv(self.target) else []
 
 
 def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:

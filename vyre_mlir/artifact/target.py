@@ -65,6 +65,8 @@ class Target:
     fused_fma: bool = True
     folds_soundly: bool = False  # The driver is known not to need `vyre-hide-constants`.
     subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
+    matrix_size: int = 0  # The side of the square matrices that its matrix units multiply, if any.
+    matrix_formats: tuple[Literal["f16", "bf16"], ...] = ()  # What they multiply, into `f32`.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
     cpu: str = (
         ""  # LLVM's name for the processor. The next field has LLVM's names for its features.
@@ -80,6 +82,10 @@ class Target:
             (0 <= self.max_shared_bytes < 2**31, "max_shared_bytes is less than 2**31"),
             (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
             (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
+            (
+                self.matrix_size**2 == 8 * self.subgroup_size > 0 if self.matrix_formats else True,
+                "matrices are 16 wide for subgroups of 32 lanes, or 8 wide for those of 8",
+            ),
             (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
             (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
             (
@@ -117,6 +123,10 @@ class Target:
             return f"it needs {missing}, which this processor lacks" if missing else None
         if wanted.subgroup_size not in (0, self.subgroup_size):
             return f"it needs subgroups of {wanted.subgroup_size} lanes"
+        if missing := ", ".join(
+            it for it in wanted.matrix_formats if it not in self.matrix_formats
+        ):
+            return f"it may need matrix units for {missing}"
         for field, what in _LIMITS.items():
             if (needed := getattr(wanted, field)) > (limit := getattr(self, field)):
                 return f"it may need {needed:,} {what}, and the device has {limit:,}"

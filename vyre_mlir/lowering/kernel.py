@@ -34,6 +34,7 @@ SELDOM_RUN = "vyre.seldom"
 # Marks the comparison of an index with its buffer's size, after a check on each of several axes.
 # It fails only if the caller has passed a shape that is larger than the buffer.
 BY_SHAPE = "vyre.by_shape"
+WIDENS = "vyre.widens"  # Names the format of the half that a load has just turned into this `f32`.
 
 
 def attach_target(
@@ -214,6 +215,7 @@ def stage_plan(stage: ir.Operation) -> Stage:
         needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
         section=setting(stage, "vyre.section", 0),
         version=version_of(stage),
+        executable=setting(stage, "vyre.executable", ""),
     )
 
 

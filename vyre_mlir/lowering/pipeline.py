@@ -37,6 +37,7 @@ OPTIMIZE = (
     "vyre-flatten-branches",
     "vyre-forward-memory",
     "vyre-share-loops",
+    "vyre-use-matrix-units",
     "vyre-stage-operands",
     "vyre-coarsen",
     "vyre-privatize-atomics",

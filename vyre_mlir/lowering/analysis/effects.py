@@ -4,7 +4,7 @@ The effects of our ops come from their declarations in `dialect/kernel_ops.py`. 
 nothing is known, such as a `vector.print` that a user's pass inserted, has every effect.
 """
 
-from vyre_mlir.dialect import fault_ops, kernel_ops
+from vyre_mlir.dialect import fault_ops, kernel_ops, matrix_ops  # noqa: F401
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.walk import (
@@ -96,7 +96,7 @@ def is_workgroup_memory(words: ir.Value) -> bool:
 
 def access_width(access: ir.Operation) -> int:
     """How many consecutive words an access moves."""
-    type = (access.operands[STORED] if access.name == "vyre.write" else access.result).type
+    type = (access.result if len(access.results) else access.operands[STORED]).type
     return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
 
 

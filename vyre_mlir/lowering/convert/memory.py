@@ -7,13 +7,13 @@ from vyre_mlir.dialect.buffers import buffer_decl
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import AtomicOp, DataType
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.convert.buffers import WordBuffer, bare
 from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, stays_unchanged
 from vyre_mlir.lowering.convert.integers import join, popcount, saturating_sub
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
+from vyre_mlir.lowering.kernel import WIDENS, fast_math
 from vyre_mlir.lowering.walk import definition, setting
 
 
@@ -46,11 +46,15 @@ def load(
         head = range(0, 4 * HEAD_WORDS, 4)
         return [*(buffer.run(build.add(index, k), saturating_sub(length, k)) for k in head), length]
     words = buffer.element(index, element.min_bytes())
-    if element == DataType.F16:
-        return [formats.from_f16(*words)]
     if kind == F32:
-        from_bits = formats.from_bf16 if element == DataType.BF16 else build.as_float
-        return [conversion.flush(from_bits(*words))]
+        value = (
+            HALF_FORMATS[element][1](*words) if element in HALF_FORMATS else build.as_float(*words)
+        )
+        if element in HALF_FORMATS and fast_math(conversion.stage):
+            definition(value).attributes[WIDENS] = build.attribute(
+                "f16" if element == DataType.F16 else "bf16"
+            )
+        return [value if element == DataType.F16 else conversion.flush(value)]
     return words if kind.is_raw or len(words) == 1 else [join(*words)]
 
 

@@ -1,17 +1,17 @@
 """How a target's entry points meet IREE: ops of its `hal` dialect, which MLIR's bindings lack."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import nested
 
-# The attributes that a target's pass leaves for `vyre-to-hal`. The first is on a kernel, and the
-# other two are on its stages.
+# The attributes that a target's pass leaves for `vyre-to-hal`. The first is on a kernel, or else on
+# each stage that is to be an executable of its own. The next two are on stages. The last names the
+# stage that a declaration beside them belongs to.
 TARGET, LAYOUT, WORKGROUP_SIZE = "vyre.iree_target", "vyre.layout", "vyre.workgroup_size"
+OWNER = "vyre.owner"
 
 
 def admit_dialect() -> None:
@@ -69,20 +69,12 @@ class Interface:
             stage.attributes[WORKGROUP_SIZE] = build.attribute(workgroup_size)
 
 
-def widen_constants(stage: ir.Operation, count: int) -> None:
-    """Make an entry point declare more push constants than it reads."""
-    text = re.sub(r"constants = \d+", f"constants = {count}", str(stage.attributes[LAYOUT]))
-    layout = stage.attributes[LAYOUT] = ir.Attribute.parse(text)
-    for op in nested(stage, "hal.interface.constant.load", "hal.interface.binding.subspan"):
-        op.attributes["layout"] = layout
-
-
 def workgroup_id(axis: int) -> ir.Value:
     admit_dialect()
     return build.emit("hal.interface.workgroup.id", ir.IndexType.get(), dimension=_index(axis))
 
 
-def set_target(kernel: ir.Operation, target: str) -> None:
-    """Name the kernel's `#hal.executable.target`."""
+def set_target(op: ir.Operation, target: str) -> None:
+    """Name the `#hal.executable.target` of a kernel or of a stage."""
     admit_dialect()
-    kernel.attributes[TARGET] = ir.Attribute.parse(target)
+    op.attributes[TARGET] = ir.Attribute.parse(target)

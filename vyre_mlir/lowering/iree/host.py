@@ -27,7 +27,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import attach_target, kernels, stage_plan, stages_of
 from vyre_mlir.lowering.parameters import note_uniforms
-from vyre_mlir.lowering.walk import before, setting
+from vyre_mlir.lowering.walk import before, body, children, setting
 
 _VARIANT = "code"
 _WHOLE_BUFFER = -1
@@ -61,11 +61,11 @@ def _loader(executable: str) -> None:
     _function(load_function(executable), [], load)
 
 
-def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
+def _dispatcher(executable: str, stage: Stage) -> None:
     """Build the host function that records one dispatch of a stage.
 
     Its arguments are a command buffer, the executable, three workgroup counts, the push constants
-    and the buffers. It pads the push constants to the `declared` number.
+    and the buffers.
     """
     constants, buffers = len(stage.constants), len(stage.bindings)
 
@@ -75,12 +75,11 @@ def _dispatcher(executable: str, stage: Stage, declared: int) -> None:
         function = build.emit(name, build.int_type(64), loaded, entry_point=entry)
         start, length = (build.constant(n, ir.IndexType.get()) for n in (0, _WHOLE_BUFFER))
         numbers, bound = rest[: 3 + constants], rest[3 + constants :]
-        unread = [build.constant(0) for _ in range(declared - constants)]
         ranges = [*[start] * buffers, *[length] * buffers]
-        segments = ir.DenseI32ArrayAttr.get([*[1] * 6, declared, *[buffers] * 3])
+        segments = ir.DenseI32ArrayAttr.get([*[1] * 6, constants, *[buffers] * 3])
         build.create(
             "hal.command_buffer.dispatch",
-            [commands, loaded, function, *numbers, *unread, *bound, *ranges],
+            [commands, loaded, function, *numbers, *bound, *ranges],
             attributes={"flags": 0, "operandSegmentSizes": segments},
         )
         return []
@@ -159,40 +158,56 @@ def _drop_our_attributes(op: ir.Operation) -> None:
         del op.attributes[name]
 
 
-def _wrap(kernel: ir.Operation, name: str) -> None:
+def _parts(kernel: ir.Operation) -> list[ir.Operation]:
+    """The modules that become executables: one for each stage that has a target of its own.
+
+    A kernel that has a target stays whole.
+    """
     stages = stages_of(kernel)
-    if hal.TARGET not in kernel.attributes:
+    if hal.TARGET in kernel.attributes:
+        return [kernel]
+    if not all(hal.TARGET in stage.attributes for stage in stages):
         raise CompileError(
             "the kernel has no target",
             fix="run vyre-to-vulkan or vyre-to-cpu before vyre-to-hal",
             place=str(kernel.location),
         )
-    # IREE gives a SPIR-V module one block of push constants, so its stages must agree on the size.
+    parts = {}
+    for stage in stages:
+        with before(kernel):
+            part = build.create("builtin.module", regions=1)
+        part.attributes[hal.TARGET] = stage.attributes[hal.TARGET]
+        parts[setting(stage, "sym_name")] = part.regions[0].blocks.append()
+    for op in children(body(kernel)):
+        parts[setting(op, hal.OWNER) or setting(op, "sym_name")].append(op)
+    kernel.erase()
+    return [block.owner.operation for block in parts.values()]
+
+
+def _wrap(part: ir.Operation, kernel_name: str, *, is_alone: bool) -> None:
+    stages = stages_of(part)
     plans = [stage_plan(stage) for stage in stages]
-    declared = max((len(plan.constants) for plan in plans), default=0)
-    is_alone = len(Plan(tuple(plans)).groups()) == 1
-    with before(kernel):
+    name = kernel_name + "".join({plan.executable for plan in plans})
+    with before(part):
         marks = {"sym_name": name, "sym_visibility": "private"}
         executable = build.create("hal.executable", attributes=marks, regions=1)
         _loader(name)
-        for stage, plan in zip(stages, plans, strict=True):
-            if len(plan.constants) < declared:
-                hal.widen_constants(stage, declared)
-            _dispatcher(name, plan, declared)
+        for plan in plans:
+            _dispatcher(name, plan)
             if is_alone and any(it.source is Quantity.WORD for it in plan.constants):
                 _whole_launcher(name, plan)
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
-            marks = {"sym_name": _VARIANT, "target": kernel.attributes[hal.TARGET]}
+            marks = {"sym_name": _VARIANT, "target": part.attributes[hal.TARGET]}
             variant = build.create("hal.executable.variant", attributes=marks, regions=1)
             build.create("hal.executable_end")
         with ir.InsertionPoint(variant.regions[0].blocks.append()):
             for ordinal, stage in enumerate(stages):
                 _export(stage, ordinal)
-            kernel.move_before(build.create("hal.executable.variant_end"))
-    for op in (kernel, *stages):
+            part.move_before(build.create("hal.executable.variant_end"))
+    for op in (part, *children(body(part))):
         _drop_our_attributes(op)
-    if "sym_name" in kernel.attributes:
-        del kernel.attributes["sym_name"]
+    if "sym_name" in part.attributes:
+        del part.attributes["sym_name"]
 
 
 @named_pass("vyre-attach-target")
@@ -217,7 +232,8 @@ def attach(
 def to_hal(module: ir.Operation) -> None:
     """Wraps each kernel in a `hal.executable`, with host functions to load it and record a stage.
 
-    The result is input for `iree-compile`.
+    The result is input for `iree-compile`. On Vulkan each stage gets an executable of its own, whose
+    name ends in the stage's.
 
         module attributes {vyre.kernel} { func @stage0() {...} }
 
@@ -228,5 +244,7 @@ def to_hal(module: ir.Operation) -> None:
         func @kernel0_stage0(commands, executable, x, y, z, constants..., buffers...)
     """
     for ordinal, kernel in enumerate(kernels(module)):
-        _wrap(kernel, executable_name(ordinal))
+        is_alone = len(Plan(tuple(map(stage_plan, stages_of(kernel)))).groups()) == 1
+        for part in _parts(kernel):
+            _wrap(part, executable_name(ordinal), is_alone=is_alone)
     _drop_our_attributes(module)

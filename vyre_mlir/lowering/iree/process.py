@@ -11,6 +11,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from vyre_mlir.artifact.spirv import with_declared_memory_models
 from vyre_mlir.errors import InputError, InternalError
 from vyre_mlir.support.files import write_file
 from vyre_mlir.support.folders import cache_folder
@@ -27,7 +28,7 @@ _COMMON_FLAGS = (
     "--iree-vm-emit-polyglot-zip=false",
 )
 FLAGS = {
-    "vulkan": _COMMON_FLAGS,
+    "vulkan": (*_COMMON_FLAGS, "--iree-hal-link-executables=false"),
     # LLVM's vector-combine pass can loop for ever on the shuffles that join registers.
     "cpu": (*_COMMON_FLAGS, "--iree-llvmcpu-debug-symbols=false", "--disable-vector-combine"),
 }
@@ -92,4 +93,4 @@ def compile_module(text: str, kind: str, processes: Processes) -> bytes:
         ) from None
     if process.returncode != 0:
         raise _failure(_describe_exit(process.returncode, messages), text, kind)
-    return module
+    return with_declared_memory_models(module) if kind == "vulkan" else module

@@ -8,10 +8,11 @@ launches, graphs, timing and MPI are built on those few methods, and serve every
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
+from vyre_mlir.artifact.plan import Stage
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 
@@ -89,8 +90,8 @@ class Backend(ABC):
         """Return to the system any freed memory that the back end still holds."""
 
     @abstractmethod
-    def load(self, artifact: Artifact) -> Mapping[str, Handle]:
-        """Put a kernel's code on the device. Returns a handle for each stage, by its entry."""
+    def load(self, artifact: Artifact) -> Callable[[Stage], Handle]:
+        """Open a kernel's module. The result puts one stage's code on the device."""
 
     @abstractmethod
     def encode(self, commands: Sequence[Command]) -> Handle:

@@ -13,7 +13,7 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ from vyre_mlir.artifact.host_functions import (
     load_function,
     whole_launch_function,
 )
-from vyre_mlir.artifact.plan import ALIGNMENT
+from vyre_mlir.artifact.plan import ALIGNMENT, Stage
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
@@ -177,26 +177,37 @@ class _IreeBackend(Backend):
     def trim(self) -> None:
         self._allocator.trim()
 
-    def load(self, artifact: Artifact) -> Mapping[str, Handle]:
-        name = executable_name(0)
-        try:
+    def load(self, artifact: Artifact) -> Callable[[Stage], Handle]:
+        with self._loading():
             module = iree.VmModule.copy_buffer(_instance(), artifact.module)
             context = iree.VmContext(_instance(), [self._hal, module])
-            find = module.lookup_function
-            load = find(load_function(name))
-            functions = {
-                it.entry: (find(dispatch_function(name, it)), find(whole_launch_function(name, it)))
-                for it in artifact.plan.stages
-            }
-            if load is None or any(dispatch is None for dispatch, _ in functions.values()):
+
+        def find(name: str) -> Any:
+            if (function := module.lookup_function(name)) is None:
                 raise ValueError("its module lacks a function that its plan names")
-            executable = _call(context, load)
+            return function
+
+        load_executable = functools.cache(lambda name: _call(context, find(load_function(name))))
+
+        def load_stage(stage: Stage) -> Handle:
+            name = executable_name(0) + stage.executable
+            with self._loading():
+                whole = module.lookup_function(whole_launch_function(name, stage))
+                return _LoadedStage(
+                    context, load_executable(name), find(dispatch_function(name, stage)), whole
+                )
+
+        return load_stage
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
         except _IREE_ERRORS as error:
             raise DeviceError(
                 f"{self.adapter} refused the kernel: {_reason(error)}",
                 fix="compile it again, update the driver, or use another device",
             ) from None
-        return {entry: _LoadedStage(context, executable, *it) for entry, it in functions.items()}
 
     def encode(self, commands: Sequence[Command]) -> Handle:
         try:

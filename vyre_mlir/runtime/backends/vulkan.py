@@ -57,6 +57,10 @@ _VENDOR_PROPERTIES = {
     0x10DE: {1000154001: {"units": (16, "I")}},
     0x1002: {1000227000: {"units": (20, "I")}},
 }
+_MOST_ENTRIES, _EXTENSION_BYTES = 512, 260
+# VkCooperativeMatrixPropertiesKHR: its sType and layout, and the values that we look for.
+_MATRIX_PROPERTIES, _MATRIX_ROW = 1000506001, struct.Struct("IP9I4x")
+_HALF_TYPES, _F32, _SUBGROUP_SCOPE = {"f16": 0, "bf16": 1000141000}, 1, 3
 _FLOAT64, _INT64, _FEATURE_COUNT = 39, 40, 55
 
 
@@ -96,6 +100,39 @@ def _subgroup_size(facts: dict[str, Any]) -> int:
     return most if complete and honest and least == most else 0
 
 
+def _matrix_shapes(
+    loader: Any, instance: ctypes.c_void_p, device: ctypes.c_void_p
+) -> set[tuple[int, ...]]:
+    """The sides and the four types of each product that a subgroup can compute on matrix units."""
+    count = ctypes.c_uint32(_MOST_ENTRIES)
+    names = ctypes.create_string_buffer(_MOST_ENTRIES * _EXTENSION_BYTES)
+    loader.vkEnumerateDeviceExtensionProperties(device, None, ctypes.byref(count), names)
+    if b"VK_KHR_cooperative_matrix\0" not in names.raw:
+        return set()
+    loader.vkGetInstanceProcAddr.restype = ctypes.c_void_p
+    address = loader.vkGetInstanceProcAddr(
+        instance, b"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    )
+    count = ctypes.c_uint32(_MOST_ENTRIES)
+    rows = ctypes.create_string_buffer(
+        _MATRIX_ROW.pack(_MATRIX_PROPERTIES, *[0] * 10) * _MOST_ENTRIES
+    )
+    ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(address)(
+        device, ctypes.byref(count), rows
+    )
+    found = _MATRIX_ROW.iter_unpack(rows.raw[: count.value * _MATRIX_ROW.size])
+    return {row[2:9] for row in found if row[9:] == (False, _SUBGROUP_SCOPE)}
+
+
+def _matrix_units(facts: dict[str, Any]) -> dict[str, Any]:
+    size = {32: 16, 8: 8}.get(_subgroup_size(facts), 0)
+    shapes = {
+        name: (size, size, size, type, type, _F32, _F32) for name, type in _HALF_TYPES.items()
+    }
+    formats = tuple(name for name, shape in shapes.items() if shape in facts["matrix_shapes"])
+    return {"matrix_size": size, "matrix_formats": formats} if formats else {}
+
+
 def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
     driver = _text(facts["driver_version"])
     release = tuple(map(int, re.findall(r"\d+", driver)[:2]))
@@ -119,6 +156,7 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         fused_fma=not is_faulty and not (facts["driver"] == _LAVAPIPE and lacks_fma()),
         folds_soundly=facts["driver"] == _NVIDIA,
         subnormals_are_zero=facts["driver"] == _NVIDIA,
+        **_matrix_units(facts),
     )
     opener = functools.partial(_open, uuid=facts["uuid"].hex())
     fix = f'use the device "cpu", or {_BETTER_LAVAPIPE}'
@@ -134,6 +172,7 @@ def _describe_all(loader: Any, instance: ctypes.c_void_p) -> list[Adapter]:
         core = _query(loader, device, {_CORE: _PROPERTIES[_CORE]})
         if core["version"] >= _VERSION_1_3:
             facts = _query(loader, device, _PROPERTIES | _VENDOR_PROPERTIES.get(core["vendor"], {}))
+            facts["matrix_shapes"] = _matrix_shapes(loader, instance, device)
             features = (ctypes.c_uint32 * _FEATURE_COUNT)()
             loader.vkGetPhysicalDeviceFeatures(device, features)
             if facts["special_floats"]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyre_mlir.analysis.grid import Grid
-from vyre_mlir.artifact.plan import Binding, Role
+from vyre_mlir.artifact.plan import Binding, Role, Stage
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import InputError
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
@@ -42,7 +42,7 @@ class Launcher:
         x, y, z = map(min, artifact.target.max_groups, device.target.max_groups)
         self.binder = Binder(artifact.plan, bindings, device, (x, y, z))
         self._pool: Pool | None = None  # That of the process in which the code was loaded.
-        self._code: Mapping[str, Handle] = {}
+        self._code: dict[str, Handle] = {}
         self._repeats = Repeats()
         # A recording keeps the versions that it chose, so it needs its own copy of these buffers.
         self._frozen = artifact.plan.deciding_words().keys() & artifact.plan.bound_inputs()
@@ -60,9 +60,16 @@ class Launcher:
             raise device.adapter.unsound("does not fuse Fma, which this kernel needs")
         pool = device.pool
         with pool.queue.lock:
-            self._code = pool.backend.load(self._artifact)
+            self._code, self._load_stage = {}, pool.backend.load(self._artifact)
         self._repeats, self._pool = Repeats(), pool
         return pool
+
+    def _code_of(self, stage: Stage) -> Handle:
+        """The driver compiles a version only when a launch first picks it."""
+        if stage.entry not in self._code:
+            with self._device.pool.queue.lock:
+                self._code[stage.entry] = self._load_stage(stage)
+        return self._code[stage.entry]
 
     def run(self, inputs: Values, grid: GridArgument) -> dict[str, NDArray[Any]]:
         data = self.host_data(inputs)
@@ -147,7 +154,7 @@ class Launcher:
                     else self._internal_buffer(recording, arguments, sized, it)
                     for it in sized.stage.bindings
                 ]
-                code = self._code[sized.stage.entry]
+                code = self._code_of(sized.stage)
                 recording.dispatch(code, sized, buffers, arguments.uniforms)
                 recording.barrier()
 

@@ -9,14 +9,22 @@ from typing import NamedTuple
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.formulas import Formulas
 from vyre_mlir.lowering.kernel import choice_of, new_version, target_of
-from vyre_mlir.lowering.optimize.geometry import THREADS, WARP
+from vyre_mlir.lowering.optimize.geometry import THREADS, WARP, runs_in_parallel
 from vyre_mlir.lowering.optimize.scheduling import processor
-from vyre_mlir.lowering.optimize.scheduling.axes import Axes
+from vyre_mlir.lowering.optimize.scheduling.axes import Axes, gather_coordinates
 from vyre_mlir.lowering.optimize.scheduling.cases import Band, Case, Cases, hull
 from vyre_mlir.lowering.optimize.scheduling.model import Estimate
+from vyre_mlir.lowering.optimize.scheduling.options import Options
+from vyre_mlir.lowering.optimize.scheduling.products import (
+    MATRIX_BYTES,
+    find_product,
+    lies_in_quads,
+    matrix_schedule,
+)
 from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule, set_schedule
 from vyre_mlir.lowering.optimize.scheduling.search import Search, Space
+from vyre_mlir.lowering.walk import setting
 
 # The least gains that the models are trusted with.
 _WORTH_A_VERSION, _WORTH_A_CHANGE, _WORTH_A_CPU_CHANGE = 1.2, 1.1, 1.5
@@ -111,7 +119,7 @@ class Planner:
         # Near the memory's limit, quads gain more than the model shows, so they come first.
         aligned = [case for case in best if case.is_aligned and gains_from_quads(case)]
         left = [case for case in best if not case.is_aligned]
-        special, chosen = list(self._rows_in_registers()), list[Case]()
+        special, chosen = [*self._on_matrix_units(), *self._rows_in_registers()], list[Case]()
         room = _CODE_BUDGET - len(special) * _CODE_BUDGET // 3
         while len(chosen) < most - len(special):
             pool = [
@@ -139,6 +147,26 @@ class Planner:
             Offer(best[it], case._replace(is_aligned=it.is_aligned or None))
             for it, case in zip(order, wanted, strict=False)
         ]
+
+    def _on_matrix_units(self) -> Iterator[Offer]:
+        """A version for a product of halves whose sizes are round, if the device has such units."""
+        if not runs_in_parallel(self._stage) or not find_product(
+            self._stage, self._profile.options
+        ):
+            return
+        case = Case(is_aligned=True)
+        offer = Offer(
+            dataclasses.replace(matrix_schedule(self._stage), multiple=self._cases.multiple(case)),
+            case,
+        )
+        # Only a copy in which the sizes are rounded can show whether the accesses are aligned.
+        trial = self.add_version(f"{setting(self._stage, 'sym_name')}_trial", offer)
+        coordinates = gather_coordinates(trial)
+        product = find_product(trial, Options(trial))
+        fits = product and lies_in_quads(product, coordinates, offer.schedule.multiple)
+        trial.erase()
+        if fits and self._target.max_shared_bytes >= MATRIX_BYTES * self._target.matrix_size**2:
+            yield offer
 
     def _rows_in_registers(self) -> Iterator[Offer]:
         """A version for rows that a warp can hold, if several loops pass over the same row.

@@ -34,6 +34,7 @@ class Schedule:
     width: int = 1  # The consecutive iterations that a sharer takes.
     is_one_chunk: bool = False  # No shared loop is empty, or longer than `sharers * unroll`.
     chunk: int = 0  # The iterations whose operands are staged in workgroup memory at once.
+    uses_matrices: bool = False  # The matrix units multiply the staged operands.
     unroll: int = 1  # The iterations of an inner loop whose loads a thread issues together.
     jam: int = 1  # The iterations of an outer loop that run their inner loops together.
 
@@ -58,6 +59,7 @@ class Schedule:
             f"tiles of {shape(self.tile)}": is_tiled,
             f"runs of {shape(self.run)}": self.run != self.tile,
             f"operands staged for {self.chunk} iterations": self.chunk,
+            "on matrix units": self.uses_matrices,
             f"unrolled by {self.unroll}": self.unroll > 1,
             f"jammed by {self.jam}": self.jam > 1,
         }

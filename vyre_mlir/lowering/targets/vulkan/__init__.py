@@ -8,9 +8,8 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import (
     fast_math,
-    kernels,
     stage_plan,
-    stages_of,
+    stages,
     target_of,
     threads_of,
     workgroup_bytes,
@@ -18,12 +17,12 @@ from vyre_mlir.lowering.kernel import (
 from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
+from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices, matrix_features, matrix_rules
 from vyre_mlir.lowering.targets.vulkan.memory import Variables, zero_workgroup_memory
 from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES
 from vyre_mlir.lowering.walk import rewrite_each, setting
 
 _FEATURES = (
-    "spirv:v1.3",  # Given 1.5, IREE writes modules that `spirv-val` rejects.
     "cap:Shader",
     "cap:GroupNonUniformBallot",
     "cap:SignedZeroInfNanPreserve",
@@ -31,9 +30,13 @@ _FEATURES = (
 )
 
 
-def _iree_target(target: Target) -> str:
+def _iree_target(target: Target, *, with_matrices: bool) -> str:
+    # Matrices need 1.6. Any other stage stays at 1.3, since for later versions IREE can write
+    # modules that `spirv-val` rejects.
+    more = ["spirv:v1.6", *matrix_features(target)] if with_matrices else ["spirv:v1.3"]
+    features = [*more, *_FEATURES]
     return f"""#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{
-        iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(_FEATURES)}",
+        iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(features)}",
         wgp = <compute = fp32|int32{"|int64" if target.int64 else ""}, storage = b32,
         subgroup = shuffle|arithmetic, subgroup_size_choices = [32],
         max_workgroup_sizes = [{target.max_threads}, 1, 1],
@@ -61,6 +64,7 @@ def _keep_special_floats(stage: ir.Operation) -> None:
     mode = {
         "fn": ir.FlatSymbolRefAttr.get(setting(stage, "sym_name")),
         "execution_mode": ir.Attribute.parse("#spirv.execution_mode<SignedZeroInfNanPreserve>"),
+        hal.OWNER: setting(stage, "sym_name"),
         "values": ir.Attribute.parse("[32 : i32]"),
     }
     with ir.InsertionPoint.after(stage):
@@ -74,6 +78,7 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     interface = hal.Interface(constants=len(stage_plan(stage).constants), writable=memory.writable)
     rules = {
         **memory.rules(),
+        **matrix_rules(stage, target.matrix_size, memory.pointer),
         **THREAD_RULES,
         **LOOP_RULES,
         **arithmetic_rules(exact=exact),
@@ -95,7 +100,9 @@ def to_vulkan(module: ir.Operation) -> None:
     Integer `arith` and `scf` stay as they are, for IREE to convert.
     """
     target = target_of(module)
-    for kernel in kernels(module):
-        hal.set_target(kernel, _iree_target(target))
-        for stage in stages_of(kernel):
-            _lower_stage(stage, target)
+    for stage in stages(module):
+        # A driver compiles a whole module for each entry point, and may count the workgroup memory
+        # of them all. So each stage is an executable, which is loaded only if a launch needs it.
+        hal.set_target(stage, _iree_target(target, with_matrices=has_matrices(stage)))
+        stage.attributes["vyre.executable"] = build.attribute(f"_{setting(stage, 'sym_name')}_code")
+        _lower_stage(stage, target)

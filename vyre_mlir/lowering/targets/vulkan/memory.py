@@ -15,7 +15,9 @@ from vyre_mlir.lowering.analysis.effects import (
     is_workgroup_memory,
     written_buffers,
 )
+from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import stage_plan, threads_of
+from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices
 from vyre_mlir.lowering.targets.vulkan.threads import enum
 from vyre_mlir.lowering.targets.vulkan.updates import expand_updates
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
@@ -81,7 +83,9 @@ class Variables:
         self._handles = nested(stage, *BUFFERS)
         self._written, self._read = written_buffers(stage), accessed_buffers(stage, "vyre.read")
         self._widths = {op.result: set(map(access_width, users(op.result))) for op in self._handles}
-        self._crossing = self._written & _crossing_barriers(stage)
+        # Matrices need Vulkan's memory model. Such a stage passes nothing on through storage.
+        self._is_explicit = has_matrices(stage)
+        self._crossing = set() if self._is_explicit else self._written & _crossing_barriers(stage)
         self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
         written = {setting(op, "slot") for op in self._handles if op.result in self._written}
         # The plan may have a slot whose last access was folded away after it was numbered.
@@ -129,11 +133,12 @@ class Variables:
                 **dict.fromkeys(self._decorations(words), ir.UnitAttr.get()),
             }
         attributes |= {"sym_name": name, "type": ir.TypeAttr.get(pointer)}
+        attributes[hal.OWNER] = setting(self._stage, "sym_name")
         with ir.InsertionPoint(self._stage):
             build.create("spirv.GlobalVariable", attributes=attributes)
         return ir.FlatSymbolRefAttr.get(name), pointer
 
-    def _pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
+    def pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
         word, width = build.int_type(), _width(element)
         if is_workgroup_memory(words):  # Workgroup variables cannot alias, so one must serve all.
             width = max(self._widths[words])
@@ -151,13 +156,20 @@ class Variables:
             *([build.and_(index, width - 1)] if width > _width(element) else []),
         )
 
+    def _sharing(self, words: ir.Value) -> dict[str, ir.Attribute]:
+        """Under Vulkan's memory model, a barrier orders only the accesses that are marked."""
+        is_marked = self._is_explicit and is_workgroup_memory(words)
+        return {"memory_access": enum("memory_access", "NonPrivatePointer")} if is_marked else {}
+
     def _load(self, op: ir.Operation) -> ir.Value:
         """A masked-off load reads word 0, since a branch would keep loads from overlapping."""
         words, index, mask = op.operands
         type, always = op.result.type, known(mask) == 1
         if not always:
             index = build.select(mask, index, 0)
-        loaded = build.emit("spirv.Load", type, self._pointer(words, index, type))
+        loaded = build.emit(
+            "spirv.Load", type, self.pointer(words, index, type), **self._sharing(words)
+        )
         if always:
             return loaded
         if _width(type) == 1:
@@ -170,7 +182,11 @@ class Variables:
         words, index, mask, value = op.operands
 
         def store() -> list[ir.Value]:
-            build.create("spirv.Store", [self._pointer(words, index, value.type), value])
+            build.create(
+                "spirv.Store",
+                [self.pointer(words, index, value.type), value],
+                attributes=self._sharing(words),
+            )
             return []
 
         return _when(mask, store, gives=False)
@@ -178,6 +194,7 @@ class Variables:
     def _sync(self, _: ir.Operation) -> list[ir.Value]:
         """Storage is ordered only if it must be, since the barrier then waits for every store."""
         memory = "UniformMemory|WorkgroupMemory" if self._crossing else "WorkgroupMemory"
+        memory += "|MakeAvailable|MakeVisible" * self._is_explicit
         scopes = dict.fromkeys(("execution_scope", "memory_scope"), enum("scope", "Workgroup"))
         ordered = {"memory_semantics": enum("memory_semantics", f"AcquireRelease|{memory}")}
         build.create("spirv.ControlBarrier", attributes=scopes | ordered)
@@ -192,7 +209,7 @@ class Variables:
 
         def apply() -> list[ir.Value]:
             word = build.int_type()
-            pointer = self._pointer(words, index, word)
+            pointer = self.pointer(words, index, word)
             return [build.emit(name, word, pointer, *values, memory_scope=scope, **relaxed)]
 
         return _when(mask, apply, gives=True)

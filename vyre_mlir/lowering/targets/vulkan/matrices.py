@@ -1,0 +1,82 @@
+"""The matrix ops of kernel IR as SPIR-V's cooperative matrices."""
+
+from collections.abc import Callable
+
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.dialect.matrix_ops import Matrix
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, defined_by
+from vyre_mlir.lowering.targets.vulkan.threads import enum
+from vyre_mlir.lowering.walk import Rule, nested, setting
+
+_QUAD = 4
+_USES = {"left": "MatrixA", "right": "MatrixB"}
+_FEATURES = {
+    "f16": ("cap:Float16",),
+    "bf16": ("cap:BFloat16TypeKHR", "cap:BFloat16CooperativeMatrixKHR", "ext:SPV_KHR_bfloat16"),
+}
+_SHARED_FEATURES = (
+    *("cap:CooperativeMatrixKHR", "ext:SPV_KHR_cooperative_matrix"),
+    *("cap:VulkanMemoryModel", "ext:SPV_KHR_vulkan_memory_model"),
+)
+
+
+def has_matrices(root: ir.Operation) -> bool:
+    return bool(nested(root, "vyre.matrix_multiply"))
+
+
+def matrix_features(target: Target) -> list[str]:
+    return [
+        *_SHARED_FEATURES,
+        *(it for format in target.matrix_formats for it in _FEATURES[format]),
+    ]
+
+
+def matrix_rules(
+    stage: ir.Operation, size: int, pointer: Callable[..., ir.Value]
+) -> dict[str, Rule]:
+    """The rules for a stage, in which every matrix that crosses a branch or a loop is a total."""
+
+    if not has_matrices(stage):
+        return {}
+
+    def type_of(format: str, use: str) -> ir.Type:
+        return ir.Type.parse(f"!spirv.coopmatrix<{size}x{size}x{format}, Subgroup, {use}>")
+
+    totals = type_of("f32", "MatrixAcc")
+    for value in (it for op in nested(stage, *CONTROL_FLOW) for it in defined_by(op)):
+        if value.type == Matrix.get():
+            value.set_type(totals)
+
+    def access(op: ir.Operation) -> tuple[ir.Value, ir.Value, dict[str, ir.Attribute]]:
+        layout = "ColumnMajor" if "transposed" in op.attributes else "RowMajor"
+        settings = {
+            "matrix_layout": enum("coop_matrix_layout_khr", layout),
+            "memory_operand": enum("memory_access", "NonPrivatePointer"),
+        }
+        first = pointer(*op.operands[:2], ir.VectorType.get([_QUAD], build.int_type()))
+        return first, build.constant(setting(op, "pitch") // _QUAD), settings
+
+    def read(op: ir.Operation) -> ir.Value:
+        first, pitch, settings = access(op)
+        type = type_of(setting(op, "format"), _USES[setting(op, "side")])
+        return build.emit("spirv.KHR.CooperativeMatrixLoad", type, first, pitch, **settings)
+
+    def write(op: ir.Operation) -> list[ir.Value]:
+        first, pitch, settings = access(op)
+        build.create(
+            "spirv.KHR.CooperativeMatrixStore", [first, op.operands[3], pitch], attributes=settings
+        )
+        return []
+
+    return {
+        "vyre.matrix_zero": lambda _: build.emit(
+            "spirv.CompositeConstruct", totals, build.constant(0.0)
+        ),
+        "vyre.matrix_read": read,
+        "vyre.matrix_multiply": lambda op: build.emit(
+            "spirv.KHR.CooperativeMatrixMulAdd", totals, *op.operands
+        ),
+        "vyre.matrix_write": write,
+    }
