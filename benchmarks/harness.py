@@ -54,8 +54,12 @@ class Harness:
             except (OSError, ValueError, KeyError) as error:
                 self._parser.error(f"--against takes a file that --json wrote: {error!r}")
 
+    def _file(self, name: str, variant: str) -> str:
+        """Both scripts can save to one folder, although some of their programs share a name."""
+        return f"{self.peer}-{name}-{variant}.vyk"
+
     def kernel(self, name: str, program: vy.Program, variant: str) -> vy.Kernel:
-        given, file = self.given, f"{name}-{variant}.vyk"
+        given, file = self.given, self._file(name, variant)
         try:
             if given.load:
                 return vy.load_kernel(given.load / file, given.device)
@@ -87,7 +91,7 @@ class Harness:
                 # The plain kernel may be needed to check the outputs, even if it is not timed.
                 for variant in dict.fromkeys([*timed, "plain"]):
                     kernel = self.kernel(name, subject.program, variant)
-                    kernel.save(self.given.save / f"{name}-{variant}.vyk")
+                    kernel.save(self.given.save / self._file(name, variant))
             elif kernels := {it: self.kernel(name, subject.program, it) for it in timed}:
                 self.device = kernels[timed[0]].device
                 row = self.sets.setdefault(title, {})[name] = measure(subject, kernels)

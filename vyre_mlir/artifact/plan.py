@@ -1,5 +1,6 @@
 """What the host does to run a kernel: the part of the compiler's result that is not code."""
 
+import dataclasses
 import itertools
 import struct
 from collections.abc import Collection, Sequence
@@ -112,7 +113,8 @@ class Stage:
     needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
     version: Version = FOR_ANY_LAUNCH
-    executable: str = ""  # What follows the kernel's name in that of the executable with its code.
+    needs_matrices: str = ""  # A device that cannot multiply this format skips the version.
+    executable: str = ""  # The end of the name of the executable that holds its code.
 
 
 @dataclass(frozen=True)
@@ -212,6 +214,11 @@ class Plan:
         """The remarks, each of the form `pass: entry: text`, without those on any other stage."""
         others = tuple(f"{it.entry}: " for it in self.stages if it.entry not in entries)
         return tuple(it for it in self.remarks if not it.partition(": ")[2].startswith(others))
+
+    def for_matrix_formats(self, formats: Sequence[str]) -> "Plan":
+        """The plan without the versions that need other matrix units. None of those is the last."""
+        kept = (it for it in self.stages if it.needs_matrices in ("", *formats))
+        return dataclasses.replace(self, stages=tuple(kept))
 
     def pushed_inputs(self) -> set[str]:
         """The uniform buffers that the host reads, for push constants or to choose versions."""

@@ -123,10 +123,6 @@ class Target:
             return f"it needs {missing}, which this processor lacks" if missing else None
         if wanted.subgroup_size not in (0, self.subgroup_size):
             return f"it needs subgroups of {wanted.subgroup_size} lanes"
-        if missing := ", ".join(
-            it for it in wanted.matrix_formats if it not in self.matrix_formats
-        ):
-            return f"it may need matrix units for {missing}"
         for field, what in _LIMITS.items():
             if (needed := getattr(wanted, field)) > (limit := getattr(self, field)):
                 return f"it may need {needed:,} {what}, and the device has {limit:,}"

@@ -53,7 +53,13 @@ def _module(source: Program | str, target: Target, options: Options) -> Iterator
         else:
             module = ir.Module.create()
             import_program(source, module)
-        attach_target(module.operation, target, fast_math=options.fast_math, ranked=options.ranked)
+        attach_target(
+            module.operation,
+            target,
+            fast_math=options.fast_math,
+            ranked=options.ranked,
+            choice=options.choice,
+        )
         note_uniforms(module.operation)
         yield module.operation
 

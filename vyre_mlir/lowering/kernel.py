@@ -38,11 +38,18 @@ WIDENS = "vyre.widens"  # Names the format of the half that a load has just turn
 
 
 def attach_target(
-    module: ir.Operation, target: Target, *, fast_math: bool = False, ranked: bool = False
+    module: ir.Operation,
+    target: Target,
+    *,
+    fast_math: bool = False,
+    ranked: bool = False,
+    choice: int = 0,
 ) -> None:
     with module.context:
         module.attributes["vyre.target"] = build.attribute(dataclasses.asdict(target))
         module.attributes["vyre.fast_math"] = build.attribute(fast_math)
+        if choice:
+            module.attributes["vyre.choice"] = build.attribute(choice)
         if ranked:
             module.attributes["vyre.ranked"] = build.attribute(True)
 
@@ -215,6 +222,7 @@ def stage_plan(stage: ir.Operation) -> Stage:
         needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
         section=setting(stage, "vyre.section", 0),
         version=version_of(stage),
+        needs_matrices=setting(stage, "vyre.needs_matrices", ""),
         executable=setting(stage, "vyre.executable", ""),
     )
 

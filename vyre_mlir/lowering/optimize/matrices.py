@@ -208,6 +208,7 @@ def _use_matrix_units(placement: Placement) -> None:
         replace(product.loop, [build.fadd(product.loop.operands[3], build.as_float(total))])
     placement.finish()
     jam_tiles(stage)
+    stage.attributes["vyre.needs_matrices"] = build.attribute(product.format)
     remark(stage, _PASS, f"a product of {product.format} runs on the matrix units")
 
 

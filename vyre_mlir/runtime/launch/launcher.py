@@ -40,7 +40,8 @@ class Launcher:
     def __init__(self, artifact: Artifact, bindings: Bindings, device: Device) -> None:
         self._artifact, self._bindings, self._device = artifact, bindings, device
         x, y, z = map(min, artifact.target.max_groups, device.target.max_groups)
-        self.binder = Binder(artifact.plan, bindings, device, (x, y, z))
+        plan = artifact.plan.for_matrix_formats(device.target.matrix_formats)
+        self.binder = Binder(plan, bindings, device, (x, y, z))
         self._pool: Pool | None = None  # That of the process in which the code was loaded.
         self._code: dict[str, Handle] = {}
         self._repeats = Repeats()

@@ -28,10 +28,10 @@ class Band(NamedTuple):
 
 _LENGTHS = (Band("short", 0, 16, 64), Band("medium", 64, 128, 384), Band("long", 384, 1024))
 # The invocations on one axis, and those on several.
-_ROWS = (Band("few", 0, 1 << 14, 1 << 17), Band("many", 1 << 17, 1 << 20))
+_ROWS = (Band("few", 0, 1 << 13, 1 << 17), Band("many", 1 << 17, 1 << 20))
 _POINTS = (Band("few", 0, 1 << 18, 1 << 21), Band("many", 1 << 21, 1 << 22))
 _STREAM = 1 << 24  # The invocations of a stage without loops, which is fast anyway if it has few.
-_LEAST_WORK = 1 << 21  # A case with fewer iterations than this in all is not worth planning for.
+_LEAST_WORK = 1 << 20  # A case with fewer iterations than this in all is not worth planning for.
 _SHORTEST_AXIS = 64
 
 
@@ -45,7 +45,7 @@ class Case(NamedTuple):
     @property
     def weight(self) -> int:
         """Sizes are more often round than not, and the largest launches take the most time."""
-        is_largest = self.invocations in (_POINTS[-1], None) or self.length == _LENGTHS[-1]
+        is_largest = self.invocations != _POINTS[0] and self.length in (_LENGTHS[-1], None)
         return (1 if self.is_aligned is False else 2) * (2 if is_largest else 1)
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
 from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.editing import tidy
@@ -17,9 +18,14 @@ from vyre_mlir.lowering.kernel import (
 )
 from vyre_mlir.lowering.optimize.geometry import is_launch_fixed, threads_cooperate, total_threads
 from vyre_mlir.lowering.optimize.guards import fold_stage
+from vyre_mlir.lowering.optimize.oversize import split_workgroups
 from vyre_mlir.lowering.optimize.scheduling.axes import Axes, normalize
 from vyre_mlir.lowering.optimize.scheduling.cooperative import cooperative_schedule
-from vyre_mlir.lowering.optimize.scheduling.planner import Planner, put_contiguous_axis_first
+from vyre_mlir.lowering.optimize.scheduling.planner import (
+    MOST_VERSIONS,
+    Planner,
+    put_contiguous_axis_first,
+)
 from vyre_mlir.lowering.optimize.scheduling.records import assume_records, record_lengths
 from vyre_mlir.lowering.optimize.scheduling.recurrences import drop_nan_tests
 from vyre_mlir.lowering.optimize.scheduling.schedule import schedule_of, set_schedule
@@ -29,7 +35,6 @@ from vyre_mlir.lowering.walk import nested, setting
 _PASS = "vyre-choose-schedules"
 _LARGEST_STAGE = 1200  # In instructions, because each version copies it.
 _LEAST_WORK = 1 << 18  # Fewer instructions than this, in all threads, take less than a launch.
-_MOST_VERSIONS = 4
 
 
 def _drafts(stage: ir.Operation, name: str) -> list[Axes]:
@@ -60,16 +65,15 @@ def _is_light(stage: ir.Operation) -> bool:
 
 
 def _schedule(stage: ir.Operation) -> None:
-    must_change = threads_of(stage) > target_of(stage).max_threads
-    if not must_change and (_is_light(stage) or INSTRUCTIONS.size(stage) > _LARGEST_STAGE):
+    if _is_light(stage) or INSTRUCTIONS.size(stage) > _LARGEST_STAGE:
         return
     name, versions = setting(stage, "sym_name").removesuffix("_unchecked"), list[ir.Operation]()
     drafts = _drafts(stage, name)
     for axes in drafts:
         put_contiguous_axis_first(axes)
         planner = Planner(axes)
-        offers = planner.offers(_MOST_VERSIONS // len(drafts))
-        if offers and (must_change or drafts[1:] or planner.is_worth_it(offers[0].schedule)):
+        offers = planner.offers(MOST_VERSIONS // len(drafts))
+        if offers and (drafts[1:] or planner.is_worth_it(offers[0].schedule)):
             for offer in offers:
                 versions.append(planner.add_version(f"{name}_v{len(versions)}", offer))
                 remark(versions[-1], _PASS, str(offer))
@@ -101,3 +105,11 @@ def choose_schedules(module: ir.Operation) -> None:
         elif schedule := cooperative_schedule(stage, _PASS):
             set_schedule(stage, schedule)
             remark(stage, _PASS, str(schedule))
+    for stage in stages(module):
+        if is_seldom_run(
+            stage
+        ):  # The remarks so far hold for all versions, so none keeps the name.
+            stage.attributes["sym_name"] = build.attribute(f"{setting(stage, 'sym_name')}_general")
+        is_free = not (threads_cooperate(stage) or is_launch_fixed(stage))
+        if is_free and threads_of(stage) > target_of(stage).max_threads:
+            split_workgroups(stage)

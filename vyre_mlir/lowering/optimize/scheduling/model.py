@@ -1,18 +1,18 @@
-"""The cost model: how many cycles a GPU takes for a stage under a schedule.
+"""The cost model for a GPU: how many cycles a stage takes under a schedule.
 
 It estimates the time that each resource would take if it were the only limit, and combines them.
-Only the number of compute units and the limits come from the target. The rest is in `_Unit`, and
-is about the same on all recent GPUs.
+The number of compute units and the limits come from the target. The rest is in `_Unit`, and is
+about the same on all recent GPUs.
 """
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.lowering.optimize.geometry import WARP
-from vyre_mlir.lowering.optimize.scheduling.options import AxisSet, Operand
-from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Loop, Place, Profile, Stream
+from vyre_mlir.lowering.optimize.scheduling.execution import Execution, Run
+from vyre_mlir.lowering.optimize.scheduling.options import Operand
+from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Loop, Profile, Stream
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule
 from vyre_mlir.lowering.optimize.scheduling.traffic import (
     LINE,
@@ -31,27 +31,17 @@ class _Unit:
     THREADS, WORKGROUPS, REGISTERS, MEMORY = 2048, 32, 1 << 16, 48 << 10  # What it can hold.
     CACHE = 128 << 10  # Its share of the caches.
     CACHE_RATE, MEMORY_RATE = 7, 3.2  # Words in each cycle, from the last cache and from memory.
-    MISS, HIT, DEPENDENT = 700, 60, 4.5  # The latency of a load, and of other instructions.
-    START = 60  # Between the starts of two workgroups.
-    BARRIER = 80
+    MISS, HIT, DEPENDENT = 700, 60, 2.25  # The latency of a load, and of other instructions.
+    START, BARRIER = 60, 80  # What it takes to start a workgroup, and to pass a barrier.
 
 
-_START_UP, _BASE_REGISTERS, _MOST_REGISTERS = 24, 24, 168  # For each thread.
-_TILE_DOUBT = 0.004  # For each invocation of a tile.
+# The instructions that a thread needs besides the program's own.
+_FOR_START, _FOR_STEP, _FOR_CHUNK, _FOR_MERGE, _FOR_ACCESS = 24, 3, 16, 6, 2
+_BASE_REGISTERS, _MOST_REGISTERS = 24, 168
 _ATOMIC_COST = 4  # Compared with a store.
 _LARGEST_CODE = 1600  # More instructions than this take too long to compile.
-
-
-@dataclass
-class _Demand:
-    """What one thread asks for, or one warp where its threads go together."""
-
-    instructions: float = _START_UP
-    code: float = 0
-    lookups: float = 0
-    waiting: float = 0  # Cycles in which it can issue nothing.
-    cache_words: float = 0  # For a whole workgroup.
-    workgroup_words: float = 0
+# Tiles gain less than they promise. This is the loss for each invocation, without and with loops.
+_TILE_DOUBT = {False: 0.004, True: 0.0005}
 
 
 class Estimate:
@@ -65,253 +55,196 @@ class Estimate:
         schedule: Schedule,
         target: Target,
     ) -> None:
-        self._schedule, self._launch, self._block = schedule, launch, schedule.block
-        self._has_loops = bool(profile.loops)
+        self._schedule, self._launch, self._has_loops = schedule, launch, bool(profile.loops)
+        self._execution = execution = Execution(profile, launch.length, schedule)
         self._warps = -(-schedule.workgroup // WARP)
-        self._demand, self._registers = _Demand(), Counter[Loop | None]()
-        self._trips: dict[Loop, float] = {}
-        self._padding: dict[Loop | None, float] = {}  # Chunks are staged whole, even if cut short.
-        self._runs: dict[Loop | None, float] = {None: 1}  # How often each loop's body runs in all.
+        # What one warp asks for. `_waiting` counts the cycles in which it can issue nothing.
+        self._instructions, self._lookups, self._waiting = float(_FOR_START), 0.0, float(_Unit.MISS)
+        self._registers = defaultdict[Loop | None, float](float)
+        self._cache_words = self._workgroup_words = 0.0  # For a whole workgroup.
+        self.code = 0.0
         for loop in profile.loops:
-            self._add_loop(loop)
+            self._add_loop(loop, execution.runs[loop])
         for place, instructions in profile.work.items():
-            self._add_work(place, instructions)
-        latencies: dict[Loop | None, float] = {}
+            runs, written = execution.copies(place)
+            self._instructions += runs * instructions
+            self.code += written * instructions
         for stream in streams:
-            latency = self._add_stream(stream)
-            latencies[stream.place.loop] = max(latencies.get(stream.place.loop, 0), latency)
-        for where, latency in latencies.items():
-            self._demand.waiting += latency * self._runs[where] / self._batch(where)
-        self.code, self.cycles = self._demand.code, self._combine(streams, target)
+            self._add_stream(stream)
+        for where, run in execution.runs.items():
+            latencies = (_latency(it) for it in streams if it.place.loop is where)
+            rounds = run.entries * run.padded / execution.loads_in_flight(where)
+            self._waiting += max(latencies, default=0) * rounds
+        self.times = self._times(streams, target)
+        self.cycles = self._total(target) if self.times else math.inf
 
-    def _is_shared(self, loop: Loop | None) -> bool:
-        if loop is None or loop.sharing is None or self._schedule.sharers == 1:
-            return False
-        return not loop.needs_own_workgroup or math.prod(self._schedule.threads) == 1
-
-    def _is_staged(self, loop: Loop | None) -> bool:
-        return bool(loop and loop.operands and self._schedule.chunk)
-
-    def _unroll(self, loop: Loop | None) -> int:
-        return self._schedule.unroll if loop and not loop.inner and loop.op.name == "scf.for" else 1
-
-    def _jam(self, loop: Loop | None) -> int:
-        return self._schedule.jam if loop and loop.outer and loop.outer.can_jam else 1
-
-    def _batch(self, loop: Loop | None) -> float:
-        """The iterations whose loads are in flight together."""
-        schedule = self._schedule
-        if self._is_staged(loop):
-            return 2 * schedule.chunk  # The next chunk is loaded during this one.
-        sharers = schedule.sharers if loop and self._is_shared(loop.nest[0]) else 1
-        return min(self._unroll(loop), self._trips[loop] if loop else 1) * self._jam(loop) * sharers
-
-    def _tile(self, axes: AxisSet) -> int:
-        return math.prod(self._schedule.tile[axis] for axis in axes)
-
-    def _add_loop(self, loop: Loop) -> None:
-        schedule, demand = self._schedule, self._demand
-        trips = loop.expected_trips(self._launch.length)
-        entries, copies = self._runs[loop.outer], self._tile(loop.axes)
-        if (
-            loop.axes and loop.trips is None
-        ):  # A warp waits for its longest loop, and close invocations are more alike.
-            lanes = max(min(WARP // schedule.sharers, schedule.threads[0]), 1)
-            reach = lanes * schedule.run[0] + WARP / schedule.sharers / lanes * (len(loop.axes) > 1)
-            trips *= 1 + math.log2(max(reach, 1)) / 12
-        ordered, steps = trips, trips / self._unroll(loop) / self._jam(loop)
-        if self._is_shared(loop) and loop.sharing:
-            chunk, terms = schedule.sharers * schedule.unroll, len(loop.sharing.terms)
-            steps = trips / chunk + 1 / 2 if loop.axes else math.ceil(trips / chunk)
-            ordered = trips if terms else steps * schedule.unroll
-            rows = min(
-                math.prod(schedule.threads),
-                WARP if schedule.sharers_apart else max(WARP // schedule.sharers, 1),
-            )
-            passed = terms * (trips / QUAD + steps * schedule.unroll / schedule.width)
-            merging = len(loop.carried) * math.log2(schedule.sharers) * (not terms)
-            demand.instructions += passed + 6 * merging + 16 * steps * bool(terms)
-            demand.lookups += passed * max(rows * QUAD / LINE, 1) + merging
-            demand.waiting += _Unit.BARRIER * (merging + 2 * steps * bool(terms))
-            words = terms * math.prod(schedule.threads) * (chunk + QUAD)
-            demand.workgroup_words = max(demand.workgroup_words, words)
-            trips = steps * chunk
-        elif self._is_staged(loop):
-            chunks = entries * math.ceil(trips / schedule.chunk)
-            self._padding[loop] = chunks * schedule.chunk / max(entries * trips, 1)
-            demand.instructions += 16 * chunks
-            demand.waiting += 2 * _Unit.BARRIER * chunks
+    def _add_loop(self, loop: Loop, run: Run) -> None:
+        execution, ordered = self._execution, run.trips
+        copies = execution.tile(loop.axes)  # Loops of different lengths cannot be fused.
+        if run.is_shared and loop.sharing and loop.sharing.terms:
+            self._add_terms(len(loop.sharing.terms), run, is_ragged=bool(loop.axes))
+        elif run.is_shared:
+            ordered, merges = run.padded / self._schedule.sharers, math.log2(self._schedule.sharers)
+            self._instructions += _FOR_MERGE * merges * len(loop.carried)
+            self._waiting += _Unit.BARRIER * merges * len(loop.carried)
+        elif run.is_staged:
+            self._add_barriers(run)
+            self._instructions += _FOR_STEP * run.entries * run.trips / run.unroll
             for operand in loop.operands:
-                self._add_operand(loop, operand, entries * trips)
-        demand.instructions += 3 * entries * steps * copies
-        demand.waiting += (
-            entries * ordered * loop.chain * _Unit.DEPENDENT * copies / self._jam(loop) / 2
-        )
-        self._registers[loop] += self._jam(loop) * sum(map(self._tile, loop.carried))
-        self._trips[loop], self._runs[loop] = ordered, entries * trips
+                self._add_operand(loop, run, operand)
+        self._instructions += _FOR_STEP * run.entries * run.steps * copies
+        self._waiting += run.entries * ordered * loop.chain * _Unit.DEPENDENT * copies / run.jam
+        self._registers[loop] += run.jam * sum(map(execution.tile, loop.carried))
 
-    def _share_of(self, operand: Operand) -> float:
-        """How many of an iteration's values of a staged operand each thread computes."""
-        values = math.prod(self._block[axis] for axis in operand.axes)
-        return max(values / self._schedule.workgroup, 1 / self._schedule.chunk)
+    def _add_barriers(self, run: Run) -> None:
+        self._instructions += _FOR_CHUNK * run.entries * run.steps
+        self._waiting += 2 * _Unit.BARRIER * run.entries * run.steps
 
-    def _add_operand(self, loop: Loop, operand: Operand, runs: float) -> None:
-        schedule, demand, own = self._schedule, self._demand, self._tile(operand.axes)
-        run = max((schedule.run[axis] for axis in operand.axes), default=1)
-        width = QUAD if run % QUAD == 0 or (run == 1 and schedule.unroll >= QUAD) else 1
+    def _add_terms(self, count: int, run: Run, *, is_ragged: bool) -> None:
+        """What it takes sharers to hand the terms of an ordered loop to the one that adds them."""
+        schedule = self._schedule
+        if is_ragged and schedule.has_sharers_in_one_warp:  # Each term takes a shuffle.
+            self._instructions += 3 * count * run.padded
+            self._lookups += count * run.padded
+            return
+        rows = math.prod(schedule.threads)
+        adders = min(rows, WARP if schedule.sharers_apart else max(WARP // schedule.sharers, 1))
+        reads, writes = count * run.trips / QUAD, count * run.padded / schedule.sharers
+        self._add_barriers(run)
+        self._instructions += reads + writes / schedule.width
+        self._lookups += reads * max(adders * QUAD / LINE, 1) + writes
+        words = count * rows * (schedule.sharers * schedule.unroll + QUAD)
+        self._workgroup_words = max(self._workgroup_words, words)
+
+    def _add_operand(self, loop: Loop, run: Run, operand: Operand) -> None:
+        """What it takes to write a staged operand to workgroup memory, and to read it there."""
+        schedule, execution = self._schedule, self._execution
+        own, share = execution.tile(operand.axes), execution.share_of(operand)
+        length = max((schedule.run[axis] for axis in operand.axes), default=1)
+        width = QUAD if length % QUAD == 0 or length == 1 else 1  # Else along the iterations.
+        reads, writes = run.entries * run.trips * own / width, run.entries * run.steps * share
         lanes = min(schedule.threads[0], WARP) if 0 in operand.axes else 1
-        conflicts = max(lanes * max(width, run) / LINE, width / 2, 1)
-        demand.instructions += runs * (own / width + self._share_of(operand))
-        demand.lookups += runs * (own / width * conflicts + 2 * self._share_of(operand))
-        values = math.prod(self._block[axis] for axis in operand.axes)
-        demand.workgroup_words += (values + QUAD) * (schedule.chunk + QUAD * (run == 1))
-        demand.code += 3 * self._share_of(operand) * schedule.chunk
-        self._registers[loop] += own * (width if run == 1 else 1)
+        self._instructions += reads + writes
+        self._lookups += reads * max(lanes * length / LINE, width) + 2 * writes
+        self._workgroup_words += (execution.values_of(operand) + QUAD) * (
+            schedule.chunk + QUAD * (length == 1)
+        )
+        self._registers[loop] += own * (QUAD if length == 1 else 1)
+        self.code += 3 * share
 
-    def _copies(self, place: Place) -> tuple[float, float]:
-        """How often a thread runs an op, and how many copies of it the code has."""
-        schedule, loop = self._schedule, place.loop
-        if place.operand and self._is_staged(loop):
-            share = self._share_of(place.operand)
-            return self._runs[loop] * share * self._padding[loop], share * schedule.chunk
-        tile, jam = self._tile(place.axes), self._jam(loop)
-        runs, copies = self._runs[loop] * tile, tile * (self._unroll(loop) + bool(loop)) * jam
-        if loop and self._is_shared(loop.nest[0]):
-            runs = (
-                runs / schedule.sharers
-                if place.is_parallel
-                else self._runs[loop.outer] * self._trips[loop]
-            )
-        return (runs / jam, copies / jam) if place.ignores_outer else (runs, copies)
-
-    def _add_work(self, place: Place, instructions: int) -> None:
-        runs, copies = self._copies(place)
-        self._demand.instructions += runs * instructions
-        self._demand.code += copies * instructions
+    def _staging_requests(self, stream: Stream, operand: Operand) -> tuple[Requests, int]:
+        *outer, step = stream.steps
+        block, chunk = self._execution.block, self._schedule.chunk
+        sides = {None: (step, chunk)} | {a: (stream.strides[a], block[a]) for a in operand.axes}
+        stride, count = sides.pop(operand.along)
+        batch = int(min(operand.width, self._execution.share_of(operand), count))
+        lanes = ((stride * batch, count // batch), *sides.values())
+        return requests(
+            stream.offsets, ((stride, batch),), lanes, (*(it for it, _ in lanes), *outer)
+        ), batch
 
     def _requests(self, stream: Stream) -> tuple[Requests, int]:
         """The requests for a thread's smallest batch of accesses, and the size of that batch."""
         schedule, place, strides = self._schedule, stream.place, stream.strides
+        if operand := self._execution.staged_operand(place):
+            return self._staging_requests(stream, operand)
         *outer, step = stream.steps or (0,)
-        if place.operand and self._is_staged(place.loop):
-            along, values = place.operand.along, self._share_of(place.operand) * schedule.chunk
-            sides = [
-                (step, schedule.chunk),
-                *((strides[a], self._block[a]) for a in place.operand.axes),
-            ]
-            stride, count = (
-                (step, schedule.chunk) if along is None else (strides[along], self._block[along])
-            )
-            sides.remove((stride, count))
-            batch = int(min(place.operand.width, values, count))
-            own: Box = ((stride, batch),)
-            lanes: Box = ((stride * batch, count // batch), *sides)
-            return requests(stream.offsets, own, lanes, (*(it for it, _ in lanes), *outer)), batch
-        # Beside staged operands, each invocation of a run that may be cut has its own coordinate.
-        whole = [
-            a for a in place.axes if not (schedule.chunk and schedule.multiple[a] % schedule.run[a])
-        ]
-        own = tuple((strides[axis], schedule.run[axis]) for axis in whole)
-        lanes = tuple((strides[axis] * schedule.run[axis], schedule.threads[axis]) for axis in AXES)
-        iterations = self._unroll(place.loop)
-        if place.loop and self._is_shared(place.loop.nest[0]):
+        lanes: Box = tuple((strides[a] * schedule.run[a], schedule.threads[a]) for a in AXES)
+        iterations = self._execution.runs[place.loop].unroll
+        if self._execution.is_in_shared_loop(place):
             iterations = schedule.width if place.is_parallel and not outer else 1
-            shared = (stream.steps[0] * iterations * place.is_parallel, schedule.sharers)
-            lanes = (*lanes, shared) if schedule.sharers_apart else (shared, *lanes)
-        own += ((step, iterations),)
-        # A run that is moved back from the edge can start anywhere.
-        edges = (
-            strides[a] * schedule.multiple[a]
-            for a in AXES
-            if self._has_loops and schedule.run[a] > 1
-        )
-        moves = (*(it for it, _ in lanes), *edges, step * iterations, *outer)
+            sharers = (stream.steps[0] * iterations * place.is_parallel, schedule.sharers)
+            lanes = (*lanes, sharers) if schedule.sharers_apart else (sharers, *lanes)
+        # With loops, a run that the edge may cut is moved back to anywhere, or else is taken apart.
+        cut = [a for a in AXES if self._has_loops and schedule.multiple[a] % schedule.run[a]]
+        whole = place.axes.difference(cut) if schedule.chunk else place.axes
+        own = (*((strides[a], schedule.run[a]) for a in whole), (step, iterations))
+        moves = (*(it for it, _ in lanes), *(strides[a] for a in cut), step * iterations, *outer)
         return requests(stream.offsets, own, lanes, moves), math.prod(count for _, count in own)
 
-    def _add_stream(self, stream: Stream) -> float:
-        """Returns the latency of its loads."""
-        demand, place = self._demand, stream.place
-        (runs, copies), (made, batch) = self._copies(place), self._requests(stream)
-        is_atomic = stream.kind == "atomic" and not (
-            made.are_whole and 0 < min(filter(None, stream.strides), default=1) < 1
-        )
-        weight = runs / batch * (_ATOMIC_COST if is_atomic else 1)
-        demand.instructions += 2 * made.instructions * weight
-        demand.lookups += made.lookups * weight
-        demand.code += 4 * copies * len(stream.offsets)
+    def _add_stream(self, stream: Stream) -> None:
+        execution, place = self._execution, stream.place
+        (runs, written), (made, batch) = execution.copies(place), self._requests(stream)
+        # Stores of narrow elements are atomics too, unless a thread has whole words of them.
+        is_merged = made.are_whole and any(0 < stride < 1 for stride in stream.strides)
+        weight = runs / batch * (_ATOMIC_COST if stream.kind == "atomic" and not is_merged else 1)
+        # Each request for a staged operand has its own clamps to compute.
+        each = _FOR_ACCESS * (3 if execution.staged_operand(place) else 1)
+        self._instructions += each * made.instructions * weight
+        self._lookups += made.lookups * weight
+        self.code += 2 * _FOR_ACCESS * written * len(stream.offsets)
         if stream.kind != "load":
-            demand.cache_words += SECTOR * made.sectors * weight * self._warps
-            return 0
-        is_unrolled = place.loop and not (place.operand and self._is_staged(place.loop))
-        remainder = (
-            self._unroll(place.loop) + 1 if is_unrolled else math.inf
-        )  # It holds nothing long.
-        self._registers[place.loop] += int(made.words * copies / batch * (1 - 1 / remainder))
-        demand.cache_words += self._footprint(stream, self._block)
-        is_streamed = any(stream.strides) and (not stream.steps or any(stream.steps))
-        return stream.depth * (_Unit.MISS if is_streamed else _Unit.HIT)
-
-    def _footprint(self, stream: Stream, counts: tuple[int, ...]) -> float:
-        nest = stream.place.loop.nest if stream.place.loop else []
-        trips = (round(loop.expected_trips(self._launch.length)) for loop in nest)
-        box = (*zip(stream.strides, counts, strict=True), *zip(stream.steps, trips, strict=True))
-        return footprint(stream.offsets, box)
+            self._cache_words += SECTOR * made.sectors * weight * self._warps
+            return
+        unroll = execution.runs[place.loop].unroll
+        is_unrolled = place.loop and not execution.staged_operand(place)
+        self._registers[place.loop] += (
+            made.words / batch * written * (unroll / (unroll + 1) if is_unrolled else 1)
+        )
+        self._cache_words += footprint(
+            stream.offsets, stream.box(execution.block, self._launch.length)
+        )
 
     def _memory_words(self, streams: list[Stream], resident: int) -> float:
         """A second pass over the same words finds them in the cache, if they have all fitted."""
-        passes: dict[object, list[Stream]] = {}
+        passes = defaultdict(list)
         for stream in streams:
-            passes.setdefault((stream.buffer, stream.kind, stream.strides), []).append(stream)
+            passes[stream.buffer, stream.kind, stream.strides].append(stream)
         total = 0.0
         for found in passes.values():
-            held = resident * max(self._footprint(it, self._block) for it in found)
-            sizes = [self._footprint(it, self._launch.counts) for it in found]
-            total += max(sizes) + min(held / _Unit.CACHE, 1) * (sum(sizes) - max(sizes))
+            held, moved = (
+                [footprint(it.offsets, it.box(counts, self._launch.length)) for it in found]
+                for counts in (self._execution.block, self._launch.counts)
+            )
+            total += max(moved) + min(resident * max(held) / _Unit.CACHE, 1) * (
+                sum(moved) - max(moved)
+            )
         return total
 
-    def _combine(self, streams: list[Stream], target: Target) -> float:
-        demand, threads = self._demand, self._warps * WARP
+    def _resident_workgroups(self, target: Target) -> int:
+        """How many a unit can hold at once. It is 0 for a schedule that is out of the question."""
+        schedule, threads = self._schedule, self._warps * WARP
         registers = _BASE_REGISTERS + max(self._registers.values(), default=0)
-        resident = min(
-            _Unit.WORKGROUPS,
-            _Unit.THREADS // threads,
-            _Unit.REGISTERS // (registers * threads),
-            int(_Unit.MEMORY // max(demand.workgroup_words, 1)),
-        )
-        is_plain = self._schedule == Schedule(
-            self._schedule.threads, multiple=self._schedule.multiple
-        )
-        is_too_large = registers > _MOST_REGISTERS or demand.code > _LARGEST_CODE or not resident
-        fits = (
-            threads <= max(target.max_threads, WARP)
-            and 4 * demand.workgroup_words <= target.max_shared_bytes
-        )
-        if not fits or (is_too_large and not is_plain):
-            return math.inf
-        groups = math.prod(
-            -(-count // block)
-            for count, block in zip(self._launch.counts, self._block, strict=True)
-        )
-        each = -(-groups // target.compute_units)  # For the busiest unit.
-        resident = max(min(resident, each), 1)
-        self.times = {
-            "issue": each
-            * self._warps
-            * demand.instructions
-            / min(_Unit.ISSUE, resident * self._warps),
-            "lookups": each * self._warps * demand.lookups,
-            "cache": each * demand.cache_words / _Unit.CACHE_RATE,
+        if (
+            schedule.workgroup > target.max_threads
+            or 4 * self._workgroup_words > target.max_shared_bytes
+        ):
+            return 0
+        if registers > _MOST_REGISTERS or self.code > _LARGEST_CODE:
+            # Even the plainest schedule of a large stage is that large, and has to do.
+            return int(schedule == Schedule(schedule.threads, multiple=schedule.multiple))
+        by_memory = _Unit.MEMORY / max(self._workgroup_words, 1)
+        by_registers = _Unit.REGISTERS / (registers * threads)
+        return int(min(_Unit.WORKGROUPS, _Unit.THREADS / threads, by_registers, by_memory))
+
+    def _workgroups_of_a_unit(self, target: Target) -> int:
+        return -(-self._launch.workgroups(self._execution.block) // target.compute_units)
+
+    def _times(self, streams: list[Stream], target: Target) -> dict[str, float]:
+        """What the busiest unit would take if each resource were its only limit."""
+        each = self._workgroups_of_a_unit(target)
+        if not (resident := min(self._resident_workgroups(target), each)):
+            return {}
+        warps = each * self._warps
+        return {
+            "issue": warps * self._instructions / min(_Unit.ISSUE, resident * self._warps),
+            "lookups": warps * self._lookups,
+            "cache": each * self._cache_words / _Unit.CACHE_RATE,
             "memory": self._memory_words(streams, resident)
             / _Unit.MEMORY_RATE
             / target.compute_units,
-            "latency": -(-each // resident) * (demand.waiting + demand.instructions + _Unit.MISS),
+            "latency": -(-each // resident) * (self._waiting + self._instructions),
         }
-        # The resources overlap, but never perfectly. Larger tiles gain less than they promise, and
-        # a thread at an edge may run its tile one invocation after another.
-        tile = self._tile(frozenset(AXES))
-        edge = tile * _Unit.MISS / 2 if self._block[1] > 1 and not self._has_loops else 0
-        return (
-            math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT / (1 + 7 * self._has_loops))
-            + edge
-            + each * _Unit.START
-        )
+
+    def _total(self, target: Target) -> float:
+        tile = math.prod(self._schedule.tile)
+        # The resources overlap, but never perfectly.
+        cycles = math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT[self._has_loops])
+        if self._execution.block[1] > 1 and not self._has_loops:
+            cycles += tile * _Unit.MISS  # A thread at an edge runs its invocations one by one.
+        return cycles + self._workgroups_of_a_unit(target) * _Unit.START
+
+
+def _latency(stream: Stream) -> int:
+    is_streamed = any(stream.strides) and (not stream.steps or any(stream.steps))
+    return stream.depth * (_Unit.MISS if is_streamed else _Unit.HIT) * (stream.kind == "load")

@@ -29,32 +29,30 @@ class _Core:
 
 _DIVERGENCE = 3  # How much longer a vector takes if its lanes' loops differ in length.
 _LARGEST_CODE = 1000
-_SHARERS = 16
+_SHARERS, _JAMMED = 16, 8
 
 
 def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iterator[Schedule]:
     """`per_word` invocations on the first axis store the elements of one word."""
-    whole = [count if count <= WHOLE_AXIS else 1 for count in counts]
-    x, y, *_ = (*(axis for axis in AXES if counts[axis] > WHOLE_AXIS), None, None)
-    lanes = (1, 16, 64) if profile.loops else (16, 256, 1024)
+    loops, free = profile.loops, [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
+    lanes, widths = (1, 16, 64) if loops else (16, 256, 1024), {1, per_word}
     if profile.only_accumulates:  # Its time goes to atomics, which these estimates know little of.
-        lanes, per_word = (THREADS,), 1
-    jams = (1, 8) if any(loop.can_jam for loop in profile.loops) else (1,)
-    is_ragged = any(loop.axes for loop in profile.loops)  # Such loops cannot be jammed.
-    widths = {1, per_word} if is_ragged or profile.only_accumulates else {1, per_word, 8}
-    shapes = itertools.product(lanes, (1, 16), sorted(widths), (1, 2, QUAD, 8), jams)
-    for across, down, width, height, jam in shapes:
-        threads, tile = [1, 1, 1], list(whole)
-        for axis, thread_count, size in ((x, across, width), (y, down, height)):
-            if axis is not None and (thread_count * size < 2 * counts[axis]):
-                threads[axis], tile[axis] = thread_count, size
+        lanes, widths = (THREADS,) * 3, {1}
+    elif not any(loop.axes for loop in loops):  # Loops of different lengths cannot be jammed.
+        widths.add(_JAMMED)
+    jams = (1, _JAMMED) if any(loop.can_jam for loop in loops) else (1,)
+    across, down = (
+        itertools.product(lanes, sorted(widths)),
+        itertools.product((1, 16), (1, 2, 4, 8)),
+    )
+    for *sides, jam in itertools.product(across, down, jams):
+        threads, tile = [1, 1, 1], [1 if axis in free else counts[axis] for axis in AXES]
+        for axis, (count, size) in zip(free, sides, strict=False):
+            if count * size < 2 * counts[axis]:
+                threads[axis], tile[axis] = count, size
         yield Schedule(tuple(threads), tuple(tile), tuple(tile), jam=jam)
-    if (
-        x == 0
-        and not profile.only_accumulates
-        and profile.loops
-        and all(it.sharing and not it.needs_own_workgroup for it in profile.loops)
-    ):
+    are_shareable = all(loop.sharing and not loop.needs_own_workgroup for loop in loops)
+    if 0 in free and loops and are_shareable and not profile.only_accumulates:
         yield Schedule((QUAD, 1, 1), sharers=_SHARERS, unroll=2)
 
 
@@ -88,11 +86,9 @@ class _AlongRows:
             is_gathered = stream.place.is_parallel and stream.steps[0] not in (0, 1)
             cycles += runs(stream.place) * (_Core.GATHERED_LANE * width if is_gathered else 1)
         for loop in profile.loops:
-            is_ordered = bool(loop.sharing and loop.sharing.terms)
-            cycles += 2 * _Core.START * is_ordered
-            cycles += (
-                _Core.START + is_ordered * loop.expected_trips(launch.length) * _Core.DEPENDENT
-            )
+            cycles += _Core.START
+            if loop.sharing and loop.sharing.terms:  # Its barriers end two more loops over lanes.
+                cycles += 2 * _Core.START + loop.expected_trips(launch.length) * _Core.DEPENDENT
         self.code = float(sum(profile.work.values()) * schedule.unroll)
         self.cycles = cycles * math.prod(launch.counts) / target.compute_units
 
@@ -118,23 +114,20 @@ class _AcrossInvocations:
         self.code += sum(self._copies(it.place) * len(it.offsets) for it in streams)
         work = sum(self._runs(place) * size for place, size in profile.work.items()) / self._rate
         work += sum(map(self._access_cycles, streams))
-        chain = sum(
-            self._trips(it) * it.chain * _Core.DEPENDENT / self._jam(it) for it in profile.loops
+        # The loops of a tile's invocations run one after another if their lengths differ.
+        chains = (
+            self._trips(it) * self._tile(it.axes) * it.chain / self._jam(it) for it in profile.loops
         )
+        chain = sum(chains) * _Core.DEPENDENT
         tiles = math.prod(schedule.threads) / (self._width * self._vectors)
         start = _Core.START * (lanes > 1)
         block = tiles * math.hypot(work, chain) + start + sum(map(self._memory_cycles, streams))
-        groups = math.prod(
-            -(-count // size) for count, size in zip(launch.counts, schedule.block, strict=True)
-        )
-        totals = (
-            self._jam(it) * self._vectors * sum(map(self._tile, it.carried)) for it in profile.loops
-        )
+        totals = (self._jam(it) * sum(map(self._tile, it.carried)) for it in profile.loops)
+        fits = self._vectors * max(totals, default=0) <= _Core.REGISTERS
         is_plain = math.prod(schedule.tile) * schedule.jam == 1
-        fits = is_plain or (
-            max(totals, default=0) <= _Core.REGISTERS and self.code <= _LARGEST_CODE
-        )
-        self.cycles = -(-groups // target.compute_units) * block if fits else math.inf
+        self.cycles = -(-launch.workgroups(schedule.block) // target.compute_units) * block
+        if not is_plain and not (fits and self.code <= _LARGEST_CODE):
+            self.cycles = math.inf
 
     def _tile(self, axes: frozenset[int]) -> int:
         return math.prod(self._schedule.tile[axis] for axis in axes)
@@ -145,9 +138,7 @@ class _AcrossInvocations:
     def _trips(self, loop: Loop | None) -> float:
         nest = loop.nest if loop else []
         waiting = _DIVERGENCE if any(self._axis in it.axes and not it.trips for it in nest) else 1
-        # The loops of a tile's invocations run one after another if their lengths differ.
-        apart = self._tile(frozenset().union(*(it.axes for it in nest)))
-        return waiting * apart * math.prod(it.expected_trips(self._length) for it in nest)
+        return waiting * math.prod(it.expected_trips(self._length) for it in nest)
 
     def _copies(self, place: Place) -> int:
         return self._tile(place.axes) * (1 if place.ignores_outer else self._jam(place.loop))
@@ -155,12 +146,7 @@ class _AcrossInvocations:
     def _runs(self, place: Place) -> float:
         """How often an op runs for one tile in each of the lanes that go together."""
         vectors = self._vectors if self._axis in place.axes else 1
-        apart = self._tile(
-            frozenset().union(*(it.axes for it in (place.loop.nest if place.loop else ())))
-        )
-        return (
-            self._trips(place.loop) / apart * self._copies(place) / self._jam(place.loop) * vectors
-        )
+        return self._trips(place.loop) * self._copies(place) / self._jam(place.loop) * vectors
 
     def _access_cycles(self, stream: Stream) -> float:
         run, axes = self._schedule.run, stream.place.axes
@@ -179,12 +165,8 @@ class _AcrossInvocations:
         """Where loaded indices lead is not known, so it is the same for every schedule."""
         if stream.depth > 1:
             return 0
-        block, nest = self._schedule.block, stream.place.loop.nest if stream.place.loop else []
-        trips = (round(loop.expected_trips(self._length)) for loop in nest)
-        box = (*zip(stream.strides, block, strict=True), *zip(stream.steps, trips, strict=True))
-        rows = math.prod(
-            size
-            for stride, size in zip(stream.strides, block, strict=True)
-            if stride > _Core.STREAMS
-        )
-        return _Core.WORD * footprint(stream.offsets, box) * (1 + rows / _Core.STREAMS)
+        block = self._schedule.block
+        sides = zip(stream.strides, block, strict=True)
+        rows = math.prod(size for stride, size in sides if stride > _Core.STREAMS)
+        words = footprint(stream.offsets, stream.box(block, self._length))
+        return _Core.WORD * words * (1 + rows / _Core.STREAMS)

@@ -1,5 +1,6 @@
 """A summary of what one invocation does, from which the cost of any schedule can be estimated."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from vyre_mlir.lowering.optimize.scheduling.options import AxisSet, Operand, Opt
 from vyre_mlir.lowering.optimize.scheduling.records import record_lengths
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
 from vyre_mlir.lowering.optimize.scheduling.strides import Strides
+from vyre_mlir.lowering.optimize.scheduling.traffic import Box
 from vyre_mlir.lowering.optimize.unroll import jammable_ops
 from vyre_mlir.lowering.walk import blocks, body, known, nested, producer, statements
 
@@ -71,6 +73,9 @@ class Launch(NamedTuple):
     counts: tuple[int, ...]
     length: int  # Any other size that is known only at run time.
 
+    def workgroups(self, block: tuple[int, ...]) -> int:
+        return math.prod(-(-count // size) for count, size in zip(self.counts, block, strict=True))
+
 
 class Place(NamedTuple):
     """What decides how often a thread runs an op."""
@@ -92,6 +97,12 @@ class Stream(NamedTuple):
     steps: tuple[float, ...]  # Along each loop of the nest.
     depth: int  # How many loads must finish, one after another, to complete it.
     offsets: tuple[int, ...] = ()
+
+    def box(self, counts: tuple[int, ...], length: int) -> Box:
+        """Its strides, each with its count, for this many invocations and all their iterations."""
+        nest = self.place.loop.nest if self.place.loop else []
+        trips = (round(loop.expected_trips(length)) for loop in nest)
+        return *zip(self.strides, counts, strict=True), *zip(self.steps, trips, strict=True)
 
 
 class Profile:

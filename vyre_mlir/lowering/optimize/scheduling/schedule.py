@@ -8,6 +8,7 @@ from typing import Any
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.optimize.geometry import WARP
 from vyre_mlir.lowering.walk import setting
 
 AXES = range(3)
@@ -45,6 +46,10 @@ class Schedule:
     @property
     def workgroup(self) -> int:
         return math.prod(self.threads) * self.sharers
+
+    @property
+    def has_sharers_in_one_warp(self) -> bool:
+        return self.sharers <= WARP and (not self.sharers_apart or self.workgroup <= WARP)
 
     def __str__(self) -> str:
         rank = max((axis + 1 for axis in AXES if self.block[axis] > 1), default=1)

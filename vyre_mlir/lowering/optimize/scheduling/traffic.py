@@ -48,7 +48,8 @@ def requests(offsets: tuple[int, ...], own: Box, lanes: Box, moves: tuple[float,
     is_wide = len(quads) < len(words) and all(move % QUAD == 0 for move in moves)
     count, size = (len(quads), QUAD) if is_wide else (len(words if are_whole else addresses), 1)
     starts = set(map(int, _addresses((0,), in_first_warp(lanes))))
-    lookups = max(len({start // LINE for start in starts}), len(starts) * size / LINE, size / 2)
+    # Each lookup finds one line, and hands one word to each thread.
+    lookups = max(len({start // LINE for start in starts}), size)
     sectors = len({start // SECTOR for start in starts})
     return Requests(count, count * size, count * lookups, count * sectors, are_whole)
 
