@@ -1,4 +1,4 @@
-"""The ops of kernel IR that use a GPU's matrix units. All threads of a subgroup run each together."""
+"""The ops of kernel IR that use a GPU's matrix units. A whole subgroup runs each together."""
 
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import Setting
@@ -11,7 +11,7 @@ class Matrix(Type, name="matrix"):
 
 
 class _MatrixAccess(Access, traits=[Converges]):
-    """Moves a matrix whose rows start `pitch` words apart, in workgroup memory. Its mask is true."""
+    """Moves a matrix whose rows lie `pitch` words apart in workgroup memory, with a true mask."""
 
     def check_rules(self) -> None:
         Op.check_rules(self)  # What it moves is no word, so `Access` has nothing to check.

@@ -232,8 +232,8 @@ def attach(
 def to_hal(module: ir.Operation) -> None:
     """Wraps each kernel in a `hal.executable`, with host functions to load it and record a stage.
 
-    The result is input for `iree-compile`. On Vulkan each stage gets an executable of its own, whose
-    name ends in the stage's.
+    The result is input for `iree-compile`. On Vulkan each stage gets an executable of its own,
+    whose name ends in the stage's.
 
         module attributes {vyre.kernel} { func @stage0() {...} }
 

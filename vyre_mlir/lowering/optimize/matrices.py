@@ -1,4 +1,4 @@
-"""Computes a product of halves on a GPU's matrix units, and hands the totals to the code after it."""
+"""Computes a product of halves on a GPU's matrix units, for the code that follows it."""
 
 import dataclasses
 import itertools

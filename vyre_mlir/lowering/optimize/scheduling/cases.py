@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import Role
@@ -28,7 +28,11 @@ class Band(NamedTuple):
 
 _LENGTHS = (Band("short", 0, 16, 64), Band("medium", 64, 128, 384), Band("long", 384, 1024))
 # The invocations on one axis, and those on several.
-_ROWS = (Band("few", 0, 1 << 13, 1 << 17), Band("many", 1 << 17, 1 << 20))
+_ROWS = (
+    Band("few", 0, 1 << 13, 1 << 15),
+    Band("some", 1 << 15, 1 << 16, 1 << 18),
+    Band("many", 1 << 18, 1 << 20),
+)
 _POINTS = (Band("few", 0, 1 << 18, 1 << 21), Band("many", 1 << 21, 1 << 22))
 _STREAM = 1 << 24  # The invocations of a stage without loops, which is fast anyway if it has few.
 _LEAST_WORK = 1 << 20  # A case with fewer iterations than this in all is not worth planning for.
@@ -46,26 +50,23 @@ class Case(NamedTuple):
     def weight(self) -> int:
         """Sizes are more often round than not, and the largest launches take the most time."""
         is_largest = self.invocations != _POINTS[0] and self.length in (_LENGTHS[-1], None)
-        return (1 if self.is_aligned is False else 2) * (2 if is_largest else 1)
+        return (1 if self.is_aligned is False else 2) * (3 if is_largest else 1)
 
     def __str__(self) -> str:
-        parts = (
-            self.is_aligned and "round sizes",
-            self.invocations and f"{self.invocations.name} invocations",
-            self.length and f"{self.length.name} loops",
-        )
-        return ", ".join(filter(None, parts))
+        bands = {"invocations": self.invocations, "loops": self.length}
+        parts = [f"{band.name} {what}" for what, band in bands.items() if band]
+        return ", ".join(["round sizes", *parts] if self.is_aligned else parts)
 
 
 def hull(cases: Iterable[Case]) -> Case:
     """The narrowest case that includes all of these."""
 
     def joined(bands: tuple[Band | None, ...]) -> Band | None:
-        first, *others = sorted({band for band in bands if band}, key=lambda it: it.least) or [None]
-        if first and others:
-            name = f"{first.name} to {others[-1].name}"
-            first = Band(name, first.least, first.typical, others[-1].beyond)
-        return first if first and (first.least or first.beyond) else None
+        found = sorted({band for band in bands if band}, key=lambda band: band.least)
+        if not found or not (found[0].least or found[-1].beyond):
+            return None
+        name = " to ".join(dict.fromkeys((found[0].name, found[-1].name)))
+        return Band(name, found[0].least, found[0].typical, found[-1].beyond)
 
     aligned, invocations, lengths = zip(*cases, strict=True)
     return Case(all(aligned) or None, joined(invocations), joined(lengths))
@@ -87,7 +88,7 @@ class Cases:
             and stream.steps == (1,)
         ]
 
-    def __iter__(self) -> "itertools.filterfalse[Case]":
+    def __iter__(self) -> Iterator[Case]:
         has_loops, counts = bool(self._profile.loops), self.alignment.counts
         can_align = self.alignment.sizes or (
             has_loops and any(counts[a] > 1 for a in self.open_axes)
@@ -121,8 +122,10 @@ class Cases:
         for loop in self._profile.loops:
             nest = [it.op for it in loop.nest if it.trips is None and it.op.name == "scf.for"]
             bounds = [(site.of(op.operands[1]), site.of(op.operands[0])) for op in nest]
-            known = [(stop, start) for stop, start in bounds if None not in (stop, start)]
-            best = max(best, [formulas.term("sub", *it) for it in known], key=len)  # type: ignore[arg-type]
+            trips = [
+                formulas.term("sub", a, b) for a, b in bounds if a is not None and b is not None
+            ]
+            best = max(best, trips, key=len)
         if best:
             return _product(formulas, best)
         for binding in self._ragged:

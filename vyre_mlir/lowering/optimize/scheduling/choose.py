@@ -38,7 +38,7 @@ _LEAST_WORK = 1 << 18  # Fewer instructions than this, in all threads, take less
 
 
 def _drafts(stage: ir.Operation, name: str) -> list[Axes]:
-    """Copies of a stage in normal form: one for its likely records, if it has any, and a general one."""
+    """Copies of a stage in normal form: one for its likely records, if any, and a general one."""
     draft = new_version(stage, f"{name}_draft")
     axes = normalize(draft)
     if nested(draft, "vyre.grid"):  # The program's own grid is out of a version's reach.
@@ -88,8 +88,8 @@ def _schedule(stage: ir.Operation) -> None:
 def choose_schedules(module: ir.Operation) -> None:
     """Decides how each stage's invocations map to threads, in up to four versions of it.
 
-        if x < w and y < h: body    =>    version 1, if w % 4 == 0: body {schedule = tiles of 4 by 4}
-                                          version 2: body {schedule = tiles of 1 by 4}
+        if x < w and y < h: body    =>    version 1, if w % 4 == 0: body {schedule = 4 by 4}
+                                          version 2: body {schedule = 1 by 4}
 
     A version is in normal form: each workgroup is one invocation, on up to three axes. Those come
     from the program's ids, or from its divisions of a flat id. One cost model then weighs tiles,

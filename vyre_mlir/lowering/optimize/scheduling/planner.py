@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.formulas import Formulas
@@ -22,7 +22,7 @@ from vyre_mlir.lowering.optimize.scheduling.products import (
 )
 from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule, set_schedule
-from vyre_mlir.lowering.optimize.scheduling.search import Search, Space
+from vyre_mlir.lowering.optimize.scheduling.search import Cost, Search, Space
 from vyre_mlir.lowering.optimize.scheduling.selection import Offer, Selection
 from vyre_mlir.lowering.walk import setting
 
@@ -59,7 +59,7 @@ class Planner:
         launch, cases = self._cases.launch(case), self._cases
         streams = self._streams(launch.length)
 
-        model = Estimate if self._target.is_simt else processor.estimate
+        model: Callable[..., Cost] = Estimate if self._target.is_simt else processor.estimate
         estimate = functools.partial(model, self._profile, streams, launch, target=self._target)
         return Search(cases.multiple(case), estimate)
 

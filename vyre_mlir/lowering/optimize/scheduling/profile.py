@@ -38,7 +38,7 @@ _PROBES = (100, 1000)  # Two sample lengths, to see whether something depends on
 
 @dataclass(eq=False)
 class Loop:
-    """A loop of the stage. Its trip count is None unless that is the same in nearly every thread and launch."""
+    """A loop of the stage. `trips` is None unless it is the same in nearly every run."""
 
     op: ir.Operation
     outer: "Loop | None"

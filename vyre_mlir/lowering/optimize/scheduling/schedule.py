@@ -58,8 +58,9 @@ class Schedule:
             return " by ".join(map(str, sizes[:rank]))
 
         is_tiled, is_shared = self.tile != ONES, self.sharers > 1
+        unit = "invocations" if is_shared else "threads"
         parts = {
-            f"workgroups of {shape(self.threads)} {'invocations' if is_shared else 'threads'}": True,
+            f"workgroups of {shape(self.threads)} {unit}": True,
             f"{self.sharers} threads for each": is_shared,
             f"tiles of {shape(self.tile)}": is_tiled,
             f"runs of {shape(self.run)}": self.run != self.tile,

@@ -22,7 +22,7 @@ def _scaled(sizes: tuple[int, ...], axis: int, factor: float) -> tuple[int, ...]
     return tuple(int(size * factor) if n == axis else size for n, size in enumerate(sizes))
 
 
-class Estimate(Protocol):
+class Cost(Protocol):
     """What a cost model says of a schedule."""
 
     cycles: float
@@ -32,7 +32,7 @@ class Estimate(Protocol):
 class Search:
     """Compares the schedules of one stage for one launch, and remembers what each costs."""
 
-    def __init__(self, multiple: tuple[int, ...], estimate: Callable[[Schedule], Estimate]) -> None:
+    def __init__(self, multiple: tuple[int, ...], estimate: Callable[[Schedule], Cost]) -> None:
         self._multiple, self.estimate, self._costs = multiple, estimate, dict[Schedule, float]()
 
     def cost(self, schedule: Schedule) -> float:
@@ -46,7 +46,7 @@ class Search:
         return sorted((it for it in found if self.cost(it) < math.inf), key=self.cost)
 
     def climb(self, space: "Space", hints: Iterable[Schedule]) -> list[Schedule]:
-        """Go downhill from the best hint and the best seed of each family. Ranks all that it met."""
+        """Go downhill from the best hint and seed of each family, and rank all on the way."""
         starts = [
             next(family)
             for found in (self.rank(hints), self.rank(space.seeds()))
@@ -62,7 +62,7 @@ class Search:
                 )
                 if self.cost(step) * _LEAST_GAIN >= self.cost(schedule):
                     break
-                schedule = step  # noqa: PLW2901
+                schedule = step
         return self.rank(self._costs)
 
 

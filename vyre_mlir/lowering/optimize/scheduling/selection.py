@@ -71,7 +71,7 @@ class Selection:
         return chosen
 
     def offers(self, pool: list[Case], most: int, room: float) -> list[Offer]:
-        """Up to `most` versions from the pool, in about `room` instructions, in the host's order."""
+        """Up to `most` versions, of about `room` instructions together, in the host's order."""
         sources = self._sources(pool, most, room) if pool else []
         served: dict[Case, list[Case]] = {}
         for case in self._best if sources else ():

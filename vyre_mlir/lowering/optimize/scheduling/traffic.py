@@ -1,6 +1,7 @@
 """What a pattern of accesses asks of a memory system. Addresses and strides are in words."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def requests(offsets: tuple[int, ...], own: Box, lanes: Box, moves: tuple[float,
 @functools.lru_cache(maxsize=1 << 12)
 def footprint(offsets: tuple[int, ...], box: Box) -> float:
     """The words in all the sectors that a box of accesses touches."""
-    gaps = [b - a for a, b in zip(offsets, offsets[1:], strict=False)]
+    gaps = [b - a for a, b in itertools.pairwise(offsets)]
     more_rows = sum(gap > SECTOR for gap in gaps)
     length, rows = 1 + sum(gap for gap in gaps if gap <= SECTOR) / (1 + more_rows), 1.0
     apart = 0.0  # The stride between rows, and then their number at that stride.
