@@ -31,7 +31,7 @@ class _Unit:
     THREADS, WORKGROUPS, REGISTERS, MEMORY = 2048, 32, 1 << 16, 48 << 10  # What it can hold.
     CACHE = 128 << 10  # Its share of the caches.
     CACHE_RATE, MEMORY_RATE = 7, 3.2  # Words in each cycle, from the last cache and from memory.
-    MISS, HIT, DEPENDENT = 700, 60, 2.25  # The latency of a load, and of other instructions.
+    MISS, HIT, DEPENDENT = 1200, 60, 2.25  # The latency of a load, and of other instructions.
     START, BARRIER = 60, 80  # What it takes to start a workgroup, and to pass a barrier.
 
 
@@ -241,7 +241,7 @@ class Estimate:
         # The resources overlap, but never perfectly.
         cycles = math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT[self._has_loops])
         if self._execution.block[1] > 1 and not self._has_loops:
-            cycles += tile * _Unit.MISS  # A thread at an edge runs its invocations one by one.
+            cycles += tile * _Unit.MISS / 2  # A thread at an edge runs its invocations one by one.
         return cycles + self._workgroups_of_a_unit(target) * _Unit.START
 
 
