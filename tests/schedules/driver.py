@@ -5,7 +5,8 @@
 Every launch must give the bits, or the fault, that `optimize=False` gives on the CPU. Kernels are
 compiled as if the device had 1, 4 or 132 compute units. On Vulkan the default target is
 `vulkan-baseline`, which the optimiser treats as a GPU. A failure is printed with its source, sizes,
-target and remarks. To check a machine that has no compiler:
+target and remarks. With `--force`, each stage gets random schedules among those that `tune` could
+reach, and accesses out of bounds are caught. To check a machine that has no compiler:
 
     python -m tests.schedules.driver --count 150 --target nvidia-hopper --save BUNDLE
     python -m tests.schedules.driver --load BUNDLE
@@ -60,14 +61,14 @@ def _in_workers(work, seeds, jobs):
         yield from ((seeds[number], label, outcome) for label, outcome in found)
 
 
-def compare(seeds, targets, work=WORK, jobs=1):
+def compare(seeds, targets, work=WORK, jobs=1, is_forced=False):
     """Compiles and runs each kernel. `targets` has the target for each device's name."""
 
     def run(seed, call):
         expectation = call(trial.expect, seed, work)
 
         def on(device):
-            artifact = call(trial.compiled, seed, targets[device])
+            artifact = call(trial.compiled, seed, targets[device], is_forced)
             return call(trial.check, expectation, artifact, device, True)
 
         yield from ((device, _attempt(on, device)) for device in targets)
@@ -75,7 +76,7 @@ def compare(seeds, targets, work=WORK, jobs=1):
     return _in_workers(run, seeds, jobs)
 
 
-def save(path, seeds, target, work=WORK, jobs=1):
+def save(path, seeds, target, work=WORK, jobs=1, is_forced=False):
     """Writes each kernel's code, and the hashes of what it must give."""
     files = {}
 
@@ -83,7 +84,7 @@ def save(path, seeds, target, work=WORK, jobs=1):
         expectation = call(trial.expect, seed, work)
 
         def keep():
-            files[f"{seed}.vyk"] = artifact = call(trial.compiled, seed, target)
+            files[f"{seed}.vyk"] = artifact = call(trial.compiled, seed, target, is_forced)
             files[f"{seed}.json"] = json.dumps(expectation)
             return trial.Outcome(remarks=read_artifact(artifact).plan.remarks)
 
@@ -135,6 +136,7 @@ def parse(arguments):
     parser.add_argument("--device", action="append", help="by default, cpu and vulkan")
     parser.add_argument("--target", help="compile for this target")
     parser.add_argument("--work", type=int, default=WORK, help="threads in the largest launch")
+    parser.add_argument("--force", action="store_true", help="take random allowed schedules")
     parser.add_argument("--save", type=Path, help="write a bundle for --target, and run nothing")
     parser.add_argument("--load", type=Path, help="run the kernels of this bundle")
     parser.add_argument("--jobs", type=int, default=core_count(), help="by default, all cores")
@@ -157,10 +159,10 @@ def outcomes(given):
         seeds = range(given.first + skipped, sys.maxsize, len(THEMES))[: given.count]
     target = given.target and find_target(given.target)
     if given.save:
-        return save(given.save, seeds, target, given.work, given.jobs)
+        return save(given.save, seeds, target, given.work, given.jobs, given.force)
     devices = given.device or ([target.kind] if target else ["cpu", "vulkan"])
     targets = {device: target or default_target(device) for device in devices}
-    return compare(seeds, targets, given.work, given.jobs)
+    return compare(seeds, targets, given.work, given.jobs, given.force)
 
 
 def main(arguments=None):

@@ -1,5 +1,6 @@
 """Runs the launches of one kernel, and compares each with `optimize=False` on the CPU."""
 
+import contextlib
 import functools
 import hashlib
 import linecache
@@ -20,6 +21,7 @@ from vyre_mlir.driver.kernels import kernel_of
 
 COMPUTE_UNITS = 1, 4, 132  # With few, a small launch is enough to fill the device.
 FAULT = "KernelFault"
+STRAY = "a stray access"  # The cause of the fault that `forcing.watched_accesses` adds.
 SECONDS_ALLOWED = 300
 
 
@@ -81,7 +83,9 @@ def results(kernel, source, launch):
     sizes = zip(launch.threads, function.program.workgroup_size(), strict=False)
     try:
         return kernel.run(inputs, [-(-threads // size) for threads, size in sizes])
-    except vy.KernelFault:
+    except vy.KernelFault as fault:
+        if STRAY in str(fault):
+            raise RuntimeError(f"{STRAY}, with {launch}") from None
         return FAULT
 
 
@@ -111,9 +115,17 @@ def expect(seed, work):
 
 
 @within_time
-def compiled(seed, target):
+def compiled(seed, target, is_forced=False):
+    """If `is_forced`, the schedules are random, and every other kernel's accesses are watched."""
     program = defined(generate(seed).source).program
-    return vy.compile(program, target=varied(target, seed), cache=False).to_bytes()
+    with contextlib.ExitStack() as stack:
+        if is_forced:
+            from tests.schedules import forcing  # It needs the compiler, and `check` must not.
+
+            stack.enter_context(forcing.random_schedules(seed))
+            if seed % 2:
+                stack.enter_context(forcing.watched_accesses())
+        return vy.compile(program, target=varied(target, seed), cache=False).to_bytes()
 
 
 def _differences(found, wanted, launch):
