@@ -9,6 +9,7 @@ from vyre_mlir.lowering.analysis.effects import (
     accesses_to,
     accumulation_kind,
     observable_buffers,
+    unknown_ops,
 )
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.analysis.ranges import Facts
@@ -21,6 +22,8 @@ def iterations_are_independent(loop: ir.Operation) -> bool:
     Each buffer that the loop changes must either be accumulated into, or be accessed at a single
     index that is different in every iteration.
     """
+    if unknown_ops(loop):
+        return False
     buffers = [words for words in observable_buffers(loop) if not accumulation_kind(words, loop)]
     if not buffers:
         return True
@@ -28,18 +31,16 @@ def iterations_are_independent(loop: ir.Operation) -> bool:
     inner = (block for op in nested(loop, *CONTROL_FLOW) for block in blocks(op))
     arguments = [value for block in inner for value in block.arguments]
     changing = dependents([*arguments, *results_of(loop, "vyre.read", *ATOMICS)])
-    trips = Facts(stage_of(loop)).at(loop).trips(loop)[1]
-    for words in buffers:
+    _, most_trips = Facts(stage_of(loop)).at(loop).trips(loop)
+
+    def has_a_word_for_each_iteration(words: ir.Value) -> bool:
         accesses = accesses_to(words, loop)
         index, *others = (forms(op.operands[INDEX]) for op in accesses)
-        stride, rest = index.weight(counter), (it for it in index.weights if it != counter)
-        wraps_onto_itself = (stride & -stride) * trips > WORD
-        if (
-            not stride
-            or wraps_onto_itself
-            or any(other != index for other in others)
-            or any(not changing.isdisjoint(factors(term)) for term in rest)
-            or any(op.name in ATOMICS for op in accesses)
-        ):
+        if any(op.name in ATOMICS for op in accesses) or any(it != index for it in others):
             return False
-    return True
+        stride, rest = index.weight(counter), index.weights.keys() - {counter}
+        wraps_onto_itself = (stride & -stride) * most_trips > WORD
+        is_rest_fixed = all(changing.isdisjoint(factors(term)) for term in rest)
+        return stride != 0 and not wraps_onto_itself and is_rest_fixed
+
+    return all(map(has_a_word_for_each_iteration, buffers))

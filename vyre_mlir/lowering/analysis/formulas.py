@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Iterable
 
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Role
 from vyre_mlir.artifact.versions import ANY, WORD, Leaf, Range, Term, Version, apply, unsigned
@@ -9,7 +10,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import implied_by
 from vyre_mlir.lowering.analysis.effects import INDEX, MASK, WORDS
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
-from vyre_mlir.lowering.analysis.ranges import predicate_of
+from vyre_mlir.lowering.analysis.ranges import OPPOSITE, is_word, predicate_of
 from vyre_mlir.lowering.kernel import (
     binding_of,
     extents_of,
@@ -34,15 +35,16 @@ OPERATORS = {
 }
 SHIFTS = {"arith.shli": "mul", "arith.shrui": "div"}
 _SIGNED = {"arith.minsi": "min", "arith.maxsi": "max"}
+_ON_FLAGS = ("arith.andi", "arith.ori", "arith.xori", "arith.select")
 
-# For each relation: how it narrows its left side, how its right side, and its opposite.
-_RELATIONS = {
-    "lt": ("below", "above", "ge"),
-    "le": ("at_most", "at_least", "gt"),
-    "gt": ("above", "below", "le"),
-    "ge": ("at_least", "at_most", "lt"),
-    "ne": ("other_than", "other_than", "eq"),
-    "eq": ("at_most", "at_most", "ne"),
+# The operators with which each relation narrows its left side and its right side.
+_NARROWINGS = {
+    "lt": ("below", "above"),
+    "le": ("at_most", "at_least"),
+    "gt": ("above", "below"),
+    "ge": ("at_least", "at_most"),
+    "ne": ("other_than", "other_than"),
+    "eq": ("at_most", "at_most"),
 }
 
 
@@ -69,7 +71,8 @@ class Formulas:
             if term.operands:
                 typical = apply(term.operator, [self._typical[place] for place in term.operands])
             else:
-                typical = (_TYPICAL.get(Leaf(term.operator), term.number),) * 2
+                number = _TYPICAL.get(Leaf(term.operator), term.number)
+                typical = number, number
             self._typical.append(typical)
         return self._places[term]
 
@@ -85,6 +88,7 @@ class Formulas:
         return term.number if term.operator == Leaf.CONSTANT else None
 
     def term(self, operator: str, *operands: Formula) -> Formula:
+        """The formula for an operator on these operands, folded if they are constants."""
         numbers = [number for number in map(self.value, operands) if number is not None]
         if len(numbers) == len(operands):
             span = apply(operator, [(number, number) for number in numbers])
@@ -114,27 +118,39 @@ class Formulas:
         span = self._typical[formula]
         return span is None or unsigned(span) != ANY
 
+    def is_multiple(self, formula: Formula, of: Formula) -> Formula:
+        if self.value(of) == 1:
+            return self.constant(1)
+        return self.by("equal", self.term("rem", formula, of), 0)
+
+    def is_at_least(self, count: Formula, least: int) -> Formula:
+        """A launch with a count of 0 runs nothing, so any count serves for a `least` of 1."""
+        return self.term("less", self.constant(least - 1), count) if least > 1 else self.constant(1)
+
+    def ensures(self, formula: Formula) -> bool:
+        """Whether a formula is always true, or is among the requirements."""
+        return self.value(formula) == 1 or formula in self.requires
+
     def require(self, formula: Formula) -> None:
-        if self.value(formula) != 1 and formula not in self.requires:
+        if not self.ensures(formula):
             self.requires.append(formula)
 
     def require_multiple(self, formula: Formula, of: Formula) -> None:
-        if self.value(of) != 1:
-            self.require(self.by("equal", self.term("rem", formula, of), 0))
+        self.require(self.is_multiple(formula, of))
 
-    def require_at_least(self, formula: Formula, least: int) -> None:
-        if least > 1:
-            self.require(self.term("less", self.constant(least - 1), formula))
+    def require_at_least(self, count: Formula, least: int) -> None:
+        self.require(self.is_at_least(count, least))
 
     def store(self) -> None:
         """Give the stage its version, with only the terms that this needs."""
         grid = self.grid if self.grid != self._own_grid else []
         needed = {*self.requires, *grid}
         for place in reversed(range(len(self._terms))):
-            needed.update(self._terms[place].operands if place in needed else ())
+            if place in needed:
+                needed.update(self._terms[place].operands)
         moved = {old: new for new, old in enumerate(sorted(needed))}
 
-        def renumbered(places: list[Formula] | tuple[Formula, ...]) -> tuple[int, ...]:
+        def renumbered(places: Iterable[Formula]) -> tuple[int, ...]:
             return tuple(moved[place] for place in places)
 
         kept = (self._terms[place] for place in moved)
@@ -154,10 +170,12 @@ class Site:
         self._given: dict[ir.Value, Formula] = {}
         self._found: dict[ir.Value, Formula | None] = {}
 
-    def _with(self, given: dict[ir.Value, Formula], witness: Formula) -> "Site":
-        site = copy.copy(self)
+    def _where(self, flag: Formula, given: dict[ir.Value, Formula]) -> "Site":
+        """The site that threads reach if the flag holds, where some values have new formulas."""
+        site, formulas = copy.copy(self), self.formulas
         site._given, site._found = self._given | given, {}
-        site.reached = self.formulas.term("and", self.reached, witness)
+        # A flag that cannot be 1 leaves an empty range here, which empties all that uses it.
+        site.reached = formulas.term("and", self.reached, formulas.by("at_least", flag, 1))
         return site
 
     def inside(self, op: ir.Operation, region: int) -> "Site":
@@ -169,24 +187,20 @@ class Site:
         start, stop = map(self.of, op.operands[:2])
         if start is None or stop is None:
             return self
-        term = self.formulas.term
-        counter = term("count", start, stop)
-        return self._with(
-            {body(op).arguments[0]: counter}, self._witness(term("less", start, stop))
-        )
-
-    def _witness(self, flag: Formula) -> Formula:
-        return self.formulas.by("at_least", flag, 1)
+        counter, term = body(op).arguments[0], self.formulas.term
+        values = term("count", start, stop)
+        return self._where(term("less", start, stop), {counter: values})
 
     def assuming(self, conditions: list[tuple[ir.Value, bool]]) -> "Site":
         """The site that only threads reach in which each flag has the given value."""
         site = self
         for flag, truth in conditions:
             if (holds := site.holds(flag, truth)) is not None:
-                site = site._with(site._narrowed(flag, truth), self._witness(holds))
+                site = site._where(holds, site._narrowed(flag, truth))
         return site
 
     def holds(self, flag: ir.Value, truth: bool) -> Formula | None:
+        """The formula that says that a flag has this value."""
         formula = self.of(flag)
         return formula if formula is None or truth else self.formulas.by("equal", formula, 0)
 
@@ -194,30 +208,33 @@ class Site:
         """Adding 2³¹ turns the order of signed words into that of unsigned ones, and back."""
         return self.formulas.by("add", formula, WORD // 2) if is_signed else formula
 
-    def _sides(self, comparison: ir.Operation, depth: int = _DEEPEST) -> list[Formula]:
-        """Both operands in unsigned order, or as many of them as have a formula."""
-        sides = (self.of(operand, depth) for operand in comparison.operands)
-        is_signed = predicate_of(comparison)[0] == "s"
-        return [self._biased(side, is_signed) for side in sides if side is not None]
+    def _sides(self, flag: ir.Value, depth: int = _DEEPEST) -> tuple[Formula, Formula] | None:
+        """The operands of a comparison of words, in unsigned order, if both have a formula."""
+        op = producer(flag)
+        if op is None or op.name != "arith.cmpi":
+            return None
+        is_signed = predicate_of(op)[0] == "s"
+        left, right = (self.of(operand, depth) for operand in op.operands)
+        if left is None or right is None or (is_signed and not is_word(op.operands[0])):
+            return None
+        return self._biased(left, is_signed), self._biased(right, is_signed)
 
     def is_decidable(self, flag: ir.Value) -> bool:
         """Whether the flag is a comparison about which the host's intervals are not too coarse."""
-        op = producer(flag)
-        if op is None or op.name != "arith.cmpi" or self.of(flag) is None:
-            return False
-        return all(map(self.formulas.is_bounded, self._sides(op)))
+        sides = None if self.of(flag) is None else self._sides(flag)
+        return sides is not None and all(map(self.formulas.is_bounded, sides))
 
     def _narrowed(self, flag: ir.Value, truth: bool) -> dict[ir.Value, Formula]:
-        op = producer(flag)
-        if op is None or op.name != "arith.cmpi":
+        """The narrower formulas that a comparison's operands have, if it turns out this way."""
+        if (sides := self._sides(flag)) is None:
             return {}
-        predicate, (left, right), term = predicate_of(op), self._sides(op), self.formulas.term
-        relation = predicate[-2:] if truth else _RELATIONS[predicate[-2:]][2]
-        on_left, on_right, _ = _RELATIONS[relation]
-        sides = term(on_left, left, right), term(on_right, right, left)
+        (left, right), op, term = sides, definition(flag), self.formulas.term
+        predicate = predicate_of(op)
+        on_left, on_right = _NARROWINGS[predicate[-2:] if truth else OPPOSITE[predicate[-2:]]]
+        narrowed = term(on_left, left, right), term(on_right, right, left)
         return {
             value: self._biased(side, predicate[0] == "s")
-            for value, side in zip(op.operands, sides, strict=True)
+            for value, side in zip(op.operands, narrowed, strict=True)
             if known(value) is None
         }
 
@@ -238,10 +255,9 @@ class Site:
         if name == "arith.constant":
             return formulas.constant(known(op.result) or 0)
         if name == "arith.cmpi":
-            sides = self._sides(op, depth)
-            return self._comparison(predicate_of(op)[-2:], *sides) if len(sides) == 2 else None
-        is_flag = op.results[0].type.width == 1
-        if is_flag and name not in ("arith.andi", "arith.ori", "arith.xori", "arith.select"):
+            sides = self._sides(op.result, depth)
+            return self._comparison(predicate_of(op)[-2:], *sides) if sides else None
+        if len(op.results) != 1 or not (is_word(op.result) or name in _ON_FLAGS):
             return None
         operands = [it for it in (self.of(value, depth) for value in op.operands) if it is not None]
         if len(operands) < len(op.operands):
@@ -258,8 +274,8 @@ class Site:
     def _comparison(self, relation: str, left: Formula, right: Formula) -> Formula:
         if relation in ("gt", "le"):
             left, right = right, left
-        strict = self.formulas.term("equal" if relation in ("eq", "ne") else "less", left, right)
-        return strict if relation in ("eq", "lt", "gt") else self.formulas.by("equal", strict, 0)
+        test = self.formulas.term("equal" if relation in ("eq", "ne") else "less", left, right)
+        return test if relation in ("eq", "lt", "gt") else self.formulas.by("equal", test, 0)
 
     def _of_launch(self, op: ir.Operation) -> Formula | None:
         formulas = self.formulas
@@ -270,7 +286,7 @@ class Site:
                 count = formulas.launched(setting(op, "axis"))
                 return formulas.term("count", formulas.constant(0), count)
             case "vyre.grid":
-                return formulas.grid[setting(op, "axis")]
+                return formulas.grid[int(setting(op, "axis"))]
             case "vyre.extent":
                 binding = binding_of(definition(op.operands[WORDS]))
                 size = formulas.constant(binding.bytes)
@@ -278,10 +294,15 @@ class Site:
                     size = formulas.leaf(Leaf.BYTES, buffer=binding.name)
                 unit = setting(op, "unit")
                 return formulas.by("div", size, unit) if unit < WORD else None
-            case "vyre.fetch" if (index := known(op.operands[INDEX])) is not None:
-                binding = binding_of(definition(op.operands[WORDS]))
-                is_on_host = binding.role is Role.INPUT and binding.name in formulas.uniforms
-                if is_on_host and known(op.operands[MASK]) and 4 * index + 4 <= binding.bytes:
-                    is_small = binding.bytes <= MAX_PUSHED_BYTES
-                    return formulas.leaf(Leaf.UNIFORM, index, binding.name) if is_small else None
+            case "vyre.fetch":
+                return self._of_uniform(op)
         return None
+
+    def _of_uniform(self, fetch: ir.Operation) -> Formula | None:
+        """The host has the words of a small uniform buffer at hand."""
+        binding, index = binding_of(definition(fetch.operands[WORDS])), known(fetch.operands[INDEX])
+        is_uniform = binding.role is Role.INPUT and binding.name in self.formulas.uniforms
+        if not is_uniform or index is None or not known(fetch.operands[MASK]):
+            return None
+        is_at_hand = 4 * (index + 1) <= binding.bytes <= MAX_PUSHED_BYTES
+        return self.formulas.leaf(Leaf.UNIFORM, index, binding.name) if is_at_hand else None

@@ -1,16 +1,19 @@
 """Indices as polynomials, which `y * width + x` is when the width is known only at run time."""
 
+import math
 from collections import Counter
 
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.lowering.analysis.affine import WORD, Affine, atom, divisor_of, one_step
-from vyre_mlir.lowering.walk import body, known, producer
+from vyre_mlir.lowering.analysis.affine import QUOTIENTS, WORD, Affine, atom, divisor_of, one_step
+from vyre_mlir.lowering.analysis.ranges import loop_counted_by
+from vyre_mlir.lowering.walk import producer
 
 _MOST_TERMS, _DEEPEST = 24, 24
 
 # A product of values, each with its power. An `Affine` takes it as one term.
 Product = frozenset[tuple[ir.Value, int]]
 
+# The ops whose result is one of their last two operands.
 CHOICES = ("arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi", "arith.select")
 
 
@@ -53,12 +56,11 @@ class Polynomials:
 
     def alignment(self, form: Affine, depth: int = _DEEPEST) -> int:
         """A power of two that always divides the polynomial."""
-        least = _lowest_bit(form.offset)
-        for term, weight in form.weights.items():
-            for factor in factors(term):
-                weight *= self._of_factor(factor, depth)  # noqa: PLW2901
-            least = min(least, _lowest_bit(weight))
-        return least
+        multiples = [
+            weight * math.prod(self._of_factor(factor, depth) for factor in factors(term))
+            for term, weight in form.weights.items()
+        ]
+        return min(map(_lowest_bit, [form.offset, *multiples]))
 
     def _of_factor(self, value: ir.Value, depth: int) -> int:
         if value not in self._alignments:
@@ -69,17 +71,17 @@ class Polynomials:
         def of(operand: ir.Value) -> int:
             return self.alignment(self(operand), depth)
 
+        if loop := loop_counted_by(value):
+            start, _, step = loop.operands[:3]
+            return min(of(start), of(step))
         if (op := producer(value)) is None:
-            loop = value.owner.owner.operation
-            is_counter = loop.name == "scf.for" and value == body(loop).arguments[0]
-            return min(of(loop.operands[0]), of(loop.operands[2])) if is_counter else 1
+            return 1
         if op.name in CHOICES:
             return min(map(of, op.operands[-2:]))
         if op.name == "arith.andi":
             return max(map(of, op.operands))
-        if op.name in ("arith.shrui", "arith.divui") and known(op.operands[1]) is not None:
-            divisor = divisor_of(op) or WORD
-            return max(of(op.operands[0]) // divisor, 1) if divisor.bit_count() == 1 else 1
+        if op.name in QUOTIENTS and (divisor := divisor_of(op)) and divisor.bit_count() == 1:
+            return max(of(op.operands[0]) // divisor, 1)
         return 1
 
     def trips_alignment(self, loop: ir.Operation) -> int:

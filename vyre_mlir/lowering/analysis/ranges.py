@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.plan import MAX_INVOCATIONS, Role
+from vyre_mlir.artifact.versions import ANY, Range
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import WORD, Affine, Forms, atom, one_step
@@ -14,8 +15,6 @@ from vyre_mlir.lowering.analysis.loops import is_unsigned_for
 from vyre_mlir.lowering.kernel import binding_of, most_groups, threads_of
 from vyre_mlir.lowering.walk import body, enclosing_regions, known, producer, setting
 
-Range = tuple[int, int]  # The least and the greatest value, both included.
-ANY: Range = (0, WORD - 1)
 _FAR = 1 << 128  # This stands for infinity.
 # These limits keep the time linear in the size of the program: how many ops to look back through,
 # how many relations one proof may combine, and how many of the latest relations to try.
@@ -46,7 +45,7 @@ _BINARY: dict[str, Callable[[Range, Range], Range]] = {
 
 # The range of `left - right` in which each comparison holds.
 _HOLDS = {"eq": (0, 0), "lt": (-_FAR, -1), "le": (-_FAR, 0), "gt": (1, _FAR), "ge": (0, _FAR)}
-_OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
+OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
 
 
 def _intersect(a: Range, b: Range) -> Range:
@@ -65,6 +64,23 @@ def is_word(value: ir.Value) -> bool:
 def predicate_of(comparison: ir.Operation) -> str:
     """The name of an `arith.cmpi`'s predicate, such as "ult"."""
     return build.INTEGER_PREDICATES[int(setting(comparison, "predicate"))]
+
+
+def other_operand(op: ir.Operation, value: ir.Value) -> ir.Value:
+    """The operand that a binary op has beside `value`."""
+    left, right = op.operands
+    return right if left == value else left
+
+
+def holder(argument: ir.Value) -> ir.Operation:
+    """The loop, or other op, to whose block an argument belongs."""
+    return argument.owner.owner.operation
+
+
+def loop_counted_by(value: ir.Value) -> ir.Operation | None:
+    """The `scf.for` whose counter a value is, if it is one."""
+    op = None if producer(value) else holder(value)
+    return op if op and op.name == "scf.for" and value == body(op).arguments[0] else None
 
 
 def bounded_with(value: ir.Value) -> list[ir.Value]:
@@ -278,7 +294,7 @@ class Facts:
                 self._learn(op.operands[0], not truth, depth - 1)
             case "arith.cmpi" if comparison := self._comparison(op):
                 relation, difference = comparison
-                relation = relation if truth else _OPPOSITE[relation]
+                relation = relation if truth else OPPOSITE[relation]
                 if relation == "ne":
                     low, high = self.span(difference)
                     relation = "gt" if low == 0 else "lt" if high == 0 else "ne"

@@ -8,9 +8,9 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
-from vyre_mlir.lowering.analysis.dataflow import implied_by
+from vyre_mlir.lowering.analysis.dataflow import defined_by, implied_by
 from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, REPORT, ops_with
-from vyre_mlir.lowering.analysis.ranges import is_word, predicate_of
+from vyre_mlir.lowering.analysis.ranges import OPPOSITE, is_word, other_operand, predicate_of
 from vyre_mlir.lowering.editing import Renaming, move_here, rename, tidy
 from vyre_mlir.lowering.kernel import (
     SELDOM_RUN,
@@ -37,7 +37,6 @@ from vyre_mlir.lowering.walk import (
 
 _PASS = "vyre-hoist-checks"
 _LARGEST_LOOP = 1024  # In instructions, because it is copied.
-_OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "le": "gt", "gt": "le"}
 
 Check = tuple[ir.Value, bool]  # A flag, and its value in a thread that does not fault.
 
@@ -48,6 +47,11 @@ def _unconditional_accesses(loop: ir.Operation) -> Iterator[ir.Operation]:
             yield op
         elif op.name == "scf.for":
             yield from _unconditional_accesses(op)
+
+
+def checks_of(access: ir.Operation) -> list[Check]:
+    """The flags under which an access takes place, or a report does not."""
+    return implied_by(access.operands[MASK], access.name != REPORT)
 
 
 def compared(flag: ir.Value) -> frozenset[ir.Value]:
@@ -61,13 +65,14 @@ def _checks(loop: ir.Operation) -> list[Check]:
 
     Any other part of a mask, such as a predicate or the guard of a padded load, may well be false.
     """
-    masks = [(op.operands[MASK], op.name != REPORT) for op in _unconditional_accesses(loop)]
-    checks = [check for mask, truth in masks if not truth for check in implied_by(mask, truth)]
+    accesses = list(_unconditional_accesses(loop))
+    checks = [check for op in accesses if op.name == REPORT for check in checks_of(op)]
     checked = {compared(flag) for flag, _ in checks}
     extents = set(results_of(stage_of(loop), "vyre.extent"))
-    for parts in (implied_by(mask, truth) for mask, truth in masks if truth):
-        if repeated := [part for part in parts if compared(part[0]) in checked]:
-            checks += [*repeated, *(part for part in parts if compared(part[0]) & extents)]
+    for guards in (checks_of(op) for op in accesses if op.name != REPORT):
+        if repeated := [guard for guard in guards if compared(guard[0]) in checked]:
+            checks += repeated
+            checks += [guard for guard in guards if compared(guard[0]) & extents]
     return [check for check in dict.fromkeys(checks) if known(check[0]) is None]
 
 
@@ -80,9 +85,37 @@ def _test(check: Check, extremes: Extremes) -> ir.Value | None:
     if op is None or op.name != "arith.cmpi" or not is_word(op.operands[0]):
         return None
     predicate = predicate_of(op)
-    return extremes.is_ordered(
-        *op.operands, predicate if truth else predicate[:-2] + _OPPOSITE[predicate[-2:]]
-    )
+    if not truth:
+        predicate = predicate[:-2] + OPPOSITE[predicate[-2:]]
+    return extremes.is_ordered(op.operands[0], op.operands[1], predicate)
+
+
+def _test_ahead(
+    loop: ir.Operation, checks: list[Check], clamps: Renaming
+) -> tuple[list[ir.Value], Renaming]:
+    """Build the tests that can be made ahead. Returns them, and what they show of other values."""
+    extremes, tests, shown = Extremes(loop), [], Renaming()
+    for result, picked in clamps.items():
+        op = definition(result)
+        other = other_operand(op, picked)
+        if is_word(result) and (test := extremes.is_ordered(picked, other, CLAMPS[op.name])):
+            extremes.assume(result, picked)
+            tests.append(test)
+            shown[result] = shown.get(picked, picked)
+    for flag, truth in checks:
+        if known(flag) is None and (test := _test((flag, truth), extremes)):
+            tests.append(test)
+            shown[flag] = build.constant(truth)
+    return tests, shown
+
+
+def _copy_replacing(loop: ir.Operation, replacements: Renaming) -> ir.Operation:
+    """Copy a loop to the insertion point. Both sides of a replacement may be values inside it."""
+    clone, twins = loop.clone().operation, Renaming()
+    for old, new in zip(nested(loop), nested(clone), strict=True):
+        twins.update(zip(defined_by(old), defined_by(new), strict=True))
+    rename(clone, {twins.get(a, a): twins.get(b, b) for a, b in replacements.items()})
+    return clone
 
 
 def version_loop(loop: ir.Operation, checks: list[Check], clamps: Renaming) -> bool:
@@ -90,42 +123,22 @@ def version_loop(loop: ir.Operation, checks: list[Check], clamps: Renaming) -> b
 
     `clamps` gives, for some minima and maxima, the operand that each is expected to pick.
     """
-    extremes, types = Extremes(loop), [result.type for result in loop.results]
     with before(loop):
-        tests: list[ir.Value] = []
-        assumed: Renaming = {}
-        for result, picked in clamps.items():
-            op = definition(result)
-            other = op.operands[op.operands[0] == picked]
-            if is_word(result) and (test := extremes.is_ordered(picked, other, CLAMPS[op.name])):
-                extremes.assume(result, picked)
-                tests.append(test)
-                assumed[result] = assumed.get(picked, picked)
-        for flag, truth in checks:
-            if known(flag) is None and (test := _test((flag, truth), extremes)):
-                tests.append(test)
-                assumed[flag] = build.constant(truth)
+        tests, shown = _test_ahead(loop, checks, clamps)
         if not tests:
             return False
+        types = [result.type for result in loop.results]
         branch = build.create("scf.if", [reduce(build.and_, tests)], types, regions=2)
         for old, new in zip(loop.results, branch.results, strict=True):
             old.replace_all_uses_with(new)
         with ir.InsertionPoint(branch.regions[0].blocks.append()):
-            unchecked = loop.clone().operation
-            twins = _twins(loop, unchecked)
-            rename(unchecked, {twins.get(a, a): twins.get(b, b) for a, b in assumed.items()})
-            build.create("scf.yield", list(unchecked.results))
+            build.create("scf.yield", list(_copy_replacing(loop, shown).results))
     with ir.InsertionPoint(branch.regions[1].blocks.append()), loop.location:
         move_here([loop])
-        for each in nested(loop, "scf.for"):
-            each.attributes[SELDOM_RUN] = ir.UnitAttr.get()
         build.create("scf.yield", list(loop.results))
+    for each in nested(loop, "scf.for"):
+        each.attributes[SELDOM_RUN] = ir.UnitAttr.get()
     return True
-
-
-def _twins(original: ir.Operation, clone: ir.Operation) -> dict[ir.Value, ir.Value]:
-    pairs = zip(nested(original), nested(clone), strict=True)
-    return {old: new for a, b in pairs for old, new in zip(a.results, b.results, strict=True)}
 
 
 def _version_outermost(block: ir.Block) -> int:

@@ -1,49 +1,60 @@
 """Strip mining: runs a loop a *chunk* of iterations at a time, with other work between chunks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.editing import move_here
+from vyre_mlir.lowering.analysis.dataflow import Use
+from vyre_mlir.lowering.analysis.ranges import holder
+from vyre_mlir.lowering.editing import Renaming, move_here
 from vyre_mlir.lowering.optimize.unroll import UNROLL
 from vyre_mlir.lowering.walk import at_start, before, body, definition
+
+
+def uses_of(value: ir.Value) -> list[Use]:
+    """The uses that a value has now. They can be redirected once it has gained others."""
+    return [(use.owner, use.operand_number) for use in value.uses]
+
+
+def redirect(uses: Iterable[Use], value: ir.Value) -> None:
+    for user, position in uses:
+        user.operands[position] = value
 
 
 class Chunks:
     """The loop over the chunks of `loop`, whose place it takes."""
 
     def __init__(self, loop: ir.Operation, size: int, *, is_one: bool = False) -> None:
-        self.loop, self.size, (self.start, stop) = loop, size, loop.operands[:2]
+        self.loop, self.size = loop, size
+        self.start, stop = loop.operands[:2]
         with before(loop):
             self.trips = build.sub(build.max_(self.start, stop), self.start)
             self.count = build.constant(1) if is_one else build.div_up(self.trips, size)
 
-    def run(self, each: Callable[..., Sequence[ir.Value]], *marks: str) -> list[ir.Value]:
-        """Build the loop, and give its results to the users of the old one's.
+    def run(
+        self, each: Callable[..., Sequence[ir.Value]], marks: Sequence[str] = ()
+    ) -> list[ir.Value]:
+        """Build the loop, with these attributes, and give its results to the old one's users.
 
         `each` takes the number of iterations before the chunk, and the carried values.
         """
-        loop = self.loop
-        uses = [
-            (use.owner, use.operand_number, n)
-            for n, it in enumerate(loop.results)
-            for use in it.uses
-        ]
 
         def chunk(number: ir.Value, *carried: ir.Value) -> Sequence[ir.Value]:
-            outer = number.owner.owner
-            outer.attributes[UNROLL] = build.attribute(1)
+            attributes = holder(number).attributes
+            attributes[UNROLL] = build.attribute(1)
             for mark in marks:
-                outer.attributes[mark] = ir.UnitAttr.get()
+                attributes[mark] = ir.UnitAttr.get()
             return each(build.mul(number, self.size), *carried)
 
-        with before(loop):
-            results = build.loop(0, self.count, chunk, list(loop.operands)[3:])
-        for user, position, number in uses:
-            user.operands[position] = results[number]
+        old_uses = list(map(uses_of, self.loop.results))
+        with before(self.loop):
+            results = build.loop(0, self.count, chunk, list(self.loop.operands)[3:])
+        for uses, result in zip(old_uses, results, strict=True):
+            redirect(uses, result)
         return results
 
     def left(self, done: ir.Value) -> ir.Value:
+        """Build the number of iterations after the first `done`, or 0 if there are not so many."""
         return build.sub(build.max_(self.trips, done), done)
 
     def consume(
@@ -51,7 +62,7 @@ class Chunks:
         done: ir.Value,
         carried: Sequence[ir.Value],
         unroll: int,
-        reload: Callable[[ir.Value], dict[ir.Value, ir.Value]],
+        reload: Callable[[ir.Value], Renaming],
     ) -> list[ir.Value]:
         """Move the old loop here, between barriers, to run one chunk.
 

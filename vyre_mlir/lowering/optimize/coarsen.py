@@ -4,9 +4,8 @@ import math
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import Affine, atom
+from vyre_mlir.lowering.analysis.affine import Affine
 from vyre_mlir.lowering.analysis.effects import SUBGROUP_OPS
 from vyre_mlir.lowering.editing import move_here, tidy
 from vyre_mlir.lowering.kernel import extents_of, is_seldom_run, remark, threads_of
@@ -20,6 +19,7 @@ from vyre_mlir.lowering.optimize.placement import (
     Placement,
     loop_over_tile,
     mask_stores,
+    refuse_schedule,
     unplaced_stages,
 )
 from vyre_mlir.lowering.optimize.scheduling.schedule import ONES, Schedule
@@ -30,6 +30,7 @@ _PASS = "vyre-coarsen"
 
 
 def _tile_loops(stage: ir.Operation) -> list[ir.Operation]:
+    """Those that are to be jammed, from the innermost. The copy for the edges stays a loop."""
     loops = nested(stage, "scf.for")
     return [op for op in loops if TILE_LOOP in op.attributes and not is_seldom_run(op)]
 
@@ -50,31 +51,39 @@ def jam_tiles(stage: ir.Operation) -> None:
 
 def _within_workgroup(stage: ir.Operation, schedule: Schedule) -> None:
     """Each workgroup keeps its invocations, and runs them on fewer threads."""
-    if schedule.block != (threads_of(stage), 1, 1) or nested(stage, *SUBGROUP_OPS):
-        raise CompileError(
+    if schedule.block != (threads_of(stage), 1, 1):
+        refuse_schedule(
+            stage,
             "the schedule does not keep the stage's workgroups",
-            fix="make `threads` times `tile` the workgroup's size, and use no subgroup ops",
-            place=str(stage.location),
+            fix="make `threads` times `tile` the workgroup's size",
+        )
+    waits_in_while = any(nested(loop, "vyre.sync") for loop in nested(stage, "scf.while"))
+    if waits_in_while or nested(stage, *SUBGROUP_OPS):
+        refuse_schedule(
+            stage,
+            "a subgroup op, or a barrier in an `scf.while`, needs a thread for each invocation",
+            fix="give the stage no schedule",
         )
     unroll_short_loops(stage)
     tidy(stage)
     local, code = gather_ids(stage).local, code_of(stage)
-    threads, tile, run = schedule.threads[0], schedule.tile[0], schedule.run[0]
 
     def run_invocation(start: Affine, place: Affine) -> None:
-        local.replace_all_uses_with((start + atom(build.lane()) * run + place).emit())
+        local.replace_all_uses_with((start + place).emit())
         move_here(code)
 
     with at_end(body(stage)):
-        loop_over_tile(tile, run, threads * run, run_invocation)
-    relaunch(stage, threads, extents_of(stage)[0])
+        loop_over_tile(schedule, 0, build.lane(), run_invocation)
+    relaunch(stage, schedule.threads[0], extents_of(stage)[0])
     stage.attributes[PLACED] = ir.UnitAttr.get()
 
 
 def _across_workgroups(stage: ir.Operation, schedule: Schedule) -> None:
-    """A thread at the edge would be slow to run long loops one invocation at a time."""
+    """The stage is in normal form, and gets new workgroups."""
     is_tiled, placement = schedule.tile != ONES, Placement(stage, schedule)
-    clamps = is_tiled and bool(nested(stage, "scf.for")) and placement.options.can_repeat
+    # A thread at the edge would be slow to run long loops one invocation at a time.
+    wants_clamps = is_tiled and bool(nested(stage, "scf.for"))
+    clamps = wants_clamps and placement.options.can_repeat and placement.has_whole_runs()
     exists = placement.wrap(clamps=clamps)
     if clamps:
         mask_stores([stage], exists)
@@ -99,7 +108,8 @@ def coarsen(module: ir.Operation) -> None:
     for stage, schedule in unplaced_stages(module):
         if schedule.chunk or schedule.sharers > 1:
             continue
-        (_within_workgroup if threads_cooperate(stage) else _across_workgroups)(stage, schedule)
+        place = _within_workgroup if threads_cooperate(stage) else _across_workgroups
+        place(stage, schedule)
         jam_tiles(stage)
         if schedule.tile != ONES:
             remark(stage, _PASS, f"each thread runs {math.prod(schedule.tile)} invocations")

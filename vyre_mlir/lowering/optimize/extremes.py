@@ -9,8 +9,9 @@ from vyre_mlir.lowering.analysis.affine import QUOTIENTS, Forms, divisor_of
 from vyre_mlir.lowering.analysis.dataflow import backward_slice
 from vyre_mlir.lowering.analysis.effects import is_speculatable
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
+from vyre_mlir.lowering.analysis.ranges import loop_counted_by
 from vyre_mlir.lowering.editing import Renaming, copy
-from vyre_mlir.lowering.walk import body, is_inside, producer
+from vyre_mlir.lowering.walk import is_inside, producer
 
 _DEEPEST = 16  # An index is a short polynomial, so anything deeper is probably data.
 
@@ -50,6 +51,10 @@ def _product(a: Interval, b: Interval) -> Interval:
     return Interval(build.mul(a.least, b.least), most, _valid(a, b, build.equal(carry, 0)))
 
 
+def _quotient(a: Interval, divisor: int) -> Interval:
+    return Interval(build.div(a.least, divisor), build.div(a.most, divisor), a.is_valid)
+
+
 class Extremes:
     """Builds, in front of a loop, what is known there of the values that the loop will compute."""
 
@@ -61,9 +66,11 @@ class Extremes:
 
     def invariant(self, value: ir.Value) -> ir.Value | None:
         """The value itself, if it is the same in every iteration and is safe to compute early."""
-        ops = backward_slice(
-            [value], lambda it: it in self._copies or not is_inside(it, self._loop)
-        )
+
+        def is_at_hand(each: ir.Value) -> bool:
+            return each in self._copies or not is_inside(each, self._loop)
+
+        ops = backward_slice([value], is_at_hand)
         if ops is None or not all(map(is_speculatable, ops)):
             return None
         for op in ops:
@@ -82,9 +89,10 @@ class Extremes:
         relation = predicate[-2:]
         below = build.compare("ule" if relation == "le" else "ult", left.most, right.least)
         above = build.compare("uge" if relation == "ge" else "ugt", left.least, right.most)
-        holds = (
-            build.or_(below, above) if relation == "ne" else below if relation[0] == "l" else above
-        )
+        if relation == "ne":
+            holds = build.or_(below, above)
+        else:
+            holds = below if relation in ("lt", "le") else above
         if predicate[0] == "s":  # The two orders agree on words without a sign bit.
             holds = build.and_(holds, build.compare("sge", build.or_(left.most, right.most), 0))
         return _valid(left, right, holds)
@@ -111,21 +119,21 @@ class Extremes:
             return _exactly(fixed)
         if value in self._assumed:
             return self.interval(self._assumed[value], depth)
-        if (op := producer(value)) is not None:
-            divisor = divisor_of(op) if op.name in QUOTIENTS else None
-            if op.name != "arith.muli" and not divisor:
-                return None
+        if op := producer(value):
+            return self._of_op(op, depth)
+        loop = loop_counted_by(value)
+        return self._of_counter(loop, depth) if loop and is_unsigned_for(loop) else None
+
+    def _of_op(self, op: ir.Operation, depth: int) -> Interval | None:
+        if op.name == "arith.muli":
             a, b = (self.interval(operand, depth) for operand in op.operands)
-            if not (a and b):
-                return None
-            if divisor:
-                return a._replace(
-                    least=build.div(a.least, divisor), most=build.div(a.most, divisor)
-                )
-            return _product(a, b)
-        loop = value.owner.owner.operation
-        if not is_unsigned_for(loop) or value != body(loop).arguments[0]:
-            return None
+            return _product(a, b) if a and b else None
+        if op.name in QUOTIENTS and (divisor := divisor_of(op)):
+            dividend = self.interval(op.operands[0], depth)
+            return _quotient(dividend, divisor) if dividend else None
+        return None
+
+    def _of_counter(self, loop: ir.Operation, depth: int) -> Interval | None:
         start, stop = (self.interval(bound, depth) for bound in loop.operands[:2])
         if start is None or stop is None:
             return None

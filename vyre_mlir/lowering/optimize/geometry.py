@@ -86,11 +86,11 @@ def exactly(groups: int) -> Extent:
     return Extent(least=groups, most=groups)
 
 
-def count_groups(extent: Extent) -> ir.Value:
-    """Build the number of workgroups along x, as `extent.of` computes it on the host."""
+def count_groups(extent: Extent, axis: int = 0) -> ir.Value:
+    """Build the number of workgroups on an axis, as `extent.of` computes it on the host."""
     if extent.least == extent.most:
         return build.constant(extent.of(1))
-    scaled = build.mul(build.grid(), extent.multiply)
+    scaled = build.mul(build.grid(axis), extent.multiply)
     scaled = build.add(build.div(build.sub(scaled, 1), extent.divide), 1)
     if extent.most != UNBOUNDED:
         scaled = build.min_(scaled, extent.most)

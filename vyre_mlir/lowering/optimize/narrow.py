@@ -1,20 +1,29 @@
-"""Turns a thread's accesses to neighbouring bytes and halves into accesses to whole words."""
+"""Turns a thread's accesses to neighbouring bytes and halves into accesses to whole words.
+
+Kernel IR stores a narrow element with two atomics, its *pieces*: an `and` that clears its bits in
+the word, and an `or` that fills them.
+"""
 
 import itertools
 from collections import defaultdict
-from functools import reduce
 
-from vyre_mlir.artifact.versions import WORD
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import QUOTIENTS, REMAINDERS, Affine, divisor_of
-from vyre_mlir.lowering.analysis.effects import ACCESSES, MASK, STORED, WORDS, is_pure
+from vyre_mlir.lowering.analysis.affine import (
+    QUOTIENTS,
+    REMAINDERS,
+    WORD,
+    Affine,
+    Terms,
+    divisor_of,
+)
+from vyre_mlir.lowering.analysis.effects import ACCESSES, INDEX, MASK, STORED, WORDS, is_pure
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.analysis.ranges import is_word
 from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import tidy
-from vyre_mlir.lowering.kernel import remark, stages
+from vyre_mlir.lowering.kernel import append_to, remark, stages
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
 from vyre_mlir.lowering.walk import (
     before,
@@ -30,79 +39,116 @@ from vyre_mlir.lowering.walk import (
 )
 
 _PASS = "vyre-merge-narrow"
+_INVOCATION = "vyre.invocation"  # On a piece: which invocation of the thread's tile it belongs to.
+_ALL_BITS = WORD - 1
+
+# The quotients that are at hand, by the terms and the offset of the dividend, and by the divisor.
+Quotients = dict[tuple[Terms, int, int], ir.Value]
+Pieces = list[ir.Operation]  # Those on one word and under one mask, in program order.
 
 
-def _split_shifts(block: ir.Block, forms: Polynomials, quotients: dict[object, ir.Value]) -> int:
-    """Rewrite `(16t + 6) >> 2` as `(16t >> 2) + 1`, and `(16t + 6) & 3` as 2. Both hold if it wraps."""
-    quotients, count = dict(quotients), 0
-    for op in children(block):
-        count += sum(_split_shifts(inner, forms, quotients) for inner in blocks(op))
-        if op.name not in (*QUOTIENTS, *REMAINDERS) or not is_word(op.result):
-            continue
-        divisor, form = divisor_of(op) or 0, forms(op.operands[0])
-        grain = min(forms.alignment(Affine(form.weights)), QUAD * divisor)
-        if divisor.bit_count() != 1 or not 1 < divisor <= grain:
-            continue
-        rest, count = form.offset % grain, count + 1
-        with before(op):
-            if op.name in REMAINDERS:
-                op.result.replace_all_uses_with(build.constant(rest % divisor))
-                continue
-            if (key := (form.terms, form.offset - rest, divisor)) not in quotients:
-                quotients[key] = build.div(build.sub(op.operands[0], rest), divisor)
-            op.result.replace_all_uses_with(build.add(quotients[key], rest // divisor))
-    return count
-
-
-def _stored_bits(clear: ir.Operation, placed: ir.Value) -> int:
-    """The bits that `and (placed | kept)` and then `or placed` store, as a narrow store does."""
-    op, number = producer(clear.operands[STORED]), known(clear.operands[STORED])
-    if op and op.name == "arith.ori" and op.operands[0] == placed:
-        kept = known(op.operands[1])
-    else:
-        kept = None if number is None or known(placed) is None else number & ~(known(placed) or 0)
-    return WORD - 1 - kept if kept else 0
-
-
-def _merge_word(atomics: list[ir.Operation]) -> bool:
-    """Replace the atomics on one word by a store, if together they leave none of its old bits."""
-    kinds = [setting(op, "kind") for op in atomics]
-    pairs = itertools.combinations(zip(kinds, atomics, strict=True), 2)
-    pieces = (
-        _stored_bits(clear, fill.operands[STORED])
-        for (first, clear), (second, fill) in pairs
-        if (first, second) == ("and", "or")
-    )
-    if reduce(int.__or__, pieces, 0) != WORD - 1:
+def _split_shift(op: ir.Operation, forms: Polynomials, quotients: Quotients) -> bool:
+    """Rewrite `(16t + 6) >> 2` as `(16t >> 2) + 1`, and `(16t + 6) & 3` as 2, even if it wraps."""
+    divisor, form = divisor_of(op) or 0, forms(op.operands[0])
+    grain = min(forms.alignment(Affine(form.weights)), QUAD * divisor)
+    if divisor.bit_count() != 1 or not 1 < divisor <= grain:
         return False
-    with before(atomics[-1]):
-        word = build.constant(0)
-        for kind, op in zip(kinds, atomics, strict=True):
-            word = build.combine(kind, word, op.operands[STORED])
-        words, index, mask, _ = atomics[-1].operands
-        build.write(words, index, word, mask)
-    for op in atomics:
-        erase(op)
+    rest = form.offset % grain
+    with before(op):
+        if op.name in REMAINDERS:
+            simpler = build.constant(rest % divisor)
+        else:
+            key = form.terms, form.offset - rest, divisor
+            if key not in quotients:
+                quotients[key] = build.div(build.sub(op.operands[0], rest), divisor)
+            simpler = build.add(quotients[key], rest // divisor)
+    op.result.replace_all_uses_with(simpler)
     return True
 
 
-def _merge_stores(block: ir.Block) -> int:
-    """Only the accesses of a buffer's own pieces may come between those that are merged."""
-    pending: dict[ir.Value, dict[object, list[ir.Operation]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    words: list[list[ir.Operation]] = []
+def _split_shifts(block: ir.Block, forms: Polynomials, outer: Quotients) -> int:
+    quotients, count = dict(outer), 0
     for op in children(block):
-        is_half = op.name == "vyre.update" and Operator.of(op) in (Operator("and"), Operator("or"))
-        if is_half and is_unused(op.result):
-            atomics = pending[op.operands[WORDS]][tuple(op.operands[: MASK + 1])]
-            words += [] if atomics else [atomics]
-            atomics.append(op)
+        count += sum(_split_shifts(inner, forms, quotients) for inner in blocks(op))
+        if op.name in (*QUOTIENTS, *REMAINDERS) and is_word(op.result):
+            count += _split_shift(op, forms, quotients)
+    return count
+
+
+def _is_piece(op: ir.Operation) -> bool:
+    return (
+        op.name == "vyre.update"
+        and Operator.of(op) in (Operator("and"), Operator("or"))
+        and is_unused(op.result)
+    )
+
+
+def note_invocation(root: ir.Operation, number: int) -> None:
+    """Record that the pieces in `root` belong to this invocation, on one more axis of a tile."""
+    for op in filter(_is_piece, nested(root) if len(root.regions) else [root]):
+        append_to(op, _INVOCATION, number)
+
+
+def _may_swap(a: ir.Operation, b: ir.Operation, forms: Polynomials) -> bool:
+    """Whether two pieces on one buffer may run in either order, as two invocations always may."""
+    invocations = setting(a, _INVOCATION), setting(b, _INVOCATION)
+    if None not in invocations and invocations[0] != invocations[1]:
+        return True
+    distance = (forms(a.operands[INDEX]) - forms(b.operands[INDEX])).wrapped()
+    return not distance.weights and distance.offset != 0
+
+
+def _group_pieces(block: ir.Block, forms: Polynomials) -> list[Pieces]:
+    """Group a block's pieces, so that all in a group can move down to its last one."""
+    groups: list[Pieces] = []
+    # For each buffer, the groups that can still grow, by their index and mask.
+    growing: dict[ir.Value, dict[tuple[ir.Value, ir.Value], Pieces]] = defaultdict(dict)
+    for op in children(block):
+        if _is_piece(op):
+            others, key = growing[op.operands[WORDS]], (op.operands[INDEX], op.operands[MASK])
+            for other in others.keys() - {key}:
+                if not all(_may_swap(piece, op, forms) for piece in others[other]):
+                    del others[other]
+            if key not in others:
+                others[key] = []
+                groups.append(others[key])
+            others[key].append(op)
         elif op.name in ACCESSES:
-            pending.pop(op.operands[WORDS], None)
+            growing.pop(op.operands[WORDS], None)
         elif not is_pure(op):
-            pending.clear()
-    return sum(map(_merge_word, words))
+            growing.clear()
+    return groups
+
+
+def _stored_bits(clear: ir.Operation, fill: ir.Operation) -> int:
+    """The bits that `and (placed | kept)` and then `or placed` store, or 0 for other pieces."""
+    if (setting(clear, "kind"), setting(fill, "kind")) != ("and", "or"):
+        return 0
+    cleared, placed = clear.operands[STORED], fill.operands[STORED]
+    union, kept = producer(cleared), None
+    if union and union.name == "arith.ori" and union.operands[0] == placed:
+        kept = known(union.operands[1])
+    elif (folded := known(cleared)) is not None and (number := known(placed)) is not None:
+        kept = folded & ~number
+    return _ALL_BITS - kept if kept else 0
+
+
+def _merge_word(pieces: Pieces) -> bool:
+    """Replace the pieces by one store, if together they leave none of the word's old bits."""
+    stored = 0
+    for clear, fill in itertools.combinations(pieces, 2):
+        stored |= _stored_bits(clear, fill)
+    if stored != _ALL_BITS:
+        return False
+    with before(pieces[-1]):
+        word = build.constant(0)
+        for op in pieces:
+            word = build.combine(setting(op, "kind"), word, op.operands[STORED])
+        words, index, mask, _ = pieces[-1].operands
+        build.write(words, index, word, mask)
+    for op in pieces:
+        erase(op)
+    return True
 
 
 @named_pass(_PASS)
@@ -113,12 +159,17 @@ def merge_narrow(module: ir.Operation) -> None:
 
     The place of each element in its word becomes a constant, so the loads of one word merge. A word
     that a thread stores whole needs no atomics: no other thread can use any part of it without a
-    race.
+    race. No access of the same invocation that may touch the word can lie between its parts.
     """
     for stage in stages(module):
         if _split_shifts(body(stage), Polynomials(), {}):
             tidy(stage)
-        holders = dict.fromkeys(op.block for op in nested(stage, "vyre.update"))
-        if count := sum(map(_merge_stores, holders)):
+        updates, forms = nested(stage, "vyre.update"), Polynomials()
+        holders = dict.fromkeys(op.block for op in updates)
+        groups = [pieces for block in holders for pieces in _group_pieces(block, forms)]
+        for op in updates:
+            if _INVOCATION in op.attributes:
+                del op.attributes[_INVOCATION]
+        if count := sum(map(_merge_word, groups)):
             remark(stage, _PASS, f"{count} words of narrow elements are stored whole")
             tidy(stage)

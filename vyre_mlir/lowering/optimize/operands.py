@@ -7,105 +7,136 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, atom
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
-from vyre_mlir.lowering.editing import copy
-from vyre_mlir.lowering.kernel import remark
+from vyre_mlir.lowering.editing import Renaming, copy
+from vyre_mlir.lowering.kernel import remark, target_of, workgroup_bytes
 from vyre_mlir.lowering.optimize.chunks import Chunks
 from vyre_mlir.lowering.optimize.coarsen import jam_tiles
 from vyre_mlir.lowering.optimize.placement import Placement, mask_stores, unplaced_stages
 from vyre_mlir.lowering.optimize.prefetch import LOAD_AHEAD
 from vyre_mlir.lowering.optimize.scheduling.options import Operand
-from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
-from vyre_mlir.lowering.spill import reload, spill
+from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule
+from vyre_mlir.lowering.spill import Address, reload, spill
 from vyre_mlir.lowering.walk import at_start, body, nested
 
 _PASS = "vyre-stage-operands"
 
 Side = int | None  # An axis, or None for the iterations of the chunk.
+Place = dict[Side, Affine]  # That of one value in an array.
+
+
+class _Layout:
+    """Where one operand's values lie, for a block of invocations and a chunk of iterations."""
+
+    def __init__(self, operand: Operand, schedule: Schedule) -> None:
+        axes = sorted(operand.axes)
+        self.sizes: dict[Side, int] = {None: schedule.chunk}
+        self.sizes.update((axis, schedule.block[axis]) for axis in axes)
+        # A thread reads quads along a run of its tile, or else along the iterations.
+        inner = next((axis for axis in axes if schedule.run[axis] > 1), None)
+        # Padding keeps the threads that go across the rows out of each other's banks.
+        is_crossed = bool(axes) and (inner is None or inner != operand.along)
+        self._strides: dict[Side, int] = {inner: 1}
+        words = self.sizes[inner] + QUAD * is_crossed
+        for side, size in self.sizes.items():
+            if side != inner:
+                self._strides[side] = words
+                words *= size
+        self.words = -(-words // QUAD) * QUAD
+
+    def index(self, place: Place) -> ir.Value:
+        return sum((place[side] * step for side, step in self._strides.items()), Affine()).emit()
 
 
 class _Array:
-    """One operand's values for a block of invocations and a chunk of iterations."""
+    """The workgroup memory for one operand, and how the threads share the work of filling it."""
 
     def __init__(self, operand: Operand, loop: ir.Operation, placement: Placement) -> None:
         self._operand, self._placement, schedule = operand, placement, placement.schedule
-        self._counter = body(loop).arguments[0]
-        self._sizes: dict[Side, int] = {None: schedule.chunk}
-        self._sizes |= {axis: schedule.block[axis] for axis in sorted(operand.axes)}
-        # A thread reads quads along a run of its tile, or else along the iterations.
-        inner = next((axis for axis in sorted(operand.axes) if schedule.run[axis] > 1), None)
-        self._strides, words = dict[Side, int](), 1
-        for side in sorted(self._sizes, key=lambda side: side != inner):
-            self._strides[side] = words
-            # Padding keeps the threads that go across the rows out of each other's banks.
-            is_crossed = (
-                side == inner and len(self._sizes) > 1 and (inner is None or inner != operand.along)
-            )
-            words = words * self._sizes[side] + QUAD * is_crossed
+        self._counter, self._layout = body(loop).arguments[0], _Layout(operand, schedule)
         with at_start(body(placement.stage)):
-            self._words = build.shared(-(-words // QUAD) * QUAD, dirty=True)
-        along, values = operand.along, math.prod(self._sizes.values())
+            self._words = build.shared(self._layout.words, dirty=True)
+        along, sizes = operand.along, self._layout.sizes
+        values = math.prod(sizes.values())
         aligned = Polynomials().trips_alignment(loop) if along is None else schedule.multiple[along]
+        # In each of its turns, a thread computes `width` values that follow each other in memory.
         self._width = min(
-            operand.width, aligned, self._sizes[along], max(values // schedule.workgroup, 1)
+            operand.width, aligned, sizes[along], max(values // schedule.workgroup, 1)
         )
+        self._turns = -(-values // self._width // schedule.workgroup)
 
-    def _address(self, places: dict[Side, Affine]) -> list[tuple[ir.Value, ir.Value]]:
-        index = sum((places[side] * stride for side, stride in self._strides.items()), Affine())
-        return [(self._words, index.emit())]
+    def _address(self, place: Place) -> list[Address]:
+        return [(self._words, self._layout.index(place))]
 
-    def _deal(self, turn: int) -> dict[Side, Affine]:
+    def _deal(self, turn: int) -> Place:
         """Where the values start that this thread computes in one of its turns."""
-        placement, along, places, below = self._placement, self._operand.along, {}, 1
+        placement, along, sizes = self._placement, self._operand.along, self._layout.sizes
         number = build.add(placement.lane, turn * placement.schedule.workgroup)
-        for side in sorted(self._sizes, key=lambda side: side != along):
+        starts, below = Place(), 1
+        for side in sorted(sizes, key=lambda side: side != along):
             width = self._width if side == along else 1
-            count = self._sizes[side] // width
-            places[side] = atom(build.rem(build.div(number, below), count)) * width
+            count = sizes[side] // width
+            starts[side] = atom(build.rem(build.div(number, below), count)) * width
             below *= count
-        return places
+        return starts
+
+    def _fill_one(self, starts: Place, step: int, chunks: Chunks, done: ir.Value) -> None:
+        """Past the last iteration or invocation, a thread computes the last ones' values again."""
+        operand, placement = self._operand, self._placement
+        renaming, place = Renaming(), Place()
+        for side, start in starts.items():
+            offset, run = (step, self._width) if side == operand.along else (0, 1)
+            place[side] = start + offset
+            if side is None:
+                first = build.min_((start + atom(done)).emit(), build.sub(chunks.trips, run))
+                renaming[self._counter] = build.add(build.add(first, chunks.start), offset)
+            else:
+                coordinate = placement.clamped(side, start, Affine({}, offset), run)
+                renaming[placement.coordinates[side]] = coordinate
+        for op in operand.ops:
+            copy(op, renaming)
+        spill(renaming[operand.value], self._address(place))
 
     def fill(self, chunks: Chunks, done: ir.Value) -> None:
-        """Past the last iteration or invocation, a thread computes the last one's values again."""
-        operand, placement = self._operand, self._placement
-        turns = -(-math.prod(self._sizes.values()) // self._width // placement.schedule.workgroup)
-        for starts in map(self._deal, range(turns)):
+        for starts in map(self._deal, range(self._turns)):
             for step in range(self._width):
-                renaming, places = {}, {}
-                for side, start in starts.items():
-                    place, run = (step, self._width) if side == operand.along else (0, 1)
-                    places[side] = start + place
-                    if side is None:
-                        first = build.min_(
-                            (start + atom(done)).emit(), build.sub(chunks.trips, run)
-                        )
-                        renaming[self._counter] = build.add(build.add(first, chunks.start), place)
-                    else:
-                        coordinate = placement.clamped(side, start, Affine({}, place), run)
-                        renaming[placement.coordinates[side]] = coordinate
-                for op in operand.ops:
-                    copy(op, renaming)
-                spill(renaming[operand.value], self._address(places))
+                self._fill_one(starts, step, chunks, done)
 
     def load(self, slot: ir.Value) -> ir.Value:
-        places = {None: atom(slot), **dict(enumerate(map(atom, self._placement.positions)))}
-        return reload(self._operand.value.type, self._address(places))
+        """The current invocation's value, in the chunk's iteration `slot`."""
+        place: Place = {None: atom(slot)}
+        place.update(enumerate(map(atom, self._placement.positions)))
+        return reload(self._operand.value.type, self._address(place))
 
 
 def _stage_loop(loop: ir.Operation, operands: list[Operand], placement: Placement) -> None:
     arrays = {operand.value: _Array(operand, loop, placement) for operand in operands}
     chunks = Chunks(loop, placement.schedule.chunk)
 
+    def reload_operands(slot: ir.Value) -> Renaming:
+        return {value: array.load(slot) for value, array in arrays.items()}
+
     def run_chunk(done: ir.Value, *carried: ir.Value) -> list[ir.Value]:
         for array in arrays.values():
             array.fill(chunks, done)
-        return chunks.consume(
-            done,
-            carried,
-            placement.schedule.unroll,
-            lambda slot: {value: array.load(slot) for value, array in arrays.items()},
-        )
+        return chunks.consume(done, carried, placement.schedule.unroll, reload_operands)
 
-    chunks.run(run_chunk, LOAD_AHEAD)
+    chunks.run(run_chunk, marks=[LOAD_AHEAD])
+
+
+def _stage_loops(placement: Placement) -> None:
+    stage, options = placement.stage, placement.options
+    found = [(loop, options.operands(loop)) for loop in nested(stage, "scf.for")]
+    mask_stores([stage], placement.wrap(clamps=options.can_repeat))
+    for loop, operands in found:
+        # Code may gain operands after its schedule is chosen.
+        words = sum(_Layout(operand, placement.schedule).words for operand in operands)
+        if workgroup_bytes(stage) + 4 * words > target_of(stage).max_shared_bytes:
+            remark(stage, _PASS, "the operands of a loop do not fit in workgroup memory")
+        elif operands:
+            _stage_loop(loop, operands, placement)
+            remark(stage, _PASS, f"{len(operands)} operands of a loop are in workgroup memory")
+    placement.finish()
+    jam_tiles(stage)
 
 
 @named_pass(_PASS)
@@ -123,14 +154,5 @@ def stage_operands(module: ir.Operation) -> None:
     does for a schedule without a `chunk`.
     """
     for stage, schedule in unplaced_stages(module):
-        if not schedule.chunk:
-            continue
-        options = (placement := Placement(stage, schedule)).options
-        found = [(loop, options.operands(loop)) for loop in nested(stage, "scf.for")]
-        mask_stores([stage], placement.wrap(clamps=options.can_repeat))
-        for loop, operands in found:
-            if operands:
-                _stage_loop(loop, operands, placement)
-                remark(stage, _PASS, f"{len(operands)} operands of a loop are in workgroup memory")
-        placement.finish()
-        jam_tiles(stage)
+        if schedule.chunk:
+            _stage_loops(Placement(stage, schedule))

@@ -17,7 +17,8 @@ _FEWEST_LOADS = 8
 
 def _prefetch(loop: ir.Operation) -> None:
     ops, fetched = early_loads(loop)
-    (start, stop), counter, count = loop.operands[:2], body(loop).arguments[0], len(loop.results)
+    start, stop = loop.operands[:2]
+    counter, already_carried = body(loop).arguments[0], len(loop.results)
 
     def fetch_for(iteration: ir.Value) -> list[ir.Value]:
         def fetch() -> list[ir.Value]:
@@ -37,7 +38,8 @@ def _prefetch(loop: ir.Operation) -> None:
     with after(barrier) if barrier else at_start(body(loop)):
         following = fetch_for(build.add(counter, 1))
     block = body(add_results(loop, first))
-    for position, (value, ahead) in enumerate(zip(fetched, following, strict=True), count):
+    pairs = zip(fetched, following, strict=True)
+    for position, (value, ahead) in enumerate(pairs, already_carried):
         value.replace_all_uses_with(block.arguments[position + 1])
         terminator(block).operands[position] = ahead
 

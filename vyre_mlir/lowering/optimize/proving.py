@@ -18,7 +18,7 @@ from vyre_mlir.lowering.kernel import (
     stages,
     version_of,
 )
-from vyre_mlir.lowering.optimize.checks import Check, compared
+from vyre_mlir.lowering.optimize.checks import Check, checks_of, compared
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.walk import (
     before,
@@ -40,59 +40,56 @@ class _Prover:
 
     def __init__(self, stage: ir.Operation) -> None:
         self.formulas = Formulas(stage)
-        self._checked = {
-            compared(flag)
-            for op in nested(stage, REPORT)
-            for flag, _ in implied_by(op.operands[MASK], False)
-        }
+        reports = nested(stage, REPORT)
+        self._reported = {compared(flag) for op in reports for flag, _ in checks_of(op)}
+
+    def run(self, block: ir.Block, site: Site) -> None:
+        for op in children(block):
+            if _only_fails(op):
+                self._prove_assertion(op, site)
+            elif op.name in ACCESSES:
+                self._prove_mask(op, site)
+            else:
+                for region, inner in enumerate(blocks(op)):
+                    self.run(inner, site.inside(op, region))
 
     def _prove(self, check: Check, site: Site) -> bool:
+        """Have the host make a check, for every thread that reaches the site, if it can."""
         if not site.is_decidable(check[0]) or (holds := site.holds(*check)) is None:
             return False
         self.formulas.require(self.formulas.term("and", site.reached, holds))
         return True
 
-    def _unproved(self, access: ir.Operation, checks: list[Check], site: Site) -> list[Check]:
-        """A predicate, or the guard of a padded load, may well be false, so it is not required."""
-        by_shape = [it for it in checks if (op := producer(it[0])) and BY_SHAPE in op.attributes]
-        others = [it for it in checks if it not in by_shape]
-        left = [
-            it
-            for it in others
-            if not (
-                (access.name == REPORT or compared(it[0]) in self._checked)
-                and self._prove(it, site)
-            )
-        ]
-        narrowed = site.assuming(left)
-        return left + [it for it in by_shape if not self._prove(it, narrowed)]
+    def _prove_assertion(self, branch: ir.Operation, site: Site) -> None:
+        checks = implied_by(branch.operands[0], False)
+        is_decidable = all(site.is_decidable(flag) for flag, _ in checks)
+        if is_decidable and all(self._prove(check, site) for check in checks):
+            with before(branch):
+                branch.operands[0] = build.constant(False)
 
-    def run(self, block: ir.Block, site: Site) -> None:
-        for op in children(block):
-            if _only_fails(op):
-                passes = implied_by(op.operands[0], False)
-                if all(site.is_decidable(flag) for flag, _ in passes):
-                    for check in passes:
-                        self._prove(check, site)
-                    with before(op):
-                        op.operands[0] = build.constant(False)
-                continue
-            for region, inner in enumerate(blocks(op)):
-                self.run(inner, site.inside(op, region))
-            if op.name not in ACCESSES:
-                continue
-            checks = implied_by(op.operands[MASK], op.name != REPORT)
-            left = self._unproved(op, checks, site)
-            if len(left) == len(checks):
-                continue
-            with before(op):
-                flags = (flag if truth else build.not_(flag) for flag, truth in left)
-                passes = reduce(build.and_, flags, build.constant(True))
-                op.operands[MASK] = build.not_(passes) if op.name == REPORT else passes
-                if op.name == REPORT:
-                    _fold_selects(
-                        op, {f: build.constant(t) for f, t in checks if (f, t) not in left}
-                    )
+    def _prove_mask(self, access: ir.Operation, site: Site) -> None:
+        checks, is_report = checks_of(access), access.name == REPORT
+        by_shape = [check for check in checks if _is_by_shape(check[0])]
+        # A predicate, or the guard of a padded load, may well be false, so it is not required.
+        required = [it for it in checks if it not in by_shape and compared(it[0]) in self._reported]
+        proved = [check for check in required if self._prove(check, site)]
+        left = [check for check in checks if check not in by_shape and check not in proved]
+        # An index need be within its buffer only where the checks on its axes pass.
+        narrowed = site.assuming(left)
+        left += [check for check in by_shape if not self._prove(check, narrowed)]
+        if len(left) == len(checks):
+            return
+        with before(access):
+            flags = (flag if truth else build.not_(flag) for flag, truth in left)
+            passes = reduce(build.and_, flags, build.constant(True))
+            access.operands[MASK] = build.not_(passes) if is_report else passes
+            if is_report:
+                _fold_selects(access, {flag: build.constant(truth) for flag, truth in proved})
+
+
+def _is_by_shape(flag: ir.Value) -> bool:
+    op = producer(flag)
+    return op is not None and BY_SHAPE in op.attributes
 
 
 def _only_fails(op: ir.Operation) -> bool:
@@ -113,10 +110,9 @@ def _fold_selects(report: ir.Operation, proved: dict[ir.Value, ir.Value]) -> Non
 
 def _is_worth_a_version(stage: ir.Operation) -> bool:
     """Straight code on one axis needs none, since one test for each tile costs next to nothing."""
-    has_axes = any(most_groups(stage, axis) > 1 for axis in (1, 2)) and any(
-        setting(op, "axis") for op in nested(stage, "vyre.group")
-    )
-    return has_axes or bool(nested(stage, *LOOPS, "arith.divui"))
+    may_have_rows = any(most_groups(stage, axis) > 1 for axis in (1, 2))
+    uses_rows = any(setting(op, "axis") for op in nested(stage, "vyre.group"))
+    return (may_have_rows and uses_rows) or bool(nested(stage, *LOOPS, "arith.divui"))
 
 
 @named_pass(_PASS)

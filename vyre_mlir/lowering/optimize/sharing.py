@@ -1,26 +1,40 @@
-"""Has several threads, its *sharers*, run each invocation, and divides its long loops among them."""
+"""Has several threads, its *sharers*, run each invocation, and divides its loops among them."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, atom
-from vyre_mlir.lowering.analysis.effects import ACCESSES, STORES, observable_buffers
+from vyre_mlir.lowering.analysis.effects import (
+    ACCESSES,
+    MASK,
+    REPORT,
+    STORES,
+    is_speculatable,
+    observable_buffers,
+)
+from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.editing import Renaming, add_results, rebuild, tidy
-from vyre_mlir.lowering.kernel import remark
-from vyre_mlir.lowering.optimize.chunks import Chunks
+from vyre_mlir.lowering.kernel import remark, target_of, version_of
+from vyre_mlir.lowering.optimize.chunks import Chunks, redirect, uses_of
 from vyre_mlir.lowering.optimize.geometry import WARP
-from vyre_mlir.lowering.optimize.placement import Placement, mask_stores, unplaced_stages
+from vyre_mlir.lowering.optimize.placement import (
+    Placement,
+    mask_stores,
+    refuse_schedule,
+    unplaced_stages,
+)
 from vyre_mlir.lowering.optimize.prefetch import LOAD_AHEAD
 from vyre_mlir.lowering.optimize.scheduling.options import Sharing
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total
-from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
-from vyre_mlir.lowering.optimize.unroll import run_iterations
-from vyre_mlir.lowering.spill import from_word, reload, spill, to_word
+from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule, set_schedule
+from vyre_mlir.lowering.optimize.unroll import Absence, run_iterations
+from vyre_mlir.lowering.spill import Address, from_word, reload, spill, to_word
 from vyre_mlir.lowering.walk import (
     after,
     at_end,
@@ -39,55 +53,94 @@ _PASS = "vyre-share-loops"
 _ORDERED_UNROLL = 32  # The ordered part of an iteration is short, and waits for nothing but itself.
 
 Values = Sequence[ir.Value]
+Merge = Callable[[Values, Values], Values]  # From one sharer's values and another's to the result.
+Loops = list[tuple[ir.Operation, Sharing]]
+
+
+class _Partial(NamedTuple):
+    """Some results of a divided loop, of which each sharer has a part."""
+
+    positions: list[int]
+    merge: Merge
+
+
+def _drop_stores(op: ir.Operation, exists: ir.Value) -> None:
+    mask_stores([op], exists)
+
+
+def _make_idle(root: ir.Operation, exists: ir.Value) -> None:
+    """Make an op harmless in an iteration that does not exist, whatever its operands are there."""
+    for op in nested(root):
+        with before(op):
+            if op.name in ACCESSES:
+                op.operands[MASK] = build.and_(exists, op.operands[MASK])
+            elif op.name == "scf.for" and trip_count(op) is None:
+                op.operands[1] = build.select(exists, op.operands[1], op.operands[0])
+            elif op.name == "scf.condition":
+                op.operands[0] = build.and_(exists, op.operands[0])
+            elif op.name.startswith(("arith.div", "arith.rem")) and not is_speculatable(op):
+                op.operands[1] = build.select(exists, op.operands[1], 1)
+
+
+def _pitch(schedule: Schedule) -> int:
+    """The words for one term of one row. The padding puts rows in different banks."""
+    return max(schedule.sharers * schedule.unroll, QUAD) + QUAD
+
+
+def _term_words(schedule: Schedule, loops: Loops) -> int:
+    most_terms = max(len(sharing.terms) for _, sharing in loops)
+    return most_terms * math.prod(schedule.threads) * _pitch(schedule)
 
 
 class _Team:
     """The threads of a workgroup, and the workgroup memory through which they pass values."""
 
-    def __init__(self, placement: Placement, most_terms: int) -> None:
+    def __init__(self, placement: Placement, term_words: int) -> None:
         self._placement, schedule = placement, placement.schedule
         self._schedule, self._rows = schedule, math.prod(schedule.threads)
-        self._chunk = schedule.sharers * schedule.unroll
-        self._pitch = max(self._chunk, QUAD) + QUAD  # The padding puts rows in different banks.
         with at_start(body(placement.stage)):
-            self._terms = build.shared(max(most_terms * self._rows * self._pitch, 1), dirty=True)
+            self._terms = build.shared(max(term_words, 1), dirty=True)
             self._mail = build.shared(schedule.workgroup, dirty=True)
-        low, high = (
-            (self._rows, schedule.workgroup) if schedule.sharers_apart else (1, schedule.sharers)
-        )
-        distances = [1 << bit for bit in range(schedule.workgroup.bit_length() - 1)]
-        # The threads at these distances run the same invocation, and those at the others do not.
-        self._within = [it for it in distances if low <= it < high]
-        self._across = [it for it in distances if it not in self._within]
+        # Lanes that differ in one of the first bits run the same invocation. The others do not.
+        nearest = self._rows if schedule.sharers_apart else 1
+        bits = [1 << n for n in range(schedule.workgroup.bit_length() - 1)]
+        self._sharer_bits = [bit for bit in bits if nearest <= bit < nearest * schedule.sharers]
+        self._row_bits = [bit for bit in bits if bit not in self._sharer_bits]
 
-    def _swap(self, value: ir.Value, distance: int) -> ir.Value:
+    def share(self, loop: ir.Operation, sharing: Sharing) -> None:
+        width = min(self._schedule.width, Polynomials().trips_alignment(loop))
+        (self._relay if sharing.recurrences is None else self._split)(loop, sharing, width)
+
+    def _swap(self, value: ir.Value, bit: int) -> ir.Value:
         """The value that the thread has whose lane differs from this one's in one bit."""
         lane = self._placement.lane
-        other = build.xor(lane, distance)
-        if distance < WARP:
-            moved = build.emit(
-                "vyre.exchange", lane.type, to_word(value), build.and_(other, WARP - 1)
-            )
-            return from_word(moved, value.type)
+        other = build.xor(lane, bit)
+        if bit < WARP:
+            word, source = to_word(value), build.and_(other, WARP - 1)
+            return from_word(build.emit("vyre.exchange", word.type, word, source), value.type)
         build.sync()
         spill(value, [(self._mail, lane)])
         build.sync()
         return reload(value.type, [(self._mail, other)])
 
-    def _butterfly(
-        self, values: Values, merge: Callable[[Values, Values], Values], distances: list[int]
-    ) -> Values:
-        for distance in distances:
-            values = merge(values, [self._swap(value, distance) for value in values])
+    def _butterfly(self, values: Values, merge: Merge, bits: list[int]) -> Values:
+        """Merge the values of all the threads whose lanes differ only in these bits."""
+        for bit in bits:
+            values = merge(values, [self._swap(value, bit) for value in values])
         return values
+
+    def _chunks(self, loop: ir.Operation) -> Chunks:
+        schedule = self._schedule
+        return Chunks(loop, schedule.sharers * schedule.unroll, is_one=schedule.is_one_chunk)
 
     def _take_turns(
         self, chunks: Chunks, sharing: Sharing, done: ir.Value, carried: Values, width: int
     ) -> tuple[Values, list[tuple[Affine, Renaming]]]:
-        """Run this sharer's iterations of a chunk. Returns each one's place in it, and its values.
+        """Run this sharer's iterations of a chunk, `width` consecutive ones in each turn.
 
-        In place of an iteration past the end, a sharer runs the first ones without their stores.
-        A ragged loop may have none, so there it makes no access at all.
+        In place of an iteration past the end, a sharer runs one of the first without its stores.
+        A ragged loop may have none, so there it idles. Returns the carried values, and each
+        iteration's place in the chunk with its renaming.
         """
         schedule, left = self._schedule, chunks.left(done)
         slots, counters, exist = [], [], []
@@ -100,80 +153,74 @@ class _Team:
                 slots.append(start + step)
                 counters.append(build.add(build.add(first, chunks.start), step))
                 exist.append(exists)
-        masked = ACCESSES if sharing.is_ragged else STORES
+        absence = Absence(exist, _make_idle if sharing.is_ragged else _drop_stores)
         results, renamings = run_iterations(
-            chunks.loop, counters, carried, ops=sharing.parallel, exist=exist, masked=masked
+            chunks.loop, counters, carried, ops=sharing.parallel, absence=absence
         )
         return results, list(zip(slots, renamings, strict=True))
 
-    def share(self, loop: ir.Operation, sharing: Sharing) -> None:
-        width = min(self._schedule.width, Polynomials().trips_alignment(loop))
-        (self._relay if sharing.recurrences is None else self._split)(loop, sharing, width)
+    def _term_address(self, number: int, slot: Affine) -> list[Address]:
+        row = atom(self._placement.row) + number * self._rows
+        return [(self._terms, (row * _pitch(self._schedule) + slot).emit())]
 
     def _relay(self, loop: ir.Operation, sharing: Sharing, width: int) -> None:
-        chunks = Chunks(loop, self._chunk, is_one=self._schedule.is_one_chunk)
+        """The sharers compute a chunk's terms, and then each of them runs the rest in order."""
+        chunks, terms = self._chunks(loop), list(enumerate(sharing.terms))
         if sharing.is_ragged:  # The barriers need the same number of chunks in every thread.
             with before(loop):
-                (chunks.count,) = self._butterfly(
-                    [chunks.count], lambda a, b: [build.max_(*a, *b)], self._across
-                )
-
-        def address(number: int, slot: Affine) -> list[tuple[ir.Value, ir.Value]]:
-            row = atom(self._placement.row) + number * self._rows
-            return [(self._terms, (row * self._pitch + slot).emit())]
+                (chunks.count,) = self._butterfly([chunks.count], _merge_by("max"), self._row_bits)
 
         def reload_terms(slot: ir.Value) -> Renaming:
-            terms = enumerate(sharing.terms)
-            return {term: reload(term.type, address(n, atom(slot))) for n, term in terms}
+            return {term: reload(term.type, self._term_address(n, atom(slot))) for n, term in terms}
 
         def run_chunk(done: ir.Value, *carried: ir.Value) -> Values:
             _, iterations = self._take_turns(chunks, sharing, done, (), width)
-            for number, term in enumerate(sharing.terms):
+            for number, term in terms:
                 for slot, renaming in iterations:
-                    spill(renaming[term], address(number, slot))
-            unroll = QUAD if sharing.is_ragged else min(_ORDERED_UNROLL, self._chunk)
+                    spill(renaming[term], self._term_address(number, slot))
+            unroll = QUAD if sharing.is_ragged else min(_ORDERED_UNROLL, chunks.size)
             return chunks.consume(done, carried, unroll, reload_terms)
 
-        chunks.run(run_chunk, *(() if sharing.is_ragged else (LOAD_AHEAD,)))
+        chunks.run(run_chunk, marks=[] if sharing.is_ragged else [LOAD_AHEAD])
         for op in reversed(sharing.parallel):
             if all(map(is_unused, op.results)):
                 erase(op)
 
     def _split(self, loop: ir.Operation, sharing: Sharing, width: int) -> None:
-        groups: list[tuple[list[int], Callable[[Values, Values], Values]]] = []
+        """Each sharer runs whole iterations, and then they merge their results."""
+        partials = []
         for recurrence in sharing.recurrences or ():
             if isinstance(recurrence, Total):
-                groups.append(([recurrence.position], _adder(recurrence.kind)))
-                with before(loop):
-                    is_first, place = (
-                        build.equal(self._placement.sharer, 0),
-                        3 + recurrence.position,
-                    )
-                    identity = build.REDUCTIONS[recurrence.kind][1]
-                    loop.operands[place] = build.select(is_first, loop.operands[place], identity)
+                self._start_from_identity(loop, recurrence)
+                partials.append(_Partial([recurrence.position], _merge_by(recurrence.kind)))
             else:
-                groups.append(
-                    ([*recurrence.positions, len(loop.results)], _chooser(loop, recurrence))
-                )
+                positions = [*recurrence.positions, len(loop.results)]
+                partials.append(_Partial(positions, _merge_extrema(loop, recurrence)))
                 loop = _carry_iteration(loop, recurrence)
-        whole, chunks = (
-            Sharing(statements(body(loop)), [], [], sharing.is_ragged),
-            Chunks(loop, self._chunk, is_one=self._schedule.is_one_chunk),
-        )
-        results = chunks.run(
-            lambda done, *carried: self._take_turns(chunks, whole, done, carried, width)[0]
-        )
-        uses = [[(use.owner, use.operand_number) for use in it.uses] for it in results]
+        chunks = self._chunks(loop)
+        whole = dataclasses.replace(sharing, parallel=statements(body(loop)))
+
+        def run_chunk(done: ir.Value, *carried: ir.Value) -> Values:
+            return self._take_turns(chunks, whole, done, carried, width)[0]
+
+        results = chunks.run(run_chunk)
+        uses = list(map(uses_of, results))
         with before(loop):
-            for positions, merge in groups:
-                merged = self._butterfly([results[n] for n in positions], merge, self._within)
+            for positions, merge in partials:
+                merged = self._butterfly([results[n] for n in positions], merge, self._sharer_bits)
                 for position, value in zip(positions, merged, strict=True):
-                    for user, number in uses[position]:
-                        user.operands[number] = value
+                    redirect(uses[position], value)
         erase(loop)
 
+    def _start_from_identity(self, loop: ir.Operation, total: Total) -> None:
+        """The initial value must count once, so only the first sharer starts from it."""
+        place, (_, identity) = 3 + total.position, build.REDUCTIONS[total.kind]
+        with before(loop):
+            is_first = build.equal(self._placement.sharer, 0)
+            loop.operands[place] = build.select(is_first, loop.operands[place], identity)
 
-def _adder(kind: str) -> Callable[[Values, Values], Values]:
+
+def _merge_by(kind: str) -> Merge:
     return lambda ours, theirs: [build.combine(kind, *ours, *theirs)]
 
 
@@ -188,48 +235,78 @@ def _carry_iteration(loop: ir.Operation, extremum: Extremum) -> ir.Operation:
     return loop
 
 
-def _chooser(loop: ir.Operation, extremum: Extremum) -> Callable[[Values, Values], Values]:
-    """Of two sharers' extrema, the later replaces the earlier if the loop would have let it."""
+def _merge_extrema(loop: ir.Operation, extremum: Extremum) -> Merge:
+    """Of two sharers' extrema, the later replaces the earlier if the loop would have let it.
+
+    Each has its best value first, then its payloads, and last the iteration in which it was found.
+    """
     test = extremum.comparison
     is_old_first = test.operands[0] == body(loop).arguments[extremum.positions[0] + 1]
 
     def replaces(later: Values, earlier: Values) -> ir.Value:
-        operands = (later[0], earlier[0])
-        return rebuild(test, operands[::-1] if is_old_first else operands)[0]
+        new, old = later[0], earlier[0]
+        return rebuild(test, (old, new) if is_old_first else (new, old))[0]
 
     def merge(ours: Values, theirs: Values) -> Values:
         is_later = build.less(ours[-1], theirs[-1])
-        wins = build.or_(
-            build.and_(is_later, replaces(theirs, ours)),
-            build.not_(build.or_(is_later, replaces(ours, theirs))),
-        )
+        takes_over = build.and_(is_later, replaces(theirs, ours))
+        holds_out = build.not_(build.or_(is_later, replaces(ours, theirs)))
+        wins = build.or_(takes_over, holds_out)
         return [build.select(wins, a, b) for a, b in zip(theirs, ours, strict=True)]
 
     return merge
 
 
-def _share_stage(placement: Placement) -> None:
-    stage, schedule, options = placement.stage, placement.schedule, placement.options
-    sharings = options.sharings(one_per_workgroup=math.prod(schedule.threads) == 1)
-    loops = [(op, sharings[body(op)]) for op in nested(stage, "scf.for") if body(op) in sharings]
-    if not loops:
-        raise CompileError(
-            "the stage has no loop that threads could share",
-            fix="give its schedule no `sharers`",
-            place=str(stage.location),
-        )
-    changing = [op for op in statements(body(stage)) if options.contested & observable_buffers(op)]
-    divided = [store for _, it in loops for op in it.parallel for store in nested(op, *STORES)]
-    undivided = [op for op in nested(stage, *STORES) if op not in divided]
+def _order_stores(placement: Placement, loops: Loops) -> ir.Value:
+    """Wrap the code, so that it stores once and in order. Returns whether its invocation exists."""
+    stage, contested = placement.stage, placement.options.contested
+    changing = [op for op in statements(body(stage)) if contested & observable_buffers(op)]
+    divided = {store for _, it in loops for op in it.parallel for store in nested(op, *STORES)}
+    # Every sharer reports, so that none gets to a later fault before the first one is recorded.
+    # The exception is code in which only the sharer that stores is sure to read the right words.
+    unsure = {report for op in changing for report in nested(op, REPORT)}
+    stores = [op for op in nested(stage, *STORES) if op.name != REPORT or op in unsure]
+
     exists = placement.wrap(clamps=True)
     with after(definition(placement.sharer)):
         is_first = build.equal(placement.sharer, 0)
-    mask_stores(undivided, is_first)
-    for op in changing:  # All sharers must read the same words, before and after.
+    mask_stores([op for op in stores if op not in divided], is_first)
+    for op in dict.fromkeys([*changing, *(loop for loop, it in loops if it.needs_barriers)]):
         for side in (before, after):
             with side(op):
                 build.sync()
-    team = _Team(placement, max(len(sharing.terms) for _, sharing in loops))
+    return exists
+
+
+def _obstacle(placement: Placement, loops: Loops) -> str | None:
+    if not loops:
+        return "the stage has no loop that threads could share"
+    # Each thread takes a word for its mail, and one more if subgroups are emulated.
+    words = _term_words(placement.schedule, loops) + 2 * placement.schedule.workgroup
+    if 4 * words > target_of(placement.stage).max_shared_bytes:
+        return "the terms of a shared loop do not fit in workgroup memory"
+    return None
+
+
+def _withdraw_sharers(stage: ir.Operation, schedule: Schedule, obstacle: str) -> None:
+    """Code may change after its schedule is chosen. A schedule written by hand is refused."""
+    if not version_of(stage).grid:
+        refuse_schedule(stage, obstacle, fix="give its schedule fewer `sharers`, or none")
+    threads = (schedule.threads[0] * schedule.sharers, *schedule.threads[1:])
+    set_schedule(stage, Schedule(threads, multiple=schedule.multiple, unroll=QUAD))
+    remark(stage, _PASS, f"each invocation keeps one thread, because {obstacle}")
+
+
+def _share_stage(placement: Placement) -> None:
+    stage, schedule = placement.stage, placement.schedule
+    sharings = placement.options.sharings(one_per_workgroup=math.prod(schedule.threads) == 1)
+    loops = [(op, sharings[body(op)]) for op in nested(stage, "scf.for") if body(op) in sharings]
+    if obstacle := _obstacle(placement, loops):
+        _withdraw_sharers(stage, schedule, obstacle)
+        tidy(stage)
+        return
+    exists = _order_stores(placement, loops)
+    team = _Team(placement, _term_words(schedule, loops))
     for loop, sharing in loops:
         team.share(loop, sharing)
         how = "make the terms of an ordered loop" if sharing.terms else "divide a loop"

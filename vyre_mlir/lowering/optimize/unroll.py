@@ -1,6 +1,6 @@
 """Unrolls loops, so that several iterations' loads are in flight at once and can be merged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vyre_mlir.dialect.base import SideEffect
@@ -11,9 +11,6 @@ from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
 from vyre_mlir.lowering.analysis.dataflow import backward_slice, control_values, dependents
 from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
 from vyre_mlir.lowering.analysis.effects import (
-    ACCESSES,
-    ATOMICS,
-    MASK,
     WORDS,
     is_pure,
     is_workgroup_memory,
@@ -23,7 +20,7 @@ from vyre_mlir.lowering.analysis.effects import (
 )
 from vyre_mlir.lowering.analysis.loops import counts_by_one, is_innermost
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
-from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.analysis.ranges import Facts, holder
 from vyre_mlir.lowering.editing import Renaming, copy, tidy
 from vyre_mlir.lowering.kernel import is_seldom_run, remark, stages, target_of
 from vyre_mlir.lowering.optimize.jam import Jam
@@ -35,20 +32,17 @@ from vyre_mlir.lowering.walk import (
     nested,
     operands_within,
     replace,
-    results_of,
     setting,
     statements,
     yielded,
 )
 
 _PASS = "vyre-batch-loads"
-UNROLL = (
-    "vyre.unroll"  # The factor for a loop that a mechanism has made, in place of the schedule's.
-)
+UNROLL = "vyre.unroll"  # The factor for a loop that a mechanism made, in place of the schedule's.
 _SHORT_TRIPS = 16
 _LARGEST_UNROLLED = 800  # The most instructions that a fully unrolled loop may become.
 _LARGEST_BODY = 1024  # The most instructions for a loop in a stage that has no schedule.
-_USUAL = Schedule(unroll=8)
+_USUAL_FACTOR = 8
 
 
 class EarlyLoads(NamedTuple):
@@ -58,18 +52,26 @@ class EarlyLoads(NamedTuple):
     words: list[ir.Value]
 
 
+class Absence(NamedTuple):
+    """Which of some iterations exist, and what is done to the ops of one that does not."""
+
+    exist: Sequence[ir.Value]
+    switch_off: Callable[[ir.Operation, ir.Value], None]  # It takes an op and one of the flags.
+
+
 def _free_reads(loop: ir.Operation) -> list[ir.Value]:
-    """The reads of storage in a loop's body that no store of this or an earlier iteration reaches."""
-    reads = [op for op in statements(body(loop)) if op.name == "vyre.read"]
+    """The reads of storage in a loop's body that could be made an iteration earlier."""
+    ops, barriers = statements(body(loop)), nested(loop, "vyre.sync")
+    if barriers:  # A read behind a barrier may wait for what another thread stored before the loop.
+        ops = ops[: ops.index(barriers[0])] if barriers[0] in ops else []
+    reads = [op for op in ops if op.name == "vyre.read"]
     reads = [op for op in reads if not is_workgroup_memory(op.operands[WORDS])]
     if not reads or unknown_ops(loop):
         return []
-    has_barriers = ops_with(loop, SideEffect.CONVERGE)
-    stored = (
-        set() if not has_barriers and iterations_are_independent(loop) else written_buffers(loop)
-    )
+    is_parallel = not ops_with(loop, SideEffect.CONVERGE) and iterations_are_independent(loop)
+    stored = set() if is_parallel else written_buffers(loop)  # What may have changed by now.
     free = []
-    for op in statements(body(loop)):
+    for op in ops:
         if op in reads and op.operands[WORDS] not in stored:
             free.append(op.result)
         stored |= written_buffers(op)
@@ -77,22 +79,21 @@ def _free_reads(loop: ir.Operation) -> list[ir.Value]:
 
 
 def _waiting(loop: ir.Operation, free: Sequence[ir.Value] = ()) -> set[ir.Value]:
-    changing = (it for it in results_of(loop, "vyre.read", *ATOMICS) if it not in free)
-    return dependents([*list(body(loop).arguments)[1:], *changing])
+    """The values that need an earlier iteration, or an op with effects that is not a free read."""
+    pinned = (result for op in ops_with(loop) for result in op.results if result not in free)
+    return dependents([*list(body(loop).arguments)[1:], *pinned])
 
 
 def early_loads(loop: ir.Operation) -> EarlyLoads:
     counter, free = body(loop).arguments[0], _free_reads(loop)
-
-    def is_given(value: ir.Value) -> bool:
-        return value == counter or not is_inside(value, loop)
-
     moving = dependents([counter]) - _waiting(loop, free)
+
+    def ops_behind(values: list[ir.Value]) -> list[ir.Operation] | None:
+        return backward_slice(values, lambda it: it == counter or not is_inside(it, loop))
+
     fetched = [op.result for op in statements(body(loop)) if op.name == "vyre.fetch"]
-    early = [
-        it for it in fetched + free if it in moving and backward_slice([it], is_given) is not None
-    ]
-    return EarlyLoads(backward_slice(early, is_given) or [], early)
+    early = [word for word in fetched + free if word in moving and ops_behind([word])]
+    return EarlyLoads(ops_behind(early) or [], early)
 
 
 def jammable_ops(loop: ir.Operation) -> list[ir.Operation]:
@@ -114,37 +115,38 @@ def run_iterations(
     carried: Sequence[ir.Value],
     *,
     ops: Sequence[ir.Operation] | None = None,
-    exist: Sequence[ir.Value] = (),
-    masked: Sequence[str] = ACCESSES,
+    absence: Absence | None = None,
 ) -> tuple[Sequence[ir.Value], list[Renaming]]:
     """Copy a loop's body, or some `ops` of it, for each counter. The loads go first.
 
-    Where an iteration's flag in `exist` is false, it makes none of the `masked` accesses and leaves
-    the carried values alone. Returns the final carried values, and each iteration's renaming.
+    An iteration that is absent leaves the carried values alone. Returns the final carried values,
+    and each iteration's renaming. If the `ops` need no carried values, none need be given.
     """
     ops = statements(body(loop)) if ops is None else ops
     jam, arguments = Jam(loop, counters), list(body(loop).arguments)[1:]
-    ahead = {op.results[0] for op in early_loads(loop).ops if len(op.results)}
-    together = [] if exist else jammable_ops(loop)
-    early = together or [op for op in ops if not ahead.isdisjoint(op.results)]
-    late = [op for op in ops if op not in early]
 
-    def copy_each(some: Sequence[ir.Operation], number: int) -> None:
+    def copy_ops(some: Sequence[ir.Operation], number: int) -> None:
         for op in some:
             twin = copy(op, jam.copies[number])
-            for access in nested(twin, *masked) if exist else ():
-                with before(access):
-                    access.operands[MASK] = build.and_(exist[number], access.operands[MASK])
+            if absence:
+                absence.switch_off(twin, absence.exist[number])
 
-    jam.build(together)
-    for number in range(0 if together else len(counters)):
-        copy_each(early, number)
+    if not absence and (early := jammable_ops(loop)):
+        jam.build(early)
+    else:
+        loading = set(early_loads(loop).ops)
+        early = [op for op in ops if op in loading]
+        for number in range(len(counters)):
+            copy_ops(early, number)
+    late = [op for op in ops if op not in early]
     for number, renaming in enumerate(jam.copies):
         renaming.update(zip(arguments, carried, strict=False))
-        copy_each(late, number)
+        copy_ops(late, number)
         results = (renaming.get(value, value) for value in yielded(body(loop)))
-        pairs = zip(results, carried, strict=False)
-        carried = [build.select(exist[number], new, old) if exist else new for new, old in pairs]
+        carried = [
+            build.select(absence.exist[number], new, old) if absence else new
+            for new, old in zip(results, carried, strict=False)
+        ]
     return carried, jam.copies
 
 
@@ -159,17 +161,15 @@ def unroll_short_loops(stage: ir.Operation, keep: str = UNROLL) -> None:
     loops = [op for op in nested(stage, "scf.for") if _is_unrollable(op)]
     facts = Facts(stage)
     for loop, (trips, most) in [(op, facts.at(op).trips(op)) for op in loops]:
-        if (
-            trips != most
-            or trips > _SHORT_TRIPS
-            or keep in loop.attributes
-            or UNROLL in loop.attributes
-        ):
+        is_kept = keep in loop.attributes or UNROLL in loop.attributes
+        if is_kept or trips != most or trips > _SHORT_TRIPS or not is_innermost(loop):
             continue
-        if is_innermost(loop) and trips * INSTRUCTIONS.size(loop) <= _LARGEST_UNROLLED:
+        if trips * INSTRUCTIONS.size(loop) <= _LARGEST_UNROLLED:
+            start, _, _, *initial = loop.operands
             with before(loop):
-                counters = [build.add(loop.operands[0], number) for number in range(trips)]
-                replace(loop, run_iterations(loop, counters, list(loop.operands)[3:])[0])
+                counters = [build.add(start, number) for number in range(trips)]
+                results, _ = run_iterations(loop, counters, initial)
+            replace(loop, results)
 
 
 def unroll(loop: ir.Operation, factor: int) -> ir.Operation:
@@ -178,10 +178,12 @@ def unroll(loop: ir.Operation, factor: int) -> ir.Operation:
     The loop is erased if none can remain. Returns the copy.
     """
     start, stop, _, *initial = loop.operands
-    is_exact, made = Polynomials().trips_alignment(loop) % factor == 0, []
+    is_exact = Polynomials().trips_alignment(loop) % factor == 0
+    unrolled: ir.Operation = None
 
     def batch(number: ir.Value, *carried: ir.Value) -> Sequence[ir.Value]:
-        made.append(number.owner.owner.operation)
+        nonlocal unrolled
+        unrolled = holder(number)
         first = build.add(build.mul(number, factor), start)
         return run_iterations(loop, [build.add(first, n) for n in range(factor)], carried)[0]
 
@@ -193,40 +195,41 @@ def unroll(loop: ir.Operation, factor: int) -> ir.Operation:
         loop.operands[3 + position] = result
     if is_exact:
         replace(loop, results)
-    return made[0]
+    return unrolled
 
 
 def _factor(loop: ir.Operation, schedule: Schedule | None, facts: Facts) -> int:
+    """The power of two by which to unroll an innermost loop."""
     if UNROLL in loop.attributes:
         return int(setting(loop, UNROLL))
-    if facts.at(loop).trips(loop)[1] <= _SHORT_TRIPS // 2 or not early_loads(loop).words:
+    _, most_trips = facts.at(loop).trips(loop)
+    if most_trips <= _SHORT_TRIPS // 2 or not early_loads(loop).words:
         return 1
-    room = _LARGEST_BODY // INSTRUCTIONS.size(loop) if schedule is None else schedule.unroll
-    return 1 << max(min((schedule or _USUAL).unroll, room).bit_length() - 1, 0)
+    room = _LARGEST_BODY // INSTRUCTIONS.size(loop)
+    wanted = schedule.unroll if schedule else min(_USUAL_FACTOR, room)
+    return 1 << max(wanted.bit_length() - 1, 0)
 
 
-def _batch_stage(stage: ir.Operation, schedule: Schedule | None) -> None:
-    jam = (schedule or _USUAL).jam
-    for loop in nested(stage, "scf.for") if jam > 1 else ():
-        if (
-            _is_unrollable(loop)
-            and all(map(is_innermost, nested(loop, "scf.for")[:-1]))
-            and jammable_ops(loop)
-        ):
-            unroll(loop, jam)
-            remark(
-                stage, _PASS, f"{jam} iterations of an outer loop run their inner loops together"
-            )
+def _jam_outer_loops(stage: ir.Operation, factor: int) -> None:
+    for loop in nested(stage, "scf.for"):
+        *inner, _ = nested(loop, "scf.for")
+        if _is_unrollable(loop) and all(map(is_innermost, inner)) and jammable_ops(loop):
+            unroll(loop, factor)
+            text = f"{factor} iterations of an outer loop run their inner loops together"
+            remark(stage, _PASS, text)
+
+
+def _unroll_inner_loops(stage: ir.Operation, schedule: Schedule | None) -> None:
     facts = Facts(stage)
     loops = [op for op in nested(stage, "scf.for") if _is_unrollable(op) and is_innermost(op)]
     factors = [_factor(loop, schedule, facts) for loop in loops]
     for loop, factor in zip(loops, factors, strict=True):
         # Unrolling in two steps lets the remaining iterations use quads as well.
-        whole = min(Polynomials().trips_alignment(loop), factor)
-        step = whole if whole >= QUAD else 1
-        grouped = unroll(loop, step) if step > 1 else loop
-        if factor > step:
-            unroll(grouped, factor // step)
+        exact = min(Polynomials().trips_alignment(loop), factor)
+        first_step = exact if exact >= QUAD else 1
+        grouped = unroll(loop, first_step) if first_step > 1 else loop
+        if factor > first_step:
+            unroll(grouped, factor // first_step)
     for factor in sorted(set(factors) - {1}):
         remark(stage, _PASS, f"a loop loads for {factor} iterations at once")
     if loops:
@@ -241,11 +244,14 @@ def batch_loads(module: ir.Operation) -> None:
                                                          sum += a; sum += b; ...
 
     It moves only loads that no store of the loop can reach, at indices that depend on no earlier
-    iteration. The arithmetic keeps its order, so float sums are unchanged. The schedule
-    gives the factor, and may also have an outer loop unrolled and its inner loops fused. On a GPU,
-    a stage without a schedule is unrolled by 8.
+    iteration. The arithmetic keeps its order, so float sums are unchanged. The schedule gives the
+    factor, and may also have an outer loop unrolled and its inner loops fused. On a GPU, a stage
+    without a schedule is unrolled by up to 8.
     """
     for stage in stages(module):
         schedule = schedule_of(stage)
-        if (schedule or target_of(stage).is_simt) and not is_seldom_run(stage):
-            _batch_stage(stage, schedule)
+        if is_seldom_run(stage) or not (schedule or target_of(stage).is_simt):
+            continue
+        if schedule and schedule.jam > 1:
+            _jam_outer_loops(stage, schedule.jam)
+        _unroll_inner_loops(stage, schedule)

@@ -1,12 +1,13 @@
 """Merges accesses to neighbouring words into 128-bit ones. A *quad* is four aligned words."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.affine import Affine
+from vyre_mlir.lowering.analysis.affine import Affine, Terms
 from vyre_mlir.lowering.analysis.effects import (
     ACCESSES,
     ATOMICS,
@@ -55,26 +56,40 @@ def _can_widen(words: ir.Value) -> bool:
     return is_plain and setting(definition(words), "count") % QUAD == 0
 
 
-def _runs(block: ir.Block, forms: Polynomials, buffers: set[ir.Value]) -> list[Run]:
+class _Epoch(NamedTuple):
+    """A stretch in which a buffer's accesses may be reordered.
+
+    It has only loads, or only stores that have one mask and whose indices differ by constants.
+    """
+
+    start: int  # The position of its first access in the block.
+    stores: tuple[ir.Value, Terms] | None  # Their mask and the common part of their indices.
+
+
+def _runs(block: ir.Block, forms: Polynomials, widenable: set[ir.Value]) -> list[Run]:
     """Groups a block's loads, or its stores, of one quad, where they can all move to one place."""
     runs: dict[tuple[object, ...], Run] = defaultdict(list)
-    # A buffer's accesses may be reordered only within an epoch. This is an unbroken run of loads,
-    # or of stores that have one mask and whose indices differ only by constants.
-    epochs: dict[ir.Value, tuple[int, object]] = {}
+    epochs: dict[ir.Value, _Epoch] = {}
     for position, op in enumerate(children(block)):
-        if op.name in ("vyre.write", *LOADS) and access_width(op) == 1:
-            words, mask, form = op.operands[WORDS], op.operands[MASK], forms(op.operands[INDEX])
-            series = (mask, form.terms) if op.name == "vyre.write" else None
-            if words not in epochs or epochs[words][1] != series:
-                epochs[words] = position, series
-            is_aligned = words in buffers and forms.alignment(Affine(form.weights)) >= QUAD
-            epoch = -1 if op.name == "vyre.fetch" else epochs[words][0]
-            any_mask = is_aligned and epoch < 0 and binding_of(definition(words)).role is Role.INPUT
-            place = form.offset // QUAD if is_aligned else form.offset
-            runs[epoch, words, None if any_mask else mask, form.terms, place].append((op, form))
-        elif op.name != REPORT and not is_pure(op):
-            epochs.clear()
+        if op.name not in ("vyre.write", *LOADS) or access_width(op) != 1:
+            if op.name != REPORT and not is_pure(op):
+                epochs.clear()
+            continue
+        words, mask, form = op.operands[WORDS], op.operands[MASK], forms(op.operands[INDEX])
+        stores = (mask, form.terms) if op.name == "vyre.write" else None
+        if words not in epochs or epochs[words].stores != stores:
+            epochs[words] = _Epoch(position, stores)
+        is_aligned = words in widenable and forms.alignment(Affine(form.weights)) >= QUAD
+        is_fetch = op.name == "vyre.fetch"  # Nothing changes its buffer, so it needs no epoch.
+        takes_any_mask = is_aligned and is_fetch and _is_input(words)
+        place = form.terms, form.offset // QUAD if is_aligned else form.offset
+        key = words, place, None if is_fetch else epochs[words], None if takes_any_mask else mask
+        runs[key].append((op, form))
     return list(runs.values())
+
+
+def _is_input(words: ir.Value) -> bool:
+    return binding_of(definition(words)).role is Role.INPUT
 
 
 def _quad_index(op: ir.Operation, form: Affine) -> ir.Value:
@@ -86,9 +101,10 @@ def _merge_loads(run: Run) -> bool:
     first = run[0][0]
     words, _, mask = first.operands
     masks_differ = any(op.operands[MASK] != mask for op, _ in run)
-    if len({form.offset for _, form in run}) < 2:
-        for op, _ in () if masks_differ else run[1:]:
-            op.result.replace_all_uses_with(first.result)
+    if len({form.offset for _, form in run}) == 1:
+        if not masks_differ:
+            for op, _ in run[1:]:
+                op.result.replace_all_uses_with(first.result)
         return False
     with before(first):
         index = _quad_index(*run[0])
@@ -127,9 +143,10 @@ def widen_accesses(module: ir.Operation) -> None:
     for stage in simt_stages(module):
         forms, merged, count = Polynomials(), [], 0
         buffers = set(filter(_can_widen, results_of(stage, *BUFFERS)))
-        holders = {op.block: None for op in nested(stage, *ACCESSES)}
+        holders = dict.fromkeys(op.block for op in nested(stage, *ACCESSES))
         for run in [run for block in holders for run in _runs(block, forms, buffers)]:
-            if (_merge_stores if run[0][0].name == "vyre.write" else _merge_loads)(run):
+            merge = _merge_stores if run[0][0].name == "vyre.write" else _merge_loads
+            if merge(run):
                 merged += [op for op, _ in run]
                 count += 1
         for op in merged:

@@ -7,14 +7,12 @@ from vyre_mlir.lowering.analysis.formulas import Formulas, Site
 from vyre_mlir.lowering.analysis.loops import counts_by_one
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD
-from vyre_mlir.lowering.optimize.scheduling.strides import Strides, per_quad
+from vyre_mlir.lowering.optimize.scheduling.strides import SAMPLE_LENGTH, Strides, per_quad
 from vyre_mlir.lowering.walk import after, ancestors, body, definition, known, nested, producer
-
-_SAMPLE_LENGTH = 1024
 
 
 def element_index(index: ir.Value) -> tuple[ir.Value, int]:
-    """The number that a word's index is shifted down from, and how many of its units fill a quad."""
+    """The number that a word's index is shifted down from, and how many such units fill a quad."""
     op = producer(index)
     if op and op.name == "arith.shrui" and (shift := known(op.operands[1])) in (1, 2):
         return op.operands[0], QUAD << shift
@@ -26,22 +24,27 @@ class Alignment:
 
     def __init__(self, stage: ir.Operation) -> None:
         self._site = Site(Formulas(stage), over_threads=False)
-        self._forms, strides = Polynomials(), Strides(_SAMPLE_LENGTH)
+        self._forms, self._strides = Polynomials(), Strides(SAMPLE_LENGTH)
         self.sizes: dict[ir.Value, int] = {}
         self.counts = [1, 1, 1]
         for op in nested(stage, *ACCESSES):
-            index = op.operands[INDEX]
-            steps = [strides.stride(index, axis) for axis in AXES]
-            if op.name == REPORT or not any(steps):
-                continue
-            widths = list(map(per_quad, steps))
-            self.counts = list(map(max, self.counts, widths))
-            loop = next(filter(counts_by_one, ancestors(op)), None)
-            if max(widths) == 1 and loop and self._is_size(stop := loop.operands[1]):
-                widths = [per_quad(strides.stride(index, body(loop).arguments[0]))]
-                self._want(stop, widths[0])
-            if max(widths) > 1:
-                self._want_pitches(*element_index(index))
+            if op.name != REPORT:
+                self._want_quads(op)
+
+    def _want_quads(self, access: ir.Operation) -> None:
+        """An access can fill quads along an axis, or else along the loop around it."""
+        index = access.operands[INDEX]
+        strides = [self._strides.stride(index, axis) for axis in AXES]
+        if not any(strides):
+            return
+        widths = list(map(per_quad, strides))
+        self.counts = list(map(max, self.counts, widths))
+        width, loop = max(widths), next(filter(counts_by_one, ancestors(access)), None)
+        if width == 1 and loop and self._is_size(stop := loop.operands[1]):
+            width = per_quad(self._strides.stride(index, body(loop).arguments[0]))
+            self._want(stop, width)
+        if width > 1:
+            self._want_pitches(*element_index(index))
 
     def _is_size(self, value: ir.Value) -> bool:
         return self._site.of(value) is not None
@@ -63,11 +66,10 @@ class Alignment:
     def assume(self, formulas: Formulas) -> None:
         """Require the sizes to be round, and round them in the code so that analyses see it."""
         site = Site(formulas, over_threads=False)
+        on_host = {size: site.of(size) for size in self.sizes}
         for size, multiple in self.sizes.items():
-            formula = site.of(size)
-            assert formula is not None
-            formulas.require_multiple(formula, formulas.constant(multiple))
-        for size, multiple in self.sizes.items():
-            with after(definition(size)):
-                rounded = build.and_(size, -multiple)
-            size.replace_all_uses_except(rounded, definition(rounded))
+            if (formula := on_host[size]) is not None:
+                formulas.require_multiple(formula, formulas.constant(multiple))
+                with after(definition(size)):
+                    rounded = build.and_(size, -multiple)
+                size.replace_all_uses_except(rounded, definition(rounded))

@@ -18,7 +18,7 @@ from vyre_mlir.lowering.analysis.formulas import Formula, Formulas, Site
 from vyre_mlir.lowering.analysis.ranges import predicate_of
 from vyre_mlir.lowering.editing import Renaming, copy, tidy
 from vyre_mlir.lowering.kernel import extents_of, most_groups, new_version, set_launch, threads_of
-from vyre_mlir.lowering.optimize.geometry import WARP, substitute_form
+from vyre_mlir.lowering.optimize.geometry import WARP, exactly, substitute_form
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
 from vyre_mlir.lowering.walk import (
     at_start,
@@ -70,10 +70,10 @@ def _is_added_to_a_local_id(value: ir.Value) -> bool:
 
 def _existing(name: str, value: ir.Value | None, number: int) -> ir.Value | None:
     """The result of an op that already applies `name` to a value and a constant."""
-    ops = users(value) if value else []
-    return next(
-        (op.result for op in ops if op.name == name and known(op.operands[1]) == number), None
-    )
+    for op in users(value) if value else ():
+        if op.name == name and known(op.operands[1]) == number:
+            return op.result
+    return None
 
 
 def _local_id(lane: ir.Value, shape: list[int], axis: int) -> ir.Value | None:
@@ -119,8 +119,9 @@ class _Normalizer:
     def __init__(self, stage: ir.Operation) -> None:
         self.stage, self.formulas = stage, Formulas(stage)
         self.shape = _workgroup_shape(stage)  # As the program gave it.
+        launched = map(self.formulas.launched, AXES)
         self.counts = [
-            self.formulas.by("mul", self.formulas.launched(a), self.shape[a]) for a in AXES
+            self.formulas.by("mul", *it) for it in zip(launched, self.shape, strict=True)
         ]
         self._most = [most_groups(stage, axis) * self.shape[axis] for axis in AXES]
         # Whether the code itself limits an axis. Its count is then likely to be that limit.
@@ -133,45 +134,46 @@ class _Normalizer:
     def expected(self, axis: int) -> int | None:
         """The count on an axis, if that is known well enough to plan for."""
         count = self.formulas.value(self.counts[axis])
-        return count if count is not None else self._most[axis] if self._is_bounded[axis] else None
+        return self._most[axis] if count is None and self._is_bounded[axis] else count
 
     def _commit(self) -> None:
         self.formulas.grid = list(self.counts)
         self.formulas.store()
-        numbers = map(self.formulas.value, self.counts)
-        x, y, z = (
-            Extent(least=number or 1, most=number or min(max(most, 1), MAX_INVOCATIONS))
-            for number, most in zip(numbers, self._most, strict=True)
-        )
+        x, y, z = map(self._extent, AXES)
         set_launch(self.stage, 1, (x, y, z))
 
+    def _extent(self, axis: int) -> Extent:
+        """An extent cannot say 0. The host skips a version whose grid has such a count."""
+        if count := self.formulas.value(self.counts[axis]):
+            return exactly(count)
+        return Extent(most=min(max(self._most[axis], 1), MAX_INVOCATIONS))
+
     def _use_global_ids(self) -> None:
+        """Compute the ids of workgroups and lanes from the coordinates, where code needs them."""
         stage, shape = self.stage, self.shape
         tidy(stage)
         groups, lanes = gather_coordinates(stage), results_of(stage, "vyre.lane")
         with at_start(body(stage)):
             coordinates = [build.group(axis) for axis in AXES]
-            parts = [
-                (build.div(it, n), build.rem(it, n))
-                for it, n in zip(coordinates, shape, strict=True)
+            new_groups = [
+                build.div(coordinates[axis], size)
+                if self._most[axis] != size
+                else build.constant(0)
+                for axis, size in enumerate(shape)
             ]
-            lane = Affine({parts[a][1]: math.prod(shape[:a]) for a in AXES if shape[a] > 1}).emit()
+            new_locals = list(map(build.rem, coordinates, shape))
+            wide_axes = [axis for axis in AXES if shape[axis] > 1]
+            lane = Affine({new_locals[a]: math.prod(shape[:a]) for a in wide_axes}).emit()
         for axis in AXES:
-            if lanes and shape[axis] > 1 and (local := _local_id(lanes[0], shape, axis)):
-                substitute_form(
-                    stage, Affine({groups[axis]: shape[axis], local: 1}), coordinates[axis]
-                )
+            if lanes and axis in wide_axes and (local := _local_id(lanes[0], shape, axis)):
+                global_id = Affine({groups[axis]: shape[axis], local: 1})
+                substitute_form(stage, global_id, coordinates[axis])
                 if local != lanes[0]:
-                    local.replace_all_uses_with(parts[axis][1])
-            is_one_group = self._most[axis] == shape[axis]
-            with at_start(body(stage)):
-                groups[axis].replace_all_uses_with(
-                    build.constant(0) if is_one_group else parts[axis][0]
-                )
+                    local.replace_all_uses_with(new_locals[axis])
+            groups[axis].replace_all_uses_with(new_groups[axis])
+        is_one_row = self._most[0] == math.prod(shape) == shape[0]
         for old in lanes:
-            old.replace_all_uses_with(
-                coordinates[0] if self._most[0] == math.prod(shape) == shape[0] else lane
-            )
+            old.replace_all_uses_with(coordinates[0] if is_one_row else lane)
         tidy(stage)
 
     def _absorb_guard(self) -> bool:
@@ -216,14 +218,13 @@ class _Normalizer:
                 continue
             count, number = self.expected(axis), formulas.value(length)
             if number is None or (number > 1 and (count is None or count % number == 0)):
-                self._split(op, coordinates, axis, unused[0], length)
+                self._split(op, axis, unused[0], length)
                 return True
         return False
 
-    def _split(
-        self, division: ir.Operation, ids: list[ir.Value], axis: int, free: int, length: Formula
-    ) -> None:
-        formulas, flat, number = self.formulas, ids[axis], self.formulas.value(length)
+    def _split(self, division: ir.Operation, axis: int, free: int, length: Formula) -> None:
+        """Keep the columns on `axis`, and put the rows of this length on the axis `free`."""
+        formulas, flat, number = self.formulas, division.operands[0], self.formulas.value(length)
         formulas.require(formulas.by("equal", self.counts[free], 1))
         formulas.require_multiple(self.counts[axis], length)
         ops = [op for op in users(flat) if op.name in (*QUOTIENTS, *REMAINDERS)]
@@ -235,10 +236,9 @@ class _Normalizer:
         for op in parts:
             op.result.replace_all_uses_with(row if op.name in QUOTIENTS else column)
         flat.replace_all_uses_with(joined)
-        self.counts[free], self.counts[axis] = (
-            formulas.term("div", self.counts[axis], length),
-            length,
-        )
+
+        self.counts[free] = formulas.term("div", self.counts[axis], length)
+        self.counts[axis] = length
         self._most[free] = self._most[axis] // (number or 1)
         self._most[axis] = number or self._most[axis]
         self._is_bounded[free] = self._is_bounded[axis] and number is not None

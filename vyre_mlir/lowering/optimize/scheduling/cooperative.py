@@ -27,6 +27,7 @@ _SHARED_BYTES_PER_THREAD = 128  # With more, workgroup memory limits how many th
 
 
 def _obstacle(stage: ir.Operation) -> str | None:
+    """The reason why each invocation should keep a thread of its own, if there is one."""
     if nested(stage, *SUBGROUP_OPS):
         return "subgroup operations need a thread for each"
     if INSTRUCTIONS.size(stage) > _LARGEST_STAGE:
@@ -36,6 +37,15 @@ def _obstacle(stage: ir.Operation) -> str | None:
     if any(op.name == "scf.while" or not data.isdisjoint(control_values(op)) for op in loops):
         return "a loop's length depends on each one's data"
     return None
+
+
+def _run_length(stage: ir.Operation) -> int:
+    """Four neighbouring words for each thread cause bank conflicts, unless one load takes them."""
+    forms, lanes = Forms(), results_of(stage, "vyre.lane")
+    shared = [op for op in nested(stage, *ACCESSES) if is_workgroup_memory(op.operands[WORDS])]
+    indices = [forms(op.operands[INDEX]) for op in shared]
+    is_unaligned = any(any(map(it.weight, lanes)) and it.offset % QUAD for it in indices)
+    return 1 if is_unaligned else QUAD
 
 
 def cooperative_schedule(stage: ir.Operation, pass_name: str) -> Schedule | None:
@@ -51,10 +61,5 @@ def cooperative_schedule(stage: ir.Operation, pass_name: str) -> Schedule | None
         reason = obstacle or "the workgroup would be too small"
         remark(stage, pass_name, f"each thread keeps one invocation, because {reason}")
         return None
-    # Four neighbouring words for each thread cause bank conflicts, unless one load takes them.
-    forms, lanes = Forms(), results_of(stage, "vyre.lane")
-    shared = [op for op in nested(stage, *ACCESSES) if is_workgroup_memory(op.operands[WORDS])]
-    indices = [forms(op.operands[INDEX]) for op in shared]
-    is_unaligned = any(any(map(it.weight, lanes)) and it.offset % QUAD for it in indices)
-    run = 1 if is_unaligned else QUAD
+    run = _run_length(stage)
     return Schedule((threads // size, 1, 1), (size, 1, 1), (run, 1, 1), unroll=2 * QUAD)

@@ -1,9 +1,9 @@
 """What may be done with each loop of a stage in normal form, whether or not it is worth doing."""
 
 import functools
+import math
 from dataclasses import dataclass
 
-from vyre_mlir.artifact.versions import WORD
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import LOOPS, backward_slice, control_values, dependents
 from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
@@ -11,8 +11,9 @@ from vyre_mlir.lowering.analysis.effects import (
     ATOMICS,
     INDEX,
     STORES,
-    WORDS,
     accessed_buffers,
+    accesses_to,
+    accumulation_kind,
     is_pure,
     observable_buffers,
 )
@@ -20,11 +21,12 @@ from vyre_mlir.lowering.analysis.loops import counts_by_one, is_in_loop, is_inne
 from vyre_mlir.lowering.analysis.uniformity import sources_of_variation
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total, recurrences
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
-from vyre_mlir.lowering.optimize.scheduling.strides import Dimension, Strides, per_quad
+from vyre_mlir.lowering.optimize.scheduling.strides import SAMPLE_LENGTH, Strides, per_quad
 from vyre_mlir.lowering.spill import fits_a_word
 from vyre_mlir.lowering.walk import (
     ancestors,
     body,
+    children,
     is_inside,
     is_unused,
     nested,
@@ -32,13 +34,11 @@ from vyre_mlir.lowering.walk import (
     results_of,
     setting,
     statements,
-    terminator,
     users,
 )
 
 AxisSet = frozenset[int]
 _MOST_TERMS, _MOST_OPERANDS = 4, 8
-_SAMPLE_LENGTH = 1024
 
 
 @dataclass(eq=False)
@@ -62,21 +62,18 @@ class Sharing:
     recurrences: list[Total | Extremum] | None
     terms: list[ir.Value]
     is_ragged: bool  # Whether its bounds differ between invocations.
+    needs_barriers: bool  # Whether its parallel ops may store to the same words as other code.
 
 
 class Options:
     """The analyses that the cost model and the mechanisms must agree on."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        self.stage, self._strides = stage, Strides(_SAMPLE_LENGTH)
+        self.stage, self._strides = stage, Strides(SAMPLE_LENGTH)
         groups, unrepeatable = nested(stage, "vyre.group"), sources_of_variation(stage)
         self._coordinates = [op.result for op in groups]
-        self._varying = [
-            dependents(
-                [*unrepeatable, *(op.result for op in groups if setting(op, "axis") == axis)]
-            )
-            for axis in AXES
-        ]
+        on_axes = ([op.result for op in groups if setting(op, "axis") == axis] for axis in AXES)
+        self._varying = [dependents([*unrepeatable, *coordinates]) for coordinates in on_axes]
         self.used_axes = frozenset(setting(op, "axis") for op in groups if not is_unused(op.result))
         # The buffers that an invocation both reads and changes.
         self.contested = accessed_buffers(stage, "vyre.read") & observable_buffers(stage)
@@ -86,6 +83,7 @@ class Options:
         return frozenset(axis for axis in AXES if not self._varying[axis].isdisjoint(values))
 
     def is_reached_by_all(self, op: ir.Operation) -> bool:
+        """Whether the control flow around an op is the same for all invocations."""
         return not self.axes(*(it for outer in ancestors(op) for it in control_values(outer)))
 
     @functools.cached_property
@@ -102,9 +100,7 @@ class Options:
         is_uniform = self.is_reached_by_all(loop) and not self.axes(*control_values(loop))
         if not (counts_by_one(loop) and is_innermost(loop) and is_uniform and self.can_repeat):
             return []
-        counter, *carried = body(loop).arguments
-        moving = dependents([counter])
-        loaded = dependents(it for it in results_of(loop, "vyre.fetch") if it in moving)
+        carried, loaded = list(body(loop).arguments)[1:], _loaded(loop, "vyre.fetch")
         waiting = dependents([*carried, *results_of(loop, "vyre.read", *ATOMICS)])
         common = {
             op.result: None
@@ -113,9 +109,11 @@ class Options:
             if op.result in loaded and op.result not in waiting
             if self.axes(op.result) < self.used_axes and fits_a_word(op.result)
         }
-        last = [
-            it for it in common if any(common.keys().isdisjoint(op.results) for op in users(it))
-        ]
+
+        def is_last(value: ir.Value) -> bool:
+            return any(common.keys().isdisjoint(op.results) for op in users(value))
+
+        last = filter(is_last, common)
         found = [operand for value in last if (operand := self._operand(value, loop))]
         return found if len(found) <= _MOST_OPERANDS else []
 
@@ -130,29 +128,32 @@ class Options:
             return None
         axes = self.axes(value)
         indices = [op.operands[INDEX] for op in ops if op.name == "vyre.fetch"]
-        dimensions: list[Dimension] = [counter, *sorted(axes)]
-        strides = [[self._strides.stride(index, it) for index in indices] for it in dimensions]
-        steps = [min(filter(None, each), default=WORD) for each in strides]
-        nearest = steps.index(min(steps))
-        along = sorted(axes)[nearest - 1] if nearest else None
-        return Operand(value, axes, ops, along, per_quad(steps[nearest]))
+
+        def step(along: int | None) -> float:
+            """The shortest stride of the loads that move along an axis, or along the counter."""
+            dimension = counter if along is None else along
+            strides = (self._strides.stride(index, dimension) for index in indices)
+            return min((stride for stride in strides if stride), default=math.inf)
+
+        along = min([None, *sorted(axes)], key=step)
+        return Operand(value, axes, ops, along, per_quad(step(along)))
 
     def sharings(self, *, one_per_workgroup: bool) -> dict[ir.Block, Sharing]:
-        """How each loop, known by its body, can be shared. There are none if the stage cannot be."""
-        is_order_seen = not all(map(is_unused, results_of(self.stage, *ATOMICS)))
-        if (
-            is_order_seen
-            or self.contested & accessed_buffers(self.stage, *ATOMICS)
-            or not self.can_repeat
-        ):
+        """How each loop, known by its body, can be shared. There are none if the stage cannot."""
+        stage = self.stage
+        sees_atomics = self.contested & accessed_buffers(stage, *ATOMICS)
+        uses_atomics = not all(map(is_unused, results_of(stage, *ATOMICS)))
+        if sees_atomics or uses_atomics or not self.can_repeat:
             return {}
         found = {}
-        for loop in nested(self.stage, "scf.for"):
+        for loop in nested(stage, "scf.for"):
             if counts_by_one(loop) and not is_in_loop(loop) and (sharing := self._sharing(loop)):
-                needs_all = len(loop.results) or sharing.recurrences is None or self.contested
-                if not needs_all or one_per_workgroup or self.is_reached_by_all(loop):
+                # Sharers that wait for each other do so with their whole workgroup.
+                waits = len(loop.results) or sharing.terms or sharing.needs_barriers
+                is_uniform = one_per_workgroup or self.is_reached_by_all(loop)
+                if is_uniform or not (waits or self.contested):
                     found[body(loop)] = sharing
-        return found if all(self._is_safe(op, found) for op in statements(body(self.stage))) else {}
+        return found if all(self._is_safe(op, found) for op in statements(body(stage))) else {}
 
     def _is_safe(self, op: ir.Operation, sharings: dict[ir.Block, Sharing]) -> bool:
         """Barriers stand around a top-level op that changes what the stage reads, but not in it.
@@ -160,9 +161,8 @@ class Options:
         Inside it, only the sharer that stores is sure to read the right words.
         """
         is_shared = op.name == "scf.for" and body(op) in sharings
-        if is_shared or not self.contested & observable_buffers(op) & accessed_buffers(
-            op, "vyre.read"
-        ):
+        reads_own_stores = observable_buffers(op) & accessed_buffers(op, "vyre.read")
+        if is_shared or not reads_own_stores:
             return True
         has_shared_loops = any(body(loop) in sharings for loop in nested(op, "scf.for"))
         return not has_shared_loops and all(map(is_unused, op.results))
@@ -170,39 +170,67 @@ class Options:
     def _sharing(self, loop: ir.Operation) -> Sharing | None:
         counter, *carried = body(loop).arguments
         is_ragged, moving = bool(self.axes(*control_values(loop))), dependents([counter])
-        # In a ragged loop a sharer may run an iteration that does not exist, with no accesses.
-        if is_ragged and any(
-            not moving.isdisjoint(control_values(op)) for op in nested(loop, *LOOPS)[:-1]
-        ):
+        *inner_loops, _ = nested(loop, *LOOPS)
+        if is_ragged and any(not moving.isdisjoint(control_values(op)) for op in inner_loops):
             return None
-        are_independent, ops = iterations_are_independent(loop), statements(body(loop))
-        if are_independent and (found := recurrences(loop)) is not None:
-            is_movable = all(fits_a_word(value) for value in carried)
-            return Sharing(ops, found, [], is_ragged) if is_movable else None
-        changed = observable_buffers(loop)
-        reads = [op for op in nested(loop, "vyre.read") if op.operands[WORDS] in changed]
-        waiting, parallel, serial = dependents(carried), [], [terminator(body(loop))]
-        ordered: set[ir.Value] = set()  # The buffers that a serial op has stored to.
-        for op in ops:
-            touched = accessed_buffers(op, "vyre.read", *STORES) & changed
-            can_store = are_independent and ordered.isdisjoint(touched)
-            if waiting.isdisjoint(operands_within(op)) and (can_store or not touched):
-                parallel.append(op)
-            elif any(read in reads for read in nested(op, "vyre.read")):
-                return None
-            else:
-                serial.append(op)
-                waiting.update(op.results)
-                ordered |= touched
-        needed = {value for op in serial for value in operands_within(op)}
-        loaded = dependents(
-            it for it in results_of(loop, "vyre.fetch", "vyre.read") if it in moving
+        are_independent = iterations_are_independent(loop)
+        found = recurrences(loop) if are_independent else None
+        if found is not None:
+            parallel, terms = statements(body(loop)), []
+            is_possible = all(map(fits_a_word, carried))
+        else:
+            parallel = _parallel_ops(loop, are_independent)
+            terms = _terms(loop, parallel)
+            is_possible = 0 < len(terms) <= _MOST_TERMS and all(map(fits_a_word, terms))
+        if not is_possible:
+            return None
+        return Sharing(parallel, found, terms, is_ragged, self._meets_other_stores(loop, parallel))
+
+    def _meets_other_stores(self, loop: ir.Operation, parallel: list[ir.Operation]) -> bool:
+        """Whether code outside a loop accesses a buffer that these ops change, and order counts."""
+        changed = {words for op in parallel for words in observable_buffers(op)}
+        return any(
+            len(accesses_to(words, loop)) < len(accesses_to(words, self.stage))
+            for words in changed
+            if not accumulation_kind(words, self.stage)
         )
-        terms = [
-            it
-            for op in parallel
-            for it in op.results
-            if it in needed and (it in loaded or not is_pure(op))
-        ]
-        fits = 0 < len(terms) <= _MOST_TERMS and all(map(fits_a_word, terms))
-        return Sharing(parallel, None, terms, is_ragged) if fits else None
+
+
+def _loaded(loop: ir.Operation, *loads: str) -> set[ir.Value]:
+    """The values that depend on a load of these kinds whose place changes with the iteration."""
+    moving = dependents([body(loop).arguments[0]])
+    return dependents(word for word in results_of(loop, *loads) if word in moving)
+
+
+def _parallel_ops(loop: ir.Operation, are_independent: bool) -> list[ir.Operation]:
+    """The ops of a loop's body that can run ahead of the rest, for many iterations at once.
+
+    There are none if the rest reads what the loop stores, since only one sharer would store it.
+    """
+    changed, waiting = observable_buffers(loop), dependents(list(body(loop).arguments)[1:])
+    ordered = set() if are_independent else set(changed)  # The buffers that no op may run ahead on.
+    parallel = []
+    for op in statements(body(loop)):
+        touched = accessed_buffers(op, "vyre.read", *STORES) & changed
+        if waiting.isdisjoint(operands_within(op)) and ordered.isdisjoint(touched):
+            parallel.append(op)
+        elif accessed_buffers(op, "vyre.read") & changed:
+            return []
+        else:
+            waiting.update(op.results)
+            ordered |= touched
+    return parallel
+
+
+def _terms(loop: ir.Operation, parallel: list[ir.Operation]) -> list[ir.Value]:
+    """What the rest of a body needs of its parallel ops, and cannot cheaply compute again."""
+    serial = [op for op in children(body(loop)) if op not in parallel]
+    needed = {value for op in serial for value in operands_within(op)}
+    storing = [result for op in parallel if observable_buffers(op) for result in op.results]
+    passed = _loaded(loop, "vyre.fetch", "vyre.read") | dependents(storing)
+    return [
+        result
+        for op in parallel
+        for result in op.results
+        if result in needed and (result in passed or not is_pure(op))
+    ]

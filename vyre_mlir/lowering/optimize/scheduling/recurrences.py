@@ -6,7 +6,7 @@ from typing import NamedTuple
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import dependents, implied_by
-from vyre_mlir.lowering.analysis.ranges import predicate_of
+from vyre_mlir.lowering.analysis.ranges import other_operand, predicate_of
 from vyre_mlir.lowering.floats.reals import known_float
 from vyre_mlir.lowering.optimize.reductions import reduction_kind
 from vyre_mlir.lowering.walk import (
@@ -19,14 +19,6 @@ from vyre_mlir.lowering.walk import (
     users,
     yielded,
 )
-
-# The comparisons that order their operands. None of them holds for a NaN.
-_ORDERINGS = {
-    "arith.cmpi": {
-        build.INTEGER_PREDICATES.index(s + it) for s in "su" for it in ("lt", "le", "gt", "ge")
-    },
-    "arith.cmpf": {build.FLOAT_PREDICATES.index(it) for it in ("olt", "ole", "ogt", "oge")},
-}
 
 
 class Total(NamedTuple):
@@ -43,86 +35,94 @@ class Extremum(NamedTuple):
     positions: list[int]  # Among the carried values: that of the best, and then of its payloads.
 
 
+def _float_predicate(op: ir.Operation) -> str | None:
+    if op.name != "arith.cmpf":
+        return None
+    return build.FLOAT_PREDICATES[int(setting(op, "predicate"))]
+
+
+def _is_ordering(op: ir.Operation) -> bool:
+    """Whether an op is a comparison that orders its operands. None of those holds for a NaN."""
+    if op.name == "arith.cmpi":
+        return predicate_of(op) not in ("eq", "ne")
+    return _float_predicate(op) in ("olt", "ole", "ogt", "oge")
+
+
 def _extremum(loop: ir.Operation, position: int) -> Extremum | None:
+    """The extremum whose best value a loop carries at this position, if it is one."""
     carried, results = list(body(loop).arguments)[1:], yielded(body(loop))
     waiting, end, best = dependents(carried), terminator(body(loop)), carried[position]
-    tests = [op for op in users(best) if setting(op, "predicate") in _ORDERINGS.get(op.name, ())]
+    tests = list(filter(_is_ordering, users(best)))
     if len(tests) != 1 or len(users(best)) != 2:
         return None
     (test,) = tests
-    candidate = test.operands[test.operands[0] == best]
+    candidate = other_operand(test, best)
 
     def replacement(place: int) -> ir.Value | None:
         """What a carried value becomes if the test holds, if it otherwise stays as it is."""
         op = producer(results[place])
         if op is None or users(results[place]) != [end]:
             return None
-        if op.name == "arith.select" and list(op.operands)[::2] == [test.result, carried[place]]:
-            return op.operands[1] if op.operands[1] not in waiting else None
+        if op.name == "arith.select":
+            flag, chosen, other = op.operands
+            fits = flag == test.result and other == carried[place] and chosen not in waiting
+            return chosen if fits else None
         # `canonicalize` turns a select between two compared integers into a minimum or a maximum.
         is_alike = place == position and set(op.operands) == set(test.operands)
         return candidate if is_alike and op.name == _as_one_op(test, candidate) else None
 
-    if candidate in waiting or replacement(position) is None or replacement(position) != candidate:
+    new_best = replacement(position)
+    if candidate in waiting or new_best is None or new_best != candidate:
         return None
     payloads = [n for n in range(len(carried)) if n != position and replacement(n) is not None]
     selects = len(payloads) + (definition(results[position]).name == "arith.select")
-    has_other_uses = len(users(test.result)) != selects or any(
-        len(users(carried[n])) > 1 for n in payloads
-    )
-    return None if has_other_uses else Extremum(test, [position, *payloads])
+    if len(users(test.result)) != selects or any(len(users(carried[n])) > 1 for n in payloads):
+        return None  # Other code sees the running values, which a sharer would not have.
+    return Extremum(test, [position, *payloads])
 
 
 def _as_one_op(test: ir.Operation, candidate: ir.Value) -> str | None:
+    """The name of the op that picks `candidate` if the test holds, and else the other operand."""
     if test.name != "arith.cmpi":
         return None
-    sign, side, _ = predicate_of(test)
-    return f"arith.{'min' if (side == 'l') == (test.operands[0] == candidate) else 'max'}{sign}i"
+    sign, relation = predicate_of(test)[0], predicate_of(test)[1:]
+    picks_least = (relation in ("lt", "le")) == (test.operands[0] == candidate)
+    return f"arith.{'min' if picks_least else 'max'}{sign}i"
 
 
 def drop_nan_tests(loop: ir.Operation) -> None:
     """Vyre's Min and Max replace a NaN, but an extremum that starts as a number never is one."""
-    for best, start, result in zip(
-        list(body(loop).arguments)[1:], list(loop.operands)[3:], yielded(body(loop)), strict=True
-    ):
-        tests = [op for op in dict.fromkeys(users(best)) if _is_nan_test(op)]
+    carried, initial = list(body(loop).arguments)[1:], list(loop.operands)[3:]
+    for best, start, result in zip(carried, initial, yielded(body(loop)), strict=True):
         first = known_float(start)
-        if (
-            tests
-            and first is not None
-            and not math.isnan(first)
-            and _stays_a_number(result, best, [op.result for op in tests])
-        ):
-            for op in tests:
-                with before(op):
-                    op.result.replace_all_uses_with(build.constant(False))
+        if first is None or math.isnan(first):
+            continue
+        tests = [op.result for op in dict.fromkeys(users(best)) if _is_nan_test(op)]
+        if _stays_a_number(result, best, tests):
+            for flag in tests:
+                with before(definition(flag)):
+                    flag.replace_all_uses_with(build.constant(False))
 
 
 def _is_nan_test(op: ir.Operation) -> bool:
-    is_unordered = (
-        op.name == "arith.cmpf" and build.FLOAT_PREDICATES[setting(op, "predicate")] == "uno"
-    )
-    return is_unordered and op.operands[0] == op.operands[1]
+    return _float_predicate(op) == "uno" and op.operands[0] == op.operands[1]
 
 
-def _stays_a_number(value: ir.Value, best: ir.Value, false: list[ir.Value]) -> bool:
-    """Whether a value is no NaN, given that `best` is none and so the flags in `false` are false."""
+def _stays_a_number(value: ir.Value, best: ir.Value, nan_tests: list[ir.Value]) -> bool:
+    """Whether a value is no NaN, given that `best` is none and so fails its `nan_tests`."""
     op = producer(value)
     if op is None or op.name != "arith.select":
         return bool(value == best)
     flag, chosen, other = op.operands
-    ways = [producer(it) for it, truth in implied_by(flag, False) if it not in false or truth]
-    is_ordered = all(
-        way
-        and way.name == "arith.cmpf"
-        and setting(way, "predicate") in _ORDERINGS[way.name]
-        and chosen in way.operands
-        for way in ways
-    )
-    return (
-        is_ordered
-        and all(not truth for _, truth in implied_by(flag, False))
-        and _stays_a_number(other, best, false)
+
+    def shows_a_number(reason: ir.Value) -> bool:
+        test = producer(reason)
+        return test is not None and _is_ordering(test) and chosen in test.operands
+
+    # The flag is true if any of these reasons for it is.
+    return _stays_a_number(other, best, nan_tests) and all(
+        not is_negated and (reason in nan_tests or shows_a_number(reason))
+        for reason, is_negated in implied_by(flag, False)
     )
 
 

@@ -5,31 +5,39 @@ sees through divisions, clamps and the addressing of bytes alike.
 """
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from vyre_mlir.artifact.versions import WORD, apply
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.effects import INDEX, LOADS
 from vyre_mlir.lowering.analysis.formulas import OPERATORS, SHIFTS
 from vyre_mlir.lowering.analysis.polynomials import CHOICES
+from vyre_mlir.lowering.analysis.ranges import loop_counted_by
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD
-from vyre_mlir.lowering.walk import body, known, producer, setting
+from vyre_mlir.lowering.walk import known, producer, setting
 
-Dimension = int | ir.Value  # An axis, or the counter of a loop.
+Dimension: TypeAlias = int | ir.Value  # An axis, or the counter of a loop.
 
+SAMPLE_LENGTH = 1024  # It stands for each size of the launch, where any length will do.
 _NOTHING = -1  # In place of a dimension, for the sample in which none moves.
+_ARITHMETIC = OPERATORS | SHIFTS
 _STEP, _DEEPEST = 32, 32
 _SCATTER = 33  # An index that is loaded is taken to move by this much, which is a new cache line.
 _NARROWEST = 1 / 8  # Elements of less than half a byte are not worth telling apart.
 
 
 class Strides:
-    """The strides in a stage in normal form, if each size of the launch is `length` or in `sizes`."""
+    """The strides in a stage in normal form, if each size of the launch is `length`.
+
+    `sizes` has the exceptions.
+    """
 
     def __init__(self, length: int, sizes: Mapping[ir.Value, int] | None = None) -> None:
         self._length, self._sizes = length, sizes or {}
         self._samples: dict[tuple[ir.Value, Dimension], int] = {}
 
     def offset(self, index: ir.Value) -> int:
+        """The index in the sample in which nothing moves."""
         return self._sample(index, _NOTHING, _DEEPEST)
 
     def stride(self, index: ir.Value, along: Dimension) -> float:
@@ -46,35 +54,38 @@ class Strides:
         def sample(operand: ir.Value) -> int:
             return self._sample(operand, moved, depth)
 
-        op, scattered = producer(value), 1 + _SCATTER * _STEP * (moved in AXES)
-        if op is None:
-            loop = value.owner.owner.operation
-            is_counter = loop.name == "scf.for" and value == body(loop).arguments[0]
-            return sample(loop.operands[0]) + _STEP * (moved == value) if is_counter else scattered
+        if loop := loop_counted_by(value):
+            return sample(loop.operands[0]) + (_STEP if moved == value else 0)
+        op = producer(value)
+        if op and op.name.startswith("vyre."):
+            if op.name == "vyre.group":
+                return 2 * _STEP if moved == setting(op, "axis") else _STEP
+            if op.name in LOADS and known(op.operands[INDEX]) is None:
+                return 1 + _SCATTER * sample(op.operands[INDEX])
+            return self._sizes.get(value, self._length)
         if (number := known(value)) is not None:
             return number
-        if op.name == "vyre.group":
-            return _STEP * (1 + (moved == setting(op, "axis")))
-        if op.name in LOADS and known(op.operands[INDEX]) is None:
-            return 1 + _SCATTER * sample(op.operands[INDEX])
-        if op.name in CHOICES:  # A clamp usually leaves alone the operand that moves.
-            ordered = sorted(op.operands[-2:], key=lambda it: known(it) is not None)
-            moving = (it for it in ordered if sample(it) != self._sample(it, _NOTHING, depth))
-            chosen = next(moving, ordered[0])
-            return (
-                self._sample(ordered[0], _NOTHING, depth)
-                + sample(chosen)
-                - self._sample(chosen, _NOTHING, depth)
-            )
-        if op.name not in (*OPERATORS, *SHIFTS):
-            return (
-                self._sizes.get(value, self._length) if op.name.startswith("vyre.") else scattered
-            )
-        left, right = map(sample, op.operands)
-        if op.name in SHIFTS:
-            right = 1 << right % 32
-        span = apply((OPERATORS | SHIFTS)[op.name], [(left % WORD,) * 2, (right % WORD,) * 2])
-        return span[0] if span else 0
+        if op and op.name in CHOICES:
+            return self._of_choice(op, moved, depth)
+        if op and op.name in _ARITHMETIC:
+            return _evaluate(op.name, *map(sample, op.operands))
+        # Nothing is known of any other value, so it is taken to differ between invocations.
+        return 1 + _SCATTER * _STEP if moved in AXES else 1
+
+    def _of_choice(self, op: ir.Operation, moved: Dimension, depth: int) -> int:
+        """A clamp usually leaves alone the operand that moves, and seldom picks a constant."""
+        choices = sorted(op.operands[-2:], key=lambda it: known(it) is not None)
+        moves = (
+            self._sample(it, moved, depth) - self._sample(it, _NOTHING, depth) for it in choices
+        )
+        move = next((each for each in moves if each), 0)
+        return self._sample(choices[0], _NOTHING, depth) + move
+
+
+def _evaluate(name: str, left: int, right: int) -> int:
+    left, right = left % WORD, 1 << right % 32 if name in SHIFTS else right % WORD
+    span = apply(_ARITHMETIC[name], [(left, left), (right, right)])
+    return span[0] if span else 0
 
 
 def per_quad(stride: float) -> int:
