@@ -1,4 +1,4 @@
-"""Computes a product of halves on a GPU's matrix units, and hands the totals to the code after it."""
+"""Computes a product of halves on a GPU's matrix units, for the code that follows it."""
 
 import dataclasses
 import itertools
@@ -208,6 +208,7 @@ def _use_matrix_units(placement: Placement) -> None:
         replace(product.loop, [build.fadd(product.loop.operands[3], build.as_float(total))])
     placement.finish()
     jam_tiles(stage)
+    stage.attributes["vyre.needs_matrices"] = build.attribute(product.format)
     remark(stage, _PASS, f"a product of {product.format} runs on the matrix units")
 
 

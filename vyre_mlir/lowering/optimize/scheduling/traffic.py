@@ -1,6 +1,7 @@
 """What a pattern of accesses asks of a memory system. Addresses and strides are in words."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -48,7 +49,8 @@ def requests(offsets: tuple[int, ...], own: Box, lanes: Box, moves: tuple[float,
     is_wide = len(quads) < len(words) and all(move % QUAD == 0 for move in moves)
     count, size = (len(quads), QUAD) if is_wide else (len(words if are_whole else addresses), 1)
     starts = set(map(int, _addresses((0,), in_first_warp(lanes))))
-    lookups = max(len({start // LINE for start in starts}), len(starts) * size / LINE, size / 2)
+    # Each lookup finds one line, and hands one word to each thread.
+    lookups = max(len({start // LINE for start in starts}), size)
     sectors = len({start // SECTOR for start in starts})
     return Requests(count, count * size, count * lookups, count * sectors, are_whole)
 
@@ -56,7 +58,7 @@ def requests(offsets: tuple[int, ...], own: Box, lanes: Box, moves: tuple[float,
 @functools.lru_cache(maxsize=1 << 12)
 def footprint(offsets: tuple[int, ...], box: Box) -> float:
     """The words in all the sectors that a box of accesses touches."""
-    gaps = [b - a for a, b in zip(offsets, offsets[1:], strict=False)]
+    gaps = [b - a for a, b in itertools.pairwise(offsets)]
     more_rows = sum(gap > SECTOR for gap in gaps)
     length, rows = 1 + sum(gap for gap in gaps if gap <= SECTOR) / (1 + more_rows), 1.0
     apart = 0.0  # The stride between rows, and then their number at that stride.
