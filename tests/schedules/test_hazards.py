@@ -103,7 +103,8 @@ def counts_on_the_way(x: F2, seen: U, out: F, n: vl.u32):
         weight = vl.u32(1)
         if j % 3 == 0:
             vl.atomic_add(seen, 0, 1)
-            weight = j * 5 + 2
+            for k in range(j):
+                weight = weight * 3 + k
         total += x[i, j] + total * vl.f32(weight % 2)
     out[i] = total
 
@@ -176,6 +177,6 @@ def test_rows_that_may_skip_a_loop_do_not_share_it_in_one_workgroup(device):
 @pytest.mark.vulkan
 def test_terms_that_do_not_fit_in_workgroup_memory_are_not_shared():
     x, out = numbers(ROWS, COLUMNS, dtype="f4"), np.zeros(ROWS, "f4")
-    schedule = Schedule(sharers=128, unroll=32)
+    schedule = Schedule(sharers=256, unroll=32)
     remarks = check(sums_of_some_rows, schedule, "vulkan", (ROWS,), x=x, out=out, n=COLUMNS)
     assert "do not fit in workgroup memory" in remarks

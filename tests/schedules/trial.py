@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import linecache
+import re
 import runpy
 import signal
 import tempfile
@@ -152,6 +154,14 @@ def _problem(found, verdict, case, launch, has_judge):
     return f"wrong elements in {', '.join(names)}"
 
 
+def _repeated_work(plan):
+    """A version without requirements ends its group, so any that follows it would also run."""
+    for stage, following in itertools.pairwise(plan.stages):
+        version = re.fullmatch(r"(.*_v)\d+", stage.entry)
+        if version and following.entry.startswith(version[1]) and not stage.version.requires:
+            yield f"{stage.entry} requires nothing, so {following.entry} runs as well"
+
+
 @within_time
 def check(expectation, artifact, device, has_judge):
     """Runs a compiled kernel. With the judge at hand, a problem names the first wrong element."""
@@ -160,7 +170,7 @@ def check(expectation, artifact, device, has_judge):
     if isinstance(code, Outdated):
         return Outcome("the kernel is from another release: save the bundle again")
     case, kernel = generate(expectation.seed), kernel_of(code, device)
-    inputs, problems = case.source, []
+    inputs, problems = case.source, list(_repeated_work(code.plan))
     for launch, verdict in zip(launches(case, expectation.work), expectation.verdicts, strict=True):
         inputs, found = _hash_with(inputs, launch), results(kernel, case.source, launch)
         if _verdict(found) != verdict:
