@@ -1,8 +1,11 @@
 """Runs the launches of one kernel, and compares each with `optimize=False` on the CPU."""
 
+import contextlib
 import functools
 import hashlib
+import itertools
 import linecache
+import re
 import runpy
 import signal
 import tempfile
@@ -20,6 +23,7 @@ from vyre_mlir.driver.kernels import kernel_of
 
 COMPUTE_UNITS = 1, 4, 132  # With few, a small launch is enough to fill the device.
 FAULT = "KernelFault"
+STRAY = "a stray access"  # The cause of the fault that `forcing.watched_accesses` adds.
 SECONDS_ALLOWED = 300
 
 
@@ -81,7 +85,9 @@ def results(kernel, source, launch):
     sizes = zip(launch.threads, function.program.workgroup_size(), strict=False)
     try:
         return kernel.run(inputs, [-(-threads // size) for threads, size in sizes])
-    except vy.KernelFault:
+    except vy.KernelFault as fault:
+        if STRAY in str(fault):
+            raise RuntimeError(f"{STRAY}, with {launch}") from None
         return FAULT
 
 
@@ -111,9 +117,17 @@ def expect(seed, work):
 
 
 @within_time
-def compiled(seed, target):
+def compiled(seed, target, is_forced=False):
+    """If `is_forced`, the schedules are random, and every other kernel's accesses are watched."""
     program = defined(generate(seed).source).program
-    return vy.compile(program, target=varied(target, seed), cache=False).to_bytes()
+    with contextlib.ExitStack() as stack:
+        if is_forced:
+            from tests.schedules import forcing  # It needs the compiler, and `check` must not.
+
+            stack.enter_context(forcing.random_schedules(seed))
+            if seed % 2:
+                stack.enter_context(forcing.watched_accesses())
+        return vy.compile(program, target=varied(target, seed), cache=False).to_bytes()
 
 
 def _differences(found, wanted, launch):
@@ -140,6 +154,14 @@ def _problem(found, verdict, case, launch, has_judge):
     return f"wrong elements in {', '.join(names)}"
 
 
+def _repeated_work(plan):
+    """A version without requirements ends its group, so any that follows it would also run."""
+    for stage, following in itertools.pairwise(plan.stages):
+        version = re.fullmatch(r"(.*_v)\d+", stage.entry)
+        if version and following.entry.startswith(version[1]) and not stage.version.requires:
+            yield f"{stage.entry} requires nothing, so {following.entry} runs as well"
+
+
 @within_time
 def check(expectation, artifact, device, has_judge):
     """Runs a compiled kernel. With the judge at hand, a problem names the first wrong element."""
@@ -148,7 +170,7 @@ def check(expectation, artifact, device, has_judge):
     if isinstance(code, Outdated):
         return Outcome("the kernel is from another release: save the bundle again")
     case, kernel = generate(expectation.seed), kernel_of(code, device)
-    inputs, problems = case.source, []
+    inputs, problems = case.source, list(_repeated_work(code.plan))
     for launch, verdict in zip(launches(case, expectation.work), expectation.verdicts, strict=True):
         inputs, found = _hash_with(inputs, launch), results(kernel, case.source, launch)
         if _verdict(found) != verdict:
