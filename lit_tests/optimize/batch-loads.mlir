@@ -50,3 +50,57 @@ module @the_loop_writes_the_buffer attributes {vyre.kernel} {
     return
   }
 }
+
+// Two rows are summed side by side, and share the load that does not depend on the row.
+// CHECK-LABEL: module @a_jam
+// CHECK-SAME: 2 iterations of an outer loop run their inner loops together
+// CHECK: scf.for {{.*}} to %c32_i32
+// CHECK: scf.for {{.*}} -> (i32, i32)
+// CHECK-NEXT: vyre.fetch
+// CHECK-NOT: vyre.fetch
+// CHECK: scf.yield
+// CHECK-COUNT-2: vyre.write
+// CHECK-NOT: scf.for
+module @a_jam attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.schedule = {jam = 2}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 256} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
+    scf.for unsigned %row = %c0 to %c64 step %c1 : i32 {
+      %total = scf.for unsigned %k = %c0 to %c64 step %c1 iter_args(%sum = %row) -> (i32) : i32 {
+        %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
+        %next = arith.muli %sum, %word : i32
+        scf.yield %next : i32
+      }
+      "vyre.write"(%y, %row, %true, %total) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}
+
+// CHECK-LABEL: module @inner_loops_of_different_lengths
+// CHECK-NOT: run their inner loops together
+// CHECK: vyre.write
+// CHECK-NOT: vyre.write
+module @inner_loops_of_different_lengths attributes {vyre.kernel} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.schedule = {jam = 2}} {
+    %true = arith.constant true
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c64 = arith.constant 64 : i32
+    %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 256} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 256} : () -> !vyre.words
+    scf.for unsigned %row = %c0 to %c64 step %c1 : i32 {
+      %total = scf.for unsigned %k = %c0 to %row step %c1 iter_args(%sum = %row) -> (i32) : i32 {
+        %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
+        %next = arith.muli %sum, %word : i32
+        scf.yield %next : i32
+      }
+      "vyre.write"(%y, %row, %true, %total) : (!vyre.words, i32, i1, i32) -> ()
+    }
+    return
+  }
+}

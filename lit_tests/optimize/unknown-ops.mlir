@@ -2,8 +2,9 @@
 
 // RUN: vyre-opt %s --vyre-flatten-branches | FileCheck %s --check-prefix=BRANCH
 // RUN: vyre-opt %s --vyre-forward-memory --vyre-widen-accesses | FileCheck %s --check-prefix=MEMORY
-// RUN: vyre-opt %s --vyre-skip-clearing --vyre-drop-idle --vyre-spread-loops --vyre-relay-loops \
-// RUN:   --vyre-coarsen --vyre-privatize-atomics --vyre-hoist-atomics --vyre-batch-loads \
+// RUN: vyre-opt %s --vyre-skip-clearing --vyre-drop-idle --vyre-spread-loops \
+// RUN:   --vyre-choose-schedules --vyre-share-loops --vyre-stage-operands --vyre-coarsen \
+// RUN:   --vyre-privatize-atomics --vyre-hoist-atomics --vyre-batch-loads \
 // RUN:   | FileCheck %s --check-prefix=LAUNCH
 // RUN: vyre-opt %s --vyre-loop-over-lanes --vyre-vectorize-lanes | FileCheck %s --check-prefix=CPU
 
