@@ -12,7 +12,7 @@ QUICK = {
     "convert": "to-kernel|native",
     "cpu": "to-cpu|vectorize",
     "dialect": "/(ops|invalid|canonicalize).mlir",
-    "optimize": "coarsen|fold-guards|unknown-ops",
+    "optimize": "choose-schedules|fold-guards|share-loops|unknown-ops",
     "run": "subgroups|trap",
     "tools": "failures|translate",
 }

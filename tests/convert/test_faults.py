@@ -65,5 +65,5 @@ def test_a_program_that_cannot_fault_has_no_status_buffer():
         read={"choice": U32, "signed": I32},
         change={"out": U32},
     )
-    (stage,) = vy.compile(subject, "cpu").artifact.plan.stages
-    assert {binding.role for binding in stage.bindings} == {Role.INPUT}
+    stages = vy.compile(subject, "cpu").artifact.plan.stages
+    assert {binding.role for stage in stages for binding in stage.bindings} == {Role.INPUT}

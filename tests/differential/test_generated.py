@@ -14,6 +14,7 @@ from tests.conftest import assert_none_but_refusals
 from tests.differential import driver, trial
 from tests.differential.checked import with_checks
 from tests.differential.trial import Trial, varied
+from tests.schedules.test_schedules import REMARKS
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.lowering import pipeline
@@ -44,12 +45,18 @@ QUICK_SLICE = {
     "local_arrays": [0],
     "checksum": [0],
 }
+# The slice need not reach a pass whose remark `tests/schedules` demands. Nor can it reach the
+# matrix units, since it has no `fast_math`: `tests/optimize/test_matrices.py` runs those.
+FIRE_ELSEWHERE = {
+    *(pattern.partition(":")[0] for patterns in REMARKS.values() for pattern in patterns),
+    "vyre-use-matrix-units",
+}
 
 
 @pytest.fixture(scope="module")
 def samples():
     plain = [generate(seed, family) for family, seeds in QUICK_SLICE.items() for seed in seeds]
-    return [*plain, with_checks(generate(1, "matmul"))]
+    return [*plain, with_checks(generate(1, "matmul")), with_checks(generate(0, "automaton"))]
 
 
 def instructions(text):
@@ -73,7 +80,7 @@ def test_the_quick_slice_has_every_family():
 
 def test_the_quick_slice_makes_every_pass_of_the_optimiser_fire(samples, monkeypatch):
     monkeypatch.setitem(pipeline.TO_TARGET, "vulkan", ())  # These passes would only take time.
-    waiting = {name.partition("{")[0] for name in pipeline.OPTIMIZE}
+    waiting = {name.partition("{")[0] for name in pipeline.OPTIMIZE} - FIRE_ELSEWHERE
     for sample in reversed(samples):
         if waiting:
             waiting -= passes_that_change(sample.program, varied(find_target("lavapipe"), sample))

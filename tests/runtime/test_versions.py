@@ -194,7 +194,8 @@ def short_version(monkeypatch):
         plan = plan_of(kernel)
         version = if_below(word(0, "scalars.u32"), 10)
         version = Version((*version.terms, constant(1)), version.requires, (3, 3, 3))
-        return dataclasses.replace(plan, stages=attach(plan.stages * 2, [version, Version()]))
+        [short] = attach(plan.stages[-1:], [version])
+        return dataclasses.replace(plan, stages=(short, plan.stages[-1]))
 
     monkeypatch.setenv("VYRE_CACHE_SIZE", "0")
     monkeypatch.setattr(compiler, "plan_of", doubled)
