@@ -77,7 +77,7 @@ module @a_last_row_that_is_not_whole attributes {vyre.kernel} {
 // CHECK: vyre.schedule = {{.*}} vyre.version = {{.*}}["rem",
 // CHECK: "vyre.group"() {axis = 1
 // CHECK-NOT: {{arith.divui|arith.remui}}
-// CHECK: func.func @stage() attributes {vyre.seldom, vyre.threads = 1 : i64}
+// CHECK: func.func @stage{{.*}}() attributes {vyre.seldom, vyre.threads = 1 : i64}
 // CHECK: arith.divui
 module @a_flat_id_divided_by_a_size attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 1} {

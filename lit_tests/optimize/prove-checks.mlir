@@ -7,7 +7,7 @@
 // CHECK-SAME: vyre.version = {{.*}}requires = [{{[0-9].*}}["bytes", [], 0, "x"]
 // CHECK-NOT: vyre.report
 // CHECK: "vyre.write"(%{{.*}}, %{{.*}}, %true,
-// CHECK: func.func @stage() attributes {vyre.seldom, vyre.threads = 1 : i64}
+// CHECK: func.func @stage{{.*}}() attributes {vyre.seldom, vyre.threads = 1 : i64}
 // CHECK: vyre.report
 module @a_counter attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 1} {
@@ -35,7 +35,7 @@ module @a_counter attributes {vyre.kernel} {
 // CHECK-NEXT: %[[INDEX:.*]] = "vyre.fetch"({{.*}}, %[[IS_THERE]])
 // CHECK-NOT: "vyre.report"(%{{.*}}, %c1_i32,
 // CHECK: "vyre.report"(%{{.*}}, %c2_i32, %{{.*}}, %[[INDEX]])
-// CHECK: func.func @stage()
+// CHECK: func.func
 module @one_check_of_two attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 1} {
     %c0 = arith.constant 0 : i32
