@@ -13,13 +13,14 @@ from vyre_mlir.reference.generate import Sample
 from vyre_mlir.reference.generate.terms import APPROXIMATE
 from vyre_mlir.support.workers import WorkerDied
 
+ANY_SUBGROUPS = {"subgroup_size": 0, "matrix_size": 0, "matrix_formats": ()}
 # The optimiser decides by the size of the device. A device can run code that was compiled for these
 # variations on its target, with which small programs make other passes fire.
 VARIATIONS = (
     {},
     {"compute_units": 1},
-    {"compute_units": 64, "subgroup_size": 0},
-    {"compute_units": 2, "subgroup_size": 0},
+    {"compute_units": 64, **ANY_SUBGROUPS},
+    {"compute_units": 2, **ANY_SUBGROUPS},
 )
 SECONDS_ALLOWED = 300
 

@@ -7,7 +7,6 @@ import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.driver import schedules
 from vyre_mlir.runtime.launch import launcher
-from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.timing import Benchmark
 
 Words, Floats, Matrix = vl.Array[vl.u32], vl.Array[vl.f32], vl.Array[vl.f32, 2]
@@ -15,19 +14,6 @@ Words, Floats, Matrix = vl.Array[vl.u32], vl.Array[vl.f32], vl.Array[vl.f32, 2]
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-@pytest.fixture
-def entries(monkeypatch):
-    """The names of the stages that are dispatched, in order."""
-    names, dispatch = [], Recording.dispatch
-
-    def noting(recording, *arguments):
-        dispatch(recording, *arguments)
-        names.append(recording.entries[-1])
-
-    monkeypatch.setattr(Recording, "dispatch", noting)
-    return names
 
 
 @vy.kernel

@@ -26,7 +26,7 @@ def on_matrix_units(kernel):
 
 
 @pytest.mark.vulkan
-def test_a_product_of_small_integers_is_exact_in_any_order(monkeypatch):
+def test_a_product_of_small_integers_is_exact_in_any_order(monkeypatch, entries):
     if "f16" not in find_device("vulkan").target.matrix_formats:
         pytest.skip("the device has no matrix units")
     # lavapipe only emulates them, so the planner would pass them over.
@@ -38,8 +38,8 @@ def test_a_product_of_small_integers_is_exact_in_any_order(monkeypatch):
         arrays = a.astype(np.float16), b.astype(np.float16), np.zeros((rows, columns), np.float32)
         kernel(*arrays, device="vulkan")
         assert np.array_equal(arrays[2], 2 * (1 + a @ b))
-        [version] = kernel.benchmark(*arrays, device="vulkan").versions
-        assert (version in on_matrix_units(kernel.compile("vulkan"))) == (depth % 8 == 0)
+    versions = on_matrix_units(kernel.compile("vulkan"))
+    assert [entry in versions for entry in entries] == [True, True, False]
 
 
 @pytest.mark.long
