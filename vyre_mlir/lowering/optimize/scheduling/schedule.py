@@ -8,6 +8,7 @@ from typing import Any
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.optimize.geometry import WARP
 from vyre_mlir.lowering.walk import setting
 
 AXES = range(3)
@@ -46,6 +47,10 @@ class Schedule:
     def workgroup(self) -> int:
         return math.prod(self.threads) * self.sharers
 
+    @property
+    def has_sharers_in_one_warp(self) -> bool:
+        return self.sharers <= WARP and (not self.sharers_apart or self.workgroup <= WARP)
+
     def __str__(self) -> str:
         rank = max((axis + 1 for axis in AXES if self.block[axis] > 1), default=1)
 
@@ -53,8 +58,9 @@ class Schedule:
             return " by ".join(map(str, sizes[:rank]))
 
         is_tiled, is_shared = self.tile != ONES, self.sharers > 1
+        unit = "invocations" if is_shared else "threads"
         parts = {
-            f"workgroups of {shape(self.threads)} {'invocations' if is_shared else 'threads'}": True,
+            f"workgroups of {shape(self.threads)} {unit}": True,
             f"{self.sharers} threads for each": is_shared,
             f"tiles of {shape(self.tile)}": is_tiled,
             f"runs of {shape(self.run)}": self.run != self.tile,
