@@ -63,8 +63,9 @@ class Chunks:
         carried: Sequence[ir.Value],
         unroll: int,
         reload: Callable[[ir.Value], Renaming],
+        only_if: build.Term = True,
     ) -> list[ir.Value]:
-        """Move the old loop here, between barriers, to run one chunk.
+        """Move the old loop here, between barriers, to run one chunk in the threads with `only_if`.
 
         `reload` takes the iteration's place in the chunk, and builds the values that replace some
         of the loop's own.
@@ -72,6 +73,7 @@ class Chunks:
         loop, slot = self.loop, body(self.loop).arguments[0]
         build.sync()
         first, count = build.add(self.start, done), build.min_(self.left(done), self.size)
+        count = build.select(build.value(only_if), count, 0)
         for position, value in enumerate([build.constant(0), count, loop.operands[2], *carried]):
             loop.operands[position] = value
         move_here([loop])

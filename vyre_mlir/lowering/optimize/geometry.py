@@ -53,13 +53,15 @@ def code_of(stage: ir.Operation) -> list[ir.Operation]:
 
 
 def substitute_form(stage: ir.Operation, form: Affine, value: ir.Value) -> None:
-    """Rewrite each sum that contains all the terms of `form` to use `value`, which equals it."""
-    forms = Forms()
+    """Rewrite each sum that contains a multiple of `form` to use `value`, which equals it."""
+    forms, unit = Forms(), min(form.weights, key=form.weight)
     sums = [op for op in nested(stage, "arith.addi") if is_word(op.result)]
-    for op, rest in [(op, forms(op.result) - form) for op in sums]:
-        if form.weights.keys().isdisjoint(rest.weights):
+    for op, whole in [(op, forms(op.result)) for op in sums]:
+        factor = whole.weight(unit) // form.weight(unit)
+        rest = (whole - form * factor).wrapped()
+        if factor and form.weights.keys().isdisjoint(rest.weights):
             with before(op):
-                op.result.replace_all_uses_with((rest + atom(value)).emit())
+                op.result.replace_all_uses_with((rest + atom(value) * factor).emit())
 
 
 def relaunch(stage: ir.Operation, threads: int, along_x: Extent) -> None:

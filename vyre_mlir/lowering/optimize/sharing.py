@@ -20,7 +20,7 @@ from vyre_mlir.lowering.analysis.effects import (
 from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.editing import Renaming, add_results, rebuild, tidy
-from vyre_mlir.lowering.kernel import remark, target_of, version_of
+from vyre_mlir.lowering.kernel import fast_math, remark, target_of, version_of
 from vyre_mlir.lowering.optimize.chunks import Chunks, redirect, uses_of
 from vyre_mlir.lowering.optimize.geometry import WARP
 from vyre_mlir.lowering.optimize.placement import (
@@ -34,7 +34,7 @@ from vyre_mlir.lowering.optimize.scheduling.options import Sharing
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule, set_schedule
 from vyre_mlir.lowering.optimize.unroll import Absence, run_iterations
-from vyre_mlir.lowering.spill import Address, from_word, reload, spill, to_word
+from vyre_mlir.lowering.spill import Address, fits_a_word, from_word, reload, spill, to_word
 from vyre_mlir.lowering.walk import (
     after,
     at_end,
@@ -45,6 +45,7 @@ from vyre_mlir.lowering.walk import (
     erase,
     is_unused,
     nested,
+    operands_within,
     statements,
     terminator,
 )
@@ -98,6 +99,7 @@ class _Team:
     def __init__(self, placement: Placement, term_words: int) -> None:
         self._placement, schedule = placement, placement.schedule
         self._schedule, self._rows = schedule, math.prod(schedule.threads)
+        self._is_simt = target_of(placement.stage).is_simt
         with at_start(body(placement.stage)):
             self._terms = build.shared(max(term_words, 1), dirty=True)
             self._mail = build.shared(schedule.workgroup, dirty=True)
@@ -109,24 +111,34 @@ class _Team:
 
     def share(self, loop: ir.Operation, sharing: Sharing) -> None:
         width = min(self._schedule.width, Polynomials().trips_alignment(loop))
-        (self._relay if sharing.recurrences is None else self._split)(loop, sharing, width)
+        if sharing.recurrences is not None:
+            self._split(loop, sharing, width)
+        elif self._is_simt and sharing.is_ragged and self._schedule.can_shuffle_terms:
+            self._shuffle(loop, sharing)
+        else:
+            self._relay(loop, sharing, width)
 
-    def _swap(self, value: ir.Value, bit: int) -> ir.Value:
-        """The value that the thread has whose lane differs from this one's in one bit."""
-        lane = self._placement.lane
-        other = build.xor(lane, bit)
-        if bit < WARP:
-            word, source = to_word(value), build.and_(other, WARP - 1)
+    def _take(self, value: ir.Value, lane: ir.Value, *, is_near: bool) -> ir.Value:
+        """The value that another thread of the workgroup has. `is_near` if it is in this warp."""
+        if is_near:
+            word, source = to_word(value), build.and_(lane, WARP - 1)
             return from_word(build.emit("vyre.exchange", word.type, word, source), value.type)
         build.sync()
-        spill(value, [(self._mail, lane)])
+        spill(value, [(self._mail, self._placement.lane)])
         build.sync()
-        return reload(value.type, [(self._mail, other)])
+        return reload(value.type, [(self._mail, lane)])
+
+    def _from_sharer(self, value: ir.Value, sharer: int) -> ir.Value:
+        """The value that one of this invocation's sharers has."""
+        first = build.and_(self._placement.lane, ~sum(self._sharer_bits))
+        lane = build.add(first, sharer * self._sharer_bits[0])
+        return self._take(value, lane, is_near=self._sharer_bits[-1] < WARP)
 
     def _butterfly(self, values: Values, merge: Merge, bits: list[int]) -> Values:
         """Merge the values of all the threads whose lanes differ only in these bits."""
         for bit in bits:
-            values = merge(values, [self._swap(value, bit) for value in values])
+            other = build.xor(self._placement.lane, bit)
+            values = merge(values, [self._take(it, other, is_near=bit < WARP) for it in values])
         return values
 
     def _chunks(self, loop: ir.Operation) -> Chunks:
@@ -164,7 +176,10 @@ class _Team:
         return [(self._terms, (row * _pitch(self._schedule) + slot).emit())]
 
     def _relay(self, loop: ir.Operation, sharing: Sharing, width: int) -> None:
-        """The sharers compute a chunk's terms, and then each of them runs the rest in order."""
+        """The sharers compute a chunk's terms, and then the rest runs in order.
+
+        On a GPU only the first sharer runs it, since reading a word takes as long for each thread.
+        """
         chunks, terms = self._chunks(loop), list(enumerate(sharing.terms))
         if sharing.is_ragged:  # The barriers need the same number of chunks in every thread.
             with before(loop):
@@ -179,12 +194,49 @@ class _Team:
                 for slot, renaming in iterations:
                     spill(renaming[term], self._term_address(number, slot))
             unroll = QUAD if sharing.is_ragged else min(_ORDERED_UNROLL, chunks.size)
-            return chunks.consume(done, carried, unroll, reload_terms)
+            return chunks.consume(done, carried, unroll, reload_terms, only_if=takes_part)
 
-        chunks.run(run_chunk, marks=[] if sharing.is_ragged else [LOAD_AHEAD])
+        is_alone = self._is_simt and all(map(fits_a_word, loop.results))
+        with before(loop):
+            takes_part = build.equal(self._placement.sharer, 0) if is_alone else True
+        results = chunks.run(run_chunk, marks=[] if sharing.is_ragged else [LOAD_AHEAD])
+        for result in results if is_alone else ():
+            uses = uses_of(result)
+            with after(definition(result)):
+                redirect(uses, self._from_sharer(result, 0))
         for op in reversed(sharing.parallel):
             if all(map(is_unused, op.results)):
                 erase(op)
+
+    def _shuffle(self, loop: ir.Operation, sharing: Sharing) -> None:
+        """As `_relay`, but the terms pass between registers, so that no warp waits for another."""
+        chunks, schedule = self._chunks(loop), self._schedule
+        # Emulated shuffles have barriers, which need the same number of chunks in every thread.
+        is_native = target_of(loop).subgroup_size == WARP and schedule.workgroup % WARP == 0
+        together = [bit for bit in self._row_bits if bit < WARP or not is_native]
+        with before(loop):
+            (chunks.count,) = self._butterfly([chunks.count], _merge_by("max"), together)
+
+        def run_chunk(done: ir.Value, *carried: ir.Value) -> Values:
+            _, iterations = self._take_turns(chunks, sharing, done, (), 1)
+            passed = [
+                {term: self._from_sharer(renaming[term], sharer) for term in sharing.terms}
+                for _, renaming in iterations
+                for sharer in range(schedule.sharers)
+            ]
+            first, left, slots = (
+                build.add(chunks.start, done),
+                chunks.left(done),
+                range(chunks.size),
+            )
+            absence = Absence([build.less(slot, left) for slot in slots], _make_idle)
+            counters, ops = [build.add(first, slot) for slot in slots], _ordered_ops(loop, sharing)
+            return run_iterations(loop, counters, carried, ops=ops, absence=absence, given=passed)[
+                0
+            ]
+
+        chunks.run(run_chunk)
+        erase(loop)
 
     def _split(self, loop: ir.Operation, sharing: Sharing, width: int) -> None:
         """Each sharer runs whole iterations, and then they merge their results."""
@@ -193,6 +245,8 @@ class _Team:
             if isinstance(recurrence, Total):
                 self._start_from_identity(loop, recurrence)
                 partials.append(_Partial([recurrence.position], _merge_by(recurrence.kind)))
+            elif _are_ties_alike(recurrence):
+                partials.append(_Partial(recurrence.positions, _merge_extrema(loop, recurrence)))
             else:
                 positions = [*recurrence.positions, len(loop.results)]
                 partials.append(_Partial(positions, _merge_extrema(loop, recurrence)))
@@ -217,11 +271,33 @@ class _Team:
         place, (_, identity) = 3 + total.position, build.REDUCTIONS[total.kind]
         with before(loop):
             is_first = build.equal(self._placement.sharer, 0)
-            loop.operands[place] = build.select(is_first, loop.operands[place], identity)
+            start = loop.operands[place]
+            loop.operands[place] = build.select(
+                is_first, start, from_word(build.constant(identity), start.type)
+            )
+
+
+def _ordered_ops(loop: ir.Operation, sharing: Sharing) -> list[ir.Operation]:
+    """The ops of the body that are not parallel, and those that they need besides the terms."""
+    needed, found = set(terminator(body(loop)).operands), []
+    for op in reversed(statements(body(loop))):
+        if op not in sharing.parallel or not needed.difference(sharing.terms).isdisjoint(
+            op.results
+        ):
+            found.append(op)
+            needed.update(operands_within(op))
+    return found[::-1]
 
 
 def _merge_by(kind: str) -> Merge:
-    return lambda ours, theirs: [build.combine(kind, *ours, *theirs)]
+    operator = build.elementwise(build.REDUCTIONS[kind][0])
+    return lambda ours, theirs: [operator(*ours, *theirs)]
+
+
+def _are_ties_alike(extremum: Extremum) -> bool:
+    """Whether it makes no difference which of two equal values wins. Of floats, 0 equals -0."""
+    test = extremum.comparison
+    return len(extremum.positions) == 1 and (test.name == "arith.cmpi" or fast_math(test))
 
 
 def _carry_iteration(loop: ir.Operation, extremum: Extremum) -> ir.Operation:
@@ -238,7 +314,7 @@ def _carry_iteration(loop: ir.Operation, extremum: Extremum) -> ir.Operation:
 def _merge_extrema(loop: ir.Operation, extremum: Extremum) -> Merge:
     """Of two sharers' extrema, the later replaces the earlier if the loop would have let it.
 
-    Each has its best value first, then its payloads, and last the iteration in which it was found.
+    Each has its best value first, then its payloads, and last, if ties differ, when it was found.
     """
     test = extremum.comparison
     is_old_first = test.operands[0] == body(loop).arguments[extremum.positions[0] + 1]
@@ -248,6 +324,8 @@ def _merge_extrema(loop: ir.Operation, extremum: Extremum) -> Merge:
         return rebuild(test, (old, new) if is_old_first else (new, old))[0]
 
     def merge(ours: Values, theirs: Values) -> Values:
+        if len(ours) == 1:
+            return [build.select(replaces(theirs, ours), *theirs, *ours)]
         is_later = build.less(ours[-1], theirs[-1])
         takes_over = build.and_(is_later, replaces(theirs, ours))
         holds_out = build.not_(build.or_(is_later, replaces(ours, theirs)))
@@ -326,8 +404,9 @@ def share_loops(module: ir.Operation) -> None:
 
     A loop that carries only integer reductions, extrema and their positions is divided outright,
     and the sharers then combine their results. Ties go as they would in order. Any other loop, such
-    as a float sum, keeps its order: only its terms are computed in parallel. Outside those loops
-    all sharers compute the same, and the first one stores. Rows may differ in length.
+    as a float sum without `fast_math`, keeps its order: only its terms are computed in parallel.
+    Outside those loops all sharers compute the same, and the first one stores. Rows may differ in
+    length.
     """
     for stage, schedule in unplaced_stages(module):
         if schedule.sharers > 1:

@@ -116,14 +116,18 @@ def run_iterations(
     *,
     ops: Sequence[ir.Operation] | None = None,
     absence: Absence | None = None,
+    given: Sequence[Renaming] = (),
 ) -> tuple[Sequence[ir.Value], list[Renaming]]:
     """Copy a loop's body, or some `ops` of it, for each counter. The loads go first.
 
     An iteration that is absent leaves the carried values alone. Returns the final carried values,
-    and each iteration's renaming. If the `ops` need no carried values, none need be given.
+    and each iteration's renaming. If the `ops` need no carried values, none need be passed.
+    `given` has, for each iteration, the results of ops that are left out.
     """
     ops = statements(body(loop)) if ops is None else ops
     jam, arguments = Jam(loop, counters), list(body(loop).arguments)[1:]
+    for renaming, values in zip(jam.copies, given, strict=False):
+        renaming.update(values)
 
     def copy_ops(some: Sequence[ir.Operation], number: int) -> None:
         for op in some:

@@ -103,7 +103,7 @@ class Estimate:
     def _add_terms(self, count: int, run: Run, *, is_ragged: bool) -> None:
         """What it takes sharers to hand the terms of an ordered loop to the one that adds them."""
         schedule = self._schedule
-        if is_ragged and schedule.has_sharers_in_one_warp:  # Each term takes a shuffle.
+        if is_ragged and schedule.can_shuffle_terms:  # Each term takes a shuffle.
             self._instructions += 3 * count * run.padded
             self._lookups += count * run.padded
             return

@@ -8,6 +8,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import dependents, implied_by
 from vyre_mlir.lowering.analysis.ranges import other_operand, predicate_of
 from vyre_mlir.lowering.floats.reals import known_float
+from vyre_mlir.lowering.kernel import fast_math
 from vyre_mlir.lowering.optimize.reductions import reduction_kind
 from vyre_mlir.lowering.walk import (
     before,
@@ -22,7 +23,7 @@ from vyre_mlir.lowering.walk import (
 
 
 class Total(NamedTuple):
-    """An integer reduction, by one of `build.REDUCTIONS`."""
+    """A reduction of integers, or with `fast_math` a sum of floats, by one of `build.REDUCTIONS`."""
 
     position: int
     kind: str
@@ -126,6 +127,19 @@ def _stays_a_number(value: ir.Value, best: ir.Value, nan_tests: list[ir.Value]) 
     )
 
 
+def _relaxed_sum(loop: ir.Operation, position: int) -> str | None:
+    """The kind "fadd", if floats are relaxed and the loop only adds to a carried value."""
+    total = body(loop).arguments[position + 1]
+    while len(adders := users(total)) == 1 and adders[0].name == "arith.addf":
+        total = adders[0].result
+    is_carried_on = (
+        users(total) == [terminator(body(loop))] and yielded(body(loop))[position] == total
+    )
+    return (
+        "fadd" if is_carried_on and fast_math(loop) and total.type == build.float_type() else None
+    )
+
+
 def recurrences(loop: ir.Operation) -> list[Total | Extremum] | None:
     """All that a loop carries, or None if any of it needs its iterations in order."""
     found: list[Total | Extremum] = []
@@ -136,7 +150,7 @@ def recurrences(loop: ir.Operation) -> list[Total | Extremum] | None:
         if (extremum := _extremum(loop, position)) and left.issuperset(extremum.positions):
             found.append(extremum)
             left -= set(extremum.positions)
-        elif kind := reduction_kind(loop, position):
+        elif kind := reduction_kind(loop, position) or _relaxed_sum(loop, position):
             found.append(Total(position, kind))
             left.remove(position)
     return None if left else found

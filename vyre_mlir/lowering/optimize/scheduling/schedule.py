@@ -48,8 +48,10 @@ class Schedule:
         return math.prod(self.threads) * self.sharers
 
     @property
-    def has_sharers_in_one_warp(self) -> bool:
-        return self.sharers <= WARP and (not self.sharers_apart or self.workgroup <= WARP)
+    def can_shuffle_terms(self) -> bool:
+        """Whether an invocation's sharers are in one warp, and have few terms between them."""
+        are_near = not self.sharers_apart or self.workgroup <= WARP
+        return are_near and self.sharers * self.unroll <= WARP
 
     def __str__(self) -> str:
         rank = max((axis + 1 for axis in AXES if self.block[axis] > 1), default=1)
