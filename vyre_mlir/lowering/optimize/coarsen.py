@@ -89,7 +89,8 @@ def _across_workgroups(stage: ir.Operation, schedule: Schedule) -> None:
         mask_stores([stage], exists)
     placement.finish()
     if is_tiled:
-        version_interior(_tile_loops(stage)[-1], [] if clamps else placement.checks)
+        existence = [] if clamps else placement.checks
+        version_interior(_tile_loops(stage)[-1], existence, kept=placement.clamps)
 
 
 @named_pass(_PASS)

@@ -43,10 +43,11 @@ def _usual(flag: ir.Value, wanted: bool, moving: set[ir.Value]) -> bool | None:
     return wanted
 
 
-def version_interior(tile: ir.Operation, existence: list[ir.Value]) -> None:
+def version_interior(tile: ir.Operation, existence: list[ir.Value], kept: list[ir.Value]) -> None:
     """Give a tile's loop a copy without the guards, and the clamps, that only edges need.
 
-    `existence` has the flags which say that an invocation of the tile exists.
+    `existence` has the flags which say that an invocation of the tile exists. The clamps in
+    `kept` stay in the copy.
     """
     moving = dependents(results_of(stage_of(tile), "vyre.group"))
     checks = dict.fromkeys(existence, True)
@@ -59,6 +60,6 @@ def version_interior(tile: ir.Operation, existence: list[ir.Value]) -> None:
     clamps = {}
     for op in nested(tile, *CLAMPS):
         picked = [operand for operand in op.operands if operand in moving]
-        if len(picked) == 1:
+        if len(picked) == 1 and op.result not in kept:
             clamps[op.result] = picked[0]
     version_loop(tile, list(checks.items()), clamps)

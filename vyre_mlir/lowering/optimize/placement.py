@@ -116,6 +116,7 @@ class Placement:
         self._new_coordinates: list[ir.Value] = []
         self.positions: list[ir.Value] = []  # Where it lies in its block.
         self.checks: list[ir.Value] = []  # That it exists, for each axis on which it may not.
+        self.clamps: list[ir.Value] = []  # What moves it back from an edge.
 
         with at_start(body(stage)):
             self.lane = build.lane()
@@ -180,7 +181,8 @@ class Placement:
         """
         first = self._starts[axis] + start
         if self._has_edge(axis):
-            first = atom(build.min_(first.emit(), build.sub(self._counts[axis], run)))
+            self.clamps.append(build.min_(first.emit(), build.sub(self._counts[axis], run)))
+            first = atom(self.clamps[-1])
         return (first + place).emit()
 
     def _locate(self, axis: int, start: Affine, place: Affine, clamps: bool) -> None:
