@@ -140,7 +140,7 @@ def test_tuning_compiles_other_schedules_and_each_gives_the_same_results(device,
     monkeypatch.setattr(schedules, "core_count", lambda: 1)
     kernel = vy.compile(row_sums.program, device, cache=False)
     inputs = row_sums.inputs(a, np.zeros(256, np.float32), 96)
-    tuning = kernel.tune(inputs, candidates=2)
-    assert [it.problem for it in tuning.candidates] == ["", ""] and tuning.winner == 1
-    assert timed[0] != timed[1] and set(timed[1]) <= set(kernel.remarks)
+    tuning = kernel.tune(inputs, candidates=4)  # Two choices may end in the same code.
+    assert len(set(timed)) > 1 and not any(it.problem for it in tuning.candidates)
+    assert tuning.winner == tuning.candidates[-1].choice and set(timed[-1]) <= set(kernel.remarks)
     assert kernel.run(inputs)["out"].tolist() == sums_in_order(a).tolist()
