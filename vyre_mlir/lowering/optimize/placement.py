@@ -39,6 +39,11 @@ PLACED = "vyre.placed"  # Marks a stage whose launch already follows its schedul
 _MOST_COPIES = 1 << 14  # More copies of a stage's code than this would take minutes to compile.
 
 
+def is_written_by_hand(stage: ir.Operation) -> bool:
+    """Whether a stage in normal form came as text. One that was planned has a grid of its own."""
+    return not version_of(stage).grid
+
+
 def refuse_schedule(stage: ir.Operation, cause: str, fix: str) -> NoReturn:
     """Fail on a schedule that was written by hand, and that does not suit its stage."""
     raise CompileError(cause, fix=fix, place=str(stage.location))
@@ -56,7 +61,7 @@ def unplaced_stages(module: ir.Operation) -> Iterator[tuple[ir.Operation, Schedu
                 fix="give it no schedule",
             )
         copies = math.prod(schedule.tile) * schedule.unroll * schedule.jam
-        if copies > _MOST_COPIES:
+        if copies > _MOST_COPIES and is_written_by_hand(stage):
             refuse_schedule(
                 stage,
                 f"the schedule makes {copies:,} copies of the code",
@@ -104,7 +109,7 @@ class Placement:
             )
         self.stage, self.schedule = stage, schedule
         self._extents, self._formulas = extents_of(stage), Formulas(stage)
-        self._has_own_grid = bool(version_of(stage).grid)
+        self._has_own_grid = not is_written_by_hand(stage)
         self._check_promises()
         for op in nested(stage, "vyre.lane"):
             with before(op):

@@ -20,11 +20,12 @@ from vyre_mlir.lowering.analysis.effects import (
 from vyre_mlir.lowering.analysis.loops import trip_count
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.editing import Renaming, add_results, rebuild, tidy
-from vyre_mlir.lowering.kernel import remark, target_of, version_of
+from vyre_mlir.lowering.kernel import remark, target_of
 from vyre_mlir.lowering.optimize.chunks import Chunks, redirect, uses_of
 from vyre_mlir.lowering.optimize.geometry import WARP
 from vyre_mlir.lowering.optimize.placement import (
     Placement,
+    is_written_by_hand,
     mask_stores,
     refuse_schedule,
     unplaced_stages,
@@ -290,7 +291,7 @@ def _obstacle(placement: Placement, loops: Loops) -> str | None:
 
 def _withdraw_sharers(stage: ir.Operation, schedule: Schedule, obstacle: str) -> None:
     """Code may change after its schedule is chosen. A schedule written by hand is refused."""
-    if not version_of(stage).grid:
+    if is_written_by_hand(stage):
         refuse_schedule(stage, obstacle, fix="give its schedule fewer `sharers`, or none")
     threads = (schedule.threads[0] * schedule.sharers, *schedule.threads[1:])
     set_schedule(stage, Schedule(threads, multiple=schedule.multiple, unroll=QUAD))
