@@ -1,5 +1,7 @@
 """Kernels that a mechanism could easily get wrong, each under a schedule that provokes it."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -156,6 +158,21 @@ def test_the_rows_of_a_tile_are_stored_in_whole_words(device):
     x, schedule = numbers(8, 16, dtype="u1"), Schedule((4, 4, 1), (4, 2, 1), (4, 2, 1))
     remarks = check(brighter, schedule, device, (16, 8), x=x, out=np.zeros(128, "u1"), width=4)
     assert "2 words of narrow elements are stored whole" in remarks
+
+
+@vy.kernel(workgroup=(1,))
+def looks_up(x: U, where: U, out: U, n: vl.u32):
+    i = vl.global_id()
+    total = vl.u32(0)
+    for j in range(n):
+        total += x[where[i * n + j]]
+    out[i] = total
+
+
+def test_an_axis_that_only_names_a_faulting_thread_is_not_tiled():
+    remarks = vy.compile(looks_up.program, target="nvidia-hopper", cache=False).remarks
+    schedules = [remark for remark in remarks if remark.startswith("vyre-choose-schedules")]
+    assert schedules and not any(re.search(r"\d by \d", remark) for remark in schedules)
 
 
 @vy.kernel

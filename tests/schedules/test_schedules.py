@@ -13,17 +13,32 @@ from tests.schedules.generate import THEMES, generate
 from tests.schedules.launches import launches
 
 LONG = pytest.mark.long
-SMALL = 1 << 12  # The work of a launch, where the optimiser is not what is tested.
+SMALL = 1 << 12  # The work of a launch, where no version need be reached by its size.
 
-# These give plain kernels, each of another theme. `driver.py --show` prints a seed's kernel.
-SEEDS = {"vulkan": (22, 166, 167, 113, 15, 258, 28, 18), "cpu": (143, 89, 222, 70)}
-MORE_SEEDS = {"vulkan": range(300, 355), "cpu": range(355, 388)}
+# `driver.py --show` prints a seed's kernel. The forced ones get random schedules.
+SEEDS = {"vulkan": (3, 71, 27, 7), "cpu": (143, 222)}
+FORCED_SEEDS = {"vulkan": (9,), "cpu": (3,)}
+MORE_SEEDS = {"vulkan": range(300, 318), "cpu": range(355, 366)}
+MORE_FORCED_SEEDS = {"vulkan": range(40, 51), "cpu": range(400, 406)}
 
 # Each pattern must match the start of a remark on one of `SEEDS`. A pass also remarks on why it did
 # nothing, so a pattern may go on into the text. `driver.py --remarks` shows which seeds give which.
+ON_ANY_DEVICE = (
+    "vyre-prove-checks: .* the host makes [1-9]",
+    "vyre-choose-schedules: .* workgroups of",
+    "vyre-coarsen",
+)
 REMARKS = {
-    "vulkan": ("vyre-fold-guards", "vyre-widen-accesses"),
-    "cpu": ("vyre-fold-guards",),
+    "vulkan": (
+        *ON_ANY_DEVICE,
+        "vyre-share-loops: .* divide a loop",
+        "vyre-share-loops: .* make the terms",
+        "vyre-stage-operands: .* are in workgroup memory",
+        "vyre-merge-narrow",
+        "vyre-widen-accesses",
+        "vyre-prefetch",
+    ),
+    "cpu": ON_ANY_DEVICE,
 }
 
 
@@ -33,16 +48,25 @@ def assert_no_failure(found):
     assert 0 < sum(it.faults for it in outcomes) < sum(it.launches for it in outcomes) / 3
 
 
-def compare(seeds, device):
-    return list(driver.compare(seeds, {device: driver.default_target(device)}))
+def compare(seeds, device, **options):
+    return list(driver.compare(seeds, {device: driver.default_target(device)}, **options))
 
 
 def test_every_launch_gives_what_it_gives_without_the_optimiser(device):
-    found = compare(SEEDS[device], device)
+    found = compare(SEEDS[device], device, work=8 * SMALL)
     assert_no_failure(found)
     remarks = [remark for *_, outcome in found for remark in outcome.remarks]
     missing = [it for it in REMARKS[device] if not any(re.match(it, text) for text in remarks)]
     assert not missing, "no kernel of the slice has these remarks"
+
+
+def test_any_allowed_schedule_gives_the_same_results(device):
+    assert_no_failure(compare(FORCED_SEEDS[device], device, work=SMALL, is_forced=True))
+
+
+@LONG
+def test_more_allowed_schedules_give_the_same_results(device):
+    assert_no_failure(compare(MORE_FORCED_SEEDS[device], device, work=SMALL, is_forced=True))
 
 
 @LONG

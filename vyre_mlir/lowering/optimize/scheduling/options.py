@@ -10,6 +10,8 @@ from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
 from vyre_mlir.lowering.analysis.effects import (
     ATOMICS,
     INDEX,
+    REPORT,
+    STORED,
     STORES,
     accessed_buffers,
     accesses_to,
@@ -74,7 +76,7 @@ class Options:
         self._coordinates = [op.result for op in groups]
         on_axes = ([op.result for op in groups if setting(op, "axis") == axis] for axis in AXES)
         self._varying = [dependents([*unrepeatable, *coordinates]) for coordinates in on_axes]
-        self.used_axes = frozenset(setting(op, "axis") for op in groups if not is_unused(op.result))
+        self.used_axes = frozenset(setting(op, "axis") for op in groups if _shapes_work(op.result))
         # The buffers that an invocation both reads and changes.
         self.contested = accessed_buffers(stage, "vyre.read") & observable_buffers(stage)
 
@@ -194,6 +196,13 @@ class Options:
             for words in changed
             if not accumulation_kind(words, self.stage)
         )
+
+
+def _shapes_work(coordinate: ir.Value) -> bool:
+    """Whether a coordinate has any use but to name the invocation in the message of a fault."""
+    return any(
+        use.owner.operation.name != REPORT or use.operand_number < STORED for use in coordinate.uses
+    )
 
 
 def _loaded(loop: ir.Operation, *loads: str) -> set[ir.Value]:
