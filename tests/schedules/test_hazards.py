@@ -161,16 +161,18 @@ def test_the_rows_of_a_tile_are_stored_in_whole_words(device):
 
 
 @vy.kernel(workgroup=(1,))
-def looks_up(x: U, where: U, out: U, n: vl.u32):
-    i = vl.global_id()
+def squares_rows(x: U, weights: U, out: U):
+    i, n = vl.global_id(), weights.shape[0]
     total = vl.u32(0)
     for j in range(n):
-        total += x[where[i * n + j]]
+        total += x[i * n + j] * weights[j]
+    for j in range(n):
+        x[i * n + j] *= x[i * n + j]
     out[i] = total
 
 
 def test_an_axis_that_only_names_a_faulting_thread_is_not_tiled():
-    remarks = vy.compile(looks_up.program, target="nvidia-hopper", cache=False).remarks
+    remarks = vy.compile(squares_rows.program, target="nvidia-hopper", cache=False).remarks
     schedules = [remark for remark in remarks if remark.startswith("vyre-choose-schedules")]
     assert schedules and not any(re.search(r"\d by \d", remark) for remark in schedules)
 
