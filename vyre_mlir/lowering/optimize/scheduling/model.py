@@ -40,6 +40,7 @@ _FOR_START, _FOR_STEP, _FOR_CHUNK, _FOR_MERGE, _FOR_ACCESS = 24, 3, 16, 6, 2
 _BASE_REGISTERS, _MOST_REGISTERS = 24, 168
 _ATOMIC_COST = 4  # Compared with a store.
 _SHUFFLE_COST = 4  # Compared with a lookup in the cache, which takes the same path.
+_RAGGED_BARRIERS = 1.5  # The loss when rows of different lengths wait for each other at barriers.
 _LARGEST_CODE = 1600  # More instructions than this take too long to compile.
 # Tiles gain less than they promise. This is the loss for each invocation, without and with loops.
 _TILE_DOUBT = {False: 0.004, True: 0.0005}
@@ -63,7 +64,7 @@ class Estimate:
         self._instructions, self._lookups, self._waiting = float(_FOR_START), 0.0, float(_Unit.MISS)
         self._registers = defaultdict[Loop | None, float](float)
         self._cache_words = self._workgroup_words = 0.0  # For a whole workgroup.
-        self.code = 0.0
+        self.code, self._slowdown = 0.0, 1.0
         for loop in profile.loops:
             self._add_loop(loop, execution.runs[loop])
         for place, instructions in profile.work.items():
@@ -109,6 +110,8 @@ class Estimate:
             self._lookups += _SHUFFLE_COST * count * run.padded
             return
         rows = math.prod(schedule.threads)
+        if is_ragged and rows > 1:
+            self._slowdown = _RAGGED_BARRIERS
         adders = min(rows, WARP if schedule.sharers_apart else max(WARP // schedule.sharers, 1))
         reads, writes = count * run.trips / QUAD, count * run.padded / schedule.sharers
         self._add_barriers(run)
@@ -243,7 +246,7 @@ class Estimate:
         cycles = math.hypot(*self.times.values()) * (1 + tile * _TILE_DOUBT[self._has_loops])
         if self._execution.block[1] > 1 and not self._has_loops:
             cycles += tile * _Unit.MISS / 2  # A thread at an edge runs its invocations one by one.
-        return cycles + self._workgroups_of_a_unit(target) * _Unit.START
+        return cycles * self._slowdown + self._workgroups_of_a_unit(target) * _Unit.START
 
 
 def _latency(stream: Stream) -> int:

@@ -23,7 +23,7 @@ from vyre_mlir.lowering.walk import (
 
 
 class Total(NamedTuple):
-    """A reduction of integers, or with `fast_math` a sum of floats, by one of `build.REDUCTIONS`."""
+    """One of `build.REDUCTIONS` over integers, or with `fast_math` a sum of floats."""
 
     position: int
     kind: str
