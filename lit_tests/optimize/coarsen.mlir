@@ -47,23 +47,27 @@ module @a_tile_on_two_axes attributes {vyre.kernel} {
   }
 }
 
-// Two invocations run one loop, and load its operand once.
+// Two invocations run one loop, and load its operand once. So do those of the last tile, which is
+// moved back from the edge, and stores only for the invocation that is its own.
 // CHECK-LABEL: module @loops_are_fused
+// CHECK: arith.minui %{{.*}}, %c999_i32
+// CHECK-NOT: scf.if
 // CHECK: scf.for {{.*}} -> (i32, i32)
 // CHECK-NEXT: vyre.fetch
 // CHECK-NEXT: arith.muli
 // CHECK-NEXT: arith.muli
 // CHECK-NEXT: scf.yield
-// CHECK-COUNT-2: vyre.write
+// CHECK-COUNT-2: "vyre.write"(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}},
+// CHECK-NEXT: return
 module @loops_are_fused attributes {vyre.kernel} {
-  func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1024, most = 1024}, vyre.schedule = {threads = [64], tile = [2]}} {
+  func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1001, most = 1001}, vyre.schedule = {threads = [64], tile = [2]}} {
     %true = arith.constant true
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c64 = arith.constant 64 : i32
     %i = "vyre.group"() {axis = 0} : () -> i32
     %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 256} : () -> !vyre.words
-    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4096} : () -> !vyre.words
+    %y = "vyre.binding"() {buffer = "y", role = "output", bytes = 4004} : () -> !vyre.words
     %result = scf.for unsigned %k = %c0 to %c64 step %c1 iter_args(%hash = %i) -> (i32) : i32 {
       %word = "vyre.fetch"(%x, %k, %true) : (!vyre.words, i32, i1) -> i32
       %next = arith.muli %hash, %word : i32

@@ -1,6 +1,6 @@
 // RUN: vyre-opt %s --vyre-share-loops | FileCheck %s
 
-// The squares are computed in parallel, and the additions stay in order.
+// The squares are computed in parallel, and the first sharer adds them in order.
 // CHECK-LABEL: module @a_float_sum
 // CHECK-SAME: 4 threads make the terms of an ordered loop
 // CHECK: vyre.threads = 8
@@ -10,11 +10,12 @@
 // CHECK: arith.mulf
 // CHECK: "vyre.write"(%[[TERMS:[0-9]+]],
 // CHECK-NEXT: vyre.sync
-// CHECK: scf.for
+// CHECK: %[[COUNT:.*]] = arith.select %[[IS_FIRST]], %{{.*}}, %c0_i32
+// CHECK-NEXT: scf.for {{.*}} to %[[COUNT]]
 // CHECK: "vyre.read"(%[[TERMS]],
 // CHECK: arith.addf
 // CHECK: vyre.sync
-// CHECK-NOT: vyre.exchange
+// CHECK-NOT: arith.addf
 // CHECK: %[[MASK:.*]] = arith.andi %{{.*}}, %[[IS_FIRST]]
 // CHECK-NEXT: "vyre.write"({{.*}}, %[[MASK]],
 module @a_float_sum attributes {vyre.kernel} {
@@ -102,6 +103,7 @@ module @the_place_of_a_maximum attributes {vyre.kernel} {
 }
 
 // Both rows of a workgroup take as many chunks as the longer, and load nothing past their own end.
+// The terms pass by shuffles.
 // CHECK-LABEL: module @ragged_rows
 // CHECK-SAME: an ordered loop
 // CHECK: %[[THEIRS:.*]] = "vyre.exchange"(%[[OURS:[0-9]+]],
@@ -109,7 +111,9 @@ module @the_place_of_a_maximum attributes {vyre.kernel} {
 // CHECK-NEXT: scf.for {{.*}} to %[[CHUNKS]]
 // CHECK: %[[EXISTS:.*]] = arith.cmpi ult
 // CHECK: "vyre.fetch"({{.*}}, %[[EXISTS]])
-// CHECK: vyre.sync
+// CHECK-COUNT-4: vyre.exchange
+// CHECK-COUNT-4: arith.muli
+// CHECK-NOT: vyre.sync
 module @ragged_rows attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 64, most = 64}, vyre.schedule = {threads = [2], sharers = 4}} {
     %true = arith.constant true
