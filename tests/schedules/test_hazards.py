@@ -171,6 +171,7 @@ def squares_rows(x: U, weights: U, out: U):
     out[i] = total
 
 
+@pytest.mark.long
 def test_an_axis_that_only_names_a_faulting_thread_is_not_tiled():
     remarks = vy.compile(squares_rows.program, target="nvidia-hopper", cache=False).remarks
     schedules = [remark for remark in remarks if remark.startswith("vyre-choose-schedules")]
