@@ -39,6 +39,7 @@ class _Unit:
 _FOR_START, _FOR_STEP, _FOR_CHUNK, _FOR_MERGE, _FOR_ACCESS = 24, 3, 16, 6, 2
 _BASE_REGISTERS, _MOST_REGISTERS = 24, 168
 _ATOMIC_COST = 4  # Compared with a store.
+_SHUFFLE_COST = 4  # Compared with a lookup in the cache, which takes the same path.
 _LARGEST_CODE = 1600  # More instructions than this take too long to compile.
 # Tiles gain less than they promise. This is the loss for each invocation, without and with loops.
 _TILE_DOUBT = {False: 0.004, True: 0.0005}
@@ -103,9 +104,9 @@ class Estimate:
     def _add_terms(self, count: int, run: Run, *, is_ragged: bool) -> None:
         """What it takes sharers to hand the terms of an ordered loop to the one that adds them."""
         schedule = self._schedule
-        if is_ragged and schedule.has_sharers_in_one_warp:  # Each term takes a shuffle.
+        if is_ragged and schedule.can_shuffle_terms:  # Each term takes a shuffle.
             self._instructions += 3 * count * run.padded
-            self._lookups += count * run.padded
+            self._lookups += _SHUFFLE_COST * count * run.padded
             return
         rows = math.prod(schedule.threads)
         adders = min(rows, WARP if schedule.sharers_apart else max(WARP // schedule.sharers, 1))
