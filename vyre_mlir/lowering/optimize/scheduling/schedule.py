@@ -75,7 +75,7 @@ class Schedule:
 
 
 def set_schedule(stage: ir.Operation, schedule: Schedule) -> None:
-    usual = dataclasses.asdict(Schedule())
+    usual = dataclasses.asdict(Schedule(run=schedule.tile))
     fields = {name: it for name, it in dataclasses.asdict(schedule).items() if it != usual[name]}
     stage.attributes[_ATTRIBUTE] = build.attribute(fields)
 
