@@ -28,7 +28,8 @@ SPECIAL = np.array(
     [0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1], F32
 )
 MODES = {"default": False, "fast_math": True}
-DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 3e38, 2e-38)  # A constant divisor gets other code.
+# A constant divisor gets other code.
+DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 1e-10, 3e38, 2e-38)
 # Each of these shows whether subnormal operands and intermediate results are read as zeros.
 CHAINS: dict[str, Callable[..., Any]] = {
     "x * y * 1e30": lambda x, y, step: step(x * y) * 1e30,

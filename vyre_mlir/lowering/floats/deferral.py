@@ -31,7 +31,8 @@ _Links = dict[ir.Value, list[ir.Value]]
 def _originals(stage: ir.Operation) -> _Links:
     """For each float that is a copy, the values of which it may be one."""
     joined = {value: sources for value, sources in join_sources(stage).items() if is_float(value)}
-    return joined | {op.result: list(op.operands) for op in nested(stage, *COPIES)}
+    copies = nested(stage, *COPIES)
+    return joined | {op.result: list(filter(is_float, op.operands)) for op in copies}
 
 
 def _reached(values: Iterable[ir.Value], links: _Links) -> set[ir.Value]:

@@ -95,7 +95,8 @@ class Divisor(NamedTuple):
         scale = build.select(
             size > 0, build.or_(power, build.and_(bits, SIGN)), build.or_(bits, EXPONENT)
         )
-        underflow = size * LEAST_NORMAL
+        # This must not be 0, since a driver may take |x| ≥ 0 to be true of a NaN as well.
+        underflow = Real.from_bits(build.max_(size.bits, ONE)) * LEAST_NORMAL
         return Divisor(
             reduced,
             _reciprocal_of_reduced(value, reduced),

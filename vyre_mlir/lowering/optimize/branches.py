@@ -34,6 +34,16 @@ def _flatten(branch: ir.Operation) -> None:
         replace(branch, [build.select(condition, *pair) for pair in zip(*results, strict=True)])
 
 
+def flatten_within(op: ir.Operation) -> int:
+    """Flatten the short branches in an op, and return how many there were."""
+    count = 0
+    for branch in nested(op, "scf.if"):
+        if _can_flatten(branch):
+            _flatten(branch)
+            count += 1
+    return count
+
+
 @named_pass(_PASS)
 def flatten_branches(module: ir.Operation) -> None:
     """Replaces a short `scf.if` by masks on its accesses and selects on its results.
@@ -43,11 +53,6 @@ def flatten_branches(module: ir.Operation) -> None:
     This is right when every other op in the branch is harmless in a thread that does not take it.
     """
     for stage in simt_stages(module):
-        count = 0
-        for branch in nested(stage, "scf.if"):
-            if _can_flatten(branch):
-                _flatten(branch)
-                count += 1
-        if count:
+        if count := flatten_within(stage):
             remark(stage, _PASS, f"{count} short branches became masks")
             tidy(stage)

@@ -215,15 +215,19 @@ def _promote(word: _Word) -> None:
     hoist([word.index, common], loop)
     earlier = word.earlier_store(common)
     floats = [_stored_float(op) for op in (*word.writes, *filter(None, [earlier]))]
-    is_float = (
-        all(each is not None for each in (*floats, *map(_loaded_floats, word.reads)))
-        and any(isinstance(each, ir.Value) for each in floats)  # A constant may be an integer.
+    are_loads_floats = all(_loaded_floats(op) is not None for op in word.reads)
+    # A constant may be an integer. With `fast_math`, a float that is only copied stays a word.
+    are_stores_floats = all(it is not None for it in floats) and any(
+        isinstance(it, ir.Value) for it in floats
     )
+    is_float = are_loads_floats and (are_stores_floats or (not is_exact and bool(word.reads)))
     zeros_matter = not word.only_feeds_itself()
 
     def stored_by(op: ir.Operation) -> ir.Value:
-        real = _stored_float(op) if is_float else None
-        return op.operands[STORED] if real is None else build.value(real)
+        if not is_float:
+            return op.operands[STORED]
+        real = _stored_float(op)
+        return build.as_float(op.operands[STORED]) if real is None else build.value(real)
 
     def step(op: ir.Operation, state: Sequence[ir.Value]) -> Sequence[ir.Value]:
         mask = op.operands[MASK]

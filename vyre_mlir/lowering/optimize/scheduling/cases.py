@@ -52,6 +52,14 @@ class Case(NamedTuple):
         is_largest = self.invocations != _POINTS[0] and self.length in (_LENGTHS[-1], None)
         return (1 if self.is_aligned is False else 2) * (3 if is_largest else 1)
 
+    def includes(self, other: "Case") -> bool:
+        bands = ((self.invocations, other.invocations), (self.length, other.length))
+        return bool(other.is_aligned or not self.is_aligned) and all(
+            own.least <= band.typical < (own.beyond or math.inf)
+            for own, band in bands
+            if own and band
+        )
+
     def __str__(self) -> str:
         bands = {"invocations": self.invocations, "loops": self.length}
         parts = [f"{band.name} {what}" for what, band in bands.items() if band]

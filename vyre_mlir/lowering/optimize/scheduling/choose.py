@@ -16,7 +16,13 @@ from vyre_mlir.lowering.kernel import (
     threads_of,
     version_of,
 )
-from vyre_mlir.lowering.optimize.geometry import is_launch_fixed, threads_cooperate, total_threads
+from vyre_mlir.lowering.optimize.branches import flatten_within
+from vyre_mlir.lowering.optimize.geometry import (
+    has_room_for_sharers,
+    is_launch_fixed,
+    threads_cooperate,
+    total_threads,
+)
 from vyre_mlir.lowering.optimize.guards import fold_stage
 from vyre_mlir.lowering.optimize.oversize import split_workgroups
 from vyre_mlir.lowering.optimize.scheduling.axes import Axes, normalize
@@ -46,6 +52,8 @@ def _drafts(stage: ir.Operation, name: str) -> list[Axes]:
         return []
     for loop in nested(draft, "scf.for"):
         drop_nan_tests(loop)
+        if has_room_for_sharers(stage, total_threads(stage)):
+            flatten_within(loop)  # Sharers cannot make a term that is inside a branch.
     fold_stage(draft, split_divisions=True)
     unroll_short_loops(draft)
     tidy(draft)
@@ -106,9 +114,8 @@ def choose_schedules(module: ir.Operation) -> None:
             set_schedule(stage, schedule)
             remark(stage, _PASS, str(schedule))
     for stage in stages(module):
-        if is_seldom_run(
-            stage
-        ):  # The remarks so far hold for all versions, so none keeps the name.
+        # The remarks so far hold for all versions, so none keeps the name.
+        if is_seldom_run(stage):
             stage.attributes["sym_name"] = build.attribute(f"{setting(stage, 'sym_name')}_general")
         is_free = not (threads_cooperate(stage) or is_launch_fixed(stage))
         if is_free and threads_of(stage) > target_of(stage).max_threads:

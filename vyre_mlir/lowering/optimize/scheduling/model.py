@@ -214,6 +214,8 @@ class Estimate:
             or 4 * self._workgroup_words > target.max_shared_bytes
         ):
             return 0
+        if schedule.sharers > 1 and not any(it.is_shared for it in self._execution.runs.values()):
+            return 0
         if registers > _MOST_REGISTERS or self.code > _LARGEST_CODE:
             # Even the plainest schedule of a large stage is that large, and has to do.
             return int(schedule == Schedule(schedule.threads, multiple=schedule.multiple))

@@ -1,5 +1,6 @@
 """Picks, from the best schedule for each kind of launch, the few that together serve all kinds."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -80,8 +81,30 @@ class Selection:
                 served.setdefault(min(costs, key=costs.__getitem__), []).append(case)
         # A version that serves fewer cases goes first, and the last one takes whatever is left.
         order = sorted(served, key=lambda source: (not source.is_aligned, len(served[source])))
-        wanted = [*(hull(served[source]) for source in order[:-1]), Case()]
-        return [
-            Offer(self._best[source], case._replace(is_aligned=source.is_aligned or None))
-            for source, case in zip(order, wanted, strict=False)
-        ]
+        offers, left = [], list(self._best)
+        for place, source in enumerate(order, 1):
+            later = order[place:]
+            region = self._region(source, served[source], later, left) if later else Case()
+            region = region._replace(is_aligned=source.is_aligned or None)
+            offers.append(Offer(self._best[source], region))
+            left = [case for case in left if not region.includes(case)]
+        return offers
+
+    def _region(
+        self, source: Case, served: list[Case], later: list[Case], left: list[Case]
+    ) -> Case:
+        """The launches to give a version. The hull of all that it serves may include bad ones."""
+
+        def gain(region: Case) -> float:
+            region = region._replace(is_aligned=source.is_aligned or None)
+            ratios = {
+                case: min(self.cost(other, case) for other in later) / self.cost(source, case)
+                for case in filter(region.includes, left)
+            }
+            return sum(
+                case.weight * math.log(min(_WORST_RATIO, max(1 / _WORST_RATIO, ratio)))
+                for case, ratio in ratios.items()
+            )
+
+        pairs = itertools.combinations_with_replacement(served, 2)
+        return max(map(hull, (served, *pairs)), key=gain)
