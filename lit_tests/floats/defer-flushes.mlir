@@ -24,6 +24,25 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
       return %total : f32
     }
 
+    // The flag that picks a float is carried too, but only floats are hidden.
+    // CHECK-LABEL: func.func @picked
+    // CHECK: %[[ON:.*]] = arith.constant true
+    // CHECK-NEXT: %[[START:.*]] = "vyre.hide"
+    // CHECK-NEXT: scf.for {{.*}} = %[[START]], %arg4 = %[[ON]])
+    func.func @picked(%from: i32, %to: i32) -> f32 {
+      %tiny = arith.constant 1.0e-10 : f32
+      %one = arith.constant 1 : i32
+      %true = arith.constant true
+      %last:2 = scf.for %k = %from to %to step %one iter_args(%x = %tiny, %on = %true) -> (f32, i1) : i32 {
+        %picked = arith.select %on, %x, %tiny : f32
+        %0 = arith.mulf %picked, %tiny : f32
+        %next = "vyre.flush"(%0) : (f32) -> f32
+        %off = arith.xori %on, %true : i1
+        scf.yield %next, %off : f32, i1
+      }
+      return %last#0 : f32
+    }
+
     // A compiler could fold this loop to a constant, and folding keeps subnormals. So the initial
     // value is hidden from it.
     // CHECK-LABEL: func.func @foldable

@@ -189,3 +189,23 @@ module {
     }
   }
 }
+
+// -----
+
+// A driver must not see that a magnitude is compared with a limit that only a NaN can fail.
+// CHECK-LABEL: module @magnitudes
+// CHECK: %[[HIDDEN:.*]] = arith.bitcast %{{.*}} : i32 to f32
+// CHECK-NEXT: arith.cmpf oge, %{{.*}}, %[[HIDDEN]]
+// CHECK-NEXT: arith.cmpf oge, %{{.*}}, %cst
+module attributes {vyre.target = {kind = "vulkan"}} {
+  module @magnitudes attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> (i1, i1) {
+      %zero = arith.constant 0.0 : f32
+      %one = arith.constant 1.0 : f32
+      %size = math.absf %x : f32
+      %is_number = arith.cmpf oge, %size, %zero : f32
+      %is_large = arith.cmpf oge, %size, %one : f32
+      return %is_number, %is_large : i1, i1
+    }
+  }
+}

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import vyre_mlir as vy
+from tests.optimize.stages import parsed
 from vyre_mlir import lang as vl
 from vyre_mlir.driver import schedules
+from vyre_mlir.lowering.optimize.scheduling.schedule import Schedule, schedule_of, set_schedule
 from vyre_mlir.runtime.launch import launcher
 from vyre_mlir.runtime.launch.timing import Benchmark
 
@@ -144,3 +146,44 @@ def test_tuning_compiles_other_schedules_and_each_gives_the_same_results(device,
     assert len(set(timed)) > 1 and not any(it.problem for it in tuning.candidates)
     assert tuning.winner == tuning.candidates[-1].choice and set(timed[-1]) <= set(kernel.remarks)
     assert kernel.run(inputs)["out"].tolist() == sums_in_order(a).tolist()
+
+
+def peak_in_memory():
+    value, f32 = vy.Expr.load("x", vy.Expr.var("k")), vy.DataType.F32
+    buffers = [
+        vy.BufferDecl.read("x", 0, f32).with_count(100_000),
+        vy.BufferDecl.read_write("best", 1, f32).with_count(1),
+    ]
+    step = vy.Node.if_then(value.gt(vy.Expr.load("best", 0)), [vy.Node.store("best", 0, value)])
+    code = [vy.Node.store("best", 0, vy.Expr.f32(-1)), vy.Node.loop_for("k", 0, 100_000, [step])]
+    return vy.Program.wrapped(buffers, (1, 1, 1), code)
+
+
+@vy.kernel
+def guarded_sums(x: Floats, out: Floats):
+    i, total = vl.global_id(), 0.0
+    if i < 128:
+        for k in range(8000):
+            if k * 128 + i < len(x):
+                total += x[k * 128 + i]
+        out[i] = total
+
+
+@pytest.mark.parametrize(
+    ("program", "fast_math", "remark"),
+    [
+        (peak_in_memory(), False, "threads divide a loop"),
+        (peak_in_memory(), True, "threads divide a loop"),
+        (guarded_sums.program, False, "threads make the terms of an ordered loop"),
+    ],
+)
+def test_the_long_loop_of_few_invocations_is_shared(program, fast_math, remark):
+    kernel = vy.compile(program, target="nvidia-hopper", fast_math=fast_math)
+    assert remark in "\n".join(kernel.remarks)
+
+
+def test_a_schedule_is_read_as_it_was_written():
+    schedule = Schedule(threads=(128, 1, 1), tile=(8, 1, 1), run=(1, 1, 1))
+    with parsed("") as (stage, _):
+        set_schedule(stage, schedule)
+        assert schedule_of(stage) == schedule

@@ -53,6 +53,18 @@ def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
     return (Real(dividend) * inverse).value
 
 
+def _hide_limit(comparison: ir.Operation) -> None:
+    """NVIDIA's driver takes |x| ≥ 0, and the like, to be true of a NaN as well."""
+    for position, operand in enumerate(comparison.operands):
+        sign, op = 1, producer(operand)
+        if op and op.name == "arith.negf":
+            sign, op = -1, producer(op.operands[0])
+        limit = comparison.operands[1 - position]
+        is_clear_of_zero = sign * (known_float(limit) or 0) >= LEAST_NORMAL
+        if op and op.name == "math.absf" and limit != operand and not is_clear_of_zero:
+            comparison.operands[1 - position] = disguised(limit)
+
+
 class _Expansion:
     """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
@@ -68,6 +80,8 @@ class _Expansion:
             "arith.divf": self.divide,
         }
         self.is_fast = fast_math(stage)
+        if self.target.is_simt and not self.is_fast:
+            self.rules["arith.cmpf"] = _hide_limit
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS

@@ -25,8 +25,12 @@ def _scaled(sizes: tuple[int, ...], axis: int, factor: float) -> tuple[int, ...]
 class Cost(Protocol):
     """What a cost model says of a schedule."""
 
-    cycles: float
-    code: float  # In instructions.
+    @property
+    def cycles(self) -> float: ...
+
+    @property
+    def code(self) -> float:
+        """The size of the code, in instructions."""
 
 
 class Search:
