@@ -9,7 +9,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import effects_of
 from vyre_mlir.lowering.targets.cpu import simd
-from vyre_mlir.lowering.walk import known, setting
+from vyre_mlir.lowering.walk import known, producer, setting
 
 LINE_WORDS = 16  # The size of a cache line.
 _DYNAMIC_INDEX = -(1 << 31)  # In a `getelementptr`, this says that the index is an operand.
@@ -74,11 +74,20 @@ def address(words: ir.Value, index: ir.Value) -> ir.Value:
 
 
 def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
-    """A masked-off load reads word 0, which every buffer has, so that it needs no branch."""
+    """A bounds check nearly always passes, so a branch on it costs less than selects do.
+
+    Under any other mask the load falls back on word 0, which every buffer has.
+    """
+
+    def load(at: ir.Value) -> ir.Value:
+        return build.emit("llvm.load", build.int_type(), address(words, at))
+
     if known(mask):
-        return build.emit("llvm.load", build.int_type(), address(words, index))
-    word = build.emit("llvm.load", build.int_type(), address(words, build.select(mask, index, 0)))
-    return build.select(mask, word, 0)
+        return load(index)
+    test, zero = producer(mask), build.constant(0)
+    if test and test.name == "arith.cmpi" and test.operands[0] == index:
+        return build.branch(mask, lambda: [load(index)], lambda: [zero], [zero.type])[0]
+    return build.select(mask, load(build.select(mask, index, zero)), zero)
 
 
 def store_word(words: ir.Value, index: ir.Value, mask: ir.Value, word: ir.Value) -> None:
