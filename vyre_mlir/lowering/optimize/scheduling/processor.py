@@ -52,7 +52,8 @@ def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iter
                 threads[axis], tile[axis] = count, size
         yield Schedule(tuple(threads), tuple(tile), tuple(tile), jam=jam)
     are_shareable = all(loop.sharing and not loop.needs_own_workgroup for loop in loops)
-    if 0 in free and loops and are_shareable and not profile.only_accumulates:
+    # On two axes, neighbouring invocations reuse each other's loads, which sharers cannot.
+    if free == [0] and loops and are_shareable and not profile.only_accumulates:
         yield Schedule((QUAD, 1, 1), sharers=_SHARERS, unroll=2)
 
 
