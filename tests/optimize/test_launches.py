@@ -187,3 +187,13 @@ def test_a_schedule_is_read_as_it_was_written():
     with parsed("") as (stage, _):
         set_schedule(stage, schedule)
         assert schedule_of(stage) == schedule
+
+
+def test_a_loop_that_never_runs_can_be_scheduled(device):
+    index = vy.Expr.gid_x()
+    never = vy.Node.loop_for("k", 5, 2, [vy.Node.store("out", index + vy.Expr.var("k"), 9)])
+    buffers = [vy.BufferDecl.read_write("out", 0, vy.DataType.U32)]
+    program = vy.Program.wrapped(buffers, (64, 1, 1), [vy.Node.store("out", index, index), never])
+    assert vy.compile(program, target="nvidia-hopper").spirv()
+    out = vy.compile(program, device).run({"out": np.zeros(64, np.uint32)})["out"]
+    assert out.tolist() == list(range(64))

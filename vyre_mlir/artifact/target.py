@@ -82,10 +82,7 @@ class Target:
             (0 <= self.max_shared_bytes < 2**31, "max_shared_bytes is less than 2**31"),
             (all(0 <= size < 2**32 for size in sizes), "sizes lie between 0 and 2**32 - 1"),
             (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
-            (
-                self.matrix_size**2 == 8 * self.subgroup_size > 0 if self.matrix_formats else True,
-                "matrices are 16 wide for subgroups of 32 lanes, or 8 wide for those of 8",
-            ),
+            (self.matrix_size in (0, 8, 16), "matrix_size is 0, 8 or 16"),
             (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
             (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
             (

@@ -1,5 +1,6 @@
 """Recognises a loop that is a matrix product of halves, which a GPU's matrix units can compute."""
 
+import math
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
@@ -63,7 +64,9 @@ def _factor(operand: Operand) -> Factor | None:
 
 def find_product(stage: ir.Operation, options: Options) -> Product | None:
     """The stage's only loop, if it is such a product and the target may use matrix units for it."""
-    loops = nested(stage, *LOOPS)
+    loops, target = nested(stage, *LOOPS), target_of(stage)
+    if not 0 < target.matrix_size**2 == math.prod(SUBGROUPS) * target.subgroup_size:
+        return None  # A workgroup has a thread for each element of a matrix, in whole subgroups.
     if not fast_math(stage) or len(loops) != 1 or nested(stage, REPORT, *ATOMICS):
         return None
     (loop,) = loops
@@ -84,11 +87,8 @@ def find_product(stage: ir.Operation, options: Options) -> Product | None:
         return None
     right, left = found
     kind, other = (setting(definition(it.operand.value), WIDENS) for it in found)
-    return (
-        Product(loop, left, right, kind)
-        if kind == other and kind in target_of(stage).matrix_formats
-        else None
-    )
+    is_supported = kind == other and kind in target.matrix_formats
+    return Product(loop, left, right, kind) if is_supported else None
 
 
 def lies_in_quads(product: Product, coordinates: list[ir.Value], multiple: tuple[int, ...]) -> bool:

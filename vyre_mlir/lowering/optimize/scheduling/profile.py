@@ -63,7 +63,7 @@ class Loop:
     def expected_trips(self, length: int) -> float:
         """Loops of unknown length make about `length` iterations together, if they are nested."""
         if self.trips is not None:
-            return self.trips
+            return max(self.trips, 1)  # The models divide by this, and a loop may be empty.
         return max(float(length ** (1 / self.nest[0]._unknown_below())), _FEWEST_TRIPS)
 
 
