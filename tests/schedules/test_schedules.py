@@ -1,5 +1,6 @@
 """A slice of what `driver.py` does at length, and tests that its generator and judge are sound."""
 
+import os
 import re
 import subprocess
 import sys
@@ -112,10 +113,9 @@ def test_a_bundle_is_checked_without_the_compiler(tmp_path):
     saving = ["--count", "2", "--work", str(SMALL), "--target", "x86-64", "--save", str(bundle)]
     assert driver.main(saving) == 0
     blocked.write_text("raise ImportError")
-    code = "import sys; from tests.schedules import driver; sys.exit(driver.main())"
-    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); {code}"
-    done = subprocess.run([sys.executable, "-c", code, "--load", bundle], capture_output=True)
-    assert done.returncode == 0 and b"2 kernels" in done.stdout, done
+    loading = [sys.executable, "-m", driver.__name__, "--load", bundle, "--device", "cpu"]
+    done = subprocess.run(loading, env=os.environ | {"PYTHONPATH": tmp_path}, capture_output=True)
+    assert done.returncode == 0 and b"2 kernels" in done.stdout, done.stdout.decode()
 
 
 def test_a_seed_always_gives_the_same_kernel():
