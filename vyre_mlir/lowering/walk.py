@@ -102,6 +102,12 @@ def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def made_by(value: ir.Value, name: str) -> ir.Operation | None:
+    """The op that produces a value, if it has this name."""
+    op = producer(value)
+    return op if op and op.name == name else None
+
+
 def definition(value: ir.Value) -> ir.Operation:
     """The op that produces `value`, which the caller knows not to be a block argument."""
     op = producer(value)

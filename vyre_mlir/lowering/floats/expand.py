@@ -21,7 +21,14 @@ from vyre_mlir.lowering.floats.reals import (
 )
 from vyre_mlir.lowering.floats.roots import Root
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
-from vyre_mlir.lowering.walk import Rule, ancestors, is_inside, nested, producer, rewrite_each
+from vyre_mlir.lowering.walk import (
+    Rule,
+    ancestors,
+    is_inside,
+    made_by,
+    nested,
+    rewrite_each,
+)
 
 # Given a flushed operand, none of these routines returns a subnormal, so their results need no
 # flush. The arcs are listed apart because `fast_math` has no cheaper version of them.
@@ -43,7 +50,7 @@ _ELEMENTARY: dict[str, Routine] = {
 def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
     """Multiplies instead of dividing by a root, or by a value that a loop does not change."""
     dividend, divisor = op.operands
-    if (root := producer(divisor)) and root.name == "math.sqrt":
+    if root := made_by(divisor, "math.sqrt"):
         return (Real(dividend) * instruction("math.rsqrt", Real(root.operands[0]))).value
     loops = [outer for outer in ancestors(op) if outer.name in LOOPS]
     if not loops or is_inside(divisor, loops[0]):
@@ -56,12 +63,11 @@ def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
 def _hide_limit(comparison: ir.Operation) -> None:
     """NVIDIA's driver takes |x| ≥ 0, and the like, to be true of a NaN as well."""
     for position, operand in enumerate(comparison.operands):
-        sign, op = 1, producer(operand)
-        if op and op.name == "arith.negf":
-            sign, op = -1, producer(op.operands[0])
+        negation = made_by(operand, "arith.negf")
+        sign, size = (-1, negation.operands[0]) if negation else (1, operand)
         limit = comparison.operands[1 - position]
         is_clear_of_zero = sign * (known_float(limit) or 0) >= LEAST_NORMAL
-        if op and op.name == "math.absf" and limit != operand and not is_clear_of_zero:
+        if made_by(size, "math.absf") and limit != operand and not is_clear_of_zero:
             comparison.operands[1 - position] = disguised(limit)
 
 

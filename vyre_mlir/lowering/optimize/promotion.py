@@ -38,8 +38,8 @@ from vyre_mlir.lowering.walk import (
     enclosing_regions,
     erase,
     known,
+    made_by,
     nested,
-    producer,
     setting,
     stage_of,
     users,
@@ -49,11 +49,6 @@ _PASS = "vyre-promote-words"
 _MOST_CARRIED = 32  # More values than this would leave a thread short of registers.
 
 
-def _made_by(value: ir.Value, name: str) -> ir.Operation | None:
-    op = producer(value)
-    return op if op and op.name == name else None
-
-
 def _stored_float(store: ir.Operation) -> ir.Value | float | None:
     """The float that a store writes, if it is a store of one of Vyre's floats."""
     word = store.operands[STORED]
@@ -61,9 +56,9 @@ def _stored_float(store: ir.Operation) -> ir.Value | float | None:
         number: float = struct.unpack("<f", struct.pack("<I", bits))[0]
         return number if flushed_bits(bits) == bits else None
     test = None
-    if (choice := _made_by(word, "arith.select")) and known(choice.operands[1]) == NAN:
-        test, word = _made_by(choice.operands[0], "arith.cmpf"), choice.operands[2]
-    if not (cast := _made_by(word, "arith.bitcast")):
+    if (choice := made_by(word, "arith.select")) and known(choice.operands[1]) == NAN:
+        test, word = made_by(choice.operands[0], "arith.cmpf"), choice.operands[2]
+    if not (cast := made_by(word, "arith.bitcast")):
         return None
     real = cast.operands[0]
     if test and build.FLOAT_PREDICATES[setting(test, "predicate")] == "uno":
@@ -263,7 +258,7 @@ def _compare_flags_directly(stage: ir.Operation) -> None:
     """Replace a comparison that only recovers a flag from its `arith.extui` by that flag."""
     facts = Facts(stage)
     for op in nested(stage, "arith.cmpi"):
-        wide = _made_by(op.operands[0], "arith.extui")
+        wide = made_by(op.operands[0], "arith.extui")
         if wide and wide.operands[0].type == op.result.type:
             answers = [facts.bounded(wide.result, (n, n)).decide(op.result) for n in (0, 1)]
             if set(answers) == {False, True}:

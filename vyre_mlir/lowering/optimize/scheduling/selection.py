@@ -84,8 +84,9 @@ class Selection:
         offers, left = [], list(self._best)
         for place, source in enumerate(order, 1):
             later = order[place:]
-            region = self._region(source, served[source], later, left) if later else Case()
-            region = region._replace(is_aligned=source.is_aligned or None)
+            region = Case(source.is_aligned or None)
+            if later:
+                region = self._region(source, served[source], later, left)
             offers.append(Offer(self._best[source], region))
             left = [case for case in left if not region.includes(case)]
         return offers
@@ -96,7 +97,6 @@ class Selection:
         """The launches to give a version. The hull of all that it serves may include bad ones."""
 
         def gain(region: Case) -> float:
-            region = region._replace(is_aligned=source.is_aligned or None)
             ratios = {
                 case: min(self.cost(other, case) for other in later) / self.cost(source, case)
                 for case in filter(region.includes, left)
@@ -107,4 +107,5 @@ class Selection:
             )
 
         pairs = itertools.combinations_with_replacement(served, 2)
-        return max(map(hull, (served, *pairs)), key=gain)
+        hulls = map(hull, (served, *pairs))
+        return max((it._replace(is_aligned=source.is_aligned or None) for it in hulls), key=gain)

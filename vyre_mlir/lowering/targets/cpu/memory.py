@@ -9,7 +9,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import effects_of
 from vyre_mlir.lowering.targets.cpu import simd
-from vyre_mlir.lowering.walk import known, producer, setting
+from vyre_mlir.lowering.walk import known, made_by, setting
 
 LINE_WORDS = 16  # The size of a cache line.
 _DYNAMIC_INDEX = -(1 << 31)  # In a `getelementptr`, this says that the index is an operand.
@@ -84,8 +84,8 @@ def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
 
     if known(mask):
         return load(index)
-    test, zero = producer(mask), build.constant(0)
-    if test and test.name == "arith.cmpi" and test.operands[0] == index:
+    test, zero = made_by(mask, "arith.cmpi"), build.constant(0)
+    if test and test.operands[0] == index:
         return build.branch(mask, lambda: [load(index)], lambda: [zero], [zero.type])[0]
     return build.select(mask, load(build.select(mask, index, zero)), zero)
 
