@@ -346,15 +346,15 @@ def _prefer_huge_pages(memory: Bytes) -> None:
 
 
 class VulkanBackend(_IreeBackend):
-    """The Vulkan device that has a given UUID."""
+    """A Vulkan device. `twin` counts the earlier ones with the same UUID and the same driver."""
 
     _DRIVER = "vulkan"
     # A barrier also orders later submissions to the same queue. Waiting for the previous ticket
     # would send each submission through IREE's completion thread, at four times the cost.
     _ENDS_WITH_BARRIER = True
 
-    def __init__(self, adapter: Adapter, uuid: str) -> None:
-        self._uuid = uuid
+    def __init__(self, adapter: Adapter, uuid: str, driver: str, twin: int) -> None:
+        self._identity = uuid, driver, twin
         self._free_bytes_in_slabs = 0
         super().__init__(adapter)
 
@@ -362,10 +362,15 @@ class VulkanBackend(_IreeBackend):
         with contextlib.suppress(OSError, ValueError):  # The library may not have been built.
             shim = ctypes.CDLL(str(_LOADER_SHIM))
             ctypes.c_int.in_dll(shim, "opening_a_gpu").value = self.adapter.is_gpu
-        for listed in self._driver.query_available_devices():
-            if listed["path"].replace("-", "").endswith(self._uuid):
-                return self._driver.create_device(listed["device_id"])
-        raise RuntimeError("IREE does not list it")
+        uuid, driver, twin = self._identity
+        alike = [
+            listed["device_id"]
+            for listed in self._driver.query_available_devices()
+            if listed["path"].replace("-", "").endswith(uuid) and f"({driver})" in listed["name"]
+        ]
+        if twin >= len(alike):
+            raise RuntimeError("IREE does not list it")
+        return self._driver.create_device(alike[twin])
 
     def allocate(self, capacity: int, placement: Placement) -> Allocation:
         if not self.adapter.is_gpu:

@@ -49,7 +49,12 @@ _PROPERTIES: dict[int, dict[str, tuple[int, str]]] = {
         "threads": (_LIMITS + 232, "2I"),  # In all, and along x.
     },
     50: {"uuid": (16, "16s"), "subgroups": (68, "2I"), "allocation_bytes": (104, "Q")},
-    52: {"driver": (16, "I"), "driver_version": (276, "256s"), "special_floats": (548, "I")},
+    52: {
+        "driver": (16, "I"),
+        "driver_name": (20, "256s"),
+        "driver_version": (276, "256s"),
+        "special_floats": (548, "I"),
+    },
     54: {"subgroup_sizes": (16, "2I")},
 }
 # NVIDIA and AMD each have a structure of their own that counts compute units.
@@ -62,12 +67,14 @@ _MOST_ENTRIES, _EXTENSION_BYTES = 512, 260
 _MATRIX_PROPERTIES, _MATRIX_ROW = 1000506001, struct.Struct("IP9I4x")
 _HALF_TYPES, _F32, _SUBGROUP_SCOPE = {"f16": 0, "bf16": 1000141000}, 1, 3
 _FLOAT64, _INT64, _FEATURE_COUNT = 39, 40, 55
+# The loader hides drivers such as MoltenVK unless an instance has this extension and this flag.
+_PORTABILITY_EXTENSION, _PORTABILITY_FLAG = b"VK_KHR_portability_enumeration\0", 1
 
 
-def _open(adapter: Adapter, uuid: str) -> Backend:
+def _open(adapter: Adapter, uuid: str, driver: str, twin: int) -> Backend:
     from vyre_mlir.runtime.backends.iree import VulkanBackend  # A cache hit loads no IREE.
 
-    return VulkanBackend(adapter, uuid)
+    return VulkanBackend(adapter, uuid, driver, twin)
 
 
 def _query(
@@ -133,6 +140,12 @@ def _matrix_units(facts: dict[str, Any]) -> dict[str, Any]:
     return {"matrix_size": size, "matrix_formats": formats} if formats else {}
 
 
+def _identity(facts: dict[str, Any]) -> dict[str, Any]:
+    """What finds the device in another instance. Two drivers for one GPU give it the same UUID."""
+    driver = f"{_text(facts['driver_name'])} {_text(facts['driver_version'])}"
+    return {"uuid": facts["uuid"].hex(), "driver": driver.strip()}
+
+
 def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
     driver = _text(facts["driver_version"])
     release = tuple(map(int, re.findall(r"\d+", driver)[:2]))
@@ -158,7 +171,7 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         subnormals_are_zero=facts["driver"] == _NVIDIA,
         **_matrix_units(facts),
     )
-    opener = functools.partial(_open, uuid=facts["uuid"].hex())
+    opener = functools.partial(_open, **_identity(facts), twin=facts["twin"])
     fix = f'use the device "cpu", or {_BETTER_LAVAPIPE}'
     return Adapter("vulkan", target, opener, driver, is_gpu=not is_software, driver_fix=fix)
 
@@ -168,17 +181,34 @@ def _describe_all(loader: Any, instance: ctypes.c_void_p) -> list[Adapter]:
     if loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0:
         return []
     ranked = []
+    identities: list[dict[str, Any]] = []
     for device in map(ctypes.c_void_p, handles[: count.value]):
         core = _query(loader, device, {_CORE: _PROPERTIES[_CORE]})
         if core["version"] >= _VERSION_1_3:
             facts = _query(loader, device, _PROPERTIES | _VENDOR_PROPERTIES.get(core["vendor"], {}))
             facts["matrix_shapes"] = _matrix_shapes(loader, instance, device)
+            # Two builds of one driver differ only in their order.
+            facts["twin"] = identities.count(_identity(facts))
+            identities.append(_identity(facts))
             features = (ctypes.c_uint32 * _FEATURE_COUNT)()
             loader.vkGetPhysicalDeviceFeatures(device, features)
             if facts["special_floats"]:
                 ranked.append((_DEVICE_TYPES.index(core["type"]), _adapter(facts, features)))
     ranked.sort(key=lambda pair: (pair[0], not pair[1].target.fused_fma))
     return [adapter._replace(name=f"vulkan:{n}") for n, (_, adapter) in enumerate(ranked)]
+
+
+def _create_instance(loader: Any) -> ctypes.c_void_p | None:
+    """An instance that sees every driver, or None if the loader finds none."""
+    count = ctypes.c_uint32(_MOST_ENTRIES)
+    offered = ctypes.create_string_buffer(_MOST_ENTRIES * _EXTENSION_BYTES)
+    loader.vkEnumerateInstanceExtensionProperties(None, ctypes.byref(count), offered)
+    names = (ctypes.c_char_p * 1)(_PORTABILITY_EXTENSION)
+    flags, extensions = (_PORTABILITY_FLAG, 1) if _PORTABILITY_EXTENSION in offered.raw else (0, 0)
+    application = ctypes.create_string_buffer(struct.pack("IPPIPII", *[0] * 6, _VERSION_1_3))
+    fields = (flags, ctypes.addressof(application), 0, 0, extensions, ctypes.addressof(names))
+    request, instance = struct.pack("IPIPIPIP", 1, 0, *fields), ctypes.c_void_p()
+    return instance if loader.vkCreateInstance(request, None, ctypes.byref(instance)) == 0 else None
 
 
 def adapters() -> list[Adapter]:
@@ -191,10 +221,7 @@ def adapters() -> list[Adapter]:
         loader = ctypes.CDLL(_LOADER)
     except OSError:
         raise absent(f"the loader, {_LOADER}, is missing") from None
-    application = ctypes.create_string_buffer(struct.pack("IPPIPII", *[0] * 6, _VERSION_1_3))
-    request = struct.pack("IPIPIPIP", 1, 0, 0, ctypes.addressof(application), 0, 0, 0, 0)
-    instance = ctypes.c_void_p()
-    if loader.vkCreateInstance(request, None, ctypes.byref(instance)) != 0:
+    if (instance := _create_instance(loader)) is None:
         raise absent("the loader found no driver")
     try:
         found = _describe_all(loader, instance)
