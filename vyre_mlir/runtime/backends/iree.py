@@ -353,8 +353,10 @@ class VulkanBackend(_IreeBackend):
     # would send each submission through IREE's completion thread, at four times the cost.
     _ENDS_WITH_BARRIER = True
 
-    def __init__(self, adapter: Adapter, uuid: str, driver: str, twin: int) -> None:
-        self._identity = uuid, driver, twin
+    def __init__(
+        self, adapter: Adapter, uuid: str, driver: str, twin: int, is_integrated: bool
+    ) -> None:
+        self._identity, self._is_integrated = (uuid, driver, twin), is_integrated
         self._free_bytes_in_slabs = 0
         super().__init__(adapter)
 

@@ -27,6 +27,7 @@ _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
 )
 _VERSION_1_3 = 1 << 22 | 3 << 12
 _DEVICE_TYPES = (2, 1, 3, 0, 4)  # Discrete, integrated, virtual, other, software: best first.
+_INTEGRATED = 1
 _NVIDIA, _LAVAPIPE = 4, 13  # Values of VkDriverId.
 # The oldest Mesa that is known to be sound. 22.3 is not, and the releases in between are untried.
 _SOUND_LAVAPIPE = (26, 2)
@@ -71,10 +72,10 @@ _FLOAT64, _INT64, _FEATURE_COUNT = 39, 40, 55
 _PORTABILITY_EXTENSION, _PORTABILITY_FLAG = b"VK_KHR_portability_enumeration\0", 1
 
 
-def _open(adapter: Adapter, uuid: str, driver: str, twin: int) -> Backend:
+def _open(adapter: Adapter, **traits: Any) -> Backend:
     from vyre_mlir.runtime.backends.iree import VulkanBackend  # A cache hit loads no IREE.
 
-    return VulkanBackend(adapter, uuid, driver, twin)
+    return VulkanBackend(adapter, **traits)
 
 
 def _query(
@@ -171,7 +172,8 @@ def _adapter(facts: dict[str, Any], features: Any) -> Adapter:
         subnormals_are_zero=facts["driver"] == _NVIDIA,
         **_matrix_units(facts),
     )
-    opener = functools.partial(_open, **_identity(facts), twin=facts["twin"])
+    traits = {"twin": facts["twin"], "is_integrated": facts["type"] == _INTEGRATED}
+    opener = functools.partial(_open, **_identity(facts), **traits)
     fix = f'use the device "cpu", or {_BETTER_LAVAPIPE}'
     return Adapter("vulkan", target, opener, driver, is_gpu=not is_software, driver_fix=fix)
 
