@@ -3,7 +3,8 @@
     python benchmarks/everyday.py [NAME ...] [--json results.json]
     python benchmarks/everyday.py --device cpu    # g++ compiles the twins, with OpenMP.
 
-The sets are the twelve `everyday` kernels beside upstream's corpus, and our own `fresh` ones.
+The sets are the twelve `everyday` kernels beside upstream's corpus, and our own `fresh` and
+`held_out` ones.
 
 To time a machine that has no compiler, run with `--target nvidia-hopper --save DIR` elsewhere, and
 with `--load DIR` there. On a GPU the twins need CuPy and PyTorch. A twin's output checks ours.
@@ -15,8 +16,10 @@ import inspect
 import sys
 from typing import Any, NamedTuple
 
+import fresh_kernels
+import held_out_kernels
 import numpy as np
-from fresh_kernels import CASES, Case
+from fresh_kernels import Case
 from harness import Harness
 from tables import Row
 from workloads import PEERS, can_run_cuda, peer_module
@@ -37,7 +40,7 @@ class Subject(NamedTuple):
 def kernel_sets() -> dict[str, dict[str, Subject]]:
     """The kernels by set and name. The peers' module takes its `Case` from this one."""
     theirs = peer_module(PEERS / "everyday_kernels.py").CASES if PEERS.is_dir() else {}
-    sets = {"everyday": theirs, "fresh": CASES}
+    sets = {"everyday": theirs, "fresh": fresh_kernels.CASES, "held_out": held_out_kernels.CASES}
     return {
         title: {name: Subject(name, case) for name, case in cases.items()}
         for title, cases in sets.items()

@@ -4,6 +4,7 @@ A twin may use only what both CUDA and g++ have. `X`, `Y` and `Z` are its thread
 by repeating it on the same arrays, so every kernel here gives the same result when it runs again.
 """
 
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,15 +58,16 @@ def layers() -> Any:
     return torch().nn.functional
 
 
-CASES: dict[str, Case] = {}
-
-
-def case(**fields: Any) -> Callable[[Any], Any]:
-    def register(kernel: Any) -> Any:
-        CASES[kernel.__name__] = Case(kernel, **fields)
+def register(cases: dict[str, Case], **fields: Any) -> Callable[[Any], Any]:
+    def add(kernel: Any) -> Any:
+        cases[kernel.__name__] = Case(kernel, **fields)
         return kernel
 
-    return register
+    return add
+
+
+CASES: dict[str, Case] = {}
+case = functools.partial(register, CASES)
 
 
 # Stencils and filters
