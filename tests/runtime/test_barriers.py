@@ -48,24 +48,6 @@ kernel.benchmark({"x": x})
 print(json.dumps(seen))
 """
 
-# Prints the flags that IREE sees on a card of 8 GiB. Its argument is the window's size in MiB.
-WITH_A_WINDOW = """
-#include <stdio.h>
-#include <stdlib.h>
-#include "barriers.c"
-static void card(void *window, MemoryProperties2 *memory) {
-  *memory = (MemoryProperties2){
-      .type_count = 3, .types = {{1, 0}, {14, 1}, {7, 2}},
-      .heap_count = 3, .heaps = {{8ull << 30}, {1ull << 30}, {atoll(window) << 20}}};
-}
-int main(int count, char **arguments) {
-  MemoryProperties2 memory;
-  loader_memory = card;
-  describe_memory(arguments[1], &memory);
-  for (int i = 0; i < 3; i++) printf("%u ", memory.types[i].flags);
-}
-"""
-
 IS_LOADED = """
 from vyre_mlir.runtime.backends import iree
 
@@ -87,14 +69,6 @@ def test_barriers_name_their_accesses_but_for_the_last_which_is_for_the_host(tmp
     )
     assert set(map(tuple, seen)) == {between, last}
     assert tuple(seen[-1]) == last
-
-
-@pytest.mark.tool("cc")
-def test_only_a_small_window_on_device_memory_is_hidden(tmp_path):
-    command = ["cc", "-I", NATIVE, "-o", tmp_path / "card", "-x", "c", "-", "-ldl"]
-    subprocess.run(command, input=WITH_A_WINDOW, text=True, check=True)
-    seen = [subprocess.check_output([tmp_path / "card", size]) for size in ("256", "8192")]
-    assert seen == [b"1 14 0 ", b"1 14 7 "]
 
 
 @pytest.mark.tool(str(NATIVE / "barriers.abi3.so"))

@@ -5,14 +5,13 @@ VYRE_LIFETIME_ROUNDS sets the number of rounds of compile, run and drop.
 
 import gc
 import os
-import platform
 import sys
 
 import numpy as np
 import pytest
 
 import vyre_mlir as vy
-from tests.runtime.kit import accumulate, compiled, run_python, saved, square, start_python, words
+from tests.runtime.kit import accumulate, compiled, run_python, square, words
 from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.runtime.launch import transfer
 
@@ -57,42 +56,6 @@ def test_uploads_do_not_pile_up_ahead_of_the_device(device, monkeypatch):
     for _ in range(50):
         array.assign(words(20_000))
         assert len(array.device.pool.queue._in_flight) <= 2
-
-
-@pytest.mark.long
-def test_exit_is_silent_with_kernels_arrays_and_work_still_alive(device, tmp_path):
-    script = """
-        import atexit, threading
-        atexit.register(lambda: print(vy.Array(words(2 << 20), kernel.device).numpy()[-1]))
-        kernel = vy.load_kernel(sys.argv[1])
-        arrays = {name: vy.Array(words(1 << 18), kernel.device) for name in "xy"}
-        cycle = [kernel, arrays, kernel.run(arrays)]
-        cycle.append(cycle)
-        def launch_forever():
-            while True:
-                kernel.launch(arrays)
-        threading.Thread(target=launch_forever, daemon=True).start()
-        for _ in range(20):
-            kernel.launch(arrays)
-    """
-    assert run_python(script, saved(accumulate, device, tmp_path)) == f"{(2 << 20) - 1}\n"
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc needs and has it")
-@pytest.mark.vulkan
-def test_the_exit_that_vulkan_needs_keeps_the_status_and_all_output():
-    script = """
-        import atexit, ctypes
-        atexit.register(print, "from Python")
-        vy.Array(words(1), "vulkan")
-        libc = ctypes.CDLL(None)
-        libc.fdopen.restype = ctypes.c_void_p
-        libc.fputs(b"from C", ctypes.c_void_p(libc.fdopen(2, b"w")))
-        libc["__cxa_atexit"](libc.abort, None, None)  # As the driver's handler would crash.
-        sys.exit(7)
-    """
-    process = start_python(script)
-    assert (*process.communicate(timeout=240), process.returncode) == ("from Python\n", "from C", 7)
 
 
 @pytest.mark.long

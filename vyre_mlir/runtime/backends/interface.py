@@ -44,7 +44,10 @@ class Adapter(NamedTuple):
 
 
 class Placement(IntEnum):
-    """Where memory lies. A device that uses the host's memory is asked only for HOST."""
+    """Where memory should lie. A device that uses the host's memory is asked only for HOST.
+
+    Mapped memory is coherent: the runtime neither flushes nor invalidates it.
+    """
 
     DEVICE = auto()
     HOST = auto()  # Mapped, and quick for the host to read.
@@ -61,7 +64,7 @@ class Allocation(NamedTuple):
 
 
 class Backend(ABC):
-    """An open device, which lasts as long as the process. Its failures are `DeviceError`s.
+    """An open device, which lasts until the process ends. Its failures are `DeviceError`s.
 
     The runtime holds one lock while it loads, encodes or submits. Any thread may call the other
     methods at any time.
@@ -69,6 +72,8 @@ class Backend(ABC):
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
+        self.is_lost = False  # Whether a call has raised that the device can no longer be used.
+        self.room_fix = "drop arrays that you no longer need"  # For when `allocate` fails.
 
     @abstractmethod
     def allocate(self, capacity: int, placement: Placement) -> Allocation:
@@ -120,5 +125,9 @@ class Backend(ABC):
         """Wait for a ticket for at most that long, and say whether it finished."""
 
     @abstractmethod
-    def prepare_for_exit(self) -> None:
-        """The last call, which follows all of Python's exit handlers."""
+    def close(self) -> None:
+        """Stop all that could trouble the exit handlers of C libraries, such as driver threads.
+
+        This is the last call, as one of the closing steps in `shutdown.py`. The work is finished,
+        but handles may still be alive, and may be dropped later.
+        """

@@ -3,6 +3,12 @@
 IREE's Python bindings cannot record a dispatch or a barrier, so those go through its virtual
 machine: a dispatch through a host function in the kernel's module, and a barrier through IREE's
 own `hal` module.
+
+IREE's objects leave this module only inside handles:
+
+    memory      the buffer for the bindings, the same for the virtual machine, and its mapping
+    a stage     the context, the executable, the dispatch function, and any whole-launch function
+    commands    the command buffer
 """
 
 import contextlib
@@ -15,7 +21,8 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +43,9 @@ from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
 from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
+from vyre_mlir.runtime.backends.handles import Handles
 from vyre_mlir.runtime.backends.interface import Adapter, Allocation, Backend, Placement
-from vyre_mlir.runtime.backends.shutdown import keep_forever, skip_native_exit_handlers
+from vyre_mlir.runtime.backends.shutdown import keep_forever
 
 try:
     # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
@@ -50,14 +58,21 @@ except ImportError as missing:
 _IREE_ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)
 
 _MEMORY = iree.MemoryType
+_ON_DEVICE, _CACHED = int(_MEMORY.DEVICE_LOCAL), int(_MEMORY.HOST_CACHED)
+# IREE's bindings cannot flush a mapping, so it must be coherent. Vulkan promises one such type.
+_COHERENT = int(_MEMORY.HOST_VISIBLE | _MEMORY.HOST_COHERENT | _MEMORY.DEVICE_VISIBLE)
+_ON_HOST = _COHERENT | int(_MEMORY.HOST_LOCAL)
+_MAPPED_TYPES = (_ON_HOST | _CACHED, _COHERENT | _CACHED, _ON_HOST, _COHERENT)
+# The types of memory to ask for, best first. A device may lack any of them, or have no more of it.
 _MEMORY_TYPES = {
-    Placement.DEVICE: int(_MEMORY.DEVICE_LOCAL),
-    Placement.HOST: int(_MEMORY.HOST_LOCAL | _MEMORY.HOST_CACHED | _MEMORY.DEVICE_VISIBLE),
-    Placement.WINDOW: int(_MEMORY.DEVICE_LOCAL | _MEMORY.HOST_VISIBLE | _MEMORY.HOST_COHERENT),
+    Placement.DEVICE: (_ON_DEVICE,),
+    Placement.HOST: _MAPPED_TYPES,
+    Placement.WINDOW: (_ON_DEVICE | _COHERENT, *_MAPPED_TYPES),
 }
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
 _ZERO_WORD = bytes(4)
+_BUFFER, _REFERENCE, _WHOLE_LAUNCH = 0, 1, 3  # Places in a handle.
 
 _SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller allocations from slabs that it never frees.
 _HUGE_PAGES_FROM = 4 << 20
@@ -66,18 +81,13 @@ _SIGNS_OF_MPI = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME")
 _CPU_FLAGS = ("--task_worker_stack_size=16777216",)
 # IREE takes this library for the Vulkan loader, if it was built. See native/barriers.c.
 _LOADER_SHIM = Path(__file__).parents[1] / "native" / "barriers.abi3.so"
-
-
-class _Buffer(NamedTuple):
-    buffer: Any  # For the Python bindings.
-    reference: Any  # For the virtual machine.
-
-
-class _LoadedStage(NamedTuple):
-    context: Any
-    executable: Any
-    dispatch_function: Any
-    whole_launch_function: Any | None
+# IREE's code for VK_ERROR_DEVICE_LOST, and for a semaphore that a reset has set to all ones.
+_SIGNS_OF_LOSS = re.compile(r"DATA_LOSS|semaphore( failure)?: INTERNAL$")
+_WINDOW_FIX = (
+    "On a card without resizable BAR, arrays can fill only about 200 MB, because this package was "
+    "built without its C library: turn on resizable BAR in the firmware, or on Linux install a C "
+    "compiler and then this package again"
+)
 
 
 def _reason(error: Exception) -> str:
@@ -119,6 +129,7 @@ class _IreeBackend(Backend):
 
     def __init__(self, adapter: Adapter) -> None:
         super().__init__(adapter)
+        self._handles, self._memory_types = Handles(), _MEMORY_TYPES
         try:
             instance = _instance()
             with _hiding_mpi():
@@ -154,19 +165,22 @@ class _IreeBackend(Backend):
         try:
             buffer = self._allocate_buffer(capacity, placement)
             is_mapped = placement is not Placement.DEVICE
-            mapped = buffer.map().asarray([capacity], np.dtype(np.uint8)) if is_mapped else None
+            mapping = buffer.map().asarray([capacity], np.dtype(np.uint8)) if is_mapped else None
         except _IREE_ERRORS as error:
             raise MemoryError(_reason(error)) from None
-        return Allocation(_Buffer(buffer, buffer.ref), mapped, capacity, placement)
+        handle, mapped = self._handles.make((buffer, buffer.ref, mapping)), None
+        if mapping is not None:  # This view keeps the memory alive only through the handle.
+            view = SimpleNamespace(__array_interface__=mapping.__array_interface__, handle=handle)
+            mapped = np.asarray(view)
+        return Allocation(handle, mapped, capacity, placement)
 
     def _allocate_buffer(self, capacity: int, placement: Placement) -> Any:
         usage = _USAGE if placement is Placement.DEVICE else _MAPPED_USAGE
-        try:
-            return self._allocator.allocate_buffer(_MEMORY_TYPES[placement], usage, capacity)
-        except _IREE_ERRORS:
-            if placement is not Placement.WINDOW:
-                raise
-        return self._allocate_buffer(capacity, Placement.HOST)  # Not every device has a window.
+        *preferred, last = self._memory_types[placement]
+        for memory_type in preferred:
+            with contextlib.suppress(*_IREE_ERRORS):
+                return self._allocator.allocate_buffer(memory_type, usage, capacity)
+        return self._allocator.allocate_buffer(last, usage, capacity)
 
     def borrow(self, data: Bytes) -> Allocation | None:
         return None
@@ -180,22 +194,22 @@ class _IreeBackend(Backend):
     def load(self, artifact: Artifact) -> Callable[[Stage], Handle]:
         with self._loading():
             module = iree.VmModule.copy_buffer(_instance(), artifact.module)
-            context = iree.VmContext(_instance(), [self._hal, module])
+            loaded = self._handles.make((iree.VmContext(_instance(), [self._hal, module]), {}))
 
         def find(name: str) -> Any:
             if (function := module.lookup_function(name)) is None:
                 raise ValueError("its module lacks a function that its plan names")
             return function
 
-        load_executable = functools.cache(lambda name: _call(context, find(load_function(name))))
-
         def load_stage(stage: Stage) -> Handle:
             name = executable_name(0) + stage.executable
+            context, executables = loaded
             with self._loading():
+                if name not in executables:
+                    executables[name] = _call(context, find(load_function(name)))
+                dispatch = find(dispatch_function(name, stage))
                 whole = module.lookup_function(whole_launch_function(name, stage))
-                return _LoadedStage(
-                    context, load_executable(name), find(dispatch_function(name, stage)), whole
-                )
+            return self._handles.make((context, executables[name], dispatch, whole))
 
         return load_stage
 
@@ -204,7 +218,7 @@ class _IreeBackend(Backend):
         try:
             yield
         except _IREE_ERRORS as error:
-            raise DeviceError(
+            raise self._loss(error) or DeviceError(
                 f"{self.adapter} refused the kernel: {_reason(error)}",
                 fix="compile it again, update the driver, or use another device",
             ) from None
@@ -221,20 +235,20 @@ class _IreeBackend(Backend):
                 elif type(command) is Barrier:
                     self._encode_barrier(reference, ALL_AFTER)
                 elif type(command) is Zero:
-                    encoded.fill(command.target.buffer, _ZERO_WORD, 0, command.size)
+                    encoded.fill(command.target[_BUFFER], _ZERO_WORD, 0, command.size)
                 else:
                     assert type(command) is Copy
-                    encoded.copy(command.source.buffer, command.target.buffer, *command[2:])
+                    encoded.copy(command.source[_BUFFER], command.target[_BUFFER], *command[2:])
             if commands and self._ENDS_WITH_BARRIER:
                 self._encode_barrier(reference, ALL_AFTER | HOST_STAGE)
             encoded.end()
         except _IREE_ERRORS as error:  # IREE allocates as it records.
             raise self._failure(error) from None
-        return encoded
+        return self._handles.make((encoded,))
 
     def encoder(self, commands: Sequence[Command]) -> Callable[[], Handle]:
         match commands:
-            case [Dispatch() as dispatch] if dispatch.stage.whole_launch_function is not None:
+            case [Dispatch() as dispatch] if dispatch.stage[_WHOLE_LAUNCH] is not None:
                 return self._whole_launch_encoder(dispatch)
         return super().encoder(commands)
 
@@ -246,17 +260,18 @@ class _IreeBackend(Backend):
         for reference in (self._device_reference, executable, numbers.ref):
             arguments.push_ref(reference)
         for buffer in buffers:
-            arguments.push_ref(buffer.reference)
-        view = memoryview(numbers)
+            arguments.push_ref(buffer[_REFERENCE])
+        view, make = memoryview(numbers), self._handles.make
+        call = make((context, function, arguments))
 
         def encode() -> Handle:
             words.pack_into(view, 0, *workgroups, *constants)
-            results = iree.VmVariantList(1)
+            (context, function, arguments), results = call, iree.VmVariantList(1)
             try:
                 context.invoke(function, arguments, results)
             except _IREE_ERRORS as error:
                 raise self._failure(error) from None
-            return results.get_as_object(0, iree.HalCommandBuffer)
+            return make((results.get_as_object(0, iree.HalCommandBuffer),))
 
         return encode
 
@@ -271,7 +286,7 @@ class _IreeBackend(Backend):
         for number in constants:
             push_number(number)
         for buffer in buffers:
-            push_reference(buffer.reference)
+            push_reference(buffer[_REFERENCE])
         context.invoke(function, arguments, self._no_results)
 
     def _encode_barrier(self, commands: Any, later_stages: int) -> None:
@@ -285,7 +300,7 @@ class _IreeBackend(Backend):
     def submit(self, encoded: Handle, ticket: int) -> None:
         waits = [] if self._ENDS_WITH_BARRIER else [(self._semaphore, ticket - 1)]
         try:
-            self._device.queue_execute(encoded, waits, [(self._semaphore, ticket)])
+            self._device.queue_execute(encoded[0], waits, [(self._semaphore, ticket)])
         except _IREE_ERRORS as error:
             raise self._failure(error) from None
 
@@ -302,11 +317,12 @@ class _IreeBackend(Backend):
         except _IREE_ERRORS as error:
             raise self._failure(error) from None
 
-    def prepare_for_exit(self) -> None:
-        """IREE's own threads need nothing."""
+    def _loss(self, error: Exception) -> DeviceError | None:
+        """The error to raise if this one means that the device is lost."""
+        return None
 
     def _failure(self, error: Exception) -> DeviceError:
-        return DeviceError(
+        return self._loss(error) or DeviceError(
             f"{self.adapter} failed: {_reason(error)}",
             fix="see that there is memory enough, and start a new process to use it again",
         )
@@ -333,9 +349,11 @@ class CpuBackend(_IreeBackend):
             return None
         # IREE imports only writable memory, though a kernel never writes a read-only buffer.
         alias = (ctypes.c_uint8 * size).from_address(address)
-        memory_type = _MEMORY_TYPES[Placement.HOST]
-        buffer = self._allocator.import_host_allocation(alias, memory_type, _MAPPED_USAGE)
-        return Allocation(_Buffer(buffer, buffer.ref), data, size, Placement.HOST)
+        buffer = self._allocator.import_host_allocation(alias, _ON_HOST | _CACHED, _MAPPED_USAGE)
+        return Allocation(self._handles.make((buffer, buffer.ref)), data, size, Placement.HOST)
+
+    def close(self) -> None:
+        """It stays open: its threads call no driver, and other libraries may share its memory."""
 
 
 def _prefer_huge_pages(memory: Bytes) -> None:
@@ -356,9 +374,15 @@ class VulkanBackend(_IreeBackend):
     def __init__(
         self, adapter: Adapter, uuid: str, driver: str, twin: int, is_integrated: bool
     ) -> None:
-        self._identity, self._is_integrated = (uuid, driver, twin), is_integrated
+        self._identity = uuid, driver, twin
         self._free_bytes_in_slabs = 0
         super().__init__(adapter)
+        if is_integrated:  # Its own heap may be small, and the host's memory is the same hardware.
+            self._memory_types = _MEMORY_TYPES | {Placement.DEVICE: (_ON_DEVICE, *_MAPPED_TYPES)}
+        elif adapter.is_gpu and not _LOADER_SHIM.exists():
+            self.room_fix += f". {_WINDOW_FIX}"
+        if hasattr(os, "register_at_fork"):  # What a child freed would be lost to its parent too.
+            os.register_at_fork(after_in_child=self._handles.never_release)
 
     def _create_device(self) -> Any:
         with contextlib.suppress(OSError, ValueError):  # The library may not have been built.
@@ -383,8 +407,24 @@ class VulkanBackend(_IreeBackend):
         sizes = (allocation.capacity for allocation in allocations)
         self._free_bytes_in_slabs += sum(size for size in sizes if size < _SLAB_BYTES)
 
-    def prepare_for_exit(self) -> None:
-        skip_native_exit_handlers()
+    def close(self) -> None:
+        """IREE destroys a device, and ends its threads, when the last reference to it goes."""
+        self._handles.empty_all()
+        device, driver = self._device, self._driver
+        vars(self).clear()
+        del device
+        del driver
+
+    def _loss(self, error: Exception) -> DeviceError | None:
+        self.is_lost = self.is_lost or bool(_SIGNS_OF_LOSS.search(str(error)))
+        if not self.is_lost:
+            return None
+        return DeviceError(
+            f"{self.adapter} was lost, and its arrays with it. The usual cause is the driver's "
+            "watchdog, which resets a GPU when one launch or graph runs for several seconds",
+            fix='split the work into shorter launches, or use a GPU without a display, or "cpu"; '
+            "only a new process can use this device again",
+        )
 
     def _check_address_space(self, capacity: int) -> None:
         """Lavapipe reports success for memory that it failed to map, and crashes on first use."""

@@ -147,5 +147,5 @@ class Pool:
         except MemoryError as error:
             raise DeviceError(
                 f"{self.adapter} has no room for {capacity:,} more bytes: {error}",
-                fix="drop arrays that you no longer need",
+                fix=self.backend.room_fix,
             ) from None

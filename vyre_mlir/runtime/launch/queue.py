@@ -2,20 +2,49 @@
 
 import collections
 import contextlib
+import math
 import sys
 import threading
 import time
+from collections.abc import Callable, Sequence
 
-from vyre_mlir.errors import DeviceError
+from vyre_mlir.errors import DeviceError, VyreError
 from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.backends.interface import Backend
-from vyre_mlir.runtime.backends.shutdown import fail_at_exit, last_steps
+from vyre_mlir.runtime.backends.shutdown import (
+    closing_steps,
+    fail_at_exit,
+    interrupt_at_exit,
+    last_steps,
+)
 from vyre_mlir.runtime.launch.faults import DeferredFaults, FaultSource
 
 _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 300e-6  # A thread that sleeps on a GPU's semaphore wakes some 30 µs late.
 _SLEEP_SECONDS = 0.1  # Python can notice Ctrl-C only between two sleeps.
-_EXIT_SECONDS = 2.0  # How long exit waits for work that is still running.
+_EXIT_SECONDS = 2.0  # How long exit waits for work that need not finish.
+
+
+class _NativeCalls:
+    """Knows the threads that wait for a device or copy its memory without Python's own lock.
+
+    Entering takes the queue's lock for a moment, so no thread can enter once exit holds that.
+    """
+
+    def __init__(self, lock: "threading.RLock") -> None:
+        self._lock = lock
+        self._inside: set[int] = set()
+
+    def has_others(self) -> bool:
+        """Whether another thread is inside. Ctrl-C may have left this one's entry behind."""
+        return bool(self._inside - {threading.get_ident()})
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside.add(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        self._inside.discard(threading.get_ident())
 
 
 class Queue:
@@ -28,7 +57,8 @@ class Queue:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.lock = backend, threading.RLock()
         self._is_gpu = backend.adapter.is_gpu
-        self._submitted = self.finished = self._sleepers = 0
+        self._submitted = self.finished = 0
+        self.native_calls = _NativeCalls(self.lock)
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
         self.faults = DeferredFaults(self)
         last_steps.append(self._stop)
@@ -92,12 +122,8 @@ class Queue:
         last_steps.remove(self._stop)
 
     def _sleep(self, ticket: int) -> bool:
-        with self.lock:
-            self._sleepers += 1
-        try:
+        with self.native_calls:
             return self.backend.sleep_until(ticket, _SLEEP_SECONDS)
-        finally:
-            self._sleepers -= 1
 
     def _release(self, ticket: int) -> None:
         with self.lock:
@@ -106,25 +132,51 @@ class Queue:
                 self._in_flight.popleft()
 
     def _stop(self) -> None:
-        """Runs at exit. A daemon thread that Python ends inside native code aborts the process,
-        so this keeps the lock for good, and waits for the threads that are inside to come out.
+        """Runs at exit. A device can close only once it is idle, so this waits for its work."""
+        is_idle = False
+        with contextlib.suppress(KeyboardInterrupt):
+            is_idle = self._drain()
+        if is_idle:
+            closing_steps.append(self.backend.close)
+        elif not self.backend.adapter.uses_host_memory:
+            interrupt_at_exit()  # The driver's exit handler would crash under a running kernel.
+
+    def _drain(self) -> bool:
+        """Wait for the work, report its faults, and say whether all of it ended.
+
+        A daemon thread that Python ends inside native code aborts the process, so this also keeps
+        the lock for good, and waits for the threads that are inside to come out.
         """
-        self.lock.acquire(timeout=_EXIT_SECONDS)
-        with contextlib.suppress(DeviceError, KeyboardInterrupt):
-            if self.backend.sleep_until(self._submitted, _EXIT_SECONDS) or self._owes_a_verdict():
-                self._report_faults()
-        deadline = time.monotonic() + _EXIT_SECONDS
-        while self._sleepers and time.monotonic() < deadline:
-            time.sleep(0.001)
-        self.backend.prepare_for_exit()
+        deadline = math.inf if self._must_finish() else time.monotonic() + _EXIT_SECONDS
 
-    def _owes_a_verdict(self) -> bool:
-        """Whether a process that would otherwise end well has launches that may yet fault."""
-        return bool(self.faults.watched) and not hasattr(sys, "last_value")
+        def wait_until(has_happened: Callable[[], bool]) -> bool:
+            while not has_happened():
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.001)
+            return True
 
-    def _report_faults(self) -> None:
-        self.wait()
-        if errors := self.faults.take_errors():
+        if not wait_until(lambda: self.lock.acquire(timeout=_SLEEP_SECONDS)):
+            return False
+        has_ended, was_lost = True, self.backend.is_lost
+        try:
+            has_ended = wait_until(lambda: self._sleep(self._submitted))
+            if has_ended:
+                self._release(self._submitted)
+                self._report(self.faults.take_errors())
+        except DeviceError as error:
+            self._report([] if was_lost else [error])
+        deadline += _EXIT_SECONDS
+        return wait_until(lambda: not self.native_calls.has_others()) and has_ended
+
+    def _must_finish(self) -> bool:
+        """Whether exit waits without limit, to close a driver or to learn of a fault."""
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            return False
+        return not self.backend.adapter.uses_host_memory or bool(self.faults.watched)
+
+    def _report(self, errors: Sequence[VyreError]) -> None:
+        if errors:
             heading = (
                 f"The process ended before any call raised this fault on {self.backend.adapter}:"
             )

@@ -46,7 +46,8 @@ def _copy(target: Bytes, source: Bytes) -> None:
 
 def _fill(storage: Storage, data: Bytes) -> None:
     target = np.frombuffer(storage.view(), np.uint8)
-    _copy(target[: len(data)], data)
+    with storage.pool.queue.native_calls:
+        _copy(target[: len(data)], data)
     target[len(data) :] = 0
 
 
@@ -90,7 +91,8 @@ def _download_in_pieces(storage: Storage, result: Bytes) -> None:
         if start + PIECE < storage.size:
             coming = request(start + PIECE)
         storage.pool.queue.wait(ticket)
-        _copy(result[start : start + PIECE], np.asarray(staging))
+        with storage.pool.queue.native_calls:
+            _copy(result[start : start + PIECE], np.asarray(staging))
 
 
 def download(
@@ -106,7 +108,8 @@ def download(
         if source.mapped is None:
             _download_in_pieces(storage, result)
         else:
-            _copy(result, np.asarray(source))
+            with storage.pool.queue.native_calls:
+                _copy(result, np.asarray(source))
         return result
 
     return finish

@@ -56,7 +56,7 @@ typedef struct {
   const uint64_t *semaphores, *values;
 } SemaphoreWaitInfo;
 
-enum { DEVICE_LOCAL = 1, HOST_VISIBLE = 2 };
+enum { DEVICE_LOCAL = 1, HOST_VISIBLE = 2, HOST_COHERENT = 4 };
 
 typedef struct {
   uint32_t type;
@@ -101,8 +101,8 @@ static void record_barrier(void *commands, const DependencyInfo *given) {
 }
 
 // Sleeps on the first semaphore and polls the others. IREE's first semaphore counts finished
-// submissions, so their completion is seen at once. The second signals a deferred submission or the
-// device's destruction, and the runtime causes neither.
+// submissions, so their completion is seen at once. The second signals only the device's
+// destruction, since the runtime never defers a submission.
 static int32_t wait_for_semaphores(void *device, const SemaphoreWaitInfo *given, uint64_t limit) {
   if (given->count < 2 || !(given->flags & WAIT_FOR_ANY) || limit != UINT64_MAX) {
     return loader_wait(device, given, limit);
@@ -117,21 +117,28 @@ static int32_t wait_for_semaphores(void *device, const SemaphoreWaitInfo *given,
   return result;
 }
 
-// Takes all flags from each type that is a small window on the device's memory, so that IREE never
-// picks it. The few bytes that the runtime would put there then lie in the host's memory.
+// The size of the largest heap that has a type with exactly the `wanted` ones of the `known` flags.
+static uint64_t largest_heap(const MemoryProperties2 *memory, uint32_t known, uint32_t wanted) {
+  uint64_t largest = 0;
+  for (uint32_t i = 0; i < memory->type_count; i++) {
+    uint64_t size = memory->heaps[memory->types[i].heap].size;
+    if ((memory->types[i].flags & known) == wanted && size > largest) largest = size;
+  }
+  return largest;
+}
+
+// Makes each window on the device's memory that is smaller than the rest look like the host's
+// memory, so that IREE picks it for no array. Where the host has coherent memory of its own, the
+// window is hidden altogether, because the host reads it slowly.
 static void describe_memory(void *physical_device, MemoryProperties2 *memory) {
   loader_memory(physical_device, memory);
-  uint64_t largest_private = 0;
+  const uint32_t window = DEVICE_LOCAL | HOST_VISIBLE;
+  uint64_t main_heap = largest_heap(memory, window, DEVICE_LOCAL);
+  int is_spare = largest_heap(memory, DEVICE_LOCAL | HOST_COHERENT, HOST_COHERENT) > 0;
   for (uint32_t i = 0; i < memory->type_count; i++) {
-    uint32_t kind = memory->types[i].flags & (DEVICE_LOCAL | HOST_VISIBLE);
-    uint64_t size = memory->heaps[memory->types[i].heap].size;
-    if (kind == DEVICE_LOCAL && size > largest_private) largest_private = size;
-  }
-  for (uint32_t i = 0; i < memory->type_count; i++) {
-    uint32_t kind = memory->types[i].flags & (DEVICE_LOCAL | HOST_VISIBLE);
-    uint64_t size = memory->heaps[memory->types[i].heap].size;
-    if (kind == (DEVICE_LOCAL | HOST_VISIBLE) && size < largest_private / 2) {
-      memory->types[i].flags = 0;
+    uint32_t *flags = &memory->types[i].flags;
+    if ((*flags & window) == window && memory->heaps[memory->types[i].heap].size < main_heap) {
+      *flags = is_spare ? 0 : *flags & ~DEVICE_LOCAL;
     }
   }
 }
