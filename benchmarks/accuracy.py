@@ -171,10 +171,7 @@ def inexact(kernel: "vy.Kernel", count: int, seed: int = 0) -> dict[str, np.ndar
     with np.errstate(all="ignore"):
         exact = [np.sqrt(x), *(x / divisor for divisor in (y, *np.array(DIVISORS, F32)))]
         exact += [chain(x, y, flush) for chain in CHAINS.values()]
-        rounds_up = (abs(x * y) == LEAST) & (abs(x.astype(float) * y) < LEAST)
-    wrong = {name: mismatches(results[name], it) for name, it in zip(EXACT, exact, strict=True)}
-    # Hardware that flushes may make zero of a product that should round up to the least normal.
-    return {name: it[~rounds_up] if "x * y" in name else it for name, it in wrong.items()}
+    return {name: mismatches(results[name], it) for name, it in zip(EXACT, exact, strict=True)}
 
 
 def fast_errors(kernel: "vy.Kernel", count: int) -> dict[str, float]:

@@ -23,3 +23,5 @@ def from_convention_1(code: Any) -> None:
     """Update the JSON of a target and a plan in place. Decoding refuses what is malformed."""
     with contextlib.suppress(AttributeError, LookupError, TypeError):
         code["plan"]["faults"] = list(map(_split_fault, code["plan"]["faults"]))
+        for stage in code["plan"]["stages"]:
+            stage.pop("needs_fused_fma", None)

@@ -110,7 +110,6 @@ class Stage:
     bindings: tuple[Binding, ...]
     constants: tuple[Parameter, ...]  # Its push constants.
     overflow: tuple[Parameter, ...] = ()  # The contents of the PARAMETERS buffer.
-    needs_fused_fma: bool = False
     section: int = 0  # How many collectives the host performs before it.
     version: Version = FOR_ANY_LAUNCH
     needs_matrices: str = ""  # A device that cannot multiply this format skips the version.

@@ -27,9 +27,8 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-def lacks_fma() -> bool:
-    """Whether this is one of the older x86 processors, which have no FMA instructions."""
-    return bool(__cpu_features__.get("SSE2") and not __cpu_features__.get("FMA3"))
+def processor_features() -> list[str]:
+    return [name for name, is_present in __cpu_features__.items() if is_present]
 
 
 _ANY_CPU = Target(

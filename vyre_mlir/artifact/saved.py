@@ -16,7 +16,7 @@ from vyre_mlir.errors import DeviceError, InputError
 MAGIC = b"VYREKRNL"
 # Raise this when a plan, a target or the host functions change. An artifact of another convention
 # is compiled again from its program, unless `migration.py` can bring its plan up to date.
-_CONVENTION = 4
+_CONVENTION = 5
 _SPIRV_KINDS = ("vulkan",)
 
 
@@ -91,7 +91,8 @@ def read_artifact(data: bytes, name: str = "the data") -> Artifact | Outdated:
         header = decode(_Header, records[0], "its header")
         written, prepared, module = blobs
         source = Recipe(written, prepared or written, header["options"])
-        if header["convention"] == convention(1):
+        # Convention 1's SPIR-V asks too little of a driver, so only its CPU code is kept.
+        if header["convention"] == convention(1) and header["kind"] == "cpu":
             from_convention_1(records[1])
         elif header["convention"] != convention():
             return Outdated(source, header["kind"], header["convention"])

@@ -25,6 +25,9 @@ _ABILITIES = {
     "fused_fma": "a fused Fma",
     "folds_soundly": "a driver that simplifies arithmetic without changing its results",
     "subnormals_are_zero": "arithmetic that reads subnormals as zeros",
+    "fma_flushes": "an Fma that flushes subnormals",
+    "rounds_up_to_normal": "products that round up to the least normal float",
+    "rounds_unsigned": "correctly rounded conversions of unsigned integers",
 }
 
 
@@ -62,9 +65,14 @@ class Target:
     compute_units: int = 16  # The number of cores or multiprocessors.
     int64: bool = True
     float64: bool = False
+    rounding_mode: bool = True  # A shader can ask for rounding to nearest even, and ours do.
+    # The runtime's self-test measures the next six on a Vulkan driver.
     fused_fma: bool = True
-    folds_soundly: bool = False  # The driver is known not to need `vyre-hide-constants`.
+    folds_soundly: bool = False  # The driver does not need `vyre-hide-constants`.
     subnormals_are_zero: bool = False  # Float arithmetic reads a subnormal operand as zero.
+    fma_flushes: bool = False  # Fma flushes its subnormal operands and results.
+    rounds_up_to_normal: bool = False  # A product is rounded before it is flushed, if it is at all.
+    rounds_unsigned: bool = False  # A word of 2³¹ or more becomes the nearest float.
     matrix_size: int = 0  # The side of the square matrices that its matrix units multiply, if any.
     matrix_formats: tuple[Literal["f16", "bf16"], ...] = ()  # What they multiply, into `f32`.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
@@ -111,6 +119,11 @@ class Target:
         """Whether the device has instructions that approximate exp, log, sin and the like."""
         return _HARDWARE[self.kind].has_transcendentals
 
+    @property
+    def flushes_with_fma(self) -> bool:
+        """Whether Fma is the only op that flushes, which makes it the quickest way to do so."""
+        return self.fused_fma and self.fma_flushes and not self.subnormals_are_zero
+
     def lack(self, wanted: "Target") -> str | None:
         """Why code compiled for `wanted` cannot run on this device, or None if it can."""
         if self.kind != wanted.kind:
@@ -120,6 +133,8 @@ class Target:
             return f"it needs {missing}, which this processor lacks" if missing else None
         if wanted.subgroup_size not in (0, self.subgroup_size):
             return f"it needs subgroups of {wanted.subgroup_size} lanes"
+        if wanted.rounding_mode != self.rounding_mode:  # The mode can change what is flushed.
+            return f"it is for a device with{'' if wanted.rounding_mode else 'out'} rounding modes"
         for field, what in _LIMITS.items():
             if (needed := getattr(wanted, field)) > (limit := getattr(self, field)):
                 return f"it may need {needed:,} {what}, and the device has {limit:,}"

@@ -219,7 +219,6 @@ def stage_plan(stage: ir.Operation) -> Stage:
         bindings=tuple(Binding(n, Role(r), size) for n, r, size in setting(stage, "vyre.bindings")),
         constants=_parameters(setting(stage, "vyre.constants")),
         overflow=_parameters(setting(stage, "vyre.overflow", [])),
-        needs_fused_fma=setting(stage, "vyre.needs_fused_fma", False),
         section=setting(stage, "vyre.section", 0),
         version=version_of(stage),
         needs_matrices=setting(stage, "vyre.needs_matrices", ""),

@@ -55,6 +55,7 @@ TO_TARGET = {
         "vyre-hide-constants",
         "vyre-expand-floats",
         "vyre-expand-reports",
+        "vyre-narrow-integers",
         "vyre-anchor-loops",
         "vyre-check-loop-limit",
         "vyre-bind-parameters",

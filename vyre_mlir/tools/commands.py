@@ -280,7 +280,7 @@ def _bundle(options: Namespace) -> list[Entry]:
         subjects, registry = conformance.corpus_suite(Path(options.suite), match=options.match)
     else:
         generated = conformance.generated_suite(range(options.seed, options.seed + options.count))
-        subjects = [subject for subject in generated if options.match in subject.name]
+        subjects = [it for it in conformance.driver_suite() + generated if options.match in it.name]
     optimize, cache = not options.no_optimize, not options.no_cache
     return conformance.compile_suite(
         subjects, target, registry, optimize=optimize, cache=cache, jobs=options.jobs

@@ -118,6 +118,16 @@ def generated_suite(seeds: Iterable[int]) -> list[Subject]:
     return subjects
 
 
+def driver_suite() -> list[Subject]:
+    """Programs for each thing that a driver could get wrong, with their exact results."""
+    from vyre_mlir.reference.generate.hazards import hazards, long_loop
+
+    loop, sums = long_loop()
+    cases = [(it, _interpreted(it.program, Case(it.inputs, it.grid, None))) for it in hazards()]
+    cases.append((loop, Case(loop.inputs, loop.grid, sums)))
+    return [Subject(sample.name, sample.program, 0, (case,)) for sample, case in cases]
+
+
 def compile_suite(
     subjects: Sequence[Subject],
     target: TargetLike,

@@ -7,9 +7,11 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.analysis.effects import ACCESSES, REPORT
 from vyre_mlir.lowering.analysis.loops import trip_count
+from vyre_mlir.lowering.kernel import fast_math, target_of
 from vyre_mlir.lowering.walk import blocks, children, nested
 
 COSTLY = 16  # The price of a float division or a transcendental function, in instructions.
+_UNFUSED = 40  # How many instructions stand for each Fma where the driver does not fuse it.
 _TRANSCENDENTALS = "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh sqrt rsqrt"
 
 
@@ -50,6 +52,11 @@ class InstructionCount(CostModel):
         **{f"math.{name}": COSTLY for name in _TRANSCENDENTALS.split()},
     }
     usual_trips = 16
+
+    def price(self, op: ir.Operation) -> int:
+        usual = super().price(op)
+        is_built_on_fma = op.name == "math.fma" or (usual == COSTLY and not fast_math(op))
+        return usual * _UNFUSED if is_built_on_fma and not target_of(op).fused_fma else usual
 
 
 class OpCount(CostModel):

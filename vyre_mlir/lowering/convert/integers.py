@@ -15,7 +15,7 @@ SIGN = 0x8000_0000
 LARGEST_SIGNED = SIGN - 1
 LARGEST = 0xFFFF_FFFF
 
-min_signed, max_signed, _ones, _leading_zeros = map(
+min_signed, max_signed, popcount, leading_zeros = map(
     build.elementwise, ("arith.minsi", "arith.maxsi", "math.ctpop", "math.ctlz")
 )
 
@@ -112,19 +112,6 @@ def saturating_mul_signed(a: ir.Value, b: ir.Value) -> ir.Value:
     return _clamped(build.compare("ne", high, build.shr_signed(low, 31)), build.xor(a, b), low)
 
 
-# Vulkan counts bits only in 32-bit words, so these three split an `i64` into its halves.
-def popcount(x: ir.Value) -> ir.Value:
-    return _ones(x) if x.type.width == 32 else widen(build.add(*map(_ones, halves(x))))
-
-
-def _count_leading_zeros(x: ir.Value) -> ir.Value:
-    if x.type.width == 32:
-        return _leading_zeros(x)
-    low, high = halves(x)
-    from_low = build.select(nonzero(high), 0, _leading_zeros(low))
-    return widen(build.add(_leading_zeros(high), from_low))
-
-
 def _count_trailing_zeros(x: ir.Value) -> ir.Value:
     return popcount(build.and_(build.sub(x, 1), build.not_(x)))
 
@@ -142,7 +129,7 @@ UNARY: dict[UnaryOp, Unary] = {
     UnaryOp.BIT_NOT: build.not_,
     UnaryOp.LOGICAL_NOT: lambda x: build.not_(x) if x.type.width == 1 else build.equal(x, 0),
     UnaryOp.POPCOUNT: popcount,
-    UnaryOp.CLZ: _count_leading_zeros,
+    UnaryOp.CLZ: leading_zeros,
     UnaryOp.CTZ: _count_trailing_zeros,
     UnaryOp.REVERSE_BITS: _reverse_bits,
     UnaryOp.UNPACK4_LOW: lambda x: build.and_(x, 0xF),

@@ -1,5 +1,7 @@
 """Removes flushes on targets whose arithmetic already reads a subnormal operand as zero.
 
+That may be true of sums alone, once `vyre-expand-floats` has made Fmas of them.
+
 The hardware does that only for ops that it really executes. LLVM or the driver folds constants by
 IEEE's rules, which keep subnormals. So a flush is left to an op only if the op has an opaque
 operand. In a loop it pays to make one, which takes one instruction and can often be done outside.
@@ -19,9 +21,10 @@ from vyre_mlir.lowering.floats.opacity import (
     opacities,
 )
 from vyre_mlir.lowering.floats.reals import is_float
+from vyre_mlir.lowering.kernel import target_of
 from vyre_mlir.lowering.walk import after, blocks, definition, nested, replace, terminator, users
 
-_ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "math.fma")
+_SUMS = ("arith.addf", "arith.subf", "math.fma")
 # These pass a subnormal on unflushed.
 COPIES = ("arith.negf", "math.absf", "arith.select", "vyre.hide")
 
@@ -49,7 +52,7 @@ def _flushing_ops(stage: ir.Operation) -> list[ir.Operation]:
 
     The result must be flushed as well, because a compiler may simplify x·1 to x.
     """
-    ops = nested(stage, *_ARITHMETIC)
+    ops = nested(stage, *_SUMS, *["arith.mulf"] * target_of(stage).subnormals_are_zero)
     return [op for op in ops if all(user.name == "vyre.flush" for user in users(op.result))]
 
 

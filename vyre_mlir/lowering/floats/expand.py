@@ -1,29 +1,35 @@
 """Rewrites the float ops of kernel IR into the instructions that a target has."""
 
 import functools
+from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
-from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
+from vyre_mlir.lowering.floats.bounds import Bound, Bounds, bounds_in
 from vyre_mlir.lowering.floats.fast import Routine
+from vyre_mlir.lowering.floats.fusing import fused, fused_in_range
 from vyre_mlir.lowering.floats.opacity import disguised, once_defined
 from vyre_mlir.lowering.floats.reals import (
     EXPONENT,
     LEAST_NORMAL,
     SIGN,
     Real,
+    fma,
     instruction,
     known_float,
     where,
 )
 from vyre_mlir.lowering.floats.roots import Root
+from vyre_mlir.lowering.floats.underflow import may_underflow, mended_fma, mended_product
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import (
     Rule,
     ancestors,
+    at_start,
+    body,
     is_inside,
     made_by,
     nested,
@@ -71,13 +77,19 @@ def _hide_limit(comparison: ir.Operation) -> None:
             comparison.operands[1 - position] = disguised(limit)
 
 
+def _applied(routine: Callable[..., Real], op: ir.Operation) -> ir.Value:
+    return routine(*map(Real, op.operands)).value
+
+
 class _Expansion:
     """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        self.target = target_of(stage)
+        self.stage, self.target = stage, target_of(stage)
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
+        self.unflushed: dict[ir.Value, ir.Value] = {}  # The operand of each flush by an Fma.
+        self.constants: dict[float, Real] = {}
         self.roots: dict[ir.Value, Root] = {}
         self.radicands: dict[ir.Value, Bound] = {}  # For each root, the bound of its operand.
         self.rules: dict[str, Rule] = {
@@ -88,16 +100,52 @@ class _Expansion:
         self.is_fast = fast_math(stage)
         if self.target.is_simt and not self.is_fast:
             self.rules["arith.cmpf"] = _hide_limit
+            self._follow_the_driver()
+        if not self.target.fused_fma:
+            self.rules["math.fma"] = functools.partial(_applied, fused)
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
             routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
         elif not self.target.rounds_division and (roots := nested(stage, "math.sqrt")):
-            bounds = bounds_in(stage)
-            self.radicands = {op.result: bounds[op.operands[0]] for op in roots}
+            self.radicands = {op.result: self.bounds[op.operands[0]] for op in roots}
             self.rules["math.sqrt"] = self.sqrt
         for name, routine in routines.items():
             self.rules[f"math.{name}"] = functools.partial(self.call, routine)
+
+    @functools.cached_property
+    def bounds(self) -> Bounds:
+        """They hold only until the first rule is applied."""
+        return bounds_in(self.stage)
+
+    def _follow_the_driver(self) -> None:
+        target = self.target
+        if target.flushes_with_fma:
+            self.rules |= dict.fromkeys(("arith.addf", "arith.subf"), self.flushing_sum)
+        mends: dict[str, Callable[..., Real]] = {}
+        if not target.rounds_up_to_normal:
+            mends["arith.mulf"] = mended_product
+        if target.fused_fma and (target.fma_flushes or not target.rounds_up_to_normal):
+            mends["math.fma"] = mended_fma
+        if mends:
+            ops = {op for op in nested(self.stage, *mends) if may_underflow(op, self.bounds)}
+
+            def mend(op: ir.Operation) -> ir.Value | None:
+                return _applied(mends[op.name], op) if op in ops else None
+
+            self.rules |= dict.fromkeys(mends, mend)
+
+    def opaque(self, number: float) -> Real:
+        """A constant that the driver cannot see, so that it keeps an Fma as an Fma."""
+        if number not in self.constants:
+            with at_start(body(self.stage)):
+                self.constants[number] = Real(disguised(build.constant(number)))
+        return self.constants[number]
+
+    def flushing_sum(self, op: ir.Operation) -> ir.Value:
+        a, b = (self.unflushed.get(x, x) for x in op.operands)
+        term = Real(b) if op.name == "arith.addf" else -Real(b)
+        return self.finished(fma(term, self.opaque(1.0), Real(a)))
 
     def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
         return self.finished(routine(Real(op.operands[0])))
@@ -142,6 +190,10 @@ class _Expansion:
         x = Real(op.operands[0])
         if x.value in self.flushed:
             return x.value
+        if self.target.flushes_with_fma and not self.is_fast:
+            result = self.finished(fma(x, self.opaque(1.0), self.opaque(-0.0)))
+            self.unflushed[result] = x.value
+            return result
         if self.target.is_simt:
             # A GPU's comparison can give 1.0 or 0.0 directly, so this takes two instructions and
             # does not wait for a predicate register.
@@ -162,13 +214,15 @@ def expand_floats(module: ir.Operation) -> None:
     Before this pass, `arith.divf` and `math.sqrt` are correctly rounded and the other `math`
     functions are within 1 ULP. After it, each remaining op stands for the device's own instruction,
     which on a GPU may be an approximation. With `fast_math`, those approximations are used without
-    correction, and a GPU multiplies by the reciprocal of a root or of a loop-invariant divisor. A
-    stage whose results depend on `math.fma` rounding only once is marked `vyre.needs_fused_fma`.
+    correction, and a GPU multiplies by the reciprocal of a root or of a loop-invariant divisor.
+
+    The rest follows what the driver's self-test found. Where Fma is not fused, it is built from
+    sums and products. Where a product just below 2⁻¹²⁶ is flushed and should round up, it is
+    mended. Where only Fma flushes, sums and flushes become Fmas.
     """
     for stage in stages(module):
-        has_own_fma, expansion = bool(nested(stage, "math.fma")), _Expansion(stage)
+        expansion = _Expansion(stage)
         rewrite_each(stage, expansion.rules)
-        # The routines that build on the device's approximations tolerate an Fma that rounds twice.
-        is_relaxed = expansion.is_fast and expansion.target.has_transcendentals
-        if has_own_fma or (not is_relaxed and nested(stage, "math.fma")):
-            stage.attributes["vyre.needs_fused_fma"] = build.attribute(True)
+        # The routines that build on a GPU's approximations tolerate an Fma that rounds twice.
+        if not expansion.target.fused_fma and not expansion.is_fast:
+            rewrite_each(stage, {"math.fma": functools.partial(_applied, fused_in_range)})

@@ -132,7 +132,7 @@ def drop_flushes(module: ir.Operation) -> None:
     """
     for stage in stages(module):
         if total := len(nested(stage, "vyre.flush")):
-            if target_of(stage).subnormals_are_zero:
+            if (target := target_of(stage)).subnormals_are_zero or target.flushes_with_fma:
                 defer_flushes(stage)
             _drop_from(stage)
             left = len(nested(stage, "vyre.flush"))

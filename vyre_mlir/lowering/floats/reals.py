@@ -114,6 +114,10 @@ def at_most(x: Real, limit: float) -> Real:
     return where(x < limit, x, limit)
 
 
+def exponent_field(x: Real) -> ir.Value:
+    return build.shr(build.and_(x.bits, EXPONENT), FRACTION_BITS)
+
+
 def flip_sign(x: Real, bits: ir.Value) -> Real:
     """Negates `x` if the top bit of `bits` is set."""
     return Real.from_bits(build.xor(x.bits, build.and_(bits, SIGN)))

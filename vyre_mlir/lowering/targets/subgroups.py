@@ -14,6 +14,8 @@ from vyre_mlir.lowering.convert.ids import (
 from vyre_mlir.lowering.kernel import stages, target_of, threads_of
 from vyre_mlir.lowering.walk import at_start, before, body, nested, rewrite_each, setting
 
+EMULATION_BYTES = "vyre.emulation_bytes"  # It lets a refusal say where the memory went.
+
 
 class _SharedWords:
     """One word of workgroup memory for each thread, through which the lanes exchange values."""
@@ -22,6 +24,7 @@ class _SharedWords:
         self.threads = threads_of(stage)
         with at_start(body(stage)):
             self.words = build.shared(self.threads, dirty=True)
+        stage.attributes[EMULATION_BYTES] = build.attribute(4 * self.threads)
 
     def _publish(self, word: ir.Value) -> None:
         build.sync()  # Other threads may still be reading the previous value.

@@ -56,10 +56,7 @@ class Launcher:
         """The device's pool. It loads the code on first use, and again in a forked child."""
         if self._pool is not None and self._pool is self._device.pool:
             return self._pool
-        device, stages = self._device, self._artifact.plan.stages
-        if not device.target.fused_fma and any(stage.needs_fused_fma for stage in stages):
-            raise device.adapter.unsound("does not fuse Fma, which this kernel needs")
-        pool = device.pool
+        pool = self._device.pool
         with pool.queue.lock:
             self._code, self._load_stage = {}, pool.backend.load(self._artifact)
         self._repeats, self._pool = Repeats(), pool

@@ -5,6 +5,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import (
     fast_math,
@@ -14,18 +15,20 @@ from vyre_mlir.lowering.kernel import (
     threads_of,
     workgroup_bytes,
 )
-from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit  # noqa: F401
+from vyre_mlir.lowering.targets.subgroups import EMULATION_BYTES
+from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit, wide  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices, matrix_features, matrix_rules
 from vyre_mlir.lowering.targets.vulkan.memory import Variables, zero_workgroup_memory
-from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES
+from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES, enum
 from vyre_mlir.lowering.walk import rewrite_each, setting
 
 _FEATURES = (
     "cap:Shader",
     "cap:GroupNonUniformBallot",
     "cap:SignedZeroInfNanPreserve",
+    "cap:RoundingModeRTE",
     "ext:SPV_KHR_float_controls",
 )
 
@@ -46,10 +49,13 @@ def _iree_target(target: Target, *, with_matrices: bool) -> str:
 
 
 def _check_limits(stage: ir.Operation, target: Target) -> None:
-    shared_bytes = workgroup_bytes(stage)
+    memory, less = "bytes of workgroup memory", "smaller buffers"
+    if emulated := setting(stage, EMULATION_BYTES, 0):
+        memory += f", of which {emulated:,} stand in for subgroups of {SUBGROUP_SIZE} lanes"
+        less += " or a smaller workgroup"
     for needed, limit, what, fix in (
         (threads_of(stage), target.max_threads, "threads a workgroup", "a smaller workgroup"),
-        (shared_bytes, target.max_shared_bytes, "bytes of workgroup memory", "smaller buffers"),
+        (workgroup_bytes(stage), target.max_shared_bytes, memory, less),
     ):
         if needed > limit:
             raise CompileError(
@@ -59,16 +65,17 @@ def _check_limits(stage: ir.Operation, target: Target) -> None:
             )
 
 
-def _keep_special_floats(stage: ir.Operation) -> None:
-    """Without this mode, drivers fold `inf * 0.0` to 0 and lose the sign of zero."""
-    mode = {
-        "fn": ir.FlatSymbolRefAttr.get(setting(stage, "sym_name")),
-        "execution_mode": ir.Attribute.parse("#spirv.execution_mode<SignedZeroInfNanPreserve>"),
-        hal.OWNER: setting(stage, "sym_name"),
-        "values": ir.Attribute.parse("[32 : i32]"),
-    }
-    with ir.InsertionPoint.after(stage):
-        build.create("spirv.ExecutionMode", attributes=mode)
+def _ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
+    """Without these modes, a driver may fold `inf * 0.0` to 0, or round toward zero."""
+    for name in ("SignedZeroInfNanPreserve", *["RoundingModeRTE"] * target.rounding_mode):
+        mode = {
+            "fn": ir.FlatSymbolRefAttr.get(setting(stage, "sym_name")),
+            "execution_mode": enum("execution_mode", name),
+            hal.OWNER: setting(stage, "sym_name"),
+            "values": ir.Attribute.parse("[32 : i32]"),
+        }
+        with ir.InsertionPoint.after(stage):
+            build.create("spirv.ExecutionMode", attributes=mode)
 
 
 def _lower_stage(stage: ir.Operation, target: Target) -> None:
@@ -88,7 +95,7 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     memory.erase_handles()
     interface.export(stage, workgroup_size=threads_of(stage))
     if exact:
-        _keep_special_floats(stage)
+        _ask_for_exact_floats(stage, target)
 
 
 @named_pass("vyre-to-vulkan")

@@ -62,22 +62,6 @@ _COUNTS = {
 }
 
 
-def _count_bits(op: ir.Operation) -> ir.Value:
-    """Vulkan counts bits only in 32-bit words, so a 64-bit operand is counted in halves."""
-    count, operand = _COUNTS[op.name], op.operands[0]
-    if operand.type.width == 32:
-        return count(operand)
-    low, high = (
-        count(build.convert("trunci", half, build.int_type()))
-        for half in (operand, build.shr(operand, 32))
-    )
-    total = build.add(low, high)
-    if op.name != "math.ctpop":
-        first = high if op.name == "math.ctlz" else low
-        total = build.select(build.equal(first, 32), total, first)
-    return build.convert("extui", total, operand.type)
-
-
 def _signed_remainder(op: ir.Operation) -> ir.Value:
     """Vulkan's SRem is undefined for negative operands, and MLIR's emulation is wrong for −2³¹."""
     dividend, divisor = op.operands
@@ -90,7 +74,7 @@ def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
     return {
         **{name: partial(_rename, spirv, **marks) for name, spirv in _ROUNDED.items()},
         **{name: partial(_rename, spirv) for name, spirv in _NATIVE.items()},
-        **dict.fromkeys(_COUNTS, _count_bits),
+        **dict.fromkeys(_COUNTS, lambda op: _COUNTS[op.name](op.operands[0])),
         # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.
         "arith.remui": partial(_rename, "spirv.UMod"),
         "arith.remsi": _signed_remainder,

@@ -4,25 +4,22 @@ A value is hidden by an OR with a zero that is computed from the grid's size, wh
 not know when it compiles. An *opaque* value is one that the driver cannot fold to a constant.
 """
 
-from collections.abc import Callable
-
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, Use, joins, used
 from vyre_mlir.lowering.analysis.effects import MASK
-from vyre_mlir.lowering.floats.reals import LEAST_NORMAL, SIGN, known_float
+from vyre_mlir.lowering.floats.reals import LEAST_NORMAL, known_float
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import after, at_start, known, nested, producer, rewrite_each
 
-# For each op, the constant right operands with which it discards only the left operand's top bit.
-_DROPS_SIGN: dict[str, Callable[[int], bool]] = {
-    "arith.andi": lambda mask: mask == SIGN - 1,
-    "arith.ori": lambda mask: mask == SIGN,
-    "arith.remui": lambda modulus: modulus == SIGN,
-    "arith.shli": lambda distance: distance == 1,
-    "arith.muli": lambda factor: factor % 4 == 2,
-}
+# A driver can turn each of these into a test of whether a word is zero.
+_TESTS = (
+    *("arith.cmpi", "arith.minui", "arith.maxui", "arith.minsi", "arith.maxsi"),
+    *("math.ctlz", "math.cttz"),
+)
+# No driver can take the result of one of these for the magnitude of a float.
+_PLAIN_WORDS = ("arith.constant", "vyre.lane", "vyre.group", "vyre.grid", "vyre.extent")
 
 # Mesa 22.3 folds `x + 0.0` to x and `x * 0.0` to 0.0, even when asked to keep special values.
 _FOLDED_WITH_ZERO = ("arith.addf", "arith.subf", "arith.mulf")
@@ -39,27 +36,18 @@ def _hidden_float(value: ir.Value) -> ir.Value:
     return build.as_float(_hidden(build.as_bits(value)))
 
 
-def _hide_factor(op: ir.Operation) -> None:
-    # A constant factor is preferred, because the code that hides it can move out of any loop.
-    position = int(known_float(op.operands[1]) is not None)
-    op.operands[position] = _hidden_float(op.operands[position])
+def _hide_operands(fma: ir.Operation) -> None:
+    for position, operand in enumerate(fma.operands):
+        fma.operands[position] = _hidden_float(operand)
 
 
-def _drops_sign(value: ir.Value) -> bool:
-    op = producer(value)
-    if op is None or value.type != build.int_type():
-        return False
-    if op.name == "arith.addi":
-        return bool(op.operands[0] == op.operands[1])
-    if op.name not in _DROPS_SIGN or (number := known(op.operands[1])) is None:
-        return False
-    return _DROPS_SIGN[op.name](number)
-
-
-def _hide_magnitudes(comparison: ir.Operation) -> None:
-    for position, operand in enumerate(comparison.operands):
-        if _drops_sign(operand):
-            comparison.operands[position] = _hidden(operand)
+def _hide_tested(op: ir.Operation) -> None:
+    """A bounds check is left alone, since the driver cannot reduce it to a test for zero."""
+    sources = [source.name if (source := producer(value)) else "" for value in op.operands]
+    if op.operands[0].type == build.int_type() and "vyre.extent" not in sources:
+        for position, source in enumerate(sources):
+            if source not in _PLAIN_WORDS:
+                op.operands[position] = _hidden(op.operands[position])
 
 
 def _origin(value: ir.Value) -> ir.Value:
@@ -130,7 +118,8 @@ def hide_constants(module: ir.Operation) -> None:
       -0.0 for `-0.0 + 0.0`, and 0.0 for `inf * 0.0`. `fast_math` allows that.
     - Lavapipe rounds the product of an Fma's constant factors before it adds.
     - It may test whether a word's low 31 bits are zero by comparing the word with 0.0 as a float.
-      Every small integer passes that test, because subnormals count as zeros.
+      Every small integer passes that test, because subnormals count as zeros. The driver finds
+      such tests in many forms, so every word that is tested is hidden.
 
     The pass does nothing for a target that `folds_soundly`.
     """
@@ -139,4 +128,4 @@ def hide_constants(module: ir.Operation) -> None:
     for stage in stages(module):
         if not fast_math(stage):
             _hide_possible_zeros(stage)
-        rewrite_each(stage, {"math.fma": _hide_factor, "arith.cmpi": _hide_magnitudes})
+        rewrite_each(stage, {"math.fma": _hide_operands, **dict.fromkeys(_TESTS, _hide_tested)})

@@ -81,7 +81,7 @@ class Variables:
         expand_updates(stage)
         self._stage = stage
         self._handles = nested(stage, *BUFFERS)
-        self._written, self._read = written_buffers(stage), accessed_buffers(stage, "vyre.read")
+        self._written = written_buffers(stage)
         self._widths = {op.result: set(map(access_width, users(op.result))) for op in self._handles}
         # Matrices need Vulkan's memory model. Such a stage passes nothing on through storage.
         self._is_explicit = has_matrices(stage)
@@ -109,8 +109,9 @@ class Variables:
             return ["non_writable"]
         wanted = {
             "aliased": len(self._widths[words]) > 1,
-            # Only a coherent variable is sure to show one thread's writes to another.
-            "coherent": words in self._crossing and words in self._read,
+            # Only a coherent variable is sure to show one thread's writes to another's
+            # loads, stores and atomics.
+            "coherent": words in self._crossing,
         }
         return [name for name, holds in wanted.items() if holds]
 

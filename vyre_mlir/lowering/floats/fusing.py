@@ -1,0 +1,101 @@
+"""An exact Fma from sums and products, for a driver whose own rounds twice or flushes too soon.
+
+The product and the sum are each split into a float and its error. Rounding the errors' sum to odd
+then lets one last addition round correctly, as Boldo and Melquiond showed.
+"""
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.integers import max_signed, min_signed, nonzero
+from vyre_mlir.lowering.floats.reals import (
+    BIAS,
+    EXPONENT,
+    FRACTION,
+    FRACTION_BITS,
+    ONE,
+    SIGN,
+    Pair,
+    Real,
+    compare,
+    exact_sum,
+    exponent_field,
+    where,
+)
+
+_SPECIAL = 255  # The exponent field of ∞ and NaN.
+# An addend that is this many binades above the product is the result. One that is this far below
+# only breaks a tie, so it need not be any smaller.
+_ABOVE, _BELOW = 27, 50
+
+
+def _with_exponent(x: Real, exponent: build.Term) -> Real:
+    return Real.from_bits(build.or_(build.and_(x.bits, SIGN | FRACTION), exponent))
+
+
+def _two_sum(a: Real, b: Real) -> Pair:
+    """The rounded sum and its error, whichever term is the larger."""
+    total = a + b
+    part = total - a
+    return Pair(total, (a - (total - part)) + (b - part))
+
+
+def _halves(x: Real) -> Pair:
+    """Two parts of 12 bits each, whose products are therefore exact."""
+    high = Real.from_bits(build.and_(x.bits, -1 << 12))
+    return Pair(high, x - high)
+
+
+def _to_odd(exact: Pair) -> Real:
+    """If the number is not a float, this is the neighbour whose last bit is set."""
+    bits = exact.high.bits
+    truncated = build.add(bits, build.shr_signed(build.xor(bits, exact.low.bits), 31))
+    return where(compare("oeq", exact.low, 0), exact.high, Real.from_bits(build.or_(truncated, 1)))
+
+
+def _unrounded(a: Real, b: Real, c: Real) -> Pair:
+    """Two floats whose sum rounds as a·b + c does, provided that no step leaves the range."""
+    x, y, product = _halves(a), _halves(b), a * b
+    error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low
+    total = _two_sum(c, product)
+    return Pair(total.high, _to_odd(_two_sum(total.low, error)))
+
+
+def fused_in_range(a: Real, b: Real, c: Real) -> Real:
+    """Returns a·b + c, which must be finite. Any bits of the product below 2⁻¹²⁶ may be lost.
+
+    That serves the routines of this package, in half the instructions that `fused` takes.
+    """
+    # The low half of a tiny factor would be flushed, so one factor takes both exponents.
+    scale = Real.from_bits(build.and_(b.bits, EXPONENT))
+    return _unrounded(a * scale, _with_exponent(b, ONE), c).rounded()
+
+
+def _scaled_back(exact: Pair, binades: ir.Value) -> Real:
+    """Rounds and flushes a number that stands for itself times 2 to the power `binades`."""
+    result, error = exact_sum(*exact)
+    field = build.add(exponent_field(result), binades)
+    normal = _with_exponent(result, build.shl(field, FRACTION_BITS))
+    # Of the subnormals, only one with 24 leading ones rounds up to the least normal number.
+    is_next = build.equal(build.and_(normal.bits, SIGN - 1), FRACTION)
+    reaches = build.and_(build.and_(is_next, build.equal(field, 0)), result * error >= 0)
+    is_large = build.compare("sgt", field, 0)
+    edge = build.select(is_large, EXPONENT, build.select(reaches, 1 << FRACTION_BITS, 0))
+    signed_edge = Real.from_bits(build.or_(edge, build.and_(result.bits, SIGN)))
+    scaled = where(build.less(build.sub(field, 1), _SPECIAL - 1), normal, signed_edge)
+    return where(compare("oeq", result, 0), 0, scaled)
+
+
+def fused(a: Real, b: Real, c: Real) -> Real:
+    """Returns a·b + c, rounded once and then flushed, for any operands that are not subnormal."""
+    x, y, z = map(exponent_field, (a, b, c))
+    binades = build.sub(build.add(x, y), 2 * BIAS)
+    field = min_signed(max_signed(build.sub(z, binades), BIAS - _BELOW), BIAS + _ABOVE)
+    addend = where(nonzero(z), _with_exponent(c, build.shl(field, FRACTION_BITS)), 0)
+    usual = _scaled_back(
+        _unrounded(_with_exponent(a, ONE), _with_exponent(b, ONE), addend), binades
+    )
+    dwarfs = build.and_(nonzero(z), build.equal(field, BIAS + _ABOVE))
+    finite = where(build.or_(dwarfs, build.equal(z, _SPECIAL)), c, usual)
+    # A product with a factor of 0, ∞ or NaN is exact, so the device's own result is right.
+    is_exact = build.or_(build.equal(build.min_(x, y), 0), build.equal(build.max_(x, y), _SPECIAL))
+    return where(is_exact, a * b + c, finite)
