@@ -63,6 +63,7 @@ def check(request, monkeypatch):
     if isinstance(request.param, int):
         fixed = f"{name}{{width={request.param}}}"
         passes = tuple(fixed if item == name else item for item in pipeline.TO_TARGET["cpu"])
+        monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
         monkeypatch.setitem(pipeline.TO_TARGET, "cpu", passes)
     elif request.param.startswith("x86"):
         if reason := target.lack(find_target(request.param)):
@@ -269,6 +270,7 @@ def test_large_workgroup_memory_is_private_and_starts_as_zeros(count):
 
 @pytest.mark.parametrize("seed", [0, 1, *long(*range(2, 6 * SEEDS))])
 def test_generated_programs_are_right_when_every_loop_counts_as_hot(seed, monkeypatch):
+    monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
     for module in (iterations, widths):
         monkeypatch.setattr(module, "HOT_WORK", 0)
     sample = generate(seed)

@@ -166,6 +166,7 @@ def test_a_saved_graph_runs_without_the_compiler(device, tmp_path):
     script = """
 import sys
 sys.modules["torch_mlir"] = sys.modules["iree.compiler"] = None
+sys.modules["vyre_mlir.support.workers"] = None  # A worker could still load those.
 import numpy as np, vyre_mlir as vy
 x = np.arange(20, dtype=np.uint32)
 y = 0 * x

@@ -29,6 +29,7 @@ def on_matrix_units(kernel):
 def test_a_product_of_small_integers_is_exact_in_any_order(monkeypatch, entries):
     if "f16" not in find_device("vulkan").target.matrix_formats:
         pytest.skip("the device has no matrix units")
+    monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
     # lavapipe only emulates them, so the planner would pass them over.
     monkeypatch.setattr(planner, "runs_in_parallel", lambda _: True)
     monkeypatch.setenv("VYRE_CACHE_SIZE", "0")

@@ -119,6 +119,7 @@ CASES = [
 )
 def test_a_mechanism_keeps_every_bit(function, fields, remark, monkeypatch):
     monkeypatch.setenv("VYRE_CACHE_SIZE", "0")
+    monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
     monkeypatch.setattr(Planner, "offers", lambda *_: [Offer(Schedule(**fields), Case())])
     kernel = vy.kernel(function)
     assert remark in "\n".join(kernel.compile("vulkan").remarks)

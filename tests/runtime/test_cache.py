@@ -55,7 +55,8 @@ def test_a_hit_compiles_nothing(compilations, cache_folder):
 def test_a_hit_in_a_new_process_loads_no_compiler(cache_folder):
     script = """
         check_accumulates(vy.compile(accumulate(), "cpu"))
-        print(any(name.startswith(("torch_mlir", "iree.compiler")) for name in sys.modules))
+        compiler = ("torch_mlir", "iree.compiler", "vyre_mlir.support.workers")
+        print(any(name.startswith(compiler) for name in sys.modules))
     """
     assert [run_python(script) for _ in range(2)] == ["True\n", "False\n"]
 

@@ -39,6 +39,7 @@ def test_workers_give_each_program_its_own_kernel_or_error(cache_folder):
 
 
 def test_a_bug_in_a_pass_is_an_error_with_a_way_round(monkeypatch):
+    monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
     monkeypatch.setattr("vyre_mlir.lowering.analysis.ranges.Facts.span", lambda *_: 1 // 0)
     [error] = vy.compile_many([accumulate()], "cpu", cache=False, return_errors=True)
     assert isinstance(error, vy.CompileError)

@@ -10,7 +10,7 @@ import pytest
 import vyre_mlir as vy
 from tests.runtime.kit import accumulate, check_accumulates, run_python, words
 from vyre_mlir import lang as vl
-from vyre_mlir.driver import jobs, schedules
+from vyre_mlir.driver import remote, schedules
 from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.program import prepare
 from vyre_mlir.runtime.launch import tuning
@@ -28,14 +28,15 @@ def seconds(monkeypatch, cache_folder):
     Choice 1 has code of its own, 2 has the default's, 3 computes something else, 4 does not
     compile, and 5 has the code of 1.
     """
-    lower, times = jobs._lower, {}
+    lower, times = remote.lower, {}
 
-    def lower_choice(prepared, target, options):
+    def lower_choice(prepared, target, options, processes):
         choice, options = options.choice, dataclasses.replace(options, choice=0)
         if choice == 4:
             raise vy.CompileError("too many registers", fix="use fewer")
         is_wrong = choice == 3 and prepared == prepare(accumulate())
-        text, plan = lower(prepare(accumulate(4)) if is_wrong else prepared, target, options)
+        lowered = prepare(accumulate(4)) if is_wrong else prepared
+        text, plan = lower(lowered, target, options, processes)
         if choice in (1, 5):
             unused = (("unused", 1),)
             plan = dataclasses.replace(plan, overwritten=unused, remarks=(f"choice {choice}",))
@@ -45,7 +46,7 @@ def seconds(monkeypatch, cache_folder):
         time = times[launcher._artifact.source.options.choice]
         return Benchmark("cpu", time, time, time, 1, 1)
 
-    monkeypatch.setattr(jobs, "_lower", lower_choice)
+    monkeypatch.setattr(remote, "lower", lower_choice)
     monkeypatch.setattr(schedules, "core_count", lambda: 1)
     monkeypatch.setattr(Launcher, "benchmark", benchmark)
     return times
@@ -82,7 +83,7 @@ def test_the_fastest_right_schedule_wins_and_reaches_other_processes(seconds):
     script = """
         kernel = vy.compile(accumulate(), "cpu")
         check_accumulates(kernel)
-        print(*kernel.remarks, any("torch_mlir" in name for name in sys.modules))
+        print(*kernel.remarks, "vyre_mlir.support.workers" in sys.modules)
     """
     assert run_python(script) == "choice 1 False\n"
 

@@ -198,6 +198,7 @@ def short_version(monkeypatch):
         return dataclasses.replace(plan, stages=(short, plan.stages[-1]))
 
     monkeypatch.setenv("VYRE_CACHE_SIZE", "0")
+    monkeypatch.setenv("VYRE_ISOLATE", "0")  # A worker would not see the patch.
     monkeypatch.setattr(compiler, "plan_of", doubled)
 
     @vy.kernel(workgroup=SIZE)

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 from random import Random
 from unittest import mock
 
@@ -24,9 +25,15 @@ from vyre_mlir.lowering.walk import before, definition, nested, setting
 _STRAY_FAULT = Fault(Message(STRAY))
 
 
+def _compiling_here():
+    """A worker would not see this process's patches."""
+    return mock.patch.dict(os.environ, VYRE_ISOLATE="0")
+
+
 @contextlib.contextmanager
 def _every_stage_scheduled():
     with (
+        _compiling_here(),
         mock.patch.object(choose, "_is_light", return_value=False),
         mock.patch.object(Planner, "is_worth_it", return_value=True),
     ):
@@ -103,5 +110,5 @@ def watched_accesses():
                 _watch(stage)
         run_passes(module, passes[end:])
 
-    with mock.patch.object(compiler, "run_passes", run_and_watch):
+    with _compiling_here(), mock.patch.object(compiler, "run_passes", run_and_watch):
         yield

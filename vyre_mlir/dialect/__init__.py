@@ -5,7 +5,8 @@ from vyre_mlir.dialect.importer import import_program
 from vyre_mlir.dialect.mlir import ir, rewrite
 from vyre_mlir.dialect.modules import from_mlir, to_mlir
 from vyre_mlir.dialect.ops import load_dialect, new_context
-from vyre_mlir.dialect.passes import named_pass, run_pipeline
+from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.dialect.running import run_pipeline
 
 __all__ = [
     "from_mlir",

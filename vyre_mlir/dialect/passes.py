@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vyre_mlir.dialect.diagnostics import error_from, verify
+from vyre_mlir.dialect.diagnostics import error_from
 from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
     Nest,
@@ -24,7 +24,8 @@ from vyre_mlir.dialect.pipeline_syntax import (
     parse_options,
     parse_pipeline,
 )
-from vyre_mlir.errors import CompileError, InputError, ValidationError
+from vyre_mlir.dialect.trail import current_trail
+from vyre_mlir.errors import CompileError, InputError, VyreError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Instrument = Callable[[str, ir.Operation], AbstractContextManager[object]]
@@ -62,6 +63,23 @@ def named_pipeline(name: str) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def _is_ours(function: Callable[..., object]) -> bool:
+    return str(function.__module__).startswith("vyre_mlir.")
+
+
+def is_users(step: PipelineStep) -> bool:
+    """Whether a step of `Pipeline.singly` runs a pass that is neither ours nor upstream's."""
+    if isinstance(step, Nest):
+        return is_users(step.steps[0])
+    return step.name in PASSES and not _is_ours(PASSES[step.name])
+
+
+def our_homes() -> list[str]:
+    """The modules of ours that have registered a pass or a pipeline."""
+    registered = (*PASSES.values(), *PIPELINES.values())
+    return sorted({function.__module__ for function in registered if _is_ours(function)})
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -204,10 +222,25 @@ class Pipeline:
         """The text that `--pass-pipeline` takes, with named pipelines written out."""
         return str(self._root)
 
+    def singly(self) -> list[PipelineStep]:
+        """The same pipeline with one pass in each step, however deeply that is nested."""
+        return list(_singly(self._root.steps))
+
     def run(self, op: ir.Operation, instrument: Instrument = _unobserved) -> None:
         """Run each pass inside the context that `instrument(name, op)` gives."""
         with op.context, op.location:
-            _run(self._root.steps, op, instrument)
+            for step in self._root.steps:
+                if trail := current_trail.get():
+                    trail.steps.append(str(step))
+                _run([step], op, instrument)
+
+
+def _singly(steps: Sequence[_Ready | _Nested]) -> Iterator[PipelineStep]:
+    for step in steps:
+        if isinstance(step, _Nested):
+            yield from (Nest(step.anchor, (each,)) for each in _singly(step.steps))
+        else:
+            yield step.step
 
 
 def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instrument) -> None:
@@ -219,8 +252,9 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
                 if child.name == step.anchor or (step.anchor == ANY_OP and isolated):
                     _run(step.steps, child, instrument)
             continue
+        name, trail = step.step.name, current_trail.get()
         try:
-            with instrument(step.step.name, op):
+            with trail.running(name) if trail else contextlib.nullcontext(), instrument(name, op):
                 step.run(op)
         except ir.MLIRError as error:
             if not error.error_diagnostics:
@@ -228,35 +262,20 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
             raise error_from(CompileError, error.error_diagnostics) from None
 
 
+def run_checked(pipeline: Pipeline, op: ir.Operation, instrument: Instrument = _unobserved) -> None:
+    """Run a pipeline. If it leaves a trail, a bug in a pass becomes an `InternalError`."""
+    try:
+        pipeline.run(op, instrument)
+    except (VyreError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        if trail := current_trail.get():
+            raise trail.error(f"the pass {trail.last_pass} failed with {error!r}") from error
+        raise
+
+
 def run_passes(op: ir.Operation, names: Iterable[str]) -> None:
-    """Run passes in order, without verifying. Each name may have options or nested passes."""
+    """Run passes here and in order, without verifying. Each may have options or nested passes."""
     op = op.operation
     with op.context:
-        Pipeline(_parse_all(names), op.name).run(op)
-
-
-@contextlib.contextmanager
-def _verified(name: str, op: ir.Operation) -> Iterator[None]:
-    yield
-    try:
-        verify(op)
-    except ValidationError as error:
-        cause = f"{error.cause} (after the pass {name})"
-        raise CompileError(cause, fix=error.fix, place=error.place) from None
-
-
-def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
-    """Run passes such as `"cse, vyre-canonicalize{keep-effects}"`, verifying before and after each.
-
-    Passes erase ops, so take no handle to an op or a value inside the module across this call.
-    """
-    if not (hasattr(module, "operation") and isinstance(pipeline, str)):
-        raise InputError("run_pipeline takes a module and a str", fix="join passes with commas")
-    op, steps = module.operation, parse_pipeline(pipeline)
-    match steps:
-        # Accept the outer `builtin.module(...)` that `--pass-pipeline` has.
-        case (Nest(anchor, inside),) if anchor == op.name:
-            steps = inside
-    with op.context:
-        verify(op)
-        Pipeline(steps, op.name).run(op, _verified)
+        run_checked(Pipeline(_parse_all(names), op.name), op)

@@ -1,20 +1,28 @@
-"""Reads and prints MLIR. MLIR's own readers trust their input, so limits are checked first."""
+"""Reads and prints MLIR. MLIR's own readers trust their input, so a worker tries it first."""
 
 import codecs
+import contextlib
 import io
+import pickle
 import re
-import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 
+from vyre_mlir.dialect.crashes import MAX_READING_MEMORY, fatal_place
 from vyre_mlir.dialect.diagnostics import error_from
 from vyre_mlir.dialect.locations import concrete, describe
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.errors import InputError, ValidationError
+from vyre_mlir.support.isolation import is_isolating, isolated
+from vyre_mlir.support.reproducers import compile_timeout
+from vyre_mlir.support.serving import size_limit, tell, time_limit
 
 MAX_MLIR_BYTES = 64 * 2**20  # Counted with each use of an alias written out.
 MAX_MLIR_NESTING = 600  # The most open brackets, counting those inside aliases. A region opens two.
-BYTECODE_SECONDS = 60
+
+# Reading may take 20 seconds, and one more for each 10 kB, which is many times what it needs.
+_READING_SECONDS, _BYTES_PER_SECOND = 20, 10_000
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _UNNAMED = "-"  # What the bindings call text that is not read from a file.
@@ -35,19 +43,12 @@ def is_bytecode(data: bytes) -> bool:
 def parse_module(source: str | bytes | bytearray | memoryview, file: str = "<input>") -> ir.Module:
     """A verified module in the current context, from text or bytecode that was read from `file`."""
     data = source.encode(errors="replace") if isinstance(source, str) else bytes(source)
-    if is_bytecode(data):
-        data = _bytecode_as_text(data, file)
-    data = data.removeprefix(codecs.BOM_UTF8)
-    _check_limits(data, file)
     file = file.encode(errors="replace").decode()
-    try:
-        module = ir.Module.parse(data)
-    except ir.MLIRError as error:
-        if not error.error_diagnostics:
-            raise ValidationError("this is not MLIR", place=file) from None
-        raise error_from(
-            ValidationError, error.error_diagnostics, lambda at: describe(_relocated(at, file))
-        ) from None
+    if is_isolating():
+        allows_unregistered = ir.Context.current.allow_unregistered_dialects
+        module = _parse(isolated(_harmless_text, data, file, allows_unregistered), file)
+    else:
+        module = _read(data, file)[1]
 
     def relocate(op: ir.Operation) -> ir.WalkResult:
         op.location = _relocated(op.location, file)
@@ -58,6 +59,46 @@ def parse_module(source: str | bytes | bytearray | memoryview, file: str = "<inp
 
     module.operation.walk(relocate)
     return module
+
+
+def _harmless_text(data: bytes, file: str, allows_unregistered: bool) -> bytes:
+    """The text of some input, once it has been read and verified here."""
+    with new_context() as context:
+        context.allow_unregistered_dialects = allows_unregistered
+        return _read(data, file)[0]
+
+
+def _read(data: bytes, file: str) -> tuple[bytes, ir.Module]:
+    text = _bytecode_as_text(data, file) if is_bytecode(data) else data
+    text = text.removeprefix(codecs.BOM_UTF8)
+    _check_limits(text, file)
+    # Bytecode has no lines of its own.
+    locate = fatal_place, (text, ir.Context.current.allow_unregistered_dialects)
+    with _reading(file, len(text), None if is_bytecode(data) else pickle.dumps(locate)):
+        return text, _parse(text, file)
+
+
+@contextlib.contextmanager
+def _reading(file: str, size: int, locate: bytes | None) -> Iterator[None]:
+    """In a worker, limit the block's time and memory, and have a crash blamed on `file`."""
+    seconds = min(compile_timeout(), _READING_SECONDS + size / _BYTES_PER_SECOND)
+    tell(reading=file, locate=locate)
+    try:
+        with time_limit(seconds), size_limit("RLIMIT_DATA", MAX_READING_MEMORY):
+            yield
+    finally:
+        tell(reading=None, locate=None)
+
+
+def _parse(text: bytes, file: str) -> ir.Module:
+    try:
+        return ir.Module.parse(text)
+    except ir.MLIRError as error:
+        if not error.error_diagnostics:
+            raise ValidationError("this is not MLIR", place=file) from None
+        raise error_from(
+            ValidationError, error.error_diagnostics, lambda at: describe(_relocated(at, file))
+        ) from None
 
 
 def _relocated(location: ir.Location, file: str) -> ir.Location:
@@ -106,26 +147,20 @@ def _check_limits(text: bytes, file: str) -> None:
 
 
 def _bytecode_as_text(data: bytes, file: str) -> bytes:
-    """Convert bytecode in a child process, since it cannot be checked without risking a crash."""
-    command = [sys.executable, "-P", "-m", "vyre_mlir.dialect.bytecode"]
+    """The limits can be checked only on text."""
     try:
-        with tempfile.TemporaryFile() as text:
-            subprocess.run(
-                command,
-                input=data,
-                stdout=text,
-                stderr=subprocess.DEVNULL,
-                timeout=BYTECODE_SECONDS,
-                check=True,
-            )
+        with new_context() as context, tempfile.TemporaryFile() as text:
+            context.allow_unregistered_dialects = True  # Parsing the text will decide on them.
+            # Short bytecode can expand to endless text, which the limit on a file's size stops.
+            with _reading(file, len(data), None), size_limit("RLIMIT_FSIZE", MAX_MLIR_BYTES):
+                module = ir.Module.parse(data)
+                module.operation.print(enable_debug_info=True, file=text, binary=True)
+                text.flush()
             text.seek(0)
             return text.read()
-    except subprocess.SubprocessError:
+    except (ir.MLIRError, RuntimeError, MemoryError):  # The second means a name is not UTF-8.
         raise InputError(
-            f"the bytecode is damaged, nested too deeply, or more than "
-            f"{MAX_MLIR_BYTES >> 20} MiB as text",
-            fix="write it again with `--emit-bytecode`",
-            place=file,
+            "the bytecode is damaged", fix="write it again with `--emit-bytecode`", place=file
         ) from None
     except OSError as error:
         raise InputError(

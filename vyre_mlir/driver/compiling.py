@@ -10,7 +10,7 @@ from vyre_mlir.artifact.profiles import TargetLike, find_target
 from vyre_mlir.artifact.saved import Artifact, Recipe
 from vyre_mlir.driver.jobs import Job, Settings, compile_all, compile_one
 from vyre_mlir.driver.kernels import kernel_of, on_ranks
-from vyre_mlir.errors import InputError, VyreError, needing_the_compiler
+from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
@@ -144,14 +144,13 @@ def compile_kernel_ir(
 
     This is for trying passes: `program` gives the buffers and the grid, and `text` all the code.
     """
-    with needing_the_compiler():
-        from vyre_mlir.lowering.compiler import lower_kernel_ir
-        from vyre_mlir.lowering.iree.process import compile_module
-        from vyre_mlir.support.processes import Processes
+    from vyre_mlir.driver.remote import lower
+    from vyre_mlir.lowering.iree.process import compile_module
+    from vyre_mlir.support.processes import Processes
 
     device, options, prepared = find_device(device), Options(optimize=optimize), prepare(program)
-    lowered, plan = lower_kernel_ir(text, device.target, options)
     with Processes() as processes:
+        lowered, plan = lower(text, device.target, options, processes)
         module = compile_module(lowered, device.target.kind, processes)
     source = Recipe(program.to_lossless(), prepared.to_lossless(), options)
     return kernel_of(Artifact(source, device.target, plan, module), device, prepared)

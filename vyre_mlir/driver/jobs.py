@@ -2,24 +2,22 @@
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir.artifact.options import Options
-from vyre_mlir.artifact.plan import Plan
 from vyre_mlir.artifact.saved import Artifact, Recipe
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver import cache
-from vyre_mlir.errors import InputError, InternalError, VyreError, needing_the_compiler
+from vyre_mlir.errors import InputError, VyreError, needing_the_compiler
 from vyre_mlir.ir import OpaqueExpr, OpaqueNode, WideLiteral, walk
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.collectives import check_collectives
 
 # Only a miss imports the compiler and what starts processes, so that a hit stays quick.
 if TYPE_CHECKING:
-    from vyre_mlir.support.workers import Worker
+    from vyre_mlir.support.processes import Processes
 
 
 class Settings(NamedTuple):
@@ -57,29 +55,17 @@ class Job:
             self.key = cache.key_of(self.written, inlined, settings.target, settings.options)
             self.artifact = cache.fetch(self.key)
 
-    def compile(self, worker: "Worker") -> None:
+    def compile(self, processes: "Processes") -> None:
+        from vyre_mlir.driver import remote
         from vyre_mlir.lowering.iree.process import compile_module
-        from vyre_mlir.support.workers import WorkerDied
 
         prepared, target, options = self._prepare(), self.settings.target, self.settings.options
-        # An extension's lowering is the user's own code. The cache's key does not cover that code,
-        # and a worker process cannot import it.
-        self_contained = not _has_extensions(prepared)
+        text, plan = remote.lower(prepared, target, options, processes)
         with needing_the_compiler():
-            try:
-                if self_contained:
-                    text, plan = worker.call(_lower, prepared, target, options)
-                else:
-                    text, plan = _lower(prepared, target, options)
-            except WorkerDied as status:
-                raise InternalError(
-                    f"the process that was lowering the program died, with status {status}",
-                    fix="see that there is memory enough, or else report the program",
-                ) from None
-            module = compile_module(text, target.kind, worker.processes)
+            module = compile_module(text, target.kind, processes)
         source = Recipe(self.written, prepared.to_lossless(), options)
         self.artifact = Artifact(source, target, plan, module)
-        if not self_contained:
+        if _has_extensions(prepared):  # The key does not cover their code, which is the user's.
             self.key = None
         if self.key:
             cache.store(self.key, self.artifact)
@@ -94,12 +80,6 @@ class Job:
         return self.prepared
 
 
-def _lower(prepared: Program, target: Target, options: Options) -> tuple[str, Plan]:
-    from vyre_mlir.lowering.compiler import lower
-
-    return lower(prepared, target, options)
-
-
 def _has_extensions(program: Program) -> bool:
     return any(
         isinstance(item, OpaqueExpr | OpaqueNode) and not isinstance(item.extension, WideLiteral)
@@ -111,10 +91,9 @@ def compile_one(job: Job) -> None:
     job.look_up()
     if job.artifact is None:
         from vyre_mlir.support.processes import Processes
-        from vyre_mlir.support.workers import Worker
 
         with Processes() as processes:
-            job.compile(Worker(processes))
+            job.compile(processes)
         if job.key:
             cache.trim()
 
@@ -139,11 +118,17 @@ def compile_all(
         else:
             waiting.append(number)
     if waiting:
-        from vyre_mlir.support.workers import spread
+        from vyre_mlir.support.isolation import keep_one_worker
+        from vyre_mlir.support.workers import Worker, spread
 
-        work = functools.partial(_attempt, Job.compile)
-        with contextlib.closing(spread(work, [jobs[n] for n in waiting], cores)) as finished:
-            for place, error in finished:
-                yield waiting[place], error
+        def work(job: Job, worker: Worker) -> VyreError | None:
+            return _attempt(job.compile, worker.processes)
+
+        try:
+            with contextlib.closing(spread(work, [jobs[n] for n in waiting], cores)) as finished:
+                for place, error in finished:
+                    yield waiting[place], error
+        finally:
+            keep_one_worker()
         if any(job.key for job in jobs):
             cache.trim()

@@ -6,7 +6,6 @@ from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver.schedules import CachedSchedules
-from vyre_mlir.errors import needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
@@ -14,8 +13,9 @@ from vyre_mlir.runtime.mpi.ranks import Ranks
 
 
 def _snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
-    with needing_the_compiler():
-        from vyre_mlir.lowering.compiler import snapshots
+    from vyre_mlir.driver.remote import (
+        snapshots,  # A cache hit loads nothing that starts processes.
+    )
 
     return snapshots(prepared, target, options)
 

@@ -15,8 +15,10 @@ from vyre_mlir.dialect.diagnostics import describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module
-from vyre_mlir.errors import CompileError, InternalError, VyreError
+from vyre_mlir.dialect.trail import Trail, leaving_a_trail
+from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
 from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.program import Program
@@ -28,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit another thread's
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
-_WORKAROUND = "try optimize=False, and report the program"
+_WORKAROUND = "try optimize=False"
 _USES_OF_A_CONTEXT = 50
 _uses = itertools.count()
 
@@ -45,7 +47,9 @@ def _context(generation: int) -> ir.Context:
 
 
 @contextlib.contextmanager
-def _module(source: Program | str, target: Target, options: Options) -> Iterator[ir.Operation]:
+def _module(
+    source: Program | str, target: Target, options: Options
+) -> Iterator[tuple[ir.Operation, Trail]]:
     with _lock, _context(next(_uses) // _USES_OF_A_CONTEXT) as context, ir.Location.unknown():
         context.allow_unregistered_dialects = False  # The last kernel's target turned it on.
         if isinstance(source, str):
@@ -61,7 +65,8 @@ def _module(source: Program | str, target: Target, options: Options) -> Iterator
             choice=options.choice,
         )
         note_uniforms(module.operation)
-        yield module.operation
+        with leaving_a_trail(module.operation, way_round=_WORKAROUND) as trail:
+            yield module.operation, trail
 
 
 def _check_bindings(plan: Plan, target: Target) -> None:
@@ -74,49 +79,38 @@ def _check_bindings(plan: Plan, target: Target) -> None:
         )
 
 
-def _run(module: ir.Operation, passes: Sequence[str]) -> None:
-    """Run passes. A bug in one becomes an `InternalError`, which fails only this program."""
-    try:
-        run_passes(module, passes)
-    except (VyreError, ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise InternalError(f"a pass failed with {error!r}", fix=_WORKAROUND) from error
-
-
-def _finish(module: ir.Operation, passes: Sequence[str], target: Target) -> Lowered:
+def _finish(module: ir.Operation, trail: Trail, passes: Sequence[str], target: Target) -> Lowered:
     *early, wrapping = passes
-    _run(module, early)
+    run_passes(module, early)
     (kernel,) = kernels(module)
     plan = plan_of(kernel)  # Wrapping the kernel for IREE removes what this reads.
     _check_bindings(plan, target)
-    _run(module, [wrapping])
+    run_passes(module, [wrapping])
     try:
         module.verify()
     except ir.MLIRError as error:
         found = describe_errors(error.error_diagnostics)
-        raise InternalError(
-            f"lowering left IR that is not valid: {found}", fix=_WORKAROUND
-        ) from None
+        raise trail.error(f"lowering left IR that is not valid: {found}") from None
     return module.get_asm(assume_verified=True), plan
 
 
 def lower(prepared: Program, target: Target, options: Options) -> Lowered:
     """Run the whole pipeline on a program that `prepare` has returned."""
-    with _module(prepared, target, options) as module:
-        return _finish(module, pipeline.pipeline(target.kind, optimize=options.optimize), target)
+    passes = pipeline.pipeline(target.kind, optimize=options.optimize)
+    with _module(prepared, target, options) as (module, trail):
+        return _finish(module, trail, passes, target)
 
 
 def lower_kernel_ir(text: str, target: Target, options: Options) -> Lowered:
     """Finish a module that has already been through the passes of `pipeline.TO_KERNELS`."""
     passes = pipeline.pipeline(target.kind, optimize=options.optimize)
-    with _module(text, target, options) as module:
-        return _finish(module, passes[len(pipeline.TO_KERNELS) :], target)
+    with _module(text, target, options) as (module, trail):
+        return _finish(module, trail, passes[len(pipeline.TO_KERNELS) :], target)
 
 
 def snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
     """The IR as imported, and after each pass, with that pass's name."""
-    with _module(prepared, target, options) as module:
+    with _module(prepared, target, options) as (module, _):
         taken = [("import", module.get_asm())]
         for name in pipeline.pipeline(target.kind, optimize=options.optimize):
             run_passes(module, [name])

@@ -7,6 +7,7 @@ from vyre_mlir.dialect.passes import named_pipeline
 from vyre_mlir.dialect.pipeline_syntax import quoted
 from vyre_mlir.errors import InputError
 from vyre_mlir.lowering import pipeline
+from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
 
 
 def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:

@@ -1,31 +1,40 @@
-"""Spreads work over the cores. Python code runs in other processes, because of the GIL.
+"""Calls functions in other processes, to survive their crashes and to use every core.
 
-`multiprocessing` would either fork a process that has a driver's threads, or run the user's main
-script again. So a worker is a plain interpreter that reads calls and writes results as pickles.
+`multiprocessing` would either run the user's main script again or fork, and a fork hangs for ever
+if another thread is inside NumPy's matrix product. So a worker is a plain, new interpreter.
 """
 
 import contextlib
 import os
 import pickle
 import queue
+import subprocess
 import sys
-import traceback
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from vyre_mlir.errors import VyreError
-from vyre_mlir.support.processes import Cancelled, Process, Processes
+from vyre_mlir.support import serving
+from vyre_mlir.support.processes import Process, Processes, child
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER = 4  # With fewer, starting a worker costs more than it saves.
 _POLL_SECONDS = 0.1
+_EXIT_SECONDS = 2
 
 
 class WorkerDied(Exception):
-    """A worker's process ended during a call. The argument is its exit status."""
+    """A worker's process ended during a call. `facts` holds what it had told of that call."""
+
+    def __init__(self, status: int, facts: dict[str, Any] | None = None) -> None:
+        super().__init__(status)
+        self.status, self.facts = status, facts or {}
+
+
+def can_start_workers() -> bool:
+    """An application that embeds Python, or was frozen with it, may have no interpreter to run."""
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
 
 
 class Worker:
@@ -42,26 +51,59 @@ class Worker:
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         if not self.remote:
             return function(*arguments)
-        if self._process is None:
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-            command = [sys.executable, "-P", "-m", __name__]
-            self._process = self._stack.enter_context(self.processes.start(command, environment))
-        process = self._process
-        assert process.stdin and process.stdout
+        call, process = pickle.dumps((function, arguments)), self._started()
+        facts: dict[str, Any] = {}
         try:
-            pickle.dump((function, arguments), process.stdin)
-            process.stdin.flush()
-            outcome: tuple[Result, Exception | None] = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+            with self.processes.including(process):
+                outcome = _converse(process, call, facts)
+        except BaseException:  # After a Ctrl-C, the process is still at work.
             self.close()
-            raise WorkerDied(process.returncode) from None
-        if outcome[1]:
-            raise outcome[1]
-        return outcome[0]
+            raise
+        if outcome is None:
+            self.close()
+            raise WorkerDied(process.returncode, facts)
+        result: Result = serving.result_of(outcome)
+        return result
+
+    def _started(self) -> Process:
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            path = os.pathsep.join(str(entry) or os.curdir for entry in sys.path)
+            # No worker multiplies large matrices, and OpenBLAS's threads take time to start.
+            environment = os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+            command = [sys.executable, "-P", "-c", f"from {serving.__name__} import serve; serve()"]
+            self._process = self._stack.enter_context(child(command, environment))
+        return self._process
+
+    def finish(self) -> None:
+        """Let the process exit in its own time, which `close` does not."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process.wait()
+        self.close()
 
     def close(self) -> None:
         self._process = None
         self._stack.close()
+
+
+def _converse(process: Process, call: bytes, facts: dict[str, Any]) -> serving.Outcome | None:
+    """Send a call, and serve the worker until it gives the outcome. None means that it died."""
+    assert process.stdin and process.stdout
+    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+        serving.send(process.stdin, call)
+        while True:
+            kind, content = pickle.load(process.stdout)
+            if kind == serving.OUTCOME:
+                outcome: serving.Outcome = content
+                return outcome
+            if kind == serving.FACTS:
+                facts.update(content)
+            else:
+                serving.send(process.stdin, serving.outcome_of(*content))
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_EXIT_SECONDS)  # Its own status says more than that of our killing it.
+    return None
 
 
 def _take(arriving: queue.SimpleQueue[Item]) -> Item:
@@ -78,8 +120,10 @@ def spread(
 
     `work` runs in a thread, and should hand any slow Python code to the worker that it is given.
     """
+    from concurrent.futures import Future, ThreadPoolExecutor  # One compilation needs no threads.
+
     processes = Processes()
-    remote = min(cores, len(items) // _ITEMS_PER_WORKER) if sys.executable else 0
+    remote = min(cores, len(items) // _ITEMS_PER_WORKER) if can_start_workers() else 0
     count = remote if remote > 1 else max(1, min(cores, len(items)))
     workers = [Worker(processes, remote=remote > 1) for _ in range(count)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -104,29 +148,4 @@ def spread(
     finally:
         threads.shutdown(cancel_futures=True)
         for worker in workers:
-            with contextlib.suppress(Cancelled):
-                worker.close()
-
-
-def _answer(function: Callable[..., Any], arguments: Sequence[object]) -> tuple[object, object]:
-    try:
-        return function(*arguments), None
-    except (VyreError, ImportError) as error:
-        return None, error
-    except Exception:  # This is a bug, and its exception may not survive pickling.
-        return None, RuntimeError(traceback.format_exc())
-
-
-def _serve() -> None:
-    with (
-        contextlib.suppress(EOFError, BrokenPipeError),  # The parent has exited.
-        os.fdopen(os.dup(sys.stdout.fileno()), "wb") as results,
-    ):
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A stray print must not spoil a result.
-        while True:
-            pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), results)
-            results.flush()
-
-
-if __name__ == "__main__":
-    _serve()
+            worker.close()

@@ -11,6 +11,7 @@ from typing import NoReturn
 from vyre_mlir import __version__, wire
 from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, write_file
+from vyre_mlir.support.serving import in_caller
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
 
 STANDARD_STREAM = "-"
@@ -64,7 +65,9 @@ class Parser(argparse.ArgumentParser):
         raise InputError(message, fix=f"see `{self.prog} --help`")
 
 
-def _read_standard_input() -> bytes:
+def _read(path: str) -> bytes:
+    if path != STANDARD_STREAM:
+        return read_file(path)
     data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)  # A pipe may never end.
     if len(data) > MAX_FILE_BYTES:
         raise InputError(
@@ -79,7 +82,7 @@ class Input:
     def __init__(self, path: str) -> None:
         standard = path == STANDARD_STREAM
         self.name = "<stdin>" if standard else path.encode(errors="replace").decode()
-        self.data = _read_standard_input() if standard else read_file(path)
+        self.data = in_caller(_read, path)
 
     def is_wire(self) -> bool:
         return wire.is_wire(self.data) or wire.is_wire_text(self.data)
@@ -97,6 +100,10 @@ def report(diagnostics: Iterable[Diagnostic], sources: Iterable[Input] = ()) -> 
 
 
 def write_output(path: str, data: bytes) -> None:
+    in_caller(_write, path, data)  # A path such as /dev/stdout means another file in a worker.
+
+
+def _write(path: str, data: bytes) -> None:
     if path != STANDARD_STREAM:
         write_file(path, data)
         return

@@ -9,6 +9,7 @@ import runpy
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from vyre_mlir.dialect.diagnostics import one_line, verify
 from vyre_mlir.dialect.locations import describe
@@ -26,6 +27,7 @@ from vyre_mlir.dialect.passes import (
 )
 from vyre_mlir.dialect.pipeline_syntax import Nest, Pass, parse_pipeline
 from vyre_mlir.dialect.text import bytecode_of, is_bytecode, parse_module, print_module
+from vyre_mlir.dialect.trail import leaving_a_trail
 from vyre_mlir.errors import CompileError, InputError, VyreError
 from vyre_mlir.lowering import named_pipelines  # noqa: F401  # It registers every pass.
 from vyre_mlir.support.files import read_file
@@ -187,11 +189,16 @@ class _Run:
     def transform(self, data: bytes, file: str) -> bytes:
         with self.timed("Parser"):
             module = parse_module(data, file).operation
-        self.pipeline.run(module, self.around)
-        if not self.options.verify_each:
-            verify(module)
-        with self.timed("Output"):
-            return bytecode_of(module) if self.options.emit_bytecode else self.text(module).encode()
+        options = self.options
+        flags = [f"--load-pass-plugin={Path(each).absolute()}" for each in options.load_pass_plugin]
+        if not options.verify_each:
+            flags.append("--verify-each=false")
+        with leaving_a_trail(module, flags=flags):
+            self.pipeline.run(module, self.around)
+            if not options.verify_each:
+                verify(module)
+            with self.timed("Output"):
+                return bytecode_of(module) if options.emit_bytecode else self.text(module).encode()
 
     def text(self, op: ir.Operation) -> str:
         options = self.options

@@ -1,21 +1,20 @@
 """Runs IREE's compiler. It is a process of its own, since some inputs make it crash."""
 
-import contextlib
 import importlib.util
 import os
-import shlex
-import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
-from blake3 import blake3
-
 from vyre_mlir.artifact.spirv import with_declared_memory_models
-from vyre_mlir.errors import InputError, InternalError
-from vyre_mlir.support.files import write_file
-from vyre_mlir.support.folders import cache_folder
+from vyre_mlir.errors import InternalError
 from vyre_mlir.support.processes import Processes
+from vyre_mlir.support.reproducers import (
+    compile_timeout,
+    describe_crash,
+    describe_timeout,
+    reproducible_error,
+)
 
 _COMMON_FLAGS = (
     # Our modules hold no tensors, so the phases before this one would only take time.
@@ -32,7 +31,6 @@ FLAGS = {
     # LLVM's vector-combine pass can loop for ever on the shuffles that join registers.
     "cpu": (*_COMMON_FLAGS, "--iree-llvmcpu-debug-symbols=false", "--disable-vector-combine"),
 }
-_DEFAULT_TIMEOUT = 300.0
 _QUOTED_LINES, _QUOTED_WIDTH = 6, 300
 
 
@@ -46,29 +44,13 @@ def _compiler() -> str:
     return str(Path(package.origin).parent / "_mlir_libs" / "iree-compile")
 
 
-def _timeout() -> float:
-    text = os.environ.get("VYRE_COMPILE_TIMEOUT")
-    with contextlib.suppress(ValueError):
-        if 0 < (seconds := float(text or _DEFAULT_TIMEOUT)) < 1e6:
-            return seconds
-    raise InputError(f"VYRE_COMPILE_TIMEOUT is {text!r}", fix="set it to a number of seconds")
-
-
 def _failure(what: str, text: str, kind: str) -> InternalError:
-    """Save the input as a reproducer, and return an error that names the file."""
-    source = f"// {shlex.join(['iree-compile', *FLAGS[kind]])} -o out.vmfb FILE\n{text}".encode()
-    path = cache_folder() / "reproducers" / f"{blake3(source).hexdigest(8)}.mlir"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, source)
-        fix = f"report it with {path} as the reproducer"
-    except (OSError, InputError):
-        fix = "point VYRE_CACHE_DIR at a writable folder to get a reproducer, and report it"
-    return InternalError(f"IREE's compiler {what}", fix=f"try optimize=False, and {fix}")
+    command = ["iree-compile", *FLAGS[kind], "-o", "out.vmfb"]
+    return reproducible_error(f"IREE's compiler {what}", command, text, "try optimize=False")
 
 
 def _describe_exit(status: int, messages: bytes) -> str:
-    how = f"crashed ({signal.strsignal(-status)})" if status < 0 else "refused the kernel"
+    how = describe_crash(status) if status < 0 else "refused the kernel"
     lines = messages.decode(errors="replace").splitlines() if status > 0 else []
     quoted = [line[:_QUOTED_WIDTH] for line in lines[:_QUOTED_LINES]]
     return "\n  ".join([f"{how}:", *quoted]) if quoted else how
@@ -76,7 +58,7 @@ def _describe_exit(status: int, messages: bytes) -> str:
 
 def compile_module(text: str, kind: str, processes: Processes) -> bytes:
     """IREE's module for MLIR text that has been through `vyre-to-hal`."""
-    command, seconds = [_compiler(), *FLAGS[kind], "-", "-o", "-"], _timeout()
+    command, seconds = [_compiler(), *FLAGS[kind], "-", "-o", "-"], compile_timeout()
     try:
         # The linker's files go in a folder of ours, so that none outlives an interruption.
         with tempfile.TemporaryDirectory(prefix="vyre-", ignore_cleanup_errors=True) as folder:
@@ -84,8 +66,7 @@ def compile_module(text: str, kind: str, processes: Processes) -> bytes:
             with processes.start(command, environment, subprocess.PIPE) as process:
                 module, messages = process.communicate(text.encode(), seconds)
     except subprocess.TimeoutExpired:
-        what = f"took more than {seconds:g} s, the limit set by VYRE_COMPILE_TIMEOUT"
-        raise _failure(what, text, kind) from None
+        raise _failure(describe_timeout(), text, kind) from None
     except OSError as error:
         raise InternalError(
             f"IREE's compiler could not start: {error}",
