@@ -48,11 +48,13 @@ def test_a_program_may_come_in_any_form(command):
 
 
 @pytest.mark.parametrize(
-    "argument", ["x=x.npy", "raw", "x=raw", "named.npz", "x=plain.npz", "X.NPY", "n=1/swapped.npy"]
+    "argument",
+    ["x=x.npy", "x.bin", "x=X.RAW", "named.npz", "x=plain.npz", "X.NPY", "n=1/swapped.npy"],
 )
 def test_an_input_may_come_in_any_form(command, argument):
     Path("n=1").mkdir()
-    words(8).tofile("raw")
+    words(8).tofile("x.bin")
+    words(8).tofile("X.RAW")
     np.savez_compressed("named.npz", x=words(8))
     np.savez("plain.npz", words(8))
     np.save("n=1/swapped.npy", np.asfortranarray(words(8).astype(">u4").reshape(2, 4)))
@@ -63,9 +65,24 @@ def test_an_input_may_come_in_any_form(command, argument):
 
 
 def test_results_go_to_files_in_any_form(command):
-    command("run square.vir -i x.npy -d cpu -o out.npy -o out=raw -o all.npz").succeeded()
-    for array in (np.load("out.npy"), np.fromfile("raw", "u4"), np.load("all.npz")["out"]):
+    command("run square.vir -i x.npy -d cpu -o out.npy -o out=OUT.BIN -o all.npz").succeeded()
+    for array in (np.load("out.npy"), np.fromfile("OUT.BIN", "u4"), np.load("all.npz")["out"]):
         assert array.dtype == np.uint32 and array.tolist() == SQUARES
+
+
+@pytest.mark.parametrize("name", ["x.csv", "X.CSV", "x.json", "x", "x.npy.gz"])
+@pytest.mark.parametrize("line", ["run -i", "check -i", "bench -i", "run -i x.npy -o"])
+def test_a_data_file_of_another_format_is_refused_and_left_alone(command, line, name):
+    text = "10,20,30,40,50,60,70,80,90,100,110,120\n"
+    Path(name).write_text(text)
+    message = command(f"{line} {name} square.vir").refused()
+    assert all(part in message for part in (repr(name), ".npy", ".npz", ".bin", ".raw"))
+    assert Path(name).read_text() == text
+
+
+def test_a_grid_of_zero_runs_nothing(command):
+    result = command("run square.vir -i x.npy -d cpu --grid 1,0 --json").json()
+    assert result["outputs"] == {"out": [0] * 8}
 
 
 def test_the_grid_can_be_given(command):

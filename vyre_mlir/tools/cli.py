@@ -56,7 +56,10 @@ _PROGRAM = (
 )
 _DATA = (
     _list(
-        "-i", "--input", metavar="[NAME=]FILE", help="a .npy file, raw bytes, or a .npz of several"
+        "-i",
+        "--input",
+        metavar="[NAME=]FILE",
+        help="one array (.npy), several (.npz), or raw bytes (.bin or .raw)",
     ),
     _argument(
         "--grid", type=_grid, metavar="X[,Y[,Z]]", help="workgroup counts; by default inferred"

@@ -1,4 +1,4 @@
-"""Buffers in files: `.npy` for one, `.npz` for several, and raw bytes under any other name."""
+"""Buffers in files: `.npy` for one, `.npz` for several, and `.bin` or `.raw` for raw bytes."""
 
 import io
 import os
@@ -27,8 +27,18 @@ _MOST_BYTES = 16 << 30  # Several buffers of the largest size.
 Destinations = dict[str, list[str]]  # For each path, the names of the buffers that go there.
 
 
-def _has_suffix(path: str, suffix: str) -> bool:
-    return path.lower().endswith(suffix)
+def _has_suffix(path: str, *suffixes: str) -> bool:
+    return path.lower().endswith(suffixes)
+
+
+def _check_format(path: str) -> None:
+    """Any file can be taken for raw bytes, so only its name can say that they are meant."""
+    if not _has_suffix(path, ".npy", ".npz", ".bin", ".raw"):
+        raise InputError(
+            f"the suffix of {path!r} names no format for data",
+            fix="use .npy for one array (numpy.save), .npz for several (numpy.savez), or .bin or "
+            ".raw for raw little-endian bytes",
+        )
 
 
 def _split(argument: str, names: Collection[str]) -> tuple[str | None, str]:
@@ -77,6 +87,7 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
     inputs: dict[str, object] = {}
     for argument in arguments:
         name, path = _split(argument, dtypes)
+        _check_format(path)
         found: Mapping[str, object]
         if _has_suffix(path, ".npz"):
             found = _read_arrays(path, None)
@@ -104,6 +115,7 @@ def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> De
     found: Destinations = {}
     for argument in arguments:
         name, path = _split(argument, names)
+        _check_format(path)
         is_archive = _has_suffix(path, ".npz")
         if name is None and not is_archive:
             name = _only(names, argument)
