@@ -138,7 +138,7 @@ def test_the_grid_follows_from_sizes_alone(buffers, size, body, grid):
 
 
 def test_an_explicit_grid_is_padded_and_checked():
-    for given, grid in [(5, (5, 1, 1)), ([2, 0], (2, 1, 1)), (np.array([1, 2, 3]), (1, 2, 3))]:
+    for given, grid in [(5, (5, 1, 1)), ([2, 0], (2, 0, 1)), (np.array([1, 2, 3]), (1, 2, 3))]:
         assert bindings().bind({"data": b""}, given)[2] == grid
     for given in (-1, 2**32, 1.0, (), (1, 1, 1, 1), "8", b"\x08"):
         with pytest.raises(InputError, match="the grid is"):

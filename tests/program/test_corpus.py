@@ -213,8 +213,7 @@ def test_every_case_that_upstream_ran_binds_to_its_grid(decoded, registry, name)
         for case in cases:
             explicit = case["grid"] if case["grid_explicit"] else None
             _, sizes, grid = bindings.bind(buffers(case["inputs"]), explicit)
-            expected = tuple(count or 1 for count in case["grid"])
-            assert bindings.indirect or grid == expected, record["id"]
+            assert bindings.indirect or grid == tuple(case["grid"]), record["id"]
             assert (
                 {buffer.name for buffer in bindings.returned} == set(case["outputs"]) <= set(sizes)
             )

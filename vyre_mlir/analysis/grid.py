@@ -14,11 +14,14 @@ Grid = tuple[int, int, int]
 
 @dataclass(frozen=True, slots=True)
 class GridRule:
-    """One invocation for each element of the longest of `buffers`, and at least `minimum`."""
+    """One invocation for each element of the longest of `buffers`, and at least `minimum`.
+
+    Upstream runs a workgroup even if the data is empty. Here nothing runs then.
+    """
 
     workgroup_size: Grid
     buffers: tuple[ir.BufferDecl, ...]
-    minimum: int = 1
+    minimum: int = 0
 
     @staticmethod
     def of(parts: ir.ProgramParts) -> GridRule:
@@ -30,13 +33,20 @@ class GridRule:
             not returned or len(bound) < len(parts.buffers) or effects_of(parts.entry).updates
         )
         graph_nodes = [each.count for each in bound if (each.name, each.binding) == ("pg_nodes", 0)]
-        minimum = max([1, *graph_nodes])
+        minimum = max(graph_nodes, default=0)
         return GridRule(parts.workgroup_size, bound if inputs_count else returned, minimum)
+
+    @property
+    def data(self) -> list[ir.BufferDecl]:
+        """The `buffers` that are not uniform. Those hold settings, even when there is no work."""
+        return [each for each in self.buffers if each.access is not ir.Access.UNIFORM]
 
     def grid(self, sizes: Mapping[str, int]) -> Grid:
         """The workgroup counts for buffers of these sizes in bytes."""
+        if self.data and not self.minimum and not any(sizes[each.name] for each in self.data):
+            return 0, 0, 0
         counts = [each.element.element_count(sizes[each.name]) for each in self.buffers]
-        return self.covering(max([self.minimum, *counts]))
+        return self.covering(max([1, self.minimum, *counts]))
 
     def covering(self, elements: int) -> Grid:
         """Enough workgroups for that many invocations, spread evenly over the axes in use."""

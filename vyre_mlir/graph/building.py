@@ -58,7 +58,7 @@ class Graph:
                 fix="write `launch(function, *arguments)` or "
                 "`launch(program, {buffer: array}, grid=...)`",
             )
-        if 0 not in launch.grid:
+        if 0 not in launch.grid or launch.clears:  # Outputs are zeroed even if nothing runs.
             self._launches.append(launch)
 
     def compile(

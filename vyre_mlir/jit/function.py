@@ -77,8 +77,6 @@ class KernelFunction(abc.ABC):
         from vyre_mlir.reference import interpret
 
         call = self._calls.resolve(args, kwargs)
-        if 0 in call.grid:
-            return
         results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)
         for name, result in results.items():
             array = call.arrays[name]
@@ -99,8 +97,6 @@ class KernelFunction(abc.ABC):
         from vyre_mlir.reference import find_races
 
         call = self._calls.resolve(args, kwargs)
-        if 0 in call.grid:
-            return []
         return find_races(call.variant.program, call.arrays | call.scalars, call.grid)
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:

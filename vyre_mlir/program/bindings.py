@@ -88,7 +88,7 @@ class Bindings:
             return inputs
         counts = (ir.U32_MAX,) * 3
         if grid is None and self.workgroup_size[1:] == (1, 1):
-            given = (each for each in self.rule.buffers if each.name in inputs)
+            given = (each for each in self.rule.data if each.name in inputs)
             counts = max((_length(each, inputs[each.name]) for each in given), default=1), 1, 1
         return {**inputs, WORDS: _COUNTS.pack(*counts)}
 
@@ -130,7 +130,7 @@ class Bindings:
         return sizes
 
     def grid(self, sizes: Mapping[str, int], grid: GridArgument, read: _Read) -> Grid:
-        """The numbers of workgroups. Only `grid_sources` can give a 0, and then nothing runs.
+        """The numbers of workgroups. If one of them is 0, nothing runs.
 
         `read(name, offset, size)` fetches the counts of such a statement from a supplied buffer.
         """
@@ -178,9 +178,9 @@ def _explicit_grid(grid: int | Iterable[int]) -> Grid:
     if not 1 <= len(counts) <= 3 or not all(0 <= count <= ir.U32_MAX for count in counts):
         raise InputError(
             f"the grid is {grid!r}",
-            fix=f"give one to three workgroup counts, each an int from 1 to {ir.U32_MAX:,}",
+            fix=f"give one to three workgroup counts, each an int from 0 to {ir.U32_MAX:,}",
         )
-    x, y, z = (count or 1 for count in [*counts, 1, 1][:3])
+    x, y, z = [*counts, 1, 1][:3]
     return x, y, z
 
 
