@@ -25,9 +25,12 @@ from vyre_mlir import ir
 from vyre_mlir.errors import InputError, WireError
 from vyre_mlir.ir.enums import Named
 from vyre_mlir.ir.extensions import UnresolvedExtension
-from vyre_mlir.ir.limits import check_limits
+from vyre_mlir.ir.limits import MAX_ITEMS, check_limits
 
 _HEADER = b"vyre-lossless 1\n"
+# Each value of JSON follows a comma or an opening bracket, so counting those bounds the memory that
+# parsing takes. An item, with its fields, has three to five of them.
+MAX_VALUES = 5 * MAX_ITEMS
 
 _CLASSES = [each for each in map(vars(ir).get, ir.__all__) if isinstance(each, type)]
 _ENUMS = {each.__name__: each for each in _CLASSES if issubclass(each, Named)}
@@ -60,7 +63,9 @@ def encode_lossless(parts: ir.ProgramParts, *, origins: bool = True) -> bytes:
             pending += reversed(value)
         else:
             tokens.append((type(value).__name__, value.value) if isinstance(value, Enum) else value)
-    return _HEADER + json.dumps(tokens, separators=(",", ":")).encode()
+    data = _HEADER + json.dumps(tokens, separators=(",", ":")).encode()
+    _check_size(data, "store the program")
+    return data
 
 
 def decode_lossless(data: bytes) -> ir.ProgramParts:
@@ -70,6 +75,7 @@ def decode_lossless(data: bytes) -> ir.ProgramParts:
     """
     if not data.startswith(_HEADER):
         raise _damaged(f"it does not start with {_HEADER!r}")
+    _check_size(data, "read the stored program")
     try:
         values: list[Any] = []
         for token in reversed(json.loads(data[len(_HEADER) :].decode())):
@@ -83,6 +89,14 @@ def decode_lossless(data: bytes) -> ir.ProgramParts:
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise _damaged(str(error)) from None
     return parts
+
+
+def _check_size(data: bytes, action: str) -> None:
+    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
+        raise WireError(
+            f"cannot {action}: its items and their fields pass the limit of {MAX_VALUES:,} values",
+            fix="write repetition as a loop, or split the program",
+        )
 
 
 def _extension_token(item: ir.OpaqueExpr | ir.OpaqueNode) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from blake3 import blake3
 from vyre_mlir import ir
 from vyre_mlir.errors import WireError
 from vyre_mlir.wire import tags
+from vyre_mlir.wire.census import count_items
 from vyre_mlir.wire.cursor import Cursor, MalformedWire
 from vyre_mlir.wire.tree_reader import TreeReader, checked_type
 
@@ -37,6 +39,8 @@ def decode(data: bytes, *, resolve_extensions: bool = True) -> ir.ProgramParts:
     if op_id != tags.METADATA_OP_ID:
         raise body.error(f"the first record is {op_id!r}, not the metadata", start)
     parts = _metadata(Cursor(*payload), version)
+    if len(data) > tags.MAX_ITEMS:  # Every item takes a byte at least.
+        _check_items(copy.copy(body), records - 1)
     entry = tuple(_statement(body, resolve_extensions) for _ in range(records - 1))
 
     body.expect(len(parts.buffers), "the memory region count")
@@ -79,6 +83,18 @@ def _record(body: Cursor) -> tuple[str, tuple[bytes, int]]:
     payload = body.section("a top-level record", tags.MAX_OPAQUE_PAYLOAD_LEN)
     body.expect(0, "a record's operand count")
     return op_id, payload
+
+
+def _check_items(body: Cursor, records: int) -> None:
+    items = 0
+    for _ in range(records):
+        _, (payload, _) = _record(body)
+        items += count_items(payload)
+        if items > tags.MAX_ITEMS:
+            raise body.error(
+                f"its statements, expressions and types pass the limit of {tags.MAX_ITEMS:,}",
+                fix="write repetition as a loop, or split the program",
+            )
 
 
 def _statement(body: Cursor, resolve_extensions: bool) -> ir.Node:

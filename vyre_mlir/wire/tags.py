@@ -30,6 +30,7 @@ MAX_DIMENSIONS = 4096  # Of a tensor or a device mesh.
 MAX_SHAPE_PREDICATE_DEPTH = 32
 MAX_DECODE_DEPTH = 64
 MAX_REGION_FIELD_LEN = 64
+MAX_ITEMS = 2**23  # This limit is ours. It is twice what the builders allow.
 
 E = TypeVar("E", bound=Enum)
 

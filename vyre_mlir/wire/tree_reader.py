@@ -6,6 +6,7 @@ make up most of any program, so they also have fast paths, and equal leaves shar
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -164,6 +165,10 @@ _FIELD_READERS: dict[str, _FieldReader] = {
 }
 
 
+# An item with only such fields takes a byte or two and has few forms, so equal ones are shared.
+_FEW_VALUES = {"bool", "U8", "MemoryOrdering"}
+
+
 def _field_reader(annotation: str) -> _FieldReader:
     if annotation in _FIELD_READERS:
         return _FIELD_READERS[annotation]
@@ -175,6 +180,8 @@ def _field_reader(annotation: str) -> _FieldReader:
 def _decoder(kind: type[ir.Item]) -> _Decoder:
     fields = tags.wire_fields(kind)
     readers = [_field_reader(annotation) for annotation in fields.values()]
+    if set(fields.values()) <= _FEW_VALUES:
+        return functools.cache(kind), readers
     if tuple(fields) == kind.__match_args__:
         return kind, readers
     return lambda *values: kind(**dict(zip(fields, values, strict=True))), readers

@@ -26,7 +26,7 @@ def encode(parts: ir.ProgramParts) -> bytes:
     except MalformedWire as refusal:
         raise unwritable(
             f"no reader would accept it, because {refusal.problem}",
-            "change that, or store the program with `to_lossless`, which has no such limit",
+            "change that, or store the program with `to_lossless`",
         ) from None
     return data
 
