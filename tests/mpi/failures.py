@@ -153,7 +153,7 @@ def case_a_communicator_that_was_freed_is_reported(device):
     comm = WORLD.Dup()
     kernel = vy.compile(TOTAL, device, comm=comm)
     comm.Free()
-    with raises(vy.DeviceError, "^MPI failed: Invalid communicator"):
+    with raises(vy.DeviceError, "^MPI failed: .*[Ii]nvalid communicator"):
         kernel.run({"x": [1]})
 
 

@@ -18,6 +18,7 @@ from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.program.collectives import collectives, ends
 from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.mpi import exchange
 from vyre_mlir.runtime.mpi.ranks import Ranks
 
 WORLD = MPI.COMM_WORLD
@@ -61,12 +62,13 @@ def elements_moved(subject):
 
 def case_every_operator_reduces_every_type(device):
     subject, inputs, expected = programs.reductions(), {}, {}
+    share = 77  # It is long enough for a library's vector code, and leaves a remainder.
     for node, source, target, element in elements_moved(subject):
-        rows = inputs[source] = sample(element, 13 * SIZE, len(inputs))
+        rows = inputs[source] = sample(element, share * SIZE, len(inputs))
         total = expected[target] = FOLDS[node.op].reduce(rows, dtype=rows.dtype)
         if isinstance(node, ir.ReduceScatter):
-            inputs[target] = rows[:, :13]
-            expected |= {source: rows[RANK], target: total.reshape(SIZE, 13)[RANK]}
+            inputs[target] = rows[:, :share]
+            expected |= {source: rows[RANK], target: total.reshape(SIZE, share)[RANK]}
     assert len(expected) == 3 * (8 * 6 + 2 * 3)
     check(subject, device, inputs, expected)
 
@@ -81,6 +83,60 @@ def case_gather_and_broadcast_move_every_type(device):
             expected |= {source: rows[RANK], target: rows.ravel()}
     assert len(expected) == 3 * 11
     check(subject, device, inputs, expected)
+
+
+class SmallCounts(MPI.Intracomm):
+    """Stands for a library whose calls can move only a few bytes."""
+
+    MOST_BYTES = 40
+
+
+def refusing_more(name):
+    def call(comm, *arguments):
+        assert all(getattr(it, "nbytes", 0) <= SmallCounts.MOST_BYTES for it in arguments), name
+        getattr(MPI.Intracomm, name)(comm, *arguments)
+
+    return call
+
+
+for collective in ("Bcast", "Allreduce", "Allgather", "Reduce_scatter_block"):
+    setattr(SmallCounts, collective, refusing_more(collective))
+
+
+def case_buffers_past_the_librarys_limit_go_in_pieces(device):
+    with (
+        mock.patch.object(exchange, "MOST_BYTES", SmallCounts.MOST_BYTES),
+        mock.patch(f"{__name__}.WORLD", SmallCounts(WORLD)),
+    ):
+        case_every_operator_reduces_every_type(device)
+        case_gather_and_broadcast_move_every_type(device)
+        case_min_and_max_keep_a_nan_and_order_zeros(device)
+
+
+def case_min_and_max_keep_a_nan_and_order_zeros(device):
+    subject, inputs, expected = programs.reductions(), {}, {}
+    # In each column one rank has the first number, and all the others have the second.
+    pairs = [(np.nan, 1), (-np.nan, -np.inf), (np.nan, np.inf), (-0.0, 0.0), (0.0, -0.0), (-2, -1)]
+    rows = np.array([[a if rank == odd else b for odd in range(SIZE) for a, b in pairs]
+                     for rank in range(SIZE)])  # fmt: skip
+    answers = {
+        ir.CollectiveOp.MIN: [np.nan] * 3 + [-0.0, -0.0, -2],
+        ir.CollectiveOp.MAX: [np.nan] * 3 + [0.0, 0.0, -1],
+    }
+    if SIZE == 1:
+        answers = dict.fromkeys(answers, rows[0].tolist())
+    for node, source, target, element in elements_moved(subject):
+        dtype, is_scattered = numpy_dtype(element), isinstance(node, ir.ReduceScatter)
+        is_checked = dtype.kind == "f" and node.op in answers
+        inputs[source] = rows.astype(dtype) if is_checked else np.zeros(rows.shape, dtype)
+        if is_scattered:
+            inputs[target] = np.ones((SIZE, len(pairs)), dtype)
+        if is_checked:
+            expected[target] = np.array(answers[node.op] * (1 if is_scattered else SIZE), dtype)
+    assert len(expected) == 8
+    kernel = check(subject, device, inputs, expected)
+    outputs = kernel.run({name: each[RANK] for name, each in inputs.items()})
+    assert all(outputs[name].tobytes() == each.tobytes() for name, each in expected.items())
 
 
 def case_variables_cross_a_collective_and_loads_do_not(device):
@@ -119,6 +175,7 @@ def case_collectives_happen_with_no_elements_and_with_no_workgroups(device):
     rows, grids = sample(U32, 4), np.ones((SIZE, 3), np.uint32)
     grids[0] = 0  # Only rank 0 keeps its data.
     check(programs.INDIRECT, device, {"x": rows, "grid": grids}, {"x": rows[0]})
+    check(programs.INDIRECT, device, {"x": rows, "grid": grids}, {"x": rows.sum(0, np.uint32)}, 0)
 
 
 def case_a_launch_updates_device_arrays_and_moves_only_what_is_named(device):

@@ -101,6 +101,15 @@ def _stages(rank: int, run: Run) -> Iterator[ir.Node]:
         yield from run.stages()
 
 
+def _reduced(op: ir.CollectiveOp, sources: Sequence[Value]) -> Value:
+    """Min and Max take −0.0 to be less than 0.0, and give the quiet NaN if they meet any NaN."""
+    result: Value = functools.reduce(_REDUCTIONS[op], sources)
+    if result.dtype.kind != "f" or op is ir.CollectiveOp.SUM or len(sources) == 1:
+        return result
+    sign = functools.reduce(_REDUCTIONS[op], (np.copysign(1, each) for each in sources))
+    return np.where(np.isnan(result), np.nan, np.copysign(result, sign))
+
+
 def _exchange(program: Program, node: Collective, members: list[Run]) -> None:
     kind = unit(program, node)
     sources, targets = (
@@ -112,7 +121,7 @@ def _exchange(program: Program, node: Collective, members: list[Run]) -> None:
         result = np.concatenate(sources)
     else:
         with np.errstate(all="ignore"):
-            result = functools.reduce(_REDUCTIONS[node.op], sources)
+            result = _reduced(node.op, sources)
     is_scattered = isinstance(node, ir.ReduceScatter)
     shares = np.split(result, len(members)) if is_scattered else [result] * len(members)
     for target, share in zip(targets, shares, strict=True):

@@ -107,7 +107,7 @@ def _run_on_ranks(options: Namespace, ranks: Ranks) -> None:
     with ranks.together():
         write_outputs(places, outputs)
         report = _report(kernel, outputs, options.json)
-    reports = ranks.comm.gather(report)  # Rank 0 prints them all, since mpiexec would mix lines.
+    reports = ranks.gather(report)  # Rank 0 prints them all, since mpiexec would mix lines.
     if reports and options.json:
         _print_json({"ranks": reports})
     elif reports:

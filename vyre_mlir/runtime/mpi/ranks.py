@@ -97,6 +97,12 @@ class Ranks:
         """Whether the flag is set on any rank."""
         return bool(self._greatest(flag)[0])
 
+    def gather(self, value: T) -> list[T] | None:
+        """Every rank's value on rank 0, and None on the others. Its pickle may have any size."""
+        from mpi4py.util import pkl5
+
+        return pkl5.Intracomm(self.comm).gather(value)
+
     def own_device(self, best: Device, asked: DeviceLike, target: Target) -> Device:
         """This rank's share of the machine's devices that are like `best`, unless one is named."""
         if isinstance(asked, Device) or asked == best.name:

@@ -1,7 +1,7 @@
 """One launch on one rank. Collectives cut it into sections, each of which is one recording."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,8 @@ from vyre_mlir.runtime.launch.binding import Values
 from vyre_mlir.runtime.launch.launcher import Launcher
 from vyre_mlir.runtime.launch.memory import Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
-from vyre_mlir.runtime.mpi.ranks import Groups, mpi
-
-_OPERATORS = {
-    ir.CollectiveOp.SUM: "SUM",
-    ir.CollectiveOp.MIN: "MIN",
-    ir.CollectiveOp.MAX: "MAX",
-    ir.CollectiveOp.BIT_AND: "BAND",
-    ir.CollectiveOp.BIT_OR: "BOR",
-    ir.CollectiveOp.BIT_XOR: "BXOR",
-}
+from vyre_mlir.runtime.mpi.exchange import exchange
+from vyre_mlir.runtime.mpi.ranks import Groups
 
 
 class _Section(Recording):
@@ -85,21 +77,8 @@ class Sections:
 
     def exchange(self, node: Collective, unit: np.dtype[Any]) -> None:
         """Perform a collective, once the section before it has run."""
-        comm = self._groups[node.group]
-        source, target = (self.on_host[name] for name in ends(node))
-        sent = mpi().IN_PLACE if source is target else np.asarray(source).view(unit)
-        result = np.asarray(target).view(unit)
-        match node:
-            case ir.AllReduce():
-                comm.Allreduce(sent, result, getattr(mpi(), _OPERATORS[node.op]))
-            case ir.ReduceScatter():
-                comm.Reduce_scatter_block(sent, result, getattr(mpi(), _OPERATORS[node.op]))
-            case ir.AllGather():
-                comm.Allgather(sent, result)
-            case ir.Broadcast():
-                comm.Bcast(result, node.root)
-            case _:
-                assert_never(node)
+        source, target = (np.asarray(self.on_host[name]).view(unit) for name in ends(node))
+        exchange(self._groups[node.group], node, source, target)
 
     def _record_copies(self, node: Collective, before: Recording, after: Recording) -> None:
         """Bring the collective's source to the host, and its result back to the device."""
