@@ -25,8 +25,9 @@ def operator_for(op: CollectiveOp, dtype: np.dtype[Any]) -> object:
     if op is CollectiveOp.SUM and dtype.itemsize < 4:
         # Open MPI's vector code saturates these sums, which must wrap.
         return _created(dtype, lambda new, kept: np.add(new, kept, out=kept))
-    if op is not CollectiveOp.SUM and dtype.kind == "f":
-        # MPI leaves open what Min and Max make of a NaN, or of zeros of both signs.
+    if op in (CollectiveOp.MIN, CollectiveOp.MAX) and (dtype.kind == "f" or dtype == np.uint64):
+        # MPI leaves open what these make of a NaN or of zeros of both signs, and Open MPI 4.1.4
+        # compares unsigned longs as signed.
         return _created(dtype, functools.partial(_keep_extreme, is_min=op is CollectiveOp.MIN))
     return getattr(mpi(), _BUILT_IN[op])
 
@@ -45,6 +46,7 @@ def _created(
 
 def _keep_extreme(new: NDArray[Any], kept: NDArray[Any], *, is_min: bool) -> None:
     wins = new < kept if is_min else new > kept
-    wins |= (new == kept) & (np.signbit(new) == is_min)
+    if kept.dtype.kind == "f":
+        wins |= (new == kept) & (np.signbit(new) == is_min)
+        kept[np.isnan(new) | np.isnan(kept)] = np.nan
     np.copyto(kept, new, where=wins)
-    kept[np.isnan(new) | np.isnan(kept)] = np.nan

@@ -101,7 +101,8 @@ class Ranks:
         """Every rank's value on rank 0, and None on the others. Its pickle may have any size."""
         from mpi4py.util import pkl5
 
-        return pkl5.Intracomm(self.comm).gather(value)
+        values: list[T] | None = pkl5.Intracomm(self.comm).gather(value)
+        return values
 
     def own_device(self, best: Device, asked: DeviceLike, target: Target) -> Device:
         """This rank's share of the machine's devices that are like `best`, unless one is named."""
