@@ -184,3 +184,15 @@ def test_a_stored_program_without_numbers_of_threads_takes_a_kernels_inputs():
     inputs = double.inputs(np.uint32([1, 2, 3]), np.zeros(3, np.uint32))
     assert vy.interpret(stored, inputs)["y"].tolist() == [2, 4, 6]
     assert vy.compile(stored, "cpu").run(inputs)["y"].tolist() == [2, 4, 6]
+
+
+@vy.kernel(workgroup=(4, 4))
+def fill_matrix(a: vl.Array[vl.u32, 2]):
+    a[vl.global_id(0), vl.global_id(1)] = 1
+
+
+def test_wire_bytes_keep_the_size_of_the_launch(device):
+    program = vy.Program.from_wire(fill_matrix.program.to_wire())
+    inputs = fill_matrix.inputs(np.zeros((100, 3), np.uint32))
+    assert vy.interpret(program, inputs)["a"].all()
+    assert vy.compile(program, device).run(inputs)["a"].all()

@@ -15,6 +15,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid, GridRule
 from vyre_mlir.errors import InputError
 from vyre_mlir.program.arrays import Bytes, as_bytes, as_result
+from vyre_mlir.program.plain_form import threads_of
 from vyre_mlir.program.program import Program
 
 GridArgument = int | Iterable[int] | None
@@ -45,14 +46,16 @@ class Bindings:
     def of(program: Program) -> Bindings:
         parts = program.check_limits()
         buffers = tuple(each for each in parts.buffers if each.access is not ir.Access.WORKGROUP)
-        sources = [node for node in ir.walk_nodes(parts.entry) if isinstance(node, GridSource)]
-        indirect = [node for node in sources if isinstance(node, ir.IndirectDispatch)]
+        nodes = list(ir.walk_nodes(parts.entry))
+        indirect = [node for node in nodes if isinstance(node, ir.IndirectDispatch)]
+        uniforms = {each.name for each in buffers if each.access is ir.Access.UNIFORM}
+        threads = [it for it in map(threads_of, nodes) if it and it.count_buffer in uniforms]
         return Bindings(
             buffers,
             tuple(buffer for buffer in buffers if buffer.is_supplied()),
             tuple(buffer for buffer in buffers if buffer.is_returned()),
             GridRule.of(parts),
-            tuple(indirect[:1] or sources),
+            tuple(indirect[:1] or threads),
             next((buffer for buffer in buffers if buffer.name == WORDS), None),
         )
 

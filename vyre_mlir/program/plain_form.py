@@ -28,6 +28,7 @@ _UNSIGNED = (
     ir.LitU32, ir.BufLen, ir.InvocationId, ir.WorkgroupId, ir.LocalId, ir.SubgroupLocalId,
     ir.SubgroupSize, ir.Atomic, ir.Index,
 )  # fmt: skip
+_THREADS_REGION, _STEP = "vyre_mlir.threads", "_vyre_step"
 
 
 def plain_form(parts: ir.ProgramParts) -> ir.ProgramParts:
@@ -38,6 +39,21 @@ def plain_form(parts: ir.ProgramParts) -> ir.ProgramParts:
     except LimitError as error:
         raise unwritable(error.cause, error.fix, error.place) from None
     return plain
+
+
+def threads_of(node: Node) -> ir.Threads | None:
+    """The `Threads` that a statement is, or that it stands for in a plain form.
+
+    That of an inlined operation does not count, and is known by its renamed variable.
+    """
+    match node:
+        case ir.Threads():
+            return node
+        case ir.Region(generator, _, (ir.Let(name, ir.Load(buffer, ir.LitU32(index))),)) if (
+            generator == _THREADS_REGION and name.startswith(_STEP)
+        ):
+            return ir.Threads(buffer, index)
+    return None
 
 
 def require_upstream_limits(plain: ir.ProgramParts) -> None:
@@ -70,7 +86,7 @@ class _Rewriter:
         nodes = list(ir.walk_nodes(parts.entry))
         bindings = [node for node in nodes if isinstance(node, ir.Let | ir.Assign)]
         taken = {it.name for it in bindings} | {it.var for it in nodes if isinstance(it, ir.Loop)}
-        names = (f"_vyre_step{number}" for number in itertools.count())
+        names = (f"{_STEP}{number}" for number in itertools.count())
         self.fresh_names = (name for name in names if name not in taken)
         # The variables that only ever hold a U32.
         self.words, known = set(taken), -1
@@ -83,7 +99,7 @@ class _Rewriter:
     def statements(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
         plain: list[Node] = []
         for node in nodes:
-            if not isinstance(node, ir.Threads | ir.Remark):
+            if not isinstance(node, ir.Remark):
                 plain += self.statement(ir.map_bodies(node, self.statements))
             if isinstance(node, ir.Return):
                 break  # Upstream's validator refuses a statement that follows.
@@ -92,6 +108,9 @@ class _Rewriter:
     def statement(self, node: Node) -> list[Node]:
         if isinstance(node, ir.Print):
             raise not_in_vyre("way to print", node)
+        if isinstance(node, ir.Threads):  # Vyre ignores this, but we read the grid from it again.
+            load = ir.Let(next(self.fresh_names), Expr.load(node.count_buffer, node.index))
+            return [ir.Region(_THREADS_REGION, None, (load,), origin=node.origin)]
         # The test of an index goes in front of its statement. So that it passes no effect, a
         # statement that changes memory midway first binds each of its accesses to a variable.
         last = node.value if isinstance(node, ir.Let | ir.Assign) else None
