@@ -49,6 +49,8 @@ EXACT = {
     **{"minui": np.minimum, "maxui": np.maximum, "shli": np.left_shift, "shrui": np.right_shift},
     **{"negf": np.negative, "absf": np.abs, "floor": np.floor, "select": np.where, "flush": flush},
     "shrsi": lambda a, b: (a.view(I32) >> b.view(I32)).view(U32),
+    "minsi": lambda a, b: np.minimum(a.view(I32), b.view(I32)).view(U32),
+    "maxsi": lambda a, b: np.maximum(a.view(I32), b.view(I32)).view(U32),
     "extui": lambda a: a.astype(U32),
     "sitofp": lambda a: a.view(I32).astype(F32),
     "uitofp": lambda a: a.astype(F32),
@@ -66,13 +68,24 @@ class Machine:
     subnormals_are_zero: bool = False  # Whether only the operands of arithmetic are treated so.
     errors: tuple[int, ...] = (0,)  # Approximate instructions are off by one of these, in ULP.
     fast_math: bool = False
+    fused_fma: bool = True
+    fma_flushes: bool = False  # Whether Fma flushes, even where nothing else does.
+
+    @property
+    def target(self):
+        return Target(
+            self.kind,
+            subnormals_are_zero=self.subnormals_are_zero,
+            fused_fma=self.fused_fma,
+            fma_flushes=self.fma_flushes,
+            rounds_up_to_normal=not self.flushes,
+        )
 
     def run(self, formula, *arrays, passes=EXPAND):
         """Builds `formula` on one f32 value for each array, runs `passes`, and evaluates the IR."""
         with shared_context(), ir.Location.unknown(), np.errstate(all="ignore"):
             module = ir.Module.create()
-            target = Target(self.kind, subnormals_are_zero=self.subnormals_are_zero)
-            kernel.attach_target(module.operation, target, fast_math=self.fast_math)
+            kernel.attach_target(module.operation, self.target, fast_math=self.fast_math)
             with ir.InsertionPoint(module.body):
                 stage = kernel.new_stage(kernel.new_kernel("test"), threads=1)
             with ir.InsertionPoint(terminator(body(stage))):
@@ -99,14 +112,16 @@ class Machine:
         name = op.name.partition(".")[2]
         if name in EXACT:
             return EXACT[name](*operands)
-        seen = flush if self.flushes else lambda x: x
+        assert self.fused_fma or name != "fma"
+        flushes = self.flushes or (self.fma_flushes and name == "fma")
+        seen = flush if flushes else lambda x: x
         if name in ARITHMETIC:
             operands = map(flush, operands) if self.subnormals_are_zero else operands
             exact = ARITHMETIC[name](
                 *np.broadcast_arrays(*(seen(x).astype(float) for x in operands))
             )
             # As on x86, a result is flushed if it is still subnormal after rounding to 24 bits.
-            return F32(exact * (abs(F32(exact * 2)) >= 2 * LEAST) if self.flushes else exact)
+            return F32(exact * (abs(F32(exact * 2)) >= 2 * LEAST) if flushes else exact)
         if name in APPROXIMATE:
             exact = APPROXIMATE[name](*(seen(x).astype(float) for x in operands)).astype(F32)
             off = (exact.view(I32) + self.random.choice(I32(self.errors), exact.shape)).view(F32)
@@ -121,7 +136,8 @@ class Machine:
                 return COMPARISONS[predicate[1:]](*map(seen, operands))
             case "cmpi":
                 predicate = build.INTEGER_PREDICATES[setting(op, "predicate")]
-                return COMPARISONS[predicate.removeprefix("u")](*operands)
+                numbers = (x.view(I32) if predicate[0] == "s" else x for x in operands)
+                return COMPARISONS[predicate[-2:]](*numbers)
             case "if":
                 arms = (self.block(body(op, arm)) for arm in (0, 1))
                 return tuple(map(functools.partial(np.where, operands[0]), *arms))

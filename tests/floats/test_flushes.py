@@ -55,7 +55,12 @@ def changes(emit, machine):
     return mismatches(machine.run(emit, X, Y, passes=("vyre-drop-flushes", *EXPAND)), wanted).any()
 
 
-MACHINES = [Machine("vulkan"), Machine("cpu"), Machine("cpu", subnormals_are_zero=True)]
+MACHINES = [
+    Machine("vulkan"),
+    Machine("cpu"),
+    Machine("cpu", subnormals_are_zero=True),
+    Machine("vulkan", fma_flushes=True),
+]
 
 
 @pytest.mark.long

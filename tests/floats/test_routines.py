@@ -1,6 +1,7 @@
 """The float routines, run on a model of a GPU that is as inexact as Vulkan allows."""
 
 import functools
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from benchmarks import accuracy
 from benchmarks.accuracy import FUNCTIONS, mismatches
-from tests.floats.machine import Machine
+from tests.floats.machine import Machine, fma
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import formats
@@ -19,7 +20,13 @@ from vyre_mlir.lowering.floats import coefficients
 ARGUMENTS = accuracy.arguments(2**15)
 SQRT = build.elementwise("math.sqrt")
 ERRORS = (-3, -2, -1, 0, 1, 2, 3)
-GPUS = {"keeps": Machine(errors=ERRORS), "flushes": Machine(errors=ERRORS, flushes=True)}
+GPUS = {
+    "keeps": Machine(errors=ERRORS),
+    "flushes": Machine(errors=ERRORS, flushes=True),
+    "flushes in Fma": Machine(errors=ERRORS, fma_flushes=True),
+    "splits and keeps": Machine(errors=ERRORS, fused_fma=False),
+    "splits and flushes": Machine(errors=ERRORS, fused_fma=False, flushes=True),
+}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -43,11 +50,51 @@ def test_division_is_correctly_rounded(gpu):
     assert not mismatches(gpu.run(flushed("arith.divf"), a, b), a / b).any()
 
 
+def hard_triples(count=2**15):
+    """Operands of every size, ties that a small term breaks, cancellation, and results at 2⁻¹²⁶."""
+    random = np.random.default_rng(0)
+
+    def beside(x):
+        steps = random.integers(-2, 3, count, np.int32)
+        return (np.float32(x).view(np.int32) + steps).view(np.float32)
+
+    def scaled(low, high):
+        return np.float32(random.choice([-1, 1], count) * 2.0 ** random.integers(low, high, count))
+
+    a, b, c = random.integers(0, 2**32, (3, count), np.uint32).view(np.float32)
+    short = (a.view(np.uint32) & 0x807F_F800 | 0x3F80_0000).view(np.float32)
+    x, least = np.float32(random.uniform(1, 2, count)) * scaled(-60, 0), accuracy.LEAST
+    triples = [
+        (a, b, c),
+        (a, b, beside(-a * b)),
+        (a, b, a * b * scaled(-30, 30)),
+        (short, np.roll(short, 1), scaled(-120, -20)),
+        (x, beside(2.0**-24 / x), beside(scaled(0, 1))),
+        (x, beside(least / x), least * np.float32(random.integers(-2, 3, count))),
+        (x * 2.0**-20, scaled(-135, -125) / x, least * scaled(0, 1)),
+        (1 / x, beside(accuracy.GREATEST * x), scaled(100, 128)),
+        np.stack(np.meshgrid(*[accuracy.SPECIAL] * 3)).reshape(3, -1),
+    ]
+    return accuracy.flush(np.concatenate(triples, axis=1, dtype=np.float32))
+
+
+def test_an_fma_rounds_once_even_up_to_the_least_normal_number(gpu):
+    a, b, c = hard_triples()
+    exact = np.float32(fma(*(x.astype(float) for x in (a, b, c))))
+    assert not mismatches(gpu.run(flushed("math.fma"), a, b, c), exact).any()
+
+
+def test_a_product_rounds_up_to_the_least_normal_number(gpu):
+    a, b, _ = hard_triples()
+    assert ((abs(a * b) == accuracy.LEAST) & (abs(a.astype(float) * b) < accuracy.LEAST)).any()
+    assert not mismatches(gpu.run(flushed("arith.mulf"), a, b), a * b).any()
+
+
 def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded():
     b = np.arange(2**23, 2**24, dtype=float)
     b = np.float32(b[abs(2.0**47 / b % 1 - 0.5) < 2**-12])
-    for error in -3, -1, 1, 3:
-        results = Machine(errors=(error,)).run(lambda x: build.fdiv(1.0, x), b)
+    for error, is_fused in itertools.product((-3, -1, 1, 3), (True, False)):
+        results = Machine(errors=(error,), fused_fma=is_fused).run(lambda x: build.fdiv(1.0, x), b)
         assert not mismatches(results, 1 / b).any(), error
 
 

@@ -43,10 +43,10 @@ def record(make, *cases):
 
 def test_our_own_suite_passes_directly_and_as_a_bundle(command, device):
     options = f"--count 2 --seed 3 -j 1 -d {device}"
-    assert command(f"conform {options}").succeeded().startswith("2 of 2 cases of 2 programs pass")
+    assert command(f"conform {options}").succeeded().startswith("12 of 12 cases of 12 programs")
     command(f"conform {options} --save suite.vyb").succeeded()
     result = command("conform suite.vyb -j 1 --json").json()
-    assert result["device"].startswith(device) and (result["cases"], result["failures"]) == (2, [])
+    assert result["device"].startswith(device) and (result["cases"], result["failures"]) == (12, [])
 
 
 def test_a_corpus_folder_is_checked_case_by_case(command):

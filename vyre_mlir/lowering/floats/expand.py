@@ -171,7 +171,8 @@ class _Expansion:
             return None if self.target.rounds_division else _approximate_quotient(op)
         if known_float(dividend) != 1:
             return self.call(self.prepared_divisor(divisor).divide, op)
-        root = self.roots.get(divisor)
+        # The shortcut's smallest terms are out of reach of `fused_in_range`.
+        root = self.roots.get(divisor) if self.target.fused_fma else None
         return self.finished(root.reciprocal() if root else division.reciprocal(Real(divisor)))
 
     def prepared_divisor(self, divisor: ir.Value) -> division.Divisor:

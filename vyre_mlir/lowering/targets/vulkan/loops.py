@@ -1,4 +1,4 @@
-"""Rewrites loops to avoid known faults in IREE's analyses and in NVIDIA's driver."""
+"""Rewrites loops to avoid known faults in IREE's analyses and in drivers."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,12 @@ from vyre_mlir.lowering.walk import Rule, at_start, before, body, definition, kn
 
 def _opaque(value: ir.Value) -> ir.Value:
     """The same value, behind an op that IREE's analyses cannot see through."""
-    return build.emit("spirv.GL.UMax", value.type, value, value)
+    if (number := known(value)) is None:
+        return build.emit("spirv.GL.UMax", value.type, value, value)
+    # SwiftShader skips a loop that starts at the maximum of two constants.
+    return build.emit(
+        "spirv.BitReverse", value.type, build.constant(int(f"{number:032b}"[::-1], 2))
+    )
 
 
 def _hide_bounds(loop: ir.Operation) -> None:
