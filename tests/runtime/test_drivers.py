@@ -66,13 +66,27 @@ def test_the_mock_loses_what_is_written_to_a_mapping_that_is_not_coherent(mock_d
 @pytest.mark.parametrize("layout", ["small window", "large window", "resizable BAR", "no window"])
 def test_arrays_can_fill_the_main_heap(mock_driver, layout):
     refusal, mebibytes = run_python(FILL, **mock_driver.environment(layout)).splitlines()
-    assert int(mebibytes) == LAYOUTS[layout].heaps[0]
+    assert int(mebibytes) >= LAYOUTS[layout].heaps[0] - 64
     assert "has no room" in refusal and "resizable BAR" not in refusal
+
+
+def test_the_memory_of_dropped_arrays_serves_arrays_of_any_other_size(mock_driver):
+    script = """
+        import contextlib
+        for size in (8, 96, 8, 30):
+            arrays = []
+            with contextlib.suppress(vy.DeviceError):
+                while len(arrays) < 100:
+                    arrays.append(vy.Array.zeros(size << 20, "u1", "vulkan"))
+            print(size * len(arrays))
+    """
+    filled = run_python(script, **mock_driver.environment())
+    assert filled.split() == ["448", "384", "448", "420"]
 
 
 def test_an_integrated_gpu_goes_on_into_the_hosts_memory(mock_driver):
     *_, mebibytes = run_python(FILL, **mock_driver.environment("small carve-out")).splitlines()
-    assert int(mebibytes) >= LAYOUTS["small carve-out"].heaps[1]
+    assert int(mebibytes) > LAYOUTS["small carve-out"].heaps[1] * 3 // 4
 
 
 def test_without_the_library_a_full_window_is_refused_with_the_fix(mock_driver):

@@ -7,6 +7,7 @@ own `hal` module.
 IREE's objects leave this module only inside handles:
 
     memory      the buffer for the bindings, the same for the virtual machine, and its mapping
+                or the piece of a slab that it is
     a stage     the context, the executable, the dispatch function, and any whole-launch function
     commands    the command buffer
 """
@@ -19,6 +20,7 @@ import os
 import re
 import struct
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,6 +48,7 @@ from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch
 from vyre_mlir.runtime.backends.handles import Handles
 from vyre_mlir.runtime.backends.interface import Adapter, Allocation, Backend, Placement
 from vyre_mlir.runtime.backends.shutdown import keep_forever
+from vyre_mlir.runtime.backends.slabs import Slabs
 
 try:
     # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
@@ -72,9 +75,11 @@ _MEMORY_TYPES = {
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPED_USAGE = _USAGE | int(iree.BufferUsage.MAPPING)
 _ZERO_WORD = bytes(4)
-_BUFFER, _REFERENCE, _WHOLE_LAUNCH = 0, 1, 3  # Places in a handle.
+_BUFFER, _REFERENCE, _PIECE, _WHOLE_LAUNCH = 0, 1, 2, 3  # Places in a handle.
 
-_SLAB_BYTES = 64 << 20  # On Vulkan, IREE cuts smaller allocations from slabs that it never frees.
+# On Vulkan, IREE cuts allocations of up to 64 MiB from slabs that it never frees and seldom uses
+# again. So we cut them ourselves: from the slab that IREE starts with, and then from larger ones.
+_SLAB_BYTES, _LATER_SLAB_BYTES = 64 << 20, 66 << 20
 _HUGE_PAGES_FROM = 4 << 20
 _SIGNS_OF_MPI = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPIEXEC_HOSTNAME")
 # LLVM's register spills in a large kernel can overflow the default stack of 128 KiB.
@@ -375,8 +380,14 @@ class VulkanBackend(_IreeBackend):
         self, adapter: Adapter, uuid: str, driver: str, twin: int, is_integrated: bool
     ) -> None:
         self._identity = uuid, driver, twin
-        self._free_bytes_in_slabs = 0
         super().__init__(adapter)
+        self._slabs = {}
+        for placement in Placement:
+            allocate = functools.partial(self._allocate_whole, placement=placement)
+            self._slabs[placement] = Slabs(allocate, _SLAB_BYTES, _LATER_SLAB_BYTES)
+        # Any thread may allocate while another encodes, and a context serves one at a time.
+        self._cutting_context = iree.VmContext(_instance(), [self._hal])
+        self._cutting, self._subspan = threading.Lock(), self._hal.lookup_function("buffer.subspan")
         if is_integrated:  # Its own heap may be small, and the host's memory is the same hardware.
             self._memory_types = _MEMORY_TYPES | {Placement.DEVICE: (_ON_DEVICE, *_MAPPED_TYPES)}
         elif adapter.is_gpu and not _LOADER_SHIM.exists():
@@ -399,13 +410,30 @@ class VulkanBackend(_IreeBackend):
         return self._driver.create_device(alike[twin])
 
     def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        if capacity > _SLAB_BYTES:
+            return self._allocate_whole(capacity, placement)
+        piece = self._slabs[placement].take(capacity)
+        whole, start = piece.slab.memory, piece.start
+        arguments, results = iree.VmVariantList(3), iree.VmVariantList(1)
+        arguments.push_ref(whole.handle[_REFERENCE])
+        arguments.push_int(start)
+        arguments.push_int(capacity)
+        with self._cutting:
+            self._cutting_context.invoke(self._subspan, arguments, results)
+        buffer = results.get_as_object(0, iree.HalBuffer)
+        mapped = None if whole.mapped is None else whole.mapped[start : start + capacity]
+        handle = self._handles.make((buffer, buffer.ref, piece))
+        return Allocation(handle, mapped, capacity, placement)
+
+    def _allocate_whole(self, capacity: int, placement: Placement) -> Allocation:
         if not self.adapter.is_gpu:
-            self._check_address_space(capacity)
+            _check_address_space(capacity)
         return super().allocate(capacity, placement)
 
     def free(self, allocations: Iterable[Allocation]) -> None:
-        sizes = (allocation.capacity for allocation in allocations)
-        self._free_bytes_in_slabs += sum(size for size in sizes if size < _SLAB_BYTES)
+        for handle, _, capacity, placement in allocations:
+            if capacity <= _SLAB_BYTES:
+                self._slabs[placement].give_back(handle[_PIECE])
 
     def close(self) -> None:
         """IREE destroys a device, and ends its threads, when the last reference to it goes."""
@@ -426,12 +454,10 @@ class VulkanBackend(_IreeBackend):
             "only a new process can use this device again",
         )
 
-    def _check_address_space(self, capacity: int) -> None:
-        """Lavapipe reports success for memory that it failed to map, and crashes on first use."""
-        if capacity < min(_SLAB_BYTES, self._free_bytes_in_slabs):
-            self._free_bytes_in_slabs -= capacity
-            return
-        try:
-            mmap.mmap(-1, capacity + _SLAB_BYTES).close()
-        except OSError as error:
-            raise MemoryError(error.strerror) from None
+
+def _check_address_space(capacity: int) -> None:
+    """Lavapipe reports success for memory that it failed to map, and crashes on first use."""
+    try:
+        mmap.mmap(-1, capacity + _SLAB_BYTES).close()
+    except OSError as error:
+        raise MemoryError(error.strerror) from None

@@ -136,14 +136,15 @@ class Pool:
 
     def _allocate(self, capacity: int, placement: Placement) -> Allocation:
         """A new allocation, if need be after freeing all that is not in use."""
-        with contextlib.suppress(MemoryError):
+        with contextlib.suppress(MemoryError), self.queue.native_calls:
             return self.backend.allocate(capacity, placement)
         self.queue.wait()
         gc.collect()
         self._free_idle()
         self.backend.trim()
         try:
-            return self.backend.allocate(capacity, placement)
+            with self.queue.native_calls:
+                return self.backend.allocate(capacity, placement)
         except MemoryError as error:
             raise DeviceError(
                 f"{self.adapter} has no room for {capacity:,} more bytes: {error}",

@@ -26,7 +26,7 @@ _EXIT_SECONDS = 2.0  # How long exit waits for work that need not finish.
 
 
 class _NativeCalls:
-    """Knows the threads that wait for a device or copy its memory without Python's own lock.
+    """Knows the threads that wait, allocate or copy for a device without Python's own lock.
 
     Entering takes the queue's lock for a moment, so no thread can enter once exit holds that.
     """
