@@ -73,6 +73,7 @@ def test_a_pass_for_functions_is_nested_on_them_and_each_run_is_observed():
         ("func.func(cse", "expected a comma or"),
         ("cse{a", "expected `}`"),
         ("a(" * 10_000, "32 levels"),
+        (f"inline{{op-pipelines={'any(' * 100_000}cse{')' * 100_000}}}", "32 levels"),
     ],
     ids=lambda text: text[:30],
 )

@@ -8,6 +8,7 @@ import contextlib
 import difflib
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +18,7 @@ from typing import Any, TypeVar
 from vyre_mlir.dialect.diagnostics import error_from
 from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
+    MAX_PIPELINE_DEPTH,
     Nest,
     Pass,
     PipelineStep,
@@ -154,6 +156,13 @@ def _upstream(step: Pass, anchor: str, implicit: bool) -> _Ready | _Nested:
         close = difflib.get_close_matches(step.name, [*PASSES, *PIPELINES], 1)
         advice = f"try {close[0]}" if close else "see `vyre-opt --list-passes`, and `--help`"
         raise InputError(f"there is no pass {step.name!r}", fix=advice)
+    # An option may be a pipeline, which MLIR reads here and by recursion.
+    depths = itertools.accumulate((each in "({") - (each in ")}") for each in step.options)
+    if max(depths, default=0) > MAX_PIPELINE_DEPTH:
+        raise InputError(
+            f"the options of {step.name} nest deeper than {MAX_PIPELINE_DEPTH} levels",
+            fix="flatten them",
+        )
     try:
         manager = passmanager.PassManager.parse(f"{anchor}({step})")
     except (ValueError, TypeError) as error:
