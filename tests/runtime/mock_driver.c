@@ -27,7 +27,8 @@ atomic_int loss_is_silent;  // Waits on a lost device succeed, and its counters 
   X(GetDeviceProcAddr) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceMemoryProperties2) \
   X(CreateDevice) X(DestroyDevice) X(GetBufferMemoryRequirements) X(AllocateMemory)          \
   X(FreeMemory) X(MapMemory) X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges)      \
-  X(QueueSubmit2) X(WaitSemaphores) X(GetSemaphoreCounterValue)
+  X(QueueSubmit2) X(WaitSemaphores) X(GetSemaphoreCounterValue)                              \
+  X(GetPhysicalDeviceMemoryProperties)
 
 #define DECLARE(name) static PFN_vk##name real_##name;
 REPLACED(DECLARE)
@@ -100,6 +101,11 @@ static Allocation *find(VkDeviceMemory handle) {
     if (allocations[i].handle == handle) return &allocations[i];
   }
   abort();
+}
+
+static void mock_GetPhysicalDeviceMemoryProperties(VkPhysicalDevice gpu,
+                                                   VkPhysicalDeviceMemoryProperties *memory) {
+  *memory = layout;
 }
 
 static void mock_GetPhysicalDeviceMemoryProperties2(VkPhysicalDevice gpu,
