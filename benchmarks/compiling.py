@@ -26,16 +26,18 @@ Programs = dict[str, vy.Program]
 
 WORST = 5  # How many of the catalogue's largest or slowest programs are timed.
 
-# IREE's compiler runs beside this process, so the two peaks add up.
+# IREE's compiler and the worker run beside this process, so the three peaks add up.
 COMPILE = """
-import resource, sys, time
+import pathlib, re, resource, sys, time
 import vyre_mlir as vy
 program = vy.Program.from_lossless(sys.stdin.buffer.read())
 start = time.perf_counter()
 assert vy.compile(program, target=sys.argv[1], cache=False).to_bytes()
 seconds = time.perf_counter() - start
-own = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
-print(seconds, int(own) + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+from vyre_mlir.support.isolation import isolated
+status = pathlib.Path("/proc/self/status").read_text
+peaks = [int(re.search(r"VmHWM:\\s*(\\d+)", text)[1]) for text in (status(), isolated(status))]
+print(seconds, sum(peaks) + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 

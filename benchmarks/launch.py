@@ -40,7 +40,7 @@ device = find_device(sys.argv[2])
 found = time.perf_counter()
 vy.compile(program, device)
 seconds = time.perf_counter() - found
-has_compiler = any(name.startswith(("torch_mlir", "iree.compiler")) for name in sys.modules)
+has_compiler = "torch_mlir" in sys.modules or "vyre_mlir.support.workers" in sys.modules
 print(seconds, found - start, has_compiler)
 """
 

@@ -163,11 +163,11 @@ def test_a_saved_kernel_runs_with_only_the_runtime(runtime_only, device, tmp_pat
     refusal = run(runtime_only / "python", "-c", RUNTIME_ONLY, device, cwd=tmp_path)
     assert refusal.count("the compiler is not installed") == 2
 
-    (tmp_path / "data").write_bytes(b"\x15\0\0\0")
-    (tmp_path / "halves").write_bytes(bytes(2))
-    data = ["-i", "data=data", "-i", "halves=halves", "-o", "data=doubled"]
+    (tmp_path / "data.bin").write_bytes(b"\x15\0\0\0")
+    (tmp_path / "halves.bin").write_bytes(bytes(2))
+    data = ["-i", "data=data.bin", "-i", "halves=halves.bin", "-o", "data=doubled.bin"]
     run(runtime_only / "vyre-mlir", "run", "double.vyk", "-d", device, *data, cwd=tmp_path)
-    assert (tmp_path / "doubled").read_bytes() == b"\x2a\0\0\0"
+    assert (tmp_path / "doubled.bin").read_bytes() == b"\x2a\0\0\0"
 
 
 @pytest.mark.parametrize("command", ["vyre-opt", "vyre-translate"])

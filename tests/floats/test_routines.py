@@ -50,6 +50,10 @@ def test_division_is_correctly_rounded(gpu):
     assert not mismatches(gpu.run(flushed("arith.divf"), a, b), a / b).any()
 
 
+def as_in_vyre(name):
+    return lambda *operands: flushed(name)(*map(build.flush, operands))
+
+
 def hard_triples(count=2**15):
     """Operands of every size, ties that a small term breaks, cancellation, and results at 2⁻¹²⁶."""
     random = np.random.default_rng(0)
@@ -81,13 +85,13 @@ def hard_triples(count=2**15):
 def test_an_fma_rounds_once_even_up_to_the_least_normal_number(gpu):
     a, b, c = hard_triples()
     exact = np.float32(fma(*(x.astype(float) for x in (a, b, c))))
-    assert not mismatches(gpu.run(flushed("math.fma"), a, b, c), exact).any()
+    assert not mismatches(gpu.run(as_in_vyre("math.fma"), a, b, c), exact).any()
 
 
 def test_a_product_rounds_up_to_the_least_normal_number(gpu):
     a, b, _ = hard_triples()
     assert ((abs(a * b) == accuracy.LEAST) & (abs(a.astype(float) * b) < accuracy.LEAST)).any()
-    assert not mismatches(gpu.run(flushed("arith.mulf"), a, b), a * b).any()
+    assert not mismatches(gpu.run(as_in_vyre("arith.mulf"), a, b), a * b).any()
 
 
 def test_the_reciprocals_nearest_to_a_tie_are_correctly_rounded():

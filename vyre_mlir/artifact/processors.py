@@ -4,8 +4,6 @@ import dataclasses
 import os
 import platform
 
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
-
 from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.artifact.target import X86_LEVELS, Target
 from vyre_mlir.errors import DeviceError
@@ -28,6 +26,9 @@ def core_count() -> int:
 
 
 def processor_features() -> list[str]:
+    # NumPy is imported late, since a worker that only lowers programs starts without it.
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
     return [name for name, is_present in __cpu_features__.items() if is_present]
 
 
@@ -56,6 +57,7 @@ def cpu_target(level: str) -> Target:
 
 
 def host_target() -> Target:
+    present = set(processor_features())
     machine = platform.machine().lower()
     if machine in ("aarch64", "arm64"):
         arm = dataclasses.replace(_ANY_CPU, architecture="aarch64", cpu="generic")
@@ -64,10 +66,10 @@ def host_target() -> Target:
         raise DeviceError(f"there is no CPU target for {machine}", fix="use a Vulkan device")
     level = X86_LEVELS[0]
     for name, (detected, _) in _X86_FEATURES.items():
-        if not all(map(__cpu_features__.get, detected)):
+        if not present.issuperset(detected):
             break
         level = name
     target = cpu_target(level)
-    extras = [feature for name, feature in _X86_EXTRAS.items() if __cpu_features__.get(name)]
+    extras = [feature for name, feature in _X86_EXTRAS.items() if name in present]
     features = ",".join([target.cpu_features, *extras])
     return dataclasses.replace(target, cpu_features=features, compute_units=core_count())

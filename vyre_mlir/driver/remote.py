@@ -1,5 +1,6 @@
 """The compiler's entry points, as calls to a worker. The caller's own process loads no MLIR."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from vyre_mlir.program import Program
 from vyre_mlir.program.stand_ins import registered_kinds, standing_in
 from vyre_mlir.support.isolation import isolated
 from vyre_mlir.support.processes import Processes
+from vyre_mlir.support.serving import is_worker
 
 
 def lower(
@@ -39,6 +41,15 @@ def _call(
 def _answer(
     entry: str, data: bytes | str, kinds: Sequence[tuple[bool, str]], *settings: object
 ) -> Any:
+    # MLIR's bindings import NumPy if they can. The lowering never uses it, and it takes 50 ms.
+    hides_numpy = is_worker() and "numpy" not in sys.modules
+    if hides_numpy:
+        sys.modules["numpy"] = None  # type: ignore[assignment]
+    try:
+        import vyre_mlir.dialect  # noqa: F401
+    finally:
+        if hides_numpy:
+            del sys.modules["numpy"]
     from vyre_mlir.lowering import compiler
 
     with standing_in(kinds):  # The program is decoded only now, when its extensions can be.

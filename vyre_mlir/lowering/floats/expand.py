@@ -128,10 +128,12 @@ class _Expansion:
         if target.fused_fma and (target.fma_flushes or not target.rounds_up_to_normal):
             mends["math.fma"] = mended_fma
         if mends:
-            ops = {op for op in nested(self.stage, *mends) if may_underflow(op, self.bounds)}
+            # An op's hash changes with its operands, so its result stands for it.
+            ops = nested(self.stage, *mends)
+            at_risk = {op.result for op in ops if may_underflow(op, self.bounds)}
 
             def mend(op: ir.Operation) -> ir.Value | None:
-                return _applied(mends[op.name], op) if op in ops else None
+                return _applied(mends[op.name], op) if op.result in at_risk else None
 
             self.rules |= dict.fromkeys(mends, mend)
 

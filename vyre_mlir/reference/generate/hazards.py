@@ -52,7 +52,8 @@ def _every_pair(numbers: Sequence[float], dtype: np.dtype[Any]) -> list[Value]:
 def _beside(numbers: Value, random: np.random.Generator) -> Value:
     """Floats that are at most two steps away from the given ones."""
     steps = random.integers(-2, 3, len(numbers)).astype(U32)
-    return (numbers.astype(F32).view(U32) + steps).view(F32)
+    moved: Value = numbers.astype(F32).view(U32) + steps
+    return moved.view(F32)
 
 
 def _floats(random: np.random.Generator) -> Iterator[Sample]:
