@@ -22,6 +22,7 @@ LAYERS = {
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
+        *("requirements", "launches"),
         *("iree", "convert", "floats", "optimize", "targets", "pipeline", "named_pipelines"),
         "compiler",
     ),
