@@ -2,7 +2,6 @@
 
 // The divisor's part of a division is done once, outside the loop. The quotient needs no flush.
 // CHECK-LABEL: module @invariant_divisor
-// CHECK: vyre.needs_fused_fma = true
 // CHECK: arith.divf
 // CHECK: scf.for
 // CHECK-NOT: arith.divf
@@ -31,11 +30,10 @@ module attributes {vyre.target = {kind = "vulkan"}} {
 // Division by a power of two is a multiplication, which may underflow. Division by 3 needs
 // correction steps.
 // CHECK-LABEL: module @constant_divisors
-// CHECK-NOT: vyre.needs_fused_fma
 // CHECK: %[[QUARTER:.*]] = arith.constant 2.500000e-01 : f32
 // CHECK: %[[Q:.*]] = arith.mulf %{{.*}}, %[[QUARTER]]
 // CHECK: math.absf %[[Q]]
-// CHECK: func.func @stage1{{.*}}vyre.needs_fused_fma = true
+// CHECK: func.func @stage1
 // CHECK-NOT: arith.divf
 // CHECK: return
 module attributes {vyre.target = {kind = "vulkan"}} {
@@ -74,9 +72,8 @@ module attributes {vyre.target = {kind = "cpu"}} {
 
 // -----
 
-// With fast_math, a GPU's approximations are used as they are, and need no fused Fma.
+// With fast_math, a GPU's approximations are used as they are.
 // CHECK-LABEL: module @fast
-// CHECK-NOT: vyre.needs_fused_fma
 // CHECK: arith.divf
 // CHECK-NEXT: math.sqrt
 // CHECK-NEXT: arith.mulf
@@ -178,14 +175,53 @@ module attributes {vyre.target = {kind = "cpu"}} {
 
 // -----
 
-// An Fma that the program itself contains also needs a driver that fuses it.
+// Hardware may flush an Fma that should round up to the least normal number, so a zero is checked.
 // CHECK-LABEL: module @own_fma
-// CHECK-NEXT: vyre.needs_fused_fma = true
+// CHECK: %[[QUICK:.*]] = math.fma
+// CHECK: arith.cmpf oeq, %[[QUICK]]
+// CHECK: scf.if
+// CHECK: else
+// CHECK-NEXT: scf.yield %[[QUICK]]
 module {
   module @own_fma attributes {vyre.kernel} {
     func.func @stage0(%x: f32) -> f32 {
       %y = math.fma %x, %x, %x : f32
       return %y : f32
+    }
+  }
+}
+
+// -----
+
+// CHECK-LABEL: module @split_fma
+// CHECK-NOT: math.fma
+// CHECK: return
+module attributes {vyre.target = {fused_fma = false}} {
+  module @split_fma attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> f32 {
+      %y = math.fma %x, %x, %x : f32
+      %z = math.exp %y : f32
+      return %z : f32
+    }
+  }
+}
+
+// -----
+
+// The Fma flushes the product on its way in and the sum on its way out.
+// CHECK-LABEL: module @only_fma_flushes
+// CHECK: %[[PRODUCT:.*]] = arith.mulf
+// CHECK: math.fma %[[PRODUCT]]
+// CHECK: %[[SUM:.*]] = math.fma %[[PRODUCT]], %{{.*}}, %arg0
+// CHECK-NEXT: return %[[SUM]]
+module attributes {vyre.target = {fma_flushes = true, rounds_up_to_normal = true}} {
+  module @only_fma_flushes attributes {vyre.kernel} {
+    func.func @stage0(%x: f32) -> f32 {
+      %0 = arith.mulf %x, %x : f32
+      %product = "vyre.flush"(%0) : (f32) -> f32
+      %1 = arith.addf %x, %product : f32
+      %sum = "vyre.flush"(%1) : (f32) -> f32
+      return %sum : f32
     }
   }
 }

@@ -1,10 +1,9 @@
 // RUN: vyre-opt %s --split-input-file --vyre-hide-constants | FileCheck %s
 
 // CHECK-LABEL: module @factor
-// CHECK: "vyre.grid"
-// CHECK: %[[BITS:.*]] = arith.ori
-// CHECK: %[[FACTOR:.*]] = arith.bitcast %[[BITS]]
-// CHECK: math.fma %arg0, %[[FACTOR]], %arg0
+// CHECK-COUNT-3: arith.ori
+// CHECK: %[[ADDEND:.*]] = arith.bitcast
+// CHECK: math.fma %{{[0-9]+}}, %{{[0-9]+}}, %[[ADDEND]]
 module {
   module @factor attributes {vyre.kernel} {
     func.func @stage0(%x: f32) -> f32 {
@@ -17,20 +16,22 @@ module {
 
 // -----
 
-// Multiplying by four discards two bits, so the driver cannot turn that test into one of a float.
+// A word is hidden where it is tested, but not where it is checked against a buffer's size.
 // CHECK-LABEL: module @magnitude
 // CHECK: %[[TWICE:.*]] = arith.addi
-// CHECK: %[[FOURFOLD:.*]] = arith.muli
 // CHECK: %[[HIDDEN:.*]] = arith.ori %[[TWICE]]
-// CHECK: arith.cmpi eq, %[[HIDDEN]], %[[FOURFOLD]]
+// CHECK: arith.cmpi eq, %[[HIDDEN]], %c0
+// CHECK: arith.cmpi ult, %[[TWICE]]
 module {
   module @magnitude attributes {vyre.kernel} {
-    func.func @stage0(%x: i32) -> i1 {
-      %four = arith.constant 4 : i32
+    func.func @stage0(%x: i32) -> (i1, i1) {
+      %zero = arith.constant 0 : i32
+      %input = "vyre.binding"() {buffer = "x", role = "input", bytes = 0 : i64} : () -> !vyre.words
+      %size = "vyre.extent"(%input) {unit = 4} : (!vyre.words) -> i32
       %twice = arith.addi %x, %x : i32
-      %fourfold = arith.muli %x, %four : i32
-      %same = arith.cmpi eq, %twice, %fourfold : i32
-      return %same : i1
+      %is_zero = arith.cmpi eq, %twice, %zero : i32
+      %is_inside = arith.cmpi ult, %twice, %size : i32
+      return %is_zero, %is_inside : i1, i1
     }
   }
 }

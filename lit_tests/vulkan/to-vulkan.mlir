@@ -57,7 +57,8 @@ module @floats_are_not_fused attributes {vyre.kernel} {
 
 // IREE's integer analyses must see neither the bounds, the counter nor the remainder.
 // CHECK-LABEL: module @integers_may_wrap
-// CHECK-COUNT-2: spirv.GL.UMax
+// CHECK: spirv.BitReverse
+// CHECK: spirv.GL.UMax
 // CHECK: scf.for unsigned %[[I:.*]] =
 // CHECK-NEXT: spirv.GL.UMax %[[I]], %[[I]]
 // CHECK: spirv.UMod

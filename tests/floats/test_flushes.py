@@ -70,6 +70,13 @@ def test_dropping_flushes_changes_no_random_formula(number):
     assert [seed for seed in seeds if changes(formula(seed), MACHINES[number])] == []
 
 
+def test_a_sum_of_constants_is_flushed_where_fma_does_the_flushing():
+    def emit(x, y):
+        return build.flush(build.fsub(1.5 * 2.0**-126, 2.0**-126))
+
+    assert not Machine(fma_flushes=True).run(emit, X, Y).any()
+
+
 def test_a_sum_with_a_constant_keeps_its_flushes_where_they_matter():
     for constant in (2.0**exponent for exponent in range(-106, -99)):
 

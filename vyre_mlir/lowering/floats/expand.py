@@ -28,8 +28,6 @@ from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import (
     Rule,
     ancestors,
-    at_start,
-    body,
     is_inside,
     made_by,
     nested,
@@ -89,7 +87,6 @@ class _Expansion:
         self.divisors: dict[ir.Value, division.Divisor] = {}
         self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
         self.unflushed: dict[ir.Value, ir.Value] = {}  # The operand of each flush by an Fma.
-        self.constants: dict[float, Real] = {}
         self.roots: dict[ir.Value, Root] = {}
         self.radicands: dict[ir.Value, Bound] = {}  # For each root, the bound of its operand.
         self.rules: dict[str, Rule] = {
@@ -122,10 +119,12 @@ class _Expansion:
         target = self.target
         if target.flushes_with_fma:
             self.rules |= dict.fromkeys(("arith.addf", "arith.subf"), self.flushing_sum)
+            if not nested(self.stage, "math.fma"):  # Such a driver flushes even what it folds.
+                self.rules["vyre.hide"] = lambda op: op.operands[0]
         mends: dict[str, Callable[..., Real]] = {}
         if not target.rounds_up_to_normal:
             mends["arith.mulf"] = mended_product
-        if target.fused_fma and (target.fma_flushes or not target.rounds_up_to_normal):
+        if target.fused_fma:
             mends["math.fma"] = mended_fma
         if mends:
             # An op's hash changes with its operands, so its result stands for it.
@@ -137,17 +136,10 @@ class _Expansion:
 
             self.rules |= dict.fromkeys(mends, mend)
 
-    def opaque(self, number: float) -> Real:
-        """A constant that the driver cannot see, so that it keeps an Fma as an Fma."""
-        if number not in self.constants:
-            with at_start(body(self.stage)):
-                self.constants[number] = Real(disguised(build.constant(number)))
-        return self.constants[number]
-
     def flushing_sum(self, op: ir.Operation) -> ir.Value:
         a, b = (self.unflushed.get(x, x) for x in op.operands)
         term = Real(b) if op.name == "arith.addf" else -Real(b)
-        return self.finished(fma(term, self.opaque(1.0), Real(a)))
+        return self.finished(fma(term, 1, Real(a)))
 
     def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
         return self.finished(routine(Real(op.operands[0])))
@@ -194,7 +186,7 @@ class _Expansion:
         if x.value in self.flushed:
             return x.value
         if self.target.flushes_with_fma and not self.is_fast:
-            result = self.finished(fma(x, self.opaque(1.0), self.opaque(-0.0)))
+            result = self.finished(fma(x, 1, -0.0))
             self.unflushed[result] = x.value
             return result
         if self.target.is_simt:

@@ -12,6 +12,7 @@ from vyre_mlir.lowering.floats.fusing import fused
 from vyre_mlir.lowering.floats.reals import (
     BIAS,
     FRACTION_BITS,
+    LEAST_NORMAL,
     SIGN,
     Real,
     compare,
@@ -48,7 +49,7 @@ def mended_product(a: Real, b: Real) -> Real:
 def mended_fma(a: Real, b: Real, c: Real) -> Real:
     """Only a zero can be wrong, and few factors give one, so those alone take the long way."""
     quick = fma(a, b, c)
-    has_factors = build.and_(compare("une", a, 0), compare("une", b, 0))
+    has_factors = build.and_(abs(a) >= LEAST_NORMAL, abs(b) >= LEAST_NORMAL)
     is_suspect = build.and_(compare("oeq", quick, 0), has_factors)
     arms = (lambda: [fused(a, b, c).value], lambda: [quick.value])
     return Real(build.branch(is_suspect, *arms, [build.float_type()])[0])

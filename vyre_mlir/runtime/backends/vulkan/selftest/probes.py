@@ -1,5 +1,6 @@
 """What the compiler relies on a driver to do, as terms with the values that they must have."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _ROOT = 1 + 2.0**-12  # Its square lies halfway between `_SQUARE` and the next f
 _SQUARE = 1 + 2.0**-11
 # Lavapipe keeps a value in a float register if the threads leave its loop at different times.
 _SMALL_WORD: Term = ("CountTo", ("UMod", ("IAdd", THREAD, Input(0)), 4))
+_LOADED_OR_KNOWN: tuple[Callable[[float], Term], ...] = (Input, float)
 
 # No kernel can do without these. Each is keyed by what a driver that fails it does.
 REQUIRED = {
@@ -69,11 +71,17 @@ ABILITIES = {
         _on_inputs("Fma", _SUBNORMAL, 2.0**30, 0.0, gives=0.0),
         _on_inputs("Fma", _LEAST_NORMAL, 1.0, _SUBNORMAL, gives=_LEAST_NORMAL),
     ),
-    "fma_flushes": (
-        _on_inputs("Fma", -_SUBNORMAL, 1.0, -0.0, gives=-0.0),
-        _on_inputs("Fma", _LEAST_NORMAL, 1.0, _SUBNORMAL, gives=_LEAST_NORMAL),
-        _on_inputs("Fma", _SUBNORMAL, 1.0, _LEAST_NORMAL, gives=_LEAST_NORMAL),
-        _on_inputs("Fma", 1.5 * _LEAST_NORMAL, -1.0, _LEAST_NORMAL, gives=-0.0),
+    # It must flush even where the driver knows some operands, or all of them.
+    "fma_flushes": tuple(
+        Probe(("Fma", first(a), 1.0, second(b)), total)
+        for a, b, total in (
+            (-_SUBNORMAL, -0.0, -0.0),
+            (-0.0, _SUBNORMAL, 0.0),
+            (_SUBNORMAL, _LEAST_NORMAL, _LEAST_NORMAL),
+            (_LEAST_NORMAL, _SUBNORMAL, _LEAST_NORMAL),
+            (-1.5 * _LEAST_NORMAL, _LEAST_NORMAL, -0.0),
+        )
+        for first, second in itertools.product(_LOADED_OR_KNOWN, repeat=2)
     ),
     # These are the patterns that `vyre-hide-constants` hides.
     "folds_soundly": (
