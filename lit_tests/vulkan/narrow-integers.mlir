@@ -29,10 +29,12 @@ module attributes {vyre.target = {int64 = false}} {
 // CHECK-LABEL: module @rounds_in_halves
 // CHECK-COUNT-2: arith.sitofp
 // CHECK-NOT: arith.uitofp
-module @rounds_in_halves attributes {vyre.kernel} {
-  func.func @stage0(%x: i32) -> f32 {
-    %y = arith.uitofp %x : i32 to f32
-    return %y : f32
+module {
+  module @rounds_in_halves attributes {vyre.kernel} {
+    func.func @stage0(%x: i32) -> f32 {
+      %y = arith.uitofp %x : i32 to f32
+      return %y : f32
+    }
   }
 }
 
