@@ -1,5 +1,5 @@
 // Every statement, buffer field and element type of the wire, through each of MLIR's forms.
-// RUN: vyre-opt %s -o %t.mlir
+// RUN: vyre-opt %s --emit-bytecode | vyre-opt -o %t.mlir
 // RUN: vyre-translate --to-wire-text %s -o %t.txt
 // RUN: vyre-translate --to-mlir %t.txt --emit-bytecode | vyre-opt | diff %t.mlir -
 // RUN: FileCheck %s < %t.mlir

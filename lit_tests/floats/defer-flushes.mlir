@@ -28,7 +28,7 @@ module attributes {vyre.target = {subnormals_are_zero = true}} {
     // CHECK-LABEL: func.func @picked
     // CHECK: %[[ON:.*]] = arith.constant true
     // CHECK-NEXT: %[[START:.*]] = "vyre.hide"
-    // CHECK-NEXT: scf.for {{.*}} = %[[START]], %arg4 = %[[ON]])
+    // CHECK-NEXT: scf.for {{.*}} = %[[START]], %{{.*}} = %[[ON]])
     func.func @picked(%from: i32, %to: i32) -> f32 {
       %tiny = arith.constant 1.0e-10 : f32
       %one = arith.constant 1 : i32

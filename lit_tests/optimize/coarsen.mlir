@@ -57,7 +57,7 @@ module @a_tile_on_two_axes attributes {vyre.kernel} {
 // CHECK-NEXT: arith.muli
 // CHECK-NEXT: arith.muli
 // CHECK-NEXT: scf.yield
-// CHECK-COUNT-2: "vyre.write"(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}},
+// CHECK-COUNT-2: "vyre.write"(%{{[a-z]+}}, %{{[0-9]+}}, %{{[0-9]+}},
 // CHECK-NEXT: return
 module @loops_are_fused attributes {vyre.kernel} {
   func.func @stage() attributes {vyre.threads = 1, vyre.x = {least = 1001, most = 1001}, vyre.schedule = {threads = [64], tile = [2]}} {

@@ -7,9 +7,9 @@ module {
     // CHECK-LABEL: func.func @needless
     // CHECK: arith.cmpi uge
     // CHECK-NEXT: scf.if
-    // CHECK-NEXT: "vyre.report"(%{{[0-9]+}}, %c2_i32
+    // CHECK-NEXT: "vyre.report"(%status, %c2_i32
     // CHECK-NEXT: }
-    // CHECK-NEXT: "vyre.report"(%{{[0-9]+}}, %c4_i32
+    // CHECK-NEXT: "vyre.report"(%status, %c4_i32
     func.func @needless(%flag: i1, %limit: i32) attributes {vyre.threads = 64} {
       %status = "vyre.binding"() {buffer = "status", role = "status", bytes = 160} : () -> !vyre.words
       %c1 = arith.constant 1 : i32

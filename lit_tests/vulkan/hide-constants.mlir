@@ -70,7 +70,7 @@ module {
 
 // CHECK-LABEL: module @sound_driver
 // CHECK-NOT: vyre.grid
-// CHECK: math.fma %arg0, %arg0, %arg0
+// CHECK: math.fma %x, %x, %x
 module attributes {vyre.target = {folds_soundly = true}} {
   module @sound_driver attributes {vyre.kernel} {
     func.func @stage0(%x: f32) -> f32 {

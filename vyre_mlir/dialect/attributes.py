@@ -1,9 +1,10 @@
 """How the fields of Vyre's values are written as MLIR attributes, and read back."""
 
 import dataclasses
+import difflib
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,28 @@ class Setting:
 
 def write_settings(settings: Iterable[Setting], fields: Mapping[str, Any]) -> dict[str, Any]:
     return {s.name: s.form.write(fields[s.key]) for s in settings if fields[s.key] != s.default}
+
+
+def check_names(attributes: Any, settings: Iterable[Setting], notes: Container[str]) -> None:
+    """Refuse an attribute that an op lacks, unless its name starts with that of a dialect."""
+    if not len(attributes):
+        return
+    known = [setting.name for setting in settings]
+    try:
+        names = list(attributes)
+    except (UnicodeDecodeError, RuntimeError, TypeError):
+        raise IllFormed("has an attribute whose name is not UTF-8", fix="remove it") from None
+    for name in names:
+        bare = name.removeprefix("vyre.")
+        if name in known or name in notes or ("." in name[1:] and bare not in known):
+            continue
+        absent = [each for each in known if each not in names]
+        if close := difflib.get_close_matches(bare.lower(), absent, 1):
+            fix = f"write `{close[0]}`"
+        else:
+            choices = f"use {', '.join(f'`{each}`' for each in known)}" if known else "remove it"
+            fix = f"{choices}; an attribute of your own needs a prefix, such as `my.`"
+        raise IllFormed(f"has no attribute `{name:.80}`", fix=fix)
 
 
 def read_settings(settings: Iterable[Setting], op: ir.Operation) -> dict[str, Any]:

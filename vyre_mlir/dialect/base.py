@@ -1,9 +1,10 @@
 """The dialect, the bases of its ops and types, and the traits that say what an op does."""
 
+from collections.abc import Callable
 from enum import Flag, auto
 from typing import Any
 
-from vyre_mlir.dialect.attributes import REQUIRED, IllFormed, read_settings
+from vyre_mlir.dialect.attributes import REQUIRED, IllFormed, check_names, read_settings
 from vyre_mlir.dialect.mlir import ext, ir
 
 Fields = dict[str, Any]
@@ -36,10 +37,12 @@ class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
 
     The bindings take each annotation for an operand, a result or a region, so other members give
     their types in comments. `settings` lists the op's attributes. `fixed` holds the fields of the
-    program's node that follow from the op's name, such as the operator of `vyre.add`.
+    program's node that follow from the op's name, such as the operator of `vyre.add`. `notes`
+    names the attributes that one pass may leave on it for another.
     """
 
     settings = ()  # type: Any
+    notes = ()  # type: Any
     fixed = {}  # type: Fields  # noqa: RUF012
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -62,10 +65,17 @@ class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
         """Raise `IllFormed` if the op breaks a rule that IRDL cannot state."""
         self.fields()
 
-    # Unlike `verify_invariants`, this hook runs after IRDL has counted operands and results.
+    # This hook runs before IRDL's checks, which would only say that a misspelt attribute is absent.
+    def verify_invariants(self) -> bool:
+        return self._passes(lambda: check_names(self.attributes, self.settings, self.notes))
+
+    # This one runs after IRDL has counted operands and results.
     def verify_region_invariants(self) -> bool:
+        return self._passes(self.check_rules)
+
+    def _passes(self, check: Callable[[], None]) -> bool:
         try:
-            self.check_rules()
+            check()
         except IllFormed as problem:
             self.location.emit_error(f"'{self.operation.name}' op {problem}")
             return False

@@ -134,6 +134,7 @@ class Var(Statement, name="var", traits=[Allocates]):
     """Declares a variable of one invocation, and gives it its first value."""
 
     models, settings = model.Let, (_NAME,)
+    notes = ("running",)  # `vyre-remove-return` marks the variable that stands for a Return.
     value: Value
     variable: ext.Result[VarType]
 

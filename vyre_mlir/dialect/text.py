@@ -10,8 +10,10 @@ from collections.abc import Iterator
 
 from vyre_mlir.dialect.crashes import MAX_READING_MEMORY, fatal_place
 from vyre_mlir.dialect.diagnostics import error_from
+from vyre_mlir.dialect.generic_form import custom_form_error
 from vyre_mlir.dialect.locations import concrete, describe
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.names import Sources, text_with_names
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.support.isolation import is_isolating, isolated
@@ -95,7 +97,8 @@ def _parse(text: bytes, file: str) -> ir.Module:
         return ir.Module.parse(text)
     except ir.MLIRError as error:
         if not error.error_diagnostics:
-            raise ValidationError("this is not MLIR", place=file) from None
+            unexplained = ValidationError("this is not MLIR", place=file)
+            raise custom_form_error(text, file) or unexplained from None
         raise error_from(
             ValidationError, error.error_diagnostics, lambda at: describe(_relocated(at, file))
         ) from None
@@ -169,16 +172,26 @@ def _bytecode_as_text(data: bytes, file: str) -> bytes:
 
 
 def print_module(
-    module: ir.Operation, *, locations: bool = False, generic: bool = False, local: bool = False
+    module: ir.Operation,
+    *,
+    locations: bool = False,
+    generic: bool = False,
+    local: bool = False,
+    sources: Sources | None = None,
 ) -> str:
-    """The text of a module that is known to verify. With `local`, it uses no aliases."""
-    text = module.get_asm(
-        enable_debug_info=locations,
+    """The text of a module that is known to verify. With `local`, it uses no aliases.
+
+    Values that were read from `sources` keep the names that they have there.
+    """
+    text = text_with_names(
+        module.operation,
+        sources or {},
+        locations=locations,
         print_generic_op_form=generic,
         use_local_scope=local,
         assume_verified=True,
     )
-    return str(text).rstrip() + "\n"
+    return text.rstrip() + "\n"
 
 
 def bytecode_of(module: ir.Operation) -> bytes:

@@ -1,6 +1,7 @@
 """Runs passes of ours and of upstream MLIR, as `mlir-opt` does. Any other flag names a pass."""
 
 import argparse
+import codecs
 import collections
 import contextlib
 import inspect
@@ -189,6 +190,7 @@ class _Run:
     def transform(self, data: bytes, file: str) -> bytes:
         with self.timed("Parser"):
             module = parse_module(data, file).operation
+        self.sources = {file: data.removeprefix(codecs.BOM_UTF8).split(b"\n")}
         options = self.options
         flags = [f"--load-pass-plugin={Path(each).absolute()}" for each in options.load_pass_plugin]
         if not options.verify_each:
@@ -207,6 +209,7 @@ class _Run:
             locations=options.mlir_print_debuginfo,
             generic=options.mlir_print_op_generic,
             local=options.mlir_print_local_scope,
+            sources=self.sources,
         )
 
     @contextlib.contextmanager
