@@ -167,7 +167,7 @@ def pass_reference() -> Iterator[str]:
     yield "# Passes"
     yield (
         "Each runs alone as `vyre-opt --NAME`, or `--NAME='option=value other=value'`.\n"
-        "A pass that both targets use is described once.\n"
+        "A pass that several targets use is described once.\n"
         "[The architecture](architecture.md#the-pipeline) says what IR each group expects."
     )
     yield "## Pipelines"
@@ -178,6 +178,11 @@ def pass_reference() -> Iterator[str]:
         "The optimiser": pipeline.OPTIMIZE,
         "To Vulkan": pipeline.TO_TARGET["vulkan"],
         "To the CPU": pipeline.TO_TARGET["cpu"],
+        "To the `gpu` dialect": (
+            "vyre-adapt-target",
+            *pipeline.BEFORE_GPU,
+            *pipeline.TO_GPU["llvm"],
+        ),
     }
     waiting = {name: f for name, f in PASSES.items() if f.__module__.startswith("vyre_mlir.")}
     for title, steps in groups.items():

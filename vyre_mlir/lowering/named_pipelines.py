@@ -10,11 +10,14 @@ from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
 
 
-def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
+def _attach(kind: str, target: str, fast_math: bool) -> str:
     if (other := find_target(target).kind) != kind:
         raise InputError(f"{target} is a {other} target", fix=f"use vyre-{other}-pipeline for it")
-    attach = f"vyre-attach-target{{target={quoted(target)} fast-math={str(fast_math).lower()}}}"
-    return (attach, *pipeline.pipeline(kind, optimize=optimize))
+    return f"vyre-attach-target{{target={quoted(target)} fast-math={str(fast_math).lower()}}}"
+
+
+def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
+    return (_attach(kind, target, fast_math), *pipeline.pipeline(kind, optimize=optimize))
 
 
 @named_pipeline("vyre-kernel-pipeline")
@@ -37,3 +40,19 @@ def to_cpu(
 ) -> Sequence[str]:
     """From the `vyre` dialect to what `iree-compile` takes for a CPU."""
     return _for_target("cpu", target, fast_math, optimize)
+
+
+@named_pipeline("vyre-gpu-pipeline")
+def to_gpu(
+    *,
+    target: str = "vulkan-baseline",
+    fast_math: bool = False,
+    optimize: bool = True,
+    spirv: bool = False,
+) -> Sequence[str]:
+    """From the `vyre` dialect to upstream's `gpu` dialect, with a host function for each program.
+
+    Stock `mlir-opt` [takes the result on](to-gpu.md) to PTX or ROCDL, or with `spirv` to SPIR-V.
+    """
+    passes = pipeline.gpu_pipeline("spirv" if spirv else "llvm", optimize=optimize)
+    return (_attach("vulkan", target, fast_math), *passes)

@@ -4,7 +4,7 @@
 from vyre_mlir.lowering import convert, floats, parameters, reports  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 from vyre_mlir.lowering.iree import host  # noqa: F401
-from vyre_mlir.lowering.targets import cpu, subgroups, vulkan  # noqa: F401
+from vyre_mlir.lowering.targets import cpu, gpu, subgroups, vulkan  # noqa: F401
 
 CLEAN_UP = ("canonicalize", "cse")
 
@@ -82,6 +82,35 @@ TO_TARGET = {
         "vyre-to-hal",
     ),
 }
+
+
+# The `gpu` dialect is no kind of device. These passes lead to the form of it that stock MLIR takes
+# on through LLVM, and to the form that it takes on to SPIR-V.
+BEFORE_GPU = ("vyre-inline", "vyre-note-interfaces")
+TO_GPU = {
+    "llvm": (
+        "vyre-emulate-subgroups",
+        "vyre-expand-floats",
+        "vyre-expand-reports",
+        "vyre-bind-parameters",
+        *CLEAN_UP,
+        "vyre-to-gpu",
+        "vyre-avoid-libraries",
+        *CLEAN_UP,
+    ),
+    "spirv": (
+        *TO_TARGET["vulkan"][: TO_TARGET["vulkan"].index("vyre-to-vulkan")],
+        "vyre-to-gpu{spirv=true}",
+        "func.func(canonicalize)",  # In a kernel it would undo the ways round drivers' faults.
+        "cse",
+    ),
+}
+
+
+def gpu_pipeline(form: str, *, optimize: bool = True) -> tuple[str, ...]:
+    """Every pass on the way to one form of the `gpu` dialect, in order."""
+    adapt = f"vyre-adapt-target{{spirv={str(form == 'spirv').lower()}}}"
+    return (adapt, *BEFORE_GPU, *TO_KERNELS, *(OPTIMIZE if optimize else ()), *TO_GPU[form])
 
 
 def pipeline(kind: str, *, optimize: bool = True) -> tuple[str, ...]:

@@ -3,25 +3,16 @@
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.kernel import (
-    fast_math,
-    stage_plan,
-    stages,
-    target_of,
-    threads_of,
-    workgroup_bytes,
-)
-from vyre_mlir.lowering.targets.subgroups import EMULATION_BYTES
+from vyre_mlir.lowering.kernel import fast_math, stage_plan, stages, target_of, threads_of
 from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit, wide  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices, matrix_features, matrix_rules
-from vyre_mlir.lowering.targets.vulkan.memory import Variables, zero_workgroup_memory
+from vyre_mlir.lowering.targets.vulkan.memory import Variables
 from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES, enum
+from vyre_mlir.lowering.targets.workgroups import check_limits, zero_workgroup_memory
 from vyre_mlir.lowering.walk import rewrite_each, setting
 
 _FEATURES = (
@@ -48,24 +39,7 @@ def _iree_target(target: Target, *, with_matrices: bool) -> str:
         max_workgroup_counts = {list(target.max_groups)}>>}}>"""
 
 
-def _check_limits(stage: ir.Operation, target: Target) -> None:
-    memory, less = "bytes of workgroup memory", "smaller buffers"
-    if emulated := setting(stage, EMULATION_BYTES, 0):
-        memory += f", of which {emulated:,} stand in for subgroups of {SUBGROUP_SIZE} lanes"
-        less += " or a smaller workgroup"
-    for needed, limit, what, fix in (
-        (threads_of(stage), target.max_threads, "threads a workgroup", "a smaller workgroup"),
-        (workgroup_bytes(stage), target.max_shared_bytes, memory, less),
-    ):
-        if needed > limit:
-            raise CompileError(
-                f"the kernel needs {needed:,} {what}, and {target.name or 'the target'} has "
-                f"{limit:,}",
-                fix=f'use {fix}, or the device "cpu"',
-            )
-
-
-def _ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
+def ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
     """Without these modes, a driver may fold `inf * 0.0` to 0, or round toward zero."""
     for name in ("SignedZeroInfNanPreserve", *["RoundingModeRTE"] * target.rounding_mode):
         mode = {
@@ -79,7 +53,7 @@ def _ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
 
 
 def _lower_stage(stage: ir.Operation, target: Target) -> None:
-    _check_limits(stage, target)
+    check_limits(stage, target)
     zero_workgroup_memory(stage)
     memory, exact = Variables(stage), not fast_math(stage)
     interface = hal.Interface(constants=len(stage_plan(stage).constants), writable=memory.writable)
@@ -95,7 +69,7 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     memory.erase_handles()
     interface.export(stage, workgroup_size=threads_of(stage))
     if exact:
-        _ask_for_exact_floats(stage, target)
+        ask_for_exact_floats(stage, target)
 
 
 @named_pass("vyre-to-vulkan")

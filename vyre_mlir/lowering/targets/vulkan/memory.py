@@ -16,10 +16,10 @@ from vyre_mlir.lowering.analysis.effects import (
     written_buffers,
 )
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.kernel import stage_plan, threads_of
+from vyre_mlir.lowering.kernel import stage_plan
+from vyre_mlir.lowering.targets.updates import expand_updates
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices
 from vyre_mlir.lowering.targets.vulkan.threads import enum
-from vyre_mlir.lowering.targets.vulkan.updates import expand_updates
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
 
 _ATOMICS = {
@@ -33,16 +33,6 @@ _ATOMICS = {
     "smax": "SMax",
     "exchange": "Exchange",
 }
-
-
-def zero_workgroup_memory(stage: ir.Operation) -> None:
-    """Vulkan leaves workgroup memory as the last kernel had it."""
-    arrays = [op for op in nested(stage, "vyre.shared") if "dirty" not in op.attributes]
-    if arrays:
-        with ir.InsertionPoint.after(arrays[-1]):
-            for op in arrays:
-                build.zero_words(op.result, setting(op, "count"), threads_of(stage))
-            build.sync()
 
 
 def _width(type: ir.Type) -> int:

@@ -1,4 +1,4 @@
-"""Expands the updates for which Vulkan has no instruction into those for which it has one.
+"""Expands the updates for which a GPU has no instruction into those for which it has one.
 
 A compare-exchange loop admits one thread at a time, and makes all the others try again. With a
 GPU's threads on one word that takes quadratic time, so three things limit the contention:
@@ -84,7 +84,7 @@ class _Progress(NamedTuple):
 class _Expansion:
     """Builds the code for one update."""
 
-    def __init__(self, op: ir.Operation, *, is_unseen_sum: bool) -> None:
+    def __init__(self, op: ir.Operation, *, is_unseen_sum: bool, can_vote: bool) -> None:
         self.words, self.index, mask, value = op.operands
         self.start = _Progress(mask, value, build.constant(0), build.constant(0))
         self.operator, self.is_observed = Operator.of(op), not is_unused(op.result)
@@ -92,7 +92,7 @@ class _Expansion:
         target = target_of(op)
         # Exchanges in workgroup memory are so cheap that looking for crowds would cost more.
         is_cheap = is_unseen_sum and is_workgroup_memory(self.words)
-        self.finds_crowds = 1 < target.subgroup_size <= 32 and not is_cheap
+        self.finds_crowds = can_vote and 1 < target.subgroup_size <= 32 and not is_cheap
         # A workgroup has too few threads to be worth a wait, which also uses up loop iterations.
         self.waits = not is_workgroup_memory(self.words) and target.max_trips == UNBOUNDED
 
@@ -204,12 +204,15 @@ class _Expansion:
         return _Progress(is_pending, now.value, old, self._back_off(failed, now.wait))
 
 
-def expand_updates(stage: ir.Operation) -> None:
-    """Leave in a stage only the updates that are one instruction."""
+def expand_updates(stage: ir.Operation, *, can_vote: bool = True) -> None:
+    """Leave in a stage only the updates that are one instruction.
+
+    `can_vote` says that a subgroup op works among whichever lanes reach it.
+    """
     ops = [op for op in nested(stage, "vyre.update") if not Operator.of(op).is_native]
     is_known = bool(ops) and not unknown_ops(stage)
     # All are judged first, since an expansion changes which accesses its buffer has.
     are_unseen = [is_known and _is_unseen_sum(op) for op in ops]
     for op, is_unseen in zip(ops, are_unseen, strict=True):
         with before(op):
-            replace(op, [_Expansion(op, is_unseen_sum=is_unseen).emit()])
+            replace(op, [_Expansion(op, is_unseen_sum=is_unseen, can_vote=can_vote).emit()])

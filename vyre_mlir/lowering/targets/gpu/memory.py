@@ -1,0 +1,119 @@
+"""Masked accesses to words, as `memref` ops."""
+
+from collections.abc import Callable, Mapping
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.effects import LOADS, access_width
+from vyre_mlir.lowering.walk import Rule, definition, known, setting
+
+# For each `kind` of `vyre.update`, its number among those of `memref.atomic_rmw`.
+_ATOMICS = {
+    **{"add": 1, "and": 2, "exchange": 3, "smax": 6, "max": 7},
+    **{"smin": 10, "min": 11, "or": 14, "xor": 15},
+}
+
+
+def words_type() -> ir.Type:
+    return ir.Type.parse("memref<?xi32>")
+
+
+def as_index(number: ir.Value) -> ir.Value:
+    return build.convert("index_castui", number, ir.IndexType.get())
+
+
+def as_word(index: ir.Value) -> ir.Value:
+    return build.convert("index_castui", index, build.int_type())
+
+
+def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: int) -> list[ir.Value]:
+    """Build `action`, which gives that many words, so that it runs only where the mask is true."""
+    if known(mask) == 1:
+        return action()
+    zeros = (lambda: [0] * gives) if gives else None
+    return build.branch(mask, action, zeros, [build.int_type()] * gives)
+
+
+def _least_words(words: ir.Value) -> int:
+    handle = definition(words)
+    return int(setting(handle, "count") or setting(handle, "bytes", 0) // 4)
+
+
+class Accesses:
+    """The rules for the accesses of a stage, given the memref that stands for each buffer.
+
+    A wide access becomes one for each word, since stock MLIR makes invalid SPIR-V of `vector.load`.
+    With `aligns`, the first of them says how it is aligned, and LLVM then joins them again.
+    """
+
+    def __init__(self, memrefs: Mapping[ir.Value, ir.Value], *, aligns: bool) -> None:
+        self._memrefs, self._aligns = memrefs, aligns
+
+    def rules(self) -> dict[str, Rule]:
+        return {
+            **dict.fromkeys(LOADS, self._load),
+            "vyre.write": self._store,
+            "vyre.update": self._update,
+            "vyre.swap_if": self._swap_if,
+        }
+
+    def _places(self, op: ir.Operation, index: ir.Value) -> list[tuple[ir.Value, dict[str, int]]]:
+        """The index of each word of an access, with the attributes of its load or store."""
+        first, width = as_index(index), access_width(op)
+        marks = {"alignment": 4 * width} if self._aligns and width > 1 else {}
+        return [(first, marks), *((build.add(first, step), {}) for step in range(1, width))]
+
+    def _load(self, op: ir.Operation) -> ir.Value:
+        words, index, mask = op.operands
+        array, width = self._memrefs[words], access_width(op)
+
+        def load(index: ir.Value) -> list[ir.Value]:
+            return [
+                build.emit("memref.load", build.int_type(), array, place, **marks)
+                for place, marks in self._places(op, index)
+            ]
+
+        # Loads can overlap better without a branch, but a buffer that may be empty needs one.
+        if known(mask) != 1 and _least_words(words) >= width:
+            loaded = [build.select(mask, it, 0) for it in load(build.select(mask, index, 0))]
+        else:
+            loaded = _when(mask, lambda: load(index), width)
+        return build.vector(loaded) if isinstance(op.result.type, ir.VectorType) else loaded[0]
+
+    def _store(self, op: ir.Operation) -> list[ir.Value]:
+        words, index, mask, value = op.operands
+        is_wide = isinstance(value.type, ir.VectorType)
+
+        def store() -> list[ir.Value]:
+            for position, (place, marks) in enumerate(self._places(op, index)):
+                word = build.element(value, position) if is_wide else value
+                build.create("memref.store", [word, self._memrefs[words], place], attributes=marks)
+            return []
+
+        return _when(mask, store, 0)
+
+    def _update(self, op: ir.Operation) -> list[ir.Value]:
+        words, index, mask, value = op.operands
+        kind = _ATOMICS[setting(op, "kind")]
+
+        def update() -> list[ir.Value]:
+            operands = value, self._memrefs[words], as_index(index)
+            return [build.emit("memref.atomic_rmw", value.type, *operands, kind=kind)]
+
+        return _when(mask, update, 1)
+
+    def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
+        """Upstream has no compare-exchange. This op's lowering gives the word that it replaced."""
+        words, index, mask, expected, value = op.operands
+
+        def swap() -> list[ir.Value]:
+            operands = self._memrefs[words], as_index(index)
+            atomic = build.create("memref.generic_atomic_rmw", operands, [value.type], regions=1)
+            block = atomic.regions[0].blocks.append(value.type)
+            with ir.InsertionPoint(block):
+                [old] = block.arguments
+                new = build.select(build.equal(old, expected), value, old)
+                build.create("memref.atomic_yield", [new])
+            return [atomic.result]
+
+        return _when(mask, swap, 1)
