@@ -211,7 +211,7 @@ module attributes {vyre.target = {fused_fma = false}} {
 // The Fma flushes the product on its way in and the sum on its way out.
 // CHECK-LABEL: module @only_fma_flushes
 // CHECK: %[[PRODUCT:.*]] = arith.mulf
-// CHECK: %[[SUM:.*]] = math.fma %[[PRODUCT]], %{{.*}}, %arg0
+// CHECK: %[[SUM:.*]] = math.fma %[[PRODUCT]], %{{.*}}, %x
 // CHECK-NEXT: return %[[SUM]]
 module attributes {vyre.target = {fma_flushes = true, rounds_up_to_normal = true}} {
   module @only_fma_flushes attributes {vyre.kernel} {

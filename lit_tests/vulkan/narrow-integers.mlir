@@ -42,7 +42,7 @@ module {
 
 // CHECK-LABEL: module @able_device
 // CHECK: arith.muli {{.*}} : i64
-// CHECK: arith.uitofp %arg0
+// CHECK: arith.uitofp %x
 module attributes {vyre.target = {rounds_unsigned = true}} {
   module @able_device attributes {vyre.kernel} {
     func.func @stage0(%x: i32, %wide: i64) -> (i64, f32) {
