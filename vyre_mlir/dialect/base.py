@@ -82,9 +82,11 @@ class Op(ext.Operation, dialect=Vyre):  # type: ignore[call-arg]
         return True
 
 
-def _memory_trait(name: str, meaning: str, *kinds: Any, faults: bool = False) -> type:
+def _memory_trait(
+    name: str, meaning: str, *kinds: Any, faults: bool = False, asks: bool = False
+) -> type:
     def get_effects(op: ir.Operation, effects: Any) -> None:
-        for kind in kinds:
+        for kind in () if asks and op.opview.is_pure() else kinds:
             effects.append(kind)
         # A fault ends the run, so it must stay even when the op's result is not used.
         if faults and op.opview.may_fault():
@@ -109,6 +111,9 @@ Converges = _memory_trait(
 MayFault = _memory_trait(
     "MayFault", "As Writes if its types let it fault, and otherwise no effect.", faults=True
 )
+UpdatesUnlessPure = _memory_trait(
+    "UpdatesUnlessPure", "As Updates, unless its extension is `cse_safe`.", _READ, _WRITE, asks=True
+)
 ReadsOrFaults = _memory_trait("ReadsOrFaults", "Both Reads and MayFault.", _READ, faults=True)
 
 EFFECTS = {
@@ -117,6 +122,7 @@ EFFECTS = {
     Reads: SideEffect.READ,
     Writes: SideEffect.WRITE,
     Updates: SideEffect.READ | SideEffect.WRITE,
+    UpdatesUnlessPure: SideEffect.READ | SideEffect.WRITE,
     Converges: SideEffect.READ | SideEffect.WRITE | SideEffect.CONVERGE,
     MayFault: SideEffect.WRITE,
     ReadsOrFaults: SideEffect.READ | SideEffect.WRITE,

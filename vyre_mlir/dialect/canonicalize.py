@@ -37,6 +37,22 @@ def canonicalize(module: ir.Operation, *, keep_effects: bool = False) -> None:
     rewrite.walk_and_apply_patterns(module, patterns.freeze())
 
 
+@named_pass("vyre-simplify", anchor=ANY_OP)
+def simplify(module: ir.Operation) -> None:
+    """Folds literals, applies identities, and removes code that does nothing or never runs.
+
+        if 2 + 2 == 4 { store(out, i + 0, x * 1) }   =>   store(out, i, x)
+
+    The result is still a program: it gives the same outputs and faults on the same grid, and
+    upstream's validator accepts it if it accepted the original. So an If that holds a barrier
+    stays, and dead code stays if it holds an atomic. Floats keep every bit, so `x + 0.0` stays too.
+    Run `cse` first to let it see that two expressions are the same.
+    """
+    from vyre_mlir.dialect.simplify import patterns  # It loads NumPy, which few workers need.
+
+    rewrite.apply_patterns_and_fold_greedily(module, patterns())
+
+
 def flatten_block(op: statement_ops.Block, rewriter: rewrite.PatternRewriter) -> bool | None:
     """block { a; b } -> a; b, if neither is a let or a var."""
     *inside, _ = op.body.blocks[0].operations

@@ -50,7 +50,7 @@ class Order(enum.IntEnum):
 
 def order_of(op: Expression) -> Order:
     traits = op._traits
-    if base.Pure in traits:
+    if base.Pure in traits or (base.UpdatesUnlessPure in traits and op.is_pure()):
         return Order.FREE
     if base.MayFault in traits:
         # Any fault fails the whole run, so it matters only that a Return does not come first.

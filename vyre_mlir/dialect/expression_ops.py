@@ -1,5 +1,6 @@
 """The ops of expressions, apart from the operators, which are in `operator_ops.py`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,15 @@ from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.kinds import Kind
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import AXIS, IllFormed, Setting
-from vyre_mlir.dialect.base import Fields, MayFault, Pure, Reads, ReadsOrFaults, Updates
+from vyre_mlir.dialect.base import (
+    Fields,
+    MayFault,
+    Pure,
+    Reads,
+    ReadsOrFaults,
+    Updates,
+    UpdatesUnlessPure,
+)
 from vyre_mlir.dialect.constants import LITERAL, literal_kind
 from vyre_mlir.dialect.mlir import ext, ir
 from vyre_mlir.dialect.source_op import (
@@ -78,24 +87,24 @@ class BufLen(Expression, name="buf_len", traits=[Pure]):
     out: Result
 
 
-class _Id(Expression, traits=[Pure]):
+class Id(Expression, traits=[Pure]):
     settings = (AXIS,)
     out: Result
 
 
-class InvocationId(_Id, name="invocation_id"):
+class InvocationId(Id, name="invocation_id"):
     """The invocation's position in the grid."""
 
     models = model.InvocationId
 
 
-class WorkgroupId(_Id, name="workgroup_id"):
+class WorkgroupId(Id, name="workgroup_id"):
     """The workgroup's position in the grid."""
 
     models = model.WorkgroupId
 
 
-class LocalId(_Id, name="local_id"):
+class LocalId(Id, name="local_id"):
     """The invocation's position in its workgroup."""
 
     models = model.LocalId
@@ -252,7 +261,7 @@ class SubgroupReduce(AcrossLanes, name="subgroup_reduce"):
         return kinds.subgroup_kind(operands[0], fields["op"])
 
 
-class _Foreign(Expression, traits=[Updates]):
+class _Foreign(Expression):
     """An op whose meaning is defined outside the dialect, so that its result may have any kind."""
 
     @classmethod
@@ -295,7 +304,7 @@ def passed_values(op: ir.Operation) -> list[ir.Value]:
     return [it.owner.value if isinstance(it.owner, Argument) else it for it in op.operands]
 
 
-class Call(_Foreign, name="call"):
+class Call(_Foreign, name="call", traits=[Updates]):
     """The result of the program `callee`. Each operand is a `vyre.argument`."""
 
     models, settings = model.Call, (Setting("callee", forms.TEXT, field="op_id"),)
@@ -307,13 +316,20 @@ class Call(_Foreign, name="call"):
         return [tuple(operands)]
 
 
-class Opaque(_Foreign, name="opaque"):
+class Opaque(_Foreign, name="opaque", traits=[UpdatesUnlessPure]):
     """An expression defined by the extension that is registered for `kind`."""
 
     models, settings = model.OpaqueExpr, EXTENSION_SETTINGS
     # In a kernel it is what the extension's `lower` method builds, which is given only the ids.
     behaviour = model.Behaviour(model.Effect.VARIES)
     out: Result
+
+    def is_pure(self) -> bool:
+        # MLIR calls this, so it must not raise. Export reports a missing decoder or a bad payload.
+        with contextlib.suppress(Exception):
+            kind, payload = self.fields().values()
+            return bool(model.EXPR_DECODERS[kind](payload).cse_safe())
+        return False
 
 
 # The bindings' accessors for optional and variadic operands need `operandSegmentSizes`, which these
