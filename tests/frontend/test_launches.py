@@ -196,3 +196,20 @@ def test_wire_bytes_keep_the_size_of_the_launch(device):
     inputs = fill_matrix.inputs(np.zeros((100, 3), np.uint32))
     assert vy.interpret(program, inputs)["a"].all()
     assert vy.compile(program, device).run(inputs)["a"].all()
+
+
+def test_a_compiled_kernel_never_guesses_a_launch_that_its_call_would_not():
+    @vy.kernel(workgroup=4)
+    def mark(out: vl.Array[vl.u32]):
+        out[vl.group_id()] = 1
+
+    @vy.kernel(workgroup=4)
+    def scatter(out: vl.Array[vl.u32]):
+        out[vl.global_id() // 2] = 1
+
+    out = np.zeros(8, np.uint32)
+    assert vy.interpret(mark.program, mark.inputs(out))["out"].all()
+    for kernel, inputs in (mark, {"out": out}), (scatter, scatter.inputs(out)):
+        with pytest.raises(vy.InputError, match="how many threads"):
+            vy.interpret(kernel.program, inputs)
+        assert vy.interpret(kernel.program, inputs, 4)["out"].any()

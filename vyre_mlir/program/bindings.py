@@ -41,6 +41,7 @@ class Bindings:
     rule: GridRule
     grid_sources: tuple[GridSource, ...] = ()
     words: ir.BufferDecl | None = None  # The buffer called `WORDS`.
+    has_group_ids: bool = False  # It is a Python kernel that reads a workgroup's id.
 
     @staticmethod
     def of(program: Program) -> Bindings:
@@ -57,6 +58,7 @@ class Bindings:
             GridRule.of(parts),
             tuple(indirect[:1] or threads),
             next((buffer for buffer in buffers if buffer.name == WORDS), None),
+            bool(threads) and any(isinstance(it, ir.WorkgroupId) for it in ir.walk(parts.entry)),
         )
 
     @property
@@ -81,7 +83,7 @@ class Bindings:
         """Makes a buffer that holds only a Python kernel's numbers of threads optional both ways.
 
         A program without one ignores it. If it is left out, the grid decides, or else there is a
-        thread for each element of the largest array.
+        thread for each element of the largest array, unless workgroups may be what index that.
         """
         if not isinstance(inputs, dict | Mapping) or (WORDS in inputs) == (self.words is not None):
             return inputs
@@ -90,7 +92,7 @@ class Bindings:
         if self.words.count != 3 or not isinstance(self.indirect, ir.Threads):
             return inputs
         counts = (ir.U32_MAX,) * 3
-        if grid is None and self.workgroup_size[1:] == (1, 1):
+        if grid is None and self.workgroup_size[1:] == (1, 1) and not self.has_group_ids:
             given = (each for each in self.rule.data if each.name in inputs)
             counts = max((_length(each, inputs[each.name]) for each in given), default=1), 1, 1
         return {**inputs, WORDS: _COUNTS.pack(*counts)}
@@ -142,8 +144,13 @@ class Bindings:
         counts = [self._counts(source, sizes, read) for source in self.grid_sources]
         if isinstance(self.indirect, ir.IndirectDispatch):
             return counts[0]
-        if not counts or any(ir.U32_MAX in each and 0 not in each for each in counts):
+        if not counts:
             return self.rule.grid(sizes)
+        if any(ir.U32_MAX in each and 0 not in each for each in counts):
+            raise InputError(
+                "the inputs do not say how many threads this Python kernel needs",
+                fix="give a grid, or build them with `k.inputs(..., threads=...)`",
+            )
         threads = map(max, zip((0, 0, 0), *filter(all, counts), strict=True))
         x, y, z = (-(-n // size) for n, size in zip(threads, self.workgroup_size, strict=True))
         return x, y, z
