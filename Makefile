@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 # The tests start hundreds of interpreters, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-long lint
+.PHONY: example test test-long test-swiftshader lint
 
 example: .venv/installed
 	$(BIN)/python examples/elementwise.py
@@ -18,6 +18,11 @@ test: .venv/installed-test
 
 test-long: .venv/installed-test
 	$(PYTEST) -m long
+
+test-swiftshader: export VK_DRIVER_FILES := /usr/lib/chromium/vk_swiftshader_icd.json
+test-swiftshader: .venv/installed-test
+	$(PYTEST) -k 'vulkan and (not upstreams_outputs or vulkan-3-24)' \
+	    tests/corpus tests/floats/test_devices.py tests/convert/test_operators.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
