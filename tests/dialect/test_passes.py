@@ -100,7 +100,7 @@ def test_a_pass_that_breaks_the_ir_is_named_and_no_other_runs_after_it(calls):
     def spoil(module):
         del module.regions[0].blocks[0].operations[1].attributes["function_type"]
 
-    with pytest.raises(vy.CompileError, match=r"(?s)<input>:1:\d+: .*function_type.*pass spoil"):
+    with pytest.raises(vy.CompileError, match=r"\.py:.*pass spoil.*\n<input>:1:.*function_type"):
         run("spoil, probe")
     assert calls == []
 

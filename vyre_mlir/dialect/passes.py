@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from vyre_mlir.dialect.blame import home_of
 from vyre_mlir.dialect.diagnostics import error_from
 from vyre_mlir.dialect.mlir import ir, passmanager
 from vyre_mlir.dialect.pipeline_syntax import (
@@ -71,11 +72,21 @@ def _is_ours(function: Callable[..., object]) -> bool:
     return str(function.__module__).startswith("vyre_mlir.")
 
 
+def users_pass(name: str) -> Callable[..., None] | None:
+    """The function of a pass that is neither ours nor upstream's."""
+    return PASSES[name] if name in PASSES and not _is_ours(PASSES[name]) else None
+
+
+def users_home(name: str) -> str:
+    """Where a user has defined the pass of this name, or "" for any other."""
+    return home_of(function) if (function := users_pass(name)) else ""
+
+
 def is_users(step: PipelineStep) -> bool:
-    """Whether a step of `Pipeline.singly` runs a pass that is neither ours nor upstream's."""
+    """Whether a step runs a pass that is neither ours nor upstream's."""
     if isinstance(step, Nest):
-        return is_users(step.steps[0])
-    return step.name in PASSES and not _is_ours(PASSES[step.name])
+        return any(map(is_users, step.steps))
+    return users_pass(step.name) is not None
 
 
 def our_homes() -> list[str]:
@@ -240,7 +251,7 @@ class Pipeline:
         with op.context, op.location:
             for step in self._root.steps:
                 if trail := current_trail.get():
-                    trail.steps.append(str(step))
+                    trail.add_step(str(step))
                 _run([step], op, instrument)
 
 
@@ -262,8 +273,9 @@ def _run(steps: Sequence[_Ready | _Nested], op: ir.Operation, instrument: Instru
                     _run(step.steps, child, instrument)
             continue
         name, trail = step.step.name, current_trail.get()
+        following = trail.running(step.step, op, users_home(name)) if trail else None
         try:
-            with trail.running(name) if trail else contextlib.nullcontext(), instrument(name, op):
+            with following or contextlib.nullcontext(), instrument(name, op):
                 step.run(op)
         except ir.MLIRError as error:
             if not error.error_diagnostics:
@@ -283,8 +295,16 @@ def run_checked(pipeline: Pipeline, op: ir.Operation, instrument: Instrument = _
         raise
 
 
-def run_passes(op: ir.Operation, names: Iterable[str]) -> None:
-    """Run passes here and in order, without verifying. Each may have options or nested passes."""
+def run_passes(op: ir.Operation, names: Iterable[str | Callable[[ir.Operation], None]]) -> None:
+    """Run passes here and in order, without verifying. Each may have options or nested passes.
+
+    A function among them is called with the op.
+    """
     op = op.operation
     with op.context:
-        run_checked(Pipeline(_parse_all(names), op.name), op)
+        for is_function, group in itertools.groupby(names, callable):
+            if is_function:
+                for function in filter(callable, group):
+                    function(op)
+            else:
+                run_checked(Pipeline(_parse_all(map(str, group)), op.name), op)

@@ -6,14 +6,15 @@ import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 
+from vyre_mlir.dialect.blame import invalid_after
 from vyre_mlir.dialect.diagnostics import verify
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
-from vyre_mlir.dialect.passes import MODULE, Pipeline, is_users, our_homes, run_checked
+from vyre_mlir.dialect.passes import MODULE, Pipeline, is_users, our_homes, run_checked, users_home
 from vyre_mlir.dialect.pipeline_syntax import Nest, PipelineStep, parse_pipeline
 from vyre_mlir.dialect.text import bytecode_of
 from vyre_mlir.dialect.trail import leaving_a_trail
-from vyre_mlir.errors import CompileError, InputError, ValidationError
+from vyre_mlir.errors import InputError, ValidationError
 from vyre_mlir.program.stand_ins import registered_kinds, standing_in
 from vyre_mlir.support.isolation import is_isolating, isolated
 
@@ -27,11 +28,7 @@ def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
     """
     if not (hasattr(module, "operation") and isinstance(pipeline, str)):
         raise InputError("run_pipeline takes a module and a str", fix="join passes with commas")
-    op, steps = module.operation, parse_pipeline(pipeline)
-    match steps:
-        # Accept the outer `builtin.module(...)` that `--pass-pipeline` has.
-        case (Nest(anchor, inside),) if anchor == op.name:
-            steps = inside
+    steps = _steps_on(op := module.operation, pipeline)
     with op.context:
         verify(op)
         for is_own, group in itertools.groupby(Pipeline(steps, op.name).singly(), is_users):
@@ -43,14 +40,31 @@ def run_pipeline(module: ir.Module | ir.Operation, pipeline: str) -> None:
                 _run_here(op, list(group))
 
 
-@contextlib.contextmanager
-def _verified(name: str, op: ir.Operation) -> Iterator[None]:
-    yield
+def _steps_on(op: ir.Operation, pipeline: str) -> Sequence[PipelineStep]:
+    match steps := parse_pipeline(pipeline):
+        # Accept the outer `builtin.module(...)` that `--pass-pipeline` has.
+        case (Nest(anchor, inside),) if anchor == op.name:
+            return inside
+    return steps
+
+
+def verify_after(name: str, op: ir.Operation, home: str) -> None:
+    """Verify what a pass has left. `home` is where a user has defined that pass, if one has."""
     try:
         verify(op)
     except ValidationError as error:
-        cause = f"{error.cause} (after the pass {name})"
-        raise CompileError(cause, fix=error.fix, place=error.place) from None
+        raise invalid_after(name, error, home) from None
+
+
+@contextlib.contextmanager
+def _verified(name: str, op: ir.Operation) -> Iterator[None]:
+    yield
+    verify_after(name, op, users_home(name))
+
+
+def run_verified(op: ir.Operation, pipeline: str) -> None:
+    """As `run_pipeline`, but in this process and on the current trail."""
+    run_checked(Pipeline(_steps_on(op, pipeline), op.name), op, _verified)
 
 
 def _run_here(op: ir.Operation, steps: Sequence[PipelineStep]) -> None:
@@ -83,7 +97,7 @@ def _run_elsewhere(op: ir.Operation, steps: Sequence[PipelineStep]) -> ir.Module
     except ir.MLIRError:  # The last passes of the lowering make ops of IREE's.
         op.context.allow_unregistered_dialects = True
         result = ir.Module.parse(data)
-    _exchange(op, _follow(result, path))
+    exchange(op, _follow(result, path))
     return result
 
 
@@ -104,7 +118,7 @@ def _run_on_copy(
         return bytecode_of(module.operation)
 
 
-def _exchange(op: ir.Operation, other: ir.Operation) -> None:
+def exchange(op: ir.Operation, other: ir.Operation) -> None:
     """Give `op` the location, attributes and blocks of `other`, which gets the blocks of `op`."""
     op.location = other.location
     for name in [*op.attributes]:

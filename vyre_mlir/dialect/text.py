@@ -9,13 +9,13 @@ import tempfile
 from collections.abc import Iterator
 
 from vyre_mlir.dialect.crashes import MAX_READING_MEMORY, fatal_place
-from vyre_mlir.dialect.diagnostics import error_from
+from vyre_mlir.dialect.diagnostics import describe_errors, error_from
 from vyre_mlir.dialect.generic_form import custom_form_error
 from vyre_mlir.dialect.locations import concrete, describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.names import Sources, text_with_names
 from vyre_mlir.dialect.ops import new_context
-from vyre_mlir.errors import InputError, ValidationError
+from vyre_mlir.errors import CompileError, InputError, ValidationError
 from vyre_mlir.support.isolation import is_isolating, isolated
 from vyre_mlir.support.reproducers import compile_timeout
 from vyre_mlir.support.serving import size_limit, tell, time_limit
@@ -198,3 +198,31 @@ def bytecode_of(module: ir.Operation) -> bytes:
     stream = io.BytesIO()
     module.write_bytecode(stream)
     return stream.getvalue()
+
+
+def check_round_trip(module: ir.Operation) -> None:
+    """Raise `CompileError` unless a module's text and bytecode each read back as that module."""
+
+    def whole(op: ir.Operation) -> str:
+        return str(op.get_asm(enable_debug_info=True, print_generic_op_form=True))
+
+    # Only the generic form gives the locations of a block's arguments.
+    forms = {
+        "text": print_module(module, locations=True, generic=True),
+        "bytecode": bytecode_of(module),
+    }
+    expected = whole(module)
+    for form, data in forms.items():
+        with new_context() as context:
+            context.allow_unregistered_dialects = module.context.allow_unregistered_dialects
+            try:
+                is_same, problem = whole(ir.Module.parse(data).operation) == expected, "differs"
+            except ir.MLIRError as error:
+                found = describe_errors(error.error_diagnostics)
+                is_same, problem = False, f"does not parse ({found})"
+        if not is_same:
+            raise CompileError(
+                f"read back from its {form}, the IR {problem}",
+                fix="report it to whoever defines the op, with the input",
+                place=describe(module.location),
+            )

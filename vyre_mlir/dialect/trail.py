@@ -1,19 +1,31 @@
 """Keeps what is needed to run a module's passes again, for when one of them fails."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.pipeline_syntax import Pass
 from vyre_mlir.errors import InternalError
-from vyre_mlir.support.reproducers import compile_timeout, reproducible_error
+from vyre_mlir.support.reproducers import Reproducing, compile_timeout
 from vyre_mlir.support.serving import tell, time_limit
 
 
-class Trail:
-    """The IR as it was at first, and the steps of pipelines that have started on it since."""
+def reproducible_text(module: ir.Operation) -> str:
+    """The generic form can be printed even of IR that does not verify."""
+    return str(module.get_asm(enable_debug_info=True, print_generic_op_form=True))
 
-    def __init__(self, op: ir.Operation, flags: Sequence[str], way_round: str) -> None:
+
+class Trail:
+    """The IR as it once was, and the steps of pipelines that have started on it since."""
+
+    def __init__(self, op: ir.Operation, how: Reproducing) -> None:
+        self.how, self.last_pass = how, ""
+        self._home, self._is_in_a_pass = "", False
+        self.start_at(op)
+
+    def start_at(self, op: ir.Operation) -> None:
+        """Forget the steps so far, and take the IR around `op` as it is now."""
         # The pipeline of `vyre-opt` starts at a module, so it must be nested down to `op`.
         self._anchors = [op.name]
         while op.parent is not None:
@@ -21,31 +33,52 @@ class Trail:
             self._anchors.append(op.name)
         if op.name != "builtin.module":
             self._anchors.append("builtin.module")
-        unregistered = ["--allow-unregistered-dialect"] * op.context.allow_unregistered_dialects
-        self._flags, self._way_round = [*flags, *unregistered], way_round
-        self._text = op.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        self.steps: list[str] = []
-        self.last_pass = ""
+        flags = ("--allow-unregistered-dialect",) * op.context.allow_unregistered_dialects
+        self.how = self.how._replace(flags=tuple(dict.fromkeys(self.how.flags + flags)))
+        self._text, self._steps = reproducible_text(op), list[str]()
+        self.announce()
 
     def announce(self) -> None:
         """Make this the trail that explains a crash of the worker."""
-        tell(text=self._text, way_round=self._way_round)
-        tell(running=self.last_pass, command=self._command())
+        tell(text=self._text, reproducing=self.how)
+        self._tell_progress()
 
-    def _command(self) -> list[str]:
-        pipeline = ",".join(self.steps)
+    def _tell_progress(self) -> None:
+        tell(running=self.last_pass, home=self._home, pipeline=self._pipeline())
+
+    def _pipeline(self) -> str:
+        pipeline = ",".join(self._steps)
         for anchor in self._anchors:
             pipeline = f"{anchor}({pipeline})"
-        return ["vyre-opt", *self._flags, f"--pass-pipeline={pipeline}"]
+        return pipeline
 
-    def running(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """The context for one pass, which belongs to the last of `steps`."""
-        self.last_pass = name
-        tell(running=name, command=self._command())
-        return time_limit(compile_timeout())
+    def add_step(self, step: str) -> None:
+        if not self._is_in_a_pass:  # Running a pass again also runs those that it calls.
+            self._steps.append(step)
+
+    @contextlib.contextmanager
+    def running(self, step: Pass, op: ir.Operation, home: str) -> Iterator[None]:
+        """The context for one pass of the last step. `home` is where a user has defined it."""
+        if self._is_in_a_pass:
+            yield
+            return
+        if self.how.is_local:
+            self.start_at(op)
+            self.add_step(str(step))
+        self.last_pass, self._home, self._is_in_a_pass = step.name, home, True
+        self._tell_progress()
+        try:
+            with time_limit(compile_timeout()):
+                yield
+        finally:
+            self._is_in_a_pass = False
 
     def error(self, cause: str) -> InternalError:
-        return reproducible_error(cause, self._command(), self._text, self._way_round)
+        return self.how.error(cause, self._text, self._pipeline())
+
+    def save(self) -> str:
+        """Write the reproducer, and return its path."""
+        return self.how.save(self._text, self._pipeline())
 
 
 current_trail: ContextVar[Trail | None] = ContextVar("current_trail", default=None)
@@ -53,12 +86,11 @@ current_trail: ContextVar[Trail | None] = ContextVar("current_trail", default=No
 
 @contextlib.contextmanager
 def leaving_a_trail(
-    op: ir.Operation, *, flags: Sequence[str] = (), way_round: str = ""
+    op: ir.Operation, how: Reproducing | None = None, *, way_round: str = ""
 ) -> Iterator[Trail]:
-    """Follow the pipelines that run on `op` in this block. `vyre-opt` needs `flags` for them."""
-    trail = Trail(op, flags, way_round)
+    """Follow the pipelines that run on `op` in this block."""
+    trail = Trail(op, how or Reproducing(way_round=way_round))
     token = current_trail.set(trail)
-    trail.announce()
     try:
         yield trail
     finally:

@@ -4,9 +4,9 @@ They run in workers, which are kept between calls so that MLIR loads only once. 
 caller what it is about to do, and so the caller can say what a crash was due to:
 
     reading, locate   The file that MLIR is reading, and a pickled call that finds the fatal line
-    running           The pass that is running, or that ran last
-    text, command     The IR before the first pass, and the command that takes it as far as that one
-    way_round         What the user can try meanwhile
+    running, home     The pass that is running or that ran last, and where a user has defined it
+    text, pipeline    The IR before the first pass, and the passes that take it as far as that one
+    reproducing       How to save those two as a reproducer
 """
 
 import atexit
@@ -130,7 +130,7 @@ def _as_the_caller(
 
 
 def _explain(death: WorkerDied, processes: Processes) -> VyreError:
-    from vyre_mlir.support.reproducers import describe_crash, describe_timeout, reproducible_error
+    from vyre_mlir.support.reproducers import Reproducing, describe_crash, describe_timeout
 
     facts, how = death.facts, describe_crash(death.status)
     is_late = os.name == "posix" and death.status == -signal.SIGALRM
@@ -157,5 +157,6 @@ def _explain(death: WorkerDied, processes: Processes) -> VyreError:
         )
     if name := facts.get("running"):
         cause = f"the pass {name} {describe_timeout() if is_late else how}"
-        return reproducible_error(cause, facts["command"], facts["text"], facts["way_round"])
+        how_to_save: Reproducing = facts["reproducing"]
+        return how_to_save.error(cause, facts["text"], facts["pipeline"], facts["home"])
     return InternalError(f"the compiler's process {how}", fix="report it, with the input")

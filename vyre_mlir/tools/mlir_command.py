@@ -1,6 +1,7 @@
 """What `vyre-opt` and `vyre-translate` share: `mlir-opt`'s flags, streams and exit status."""
 
 import argparse
+import difflib
 import functools
 import os
 import re
@@ -15,6 +16,14 @@ from vyre_mlir.support.serving import in_caller
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
 
 STANDARD_STREAM = "-"
+
+# MLIR's own flags in `mlir-opt`. It also has thousands of LLVM's, which no list could keep up with.
+_FLAGS_OF_MLIR_OPT = re.compile(
+    r"(mlir|remarks?|help)-.*|color|debug(-only)?|elide-resource-data-from-bytecode"
+    r"|emit-bytecode-version|irdl-file|load-dialect-plugin|(log|profile)-(mlir-)?actions-.*"
+    r"|no-implicit-module|output-split-marker|stats|verify-region-info"
+)
+_LIKENESS = 0.85  # Flags share long prefixes, so only a near match is likely to be a typo.
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,6 +57,8 @@ class Parser(argparse.ArgumentParser):
             name, equals, value = argument.removeprefix("-").removeprefix("-").partition("=")
             action = self._option_string_actions.get("-h" if name == "h" else f"--{name}")
             if action is None:
+                if _FLAGS_OF_MLIR_OPT.fullmatch(name):
+                    raise self.no_flag(name)
                 others.append(name + equals + value)
             elif action.const is True and equals:
                 if value.lower() not in ("true", "1", "false", "0"):
@@ -60,6 +71,15 @@ class Parser(argparse.ArgumentParser):
         options = self.parse_intermixed_args(ours)
         vars(options).update(switches)
         return options, others
+
+    def no_flag(self, name: str) -> InputError:
+        return InputError(f"{self.prog} has no flag --{name}", fix=self.advice_on(name, ()))
+
+    def advice_on(self, name: str, others: Iterable[str]) -> str:
+        """What to write in place of an unknown flag: one of this parser's, or of `others`."""
+        flags = [flag.removeprefix("--") for flag in self._option_string_actions]
+        close = difflib.get_close_matches(name, [*flags, *others], 1, _LIKENESS)
+        return f"try --{close[0]}" if close else f"see `{self.prog} --help`"
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message, fix=f"see `{self.prog} --help`")
