@@ -23,7 +23,8 @@ LAYERS = {
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
         *("requirements", "launches"),
-        *("iree", "convert", "floats", "optimize", "targets", "pipeline", "named_pipelines"),
+        *("iree", "convert", "floats", "optimize", "targets", "pipeline", "points"),
+        *("kernel_ir", "own_passes", "named_pipelines"),
         "compiler",
     ),
 }

@@ -27,6 +27,7 @@ _LAYERS = {
     "runtime.device": ("devices",),
     "runtime.kernel": ("Kernel",),
     "driver.compiling": ("compile", "compile_many"),
+    "driver.kernel_ir": ("compile_kernel_ir",),
     "driver.loading": ("load", "load_kernel"),
     "jit.function": ("kernel",),
     "graph.building": ("Graph",),
@@ -37,6 +38,7 @@ _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 if TYPE_CHECKING:
     from vyre_mlir.dialect import from_mlir, to_mlir
     from vyre_mlir.driver.compiling import compile, compile_many
+    from vyre_mlir.driver.kernel_ir import compile_kernel_ir
     from vyre_mlir.driver.loading import load, load_kernel
     from vyre_mlir.graph.building import Graph
     from vyre_mlir.graph.loading import load_graph
@@ -80,6 +82,7 @@ __all__ = [
     "WireError",
     "check_memory",
     "compile",
+    "compile_kernel_ir",
     "compile_many",
     "devices",
     "find_races",

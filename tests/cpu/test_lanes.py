@@ -10,12 +10,13 @@ import vyre_mlir as vy
 from vyre_mlir import BufferDecl, DataType, Expr, Node, Program
 from vyre_mlir.artifact.processors import host_target
 from vyre_mlir.artifact.profiles import find_target
-from vyre_mlir.dialect import new_context
+from vyre_mlir.dialect import import_program, new_context
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.driver.compiling import compile_kernel_ir
+from vyre_mlir.driver.kernel_ir import compile_kernel_ir
 from vyre_mlir.lowering import build, pipeline
 from vyre_mlir.lowering.kernel import new_kernel, new_stage
 from vyre_mlir.lowering.targets.cpu import iterations, widths
+from vyre_mlir.lowering.targets.gpu.interfaces import note_interfaces
 from vyre_mlir.lowering.walk import at_start, body
 from vyre_mlir.program import tolerance
 from vyre_mlir.reference.compare import differences
@@ -133,7 +134,9 @@ def test_a_loop_around_a_barrier_may_depend_on_what_the_threads_load():
     """The validator forbids this, but kernel IR only needs all threads to agree on the test."""
     shell, x = program(24, 24, [store("out", GID, load("x", GID))]), words(24, 9) + 1
     with new_context(), ir.Location.unknown():
-        module = ir.Module.create()
+        import_program(shell, module := ir.Module.create())
+        note_interfaces(module.operation)
+        module.body.operations[0].erase()
         with ir.InsertionPoint(module.body):
             stage = new_stage(new_kernel("kernel0"), 24)
         with at_start(body(stage)):
@@ -155,7 +158,7 @@ def test_a_loop_around_a_barrier_may_depend_on_what_the_threads_load():
     expected, first = x, 0
     while first < 1000:
         expected, first = expected + np.roll(expected, -1), expected[0]
-    kernel = compile_kernel_ir(text, shell, "cpu", optimize=False)
+    kernel = compile_kernel_ir(text, "cpu", optimize=False)
     assert kernel.run({"x": x}, 1)["out"].tolist() == expected.tolist()
 
 

@@ -18,7 +18,7 @@ from vyre_mlir.dialect.modules import build_module, programs_in
 from vyre_mlir.dialect.ops import irdl_definition
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import parse_module, print_module
-from vyre_mlir.driver.compiling import compile_kernel_ir
+from vyre_mlir.driver.kernel_ir import compile_kernel_ir
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 from vyre_mlir.lowering.kernel import attach_target
 from vyre_mlir.program import Program, prepare
@@ -183,7 +183,7 @@ def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(corp
             attach_target(module, device.target)
             run_pipeline(module, f"{UPSTREAM_PASSES}, vyre-kernel-pipeline, {UPSTREAM_PASSES}")
             text = print_module(module)
-        kernel = compile_kernel_ir(text, program, device, optimize=False)
+        kernel = compile_kernel_ir(text, device, optimize=False)
         wrong += failures(record, program, cases, kernel.run)
     assert wrong == []
 

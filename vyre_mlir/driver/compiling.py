@@ -7,11 +7,11 @@ from typing import Literal, overload
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import TargetLike, find_target
-from vyre_mlir.artifact.saved import Artifact, Recipe
 from vyre_mlir.driver.jobs import Job, Settings, compile_all, compile_one
 from vyre_mlir.driver.kernels import kernel_of, on_ranks
+from vyre_mlir.driver.own_passes import Passes, own_passes
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.program import Program, Registry
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
@@ -51,6 +51,7 @@ def compile(
     fast_math: bool = False,
     optimize: bool = True,
     cache: bool = True,
+    passes: Passes = None,
     comm: Communicator | None = None,
     groups: Groups | None = None,
     ranked: bool = False,
@@ -58,13 +59,15 @@ def compile(
     """Compile a program for a device of this machine, or for a `target` that need not be here.
 
     `registry` holds the operations that the program calls. `fast_math` relaxes floats only.
+    `passes` maps points of the pipeline to passes that run there: see docs/mlir.md.
 
     With `comm`, every rank of that MPI communicator must make this call, and must also take part
     in each run. `comm` is group 0 of the collectives, and `groups` maps other ids to communicators.
     `ranked` compiles the same code without MPI, to be saved and then loaded on ranks.
     """
     is_alone = comm is None and groups is None
-    options = Options(bool(fast_math), bool(optimize), bool(ranked) or not is_alone)
+    is_ranked = bool(ranked) or not is_alone
+    options = Options(bool(fast_math), bool(optimize), is_ranked, passes=own_passes(passes))
 
     def make() -> Kernel:
         found, settings = _choose_target(device, target, registry, options, cache)
@@ -85,6 +88,7 @@ def compile_many(
     fast_math: bool = ...,
     optimize: bool = ...,
     cache: bool = ...,
+    passes: Passes = ...,
     jobs: int | None = ...,
     return_errors: Literal[False] = ...,
 ) -> list[Kernel]: ...
@@ -100,6 +104,7 @@ def compile_many(
     fast_math: bool = ...,
     optimize: bool = ...,
     cache: bool = ...,
+    passes: Passes = ...,
     jobs: int | None = ...,
     return_errors: Literal[True],
 ) -> list[Kernel | VyreError]: ...
@@ -114,6 +119,7 @@ def compile_many(
     fast_math: bool = False,
     optimize: bool = True,
     cache: bool = True,
+    passes: Passes = None,
     jobs: int | None = None,
     return_errors: bool = False,
 ) -> list[Kernel] | list[Kernel | VyreError]:
@@ -125,7 +131,7 @@ def compile_many(
         raise InputError(f"`jobs` is {jobs!r}", fix="give a whole number from 1 up, or None")
     if not isinstance(programs, Iterable):
         raise InputError(f"`programs` is one {type(programs).__name__}", fix="pass a list")
-    options = Options(bool(fast_math), bool(optimize))
+    options = Options(bool(fast_math), bool(optimize), passes=own_passes(passes))
     device, settings = _choose_target(device, target, registry, options, cache)
     work = [Job(program, settings) for program in programs]
     results: dict[int, Kernel | VyreError] = {}
@@ -135,22 +141,3 @@ def compile_many(
                 raise error.within(f"program {number}") from error.__cause__
             results[number] = error or _finished_kernel(work[number], device)
     return [results[number] for number in range(len(work))]
-
-
-def compile_kernel_ir(
-    text: str, program: Program, device: DeviceLike = "auto", *, optimize: bool = True
-) -> Kernel:
-    """Compile MLIR that was made from `program` and has been lowered as far as kernel IR.
-
-    This is for trying passes: `program` gives the buffers and the grid, and `text` all the code.
-    """
-    from vyre_mlir.driver.remote import lower
-    from vyre_mlir.lowering.iree.process import compile_module
-    from vyre_mlir.support.processes import Processes
-
-    device, options, prepared = find_device(device), Options(optimize=optimize), prepare(program)
-    with Processes() as processes:
-        lowered, plan = lower(text, device.target, options, processes)
-        module = compile_module(lowered, device.target.kind, processes)
-    source = Recipe(program.to_lossless(), prepared.to_lossless(), options)
-    return kernel_of(Artifact(source, device.target, plan, module), device, prepared)

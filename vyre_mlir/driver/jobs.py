@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from vyre_mlir.artifact.options import Options
@@ -49,7 +49,7 @@ class Job:
             )
         self.program, settings = copy.copy(self.program), self.settings  # The caller may edit it.
         self.written = self.program.to_lossless()
-        if settings.use_cache and cache.is_enabled():
+        if self._uses_cache() and not settings.options.passes:
             # Without a registry the key needs only the program, so a hit skips validation.
             inlined = b"" if settings.registry is None else self._prepare().to_lossless()
             self.key = cache.key_of(self.written, inlined, settings.target, settings.options)
@@ -59,25 +59,55 @@ class Job:
         from vyre_mlir.driver import remote
         from vyre_mlir.lowering.iree.process import compile_module
 
-        prepared, target, options = self._prepare(), self.settings.target, self.settings.options
+        prepared, options = self._rewrite(processes)
+        target, source = self.settings.target, Recipe(self.written, prepared.to_lossless(), options)
         text, plan = remote.lower(prepared, target, options, processes)
+        if self._uses_cache() and self.settings.options.passes:
+            # A pass can depend on any code or file, so the key is made of the passes' result.
+            lowered = source.prepared + repr((text, plan)).encode()
+            self.key = cache.key_of(self.written, lowered, target, options)
+            if found := cache.fetch(self.key):
+                options = replace(options, choice=found.source.options.choice)  # It may be tuned.
+                self.artifact = replace(found, source=source._replace(options=options))
+                return
         with needing_the_compiler():
             module = compile_module(text, target.kind, processes)
-        source = Recipe(self.written, prepared.to_lossless(), options)
         self.artifact = Artifact(source, target, plan, module)
         if _has_extensions(prepared):  # The key does not cover their code, which is the user's.
             self.key = None
         if self.key:
             cache.store(self.key, self.artifact)
 
+    def _uses_cache(self) -> bool:
+        return self.settings.use_cache and cache.is_enabled()
+
+    def _rewrite(self, processes: "Processes") -> tuple[Program, Options]:
+        """The program after the passes for the point "dialect", and the options without those."""
+        from vyre_mlir.driver import remote
+
+        target, options = self.settings.target, self.settings.options
+        early = tuple(own for own in options.passes if own.point == "dialect")
+        if early:
+            made = remote.rewrite(
+                self._prepare(), target, replace(options, passes=early), processes
+            )
+            try:
+                self.prepared = self._checked(made)
+            except VyreError as error:
+                raise error.within("after passes['dialect']") from None
+        return self._prepare(), replace(options, passes=options.passes[len(early) :])
+
     def _prepare(self) -> Program:
         if self.prepared is None:
-            ranked = self.settings.options.ranked
-            prepared = prepare(self.program, self.settings.registry, ranks=None if ranked else 1)
-            if ranked:
-                check_collectives(prepared)
-            self.prepared = prepared
+            self.prepared = self._checked(self.program)
         return self.prepared
+
+    def _checked(self, program: Program) -> Program:
+        ranked = self.settings.options.ranked
+        prepared = prepare(program, self.settings.registry, ranks=None if ranked else 1)
+        if ranked:
+            check_collectives(prepared)
+        return prepared
 
 
 def _has_extensions(program: Program) -> bool:

@@ -14,6 +14,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.driver import compiling
+from vyre_mlir.driver.own_passes import Passes
 from vyre_mlir.errors import CompileError, InputError
 from vyre_mlir.frontend import Definition, KernelSignature, Source
 from vyre_mlir.frontend.annotations import check_returns_nothing, instance_parameter
@@ -61,11 +62,17 @@ class KernelFunction(abc.ABC):
         self._calls.with_constants(constants)  # This refuses a name that is no `Const`.
         return SpecializedKernel(self, constants)
 
-    def compile(self, device: DeviceLike = "auto", *, target: TargetLike | None = None) -> Kernel:
+    def compile(
+        self,
+        device: DeviceLike = "auto",
+        *,
+        target: TargetLike | None = None,
+        passes: Passes = None,
+    ) -> Kernel:
         """The compiled form of `program`, which can be saved and shows its IR and SPIR-V."""
         variant = self._calls.default_variant()
         return compiling.compile(
-            variant.program, device, target=target, fast_math=variant.fast_math
+            variant.program, device, target=target, fast_math=variant.fast_math, passes=passes
         )
 
     def inputs(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:

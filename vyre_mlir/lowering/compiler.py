@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.plan import Plan
@@ -14,12 +14,11 @@ from vyre_mlir.dialect import import_program, new_context
 from vyre_mlir.dialect.diagnostics import describe_errors
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
-from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.dialect.trail import Trail, leaving_a_trail
 from vyre_mlir.errors import CompileError
-from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
 from vyre_mlir.lowering.kernel import attach_target, kernels, plan_of
+from vyre_mlir.lowering.own_passes import Steps, steps_for
 from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.program import Program
 
@@ -48,15 +47,14 @@ def _context(generation: int) -> ir.Context:
 
 @contextlib.contextmanager
 def _module(
-    source: Program | str, target: Target, options: Options
+    source: Program, target: Target, options: Options
 ) -> Iterator[tuple[ir.Operation, Trail]]:
-    with _lock, _context(next(_uses) // _USES_OF_A_CONTEXT) as context, ir.Location.unknown():
+    # A user's passes may leave state in their context, as a library of transforms does.
+    context = new_context() if options.passes else _context(next(_uses) // _USES_OF_A_CONTEXT)
+    with _lock, context, ir.Location.unknown():
         context.allow_unregistered_dialects = False  # The last kernel's target turned it on.
-        if isinstance(source, str):
-            module = parse_module(source)
-        else:
-            module = ir.Module.create()
-            import_program(source, module)
+        module = ir.Module.create()
+        import_program(source, module)
         attach_target(
             module.operation,
             target,
@@ -79,7 +77,7 @@ def _check_bindings(plan: Plan, target: Target) -> None:
         )
 
 
-def _finish(module: ir.Operation, trail: Trail, passes: Sequence[str], target: Target) -> Lowered:
+def _finish(module: ir.Operation, trail: Trail, passes: Steps, target: Target) -> Lowered:
     *early, wrapping = passes
     run_passes(module, early)
     (kernel,) = kernels(module)
@@ -96,23 +94,16 @@ def _finish(module: ir.Operation, trail: Trail, passes: Sequence[str], target: T
 
 def lower(prepared: Program, target: Target, options: Options) -> Lowered:
     """Run the whole pipeline on a program that `prepare` has returned."""
-    passes = pipeline.pipeline(target.kind, optimize=options.optimize)
+    passes = steps_for(prepared, target, options)
     with _module(prepared, target, options) as (module, trail):
         return _finish(module, trail, passes, target)
-
-
-def lower_kernel_ir(text: str, target: Target, options: Options) -> Lowered:
-    """Finish a module that has already been through the passes of `pipeline.TO_KERNELS`."""
-    passes = pipeline.pipeline(target.kind, optimize=options.optimize)
-    with _module(text, target, options) as (module, trail):
-        return _finish(module, trail, passes[len(pipeline.TO_KERNELS) :], target)
 
 
 def snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
     """The IR as imported, and after each pass, with that pass's name."""
     with _module(prepared, target, options) as (module, _):
         taken = [("import", module.get_asm())]
-        for name in pipeline.pipeline(target.kind, optimize=options.optimize):
+        for name in steps_for(prepared, target, options):
             run_passes(module, [name])
-            taken.append((name.partition("{")[0], module.get_asm()))
+            taken.append((str(name).partition("{")[0], module.get_asm()))
         return taken

@@ -8,6 +8,10 @@ from vyre_mlir.dialect.pipeline_syntax import quoted
 from vyre_mlir.errors import InputError
 from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
+from vyre_mlir.lowering.points import passes_before
+
+# Printed kernel IR must say what its program takes and returns, so that it can be run.
+_KEEPING_INTERFACES = (pipeline.TO_KERNELS[0], "vyre-note-interfaces")
 
 
 def _attach(kind: str, target: str, fast_math: bool) -> str:
@@ -16,30 +20,56 @@ def _attach(kind: str, target: str, fast_math: bool) -> str:
     return f"vyre-attach-target{{target={quoted(target)} fast-math={str(fast_math).lower()}}}"
 
 
-def _for_target(kind: str, target: str, fast_math: bool, optimize: bool) -> Sequence[str]:
-    return (_attach(kind, target, fast_math), *pipeline.pipeline(kind, optimize=optimize))
+def _for_target(
+    kind: str, target: str, fast_math: bool, optimize: bool, start: str, stop: str
+) -> Sequence[str]:
+    """The passes from one named point to another. Each is "" for that end of the pipeline."""
+    passes = list(pipeline.pipeline(kind, optimize=optimize))
+    first = passes_before(start, kind, optimize=optimize) if start else 0
+    end = passes_before(stop, kind, optimize=optimize) if stop else len(passes)
+    if end < first:
+        raise InputError(f"the point {stop} comes before {start}", fix="swap `start` and `stop`")
+    attach = [_attach(kind, target, fast_math)]
+    if start in ("optimized", "lowered"):  # The IR is right only for the target that it names.
+        return passes[first:end]
+    if stop in ("kernel", "optimized") and start != "kernel":
+        return [*attach, *_KEEPING_INTERFACES, *passes[max(first, 1) : end]]
+    return [*attach, *passes[first:end]]
 
 
 @named_pipeline("vyre-kernel-pipeline")
 def to_kernels() -> Sequence[str]:
     """From the `vyre` dialect to kernel IR, which is the same for every target."""
-    return pipeline.TO_KERNELS
+    return (*_KEEPING_INTERFACES, *pipeline.TO_KERNELS[1:])
 
 
 @named_pipeline("vyre-vulkan-pipeline")
 def to_vulkan(
-    *, target: str = "vulkan-baseline", fast_math: bool = False, optimize: bool = True
+    *,
+    target: str = "vulkan-baseline",
+    fast_math: bool = False,
+    optimize: bool = True,
+    start: str = "",
+    stop: str = "",
 ) -> Sequence[str]:
-    """From the `vyre` dialect to what `iree-compile` takes for a Vulkan device."""
-    return _for_target("vulkan", target, fast_math, optimize)
+    """From the `vyre` dialect to what `iree-compile` takes for a Vulkan device.
+
+    `start` and `stop` cut it at [named points](mlir.md#passes-in-a-compilation).
+    """
+    return _for_target("vulkan", target, fast_math, optimize, start, stop)
 
 
 @named_pipeline("vyre-cpu-pipeline")
 def to_cpu(
-    *, target: str = "x86-64", fast_math: bool = False, optimize: bool = True
+    *,
+    target: str = "x86-64",
+    fast_math: bool = False,
+    optimize: bool = True,
+    start: str = "",
+    stop: str = "",
 ) -> Sequence[str]:
-    """From the `vyre` dialect to what `iree-compile` takes for a CPU."""
-    return _for_target("cpu", target, fast_math, optimize)
+    """From the `vyre` dialect to what `iree-compile` takes for a CPU, with the same options."""
+    return _for_target("cpu", target, fast_math, optimize, start, stop)
 
 
 @named_pipeline("vyre-gpu-pipeline")
