@@ -18,14 +18,15 @@ PACKAGE = Path(vyre_mlir.__file__).parent
 LAYERS = {
     "": (
         *("errors", "support", "ir", "wire", "analysis", "program", "reference", "frontend"),
-        *("dialect", "artifact", "lowering", "runtime", "driver", "jit", "graph", "tools", "lang"),
+        *("dialect", "artifact", "lowering", "runtime", "driver", "jit", "graph", "export"),
+        *("tools", "lang"),
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
         *("requirements", "launches"),
         *("iree", "convert", "floats", "optimize", "targets", "pipeline", "points"),
         *("kernel_ir", "own_passes", "named_pipelines"),
-        "compiler",
+        *("compiler", "exports"),
     ),
 }
 

@@ -1,12 +1,20 @@
-"""Finds the SPIR-V binaries inside IREE's module, and mends the one word that IREE gets wrong."""
+"""Finds the SPIR-V binaries inside IREE's module, and makes the few edits that IREE cannot."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 _MAGIC = struct.pack("<I", 0x07230203)
 _HEADER_WORDS = 5
-_OP_MEMORY_MODEL, _OP_CAPABILITY = 14, 17
+_OP_MEMORY_MODEL, _OP_ENTRY_POINT, _OP_CAPABILITY, _OP_ACCESS_CHAIN = 14, 15, 17, 65
+_OP_ARRAY_LENGTH, _OP_DECORATE, _OP_ATOMIC_DECREMENT = 68, 71, 233
+_NON_WRITABLE, _BINDING = 24, 33  # These are decorations.
 _VULKAN_MEMORY_MODEL, _VULKAN = 5345, 3  # The capability, and the operand of OpMemoryModel.
+
+# MLIR has no op for OpArrayLength. This one, which no kernel needs, stands in for it on a buffer's
+# first word until `with_array_lengths` replaces it.
+LENGTH_STAND_IN = "spirv.AtomicIDecrement"
+
+_Instruction = tuple[int, list[int]]  # An opcode and its operands.
 
 
 def binaries(module: bytes) -> Iterator[slice]:
@@ -17,17 +25,61 @@ def binaries(module: bytes) -> Iterator[slice]:
         yield slice(start, end)
 
 
+def _instructions(binary: bytes) -> Iterator[_Instruction]:
+    words, position = struct.unpack_from(f"<{len(binary) // 4}I", binary), _HEADER_WORDS
+    while position < len(words):
+        length, opcode = divmod(words[position], 1 << 16)
+        yield opcode, list(words[position + 1 : position + length])
+        position += max(length, 1)
+
+
+def _rebuilt(binary: bytes, instructions: Sequence[_Instruction]) -> bytes:
+    words = [it for op, rest in instructions for it in ((len(rest) + 1) << 16 | op, *rest)]
+    return binary[: 4 * _HEADER_WORDS] + struct.pack(f"<{len(words)}I", *words)
+
+
 def with_declared_memory_models(module: bytes) -> bytes:
     """IREE writes GLSL's memory model even into a binary that has the capability for Vulkan's."""
     mended = bytearray(module)
     for place in binaries(module):
-        position, wants_vulkan = place.start + 4 * _HEADER_WORDS, False
-        while position < place.stop:
-            opcode, length, operand = struct.unpack_from("<HHI", module, position)
-            wants_vulkan |= (opcode, operand) == (_OP_CAPABILITY, _VULKAN_MEMORY_MODEL)
-            if opcode == _OP_MEMORY_MODEL:
-                if wants_vulkan:
-                    struct.pack_into("<I", mended, position + 8, _VULKAN)
-                break
-            position += 4 * max(length, 1)
+        code = list(_instructions(module[place]))
+        if (_OP_CAPABILITY, [_VULKAN_MEMORY_MODEL]) in code:
+            next(rest for op, rest in code if op == _OP_MEMORY_MODEL)[1] = _VULKAN
+            mended[place] = _rebuilt(module[place], code)
     return bytes(mended)
+
+
+def entry_point(binary: bytes) -> str:
+    """The name of a binary's first entry point."""
+    words = next((rest[2:] for op, rest in _instructions(binary) if op == _OP_ENTRY_POINT), [])
+    return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
+
+
+def _decorations(code: Sequence[_Instruction], kind: int, length: int) -> list[list[int]]:
+    return [it for op, it in code if op == _OP_DECORATE and len(it) == length and it[1] == kind]
+
+
+def writable_bindings(binary: bytes) -> dict[int, bool]:
+    """Whether the code may write each binding that it declares."""
+    code = list(_instructions(binary))
+    read_only = {variable for variable, _ in _decorations(code, _NON_WRITABLE, 2)}
+    return {number: it not in read_only for it, _, number in _decorations(code, _BINDING, 3)}
+
+
+def with_bindings(binary: bytes, numbers: Mapping[int, int]) -> bytes:
+    """The binary with new numbers for its bindings. IREE's runtime needs them to count from 0."""
+    code = list(_instructions(binary))
+    for decoration in _decorations(code, _BINDING, 3):
+        decoration[2] = numbers.get(decoration[2], decoration[2])
+    return _rebuilt(binary, code)
+
+
+def with_array_lengths(binary: bytes) -> bytes:
+    """The binary with an OpArrayLength for each `LENGTH_STAND_IN`."""
+    code = list(_instructions(binary))
+    variables = {rest[1]: rest[2] for op, rest in code if op == _OP_ACCESS_CHAIN}
+    for place, (opcode, operands) in enumerate(code):
+        if opcode == _OP_ATOMIC_DECREMENT:
+            type, result, pointer, *_ = operands
+            code[place] = _OP_ARRAY_LENGTH, [type, result, variables[pointer], 0]
+    return _rebuilt(binary, code)

@@ -46,7 +46,7 @@ def _context(generation: int) -> ir.Context:
 
 
 @contextlib.contextmanager
-def _module(
+def open_module(
     source: Program, target: Target, options: Options
 ) -> Iterator[tuple[ir.Operation, Trail]]:
     # A user's passes may leave state in their context, as a library of transforms does.
@@ -67,7 +67,7 @@ def _module(
             yield module.operation, trail
 
 
-def _check_bindings(plan: Plan, target: Target) -> None:
+def check_bindings(plan: Plan, target: Target) -> None:
     most = max((len(stage.bindings) for stage in plan.stages), default=0)
     if most > target.max_bindings:
         raise CompileError(
@@ -77,31 +77,35 @@ def _check_bindings(plan: Plan, target: Target) -> None:
         )
 
 
-def _finish(module: ir.Operation, trail: Trail, passes: Steps, target: Target) -> Lowered:
-    *early, wrapping = passes
-    run_passes(module, early)
-    (kernel,) = kernels(module)
-    plan = plan_of(kernel)  # Wrapping the kernel for IREE removes what this reads.
-    _check_bindings(plan, target)
-    run_passes(module, [wrapping])
+def verify(module: ir.Operation, trail: Trail) -> None:
     try:
         module.verify()
     except ir.MLIRError as error:
         found = describe_errors(error.error_diagnostics)
         raise trail.error(f"lowering left IR that is not valid: {found}") from None
+
+
+def finish(module: ir.Operation, trail: Trail, passes: Steps, target: Target) -> Lowered:
+    *early, wrapping = passes
+    run_passes(module, early)
+    (kernel,) = kernels(module)
+    plan = plan_of(kernel)  # Wrapping the kernel for IREE removes what this reads.
+    check_bindings(plan, target)
+    run_passes(module, [wrapping])
+    verify(module, trail)
     return module.get_asm(assume_verified=True), plan
 
 
 def lower(prepared: Program, target: Target, options: Options) -> Lowered:
     """Run the whole pipeline on a program that `prepare` has returned."""
     passes = steps_for(prepared, target, options)
-    with _module(prepared, target, options) as (module, trail):
-        return _finish(module, trail, passes, target)
+    with open_module(prepared, target, options) as (module, trail):
+        return finish(module, trail, passes, target)
 
 
 def snapshots(prepared: Program, target: Target, options: Options) -> list[tuple[str, str]]:
     """The IR as imported, and after each pass, with that pass's name."""
-    with _module(prepared, target, options) as (module, _):
+    with open_module(prepared, target, options) as (module, _):
         taken = [("import", module.get_asm())]
         for name in steps_for(prepared, target, options):
             run_passes(module, [name])

@@ -140,7 +140,7 @@ def _accesses_to_small(
     return accesses
 
 
-def _number_bindings(stage: ir.Operation) -> list[Binding]:
+def number_bindings(stage: ir.Operation) -> None:
     """Leave one `vyre.binding` for each buffer in use, at the top of the stage, with its slot."""
     slots: dict[Binding, ir.Value] = {}
     for op in nested(stage, "vyre.binding"):
@@ -153,7 +153,8 @@ def _number_bindings(stage: ir.Operation) -> list[Binding]:
                 slots[binding] = words
             op.result.replace_all_uses_with(slots[binding])
         op.erase()
-    return list(slots)
+    bindings = [(item.name, item.role, item.bytes) for item in slots or [PLACEHOLDER]]
+    stage.attributes["vyre.bindings"] = build.attribute(bindings)
 
 
 def _listed(parameter: Parameter) -> list[int | str]:
@@ -173,9 +174,7 @@ def _bind(stage: ir.Operation, uniforms: list[str]) -> None:
     rewrite_each(stage, rules)
     for binding, accesses in _accesses_to_small(stage, uniforms).items():
         parameters.push_words(binding, accesses)
-    used = _number_bindings(stage) or [PLACEHOLDER]
-    bindings = [(item.name, item.role, item.bytes) for item in used]
-    stage.attributes["vyre.bindings"] = build.attribute(bindings)
+    number_bindings(stage)
     listed = list(map(_listed, parameters.slots))
     stage.attributes["vyre.constants"] = build.attribute(listed[: parameters.limit])
     if overflow := listed[parameters.limit :]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from vyre_mlir.artifact.options import Options
-from vyre_mlir.artifact.saved import Artifact
+from vyre_mlir.artifact.saved import Artifact, holds_spirv
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.program import Program
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from vyre_mlir.program.bindings import Bindings, GridArgument
     from vyre_mlir.runtime.array import Array
+    from vyre_mlir.runtime.launch.export import LaunchPlan
     from vyre_mlir.runtime.launch.launcher import Launcher
     from vyre_mlir.runtime.launch.recording import Recording
     from vyre_mlir.runtime.launch.timing import Benchmark
@@ -191,8 +192,17 @@ class Kernel:
         return last[after]
 
     def spirv(self) -> list[bytes]:
-        """The SPIR-V modules that a Vulkan device runs. There are none for the CPU."""
-        return self.artifact.spirv()
+        """The SPIR-V of each stage of `launch_plan`, with the declared bindings. The CPU has none.
+
+        Only the plan says how to launch these. `export.to_spirv` gives code that needs no plan.
+        """
+        return self.launch_plan().modules() if holds_spirv(self.target) else []
+
+    def launch_plan(self) -> LaunchPlan:
+        """What another Vulkan host must do to run the modules of `spirv`."""
+        from vyre_mlir.runtime.launch.export import LaunchPlan
+
+        return LaunchPlan(self.artifact, self.bindings)
 
     def to_bytes(self) -> bytes:
         """The artifact, as `save` writes it. It holds machine code."""

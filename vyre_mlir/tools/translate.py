@@ -1,18 +1,21 @@
-"""Converts a program between wire bytes, wire text and MLIR. The input's form is recognised."""
+"""Converts a program between wire bytes, wire text and MLIR, or compiles it for another host."""
 
 import argparse
+import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
+from typing import Any
 
-from vyre_mlir import wire
-from vyre_mlir.artifact.profiles import find_target
-from vyre_mlir.artifact.saved import holds_spirv
+from vyre_mlir import export, wire
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
 from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
 from vyre_mlir.driver.compiling import compile
 from vyre_mlir.errors import InputError, VyreError, WireError
 from vyre_mlir.program import Program, Registry
+from vyre_mlir.runtime.launch.export import LaunchPlan
+from vyre_mlir.support.files import read_file
 from vyre_mlir.tools.diagnostics import diagnostics_in
 from vyre_mlir.tools.mlir_command import (
     STANDARD_STREAM,
@@ -74,23 +77,58 @@ def _to_wire_text(sources: Sequence[Input], options: argparse.Namespace) -> byte
     return _only(sources, options).to_text().encode()
 
 
-def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
-    """compile for --target, and write the SPIR-V binary"""
-    program, target = _only(sources, options), find_target(options.target)
-    if not holds_spirv(target):
-        raise InputError(f"{options.target} has no SPIR-V", fix="choose a Vulkan target")
+def _to_compile(sources: Sequence[Input], options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that every compilation takes."""
+    program = _only(sources, options)
     calls_others = program.stats().call_count and not sources[0].is_wire()
     registry = _callees(sources[0]) if calls_others else None
-    kernel = compile(program, target=target, registry=registry, fast_math=options.fast_math)
-    binaries = kernel.spirv()
-    if options.stage is None and len(binaries) == 1:
-        return binaries[0]
-    if options.stage not in range(len(binaries)):
+    target = {} if options.target is None else {"target": options.target}
+    return {"program": program, "registry": registry, "fast_math": options.fast_math, **target}
+
+
+def _launch_plan(sources: Sequence[Input], options: argparse.Namespace) -> LaunchPlan:
+    arguments = _to_compile(sources, options)
+    arguments.setdefault("target", export.VULKAN)
+    return compile(**arguments).launch_plan()
+
+
+def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write SPIR-V that runs as the program declares, or with --stage a module of the plan"""
+    if options.stage is None:
+        return export.to_spirv(**_to_compile(sources, options))
+    modules = _launch_plan(sources, options).modules()
+    if options.stage not in range(len(modules)):
         raise InputError(
-            f"the kernel has {len(binaries)} SPIR-V modules, one for each launch",
+            f"the kernel has {len(modules)} SPIR-V modules, one for each stage of its plan",
             fix="choose one with --stage, counting from 0",
         )
-    return binaries[int(options.stage)]
+    return modules[int(options.stage)]
+
+
+def _to_plan(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write as JSON what a Vulkan host must do to run the modules of --to-spirv --stage=N"""
+    return _json(_launch_plan(sources, options).to_dict())
+
+
+def _to_launch(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write as JSON the plan's buffers and dispatches, for one --size or --data of each input"""
+    inputs = {name: read_file(path) for name, path in options.data} | dict(options.size)
+    return _json(_launch_plan(sources, options).resolve(inputs, options.grid))
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def _to_iree(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write MLIR for `iree-compile`, with a function on tensors that a model can call"""
+    arguments = _to_compile(sources, options)
+    return export.to_iree(**arguments, name=options.function, grid=options.grid).encode()
+
+
+def _to_vmfb(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write that function as a module for `iree-run-module`"""
+    return export.to_vmfb(**_to_compile(sources, options), name=options.function, grid=options.grid)
 
 
 def _to_irdl(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
@@ -105,8 +143,38 @@ _TRANSLATIONS: dict[str, Translation] = {
     "to-wire": _to_wire,
     "to-wire-text": _to_wire_text,
     "to-spirv": _to_spirv,
+    "to-plan": _to_plan,
+    "to-launch": _to_launch,
+    "to-iree": _to_iree,
+    "to-vmfb": _to_vmfb,
     "to-irdl": _to_irdl,
 }
+# The translations that obey each of these flags. Any other refuses it.
+_TAKEN_BY = {
+    "grid": ("to-launch", "to-iree", "to-vmfb"),
+    "size": ("to-launch",),
+    "data": ("to-launch",),
+    "function": ("to-iree", "to-vmfb"),
+}
+
+
+def _counts(text: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,10}(,[0-9]{1,10}){0,2}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one to three counts, such as 4,2")
+    return [int(count) for count in text.split(",")]
+
+
+def _named_size(text: str) -> tuple[str, int]:
+    if not (found := re.fullmatch(r"(.+)=([0-9]{1,18})", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=BYTES")
+    return found[1], int(found[2])
+
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=FILE")
+    return name, path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -119,14 +187,27 @@ def _main(arguments: Sequence[str] | None) -> bool:
     for flag, translation in _TRANSLATIONS.items():
         parser.switch(f"--{flag}", translation.__doc__ or "")
     parser.add_argument("--program", metavar="NAME", help="which of a module's programs to take")
-    parser.add_argument("--target", default="vulkan-baseline", help="a profile, or a JSON file")
-    parser.add_argument("--stage", type=int, help="which launch's SPIR-V to write")
-    parser.switch("--fast-math", "relax the rules for floats in the SPIR-V")
+    parser.add_argument("--target", help="a profile, or a JSON file")
+    parser.add_argument("--stage", type=int, help="which module of the plan to write")
+    parser.switch("--fast-math", "relax the rules for floats in the compiled code")
+    parser.add_argument("--function", default="main", metavar="NAME", help="its name, for IREE")
+    parser.add_argument("--grid", type=_counts, metavar="X,Y,Z", help="replaces the program's grid")
+    for flag, parse, form, meaning in (
+        ("--size", _named_size, "NAME=BYTES", "an input's size, if it is not the declared one"),
+        ("--data", _named_file, "NAME=FILE", "an input's raw bytes, if the plan reads them"),
+    ):
+        parser.add_argument(
+            flag, type=parse, action="append", default=[], metavar=form, help=meaning
+        )
     options, unknown = parser.parse(arguments)
     chosen = [f for flag, f in _TRANSLATIONS.items() if vars(options)[flag.replace("-", "_")]]
     if unknown or len(chosen) != 1:
         problem = f"there is no flag --{unknown[0]}" if unknown else "one translation is needed"
         raise InputError(problem, fix=f"give one of --{', --'.join(_TRANSLATIONS)}")
+    for flag, takers in _TAKEN_BY.items():
+        is_given = vars(options)[flag] != parser.get_default(flag)
+        if is_given and chosen[0] not in map(_TRANSLATIONS.get, takers):
+            raise InputError(f"--{flag} is only for --{', --'.join(takers)}", fix="leave it out")
     paths = options.inputs or ([] if options.to_irdl else [STANDARD_STREAM])
     sources = [Input(path) for path in paths]
     try:

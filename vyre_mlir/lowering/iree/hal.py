@@ -62,7 +62,7 @@ class Interface:
             operandSegmentSizes=ir.DenseI32ArrayAttr.get([0, 1]),
         )
 
-    def export(self, stage: ir.Operation, workgroup_size: int | None = None) -> None:
+    def export(self, stage: ir.Operation, workgroup_size: Sequence[int] | None = None) -> None:
         """Mark a function as an entry point. On the CPU a workgroup has no size."""
         stage.attributes[LAYOUT] = self._layout()
         if workgroup_size is not None:

@@ -4,6 +4,7 @@ The host functions only load a kernel and record a dispatch. What is recorded, a
 submitted, is up to the runtime, so a run, a timed batch and a graph all use the same module.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 from vyre_mlir.artifact.host_functions import (
@@ -31,15 +32,17 @@ from vyre_mlir.lowering.walk import before, body, children, setting
 
 _VARIANT = "code"
 _WHOLE_BUFFER = -1
+_AddFunctions = Callable[[str, Sequence[Stage]], None]
 
 
 def _types(*names: str) -> list[ir.Type]:
     return [ir.Type.parse(name) for name in names]
 
 
-def _function(
+def build_function(
     name: str, arguments: Sequence[ir.Type], fill: Callable[..., Sequence[ir.Value]]
-) -> None:
+) -> ir.Operation:
+    """Build a function. `fill` takes its arguments, builds its body and returns its results."""
     function = build.create("func.func", attributes={"sym_name": name}, regions=1)
     block = function.regions[0].blocks.append(*arguments)
     with ir.InsertionPoint(block):
@@ -47,6 +50,7 @@ def _function(
         build.create("func.return", results)
     signature = ir.FunctionType.get(arguments, [result.type for result in results])
     function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return function
 
 
 def _loader(executable: str) -> None:
@@ -58,7 +62,7 @@ def _loader(executable: str) -> None:
         name = "hal.executable.create"
         return [build.emit(name, executable_type, device, queue, executable_target=variant)]
 
-    _function(load_function(executable), [], load)
+    build_function(load_function(executable), [], load)
 
 
 def _dispatcher(executable: str, stage: Stage) -> None:
@@ -86,7 +90,7 @@ def _dispatcher(executable: str, stage: Stage) -> None:
 
     arguments = ["!hal.command_buffer", "!hal.executable", *["index"] * 3]
     arguments += ["i32"] * constants + ["!hal.buffer"] * buffers
-    _function(dispatch_function(executable, stage), _types(*arguments), dispatch)
+    build_function(dispatch_function(executable, stage), _types(*arguments), dispatch)
 
 
 def _whole_launcher(executable: str, stage: Stage) -> None:
@@ -128,7 +132,7 @@ def _whole_launcher(executable: str, stage: Stage) -> None:
 
     arguments = ["!hal.device", "!hal.executable", "!util.buffer"]
     arguments += ["!hal.buffer"] * len(stage.bindings)
-    _function(whole_launch_function(executable, stage), _types(*arguments), launch)
+    build_function(whole_launch_function(executable, stage), _types(*arguments), launch)
 
 
 def _export(stage: ir.Operation, ordinal: int) -> None:
@@ -139,9 +143,9 @@ def _export(stage: ir.Operation, ordinal: int) -> None:
         "layout": stage.attributes[hal.LAYOUT],
     }
     shape = ""
-    if threads := setting(stage, hal.WORKGROUP_SIZE):
-        attributes["workgroup_size"] = [ir.IntegerAttr.get(index, n) for n in (threads, 1, 1)]
-        shape = f" workgroup_size = [{threads}, 1, 1]"
+    if sizes := setting(stage, hal.WORKGROUP_SIZE):
+        attributes["workgroup_size"] = [ir.IntegerAttr.get(index, size) for size in sizes]
+        shape = f" workgroup_size = {sizes}"
     # `no_pipeline` makes IREE lower the function as written, with no tiling of its own.
     stage.attributes["translation_info"] = ir.Attribute.parse(
         f"#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline{shape}>"
@@ -184,18 +188,22 @@ def _parts(kernel: ir.Operation) -> list[ir.Operation]:
     return [block.owner.operation for block in parts.values()]
 
 
-def _wrap(part: ir.Operation, kernel_name: str, *, is_alone: bool) -> None:
+def _host_functions(name: str, stages: Sequence[Stage], *, is_alone: bool) -> None:
+    _loader(name)
+    for stage in stages:
+        _dispatcher(name, stage)
+        if is_alone and any(it.source is Quantity.WORD for it in stage.constants):
+            _whole_launcher(name, stage)
+
+
+def _wrap(part: ir.Operation, kernel_name: str, add_functions: _AddFunctions) -> None:
     stages = stages_of(part)
     plans = [stage_plan(stage) for stage in stages]
     name = kernel_name + "".join({plan.executable for plan in plans})
     with before(part):
         marks = {"sym_name": name, "sym_visibility": "private"}
         executable = build.create("hal.executable", attributes=marks, regions=1)
-        _loader(name)
-        for plan in plans:
-            _dispatcher(name, plan)
-            if is_alone and any(it.source is Quantity.WORD for it in plan.constants):
-                _whole_launcher(name, plan)
+        add_functions(name, plans)
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             marks = {"sym_name": _VARIANT, "target": part.attributes[hal.TARGET]}
             variant = build.create("hal.executable.variant", attributes=marks, regions=1)
@@ -208,6 +216,17 @@ def _wrap(part: ir.Operation, kernel_name: str, *, is_alone: bool) -> None:
         _drop_our_attributes(op)
     if "sym_name" in part.attributes:
         del part.attributes["sym_name"]
+
+
+def wrap_kernel(kernel: ir.Operation, name: str, add_functions: _AddFunctions) -> None:
+    """Replace a kernel by executables. `add_functions` is given the name and the stages of each."""
+    for part in _parts(kernel):
+        _wrap(part, name, add_functions)
+
+
+def entry_point(kernel_name: str, stage: Stage) -> ir.Attribute:
+    """The symbol of a stage of the kernel that `wrap_kernel` gave this name."""
+    return ir.SymbolRefAttr.get([kernel_name + stage.executable, _VARIANT, stage.entry])
 
 
 @named_pass("vyre-attach-target")
@@ -245,6 +264,6 @@ def to_hal(module: ir.Operation) -> None:
     """
     for ordinal, kernel in enumerate(kernels(module)):
         is_alone = len(Plan(tuple(map(stage_plan, stages_of(kernel)))).groups()) == 1
-        for part in _parts(kernel):
-            _wrap(part, executable_name(ordinal), is_alone=is_alone)
+        add_functions = functools.partial(_host_functions, is_alone=is_alone)
+        wrap_kernel(kernel, executable_name(ordinal), add_functions)
     _drop_our_attributes(module)

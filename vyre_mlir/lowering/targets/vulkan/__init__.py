@@ -5,15 +5,15 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.kernel import fast_math, stage_plan, stages, target_of, threads_of
+from vyre_mlir.lowering.kernel import fast_math, stage_plan, stages, target_of
 from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit, wide  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices, matrix_features, matrix_rules
 from vyre_mlir.lowering.targets.vulkan.memory import Variables
-from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES, enum
+from vyre_mlir.lowering.targets.vulkan.threads import THREAD_RULES, enum, shape_of
 from vyre_mlir.lowering.targets.workgroups import check_limits, zero_workgroup_memory
-from vyre_mlir.lowering.walk import rewrite_each, setting
+from vyre_mlir.lowering.walk import nested, rewrite_each, setting
 
 _FEATURES = (
     "cap:Shader",
@@ -33,10 +33,16 @@ def _iree_target(target: Target, *, with_matrices: bool) -> str:
         iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(features)}",
         wgp = <compute = fp32|int32{"|int64" if target.int64 else ""}, storage = b32,
         subgroup = shuffle|arithmetic, subgroup_size_choices = [32],
-        max_workgroup_sizes = [{target.max_threads}, 1, 1],
+        max_workgroup_sizes = {[target.max_threads] * 3},
         max_thread_count_per_workgroup = {target.max_threads},
         max_workgroup_memory_bytes = {target.max_shared_bytes},
         max_workgroup_counts = {list(target.max_groups)}>>}}>"""
+
+
+def _has_floats(stage: ir.Operation) -> bool:
+    """Some hosts refuse a shader that asks for exact floats, so one without floats does not ask."""
+    types = {result.type for op in nested(stage) for result in op.results}
+    return any(isinstance(getattr(it, "element_type", it), ir.FloatType) for it in types)
 
 
 def ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
@@ -67,8 +73,8 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     }
     rewrite_each(stage, rules)
     memory.erase_handles()
-    interface.export(stage, workgroup_size=threads_of(stage))
-    if exact:
+    interface.export(stage, workgroup_size=shape_of(stage))
+    if exact and _has_floats(stage):
         ask_for_exact_floats(stage, target)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from vyre_mlir.artifact.spirv import LENGTH_STAND_IN
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
@@ -18,6 +19,7 @@ from vyre_mlir.lowering.analysis.effects import (
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import stage_plan
 from vyre_mlir.lowering.targets.updates import expand_updates
+from vyre_mlir.lowering.targets.vulkan.declared import UNIFORM, WRITABLE
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices
 from vyre_mlir.lowering.targets.vulkan.threads import enum
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
@@ -37,6 +39,10 @@ _ATOMICS = {
 
 def _width(type: ir.Type) -> int:
     return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
+
+
+def _access_widths(words: ir.Value) -> set[int]:
+    return {access_width(op) for op in users(words) if op.name != "vyre.extent"}
 
 
 def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: bool) -> list[ir.Value]:
@@ -72,7 +78,8 @@ class Variables:
         self._stage = stage
         self._handles = nested(stage, *BUFFERS)
         self._written = written_buffers(stage)
-        self._widths = {op.result: set(map(access_width, users(op.result))) for op in self._handles}
+        self._widths = {op.result: _access_widths(op.result) for op in self._handles}
+        self._uniform, self._bound_writable = self._listed(UNIFORM), self._listed(WRITABLE)
         # Matrices need Vulkan's memory model. Such a stage passes nothing on through storage.
         self._is_explicit = has_matrices(stage)
         self._crossing = set() if self._is_explicit else self._written & _crossing_barriers(stage)
@@ -81,6 +88,10 @@ class Variables:
         # The plan may have a slot whose last access was folded away after it was numbered.
         self.writable = tuple(slot in written for slot in range(len(stage_plan(stage).bindings)))
 
+    def _listed(self, attribute: str) -> set[ir.Value]:
+        names = setting(self._stage, attribute, [])
+        return {op.result for op in self._handles if setting(op, "buffer") in names}
+
     def rules(self) -> dict[str, Rule]:
         return {
             **dict.fromkeys(LOADS, self._load),
@@ -88,6 +99,7 @@ class Variables:
             "vyre.update": self._update,
             "vyre.swap_if": self._swap_if,
             "vyre.sync": self._sync,
+            "vyre.extent": self._length,
         }
 
     def erase_handles(self) -> None:
@@ -96,7 +108,8 @@ class Variables:
 
     def _decorations(self, words: ir.Value) -> list[str]:
         if words not in self._written:
-            return ["non_writable"]
+            # Some hosts want a variable's access to be exactly that of its binding.
+            return [] if words in self._bound_writable | self._uniform else ["non_writable"]
         wanted = {
             "aliased": len(self._widths[words]) > 1,
             # Only a coherent variable is sure to show one thread's writes to another's
@@ -114,10 +127,13 @@ class Variables:
             pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
         else:
             array = f"!spirv.rtarray<{element}, stride={4 * width}>"
+            if words in self._uniform:
+                count = max(1, -(-setting(handle, "bytes") // 16))
+                array = f"!spirv.array<{count} x {element}, stride=16>"
             # Each variable needs its own type. NVIDIA's driver applies NonWritable to all the
             # variables of a type, and then reuses words that were loaded before a store.
             block = f"!spirv.struct<{name}x{width}, ({array} [0])>"
-            pointer = ir.Type.parse(f"!spirv.ptr<{block}, StorageBuffer>")
+            pointer = ir.Type.parse(f"!spirv.ptr<{block}, {self._storage_class(words)}>")
             attributes = {
                 "descriptor_set": ir.IntegerAttr.get(build.int_type(), 0),
                 "binding": ir.IntegerAttr.get(build.int_type(), setting(handle, "slot")),
@@ -129,18 +145,24 @@ class Variables:
             build.create("spirv.GlobalVariable", attributes=attributes)
         return ir.FlatSymbolRefAttr.get(name), pointer
 
+    def _storage_class(self, words: ir.Value) -> str:
+        if is_workgroup_memory(words):
+            return "Workgroup"
+        return "Uniform" if words in self._uniform else "StorageBuffer"
+
     def pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
         word, width = build.int_type(), _width(element)
         if is_workgroup_memory(words):  # Workgroup variables cannot alias, so one must serve all.
             width = max(self._widths[words])
+        elif words in self._uniform:  # The elements of a uniform array lie 16 bytes apart.
+            width = 4
         if (words, width) not in self._variables:
             stored = word if width == 1 else ir.VectorType.get([width], word)
             self._variables[words, width] = self._declare(words, stored)
         symbol, pointer = self._variables[words, width]
-        storage = "Workgroup" if is_workgroup_memory(words) else "StorageBuffer"
         return build.emit(
             "spirv.AccessChain",
-            ir.Type.parse(f"!spirv.ptr<{element}, {storage}>"),
+            ir.Type.parse(f"!spirv.ptr<{element}, {self._storage_class(words)}>"),
             build.emit("spirv.mlir.addressof", pointer, variable=symbol),
             build.emit("spirv.Constant", word, value=ir.IntegerAttr.get(word, 0)),
             index if width == 1 else build.shr(index, width.bit_length() - 1),
@@ -181,6 +203,13 @@ class Variables:
             return []
 
         return _when(mask, store, gives=False)
+
+    def _length(self, op: ir.Operation) -> ir.Value:
+        """A buffer's length in words. Only `bind_as_declared` leaves such an op."""
+        word = build.int_type()
+        first = self.pointer(op.operands[0], build.constant(0), word)
+        scope, relaxed = enum("scope", "Device"), enum("memory_semantics", "None")
+        return build.emit(LENGTH_STAND_IN, word, first, memory_scope=scope, semantics=relaxed)
 
     def _sync(self, _: ir.Operation) -> list[ir.Value]:
         """Storage is ordered only if it must be, since the barrier then waits for every store."""

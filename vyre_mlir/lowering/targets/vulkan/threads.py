@@ -1,9 +1,13 @@
 """Thread ids, workgroup ids and subgroup operations in SPIR-V."""
 
+import math
+
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.walk import Rule, setting
+from vyre_mlir.lowering.kernel import threads_of
+from vyre_mlir.lowering.targets.vulkan.declared import SHAPE
+from vyre_mlir.lowering.walk import Rule, setting, stage_of
 
 _COMBINE = {
     "add": "IAdd",
@@ -24,9 +28,21 @@ def _word(index: ir.Value) -> ir.Value:
     return build.convert("index_castui", index, build.int_type())
 
 
-def _thread_id(_: ir.Operation) -> ir.Value:
-    along_x = ir.Attribute.parse("#gpu<dim x>")
-    return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=along_x))
+def shape_of(stage: ir.Operation) -> list[int]:
+    """The size of the device's workgroup on each axis."""
+    return list(setting(stage, SHAPE) or (threads_of(stage), 1, 1))
+
+
+def _thread_id(op: ir.Operation) -> ir.Value:
+    def along(axis: int) -> ir.Value:
+        dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
+        return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=dimension))
+
+    shape, lane = shape_of(stage_of(op)), along(0)
+    for axis in (1, 2):
+        if shape[axis] > 1:
+            lane = build.add(lane, build.mul(along(axis), math.prod(shape[:axis])))
+    return lane
 
 
 def _across_lanes(name: str, result: ir.Type, op: ir.Operation, **more: object) -> ir.Value:
