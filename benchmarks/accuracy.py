@@ -27,6 +27,7 @@ FUNCTIONS = (
 SPECIAL = np.array(
     [0, -0.0, np.inf, -np.inf, np.nan, LEAST, -LEAST, GREATEST, -GREATEST, 1, -1], F32
 )
+THREADS, PIECE = 256, 2**20
 MODES = {"default": False, "fast_math": True}
 # A constant divisor gets other code.
 DIVISORS = (3.0, -0.1, 768.0, 4.0, 1.9999999, 1e-10, 3e38, 2e-38)
@@ -134,25 +135,28 @@ def fast_error(name: str, x: np.ndarray, actual: np.ndarray) -> float:
 
 
 def program() -> "vy.Program":
-    """Writes every function of `x` and `y` to a buffer of its own."""
+    """Writes every function of `x` and `y` to a row of `out`."""
     index = vy.Expr.gid_x()
     x, y, u, v = (vy.Expr.load(name, index) for name in "xyuv")
     values = [getattr(x, name)() for name in (*FUNCTIONS, "sqrt")]
     values += [x.div(divisor) for divisor in (y, *DIVISORS)]
     # These get their own copies of x and y, so no other use of those forces a flush.
     values += [chain(u, v, lambda value: value) for chain in CHAINS.values()]
-    results = dict(zip((*FUNCTIONS, *EXACT), values, strict=True))
     buffers = [vy.BufferDecl.read(name, n, vy.DataType.F32) for n, name in enumerate("xyuv")]
-    buffers += [
-        vy.BufferDecl.read_write(name, n, vy.DataType.F32) for n, name in enumerate(results, 4)
-    ]
-    stores = [vy.Node.store(name, index, value) for name, value in results.items()]
-    return vy.Program.wrapped(buffers, (256, 1, 1), stores)
+    buffers.append(vy.BufferDecl.read_write("out", 4, vy.DataType.F32))
+    count = vy.Expr.buf_len("x")
+    stores = [vy.Node.store("out", count * row + index, it) for row, it in enumerate(values)]
+    return vy.Program.wrapped(buffers, (THREADS, 1, 1), [vy.Node.if_then(index.lt(count), stores)])
 
 
 def evaluate(kernel: "vy.Kernel", x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-    room = dict.fromkeys((*FUNCTIONS, *EXACT), np.zeros_like(x))
-    return kernel.run({"x": x, "y": y, "u": x, "v": y} | room)
+    """It works in pieces, since some devices allow a buffer only 128 MiB."""
+    names, pieces = (*FUNCTIONS, *EXACT), []
+    for start in range(0, len(x), PIECE):
+        a, b = x[start : start + PIECE], y[start : start + PIECE]
+        inputs = {"x": a, "y": b, "u": a, "v": b, "out": np.zeros(len(names) * len(a), F32)}
+        pieces.append(kernel.run(inputs, -(-len(a) // THREADS))["out"].reshape(len(names), -1))
+    return dict(zip(names, np.concatenate(pieces, axis=1), strict=True))
 
 
 def function_errors(kernel: "vy.Kernel", count: int, seed: int = 0) -> dict[str, np.ndarray]:

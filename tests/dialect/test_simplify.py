@@ -105,6 +105,7 @@ def test_it_simplifies(before, after):
         store("x", GID, Expr.select(Expr.bool(False), Expr.atomic_add("y", 0, 1), 7)),
         when(Expr.bool(False), let("old", Expr.atomic_add("y", 0, 1))),
         when(Expr.bool(True), GRID_BARRIER),
+        when(X.gt(3), when(Expr.bool(True), vy.Node.return_()), store("x", GID, 1)),
         store("x", u32(60) + 4, 1),
     ],
     ids=str,

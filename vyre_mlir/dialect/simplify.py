@@ -196,7 +196,10 @@ def _replace_by(op: ir.OpView, kept: int | None, rewriter: Rewriter) -> bool | N
         _holds(it, _MUST_NOT_MOVE if n == kept else _MUST_STAY) for n, it in enumerate(op.regions)
     ):
         return True
-    for statement in () if kept is None else _statements(op.regions[kept]):
+    statements = [] if kept is None else _statements(op.regions[kept])
+    if statements and isinstance(statements[-1], statement_ops.Return):
+        return True  # The validator allows nothing to follow a Return in its own list.
+    for statement in statements:
         statement.move_before(op)
     rewriter.erase_op(op)
     return None
