@@ -21,6 +21,7 @@ from vyre_mlir.dialect.text import parse_module, print_module
 from vyre_mlir.driver.kernel_ir import compile_kernel_ir
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 from vyre_mlir.lowering.kernel import attach_target
+from vyre_mlir.lowering.pipeline import OPTIMIZE
 from vyre_mlir.program import Program, prepare
 from vyre_mlir.reference import interpret
 from vyre_mlir.reference.compare import differences
@@ -185,6 +186,19 @@ def test_the_catalogue_runs_after_upstream_passes_on_the_dialect_and_on_scf(corp
             text = print_module(module)
         kernel = compile_kernel_ir(text, device, optimize=False)
         wrong += failures(record, program, cases, kernel.run)
+    assert wrong == []
+
+
+@pytest.mark.parametrize("part", SHARDS)
+def test_the_catalogue_runs_from_the_text_that_the_optimiser_leaves(corpus, part, device):
+    wrong, target = [], find_device(device).target
+    for record, program, cases in runnable(corpus, part):
+        with new_context():
+            module = build_module(program).operation
+            attach_target(module, target)
+            run_pipeline(module, ",".join(["vyre-kernel-pipeline", *OPTIMIZE]))
+            text = print_module(module)
+        wrong += failures(record, program, cases, compile_kernel_ir(text, device).run)
     assert wrong == []
 
 

@@ -86,7 +86,7 @@ SYMPTOMS = {
     "abort": r"crashed \(Abort",
     "stack_overflow": "crashed",
     "endless_loop": "took more than 3 s",
-    "exception": r".*KeyError\('lost'\)",
+    "exception": ".*KeyError.*'lost'",
 }
 
 

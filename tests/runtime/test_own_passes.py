@@ -195,3 +195,10 @@ def setting(name, attribute, text):
 def test_a_mistake_in_passes_is_an_error_that_names_it(own, message):
     with pytest.raises(vy.VyreError, match=message):
         vy.compile(accumulate(), "cpu", passes=own)
+
+
+@pytest.mark.long
+def test_tuning_compiles_each_schedule_with_the_passes():
+    kernel = vy.compile(accumulate(), "cpu", passes={"kernel": five_times})
+    others = kernel._schedules.compile(kernel.artifact, kernel.prepared, 2)
+    assert [factor_of(vy.Kernel(each, "cpu")) for each in others] == [5, 5]
