@@ -1,0 +1,1 @@
+"""The files in which Vyre keeps programs together: graphs, artifacts, envelopes and packages."""
