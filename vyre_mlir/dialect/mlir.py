@@ -6,7 +6,7 @@ import types
 from torch_mlir import ir, passmanager, rewrite
 from torch_mlir.dialects import ext
 
-__all__ = ["ext", "ir", "passmanager", "rewrite"]
+__all__ = ["ext", "ir", "passmanager", "register_model_dialects", "rewrite"]
 
 # To wrap an op or a type, the bindings try to import a module named after its dialect. They cache
 # only a successful import, and searching the disk again for each op makes every pass three times
@@ -14,3 +14,11 @@ __all__ = ["ext", "ir", "passmanager", "rewrite"]
 for _dialect in ("vyre", "hal"):
     _name = f"{ext.__package__}.{_dialect}"
     sys.modules.setdefault(_name, types.ModuleType(_name))
+
+
+def register_model_dialects(context: ir.Context) -> None:
+    """Let a context read StableHLO and the torch dialect."""
+    from torch_mlir._mlir_libs import _stablehlo, _torchMlir
+
+    _stablehlo.register_dialect(context)
+    _torchMlir.register_dialect(context)

@@ -1,0 +1,1 @@
+"""MLIR's arithmetic on single numbers, spelt out in Vyre's."""
