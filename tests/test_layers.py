@@ -17,9 +17,9 @@ PACKAGE = Path(vyre_mlir.__file__).parent
 # The contents of each package that has layers, in order. An entry imports only those before it.
 LAYERS = {
     "": (
-        *("errors", "support", "ir", "wire", "analysis", "program", "reference", "frontend"),
-        *("dialect", "artifact", "lowering", "runtime", "driver", "jit", "graph", "export"),
-        *("tools", "lang"),
+        *("errors", "support", "ir", "wire", "analysis", "program", "containers", "reference"),
+        *("frontend", "dialect", "linalg", "artifact", "lowering", "runtime", "driver", "jit"),
+        *("graph", "export", "tools", "lang"),
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
@@ -36,6 +36,7 @@ STRANGERS = {
     "artifact": ("dialect", "reference", "frontend"),
     "lowering": ("reference", "frontend"),  # The interpreter must stay an independent judge.
     "dialect": ("reference", "frontend"),
+    "linalg": ("reference", "frontend"),
     "frontend": ("reference",),
     "analysis": ("wire",),
     "lowering.targets": ("lowering.optimize",),

@@ -21,6 +21,7 @@ __version__ = "0.1.0"
 _LAYERS = {
     "ir": ("BufferDecl", "DataType", "Expr", "Node", "Origin"),
     "program": ("Program", "Registry", "validate"),
+    "containers.graph": ("ProgramGraph",),
     "reference": ("check_memory", "find_races", "interpret", "interpret_ranks"),
     "dialect": ("from_mlir", "to_mlir"),
     "runtime.array": ("Array",),
@@ -31,17 +32,18 @@ _LAYERS = {
     "driver.loading": ("load", "load_kernel"),
     "jit.function": ("kernel",),
     "graph.building": ("Graph",),
-    "graph.loading": ("load_graph",),
+    "graph.loading": ("import_graph", "load_graph"),
 }
 _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
 if TYPE_CHECKING:
+    from vyre_mlir.containers.graph import ProgramGraph
     from vyre_mlir.dialect import from_mlir, to_mlir
     from vyre_mlir.driver.compiling import compile, compile_many
     from vyre_mlir.driver.kernel_ir import compile_kernel_ir
     from vyre_mlir.driver.loading import load, load_kernel
     from vyre_mlir.graph.building import Graph
-    from vyre_mlir.graph.loading import load_graph
+    from vyre_mlir.graph.loading import import_graph, load_graph
     from vyre_mlir.ir import BufferDecl, DataType, Expr, Node, Origin
     from vyre_mlir.jit.function import kernel
     from vyre_mlir.program import Program, Registry, validate
@@ -76,6 +78,7 @@ __all__ = [
     "Node",
     "Origin",
     "Program",
+    "ProgramGraph",
     "Registry",
     "ValidationError",
     "VyreError",
@@ -87,6 +90,7 @@ __all__ = [
     "devices",
     "find_races",
     "from_mlir",
+    "import_graph",
     "interpret",
     "interpret_ranks",
     "kernel",

@@ -4,9 +4,12 @@ import dataclasses
 
 from vyre_mlir import wire
 from vyre_mlir.artifact.saved import MAGIC, Outdated, Recipe, read_artifact
+from vyre_mlir.containers.opening import is_container, lone_program_in, read_file_or_package
 from vyre_mlir.driver.compiling import compile
+from vyre_mlir.driver.importing import holds_function
+from vyre_mlir.driver.kernel_ir import is_kernel_ir
 from vyre_mlir.driver.kernels import kernel_of, on_ranks
-from vyre_mlir.errors import CompileError, DeviceError, WireError, needing_the_compiler
+from vyre_mlir.errors import CompileError, DeviceError, InputError, WireError, needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
@@ -14,18 +17,35 @@ from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
 from vyre_mlir.support.files import PathLike, read_file
 
+SAVED_GRAPH_MAGIC = b"VYREGRPH"
+
 
 def parse_program(data: bytes, name: str) -> Program:
     """A program in any of its forms. `name` is for messages."""
     try:
         if data.startswith(MAGIC):
             return Program.from_lossless(read_artifact(data, name).source.written)
-        if wire.is_wire(data):
+        if wire.is_wire(data) and not data.startswith(SAVED_GRAPH_MAGIC):
             return Program.from_wire(data)
         if wire.is_wire_text(data):
             return Program.from_text(data)
     except WireError as error:
         raise error.within(name) from None
+    if is_container(data):
+        try:
+            return lone_program_in(data)
+        except (WireError, InputError) as error:
+            raise error.within(name) from None
+    if is_kernel_ir(data):
+        raise InputError(
+            f"{name} holds kernel IR, which is no program",
+            fix="give it to `vy.compile_kernel_ir`, or to `vyre-mlir run`, `bench` or `compile`",
+        )
+    if data.startswith(SAVED_GRAPH_MAGIC) or (b"vyre" not in data and holds_function(data)):
+        raise InputError(
+            f"{name} holds a graph or a function on tensors, and not one program",
+            fix="give it to `vy.load_graph`, or to `vyre-mlir run`, `info` or `bench`",
+        )
     if b"vyre" not in data:
         raise WireError(
             f"{name} holds no Vyre program",
@@ -41,9 +61,10 @@ def parse_program(data: bytes, name: str) -> Program:
 def load(path: PathLike) -> Program:
     """Read a program from wire bytes, wire text, MLIR text or bytecode, or a saved kernel.
 
+    It also takes one of Vyre's graphs, artifacts, envelopes or packages that has only one node.
     This runs no code from the file.
     """
-    return parse_program(read_file(path), str(path))
+    return parse_program(read_file_or_package(path), str(path))
 
 
 def _compile_again(source: Recipe, device: DeviceLike, reason: str) -> Kernel:
@@ -56,8 +77,9 @@ def _compile_again(source: Recipe, device: DeviceLike, reason: str) -> Kernel:
             fast_math=options.fast_math,
             optimize=options.optimize,
             ranked=options.ranked,
+            passes=options.passes,
         )
-    except CompileError as error:
+    except (CompileError, InputError) as error:
         raise error.within(f"{reason}, and compiling it again failed") from None
     source = source._replace(options=made.artifact.source.options)
     return kernel_of(dataclasses.replace(made.artifact, source=source), made.device)

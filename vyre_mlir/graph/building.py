@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,14 @@ from vyre_mlir import ir
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.driver import compiling
 from vyre_mlir.errors import InputError
-from vyre_mlir.graph import fusion
-from vyre_mlir.graph.launches import Launch, without_uniforms
+from vyre_mlir.graph.assembly import compile_launches, on_arrays, with_clears
+from vyre_mlir.graph.launches import Launch
 from vyre_mlir.graph.replay import CompiledGraph
-from vyre_mlir.graph.script import ELEMENTS, FORMAT_VERSION, GraphArray, Script, ScriptedLaunch
+from vyre_mlir.graph.script import GraphArray, type_name
 from vyre_mlir.jit.arguments import Sizes
 from vyre_mlir.jit.function import KernelFunction, calls_of
 from vyre_mlir.program import Bindings, Program, prepare
-from vyre_mlir.program.arrays import check_dtype, numpy_dtype
+from vyre_mlir.program.arrays import check_dtype
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
@@ -65,40 +64,27 @@ class Graph:
         self, device: DeviceLike = "auto", *, target: TargetLike | None = None, fuse: bool = True
     ) -> CompiledGraph:
         """Compile the launches so far, for a device of this machine or a described `target`."""
-        launches = self._with_clears()
-        launches, remarks = fusion.fuse(launches) if fuse else (launches, [])
-        numbers: dict[tuple[bytes, bool], int] = {}
-        kernels: list[Kernel] = []
-        steps = []
-        for launch in launches:
-            key = launch.program.to_lossless(), launch.fast_math
-            if key not in numbers:
-                numbers[key] = len(kernels)
-                kernels.append(
-                    compiling.compile(
-                        launch.program, device, target=target, fast_math=launch.fast_math
-                    )
-                )
-            arrays = tuple((name, array.number) for name, array in launch.arrays.items())
-            constants = tuple((name, data.hex()) for name, data in launch.constants.items())
-            clears = tuple(sorted(array.number for array in launch.clears))
-            steps.append(ScriptedLaunch(numbers[key], arrays, constants, launch.grid, clears))
-        script = Script(FORMAT_VERSION, tuple(self._arrays), tuple(steps), tuple(remarks))
-        return CompiledGraph(script, kernels, device)
+
+        def kernels(distinct: Sequence[Launch]) -> list[Kernel]:
+            return [
+                compiling.compile(it.program, device, target=target, fast_math=it.fast_math)
+                for it in distinct
+            ]
+
+        return compile_launches(self._arrays, self._with_clears(), kernels, device, fuse=fuse)
 
     def _declare(self, name: str | None, shape: Any, dtype: Any) -> GraphArray:
         try:
             sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-            wanted = np.dtype(dtype).newbyteorder("=")
-            type_name = next((n for n, it in ELEMENTS.items() if numpy_dtype(it) == wanted), "")
+            element = type_name(np.dtype(dtype).newbyteorder("="))
         except (TypeError, ValueError):
-            sides, type_name = (), ""
-        if not type_name or min(sides, default=0) < 0 or math.prod(sides) > ir.U32_MAX:
+            sides, element = (), ""
+        if not element or min(sides, default=0) < 0 or math.prod(sides) > ir.U32_MAX:
             raise InputError(
                 f"a graph cannot have an array of shape {shape!r} and type {dtype!r}",
                 fix="give a shape of under 2**32 elements, then a dtype such as np.float32",
             )
-        self._arrays.append(GraphArray(len(self._arrays), name, sides, type_name))
+        self._arrays.append(GraphArray(len(self._arrays), name, sides, element))
         return self._arrays[-1]
 
     def _check_array(self, label: str, name: str, value: object) -> None:
@@ -147,7 +133,7 @@ class Graph:
             array = given[buffer.name]
             self._check_array(label, buffer.name, array)
             check_dtype(buffer, array.dtype)
-            sizes[buffer.name] = array.size * array.dtype.itemsize
+            sizes[buffer.name] = array.nbytes
             if buffer.is_returned() and list(given.values()).count(array) > 1:
                 raise InputError(
                     f"{label} writes {buffer.name!r}, and {array} is given twice",
@@ -164,27 +150,8 @@ class Graph:
                     place=label,
                 )
         counts = bindings.grid(sizes, grid, lambda name, at, size: constants[name][at:][:size])
-        supplied = program.with_rewritten_buffers(map(_as_supplied, program.buffers()))
         clears = frozenset(given[name] for name in outputs)
-        return Launch(
-            label, without_uniforms(supplied, arrays), arrays, constants, counts, clears=clears
-        )
+        return Launch(label, on_arrays(program, arrays), arrays, constants, counts, clears=clears)
 
     def _with_clears(self) -> list[Launch]:
-        """Zero each temporary before its first launch, unless that launch overwrites all of it."""
-        fresh = {array for array in self._arrays if array.name is None}
-        launches = []
-        for launch in self._launches:
-            due = launch.clears | fresh.intersection(launch.arrays.values())
-            fresh -= due
-            clears = frozenset(array for array in due if not launch.overwrites(array))
-            launches.append(launch if clears == launch.clears else replace(launch, clears=clears))
-        return launches
-
-
-def _as_supplied(buffer: ir.BufferDecl) -> ir.BufferDecl:
-    """A returned buffer as plain ReadWrite, since the graph provides and clears its array."""
-    if not buffer.is_returned():
-        return buffer
-    plain = ir.BufferDecl.read_write(buffer.name, buffer.binding, buffer.element)
-    return replace(plain, count=buffer.count, bytes_extraction=buffer.bytes_extraction)
+        return with_clears(self._launches, (it for it in self._arrays if it.name is None))

@@ -58,7 +58,12 @@ def fuse(launches: Sequence[Launch]) -> tuple[list[Launch], list[str]]:
             groups.append([])
         groups[-1].append(launch)
 
-    last_use = {array: at for at, g in enumerate(groups) for s in g for array in s.arrays.values()}
+    last_use = {
+        array: at
+        for at, group in enumerate(groups)
+        for launch in group
+        for array in (*launch.arrays.values(), *(source for source, _ in launch.copies))
+    }
     result: list[Launch] = []
     for at, group in enumerate(groups):
         if len(group) > 1:

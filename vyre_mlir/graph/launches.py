@@ -46,13 +46,16 @@ class Launch:
     grid: tuple[int, int, int]
     fast_math: bool = False
     clears: frozenset[GraphArray] = frozenset()  # The arrays to zero before it.
+    copies: tuple[tuple[GraphArray, GraphArray], ...] = ()  # Sources and targets, after the clears.
 
     @functools.cached_property
     def accesses(self) -> Accesses | None:
         """How it uses each array, or None if it is not element-wise."""
         entry = _without_returns(self.program.entry())
         flat = self.grid[1:] == self.program.workgroup_size()[1:] == (1, 1)
-        if entry is None or not flat or not all(map(_is_element_wise, ir.walk(entry))):
+        if entry is None or self.copies or not flat:
+            return None
+        if not all(map(_is_element_wise, ir.walk(entry))):
             return None
         for buffer in self.program.buffers():
             if buffer.access is Access.WORKGROUP or buffer.element not in _SCALARS:

@@ -54,6 +54,11 @@ class CompiledGraph:
         """Which launches were fused, and why the others were not."""
         return self._script.remarks
 
+    @property
+    def arrays(self) -> dict[GraphArray, bool]:
+        """The arrays that a run is given, each with whether the graph may write it."""
+        return {slot: slot.number in self._written for slot in self._named.values()}
+
     def run(self, /, **arrays: Any) -> None:
         """Replay the launches on the named arrays, which are updated in place.
 
@@ -160,6 +165,10 @@ class CompiledGraph:
         for step in self._script.steps:
             for slot in step.clears:
                 recording.zero(storage_of(array(slot), self.device))
+            for pair in step.copies:
+                source, target = (storage_of(array(slot), self.device) for slot in pair)
+                recording.barrier()
+                recording.copy(source, target, source.padded_size)
             values: dict[str, Any] = {name: array(slot) for name, slot in step.arrays}
             kernel = self.kernels[step.kernel]
             values |= {name: self._constant(kernel, name, text) for name, text in step.constants}

@@ -11,15 +11,20 @@ import numpy as np
 
 from vyre_mlir.artifact.envelope import seal, unseal
 from vyre_mlir.artifact.records import decode
+from vyre_mlir.driver.loading import SAVED_GRAPH_MAGIC as MAGIC
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 
-MAGIC = b"VYREGRPH"
 FORMAT_VERSION = 1
 # What an array can hold. The last three come last because their dtypes are slow to import.
 _TYPE_NAMES = "f32 u32 i32 u8 i8 u16 i16 u64 i64 f16 f64 bf16 f8e4m3 f8e5m2"
 ELEMENTS = {name: getattr(DataType, name.upper()) for name in _TYPE_NAMES.split()}
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    """The key of `ELEMENTS` for a dtype, or "" if an array cannot hold it."""
+    return next((name for name, it in ELEMENTS.items() if numpy_dtype(it) == dtype), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,10 @@ class GraphArray:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def __repr__(self) -> str:
         what = f"temporary {self.number}" if self.name is None else f"array {self.name!r}"
         return f"<graph {what}: {self.dtype}{list(self.shape)}>"
@@ -53,6 +62,7 @@ class ScriptedLaunch:
     constants: tuple[tuple[str, str], ...]  # The contents of the other buffers, in hexadecimal.
     grid: tuple[int, int, int]
     clears: tuple[int, ...]  # The arrays to zero before it.
+    copies: tuple[tuple[int, int], ...] = ()  # The source and target of each copy after that.
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,11 @@ def _check_script(script: Script, kernels: int) -> None:
             raise ValueError(f"its array {number} is misnumbered or has an unknown type")
     for step in script.steps:
         slots = [*step.clears, *(slot for _, slot in step.arrays)]
+        slots += [slot for pair in step.copies for slot in pair]
         if step.kernel >= kernels or max(slots, default=-1) >= len(script.slots):
             raise ValueError("a launch names a kernel or an array that it lacks")
+        sizes = ({script.slots[slot].nbytes for slot in pair} for pair in step.copies)
+        if any(len(each) > 1 for each in sizes) or any(a == b for a, b in step.copies):
+            raise ValueError("a copy is not between two arrays of one size")
         if any(len(bytes.fromhex(text)) % 4 for _, text in step.constants):
             raise ValueError("a launch's scalars are not whole words")

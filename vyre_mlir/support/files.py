@@ -3,7 +3,9 @@
 import contextlib
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from vyre_mlir.errors import InputError
 
@@ -24,21 +26,34 @@ def _checked(path: PathLike) -> Path:
 
 def read_file(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
     """The contents of a file or a pipe, which may hold at most that many bytes."""
+    with _reading(path), _checked(path).open("rb") as file:
+        _check_size(os.fstat(file.fileno()).st_size, most, path)
+        return read_stream(file, path, most)
+
+
+def read_stream(stream: BinaryIO, name: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
     contents = io.BytesIO()
+    with _reading(name):
+        while contents.write(stream.read(_PIECE)):
+            _check_size(contents.tell(), most, name)  # A pipe has no size, and may never end.
+    return contents.getvalue()
+
+
+@contextlib.contextmanager
+def _reading(name: PathLike) -> Iterator[None]:
     try:
-        with _checked(path).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # A pipe has no size, and may never end.
-            while size <= most and contents.write(file.read(_PIECE)):
-                size = contents.tell()
+        yield
     except OSError as error:
         raise InputError(
-            f"cannot read {path}: {error.strerror}", fix="give the path of a readable file"
+            f"cannot read {name}: {error.strerror}", fix="give the path of a readable file"
         ) from None
+
+
+def _check_size(size: int, most: int, name: PathLike) -> None:
     if size > most:
         raise InputError(
-            f"{path} is larger than the limit of {most:,} bytes", fix="check that it is the one"
+            f"{name} is larger than the limit of {most:,} bytes", fix="check that it is the one"
         )
-    return contents.getvalue()
 
 
 def _replace(destination: Path, data: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import NoReturn
 from vyre_mlir import __version__
 from vyre_mlir.artifact.profiles import PROFILES
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.tools import commands
+from vyre_mlir.tools import commands, describing
 from vyre_mlir.tools.ranks import telling_other_ranks
 
 Adder = Callable[[argparse.ArgumentParser], object]
@@ -34,6 +34,13 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _symbol(text: str) -> tuple[str, int]:
+    name, _, extent = text.rpartition("=")
+    if not (name and extent.isascii() and extent.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
+    return name, int(extent)
+
+
 def _argument(*names: str, **details: object) -> Adder:
     return lambda parser: parser.add_argument(*names, **details)  # type: ignore[arg-type]
 
@@ -47,7 +54,7 @@ def _list(*names: str, metavar: str, help: str) -> Adder:
 
 
 _PROGRAM = (
-    _argument("program", help="wire bytes, wire text, MLIR or a saved kernel"),
+    _argument("program", help="wire bytes or text, MLIR, a kernel or a graph; - is standard input"),
     _list(
         "--library",
         metavar="PATH",
@@ -65,6 +72,18 @@ _DATA = (
         "--grid", type=_grid, metavar="X[,Y[,Z]]", help="workgroup counts; by default inferred"
     ),
 )
+_FUNCTION = _argument("--function", metavar="NAME", help="which of a module's functions to import")
+_GRAPH = (
+    _FUNCTION,
+    _argument(
+        "--symbol",
+        action="append",
+        type=_symbol,
+        default=[],
+        metavar="NAME=N",
+        help="an extent of a graph's shapes that its inputs do not decide",
+    ),
+)
 _DEVICE = _argument("-d", "--device", default="auto", help="auto, cpu, vulkan or vulkan:N")
 _TARGET = _argument("--target", help=f"{', '.join(PROFILES)}, or a file from `devices --json`")
 _PASSES = (
@@ -78,6 +97,7 @@ _COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
     commands.run: (
         *_PROGRAM,
         *_DATA,
+        *_GRAPH,
         _list("-o", "--output", metavar="[NAME=]FILE", help="where results go, in the same forms"),
         *_COMPILING,
         _JSON,
@@ -89,11 +109,12 @@ _COMMANDS: dict[Callable[[argparse.Namespace], bool], Sequence[Adder]] = {
         _switch("--ranked", "leave collectives to MPI, for a run under mpiexec"),
         *_COMPILING,
     ),
-    commands.info: (*_PROGRAM, _JSON),
+    describing.info: (*_PROGRAM, _FUNCTION, _JSON),
     commands.check: (*_PROGRAM, *_DATA, _JSON),
     commands.bench: (
         *_PROGRAM,
         *_DATA,
+        *_GRAPH,
         _switch("--tune", "time the best few schedules, and cache the fastest"),
         *_COMPILING,
         _JSON,

@@ -83,7 +83,10 @@ def _only(names: Collection[str], argument: str) -> str:
 
 
 def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dict[str, object]:
-    dtypes = {buffer.name: numpy_dtype(buffer.element) for buffer in supplied}
+    return read_named(arguments, {buffer.name: numpy_dtype(buffer.element) for buffer in supplied})
+
+
+def read_named(arguments: Sequence[str], dtypes: Mapping[str, np.dtype[Any]]) -> dict[str, object]:
     inputs: dict[str, object] = {}
     for argument in arguments:
         name, path = _split(argument, dtypes)
@@ -109,9 +112,8 @@ def read_inputs(arguments: Sequence[str], supplied: Sequence[BufferDecl]) -> dic
     return inputs
 
 
-def destinations(arguments: Sequence[str], returned: Sequence[BufferDecl]) -> Destinations:
+def destinations(arguments: Sequence[str], names: Sequence[str]) -> Destinations:
     """Where each result goes. Call it before the run, so that a mistake wastes no work."""
-    names = [buffer.name for buffer in returned]
     found: Destinations = {}
     for argument in arguments:
         name, path = _split(argument, names)

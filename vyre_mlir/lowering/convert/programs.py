@@ -5,6 +5,7 @@ import dataclasses
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.linalg import passes  # noqa: F401  # The error below names its pass.
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert import (  # noqa: F401
     binary,
@@ -23,7 +24,20 @@ from vyre_mlir.lowering.convert.conversion import Conversion, refuse
 from vyre_mlir.lowering.convert.copies import declare_tags, require_none_pending
 from vyre_mlir.lowering.convert.survey import Survey
 from vyre_mlir.lowering.kernel import kernels, new_kernel, new_stage
-from vyre_mlir.lowering.walk import before, body, terminator
+from vyre_mlir.lowering.walk import before, body, children, terminator
+
+
+def _require_no_functions(module: ir.Operation) -> None:
+    """No later pass would look at a function outside a kernel, so it would silently be left out."""
+    for op in children(body(module)):
+        if op.name == "builtin.module" and "vyre.kernel" not in op.attributes:
+            _require_no_functions(op)
+        elif op.name == "func.func" and len(op.regions[0].blocks):
+            with op.location:
+                refuse(
+                    "this function is not a `vyre.program`, so it cannot become a kernel",
+                    fix="run it with `vyre-mlir run`, or put --vyre-import-functions first",
+                )
 
 
 @named_pass("vyre-to-kernel")
@@ -39,6 +53,7 @@ def to_kernel(module: ir.Operation) -> None:
     flow around a barrier or a subgroup op becomes predication, unless it is uniform in the
     workgroup. A grid barrier becomes `vyre.sync {grid}`.
     """
+    _require_no_functions(module)
     for number, program in enumerate(programs_in(module), len(kernels(module))):
         survey = Survey(program)
         with before(program):

@@ -1,0 +1,241 @@
+"""The ops of `arith` and `math` have MLIR's meaning, on the hard values of each type."""
+
+import itertools
+import math
+import operator
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.linalg.kit import DTYPES, assert_same, function, run, type_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-3, 1000.5, math.inf, -math.inf, math.nan]
+
+
+def apply(cases, where):
+    """Each case is an op's text with {} for its operands, those operands, and a result."""
+    inputs, lines = [], []
+    for number, (op, operands, result) in enumerate(cases):
+        names = ", ".join(f"%a{len(inputs) + n}" for n in range(len(operands)))
+        inputs += operands
+        types = type_of(operands[0])
+        if op.endswith(" to"):
+            op, types = op.removesuffix(" to"), f"{types} to {type_of(result)}"
+        elif op == "math.fpowi":
+            types += f", {type_of(operands[1])}"
+        lines.append(f"%r{number} = {op} {names} : {types}")
+    return run(function("\n".join(lines), inputs, [case[2] for case in cases]), inputs, where)
+
+
+def check_exactly(cases, where):
+    for (op, operands, wanted), found in zip(cases, apply(cases, where), strict=True):
+        assert_same(found, wanted, f"{op} on {operands[0].dtype}")
+
+
+def signed(number, bits):
+    return (number + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+
+def integers(numbers, bits):
+    return np.array([signed(int(it), bits) for it in numbers]).astype(DTYPES[f"i{bits}"])
+
+
+def edges(bits):
+    top = 2 ** (bits - 1)
+    return sorted({signed(it, bits) for it in (0, 1, -1, 7, -3, top, top - 1, top // 3, 2**32 + 5)})
+
+
+@pytest.mark.parametrize("bits", [1, 8, 16, 32, 64])
+def test_integer_ops_wrap_and_heed_their_signedness(bits, where):
+    def unsigned(op):
+        return lambda a, b: op(a % 2**bits, b % 2**bits)
+
+    def divisible(a, b):
+        return b and (a, b) != (-(2 ** (bits - 1)), -1)
+
+    total = {
+        **{"addi": operator.add, "subi": operator.sub, "muli": operator.mul},
+        **{"andi": operator.and_, "ori": operator.or_, "xori": operator.xor},
+        **{"maxsi": max, "minsi": min, "maxui": unsigned(max), "minui": unsigned(min)},
+    }
+    divisions = {
+        "divsi": lambda a, b: int(Fraction(a, b)),
+        "remsi": lambda a, b: a - b * int(Fraction(a, b)),
+        "floordivsi": operator.floordiv,
+        "ceildivsi": lambda a, b: -(-a // b),
+        "divui": unsigned(operator.floordiv),
+        "remui": unsigned(operator.mod),
+        "ceildivui": unsigned(lambda a, b: -(-a // b)),
+    }
+    shifts = {"shli": operator.lshift, "shrsi": operator.rshift, "shrui": unsigned(operator.rshift)}
+    pairs = list(itertools.product(edges(bits), repeat=2))
+    amounts = {0, 1, bits // 2, bits // 2 + 1, bits - 1} if bits > 1 else {0}
+    cases = []
+    for ops, operands in [
+        (total, pairs),
+        (divisions, [pair for pair in pairs if divisible(*pair)]),
+        (shifts, list(itertools.product(edges(bits), amounts))),
+    ]:
+        columns = [integers(column, bits) for column in zip(*operands, strict=True)]
+        for name, op in ops.items():
+            cases.append(
+                (f"arith.{name}", columns, integers(itertools.starmap(op, operands), bits))
+            )
+    columns = [integers(column, bits) for column in zip(*pairs, strict=True)]
+    for name in ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"):
+        op = getattr(operator, name[-2:])
+        op = unsigned(op) if name[0] == "u" else op
+        cases.append((f"arith.cmpi {name},", columns, np.array([op(*pair) for pair in pairs])))
+    for name, op in {
+        "absi": abs,
+        "ctpop": lambda a: (a % 2**bits).bit_count(),
+        "ctlz": lambda a: bits - (a % 2**bits).bit_length(),
+        "cttz": lambda a: (a & -a).bit_length() - 1 if a else bits,
+    }.items():
+        results = integers(map(op, edges(bits)), bits)
+        cases.append((f"math.{name}", [integers(edges(bits), bits)], results))
+    check_exactly(cases, where)
+
+
+def nearest(exact, name):
+    """An exact number, rounded once to a float type."""
+    digits, least = {"f16": (11, -24), "bf16": (8, -133), "f32": (24, -149)}[name]
+    unit = Fraction(2) ** max(math.frexp(exact)[1] - digits, least)
+    return float(round(exact / unit) * unit)
+
+
+def test_conversions_round_once(where):
+    cases = []
+    for bits, other in itertools.permutations([1, 8, 32, 64], 2):
+        numbers, source = edges(bits), [integers(edges(bits), bits)]
+        cases.append(
+            (f"arith.{'extsi' if bits < other else 'trunci'} to", source, integers(numbers, other))
+        )
+        if bits < other:
+            cases.append(
+                ("arith.extui to", source, integers([it % 2**bits for it in numbers], other))
+            )
+    for bits, name in itertools.product([1, 8, 32, 64], ["f16", "bf16", "f32"]):
+        # These are just past a tie of bf16 or of f32.
+        hard = [2**30 + 2**22 + 1, 2**60 + 2**52 + 1, 2**60 + 2**36 + 1, -(2**40) - 2**16 - 1]
+        numbers = edges(bits) + [signed(it, bits) for it in hard]
+        for op, exact in ("sitofp", numbers), ("uitofp", [it % 2**bits for it in numbers]):
+            wanted = np.array([nearest(Fraction(it), name) for it in exact]).astype(DTYPES[name])
+            cases.append((f"arith.{op} to", [integers(numbers, bits)], wanted))
+    for bits in 8, 32, 64:
+        sizes = np.float32([0, 0.9, 1.5, 100.7, 0.9 * 2 ** (bits - 1)])
+        for op, floats in ("fptosi", np.concatenate([sizes, -sizes])), ("fptoui", 2 * sizes):
+            cases.append((f"arith.{op} to", [floats], integers(floats.tolist(), bits)))
+    wide = np.float32([*SPECIAL, 65519.9, 65520, 1 + 2**-11, 1 + 2**-8, 3e-8, 6e-8, 3.4e38])
+    for name in "f16", "bf16":
+        narrow = wide.astype(DTYPES[name])
+        cases += [
+            ("arith.truncf to", [wide], narrow),
+            ("arith.extf to", [narrow], narrow.astype("f4")),
+        ]
+    check_exactly(cases, where)
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16", "f32"])
+def test_float_ops_keep_nans_and_the_signs_of_zeros(name, where):
+    dtype = DTYPES[name]
+    a, b = (
+        np.array(it).astype(dtype) for it in zip(*itertools.product(SPECIAL, repeat=2), strict=True)
+    )
+    x, y = a.astype("f8"), b.astype("f8")
+    zeros, unordered = (x == 0) & (y == 0), np.isnan(x) | np.isnan(y)
+    binary = {
+        **{"arith.addf": x + y, "arith.subf": x - y, "arith.mulf": x * y, "arith.divf": x / y},
+        "arith.remf": np.fmod(x, y),
+        "arith.maximumf": np.where(zeros, x + y, np.maximum(x, y)),
+        "arith.minimumf": np.where(zeros, -(-x - y), np.minimum(x, y)),
+        "math.copysign": np.copysign(x, y),
+    }
+    cases = [(op, [a, b], wanted.astype(dtype)) for op, wanted in binary.items()]
+    for op, pick in ("maxnumf", np.fmax), ("minnumf", np.fmin):
+        cases.append((f"arith.{op}", [a[~zeros], b[~zeros]], pick(x, y)[~zeros].astype(dtype)))
+    for predicate in "eq", "ne", "lt", "le", "gt", "ge":
+        holds = getattr(operator, predicate)(x, y)
+        cases.append((f"arith.cmpf o{predicate},", [a, b], holds & ~unordered))
+        cases.append((f"arith.cmpf u{predicate},", [a, b], holds | unordered))
+    cases += [("arith.cmpf uno,", [a, b], unordered), ("arith.cmpf ord,", [a, b], ~unordered)]
+    one = np.array([*SPECIAL, -0.5, 1.5, 2.5, -0.25]).astype(dtype)
+    for op, exact in {
+        "roundeven": np.rint,
+        "floor": np.floor,
+        "ceil": np.ceil,
+        "sqrt": np.sqrt,
+    }.items():
+        cases.append((f"math.{op}", [one], exact(one.astype("f8")).astype(dtype)))
+    check_exactly(cases, where)
+
+
+def test_a_maximum_with_a_constant_keeps_nans_and_the_signs_of_zeros(where):
+    x = np.float32([math.nan, -0.0, 0.0, -1, 2])
+    body = """%z = arith.constant dense<0.0> : $A0
+        %r0 = arith.maximumf %a0, %z : $A0
+        %r1 = arith.minimumf %z, %a0 : $A0
+        %r2 = arith.divf %a0, %z : $A0"""
+    wanted = np.float32([[math.nan, 0, 0, 0, 2], [math.nan, -0.0, 0, -1, 0], x / 0])
+    assert_same(np.stack(run(function(body, [x], wanted), [x], where)), wanted)
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_a_narrow_fma_rounds_once(name, where):
+    # Each product is a tie, which an addend that f32 loses must break.
+    a, b = (3.0, 683.0) if name == "f16" else (7.0, 37.0)
+    triples = [(s * a, b, c * 2.0**-24) for s in (1, -1) for c in (1, -1, 0)] + [(3, 5, 0.25)]
+    exact = [Fraction(x) * Fraction(y) + Fraction(z) for x, y, z in triples]
+    wanted = np.array([nearest(it, name) for it in exact]).astype(DTYPES[name])
+    check_exactly([("math.fma", list(np.array(triples).T.astype(DTYPES[name])), wanted)], where)
+
+
+def test_the_functions_that_vyre_lacks_are_accurate(where):
+    sizes = np.concatenate([np.geomspace(1e-20, 1e20, 41), np.linspace(0.02, 9, 70)])
+    x = np.concatenate([sizes, -sizes, SPECIAL]).astype("f4")
+    unary = {
+        **{name: getattr(np, name) for name in ("log1p", "expm1", "log10", "cbrt")},
+        **{"asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh},
+        **{"erf": np.vectorize(math.erf), "erfc": np.vectorize(math.erfc)},
+        "rsqrt": lambda it: 1 / np.sqrt(it),
+    }
+    cases = [(f"math.{name}", [x], f(x.astype("f8")).astype("f4")) for name, f in unary.items()]
+    a, b = np.float32(list(itertools.product([*SPECIAL, 2.0, -3.0], repeat=2))).T
+    n = np.int32([0, 1, -2, 3, 2**30 + 1, -7, 2] * 28)
+    cases += [
+        ("math.atan2", [a, b], np.arctan2(a.astype("f8"), b).astype("f4")),
+        ("math.powf", [a, b], np.power(a.astype("f8"), b.astype("f8")).astype("f4")),
+        ("math.fpowi", [a, n], np.power(a.astype("f8"), n).astype("f4")),
+    ]
+    for (op, _, wanted), found in zip(cases, apply(cases, where), strict=True):
+        wanted[abs(wanted) < 2.0**-126] = 0  # Vyre flushes subnormals.
+        np.testing.assert_allclose(found, wanted, 2e-6 if "pow" in op else 5e-7, err_msg=op)
+
+
+def test_f64_is_taken_only_where_f32_gives_the_same_result(where):
+    x = np.float32([1, 1e-3, 7.3])
+    start = """%w = arith.extf %a0 : $A0 to tensor<3xf64>
+        %c = arith.constant dense<3.0> : tensor<3xf64>
+        %q = arith.divf %w, %c : tensor<3xf64>
+        """
+    end = "%r0 = arith.truncf %q : tensor<3xf64> to $A0"
+    [found] = run(function(start + end, [x], [x]), [x], where)
+    assert_same(found, (x.astype("f8") / 3).astype("f4"))
+    twice = start + "%s = arith.addf %q, %c : tensor<3xf64>\n" + end.replace("%q", "%s")
+    with pytest.raises(vy.CompileError, match=r"<input>:5:\d+: this needs the precision of f64"):
+        vy.import_graph(function(twice, [x], [x]))
+
+
+def test_a_float_is_compared_exactly_with_an_f64_constant(where):
+    x, lines, wanted = np.float32([0.1, 0.7, 0, 0.4, math.inf, math.nan]), [], []
+    for constant, predicate in itertools.product([0.1, 0.7, 1e-60, 1e60], ["gt", "eq"]):
+        n, holds = len(wanted), getattr(operator, predicate)
+        lines.append(f"""%c{n} = arith.constant dense<{constant:.1e}> : tensor<6xf64>
+            %r{n} = arith.cmpf o{predicate}, %w, %c{n} : tensor<6xf64>""")
+        wanted.append(holds(x.astype("f8"), constant))
+    body = "%w = arith.extf %a0 : $A0 to tensor<6xf64>\n" + "\n".join(lines)
+    assert_same(np.stack(run(function(body, [x], wanted), [x], where)), np.stack(wanted))
