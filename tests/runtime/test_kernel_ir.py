@@ -5,11 +5,13 @@ import pytest
 
 import vyre_mlir as vy
 from tests.runtime.kit import GID, U32, accumulate, affine, awkward, program, words
+from tests.runtime.test_own_passes import factor_of, from_another_release
 from vyre_mlir import lang as vl
 from vyre_mlir.dialect import new_context, run_pipeline
 from vyre_mlir.dialect.modules import build_module
 from vyre_mlir.dialect.text import bytecode_of, print_module
 from vyre_mlir.driver.kernel_ir import is_kernel_ir
+from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.ir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 
@@ -48,6 +50,16 @@ def test_kernel_ir_gives_what_its_program_gives(device, is_optimized):
         assert results.keys() == expected.keys()
         for name, array in expected.items():
             np.testing.assert_array_equal(results[name], array, strict=True)
+
+
+def test_an_edit_takes_effect_and_outlives_saving(monkeypatch):
+    text = printed(accumulate())
+    assert factor_of(vy.compile_kernel_ir(printed(accumulate(), form=bytecode_of), "cpu")) == 3
+    edited = vy.compile_kernel_ir(text.replace("constant 3 :", "constant 9 :"), "cpu")
+    again = kernel_from_bytes(from_another_release(edited, monkeypatch), "cpu")
+    assert factor_of(edited) == factor_of(again) == 9
+    with pytest.raises(vy.KernelFault, match="only the outline"):
+        vy.interpret(again.program, {"x": words(4), "y": words(4)})
 
 
 def test_kernel_ir_is_told_from_every_other_form():

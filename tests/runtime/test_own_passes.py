@@ -14,6 +14,7 @@ from vyre_mlir.dialect import ir, named_pass, passes
 from vyre_mlir.driver.loading import kernel_from_bytes
 from vyre_mlir.lowering.iree import process
 from vyre_mlir.lowering.walk import nested
+from vyre_mlir.tools import cli
 
 X = words(256)
 LOOP = """
@@ -155,6 +156,31 @@ def from_another_release(kernel, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(saved, "convention", lambda: "another")
         return kernel.to_bytes()
+
+
+def test_a_saved_kernel_is_compiled_again_with_its_passes_or_not_at_all(monkeypatch):
+    named_pass("five-times")(lambda module: five_times(module))
+    early, late, named = (
+        vy.compile(accumulate(), "cpu", passes=own)
+        for own in ({"dialect": five_times}, {"kernel": five_times}, {"kernel": "five-times"})
+    )
+    assert factor_of(kernel_from_bytes(late.to_bytes())) == 5
+    for kernel in (early, named):
+        assert factor_of(kernel_from_bytes(from_another_release(kernel, monkeypatch), "cpu")) == 5
+    with pytest.raises(vy.CompileError, match=r"another release.*the Python pass five_times"):
+        kernel_from_bytes(from_another_release(late, monkeypatch), "cpu")
+    del passes.PASSES["five-times"]
+    with pytest.raises(vy.InputError, match=r"another release.*no pass 'five-times'"):
+        kernel_from_bytes(from_another_release(named, monkeypatch), "cpu")
+
+
+def test_the_command_keeps_the_passes_of_a_kernel_that_it_compiles_again(tmp_path):
+    (script := tmp_path / "unroll.mlir").write_text(UNROLL)
+    kernel = vy.compile(vy.from_mlir(LOOP), "cpu", passes={"kernel": script})
+    kernel.save(old := tmp_path / "old.vyk")
+    script.unlink()
+    assert cli.main(["compile", str(old), "--device", "cpu", "-o", str(tmp_path / "new.vyk")]) == 0
+    assert vy.load_kernel(tmp_path / "new.vyk").ir("kernel").count('"vyre.write"') == 2
 
 
 def divides_by_zero(module):
