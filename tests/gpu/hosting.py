@@ -75,6 +75,13 @@ def _numbers(value):
     return [build.convert("index_castui" if value.type == index else "extui", value, wide)]
 
 
+def _described(function):
+    """A function's attributes, and the size of each memref. A negative size is not fixed."""
+    types = [it.type for it in body(function).arguments if isinstance(it.type, ir.MemRefType)]
+    notes = {name: setting(function, name) for name in ("buffers", "faults", "prints")}
+    return notes | {"sizes": [it.shape[0] for it in types]}
+
+
 class Memory:
     """A buffer as the manual asks for it, with a fence of junk behind it. An empty one is null."""
 
@@ -97,17 +104,8 @@ class Host:
         self.device, self.launches, self._sites, self._pending = device, [], [], []
         with new_context(), ir.Location.unknown():
             module = ir.Module.parse(text)
-            self._functions = {
-                setting(op, "sym_name"): (
-                    setting(op, "buffers"),
-                    [
-                        it.type.shape[0]
-                        for it in body(op).arguments
-                        if it.type != ir.IndexType.get()
-                    ],
-                )
-                for op in nested(module.operation, "func.func")
-            }
+            functions = nested(module.operation, "func.func")
+            self._functions = {setting(op, "sym_name"): _described(op) for op in functions}
             rules = {
                 "gpu.alloc": self._allocate,
                 "gpu.dealloc": lambda op: build.create("memref.dealloc", op.operands).results,
@@ -160,11 +158,16 @@ class Host:
 
         return self._report(launch, op.operands)
 
+    def notes(self, function, name):
+        return self._functions[function][name]
+
     def buffers(self, name, inputs):
         """Memory for each argument of a function, by name. Only the inputs have contents."""
         return {
             buffer: Memory(len(inputs[buffer]), inputs[buffer]) if size < 0 else Memory(size)
-            for buffer, size in zip(*self._functions[name], strict=True)
+            for buffer, size in zip(
+                self.notes(name, "buffers"), self.notes(name, "sizes"), strict=True
+            )
         }
 
     def call(self, name, buffers, grid=None):

@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from vyre_mlir.artifact.plan import UNBOUNDED
+from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
@@ -70,7 +71,7 @@ def _lower(
         raise CompileError(
             "the `gpu` dialect is not reached from a stage that uses matrix units",
             fix="run vyre-adapt-target before the optimiser",
-            place=str(kernel.location),
+            place=describe(kernel.location),
         )
     prefix = re.sub(r"\W+", "_", name, flags=re.ASCII)
     shared_home = None if spirv else new_gpu_module(names.take(f"{prefix}_kernels"))

@@ -24,6 +24,7 @@ from vyre_mlir.program.bindings import Bindings
 
 _REPORTS = {Role.STATUS: STATUS_WORDS, Role.LOG: LOG_WORDS}  # With the size of each in words.
 _TEMPORARIES = (Role.SCRATCH, Role.SPILL)
+_MOST_BYTES = 2**32 - ALIGNMENT  # A kernel counts a buffer's bytes in one word.
 
 Key = tuple[Role, str]  # A program may call a buffer "status" too, so a name alone is not enough.
 
@@ -32,7 +33,7 @@ class Verdict(IntEnum):
     """What a host function returns. Unless it is RAN, no buffer has changed."""
 
     RAN = 0
-    BUFFER_TOO_SHORT = 1
+    WRONG_SIZE = 1
     GRID_TOO_LARGE = 2
 
 
@@ -70,9 +71,10 @@ class _Buffers:
             for name, it in data.items()
         }
 
-    def unless_short(self, least: Mapping[str, int], go_on: Callable[[], ir.Value]) -> ir.Value:
+    def if_sizes_fit(self, least: Mapping[str, int], go_on: Callable[[], ir.Value]) -> ir.Value:
         flags = [build.less(self.sizes[name], size) for name, size in least.items()]
-        return _unless(flags, Verdict.BUFFER_TOO_SHORT, go_on)
+        flags += [build.less(_MOST_BYTES, self.sizes[name]) for name in least]
+        return _unless(flags, Verdict.WRONG_SIZE, go_on)
 
     def words(self, name: str) -> ir.Value:
         return _words(self._data[name], as_index(build.div_up(self.sizes[name], 4)))
@@ -121,13 +123,13 @@ class Host:
 
             least = least_sizes(self._bindings)
             counted = (source.count_buffer for source in self._bindings.grid_sources)
-            return buffers.unless_short({it: least[it] for it in counted}, call)
+            return buffers.if_sizes_fit({it: least[it] for it in counted}, call)
 
         def take_grid(buffers: _Buffers, arguments: Sequence[ir.Value]) -> ir.Value:
             least = {it.name: it.static_byte_len() or 0 for it in self._bindings.supplied}
             *reports, x, y, z = arguments[len(self._declared) :]
             grid = list(map(_from_index, (x, y, z)))
-            return buffers.unless_short(least, lambda: self._check(buffers, reports, grid))
+            return buffers.if_sizes_fit(least, lambda: self._check(buffers, reports, grid))
 
         names = [*(buffer.name for buffer in self._declared), *self._reports]
         self._function(name, [], {"buffers": names, **notes}, find_grid)
@@ -158,6 +160,7 @@ class Host:
     def _check(self, buffers: _Buffers, reports: Sequence[ir.Value], grid: Counts) -> ir.Value:
         launch = Launch(buffers.sizes, buffers.word, grid)
         stages = launch.stages(self._plan)
+        scratch = _temporary_sizes(launch, stages)
         # The branches below cannot share a copy that one of them makes.
         for stage in self._plan.stages:
             for it in stage.constants:
@@ -166,7 +169,7 @@ class Host:
 
         def run() -> ir.Value:
             memory = self._clear(buffers, reports, grid)
-            temporaries = _allocate(launch, stages)
+            temporaries = {key: _allocate(size) for key, size in scratch.items()}
             for sized in stages:
                 dispatch = functools.partial(self._dispatch, sized, memory | temporaries, [], [])
                 build.branch(sized.runs, dispatch)
@@ -175,6 +178,7 @@ class Host:
             return build.constant(int(Verdict.RAN))
 
         flags = [sized.is_too_large() for sized in stages]
+        flags += [build.less(_MOST_BYTES, size) for size in scratch.values()]
         flags.append(launch.is_too_large(self._bindings.workgroup_size))
         return _unless(flags, Verdict.GRID_TOO_LARGE, run)
 
@@ -236,7 +240,7 @@ class Host:
         build.create("gpu.launch_func", [*shape, *arguments], attributes=attributes)
 
 
-def _allocate(launch: Launch, stages: Sequence[SizedStage]) -> dict[Key, ir.Value]:
+def _temporary_sizes(launch: Launch, stages: Sequence[SizedStage]) -> dict[Key, ir.Value]:
     """Each scratch or spill buffer, with the most bytes that a stage which runs asks of it."""
     sizes: dict[Key, ir.Value] = {}
     for sized in stages:
@@ -245,10 +249,10 @@ def _allocate(launch: Launch, stages: Sequence[SizedStage]) -> dict[Key, ir.Valu
                 needed = build.select(sized.runs, launch.temporary_bytes(it), 0)
                 key = it.role, it.name
                 sizes[key] = build.max_(sizes.get(key, ALIGNMENT), needed)
+    return sizes
+
+
+def _allocate(size: ir.Value) -> ir.Value:
+    count = as_index(build.mul(build.div_up(size, ALIGNMENT), ALIGNMENT // 4))
     segments = ir.DenseI32ArrayAttr.get([0, 1, 0])  # The one operand is the dynamic size.
-    return {
-        key: build.emit(
-            "gpu.alloc", words_type(), as_index(build.div_up(size, 4)), operandSegmentSizes=segments
-        )
-        for key, size in sizes.items()
-    }
+    return build.emit("gpu.alloc", words_type(), count, operandSegmentSizes=segments)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from vyre_mlir.dialect.exporter import export_program
+from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import name_of, programs_in
 from vyre_mlir.dialect.passes import named_pass
@@ -54,7 +55,7 @@ def interface_of(kernel: ir.Operation) -> Interface:
         raise CompileError(
             "a host function needs the buffers that this kernel's program declared",
             fix="start from the `vyre.program`, and run vyre-note-interfaces before vyre-to-kernel",
-            place=str(kernel.location),
+            place=describe(kernel.location),
         )
     bindings = Bindings.of(Program.from_lossless(bytes.fromhex(note["outline"])))
     covered = tuple(buffer for buffer in bindings.buffers if buffer.name in note["covered"])

@@ -55,6 +55,12 @@ def _keep_initial_values(loop: ir.Operation) -> None:
             user.operands[position] = value
 
 
+def _load_by_or(op: ir.Operation) -> ir.Value:
+    """MLIR 22 does not know `spirv.AtomicLoad`."""
+    operands = [op.operands[0], build.constant(0)]
+    return build.create("spirv.AtomicOr", operands, [op.result.type], dict(op.attributes)).result
+
+
 def _either(buffers: Container[ir.Value], inside: Rule, outside: Rule) -> Rule:
     return lambda op: (inside if op.operands[WORDS] in buffers else outside)(op)
 
@@ -85,6 +91,7 @@ def lower_for_spirv(stage: ir.Operation, memrefs: dict[ir.Value, ir.Value]) -> F
         "math.absf": lambda op: build.emit("spirv.GL.FAbs", op.result.type, *op.operands),
     }
     rewrite_each(stage, rules)
+    rewrite_each(stage, {"spirv.AtomicLoad": _load_by_or})
     if is_exact:
         ask_for_exact_floats(stage, target_of(stage))
     added = [op for op in children(stage.block) if op not in earlier]
