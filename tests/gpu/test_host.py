@@ -101,6 +101,16 @@ def test_a_call_that_cannot_run_says_why_and_changes_nothing():
     assert exported.host.call("it", buffers) == 1
 
 
+def test_the_launch_of_a_python_kernel_is_never_guessed():
+    @vy.kernel(workgroup=4)
+    def mark(y: vl.Array[vl.u32]):
+        y[2 * vl.group_id() + 1] = 5
+
+    exported, inputs = Exported(mark.program), mark.inputs(np.zeros(4, np.uint32))
+    assert exported.call(inputs)[0] == 2
+    assert exported.run(inputs, (2,))["y"].tolist() == [0, 5, 0, 5]
+
+
 @each_form
 def test_a_grid_past_the_device_s_limit_runs_in_parts(form):
     @vy.kernel(workgroup=(2, 2))

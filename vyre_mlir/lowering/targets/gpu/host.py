@@ -15,6 +15,7 @@ from vyre_mlir.artifact.plan import (
     Role,
 )
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir import U32_MAX, Threads
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.launches import Counts, Launch, SizedStage, least_sizes, program_grid
 from vyre_mlir.lowering.requirements import wide
@@ -34,7 +35,7 @@ class Verdict(IntEnum):
 
     RAN = 0
     WRONG_SIZE = 1
-    GRID_TOO_LARGE = 2
+    NO_GRID = 2  # It is too large, or the inputs of a Python kernel do not give it.
 
 
 def _index(number: int) -> ir.Value:
@@ -75,6 +76,12 @@ class _Buffers:
         flags = [build.less(self.sizes[name], size) for name, size in least.items()]
         flags += [build.less(_MOST_BYTES, self.sizes[name]) for name in least]
         return _unless(flags, Verdict.WRONG_SIZE, go_on)
+
+    def lacks_counts(self, threads: Threads) -> ir.Value:
+        """Whether a Python kernel's inputs leave its numbers of threads to a grid."""
+        counts = [self.word(threads.count_buffer, threads.index + axis) for axis in range(3)]
+        least, most = (functools.reduce(pick, counts) for pick in (build.min_, build.max_))
+        return build.and_(build.less(0, least), build.equal(most, U32_MAX))
 
     def words(self, name: str) -> ir.Value:
         return _words(self._data[name], as_index(build.div_up(self.sizes[name], 4)))
@@ -118,8 +125,13 @@ class Host:
         def find_grid(buffers: _Buffers, arguments: Sequence[ir.Value]) -> ir.Value:
             def call() -> ir.Value:
                 grid = map(as_index, program_grid(self._bindings, buffers.sizes, buffers.word))
-                callee = ir.FlatSymbolRefAttr.get(on_grid)
-                return build.emit("func.call", build.int_type(), *arguments, *grid, callee=callee)
+                operands, callee = [*arguments, *grid], ir.FlatSymbolRefAttr.get(on_grid)
+                sources = (it for it in self._bindings.grid_sources if isinstance(it, Threads))
+                return _unless(
+                    [buffers.lacks_counts(source) for source in sources],
+                    Verdict.NO_GRID,
+                    lambda: build.emit("func.call", build.int_type(), *operands, callee=callee),
+                )
 
             least = least_sizes(self._bindings)
             counted = (source.count_buffer for source in self._bindings.grid_sources)
@@ -180,7 +192,7 @@ class Host:
         flags = [sized.is_too_large() for sized in stages]
         flags += [build.less(_MOST_BYTES, size) for size in scratch.values()]
         flags.append(launch.is_too_large(self._bindings.workgroup_size))
-        return _unless(flags, Verdict.GRID_TOO_LARGE, run)
+        return _unless(flags, Verdict.NO_GRID, run)
 
     def _clear(
         self, buffers: _Buffers, reports: Sequence[ir.Value], grid: Counts
