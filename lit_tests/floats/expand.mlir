@@ -175,17 +175,24 @@ module attributes {vyre.target = {kind = "cpu"}} {
 
 // -----
 
-// Hardware may flush an Fma that should round up to the least normal number, so a zero is checked.
+// Hardware may flush an Fma that should round up to the least normal number. The loop is run again,
+// with that mended, only if it has met a tiny factor.
 // CHECK-LABEL: module @own_fma
-// CHECK: %[[QUICK:.*]] = math.fma
-// CHECK: arith.cmpf oeq, %[[QUICK]]
-// CHECK: scf.if
+// CHECK: %[[QUICK:.*]]:2 = scf.for
+// CHECK: math.fma
+// CHECK-NOT: math.fma
+// CHECK: arith.cmpi ult, %[[QUICK]]#1
+// CHECK: scf.for
+// CHECK-COUNT-4: math.fma
 // CHECK: else
-// CHECK-NEXT: scf.yield %[[QUICK]]
+// CHECK-NEXT: scf.yield %[[QUICK]]#0
 module {
   module @own_fma attributes {vyre.kernel} {
-    func.func @stage0(%x: f32) -> f32 {
-      %y = math.fma %x, %x, %x : f32
+    func.func @stage0(%x: f32, %first: i32, %last: i32, %step: i32) -> f32 {
+      %y = scf.for %k = %first to %last step %step iter_args(%total = %x) -> f32 : i32 {
+        %next = math.fma %total, %x, %x : f32
+        scf.yield %next : f32
+      }
       return %y : f32
     }
   }

@@ -68,6 +68,7 @@ def hard_triples(count=2**15):
     a, b, c = random.integers(0, 2**32, (3, count), np.uint32).view(np.float32)
     short = (a.view(np.uint32) & 0x807F_F800 | 0x3F80_0000).view(np.float32)
     x, least = np.float32(random.uniform(1, 2, count)) * scaled(-60, 0), accuracy.LEAST
+    addend = beside(np.float32(random.choice([1, 1.5], count)) * scaled(-126, -99))
     triples = [
         (a, b, c),
         (a, b, beside(-a * b)),
@@ -76,6 +77,8 @@ def hard_triples(count=2**15):
         (x, beside(2.0**-24 / x), beside(scaled(0, 1))),
         (x, beside(least / x), least * np.float32(random.integers(-2, 3, count))),
         (x * 2.0**-20, scaled(-135, -125) / x, least * scaled(0, 1)),
+        (x, beside((least * scaled(0, 1) - addend.astype(float)) / x), addend),
+        (x, -addend / x, addend),
         (1 / x, beside(accuracy.GREATEST * x), scaled(100, 128)),
         np.stack(np.meshgrid(*[accuracy.SPECIAL] * 3)).reshape(3, -1),
     ]

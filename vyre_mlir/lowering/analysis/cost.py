@@ -12,6 +12,7 @@ from vyre_mlir.lowering.walk import blocks, children, nested
 
 COSTLY = 16  # The price of a float division or a transcendental function, in instructions.
 _UNFUSED = 40  # How many instructions stand for each Fma where the driver does not fuse it.
+_MENDED = 4  # A GPU's Fma is one instruction, but has a long version for tiny operands beside it.
 _TRANSCENDENTALS = "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh sqrt rsqrt"
 
 
@@ -55,8 +56,11 @@ class InstructionCount(CostModel):
 
     def price(self, op: ir.Operation) -> int:
         usual = super().price(op)
-        is_built_on_fma = op.name == "math.fma" or (usual == COSTLY and not fast_math(op))
-        return usual * _UNFUSED if is_built_on_fma and not target_of(op).fused_fma else usual
+        if op.name != "math.fma" and (usual != COSTLY or fast_math(op)):
+            return usual
+        if not (target := target_of(op)).fused_fma:
+            return usual * _UNFUSED
+        return _MENDED if op.name == "math.fma" and target.is_simt and not fast_math(op) else usual
 
 
 class OpCount(CostModel):

@@ -8,7 +8,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
-from vyre_mlir.lowering.floats.bounds import Bound, Bounds, bounds_in
+from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
 from vyre_mlir.lowering.floats.fast import Routine
 from vyre_mlir.lowering.floats.fusing import fused, fused_in_range
 from vyre_mlir.lowering.floats.opacity import disguised, once_defined
@@ -23,7 +23,7 @@ from vyre_mlir.lowering.floats.reals import (
     where,
 )
 from vyre_mlir.lowering.floats.roots import Root
-from vyre_mlir.lowering.floats.underflow import may_underflow, mended_fma, mended_product
+from vyre_mlir.lowering.floats.underflow import AT_RISK, mark_risks, mended_fma, mended_product
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import (
     Rule,
@@ -105,15 +105,11 @@ class _Expansion:
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
             routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
         elif not self.target.rounds_division and (roots := nested(stage, "math.sqrt")):
-            self.radicands = {op.result: self.bounds[op.operands[0]] for op in roots}
+            bounds = bounds_in(stage)
+            self.radicands = {op.result: bounds[op.operands[0]] for op in roots}
             self.rules["math.sqrt"] = self.sqrt
         for name, routine in routines.items():
             self.rules[f"math.{name}"] = functools.partial(self.call, routine)
-
-    @functools.cached_property
-    def bounds(self) -> Bounds:
-        """They hold only until the first rule is applied."""
-        return bounds_in(self.stage)
 
     def _follow_the_driver(self) -> None:
         target = self.target
@@ -127,14 +123,10 @@ class _Expansion:
         if target.fused_fma:
             mends["math.fma"] = mended_fma
         if mends:
-            # An op's hash changes with its operands, so its result stands for it.
-            ops = nested(self.stage, *mends)
-            at_risk = {op.result for op in ops if may_underflow(op, self.bounds)}
-
-            def mend(op: ir.Operation) -> ir.Value | None:
-                return _applied(mends[op.name], op) if op.result in at_risk else None
-
-            self.rules |= dict.fromkeys(mends, mend)
+            mark_risks(self.stage, list(mends))
+            self.rules |= dict.fromkeys(
+                mends, lambda op: _applied(mends[op.name], op) if AT_RISK in op.attributes else None
+            )
 
     def flushing_sum(self, op: ir.Operation) -> ir.Value:
         a, b = (self.unflushed.get(x, x) for x in op.operands)
@@ -213,7 +205,8 @@ def expand_floats(module: ir.Operation) -> None:
 
     The rest follows what the driver's self-test found. Where Fma is not fused, it is built from
     sums and products. Where a product just below 2⁻¹²⁶ is flushed and should round up, it is
-    mended. Where only Fma flushes, sums and flushes become Fmas.
+    mended. A loop that only reads runs without that first, and again if it met a tiny factor. Where
+    only Fma flushes, sums and flushes become Fmas.
     """
     for stage in stages(module):
         expansion = _Expansion(stage)

@@ -1,4 +1,4 @@
-"""An exact Fma from sums and products, for a driver whose own rounds twice or flushes too soon.
+"""An exact Fma from sums and products, for a driver whose own rounds twice.
 
 The product and the sum are each split into a float and its error. Rounding the errors' sum to odd
 then lets one last addition round correctly, as Boldo and Melquiond showed.

@@ -4,11 +4,16 @@ An exact value within half a subnormal step of 2⁻¹²⁶ must round up to it. 
 decides before it rounds to that step, and gives zero.
 """
 
+import functools
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.integers import high_product, nonzero
-from vyre_mlir.lowering.floats.bounds import NORMAL, Bounds
-from vyre_mlir.lowering.floats.fusing import fused
+from vyre_mlir.lowering.analysis.effects import ops_with
+from vyre_mlir.lowering.convert.integers import high_product, negative, nonzero
+from vyre_mlir.lowering.editing import add_results, copy
+from vyre_mlir.lowering.floats.bounds import NORMAL, Bounds, bounds_in
 from vyre_mlir.lowering.floats.reals import (
     BIAS,
     FRACTION_BITS,
@@ -17,19 +22,80 @@ from vyre_mlir.lowering.floats.reals import (
     Real,
     compare,
     exponent_field,
+    flip_sign,
     fma,
+    where,
 )
+from vyre_mlir.lowering.walk import (
+    after,
+    at_end,
+    before,
+    body,
+    definition,
+    nested,
+    terminator,
+)
+
+AT_RISK = "vyre.may_underflow"  # Marks each product or Fma that is to be mended.
 
 # The high word of the least product of significands that rounds up: 24 ones, below a zero.
 _ROUNDS_UP = 0xFFFFFF << 7
+_SCALE = 2.0**64  # Nothing is flushed after scaling by this.
+# With two factors of at least 2⁻⁵¹, or with an addend above 2⁻¹⁰², a result that is so small is a
+# whole number of steps. It then needs no rounding.
+_SMALL_FACTOR, _SMALL_ADDEND = BIAS - 51 << FRACTION_BITS, 2.0**-102
 
 
-def may_underflow(op: ir.Operation, bounds: Bounds) -> bool:
-    """Whether a product or an Fma can lie just below 2⁻¹²⁶. Subnormal operands cannot matter."""
+def _may_underflow(op: ir.Operation, bounds: Bounds) -> bool:
+    """Subnormal operands cannot matter, since they are flushed or read as zeros."""
     a, b, *addend = (bounds[operand] for operand in op.operands)
-    if a.grain + b.grain >= NORMAL - FRACTION_BITS:  # It is then a whole number of steps.
+    if a.grain + b.grain >= NORMAL - FRACTION_BITS:
         return False
     return bool(addend) or max(a.least, NORMAL) + max(b.least, NORMAL) < NORMAL
+
+
+def _smallness(factor: ir.Value) -> ir.Value:
+    """A word that is small if the factor is small but not zero."""
+    return build.sub(build.shl(build.as_bits(factor), 1), 1)
+
+
+def _speculate(loop: ir.Operation) -> None:
+    """Runs a loop without mending, and then again with it if any factor was small."""
+    with before(loop):
+        largest = build.constant(-1)
+    count, quick = len(loop.results), add_results(loop, [largest])
+    with after(quick):
+        results = list(quick.results)[:count]
+        chosen = build.branch(
+            build.less(quick.results[count], (_SMALL_FACTOR << 1) - 1),
+            lambda: list(copy(quick, {}).results)[:count],
+            lambda: results,
+            [result.type for result in results],
+        )
+    for result, value in zip(results, chosen, strict=True):
+        result.replace_all_uses_except(value, terminator(body(definition(value), 1)))
+    marked = [op for op in nested(quick) if AT_RISK in op.attributes]
+    factors = dict.fromkeys(factor for op in marked for factor in list(op.operands)[:2])
+    for op in marked:
+        del op.attributes[AT_RISK]
+    with at_end(body(quick)):
+        least = functools.reduce(build.min_, map(_smallness, factors), body(quick).arguments[-1])
+    terminator(body(quick)).operands[count] = least
+
+
+def mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
+    """Marks the ops of these names that need mending, and keeps them out of the usual path."""
+    if not (ops := nested(stage, *names)):
+        return
+    bounds = bounds_in(stage)
+    for op in ops:
+        if _may_underflow(op, bounds):
+            op.attributes[AT_RISK] = ir.UnitAttr.get()
+    for loop in nested(stage, "scf.for"):
+        holders = [op.parent.operation for op in nested(loop) if AT_RISK in op.attributes]
+        only_reads = holders and len(loop.results) and not ops_with(loop, ~SideEffect.READ)
+        if only_reads and all(holder == loop for holder in holders):
+            _speculate(loop)
 
 
 def _significand(x: Real) -> ir.Value:
@@ -38,18 +104,26 @@ def _significand(x: Real) -> ir.Value:
     return build.select(nonzero(exponent_field(x)), bits, 0)
 
 
+def _raised(result: Real, reaches: ir.Value) -> Real:
+    return Real.from_bits(build.or_(result.bits, build.select(reaches, 1 << FRACTION_BITS, 0)))
+
+
 def mended_product(a: Real, b: Real) -> Real:
+    """Any other product with these exponents is normal, and has the bit that is set here."""
     is_near = build.equal(build.add(exponent_field(a), exponent_field(b)), BIAS)
     leading = high_product(_significand(a), _significand(b))
-    reaches = build.and_(is_near, build.compare("uge", leading, _ROUNDS_UP))
-    # Any other product with these exponents has this bit already.
-    return Real.from_bits(build.or_((a * b).bits, build.select(reaches, 1 << FRACTION_BITS, 0)))
+    return _raised(a * b, build.and_(is_near, build.compare("uge", leading, _ROUNDS_UP)))
 
 
 def mended_fma(a: Real, b: Real, c: Real) -> Real:
-    """Only a zero can be wrong, and few factors give one, so those alone take the long way."""
-    quick = fma(a, b, c)
-    has_factors = build.and_(abs(a) >= LEAST_NORMAL, abs(b) >= LEAST_NORMAL)
-    is_suspect = build.and_(compare("oeq", quick, 0), has_factors)
-    arms = (lambda: [fused(a, b, c).value], lambda: [quick.value])
-    return Real(build.branch(is_suspect, *arms, [build.float_type()])[0])
+    """Moves the result to between 2⁻¹²⁶ and 2⁻¹²⁵, where the hardware rounds to the right step.
+
+    The offset is added to `c` first. It goes against the sign of `c`, so that this is exact.
+    """
+    quick, least = fma(a, b, c), LEAST_NORMAL * _SCALE
+    is_opposed = negative(build.xor(quick.bits, c.bits))
+    offset = flip_sign(where(is_opposed, least, -2 * least), quick.bits)
+    moved = fma(fma(a, _SCALE, 0), b, fma(c, _SCALE, offset))
+    arrives = compare("oeq", flip_sign(moved, quick.bits), where(is_opposed, 2 * least, -least))
+    is_suspect = build.and_(compare("oeq", quick, 0), abs(c) <= _SMALL_ADDEND)
+    return _raised(quick, build.and_(is_suspect, arrives))

@@ -69,7 +69,11 @@ def _floats(random: np.random.Generator) -> Iterator[Sample]:
 
     tiny = _beside(_LEAST_NORMAL * 2.0**20 / a, random)
     near = [_A * _B, _A * _B * 1e30, Expr.fma(_A, _B, 0.0), Expr.fma(_A, -_B, 2 * _LEAST_NORMAL)]
-    yield _sample("underflow", [a * 2.0**-20, tiny], {DataType.F32: near})
+    product, total = Expr.var("product"), Expr.var("total")
+    steps = [Node.assign("product", product * _B), Node.assign("total", Expr.fma(_A, _B, total))]
+    lets = [Node.let_bind("product", _A), Node.let_bind("total", 0.0)]
+    loop = [*lets, Node.loop_for("k", 0, _ID % 3, steps)]
+    yield _sample("underflow", [a * 2.0**-20, tiny], {DataType.F32: [*near, product, total]}, loop)
 
     edges = _every_pair(EDGE_FLOATS, F32)
     chains = [(_A * _B) * 1e30, (_A - _B) * 1e30, _A * _B + _B, Expr.fma(_A, _B, _A), -_A]
