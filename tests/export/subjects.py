@@ -57,6 +57,11 @@ def many_lengths():
 
 
 @vy.kernel
+def printing(x: vl.Array[vl.u32]):
+    print(x.get(vl.global_id(), 0))
+
+
+@vy.kernel
 def scaled_rows(a: vl.Array[vl.f32, 2], scale: vl.f32, sums: vl.Array[vl.f32]):
     row, total = vl.global_id(), 0.0
     for column in range(a.shape[1]):

@@ -10,7 +10,6 @@ import vyre_mlir as vy
 from tests.convert.kit import GID, cast, load, program, store
 from tests.export import hosts, subjects
 from tests.export.subjects import U32, assert_right, numbers
-from tests.export.test_spirv import printing
 from vyre_mlir import BufferDecl, DataType, Node, export
 from vyre_mlir.artifact.processors import host_target
 from vyre_mlir.artifact.profiles import PROFILES
@@ -183,7 +182,7 @@ def test_a_division_that_needs_f64_is_exact_or_does_not_compile(tmp_path, capfd)
 
 def test_what_stock_iree_cannot_run_is_refused():
     with pytest.raises(vy.CompileError, match="the kernel prints"):
-        export.to_iree(printing.program)
+        export.to_iree(subjects.printing.program)
     body = store("tile", GID, 1), Node.barrier(), store("y", GID, load("tile", load("y", GID)))
     with pytest.raises(vy.CompileError, match="have room for 98,304"):
         export.to_iree(program(*body, change={"y": U32}, shared={"tile": (40000, U32)}))

@@ -13,7 +13,6 @@ from tests.convert.kit import GID, load, program, store
 from tests.export import hosts, subjects
 from tests.export.subjects import U32, assert_right, numbers
 from vyre_mlir import BufferDecl, DataType, Expr, export
-from vyre_mlir import lang as vl
 from vyre_mlir.artifact.profiles import PROFILES
 from vyre_mlir.artifact.versions import Term, Version
 from vyre_mlir.tools import translate
@@ -69,11 +68,6 @@ def test_a_uniform_buffer_is_bound_as_one_and_a_narrow_one_keeps_its_count():
     check_as_declared(subject, {"table": numbers(6), "bytes": numbers(5, np.uint8)}, (1, 1, 1))
 
 
-@vy.kernel
-def printing(x: vl.Array[vl.u32]):
-    print(x.get(vl.global_id(), 0))
-
-
 def measuring(buffer):
     buffers = [buffer, BufferDecl.output("y", 1, U32).with_count(1)]
     return vy.Program.wrapped(buffers, (1, 1, 1), [store("y", 0, Expr.buf_len("x"))])
@@ -84,7 +78,7 @@ def measuring(buffer):
     [
         (lambda: subjects.reversing()[0], "grid barriers make it 2 launches"),
         (subjects.trapping, "it can fault"),
-        (lambda: printing.program, "it prints"),
+        (lambda: subjects.printing.program, "it prints"),
         (lambda: measuring(BufferDecl.read("x", 0, DataType.U8)), "measure the u8 buffer 'x'"),
         (lambda: measuring(BufferDecl.uniform("x", 0, U32)), "measure the uniform buffer 'x'"),
         (lambda: program(store("y", GID, 1), size=(1, 1, 65), change={"y": U32}), "65 deep"),

@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from vyre_mlir.artifact.versions import FOR_ANY_LAUNCH, Leaf, Term, Version
 from vyre_mlir.errors import InputError, KernelFault
-from vyre_mlir.ir import messages
+from vyre_mlir.ir import BufferDecl, messages
 
 # A kernel that can fault has a status buffer of this many words, which start as zeros. The first
 # fault leaves its number (its place in `Plan.faults`, plus 1) in word 0 and its values after that.
@@ -53,6 +53,20 @@ class Binding:
     name: str
     role: Role
     bytes: int
+
+    @staticmethod
+    def of(buffer: BufferDecl) -> "Binding":
+        """The binding of a buffer that a program declares."""
+        role = Role.INPUT if buffer.is_supplied() else Role.OUTPUT
+        return Binding(buffer.name, role, buffer.static_byte_len() or 0)
+
+    @property
+    def key(self) -> "BufferKey":
+        """What identifies the buffer. One of the compiler's may share a name with the program's."""
+        return self.role, self.name
+
+
+BufferKey = tuple[Role, str]
 
 
 # IREE's Vulkan runtime cannot load a stage without buffers, so such a stage is given this one.

@@ -7,7 +7,7 @@ buffer that is both is copied first.
 import functools
 from collections.abc import Sequence
 
-from vyre_mlir.artifact.plan import ALIGNMENT, Binding, Plan, Role
+from vyre_mlir.artifact.plan import ALIGNMENT, Binding, BufferKey, Plan, Role
 from vyre_mlir.artifact.target import CUT_SHORT, Target
 from vyre_mlir.artifact.versions import WORD
 from vyre_mlir.dialect.mlir import ir
@@ -26,7 +26,6 @@ from vyre_mlir.program.bindings import Bindings
 
 _INVALID_ARGUMENT, _ABORTED = 3, 10  # IREE's status codes.
 _FLOATS = {TypeKind.F32: "f32", TypeKind.F16: "f16", TypeKind.BF16: "bf16", TypeKind.F64: "f64"}
-_Key = tuple[Role, str]
 
 
 def _scalar(element: DataType) -> tuple[str, int]:
@@ -40,10 +39,6 @@ def _scalar(element: DataType) -> tuple[str, int]:
 def _argument_type(buffer: BufferDecl) -> ir.Type:
     (name, width), size = _scalar(buffer.element), buffer.static_byte_len()
     return tensor_type(name, size // width if size else None)
-
-
-def _key(buffer: BufferDecl) -> _Key:
-    return Role.INPUT if buffer.is_supplied() else Role.OUTPUT, buffer.name
 
 
 def _by_binding(buffers: Sequence[BufferDecl]) -> list[BufferDecl]:
@@ -65,7 +60,7 @@ class _Run:
     def __init__(self, name: str, bindings: Bindings, plan: Plan, target: Target) -> None:
         self._name, self._bindings, self._plan, self._target = name, bindings, plan, target
         self._sizes: dict[str, ir.Value] = {}
-        self._memory: dict[_Key, Tensor] = {}
+        self._memory: dict[BufferKey, Tensor] = {}
 
     def body(self, grid: Sequence[int] | None, *arguments: ir.Value) -> list[ir.Value]:
         bindings = self._bindings
@@ -104,7 +99,7 @@ class _Run:
             if needed := least[name]:
                 _fail_if(build.less(size, needed), f"buffer {name!r} needs {needed:,} bytes")
             if given is None:
-                self._memory[_key(buffer)] = tensors.zeros(size)
+                self._memory[Binding.of(buffer).key] = tensors.zeros(size)
                 continue
             if not self._is_always_bound(name):
                 # IREE checks the shape only of an argument that is used, and its size may matter.
@@ -116,22 +111,22 @@ class _Run:
                 data = tensors.padded(data, spare=ALIGNMENT)
             elif not declared or declared % ALIGNMENT:
                 data = tensors.padded(data)
-            self._memory[_key(buffer)] = data
+            self._memory[Binding.of(buffer).key] = data
 
     def _is_always_bound(self, name: str) -> bool:
         def binds(place: int) -> bool:
             bindings = self._plan.stages[place].bindings
-            return any((it.role, it.name) == (Role.INPUT, name) for it in bindings)
+            return any(it.key == (Role.INPUT, name) for it in bindings)
 
         return any(all(map(binds, group)) for group in self._plan.groups())
 
     def _allocate(self, stages: Sequence[SizedStage]) -> None:
         """Make the buffers that the program does not declare, for the versions that will run."""
-        sizes: dict[_Key, ir.Value] = {}
+        sizes: dict[BufferKey, ir.Value] = {}
         for sized in stages:
             for binding in sized.stage.bindings:
                 if binding.role not in (Role.INPUT, Role.OUTPUT, Role.PARAMETERS):
-                    key: _Key = binding.role, binding.name
+                    key = binding.key
                     size = build.select(sized.runs, sized.launch.temporary_bytes(binding), 0)
                     sizes[key] = build.max_(sizes.get(key, size), size)
         for key, size in sizes.items():
@@ -146,7 +141,7 @@ class _Run:
     def _run_stage(self, sized: SizedStage) -> None:
         """Loop over the stage's dispatches. A grid past the device's limit takes several."""
         stage, limits = sized.stage, self._target.max_groups
-        keys = [(binding.role, binding.name) for binding in stage.bindings]
+        keys = [binding.key for binding in stage.bindings]
         written = [place for place, it in enumerate(stage.bindings) if self._is_written(it)]
         if not written:
             return
@@ -196,7 +191,7 @@ class _Run:
         first, length = build.select(is_whole, 0, wide(start)), build.min_(size, end)
         length = build.sub(length, first)
         type = tensor_type(name, (end - start) // width if is_fixed else None)
-        data = tensors.part(self._memory[_key(buffer)], first, length)
+        data = tensors.part(self._memory[Binding.of(buffer).key], first, length)
         return tensors.reinterpret(data, type, build.div(length, width)).value
 
 

@@ -5,11 +5,11 @@ import itertools
 import json
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.artifact import spirv
-from vyre_mlir.artifact.plan import ALIGNMENT, Binding, Role, Stage
+from vyre_mlir.artifact.plan import ALIGNMENT, Binding, BufferKey, Role, Stage
 from vyre_mlir.artifact.saved import Artifact, holds_spirv
 from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.program.arrays import as_bytes, returned_range
@@ -22,20 +22,7 @@ FORMAT_VERSION = 1  # Raise this when a host that follows docs/exporting.md woul
 Json = dict[str, Any]
 
 
-class _Key(NamedTuple):
-    """A program's buffer may have the same name as one of the compiler's, but not the same role."""
-
-    role: Role
-    name: str
-
-
-def _key(buffer: Binding | ir.BufferDecl) -> _Key:
-    if isinstance(buffer, Binding):
-        return _Key(buffer.role, buffer.name)
-    return _Key(Role.INPUT if buffer.is_supplied() else Role.OUTPUT, buffer.name)
-
-
-def _unsigned(words: Any) -> list[int]:
+def _unsigned(words: list[int]) -> list[int]:
     return [word % (1 << 32) for word in words]
 
 
@@ -54,15 +41,21 @@ class LaunchPlan:
                 f"a kernel for {artifact.target.kind} has no SPIR-V", fix="choose a Vulkan target"
             )
         self._artifact, self._plan, self._bindings = artifact, artifact.plan, bindings
-        self._numbers = {_key(buffer): buffer.binding for buffer in bindings.buffers}
+        self._numbers = {Binding.of(buffer).key: buffer.binding for buffer in bindings.buffers}
         free = itertools.filterfalse({*self._numbers.values()}.__contains__, itertools.count())
-        self._extra: dict[_Key, int] = {}  # The size of each buffer that the compiler has added.
+        self._extra: dict[
+            BufferKey, int
+        ] = {}  # The size of each buffer that the compiler has added.
         for stage in self._plan.stages:
             for binding in stage.bindings:
-                if (key := _key(binding)) not in self._numbers:
+                if (key := binding.key) not in self._numbers:
                     self._numbers[key], self._extra[key] = next(free), 0
                 if key in self._extra:
-                    size = 4 * len(stage.overflow) if key.role is Role.PARAMETERS else binding.bytes
+                    size = (
+                        4 * len(stage.overflow)
+                        if binding.role is Role.PARAMETERS
+                        else binding.bytes
+                    )
                     self._extra[key] = max(self._extra[key], size)
         binaries = {spirv.entry_point(binary): binary for binary in artifact.spirv()}
         self._code = {stage.entry: self._bound(stage, binaries) for stage in self._plan.stages}
@@ -72,7 +65,7 @@ class LaunchPlan:
             raise InputError(
                 f"the kernel has no code for {stage.entry!r}", fix="compile the program again"
             )
-        numbers = {slot: self._numbers[_key(it)] for slot, it in enumerate(stage.bindings)}
+        numbers = {slot: self._numbers[it.key] for slot, it in enumerate(stage.bindings)}
         return spirv.with_bindings(binaries[stage.entry], numbers)
 
     def modules(self) -> list[bytes]:
@@ -85,7 +78,7 @@ class LaunchPlan:
         bindings, rule = self._bindings, self._bindings.rule
         declared = {it.name: it.static_byte_len() or 0 for it in bindings.buffers}
         buffers = [
-            self._buffer(_key(it), declared[it.name])
+            self._buffer(Binding.of(it).key, declared[it.name])
             | {"element": str(it.element), "returned": it.is_returned()}
             | {"range": it.output_byte_range}
             for it in bindings.buffers
@@ -126,8 +119,9 @@ class LaunchPlan:
                 "a launch plan cannot describe a kernel for ranks", fix="compile it without them"
             )
 
-    def _buffer(self, key: _Key, size: int) -> Json:
-        return {"name": key.name, "binding": self._numbers[key], "role": key.role, "bytes": size}
+    def _buffer(self, key: BufferKey, size: int) -> Json:
+        role, name = key
+        return {"name": name, "binding": self._numbers[key], "role": role, "bytes": size}
 
     def _stage(self, stage: Stage) -> Json:
         writable = spirv.writable_bindings(self._code[stage.entry])
@@ -145,7 +139,9 @@ class LaunchPlan:
         """
         self._check_alone()
         plan, bindings = self._plan, self._bindings
-        given = dict(inputs or {})
+        given = {} if inputs is None else inputs
+        if not isinstance(given, Mapping):
+            bindings.check_names(given)
         declared = {it.name: it for it in bindings.supplied}
         data = {
             name: as_bytes(declared[name], value).tobytes()
@@ -153,7 +149,7 @@ class LaunchPlan:
             if name in declared and type(value) is not int
         }
         known = {name: size for name, it in declared.items() if (size := it.static_byte_len())}
-        sizes = bindings.sizes(known | given | {name: len(it) for name, it in data.items()})
+        sizes = bindings.sizes({**known, **given} | {name: len(it) for name, it in data.items()})
 
         def contents(name: str) -> bytes:
             if name not in data:
@@ -168,16 +164,18 @@ class LaunchPlan:
         uniforms = {name: contents(name) for name in sorted(plan.pushed_inputs())}
         choice = Chooser(plan, sizes, counts).choose(uniforms)
         sized = size_plan(plan, choice, sizes, counts, self._artifact.target.max_groups)
-        used = {_key(binding) for it in sized.stages for binding in it.stage.bindings}
-        needed = {_key(it): sizes[it.name] for it in bindings.buffers}
+        used = {binding.key for it in sized.stages for binding in it.stage.bindings}
+        needed = {Binding.of(it).key: sizes[it.name] for it in bindings.buffers}
         needed |= {key: size for key, size in self._extra.items() if key in used}
-        needed |= {_Key(*key): size for key, size in sized.temporaries.items()}
-        if large := [key.name for key, size in needed.items() if size > limit]:
+        needed |= sized.temporaries
+        if large := [name for (_, name), size in needed.items() if size > limit]:
             raise InputError(
                 f"buffer {large[0]!r} passes the target's limit of {limit:,} bytes",
                 fix="use less data, or compile for a target that has room",
             )
-        ranges = {_key(it): returned_range(it, sizes[it.name]) for it in bindings.returned}
+        ranges = {
+            Binding.of(it).key: returned_range(it, sizes[it.name]) for it in bindings.returned
+        }
         buffers = [
             self._buffer(key, max(1, -(-size // ALIGNMENT)) * ALIGNMENT)
             | {"result": ranges.get(key)}

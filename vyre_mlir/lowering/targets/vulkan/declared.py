@@ -4,10 +4,11 @@ Such a host binds the declared buffers and launches the program's own grid, once
 constants, so the stage must find out for itself what `vyre-bind-parameters` would have asked for.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vyre_mlir.artifact.plan import Role
+from vyre_mlir.artifact.plan import Binding, Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import Access, BufferDecl
@@ -52,9 +53,8 @@ class _Sizes:
 
     def _length(self, buffer: BufferDecl) -> ir.Value:
         if buffer.name not in self._words:
-            role = Role.INPUT if buffer.is_supplied() else Role.OUTPUT
             with at_start(body(self._stage)):
-                words = build.binding(buffer.name, role, buffer.static_byte_len() or 0)
+                words = build.binding(*dataclasses.astuple(Binding.of(buffer)))
                 self._words[buffer.name] = build.extent(words)
         return self._words[buffer.name]
 
