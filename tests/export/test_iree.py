@@ -11,6 +11,7 @@ from tests.convert.kit import GID, cast, load, program, store
 from tests.export import hosts, subjects
 from tests.export.subjects import U32, assert_right, numbers
 from vyre_mlir import BufferDecl, DataType, Node, export
+from vyre_mlir import lang as vl
 from vyre_mlir.artifact.processors import host_target
 from vyre_mlir.artifact.profiles import PROFILES
 
@@ -65,6 +66,17 @@ def test_a_fault_fails_the_run(target):
 def test_a_python_kernel_runs_in_each_of_its_versions(target):
     shapes = [(3, 1000), (5000, 64), (700, 7), (0, 4)]
     check(subjects.scaled_rows.program, target, *(subjects.rows(*shape) for shape in shapes))
+
+
+@pytest.mark.long
+def test_a_python_kernel_whose_threads_are_not_known_fails_the_run():
+    @vy.kernel
+    def doubling(x: vl.Array[vl.u32]):
+        x[2 * vl.global_id()] = 1
+
+    subject, inputs = doubling.program, doubling.inputs(numbers(8))
+    with pytest.raises(hosts.RunError, match="or is not known"):
+        hosts.run_module(export.to_vmfb(subject), subject, inputs)
 
 
 @pytest.mark.long

@@ -69,7 +69,7 @@ def test_the_grid_is_that_of_a_run(workgroup, statement):
     ]
     bindings = Bindings.of(vy.Program.wrapped(buffers, workgroup, [statement] if statement else []))
     lengths = (0, 1, 2, 128, 130, 16 * 27, 16 * 27 + 2, 16 * 125, WORD - 4)
-    counts = [(9, 0, 1, 1), (9, 65, 3, 1), (9, WORD - 1, 1, 1), (9, WORD - 1, 0, 1)]
+    counts = [(9, 0, 1, 1), (9, 65, 3, 1), (9, WORD - 2, 1, 1), (9, WORD - 1, 0, 1)]
     cases = list(itertools.product(lengths, counts if statement else counts[:1]))
 
     def built(size, words):

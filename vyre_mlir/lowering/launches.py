@@ -28,7 +28,7 @@ from vyre_mlir.artifact.plan import (
 )
 from vyre_mlir.artifact.versions import Leaf, Term
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import U32_MAX, IndirectDispatch, Threads
+from vyre_mlir.ir import IndirectDispatch, Threads
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.requirements import evaluate, wide
 from vyre_mlir.program.bindings import Bindings, GridSource
@@ -93,7 +93,10 @@ def least_sizes(bindings: Bindings) -> dict[str, int]:
 
 
 def program_grid(bindings: Bindings, sizes: Sizes, word: ReadWord) -> Counts:
-    """What `Bindings.grid` computes for a caller who gives no grid."""
+    """What `Bindings.grid` computes for a caller who gives no grid.
+
+    An unknown number of threads, which that refuses, gives a grid that `is_too_large`.
+    """
 
     def counts_of(source: GridSource) -> Counts:
         if all(buffer.name != source.count_buffer for buffer in bindings.supplied):
@@ -102,19 +105,14 @@ def program_grid(bindings: Bindings, sizes: Sizes, word: ReadWord) -> Counts:
 
     if isinstance(bindings.indirect, IndirectDispatch):
         return counts_of(bindings.indirect)
-    by_rule = rule_grid(bindings.rule, sizes)
     if not bindings.grid_sources:
-        return by_rule
+        return rule_grid(bindings.rule, sizes)
     threads = [wide(0)] * 3
     for counts in map(counts_of, bindings.grid_sources):
         is_idle = _is_empty(counts)
         pairs = zip(threads, counts, strict=True)
         threads = [build.select(is_idle, most, build.max_(most, count)) for most, count in pairs]
-    is_unknown = _any(build.equal(count, U32_MAX) for count in threads)
-    return [
-        build.select(is_unknown, ruled, build.div_up(count, size))
-        for ruled, count, size in zip(by_rule, threads, bindings.workgroup_size, strict=True)
-    ]
+    return list(map(build.div_up, threads, bindings.workgroup_size))
 
 
 def workgroups_of(extent: Extent, grid: ir.Value) -> ir.Value:

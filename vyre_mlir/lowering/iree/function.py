@@ -77,7 +77,7 @@ class _Run:
         launch = Launch(self._sizes, word, counts)
         stages = launch.stages(self._plan)
         passes = [launch.is_too_large(bindings.workgroup_size), *(s.is_too_large() for s in stages)]
-        _fail_if(functools.reduce(build.or_, passes), "the grid is too large")
+        _fail_if(functools.reduce(build.or_, passes), "the grid is too large, or is not known")
         self._allocate(stages)
         for sized in stages:
             self._run_stage(sized)
