@@ -23,7 +23,7 @@ LAYERS = {
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
-        *("requirements", "launches"),
+        *("requirements", "launches", "interfaces"),
         *("iree", "convert", "floats", "optimize", "targets", "pipeline", "points"),
         *("kernel_ir", "own_passes", "named_pipelines"),
         *("compiler", "exports"),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from vyre_mlir.artifact import spirv
 from vyre_mlir.artifact.options import Options
@@ -10,32 +9,17 @@ from vyre_mlir.artifact.processors import host_target
 from vyre_mlir.artifact.profiles import TargetLike, find_target
 from vyre_mlir.artifact.saved import holds_spirv
 from vyre_mlir.artifact.target import Target
+from vyre_mlir.driver.remote import call_lowering
 from vyre_mlir.errors import InputError, needing_the_compiler
 from vyre_mlir.lowering.iree.process import compile_module, model_flags
 from vyre_mlir.program import Program, Registry, prepare
 from vyre_mlir.program.bindings import Bindings, GridArgument
-from vyre_mlir.program.stand_ins import registered_kinds, standing_in
 from vyre_mlir.runtime.launch.sizing import check_grid
-from vyre_mlir.support.isolation import isolated
 from vyre_mlir.support.processes import Processes
 
 __all__ = ["iree_flags", "to_iree", "to_spirv", "to_vmfb"]
 
 VULKAN = "vulkan-baseline"  # The default target for SPIR-V.
-
-
-def _answer(entry: str, data: bytes, kinds: Sequence[tuple[bool, str]], *settings: object) -> Any:
-    from vyre_mlir.lowering import exports
-
-    with standing_in(kinds):
-        return getattr(exports, entry)(Program.from_lossless(data), *settings)
-
-
-def _lower(entry: str, prepared: Program, *settings: object) -> Any:
-    """Call a function of `lowering/exports.py` in a worker."""
-    with needing_the_compiler(), Processes() as processes:
-        data, kinds = prepared.to_lossless(), registered_kinds()
-        return isolated(_answer, entry, data, kinds, *settings, processes=processes)
 
 
 def _compile(text: str, target: Target, flags: Sequence[str] | None = None) -> bytes:
@@ -57,7 +41,7 @@ def to_spirv(
     found, prepared = find_target(target), prepare(program, registry)
     if not holds_spirv(found):
         raise InputError(f"a kernel for {found.kind} has no SPIR-V", fix="choose a Vulkan target")
-    text, plan = _lower("as_declared", prepared, found, Options(bool(fast_math)))
+    text, plan = call_lowering("exports:as_declared", prepared, found, Options(bool(fast_math)))
     module = _compile(text, found)
     (place,), (stage,) = spirv.binaries(module), plan.stages
     declared = {buffer.name: buffer.binding for buffer in Bindings.of(prepared).buffers}
@@ -92,7 +76,8 @@ def to_iree(
         bindings = Bindings.of(prepared)
         counts = bindings.grid({}, grid, lambda *_: b"")
         check_grid(counts, bindings.workgroup_size)
-    code = _lower("as_function", prepared, found, Options(bool(fast_math)), name, counts)
+    options = Options(bool(fast_math))
+    code = call_lowering("exports:as_function", prepared, found, options, name, counts)
     return f"// Compile with: iree-compile {' '.join(model_flags(found))}\n{code}"
 
 

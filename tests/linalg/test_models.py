@@ -130,6 +130,31 @@ def test_what_cannot_be_imported_is_an_error_at_its_line(type, op, line, problem
     assert raised.value.fix
 
 
+def test_chlo_is_imported_as_jax_writes_it(where):
+    (x,) = normal(7)
+    text = function("%r0 = chlo.erf %a0 : $A0 -> $R0", [x], [x])
+    assert_close(run(text, [x], where), [np.vectorize(math.erf)(x)])
+
+
+def test_stablehlo_is_imported_from_bytecode():
+    (x,) = normal(7)
+    text = function("%r0 = stablehlo.multiply %a0, %a0 : $R0", [x], [x]).encode()
+    data = subprocess.check_output(["vyre-opt", "--emit-bytecode"], input=text)
+    assert_close([vy.import_graph(data, "cpu").run(arg0=x)["result0"]], [x * x])
+
+
+def test_steps_in_f64_are_narrowed_only_with_fast_math():
+    (x,) = normal(7)
+    body = """%wide = arith.extf %a0 : $A0 to tensor<7xf64>
+    %square = arith.mulf %wide, %wide : tensor<7xf64>
+    %sum = arith.addf %square, %wide : tensor<7xf64>
+    %r0 = arith.truncf %sum : tensor<7xf64> to $R0"""
+    with pytest.raises(vy.CompileError, match=r"precision of f64.*fast_math"):
+        vy.import_graph(function(body, [x], [x]))
+    relaxed = vy.import_graph(function(body, [x], [x]), "cpu", fast_math=True)
+    assert_close([relaxed.run(arg0=x)["result0"]], [x * x + x])
+
+
 def test_importing_loads_no_mlir_in_the_callers_process():
     script = """import sys, vyre_mlir as vy
 assert vy.load_graph(sys.argv[1]).programs and "torch_mlir" not in sys.modules"""

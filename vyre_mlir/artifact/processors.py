@@ -4,6 +4,8 @@ import dataclasses
 import os
 import platform
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
 from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.artifact.target import X86_LEVELS, Target
 from vyre_mlir.errors import DeviceError
@@ -26,9 +28,6 @@ def core_count() -> int:
 
 
 def processor_features() -> list[str]:
-    # NumPy is imported late, since a worker that only lowers programs starts without it.
-    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
-
     return [name for name, is_present in __cpu_features__.items() if is_present]
 
 

@@ -48,7 +48,7 @@ def simplify(module: ir.Operation) -> None:
     stays, and dead code stays if it holds an atomic. Floats keep every bit, so `x + 0.0` stays too.
     Run `cse` first to let it see that two expressions are the same.
     """
-    from vyre_mlir.dialect.simplify import patterns  # It loads NumPy, which few workers need.
+    from vyre_mlir.dialect.simplify import patterns  # It loads NumPy and the interpreter.
 
     rewrite.apply_patterns_and_fold_greedily(module, patterns())
 

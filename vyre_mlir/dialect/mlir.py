@@ -17,8 +17,13 @@ for _dialect in ("vyre", "hal"):
 
 
 def register_model_dialects(context: ir.Context) -> None:
-    """Let a context read StableHLO and the torch dialect."""
+    """Let a context read StableHLO, CHLO and the torch dialect, and run the passes on them."""
     from torch_mlir._mlir_libs import _stablehlo, _torchMlir
 
     _stablehlo.register_dialect(context)
     _torchMlir.register_dialect(context)
+    _stablehlo.register_stablehlo_passes()
+    # The bindings cannot load CHLO by name, but a pass that depends on it does so.
+    loading = "builtin.module(func.func(convert-torch-to-stablehlo))"
+    empty = ir.Module.create(ir.Location.unknown(context))
+    passmanager.PassManager.parse(loading, context).run(empty.operation)

@@ -6,7 +6,7 @@ import threading
 # Declaring an op adds it to the dialect.
 from vyre_mlir.dialect import expression_ops, kernel_ops, matrix_ops, native_ops  # noqa: F401
 from vyre_mlir.dialect.base import Vyre
-from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.mlir import ir, register_model_dialects
 from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.ir import BinaryOp, UnaryOp
 
@@ -35,8 +35,9 @@ def load_dialect(context: ir.Context) -> None:
 
 
 def new_context() -> ir.Context:
-    """A context with the dialect loaded. Use each from one thread at a time."""
+    """A context that reads our dialect and those we import. Use it from one thread at a time."""
     context = ir.Context()
+    register_model_dialects(context)
     load_dialect(context)
     return context
 

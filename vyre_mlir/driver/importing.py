@@ -22,14 +22,14 @@ def holds_function(data: bytes) -> bool:
     )
 
 
-def import_function(data: bytes, file: str, name: str | None) -> Dataflow:
+def import_function(data: bytes, file: str, name: str | None, fast_math: bool = False) -> Dataflow:
     from vyre_mlir.support.isolation import isolated
 
     with needing_the_compiler():
-        return isolated(_import, data, file, name)
+        return isolated(_import, data, file, name, fast_math)
 
 
-def _import(data: bytes, file: str, name: str | None) -> Dataflow:
+def _import(data: bytes, file: str, name: str | None, fast_math: bool) -> Dataflow:
     from vyre_mlir.linalg.modules import import_source
 
-    return import_source(data, file, name)
+    return import_source(data, file, name, fast_math)

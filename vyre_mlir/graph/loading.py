@@ -72,8 +72,9 @@ def import_graph(
         )
     data = source.encode(errors="replace") if isinstance(source, str) else source
     if isinstance(data, bytes) and not is_container(data):
+        dataflow = import_function(data, file, function, bool(settings.get("fast_math")))
         # The importer has fused all that is worth it.
-        return ImportedGraph(import_function(data, file, function), device, settings, fuse=False)
+        return ImportedGraph(dataflow, device, settings, fuse=False)
     try:
         if function is not None:
             raise InputError("one of Vyre's graphs has no functions", fix="do not name one")

@@ -98,7 +98,7 @@ class Threads(Node):
 
     The counts are three words of a uniform buffer, from element `index` on. The grid is then just
     large enough to cover them, and nothing runs if one is 0. A count of `U32_MAX` is unknown, and
-    Vyre's own rule then gives the grid.
+    the caller must then give the grid.
     """
 
     count_buffer: str

@@ -84,7 +84,7 @@ def _interface(name: str, type: ir.Type, is_unsigned: bool) -> Value:
     """An argument or a result. A signless integer may be given as signed or as unsigned."""
     shape, element = shape_of(type), element_of(type)
     if element.format == "f64":
-        reals.refuse_f64()
+        code.refuse("an argument or a result is of f64, and Vyre computes in f32", fix="use f32")
     dtypes: tuple[str, ...] = (
         () if element.format else (f"int{element.bits}", f"uint{element.bits}")
     )

@@ -5,7 +5,7 @@ import re
 from vyre_mlir.containers.dataflow import Dataflow
 from vyre_mlir.dialect.diagnostics import verify
 from vyre_mlir.dialect.locations import origin_of
-from vyre_mlir.dialect.mlir import ir, register_model_dialects
+from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.dialect.text import is_bytecode, parse_module
@@ -14,12 +14,14 @@ from vyre_mlir.errors import CompileError, InputError, InternalError, Validation
 from vyre_mlir.linalg import code
 from vyre_mlir.linalg.function import import_function
 from vyre_mlir.linalg.regions import nested, ops_in
+from vyre_mlir.linalg.scalars import reals
 
 _TO_LINALG = {
     "torch": (
         "torchdynamo-export-to-torch-backend-pipeline",
         "torch-backend-to-linalg-on-tensors-backend-pipeline",
     ),
+    "chlo": ("func.func(chlo-legalize-to-stablehlo)",),
     "stablehlo": ("stablehlo-legalize-deprecated-ops", "stablehlo-legalize-to-linalg"),
 }
 _TO_GENERIC = (
@@ -36,13 +38,12 @@ _STRING_OR_COMMENT = rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
 _LOCATION_TOKEN = re.compile(_STRING_OR_COMMENT + rb"|=\s*+loc\(|(?<![\w$.@%#!^-])loc\(|[()]")
 
 
-def import_source(data: bytes, file: str, name: str | None) -> Dataflow:
+def import_source(data: bytes, file: str, name: str | None, fast_math: bool) -> Dataflow:
     """The function `name`, or else the only public one, or else `main`."""
-    with new_context() as context, ir.Location.unknown():
-        register_model_dialects(context)
+    with new_context(), ir.Location.unknown():
         module = parse_module(data if is_bytecode(data) else _without_locations(data), file)
         try:
-            with leaving_a_trail(module.operation):
+            with leaving_a_trail(module.operation), reals.narrowing_f64(fast_math):
                 return import_module(module.operation, _entry(module.operation, name, file))
         except CompileError as error:
             raise (error if error.place.startswith(file) else error.within(file)) from None
@@ -126,6 +127,8 @@ def _lower(module: ir.Operation) -> None:
         "!torch." in str(it.attributes["function_type"]) for it in functions_in(module).values()
     ):
         names.add("torch")
+    if "chlo" in names:
+        names.add("stablehlo")
     passes = [each for dialect, steps in _TO_LINALG.items() if dialect in names for each in steps]
     for step in ("inline", *passes, *_TO_GENERIC):
         run_passes(module, [step])

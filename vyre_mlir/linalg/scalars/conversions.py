@@ -20,7 +20,7 @@ def to_real(a: Integer, format: str, signed: bool) -> Real:
     is_one_word = a.high is None and (signed or a.least >= 0)
     is_exact = is_one_word and integers.fits(a.bounds, _EXACT_BITS)
     if format == "f64" and not (integers.fits(a.bounds, 53) and (signed or a.least >= 0)):
-        reals.refuse_f64()
+        reals.require_f64()
     if is_exact or (is_one_word and format != "bf16"):  # f16 overflows before f32 rounds.
         return Real(format, reals.narrowed(format, _float(a.signed())), is_exact or format != "f64")
     size = (integers.absolute(a) if signed else a).pair()

@@ -1,9 +1,10 @@
 """Floats. Vyre computes in f32, so a narrower result is rounded after each step."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NoReturn
 
 from vyre_mlir.ir import DataType, Expr, LitF32
 from vyre_mlir.linalg.code import fresh, let, refuse
@@ -12,6 +13,7 @@ NARROW = {"f16": DataType.F16, "bf16": DataType.BF16}
 # The digits of each format, and the exponents of its least and its greatest normal number.
 _FORMATS = {"f16": (11, -14, 15), "bf16": (8, -126, 127), "f32": (24, -126, 127)}
 _LEAST_NORMAL = 2.0**-126
+_narrows_f64 = ContextVar("narrows_f64", default=False)
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,24 @@ class Real:
 
     def exact(self) -> Expr:
         if not self.is_exact:
-            refuse_f64()
+            require_f64()
         return self.value
 
 
-def refuse_f64() -> NoReturn:
-    refuse("this needs the precision of f64, and Vyre computes in f32", fix="use f32 here")
+@contextlib.contextmanager
+def narrowing_f64(is_allowed: bool) -> Iterator[None]:
+    """Within this, steps in f64 may be computed in f32."""
+    token = _narrows_f64.set(is_allowed)
+    try:
+        yield
+    finally:
+        _narrows_f64.reset(token)
+
+
+def require_f64() -> None:
+    if not _narrows_f64.get():
+        fix = "use f32 here, or pass `fast_math` to have that done"
+        refuse("this needs the precision of f64, and Vyre computes in f32", fix=fix)
 
 
 def nearest(number: float, format: str) -> float:
@@ -82,7 +96,7 @@ def approximate(compute: Callable[..., Expr]) -> Callable[..., Real]:
 
     def apply(*operands: Real) -> Real:
         if operands[0].format == "f64":
-            refuse_f64()
+            require_f64()
         return rounded(compute)(*operands)
 
     return apply

@@ -9,6 +9,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.interfaces import Interface, interface_of
 from vyre_mlir.lowering.kernel import (
     attach_target,
     fast_math,
@@ -20,7 +21,6 @@ from vyre_mlir.lowering.kernel import (
 from vyre_mlir.lowering.targets.gpu import instructions  # noqa: F401
 from vyre_mlir.lowering.targets.gpu.functions import new_gpu_module, to_function
 from vyre_mlir.lowering.targets.gpu.host import Host
-from vyre_mlir.lowering.targets.gpu.interfaces import Interface, interface_of
 from vyre_mlir.lowering.targets.gpu.llvm import lower_for_llvm
 from vyre_mlir.lowering.targets.gpu.spirv import lower_for_spirv
 from vyre_mlir.lowering.targets.workgroups import check_limits, zero_workgroup_memory
