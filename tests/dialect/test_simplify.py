@@ -108,7 +108,6 @@ def test_it_simplifies(before, after):
         when(X.gt(3), when(Expr.bool(True), vy.Node.return_()), store("x", GID, 1)),
         store("x", u32(60) + 4, 1),
     ],
-    ids=str,
 )
 def test_what_upstream_would_refuse_or_read_otherwise_is_left(statement):
     x, y = (
@@ -128,7 +127,6 @@ def test_what_upstream_would_refuse_or_read_otherwise_is_left(statement):
         (I32, Expr.i32, np.uint32(EDGE_WORDS).view(np.int32), (0, 1, -1)),
         (F32, Expr.f32, np.float32(EDGE_FLOATS), (0.0, 1.0, -1.0)),
     ],
-    ids=str,
 )
 def test_every_operator_keeps_its_results_beside_every_special_literal(
     element, literal, edges, numbers
