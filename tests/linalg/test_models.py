@@ -112,7 +112,7 @@ def test_a_module_of_several_functions_needs_a_name_unless_one_is_main():
     ("type", "op", "line", "problem"),
     [
         ("tensor<?xf32>", "math.exp %x : T", 1, "dynamic shape"),
-        ("tensor<2xf64>", "math.exp %x : T", 1, "precision of f64"),
+        ("tensor<2xf64>", "math.exp %x : T", 1, "a result is of f64"),
         ("tensor<2xi4>", "arith.addi %x, %x : T", 1, "the type i4"),
         ("memref<2xf32>", "memref.alloc() : T", 1, "the type memref"),
         ("tensor<99999x99999xf32>", "math.exp %x : T", 1, "too large"),

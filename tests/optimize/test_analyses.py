@@ -12,16 +12,16 @@ from vyre_mlir.lowering.walk import nested, setting
 STAGE = """
 func.func @stage() attributes {vyre.threads = 64} {
   %true = arith.constant true
-  %zero = arith.constant {tag = "zero"} 0 : i32
+  %zero = arith.constant {test.tag = "zero"} 0 : i32
   %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 4} : () -> !vyre.words
   %tile = "vyre.shared"() {count = 1} : () -> !vyre.words
-  %word = "vyre.read"(%x, %zero, %true) {tag = "storage"} : (!vyre.words, i32, i1) -> i32
-  %near = "vyre.read"(%tile, %zero, %true) {tag = "tile"} : (!vyre.words, i32, i1) -> i32
-  %id = "vyre.lane"() {tag = "id"} : () -> i32
+  %word = "vyre.read"(%x, %zero, %true) {test.tag = "storage"} : (!vyre.words, i32, i1) -> i32
+  %near = "vyre.read"(%tile, %zero, %true) {test.tag = "tile"} : (!vyre.words, i32, i1) -> i32
+  %id = "vyre.lane"() {test.tag = "id"} : () -> i32
   %count = scf.for unsigned %i = %zero to %id step %word iter_args(%n = %zero) -> (i32) : i32 {
     %next = arith.addi %n, %word : i32
     scf.yield %next : i32
-  } {tag = "count"}
+  } {test.tag = "count"}
   MORE
   return
 }
@@ -42,8 +42,8 @@ def stage_with():
 
 def varying_tags(stage, scope, **options):
     varying = varying_values(stage, scope, **options)
-    tagged = [op for op in nested(stage) if "tag" in op.attributes]
-    return {setting(op, "tag") for op in tagged if op.result in varying}
+    tagged = [op for op in nested(stage) if "test.tag" in op.attributes]
+    return {setting(op, "test.tag") for op in tagged if op.result in varying}
 
 
 def test_every_kernel_op_declares_its_effects():
@@ -62,7 +62,7 @@ def test_what_varies_depends_on_the_scope_and_on_races(stage_with):
 
 
 def test_an_unknown_op_has_every_effect(stage_with):
-    stage = stage_with('%got = "gpu.lane_id"() {tag = "unknown"} : () -> index')
+    stage = stage_with('%got = "gpu.lane_id"() {test.tag = "unknown"} : () -> index')
     [unknown] = nested(stage, "gpu.lane_id")
     assert not is_pure(unknown) and not is_speculatable(unknown)
     assert len(written_buffers(stage)) == 2
