@@ -1,7 +1,6 @@
 """Rewrites the float ops of kernel IR into the instructions that a target has."""
 
 import functools
-from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -10,20 +9,18 @@ from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
 from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
 from vyre_mlir.lowering.floats.fast import Routine
+from vyre_mlir.lowering.floats.flushing import Flushing
 from vyre_mlir.lowering.floats.fusing import fused, fused_in_range
 from vyre_mlir.lowering.floats.opacity import disguised, once_defined
 from vyre_mlir.lowering.floats.reals import (
-    EXPONENT,
     LEAST_NORMAL,
-    SIGN,
     Real,
-    fma,
+    applied,
     instruction,
     known_float,
-    where,
 )
 from vyre_mlir.lowering.floats.roots import Root
-from vyre_mlir.lowering.floats.underflow import AT_RISK, mark_risks, mended_fma, mended_product
+from vyre_mlir.lowering.floats.underflow import mending_rules
 from vyre_mlir.lowering.kernel import fast_math, stages, target_of
 from vyre_mlir.lowering.walk import (
     Rule,
@@ -75,31 +72,20 @@ def _hide_limit(comparison: ir.Operation) -> None:
             comparison.operands[1 - position] = disguised(limit)
 
 
-def _applied(routine: Callable[..., Real], op: ir.Operation) -> ir.Value:
-    return routine(*map(Real, op.operands)).value
-
-
 class _Expansion:
     """The rewrite rules for one stage, chosen for its target and for `fast_math`."""
 
     def __init__(self, stage: ir.Operation) -> None:
-        self.stage, self.target = stage, target_of(stage)
+        self.target, self.is_fast = target_of(stage), fast_math(stage)
+        self.flushing = Flushing(stage)
         self.divisors: dict[ir.Value, division.Divisor] = {}
-        self.flushed: set[ir.Value] = set()  # Results that are known not to be subnormal.
-        self.unflushed: dict[ir.Value, ir.Value] = {}  # The operand of each flush by an Fma.
         self.roots: dict[ir.Value, Root] = {}
         self.radicands: dict[ir.Value, Bound] = {}  # For each root, the bound of its operand.
-        self.rules: dict[str, Rule] = {
-            "vyre.flush": self.flush,
-            "vyre.hide": lambda op: disguised(op.operands[0]),
-            "arith.divf": self.divide,
-        }
-        self.is_fast = fast_math(stage)
+        self.rules: dict[str, Rule] = {**self.flushing.rules, "arith.divf": self.divide}
         if self.target.is_simt and not self.is_fast:
-            self.rules["arith.cmpf"] = _hide_limit
-            self._follow_the_driver()
+            self.rules |= {"arith.cmpf": _hide_limit, **mending_rules(stage)}
         if not self.target.fused_fma:
-            self.rules["math.fma"] = functools.partial(_applied, fused)
+            self.rules["math.fma"] = functools.partial(applied, fused)
         routines = _ARCS | _ELEMENTARY
         if self.is_fast:
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
@@ -111,39 +97,12 @@ class _Expansion:
         for name, routine in routines.items():
             self.rules[f"math.{name}"] = functools.partial(self.call, routine)
 
-    def _follow_the_driver(self) -> None:
-        target = self.target
-        if target.flushes_with_fma:
-            self.rules |= dict.fromkeys(("arith.addf", "arith.subf"), self.flushing_sum)
-            if not nested(self.stage, "math.fma"):  # Such a driver flushes even what it folds.
-                self.rules["vyre.hide"] = lambda op: op.operands[0]
-        mends: dict[str, Callable[..., Real]] = {}
-        if not target.rounds_up_to_normal:
-            mends["arith.mulf"] = mended_product
-        if target.fused_fma:
-            mends["math.fma"] = mended_fma
-        if mends:
-            mark_risks(self.stage, list(mends))
-            self.rules |= dict.fromkeys(
-                mends, lambda op: _applied(mends[op.name], op) if AT_RISK in op.attributes else None
-            )
-
-    def flushing_sum(self, op: ir.Operation) -> ir.Value:
-        a, b = (self.unflushed.get(x, x) for x in op.operands)
-        term = Real(b) if op.name == "arith.addf" else -Real(b)
-        return self.finished(fma(term, 1, Real(a)))
-
     def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
-        return self.finished(routine(Real(op.operands[0])))
-
-    def finished(self, result: Real) -> ir.Value:
-        if not self.is_fast:
-            self.flushed.add(result.value)
-        return result.value
+        return self.flushing.not_subnormal(routine(Real(op.operands[0])))
 
     def sqrt(self, op: ir.Operation) -> ir.Value:
         root = Root.of(Real(op.operands[0]), self.radicands[op.result])
-        result = self.finished(root.value())
+        result = self.flushing.not_subnormal(root.value())
         self.roots[result] = root
         return result
 
@@ -159,7 +118,9 @@ class _Expansion:
             return self.call(self.prepared_divisor(divisor).divide, op)
         # The shortcut's smallest terms are out of reach of `fused_in_range`.
         root = self.roots.get(divisor) if self.target.fused_fma else None
-        return self.finished(root.reciprocal() if root else division.reciprocal(Real(divisor)))
+        return self.flushing.not_subnormal(
+            root.reciprocal() if root else division.reciprocal(Real(divisor))
+        )
 
     def prepared_divisor(self, divisor: ir.Value) -> division.Divisor:
         """Builds the divisor's part of a division once, right after the divisor is defined.
@@ -172,22 +133,6 @@ class _Expansion:
                 kept = zero if self.target.folds_soundly else disguised(zero)
                 self.divisors[divisor] = division.Divisor.of(Real(divisor), Real(kept))
         return self.divisors[divisor]
-
-    def flush(self, op: ir.Operation) -> ir.Value:
-        x = Real(op.operands[0])
-        if x.value in self.flushed:
-            return x.value
-        if self.target.flushes_with_fma and not self.is_fast:
-            result = self.finished(fma(x, 1, -0.0))
-            self.unflushed[result] = x.value
-            return result
-        if self.target.is_simt:
-            # A GPU's comparison can give 1.0 or 0.0 directly, so this takes two instructions and
-            # does not wait for a predicate register.
-            return (x * where(abs(x) >= LEAST_NORMAL, 1, 0)).value
-        bits = x.bits
-        tiny = build.equal(build.and_(bits, EXPONENT), 0)
-        return build.as_float(build.select(tiny, build.and_(bits, SIGN), bits))
 
 
 @named_pass("vyre-expand-floats")
@@ -213,4 +158,4 @@ def expand_floats(module: ir.Operation) -> None:
         rewrite_each(stage, expansion.rules)
         # The routines that build on a GPU's approximations tolerate an Fma that rounds twice.
         if not expansion.target.fused_fma and not expansion.is_fast:
-            rewrite_each(stage, {"math.fma": functools.partial(_applied, fused_in_range)})
+            rewrite_each(stage, {"math.fma": functools.partial(applied, fused_in_range)})

@@ -5,7 +5,7 @@ than that, because a GPU approximates them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -91,6 +91,11 @@ def known_float(value: ir.Value) -> float | None:
     if op is None or op.name != "arith.constant" or not is_float(value):
         return None
     return float(op.attributes["value"].value)
+
+
+def applied(routine: Callable[..., Real], op: ir.Operation) -> ir.Value:
+    """What a routine makes of an op's operands."""
+    return routine(*map(Real, op.operands)).value
 
 
 def instruction(name: str, *operands: Operand) -> Real:

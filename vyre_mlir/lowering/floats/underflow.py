@@ -5,7 +5,7 @@ decides before it rounds to that step, and gives zero.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
@@ -20,13 +20,16 @@ from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
     SIGN,
     Real,
+    applied,
     compare,
     exponent_field,
     flip_sign,
     fma,
     where,
 )
+from vyre_mlir.lowering.kernel import target_of
 from vyre_mlir.lowering.walk import (
+    Rule,
     after,
     at_end,
     before,
@@ -36,7 +39,7 @@ from vyre_mlir.lowering.walk import (
     terminator,
 )
 
-AT_RISK = "vyre.may_underflow"  # Marks each product or Fma that is to be mended.
+_AT_RISK = "vyre.may_underflow"  # Marks each product or Fma that is to be mended.
 
 # The high word of the least product of significands that rounds up: 24 ones, below a zero.
 _ROUNDS_UP = 0xFFFFFF << 7
@@ -74,25 +77,25 @@ def _speculate(loop: ir.Operation) -> None:
         )
     for result, value in zip(results, chosen, strict=True):
         result.replace_all_uses_except(value, terminator(body(definition(value), 1)))
-    marked = [op for op in nested(quick) if AT_RISK in op.attributes]
+    marked = [op for op in nested(quick) if _AT_RISK in op.attributes]
     factors = dict.fromkeys(factor for op in marked for factor in list(op.operands)[:2])
     for op in marked:
-        del op.attributes[AT_RISK]
+        del op.attributes[_AT_RISK]
     with at_end(body(quick)):
         least = functools.reduce(build.min_, map(_smallness, factors), body(quick).arguments[-1])
     terminator(body(quick)).operands[count] = least
 
 
-def mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
+def _mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
     """Marks the ops of these names that need mending, and keeps them out of the usual path."""
     if not (ops := nested(stage, *names)):
         return
     bounds = bounds_in(stage)
     for op in ops:
         if _may_underflow(op, bounds):
-            op.attributes[AT_RISK] = ir.UnitAttr.get()
+            op.attributes[_AT_RISK] = ir.UnitAttr.get()
     for loop in nested(stage, "scf.for"):
-        holders = [op.parent.operation for op in nested(loop) if AT_RISK in op.attributes]
+        holders = [op.parent.operation for op in nested(loop) if _AT_RISK in op.attributes]
         only_reads = holders and len(loop.results) and not ops_with(loop, ~SideEffect.READ)
         if only_reads and all(holder == loop for holder in holders):
             _speculate(loop)
@@ -108,14 +111,14 @@ def _raised(result: Real, reaches: ir.Value) -> Real:
     return Real.from_bits(build.or_(result.bits, build.select(reaches, 1 << FRACTION_BITS, 0)))
 
 
-def mended_product(a: Real, b: Real) -> Real:
+def _mended_product(a: Real, b: Real) -> Real:
     """Any other product with these exponents is normal, and has the bit that is set here."""
     is_near = build.equal(build.add(exponent_field(a), exponent_field(b)), BIAS)
     leading = high_product(_significand(a), _significand(b))
     return _raised(a * b, build.and_(is_near, build.compare("uge", leading, _ROUNDS_UP)))
 
 
-def mended_fma(a: Real, b: Real, c: Real) -> Real:
+def _mended_fma(a: Real, b: Real, c: Real) -> Real:
     """Moves the result to between 2⁻¹²⁶ and 2⁻¹²⁵, where the hardware rounds to the right step.
 
     The offset is added to `c` first. It goes against the sign of `c`, so that this is exact.
@@ -127,3 +130,17 @@ def mended_fma(a: Real, b: Real, c: Real) -> Real:
     arrives = compare("oeq", flip_sign(moved, quick.bits), where(is_opposed, 2 * least, -least))
     is_suspect = build.and_(compare("oeq", quick, 0), abs(c) <= _SMALL_ADDEND)
     return _raised(quick, build.and_(is_suspect, arrives))
+
+
+def mending_rules(stage: ir.Operation) -> dict[str, Rule]:
+    """Prepares a stage for a GPU, and returns the rules that mend it."""
+    target, mends = target_of(stage), dict[str, Callable[..., Real]]()
+    if not target.rounds_up_to_normal:
+        mends["arith.mulf"] = _mended_product
+    if target.fused_fma:  # One that is built from sums and products needs no mending.
+        mends["math.fma"] = _mended_fma
+    if mends:
+        _mark_risks(stage, list(mends))
+    return dict.fromkeys(
+        mends, lambda op: applied(mends[op.name], op) if _AT_RISK in op.attributes else None
+    )
