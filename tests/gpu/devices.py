@@ -21,7 +21,7 @@ from tests.gpu.hosting import (
 from vyre_mlir.dialect import ir, new_context
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import body, nested, rewrite_each
-from vyre_mlir.runtime.backends.vulkan.selftest.dispatch import _Session
+from vyre_mlir.runtime.backends.vulkan.selftest.dispatch import LogicalDevice
 
 
 @functools.cache
@@ -101,8 +101,8 @@ class Processor(InHostMemory):
 _STORAGE, _COMPUTE = 7, 0x20
 
 
-class _Dispatch(_Session):
-    """The self-test's session, with several buffers, an entry point's name and a grid."""
+class _Dispatch(LogicalDevice):
+    """The self-test's device, with several buffers, an entry point's name and a grid."""
 
     def run_shader(self, shader, launch):
         self._launch = launch

@@ -19,8 +19,8 @@ class VulkanError(Exception):
     """A call of Vulkan's failed."""
 
 
-class _Session:
-    """A logical device. `cleanup` destroys what is made on it, and then the device."""
+class LogicalDevice:
+    """An open device. `cleanup` destroys what is made on it, and then the device."""
 
     def __init__(self, loader: Any, physical: ctypes.c_void_p, cleanup: contextlib.ExitStack):
         self._loader, self._physical, self._cleanup = loader, physical, cleanup
@@ -36,7 +36,7 @@ class _Session:
         cleanup.callback(self._call, "vkDestroyDevice", self._device, 0)
 
     def _pointer(self, layout: str, *fields: float | bytes) -> int:
-        """The address of a C structure, which lasts as long as the session."""
+        """The address of a C structure, which lasts as long as this object."""
         self._kept.append(data := ctypes.create_string_buffer(struct.pack(layout + "0P", *fields)))
         return ctypes.addressof(data)
 
@@ -126,9 +126,9 @@ class _Session:
 def dispatch(loader: Any, physical: ctypes.c_void_p, binary: bytes, data: bytes) -> bytes:
     """What the shader leaves in a buffer that starts as `data`. Raises VulkanError."""
     with contextlib.ExitStack() as cleanup:
-        session = _Session(loader, physical, cleanup)
-        buffer, mapped = session.buffer(len(data))
+        device = LogicalDevice(loader, physical, cleanup)
+        buffer, mapped = device.buffer(len(data))
         ctypes.memmove(mapped, data, len(data))
-        layout, bound = session.descriptors(buffer, len(data))
-        session.run(session.pipeline(binary, layout), layout, bound)
+        layout, bound = device.descriptors(buffer, len(data))
+        device.run(device.pipeline(binary, layout), layout, bound)
         return ctypes.string_at(mapped, len(data))

@@ -5,6 +5,7 @@ The shader has one buffer. Each thread stores every result there, and the inputs
 
 import struct
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 THREADS = 128  # Every Vulkan device allows a workgroup of this size.
@@ -50,22 +51,54 @@ _OPCODES = {
 _INSTRUCTIONS = {name: (type, op) for type, ops in _OPCODES.items() for name, op in ops.items()}
 _ROUNDED = ("FAdd", "FSub", "FMul")
 
-_EXTENSION, _IMPORT, _EXTENDED, _MEMORY_MODEL, _ENTRY_POINT, _MODE, _CAPABILITY = (
-    *(10, 11, 12),
-    *(14, 15, 16, 17),
-)
-_VOID, _BOOL, _INT, _FLOAT, _VECTOR, _RUNTIME_ARRAY, _STRUCT = 19, 20, 21, 22, 23, 29, 30
-_POINTER, _FUNCTION_TYPE, _CONSTANT, _FUNCTION, _FUNCTION_END = 32, 33, 43, 54, 56
-_VARIABLE, _LOAD, _STORE, _ACCESS_CHAIN, _DECORATE, _DECORATE_MEMBER = 59, 61, 62, 65, 71, 72
-_EXTRACT, _BITCAST, _SELECT, _PHI, _LOOP_MERGE = 81, 124, 169, 245, 246
-_LABEL, _BRANCH, _BRANCH_IF, _RETURN = 248, 249, 250, 253
-_BALLOT, _SHUFFLE, _SUBGROUP_SUM = 339, 345, 349
-
 _BLOCK, _STRIDE, _BUILT_IN, _BINDING, _SET, _OFFSET, _NO_CONTRACTION = 2, 6, 11, 33, 34, 35, 42
 _INPUT_STORAGE, _BUFFER_STORAGE, _LOCAL_ID, _SUBGROUP_SCOPE, _GLSL_FMA = 1, 12, 27, 3, 50
-_HEADER = (0x07230203, 0x00010300, 0)
+_SHADER, _SUBGROUP_ARITHMETIC, _SUBGROUP_BALLOT, _SUBGROUP_SHUFFLE = 1, 63, 64, 65  # Capabilities.
+_HEADER = (0x07230203, 0x00010300, 0)  # The magic number, SPIR-V 1.3, and no generator.
 # Each execution mode for floats, with the capability that it needs.
 _KEEP_SPECIAL_FLOATS, _ROUND_TO_EVEN = (4461, 4466), (4462, 4467)
+
+
+class _Op(IntEnum):
+    """The opcodes that the shader needs besides those of its terms."""
+
+    EXTENSION = 10
+    IMPORT = 11
+    EXTENDED = 12
+    MEMORY_MODEL = 14
+    ENTRY_POINT = 15
+    MODE = 16
+    CAPABILITY = 17
+    VOID = 19
+    BOOL = 20
+    INT = 21
+    FLOAT = 22
+    VECTOR = 23
+    RUNTIME_ARRAY = 29
+    STRUCT = 30
+    POINTER = 32
+    FUNCTION_TYPE = 33
+    CONSTANT = 43
+    FUNCTION = 54
+    FUNCTION_END = 56
+    VARIABLE = 59
+    LOAD = 61
+    STORE = 62
+    ACCESS_CHAIN = 65
+    DECORATE = 71
+    DECORATE_MEMBER = 72
+    EXTRACT = 81
+    BITCAST = 124
+    SELECT = 169
+    PHI = 245
+    LOOP_MERGE = 246
+    LABEL = 248
+    BRANCH = 249
+    BRANCH_IF = 250
+    RETURN = 253
+    BALLOT = 339
+    SHUFFLE = 345
+    SUBGROUP_SUM = 349
 
 
 def as_word(number: int | float) -> int:
@@ -94,32 +127,38 @@ class Shader:
         self.inputs: list[int] = []
         self._first_input = len(terms) * THREADS
         self._modes = [_KEEP_SPECIAL_FLOATS, *[_ROUND_TO_EVEN] * sets_rounding]
-        self._capabilities = {1, *(capability for _, capability in self._modes)}
+        self._capabilities = {_SHADER, *(capability for _, capability in self._modes)}
         self._type_of: list[int] = [0]  # By id. No id is 0.
         self._declared: dict[tuple[int, ...], int] = {}
         self._decorations: list[int] = []
         self._declarations: list[int] = []
         self._code: list[int] = []
         self._glsl = self._new_id()
-        word, void = self._type(_INT, 32, 0), self._type(_VOID)
-        self._types = {"word": word, "float": self._type(_FLOAT, 32), "bool": self._type(_BOOL)}
+        word, void = self._type(_Op.INT, 32, 0), self._type(_Op.VOID)
+        self._types = {
+            "word": word,
+            "float": self._type(_Op.FLOAT, 32),
+            "bool": self._type(_Op.BOOL),
+        }
         self._declare_variables(word)
-        self._main = self._emit(_FUNCTION, void, 0, self._type(_FUNCTION_TYPE, void))
+        self._main = self._emit(_Op.FUNCTION, void, 0, self._type(_Op.FUNCTION_TYPE, void))
         self._start_block(self._new_id())
         for number, term in enumerate(terms):
             result = self._as_word(self._value(term))
-            self._code += _words(_STORE, self._address(("IAdd", THREAD, number * THREADS)), result)
-        self._code += _words(_RETURN) + _words(_FUNCTION_END)
+            self._code += _words(
+                _Op.STORE, self._address(("IAdd", THREAD, number * THREADS)), result
+            )
+        self._code += _words(_Op.RETURN) + _words(_Op.FUNCTION_END)
 
     def binary(self) -> bytes:
         sections = [
-            *(_words(_CAPABILITY, capability) for capability in sorted(self._capabilities)),
-            _words(_EXTENSION, "SPV_KHR_float_controls"),
-            _words(_IMPORT, self._glsl, "GLSL.std.450"),
-            _words(_MEMORY_MODEL, 0, 1),  # Logical addresses, and GLSL's model.
-            _words(_ENTRY_POINT, 5, self._main, "main", self._ids),  # A compute shader.
-            _words(_MODE, self._main, 17, THREADS, 1, 1),  # The workgroup's size.
-            *(_words(_MODE, self._main, mode, 32) for mode, _ in self._modes),
+            *(_words(_Op.CAPABILITY, capability) for capability in sorted(self._capabilities)),
+            _words(_Op.EXTENSION, "SPV_KHR_float_controls"),
+            _words(_Op.IMPORT, self._glsl, "GLSL.std.450"),
+            _words(_Op.MEMORY_MODEL, 0, 1),  # Logical addresses, and GLSL's model.
+            _words(_Op.ENTRY_POINT, 5, self._main, "main", self._ids),  # A compute shader.
+            _words(_Op.MODE, self._main, 17, THREADS, 1, 1),  # The workgroup's size.
+            *(_words(_Op.MODE, self._main, mode, 32) for mode, _ in self._modes),
             *(self._decorations, self._declarations, self._code),
         ]
         words = [*_HEADER, len(self._type_of), 0, *(word for part in sections for word in part)]
@@ -142,18 +181,18 @@ class Shader:
         return self._declared[key]
 
     def _decorate(self, target: int, *decoration: int) -> int:
-        self._decorations += _words(_DECORATE, target, *decoration)
+        self._decorations += _words(_Op.DECORATE, target, *decoration)
         return target
 
     def _declare_variables(self, word: int) -> None:
-        array = self._decorate(self._type(_RUNTIME_ARRAY, word), _STRIDE, 4)
-        block = self._decorate(self._type(_STRUCT, array), _BLOCK)
-        self._decorations += _words(_DECORATE_MEMBER, block, 0, _OFFSET, 0)
+        array = self._decorate(self._type(_Op.RUNTIME_ARRAY, word), _STRIDE, 4)
+        block = self._decorate(self._type(_Op.STRUCT, array), _BLOCK)
+        self._decorations += _words(_Op.DECORATE_MEMBER, block, 0, _OFFSET, 0)
         self._buffer, self._ids = (
-            self._global(_VARIABLE, self._type(_POINTER, storage, type), storage)
+            self._global(_Op.VARIABLE, self._type(_Op.POINTER, storage, type), storage)
             for storage, type in (
                 (_BUFFER_STORAGE, block),
-                (_INPUT_STORAGE, self._type(_VECTOR, word, 3)),
+                (_INPUT_STORAGE, self._type(_Op.VECTOR, word, 3)),
             )
         )
         self._decorate(self._decorate(self._buffer, _SET, 0), _BINDING, 0)
@@ -164,27 +203,33 @@ class Shader:
         return result
 
     def _start_block(self, label: int) -> None:
-        self._code += _words(_LABEL, label)
+        self._code += _words(_Op.LABEL, label)
         self._block = label
 
     def _address(self, index: Term) -> int:
-        pointer = self._type(_POINTER, _BUFFER_STORAGE, self._types["word"])
-        return self._emit(_ACCESS_CHAIN, pointer, self._buffer, self._value(0), self._value(index))
+        pointer = self._type(_Op.POINTER, _BUFFER_STORAGE, self._types["word"])
+        return self._emit(
+            _Op.ACCESS_CHAIN, pointer, self._buffer, self._value(0), self._value(index)
+        )
 
     def _as_word(self, value: int) -> int:
         word, type = self._types["word"], self._type_of[value]
         if type == self._types["bool"]:
-            return self._emit(_SELECT, word, value, self._value(1), self._value(0))
-        return value if type == word else self._emit(_BITCAST, word, value)
+            return self._emit(_Op.SELECT, word, value, self._value(1), self._value(0))
+        return value if type == word else self._emit(_Op.BITCAST, word, value)
 
     def _value(self, term: Term) -> int:
         word, real = self._types["word"], self._types["float"]
         if isinstance(term, int | float):
-            return self._global(_CONSTANT, real if isinstance(term, float) else word, as_word(term))
+            return self._global(
+                _Op.CONSTANT, real if isinstance(term, float) else word, as_word(term)
+            )
         if isinstance(term, Input):
-            loaded = self._emit(_LOAD, word, self._address(self._first_input + len(self.inputs)))
+            loaded = self._emit(_Op.LOAD, word, self._address(self._first_input + len(self.inputs)))
             self.inputs.append(as_word(term.number))
-            return self._emit(_BITCAST, real, loaded) if isinstance(term.number, float) else loaded
+            return (
+                self._emit(_Op.BITCAST, real, loaded) if isinstance(term.number, float) else loaded
+            )
         operands = [self._value(each) for each in term[1:] if not isinstance(each, str)]
         return self._instruction(str(term[0]), operands)
 
@@ -192,20 +237,26 @@ class Shader:
         word = self._types["word"]
         match name:
             case "Thread":
-                ids = self._emit(_LOAD, self._type(_VECTOR, word, 3), self._ids)
-                return self._emit(_EXTRACT, word, ids, 0)
+                ids = self._emit(_Op.LOAD, self._type(_Op.VECTOR, word, 3), self._ids)
+                return self._emit(_Op.EXTRACT, word, ids, 0)
             case "CountTo":
                 return self._count_to(*operands)
             case "Fma":
-                fma = self._emit(_EXTENDED, self._types["float"], self._glsl, _GLSL_FMA, *operands)
+                fma = self._emit(
+                    _Op.EXTENDED, self._types["float"], self._glsl, _GLSL_FMA, *operands
+                )
                 return self._decorate(fma, _NO_CONTRACTION)
             case "Shuffle":
-                return self._across_lanes(_SHUFFLE, 65, word, *operands)
+                return self._across_lanes(_Op.SHUFFLE, _SUBGROUP_SHUFFLE, word, *operands)
             case "Sum":
-                return self._across_lanes(_SUBGROUP_SUM, 63, word, 0, *operands)
+                return self._across_lanes(
+                    _Op.SUBGROUP_SUM, _SUBGROUP_ARITHMETIC, word, 0, *operands
+                )
             case "Ballot":
-                words = self._across_lanes(_BALLOT, 64, self._type(_VECTOR, word, 4), *operands)
-                return self._emit(_EXTRACT, word, words, 0)
+                words = self._across_lanes(
+                    _Op.BALLOT, _SUBGROUP_BALLOT, self._type(_Op.VECTOR, word, 4), *operands
+                )
+                return self._emit(_Op.EXTRACT, word, words, 0)
         type, opcode = _INSTRUCTIONS[name]
         result = self._emit(opcode, self._types[type], *operands)
         return self._decorate(result, _NO_CONTRACTION) if name in _ROUNDED else result
@@ -218,11 +269,13 @@ class Shader:
         """A loop that counts its iterations. It is one block, which branches back to itself."""
         word, entry = self._types["word"], self._block
         loop, end, following = self._new_id(), self._new_id(), self._new_id(word)
-        self._code += _words(_BRANCH, loop)
+        self._code += _words(_Op.BRANCH, loop)
         self._start_block(loop)
-        count = self._emit(_PHI, word, self._value(0), entry, following, loop)
+        count = self._emit(_Op.PHI, word, self._value(0), entry, following, loop)
         self._code += _words(_INSTRUCTIONS["IAdd"][1], word, following, count, self._value(1))
         goes_on = self._instruction("ULessThan", [following, limit])
-        self._code += _words(_LOOP_MERGE, end, loop, 0) + _words(_BRANCH_IF, goes_on, loop, end)
+        self._code += _words(_Op.LOOP_MERGE, end, loop, 0) + _words(
+            _Op.BRANCH_IF, goes_on, loop, end
+        )
         self._start_block(end)
         return following
