@@ -42,11 +42,14 @@ def graph_in(data: bytes) -> ProgramGraph:
     return artifact_graph(_artifact(data))
 
 
-def lone_program_in(data: bytes) -> Program:
+def node_programs(data: bytes) -> list[tuple[str, Program]]:
     if data.startswith(graph_bytes.MAGIC):
-        nodes = [(node.name, node.program) for node in ProgramGraph.from_wire(data).nodes]
-    else:
-        nodes = artifact_programs(_artifact(data))
+        return [(node.name, node.program) for node in ProgramGraph.from_wire(data).nodes]
+    return artifact_programs(_artifact(data))
+
+
+def lone_program_in(data: bytes) -> Program:
+    nodes = node_programs(data)
     if len(nodes) != 1:
         raise InputError(
             f"it holds a graph of {len(nodes):,} nodes, and not one program",

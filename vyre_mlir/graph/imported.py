@@ -114,7 +114,8 @@ class ImportedGraph:
         strays = [f"{name!r} is not an input or a result" for name in arrays if name not in known]
         missing = [f"there is no data for {name!r}" for name in self.inputs if name not in arrays]
         if problems := strays + missing:
-            raise InputError(problems[0], fix=f"give data for {list(self.inputs)}")
+            wanted = ", ".join(map(repr, self.inputs)) or "no value at all"
+            raise InputError(problems[0], fix=f"give data for {wanted}")
         data = {known[name]: shapes.as_data(known[name], given) for name, given in arrays.items()}
         symbols = {
             symbol: int(extent) for symbol, extent in self._settings.get("symbols", {}).items()

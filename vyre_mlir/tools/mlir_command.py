@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from vyre_mlir import __version__, wire
+from vyre_mlir.containers.opening import is_container
 from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, write_file
 from vyre_mlir.support.serving import in_caller
@@ -105,7 +106,7 @@ class Input:
         self.data = in_caller(_read, path)
 
     def is_wire(self) -> bool:
-        return wire.is_wire(self.data) or wire.is_wire_text(self.data)
+        return wire.is_wire(self.data) or wire.is_wire_text(self.data) or is_container(self.data)
 
 
 def report(diagnostics: Iterable[Diagnostic], sources: Iterable[Input] = ()) -> None:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from vyre_mlir import export, wire
+from vyre_mlir import export
+from vyre_mlir.containers.opening import is_container, node_programs
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
 from vyre_mlir.dialect.text import bytecode_of, parse_module, print_module
 from vyre_mlir.driver.compiling import compile
+from vyre_mlir.driver.loading import parse_program
 from vyre_mlir.errors import InputError, VyreError, WireError
 from vyre_mlir.program import Program, Registry
 from vyre_mlir.runtime.launch.export import LaunchPlan
@@ -29,13 +31,24 @@ from vyre_mlir.tools.mlir_command import (
 Translation = Callable[[Sequence[Input], argparse.Namespace], bytes]
 
 
-def _read(source: Input, name: str | None) -> Program:
-    if not source.is_wire():
-        return from_mlir(source.data, name, file=source.name)
+def _read(source: Input, name: str | None) -> list[tuple[str, Program]]:
+    """The source's programs, each with a name. Only one of Vyre's graphs can give several."""
+    if not is_container(source.data):
+        if source.is_wire():
+            program = parse_program(source.data, source.name)
+        else:
+            program = from_mlir(source.data, name, file=source.name)
+        return [(program.entry_op_id() or PurePath(source.name).stem, program)]
     try:
-        return (Program.from_wire if wire.is_wire(source.data) else Program.from_text)(source.data)
+        nodes = node_programs(source.data)
     except WireError as error:
         raise error.within(source.name) from None
+    if chosen := [node for node in nodes if name in (None, node[0])]:
+        return chosen
+    raise InputError(
+        f"{source.name} has no node {name!r}" if name else f"{source.name} has no nodes",
+        fix=f"name one of {[each for each, _ in nodes[:10]]}" if nodes else "give another graph",
+    )
 
 
 def _callees(source: Input) -> Registry:
@@ -47,20 +60,22 @@ def _callees(source: Input) -> Registry:
 def _only(sources: Sequence[Input], options: argparse.Namespace) -> Program:
     if len(sources) > 1:
         raise InputError("this translation takes one program", fix="give one input")
-    return _read(sources[0], options.program)
+    (_, program), *others = _read(sources[0], options.program)
+    if others:
+        raise InputError(
+            f"{sources[0].name} is a graph of several nodes", fix="choose one with --program=NAME"
+        )
+    return program
 
 
 def _to_mlir(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write the `vyre` dialect; several inputs make one module, each named by its op id or file"""
-    programs = [_read(source, options.program) for source in sources]
-    named = {
-        program.entry_op_id() or PurePath(source.name).stem: program
-        for source, program in zip(sources, programs, strict=True)
-    }
+    programs = [each for source in sources for each in _read(source, options.program)]
+    named = dict(programs)
     if len(named) < len(programs):
         raise InputError("two inputs have the same op id or file name", fix="rename one")
     with new_context():
-        module = build_module(named if len(programs) > 1 else programs[0]).operation
+        module = build_module(named if len(programs) > 1 else programs[0][1]).operation
         if options.emit_bytecode:
             return bytecode_of(module)
         locations, local = options.mlir_print_debuginfo, options.mlir_print_local_scope
