@@ -48,8 +48,9 @@ def test_info_lists_a_graphs_values_and_nodes(command):
     assert "state0 becomes state2" in command("info g.bin").succeeded()
 
 
-def test_a_function_runs_from_a_file_as_editors_save_it(command):
-    Path("f.mlir").write_text(NEGATE, "utf-8-sig", newline="\r\n")
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_function_runs_from_a_file_as_editors_save_it(command, newline):
+    Path("f.mlir").write_text(NEGATE, "utf-8-sig", newline=newline)
     Path("x.bin").write_bytes(bytes.fromhex("803f 0040 0000 80bf"))
     assert (
         "bfloat16[2, 2] [-1 -2 -0 1]" in command("run f.mlir -d cpu -i x.bin -o y.npy").succeeded()

@@ -12,6 +12,7 @@ from typing import Any
 
 from vyre_mlir.dialect.locations import concrete
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.support.mlir_syntax import STRING
 
 Sources = Mapping[str, list[bytes]]  # The lines of each file that the IR was read from.
 
@@ -26,7 +27,7 @@ _NAMING_ATTRIBUTES = {
 _WRITTEN = rb"%(?!arg\d+\b)([A-Za-z_$.-][\w$.-]*)"
 _WRITTEN_ARGUMENT = re.compile(_WRITTEN)
 _WRITTEN_RESULT = re.compile(_WRITTEN + rb"(?::\d+)?\s*=\s*$")
-_STRING_OR_VALUE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|%[\w$.-]+')
+_STRING_OR_VALUE = re.compile(STRING.decode() + r"|%[\w$.-]+")
 
 
 def _spelt(character: re.Match[str]) -> str:

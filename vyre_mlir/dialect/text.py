@@ -17,6 +17,7 @@ from vyre_mlir.dialect.names import Sources, text_with_names
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.errors import CompileError, InputError, ValidationError
 from vyre_mlir.support.isolation import is_isolating, isolated
+from vyre_mlir.support.mlir_syntax import STRING_OR_COMMENT, is_bytecode
 from vyre_mlir.support.reproducers import compile_timeout
 from vyre_mlir.support.serving import size_limit, tell, time_limit
 
@@ -26,20 +27,15 @@ MAX_MLIR_NESTING = 600  # The most open brackets, counting those inside aliases.
 # Reading may take 20 seconds, and one more for each 10 kB, which is many times what it needs.
 _READING_SECONDS, _BYTES_PER_SECOND = 20, 10_000
 
-_BYTECODE_MAGIC = b"ML\xefR"
 _UNNAMED = "-"  # What the bindings call text that is not read from a file.
 
 _TOKEN = re.compile(
-    rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n\r]*|->|>='
+    STRING_OR_COMMENT + rb"|->|>="
     rb"|(?P<open>[(\[{<])|(?P<close>[)\]}>])|(?P<newline>\n)"
     rb"|(?P<alias>[#!][\w$.-]++)(?P<defined>(?:\s|//[^\n\r]*+)*+=\s*+)?"
 )
 _AFFINE_OPERATOR = re.compile(rb"[-+*]|mod|div")
-_STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n\r]*')
-
-
-def is_bytecode(data: bytes) -> bool:
-    return data.startswith(_BYTECODE_MAGIC)
+_STRING_OR_COMMENT = re.compile(STRING_OR_COMMENT)
 
 
 def parse_module(source: str | bytes | bytearray | memoryview, file: str = "<input>") -> ir.Module:

@@ -4,15 +4,16 @@ import re
 
 from vyre_mlir.containers.dataflow import Dataflow
 from vyre_mlir.errors import needing_the_compiler
+from vyre_mlir.support.mlir_syntax import COMMENT, STRING, is_bytecode
 
-_COMMENT = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*')
+_COMMENT = re.compile(b"(%s?)|%s" % (STRING, COMMENT))
 # Bytecode keeps the names of its dialects and attributes as strings that end in a NUL.
 _OURS = re.compile(rb"vyre(?:\.program|\.kernel|\0)")
 _FUNCTION = re.compile(rb"func(?:\.func|\0)")
 
 
 def _code(data: bytes) -> bytes:
-    return data if data.startswith(b"ML\xefR") else _COMMENT.sub(rb"\1", data)
+    return data if is_bytecode(data) else _COMMENT.sub(rb"\1", data)
 
 
 def holds_function(data: bytes) -> bool:

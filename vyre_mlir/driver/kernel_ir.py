@@ -13,15 +13,16 @@ from vyre_mlir.errors import InputError, needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.support.mlir_syntax import STRING_OR_COMMENT, is_bytecode
 
-_MARK_OR_SKIPPED = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n\r]*|(\bvyre\.kernel\s*[,}=])')
+_MARK_OR_SKIPPED = re.compile(STRING_OR_COMMENT + rb"|(\bvyre\.kernel\s*[,}=])")
 
 
 def is_kernel_ir(data: bytes) -> bool:
     """Whether a file holds MLIR text or bytecode with a kernel in it. This loads no MLIR."""
     if b"vyre.kernel" not in data or data.startswith(MAGIC) or wire.is_wire(data):
         return False
-    if data.startswith(b"ML\xefR"):  # Bytecode ends each of its strings with a zero.
+    if is_bytecode(data):  # Bytecode ends each of its strings with a zero.
         return b"vyre.kernel\0" in data and b"vyre.threads\0" in data
     return any(token[1] for token in _MARK_OR_SKIPPED.finditer(data))
 

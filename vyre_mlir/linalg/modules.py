@@ -8,13 +8,14 @@ from vyre_mlir.dialect.locations import origin_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
-from vyre_mlir.dialect.text import is_bytecode, parse_module
+from vyre_mlir.dialect.text import parse_module
 from vyre_mlir.dialect.trail import leaving_a_trail
 from vyre_mlir.errors import CompileError, InputError, InternalError, ValidationError
 from vyre_mlir.linalg import code
 from vyre_mlir.linalg.function import import_function
 from vyre_mlir.linalg.regions import nested, ops_in
 from vyre_mlir.linalg.scalars import reals
+from vyre_mlir.support.mlir_syntax import STRING_OR_COMMENT, is_bytecode
 
 _TO_LINALG = {
     "torch": (
@@ -34,8 +35,7 @@ _TO_GENERIC = (
     "canonicalize",
 )
 
-_STRING_OR_COMMENT = rb'"(?:[^"\\\n]|\\.)*+"?|//[^\n]*'
-_LOCATION_TOKEN = re.compile(_STRING_OR_COMMENT + rb"|=\s*+loc\(|(?<![\w$.@%#!^-])loc\(|[()]")
+_LOCATION_TOKEN = re.compile(STRING_OR_COMMENT + rb"|=\s*+loc\(|(?<![\w$.@%#!^-])loc\(|[()]")
 
 
 def import_source(data: bytes, file: str, name: str | None, fast_math: bool) -> Dataflow:

@@ -13,6 +13,7 @@ from blake3 import blake3
 from vyre_mlir.errors import InputError, InternalError
 from vyre_mlir.support.files import write_file
 from vyre_mlir.support.folders import cache_folder
+from vyre_mlir.support.mlir_syntax import STRING
 
 _DEFAULT_TIMEOUT = 300.0
 
@@ -27,8 +28,7 @@ _RESOURCE = """
   }
 #-}
 """
-_STRING = rb'"(?:[^"\\\n]|\\.)*+"'
-_RESOURCE_FIELDS = rb'[{,]\s*mlir_reproducer\s*:\s*\{((?:%s|[^"}])*+)\}' % _STRING
+_RESOURCE_FIELDS = rb'[{,]\s*mlir_reproducer\s*:\s*\{((?:%s|[^"}])*+)\}' % STRING
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
 
@@ -104,7 +104,7 @@ class Reproducing(NamedTuple):
 def read_reproducer(data: bytes, file: str) -> tuple[str, bool]:
     """The pipeline in a reproducer, and whether to verify after each of its passes."""
     found = re.search(_RESOURCE_FIELDS, data)
-    fields = dict(re.findall(rb"(\w+)\s*:\s*(%s|\w+)" % _STRING, found[1])) if found else {}
+    fields = dict(re.findall(rb"(\w+)\s*:\s*(%s|\w+)" % STRING, found[1])) if found else {}
     if not fields.get(b"pipeline", b"").startswith(b'"'):
         raise InputError(
             f"{file} holds no `mlir_reproducer` with a pipeline",

@@ -28,16 +28,11 @@ from vyre_mlir.dialect.passes import (
 )
 from vyre_mlir.dialect.pipeline_syntax import Nest, Pass, parse_pipeline
 from vyre_mlir.dialect.running import verify_after
-from vyre_mlir.dialect.text import (
-    bytecode_of,
-    check_round_trip,
-    is_bytecode,
-    parse_module,
-    print_module,
-)
+from vyre_mlir.dialect.text import bytecode_of, check_round_trip, parse_module, print_module
 from vyre_mlir.dialect.trail import Trail, leaving_a_trail, reproducible_text
 from vyre_mlir.errors import CompileError, InputError, VyreError
 from vyre_mlir.lowering import named_pipelines  # noqa: F401  # It registers every pass.
+from vyre_mlir.support.mlir_syntax import is_bytecode
 from vyre_mlir.support.reproducers import Reproducing, read_reproducer
 from vyre_mlir.tools import opt_reports
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in, surprises
