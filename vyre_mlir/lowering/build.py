@@ -104,6 +104,7 @@ def elementwise(name: str) -> Callable[..., ir.Value]:
 add, sub, mul = (elementwise(f"arith.{name}i") for name in ("add", "sub", "mul"))
 and_, or_, xor = (elementwise(f"arith.{name}i") for name in ("and", "or", "xor"))
 div, rem, min_, max_ = (elementwise(f"arith.{name}ui") for name in ("div", "rem", "min", "max"))
+min_signed, max_signed = map(elementwise, ("arith.minsi", "arith.maxsi"))
 shl, shr, shr_signed = (elementwise(f"arith.{name}") for name in ("shli", "shrui", "shrsi"))
 fadd, fsub, fmul, fdiv = (elementwise(f"arith.{name}f") for name in ("add", "sub", "mul", "div"))
 fneg, fabs, fma = map(elementwise, ("arith.negf", "math.absf", "math.fma"))
@@ -163,6 +164,14 @@ def resize(integer: ir.Value, width: int) -> ir.Value:
     return convert("extui" if integer.type.width < width else "trunci", integer, int_type(width))
 
 
+def as_index(integer: ir.Value) -> ir.Value:
+    return convert("index_castui", integer, ir.IndexType.get())
+
+
+def from_index(index: ir.Value, width: int = 32) -> ir.Value:
+    return convert("index_castui", index, int_type(width))
+
+
 def as_bits(operand: ir.Value) -> ir.Value:
     return convert("bitcast", operand, int_type())
 
@@ -188,6 +197,15 @@ def _fill(
         yielded = [value(term) for term in body(*block.arguments) or ()]
         create(last, yielded)
     return yielded
+
+
+def function(name: str, arguments: Sequence[ir.Type], body: Body) -> ir.Operation:
+    """`func.func`. `body` takes its arguments, builds it and returns its results."""
+    op = create("func.func", attributes={"sym_name": name}, regions=1)
+    results = _fill(op.regions[0], arguments, body, "func.return")
+    signature = ir.FunctionType.get(arguments, [result.type for result in results])
+    op.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return op
 
 
 def branch(

@@ -210,6 +210,11 @@ def _parameters(items: Sequence[Sequence[Any]]) -> tuple[Parameter, ...]:
     return tuple(Parameter(Quantity(source), *rest) for source, *rest in items)
 
 
+def drop_our_attributes(op: ir.Operation) -> None:
+    for name in [name for name in op.attributes if name.startswith("vyre.")]:
+        del op.attributes[name]
+
+
 def stage_plan(stage: ir.Operation) -> Stage:
     """What the host needs to launch a stage that has been through `vyre-bind-parameters`."""
     return Stage(

@@ -19,6 +19,7 @@ from vyre_mlir.artifact.plan import (
     PLACEHOLDER,
     UNBOUNDED,
     Binding,
+    BufferKey,
     Extent,
     Parameter,
     Plan,
@@ -142,11 +143,6 @@ class Launch:
         """Whether ids could wrap on this grid, so that the run must be refused."""
         return build.less(MAX_INVOCATIONS // math.prod(workgroup_size), _largest(self.grid))
 
-    def temporary_bytes(self, binding: Binding) -> ir.Value:
-        """The size of a buffer that is neither an input nor the stage's parameters."""
-        factors = self.grid if binding.role is Role.SPILL else ()
-        return functools.reduce(build.mul, factors, wide(binding.bytes))
-
     def stages(self, plan: Plan) -> list["SizedStage"]:
         """Every stage of the plan, in order. At most one of a stage's versions `runs`."""
         sized = []
@@ -199,3 +195,17 @@ class SizedStage:
             return build.constant(0)
         counts = {Quantity.OFFSET: offsets, Quantity.GRID: self.grid}.get(source, self.workgroups)
         return build.resize(counts[subject], 32)
+
+
+def temporary_sizes(
+    stages: Iterable[SizedStage], is_wanted: Callable[[Binding], bool], least: int = 0
+) -> dict[BufferKey, ir.Value]:
+    """For each wanted buffer of the compiler's, the most bytes that a stage which runs needs."""
+    sizes: dict[BufferKey, ir.Value] = {}
+    for sized in stages:
+        for binding in filter(is_wanted, sized.stage.bindings):
+            factors = sized.launch.grid if binding.role is Role.SPILL else ()
+            size = functools.reduce(build.mul, factors, wide(binding.bytes))
+            needed = build.select(sized.runs, size, 0)
+            sizes[binding.key] = build.max_(sizes.get(binding.key, least), needed)
+    return sizes

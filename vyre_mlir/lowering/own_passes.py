@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyre_mlir.artifact.options import LivePass, Options, OwnPass
-from vyre_mlir.artifact.plan import Role
+from vyre_mlir.artifact.plan import Binding, Role
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect import from_mlir, import_program, new_context
 from vyre_mlir.dialect.locations import describe
@@ -52,19 +52,20 @@ def _check_kernel(module: ir.Operation, program: Program) -> None:
     if (count := len(kernels(module))) != 1:
         raise CompileError(f"your passes left {count} kernels", fix="have them leave one")
     declared = {
-        each.name: each for each in program.buffers() if each.access is not Access.WORKGROUP
+        each.name: Binding.of(each)
+        for each in program.buffers()
+        if each.access is not Access.WORKGROUP
     }
     for op in nested(module, "vyre.binding"):
         name, role, size = (setting(op, field) for field in ("buffer", "role", "bytes"))
         if role in set(Role) - {Role.INPUT, Role.OUTPUT}:
             continue
-        if (buffer := declared.get(name)) is None:
+        if (wanted := declared.get(name)) is None:
             fix = f"name one of {', '.join(map(repr, declared))}"
+        elif (role, size) == (wanted.role, wanted.bytes):
+            continue
         else:
-            wanted = Role.INPUT if buffer.is_supplied() else Role.OUTPUT
-            if (role, size) == (wanted, least := buffer.static_byte_len() or 0):
-                continue
-            fix = f'give it `role = "{wanted}"` and `bytes = {least}`'
+            fix = f'give it `role = "{wanted.role}"` and `bytes = {wanted.bytes}`'
         cause = f"the program declares no {role} {name!r} of {size} bytes"
         raise CompileError(cause, fix=fix, place=describe(op.location))
 

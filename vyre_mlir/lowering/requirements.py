@@ -13,7 +13,6 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.build import add, and_, equal, less, max_, min_, mul, or_, select, sub
 
 Span = tuple[ir.Value, ir.Value]
-_signed_min, _signed_max = map(build.elementwise, ("arith.minsi", "arith.maxsi"))
 
 
 class Values(NamedTuple):
@@ -56,11 +55,11 @@ def _product(a: Span, b: Span) -> Span:
     # The corners can pass 64 bits only if one of these distances between them is too large anyway.
     width_a, width_b = sub(a[1], a[0]), sub(b[1], b[0])
     distances = (
-        mul(width_a, _signed_max(b[0], sub(0, b[0]))),
-        mul(width_b, _signed_max(a[0], sub(0, a[0]))),
+        mul(width_a, build.max_signed(b[0], sub(0, b[0]))),
+        mul(width_b, build.max_signed(a[0], sub(0, a[0]))),
         build.shr(mul(width_a, width_b), 1),
     )
-    span = functools.reduce(_signed_min, corners), functools.reduce(_signed_max, corners)
+    span = functools.reduce(build.min_signed, corners), functools.reduce(build.max_signed, corners)
     return _any_if(less(WORD - 1, functools.reduce(max_, distances)), span)
 
 
@@ -128,7 +127,7 @@ _EXACT: dict[str, Callable[..., Span]] = _MODULAR | {
 # Only these can leave a range empty.
 _NARROWING: dict[str, Callable[..., Span]] = {
     "count": lambda a, b: (a[0], sub(b[1], 1)),
-    "below": lambda a, b: (a[0], _signed_min(a[1], sub(b[1], 1))),
+    "below": lambda a, b: (a[0], build.min_signed(a[1], sub(b[1], 1))),
     "at_most": lambda a, b: (a[0], min_(a[1], b[1])),
     "above": lambda a, b: (max_(a[0], add(b[0], 1)), a[1]),
     "at_least": lambda a, b: (max_(a[0], b[0]), a[1]),

@@ -91,10 +91,10 @@ ROWS: dict[BinaryOp, Row] = {
     BinaryOp.SATURATING_MUL: Row(integers.saturating_mul, integers.saturating_mul_signed),
     BinaryOp.MUL_HIGH: Row(integers.high_product),
     BinaryOp.ABS_DIFF: Row(
-        _distance(build.max_, build.min_), _distance(integers.max_signed, integers.min_signed)
+        _distance(build.max_, build.min_), _distance(build.max_signed, build.min_signed)
     ),
-    BinaryOp.MIN: Row(build.min_, integers.min_signed, floats.extreme("olt"), underflows=False),
-    BinaryOp.MAX: Row(build.max_, integers.max_signed, floats.extreme("ogt"), underflows=False),
+    BinaryOp.MIN: Row(build.min_, build.min_signed, floats.extreme("olt"), underflows=False),
+    BinaryOp.MAX: Row(build.max_, build.max_signed, floats.extreme("ogt"), underflows=False),
     BinaryOp.BIT_AND: _either_sign(build.and_),
     BinaryOp.BIT_OR: _either_sign(build.or_),
     BinaryOp.BIT_XOR: _either_sign(build.xor),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vyre_mlir.artifact.plan import Role
+from vyre_mlir.artifact.plan import Binding
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.ir.integers import U32_MAX
@@ -52,8 +52,7 @@ class WordBuffer:
         size = decl.static_byte_len() or 0
         if decl.access is Access.WORKGROUP:
             return WordBuffer(decl, build.shared(max(1, -(-size // 4))), changes=True)
-        role = Role.INPUT if decl.is_supplied() else Role.OUTPUT
-        return WordBuffer(decl, build.binding(decl.name, role, size), changes)
+        return WordBuffer(decl, build.binding(decl.name, Binding.of(decl).role, size), changes)
 
     def count(self, unit: int) -> ir.Value:
         """The buffer's size in bytes divided by `unit`, rounded down."""

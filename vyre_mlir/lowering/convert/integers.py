@@ -15,9 +15,7 @@ SIGN = 0x8000_0000
 LARGEST_SIGNED = SIGN - 1
 LARGEST = 0xFFFF_FFFF
 
-min_signed, max_signed, popcount, leading_zeros = map(
-    build.elementwise, ("arith.minsi", "arith.maxsi", "math.ctpop", "math.ctlz")
-)
+popcount, leading_zeros = map(build.elementwise, ("math.ctpop", "math.ctlz"))
 
 
 def widen(word: ir.Value) -> ir.Value:

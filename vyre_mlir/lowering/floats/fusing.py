@@ -6,7 +6,7 @@ then lets one last addition round correctly, as Boldo and Melquiond showed.
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.integers import max_signed, min_signed, nonzero
+from vyre_mlir.lowering.convert.integers import nonzero
 from vyre_mlir.lowering.floats.reals import (
     BIAS,
     EXPONENT,
@@ -89,7 +89,7 @@ def fused(a: Real, b: Real, c: Real) -> Real:
     """Returns a·b + c, rounded once and then flushed, for any operands that are not subnormal."""
     x, y, z = map(exponent_field, (a, b, c))
     binades = build.sub(build.add(x, y), 2 * BIAS)
-    field = min_signed(max_signed(build.sub(z, binades), BIAS - _BELOW), BIAS + _ABOVE)
+    field = build.min_signed(build.max_signed(build.sub(z, binades), BIAS - _BELOW), BIAS + _ABOVE)
     addend = where(nonzero(z), _with_exponent(c, build.shl(field, FRACTION_BITS)), 0)
     usual = _scaled_back(
         _unrounded(_with_exponent(a, ONE), _with_exponent(b, ONE), addend), binades

@@ -15,10 +15,16 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import BufferDecl, DataType, TypeKind
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import tensors
-from vyre_mlir.lowering.iree.host import build_function, entry_point
+from vyre_mlir.lowering.iree.host import entry_point
 from vyre_mlir.lowering.iree.process import KEEP_F64
 from vyre_mlir.lowering.iree.tensors import Tensor, tensor_type
-from vyre_mlir.lowering.launches import Launch, SizedStage, least_sizes, program_grid
+from vyre_mlir.lowering.launches import (
+    Launch,
+    SizedStage,
+    least_sizes,
+    program_grid,
+    temporary_sizes,
+)
 from vyre_mlir.lowering.requirements import wide
 from vyre_mlir.lowering.walk import before
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
@@ -122,14 +128,8 @@ class _Run:
 
     def _allocate(self, stages: Sequence[SizedStage]) -> None:
         """Make the buffers that the program does not declare, for the versions that will run."""
-        sizes: dict[BufferKey, ir.Value] = {}
-        for sized in stages:
-            for binding in sized.stage.bindings:
-                if binding.role not in (Role.INPUT, Role.OUTPUT, Role.PARAMETERS):
-                    key = binding.key
-                    size = build.select(sized.runs, sized.launch.temporary_bytes(binding), 0)
-                    sizes[key] = build.max_(sizes.get(key, size), size)
-        for key, size in sizes.items():
+        others = (Role.INPUT, Role.OUTPUT, Role.PARAMETERS)
+        for key, size in temporary_sizes(stages, lambda it: it.role not in others).items():
             self._check_size(size, "the kernel's working memory")
             self._memory[key] = tensors.zeros(size)
 
@@ -205,7 +205,7 @@ def refuse_demotion(function: str) -> ir.Operation:
         with ir.Location.name(f"the kernel needs {KEEP_F64}"):
             return [build.convert("bitcast", bits, ir.F64Type.get())]
 
-    guard = build_function(f"{function}_needs_f64", [build.int_type(64)], cast)
+    guard = build.function(f"{function}_needs_f64", [build.int_type(64)], cast)
     guard.attributes["sym_visibility"] = build.attribute("private")
     return guard
 
@@ -228,5 +228,5 @@ def add_function(
         )
     arguments = [_argument_type(buffer) for buffer in _by_binding(bindings.supplied)]
     run = _Run(name, bindings, plan, target)
-    build_function(name, arguments, functools.partial(run.body, grid))
+    build.function(name, arguments, functools.partial(run.body, grid))
     return _executable(name)

@@ -26,7 +26,13 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.kernel import attach_target, kernels, stage_plan, stages_of
+from vyre_mlir.lowering.kernel import (
+    attach_target,
+    drop_our_attributes,
+    kernels,
+    stage_plan,
+    stages_of,
+)
 from vyre_mlir.lowering.parameters import note_uniforms
 from vyre_mlir.lowering.walk import before, body, children, setting
 
@@ -39,20 +45,6 @@ def _types(*names: str) -> list[ir.Type]:
     return [ir.Type.parse(name) for name in names]
 
 
-def build_function(
-    name: str, arguments: Sequence[ir.Type], fill: Callable[..., Sequence[ir.Value]]
-) -> ir.Operation:
-    """Build a function. `fill` takes its arguments, builds its body and returns its results."""
-    function = build.create("func.func", attributes={"sym_name": name}, regions=1)
-    block = function.regions[0].blocks.append(*arguments)
-    with ir.InsertionPoint(block):
-        results = fill(*block.arguments)
-        build.create("func.return", results)
-    signature = ir.FunctionType.get(arguments, [result.type for result in results])
-    function.attributes["function_type"] = ir.TypeAttr.get(signature)
-    return function
-
-
 def _loader(executable: str) -> None:
     def load() -> list[ir.Value]:
         index, device_type, executable_type = _types("index", "!hal.device", "!hal.executable")
@@ -62,7 +54,7 @@ def _loader(executable: str) -> None:
         name = "hal.executable.create"
         return [build.emit(name, executable_type, device, queue, executable_target=variant)]
 
-    build_function(load_function(executable), [], load)
+    build.function(load_function(executable), [], load)
 
 
 def _dispatcher(executable: str, stage: Stage) -> None:
@@ -90,7 +82,7 @@ def _dispatcher(executable: str, stage: Stage) -> None:
 
     arguments = ["!hal.command_buffer", "!hal.executable", *["index"] * 3]
     arguments += ["i32"] * constants + ["!hal.buffer"] * buffers
-    build_function(dispatch_function(executable, stage), _types(*arguments), dispatch)
+    build.function(dispatch_function(executable, stage), _types(*arguments), dispatch)
 
 
 def _whole_launcher(executable: str, stage: Stage) -> None:
@@ -110,7 +102,7 @@ def _whole_launcher(executable: str, stage: Stage) -> None:
             build.emit("util.buffer.load", word, numbers, size, build.constant(4 * n, index), four)
             for n in range(3 + len(stage.constants))
         ]
-        counts = [build.convert("index_castui", count, index) for count in words[:3]]
+        counts = list(map(build.as_index, words[:3]))
         commands = build.emit(
             "hal.command_buffer.create",
             commands_type,
@@ -132,7 +124,7 @@ def _whole_launcher(executable: str, stage: Stage) -> None:
 
     arguments = ["!hal.device", "!hal.executable", "!util.buffer"]
     arguments += ["!hal.buffer"] * len(stage.bindings)
-    build_function(whole_launch_function(executable, stage), _types(*arguments), launch)
+    build.function(whole_launch_function(executable, stage), _types(*arguments), launch)
 
 
 def _export(stage: ir.Operation, ordinal: int) -> None:
@@ -155,11 +147,6 @@ def _export(stage: ir.Operation, ordinal: int) -> None:
     count = export.regions[0].blocks.append(*_types("!hal.device", *["index"] * 3))
     with ir.InsertionPoint(count):
         build.create("hal.return", list(count.arguments)[1:])
-
-
-def _drop_our_attributes(op: ir.Operation) -> None:
-    for name in [name for name in op.attributes if name.startswith("vyre.")]:
-        del op.attributes[name]
 
 
 def _parts(kernel: ir.Operation) -> list[ir.Operation]:
@@ -213,7 +200,7 @@ def _wrap(part: ir.Operation, kernel_name: str, add_functions: _AddFunctions) ->
                 _export(stage, ordinal)
             part.move_before(build.create("hal.executable.variant_end"))
     for op in (part, *children(body(part))):
-        _drop_our_attributes(op)
+        drop_our_attributes(op)
     if "sym_name" in part.attributes:
         del part.attributes["sym_name"]
 
@@ -266,4 +253,4 @@ def to_hal(module: ir.Operation) -> None:
         is_alone = len(Plan(tuple(map(stage_plan, stages_of(kernel)))).groups()) == 1
         add_functions = functools.partial(_host_functions, is_alone=is_alone)
         wrap_kernel(kernel, executable_name(ordinal), add_functions)
-    _drop_our_attributes(module)
+    drop_our_attributes(module)

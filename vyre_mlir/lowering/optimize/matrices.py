@@ -200,9 +200,7 @@ def _use_matrix_units(placement: Placement) -> None:
             )
             for axis, it in enumerate(placement.positions[:2])
         )
-        place = build.convert(
-            "index_castui", build.add(build.mul(row, schedule.tile[0]), column), ir.IndexType.get()
-        )
+        place = build.as_index(build.add(build.mul(row, schedule.tile[0]), column))
         dynamic = ir.DenseI64ArrayAttr.get([ir.ShapedType.get_dynamic_size()])
         total = build.emit("vector.extract", build.int_type(), tile, place, static_position=dynamic)
         replace(product.loop, [build.fadd(product.loop.operands[3], build.as_float(total))])

@@ -35,8 +35,7 @@ def _from_lane(lane: ir.Value, word: ir.Value) -> ir.Value:
 
 
 def _own_lane() -> ir.Value:
-    lane = build.emit("gpu.lane_id", ir.IndexType.get())
-    return build.convert("index_castui", lane, build.int_type())
+    return build.from_index(build.emit("gpu.lane_id", ir.IndexType.get()))
 
 
 def _first_of(lanes: ir.Value) -> ir.Value:

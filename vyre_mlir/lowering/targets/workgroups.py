@@ -1,4 +1,4 @@
-"""What a workgroup needs on any GPU: to fit the device, and memory that starts as zeros."""
+"""What a workgroup needs on any GPU: ids, room on the device, and memory that starts as zeros."""
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
@@ -8,6 +8,12 @@ from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE
 from vyre_mlir.lowering.kernel import threads_of, workgroup_bytes
 from vyre_mlir.lowering.targets.subgroups import EMULATION_BYTES
 from vyre_mlir.lowering.walk import nested, setting
+
+
+def gpu_id(name: str, axis: int) -> ir.Value:
+    """The word that `gpu.thread_id` or `gpu.block_id` gives for an axis."""
+    dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
+    return build.from_index(build.emit(name, ir.IndexType.get(), dimension=dimension))
 
 
 def check_limits(stage: ir.Operation, target: Target) -> None:

@@ -125,7 +125,7 @@ def _is_float(value: ir.Value) -> bool:
 
 def _first_word(buffer: ir.Value) -> ir.Value:
     index = build.emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), buffer)
-    number = build.convert("index_castui", index, build.int_type(64))
+    number = build.from_index(index, 64)
     return build.emit("llvm.inttoptr", memory.pointer_type(), number)
 
 
@@ -142,8 +142,7 @@ def _lower_stage(stage: ir.Operation) -> None:
     atomic = functools.partial(atomics.lower_atomic, is_alone=is_alone)
 
     def group(op: ir.Operation) -> ir.Value:
-        index = hal.workgroup_id(setting(op, "axis"))
-        return build.convert("index_castui", index, build.int_type())
+        return build.from_index(hal.workgroup_id(setting(op, "axis")))
 
     def write(op: ir.Operation) -> list[ir.Value]:
         memory.store_word(*op.operands)

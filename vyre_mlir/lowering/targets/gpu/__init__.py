@@ -12,6 +12,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.interfaces import Interface, interface_of
 from vyre_mlir.lowering.kernel import (
     attach_target,
+    drop_our_attributes,
     fast_math,
     kernels,
     plan_of,
@@ -107,6 +108,5 @@ def to_gpu(module: ir.Operation, *, spirv: bool = False) -> None:
         with before(kernel):
             _lower(kernel, interface, name, names, spirv)
         kernel.erase()
-    for name in [name for name in module.attributes if name.startswith("vyre.")]:
-        del module.attributes[name]
+    drop_our_attributes(module)
     module.attributes["gpu.container_module"] = build.attribute(ir.UnitAttr.get())

@@ -8,8 +8,9 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import BUFFERS, INDEX
 from vyre_mlir.lowering.editing import move_here
-from vyre_mlir.lowering.kernel import binding_of, stage_plan
-from vyre_mlir.lowering.targets.gpu.memory import as_word, words_type
+from vyre_mlir.lowering.kernel import binding_of, drop_our_attributes, stage_plan
+from vyre_mlir.lowering.targets.gpu.memory import words_type
+from vyre_mlir.lowering.targets.workgroups import gpu_id
 from vyre_mlir.lowering.walk import (
     before,
     body,
@@ -47,11 +48,6 @@ def new_gpu_module(name: str) -> ir.Operation:
     return module
 
 
-def _id(name: str, axis: int) -> ir.Value:
-    dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
-    return as_word(build.emit(name, ir.IndexType.get(), dimension=dimension))
-
-
 def _take_arguments(stage: ir.Operation) -> dict[ir.Value, ir.Value]:
     """Give the stage's block its arguments. Returns the memref for each `vyre.binding`."""
     plan, block = stage_plan(stage), body(stage)
@@ -81,15 +77,14 @@ def to_function(stage: ir.Operation, home: ir.Operation, lower: Lowering) -> Non
     signature = ir.FunctionType.get([argument.type for argument in block.arguments], [])
     form = lower(stage, memrefs)
     ids = {
-        "vyre.lane": lambda _: _id("gpu.thread_id", 0),
-        "vyre.group": lambda op: _id("gpu.block_id", setting(op, "axis")),
+        "vyre.lane": lambda _: gpu_id("gpu.thread_id", 0),
+        "vyre.group": lambda op: gpu_id("gpu.block_id", setting(op, "axis")),
     }
     rewrite_each(stage, ids)
     for op in nested(stage, *BUFFERS):
         erase(op)
     for op in (*nested(stage), *form.in_front, *form.behind):
-        for name in [name for name in op.attributes if name.startswith("vyre.")]:
-            del op.attributes[name]
+        drop_our_attributes(op)
     with before(end := terminator(block)):
         build.create("gpu.return")
     end.erase()

@@ -8,8 +8,11 @@ from vyre_mlir.artifact.plan import (
     ALIGNMENT,
     LOG_WORDS,
     MAX_PUSHED_BYTES,
+    PLACEHOLDER,
     STATUS_WORDS,
     UNBOUNDED,
+    Binding,
+    BufferKey,
     Plan,
     Quantity,
     Role,
@@ -17,17 +20,21 @@ from vyre_mlir.artifact.plan import (
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import U32_MAX, Threads
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.launches import Counts, Launch, SizedStage, least_sizes, program_grid
+from vyre_mlir.lowering.launches import (
+    Counts,
+    Launch,
+    SizedStage,
+    least_sizes,
+    program_grid,
+    temporary_sizes,
+)
 from vyre_mlir.lowering.requirements import wide
 from vyre_mlir.lowering.targets.gpu.functions import passed_buffers
-from vyre_mlir.lowering.targets.gpu.memory import as_index, words_type
+from vyre_mlir.lowering.targets.gpu.memory import words_type
 from vyre_mlir.program.bindings import Bindings
 
 _REPORTS = {Role.STATUS: STATUS_WORDS, Role.LOG: LOG_WORDS}  # With the size of each in words.
-_TEMPORARIES = (Role.SCRATCH, Role.SPILL)
 _MOST_BYTES = 2**32 - ALIGNMENT  # A kernel counts a buffer's bytes in one word.
-
-Key = tuple[Role, str]  # A program may call a buffer "status" too, so a name alone is not enough.
 
 
 class Verdict(IntEnum):
@@ -40,10 +47,6 @@ class Verdict(IntEnum):
 
 def _index(number: int) -> ir.Value:
     return build.constant(number, ir.IndexType.get())
-
-
-def _from_index(index: ir.Value) -> ir.Value:
-    return build.convert("index_castui", index, build.int_type(64))
 
 
 def _words(data: ir.Value, count: ir.Value, start: int = 0) -> ir.Value:
@@ -68,7 +71,7 @@ class _Buffers:
         self._data, self._least = data, least_sizes(bindings)
         self._copies: dict[tuple[str, int], ir.Value] = {}
         self.sizes = {
-            name: _from_index(build.emit("memref.dim", ir.IndexType.get(), it, _index(0)))
+            name: build.from_index(build.emit("memref.dim", ir.IndexType.get(), it, _index(0)), 64)
             for name, it in data.items()
         }
 
@@ -84,7 +87,7 @@ class _Buffers:
         return build.and_(build.less(0, least), build.equal(most, U32_MAX))
 
     def words(self, name: str) -> ir.Value:
-        return _words(self._data[name], as_index(build.div_up(self.sizes[name], 4)))
+        return _words(self._data[name], build.as_index(build.div_up(self.sizes[name], 4)))
 
     def word(self, name: str, index: int) -> ir.Value:
         """Reads a word on the host. A small buffer is copied from the device only once.
@@ -124,7 +127,9 @@ class Host:
 
         def find_grid(buffers: _Buffers, arguments: Sequence[ir.Value]) -> ir.Value:
             def call() -> ir.Value:
-                grid = map(as_index, program_grid(self._bindings, buffers.sizes, buffers.word))
+                grid = map(
+                    build.as_index, program_grid(self._bindings, buffers.sizes, buffers.word)
+                )
                 operands, callee = [*arguments, *grid], ir.FlatSymbolRefAttr.get(on_grid)
                 sources = (it for it in self._bindings.grid_sources if isinstance(it, Threads))
                 return _unless(
@@ -140,7 +145,7 @@ class Host:
         def take_grid(buffers: _Buffers, arguments: Sequence[ir.Value]) -> ir.Value:
             least = {it.name: it.static_byte_len() or 0 for it in self._bindings.supplied}
             *reports, x, y, z = arguments[len(self._declared) :]
-            grid = list(map(_from_index, (x, y, z)))
+            grid = [build.from_index(count, 64) for count in (x, y, z)]
             return buffers.if_sizes_fit(least, lambda: self._check(buffers, reports, grid))
 
         names = [*(buffer.name for buffer in self._declared), *self._reports]
@@ -160,19 +165,19 @@ class Host:
             *(ir.Type.parse(f"memref<{4 * _REPORTS[role]}xi8>") for role in self._reports),
             *more,
         ]
-        signature = ir.TypeAttr.get(ir.FunctionType.get(types, [build.int_type()]))
-        attributes = {"sym_name": name, "function_type": signature, **notes}
-        function = build.create("func.func", attributes=attributes, regions=1)
-        block = function.regions[0].blocks.append(*types)
-        with ir.InsertionPoint(block):
-            arguments = list(block.arguments)
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
             data = {it.name: value for it, value in zip(self._declared, arguments, strict=False)}
-            build.create("func.return", [fill(_Buffers(self._bindings, data), arguments)])
+            return [fill(_Buffers(self._bindings, data), arguments)]
+
+        function = build.function(name, types, body)
+        for label, note in notes.items():
+            function.attributes[label] = build.attribute(note)
 
     def _check(self, buffers: _Buffers, reports: Sequence[ir.Value], grid: Counts) -> ir.Value:
         launch = Launch(buffers.sizes, buffers.word, grid)
         stages = launch.stages(self._plan)
-        scratch = _temporary_sizes(launch, stages)
+        scratch = temporary_sizes(stages, _is_temporary, ALIGNMENT)
         # The branches below cannot share a copy that one of them makes.
         for stage in self._plan.stages:
             for it in stage.constants:
@@ -196,13 +201,13 @@ class Host:
 
     def _clear(
         self, buffers: _Buffers, reports: Sequence[ir.Value], grid: Counts
-    ) -> dict[Key, ir.Value]:
+    ) -> dict[BufferKey, ir.Value]:
         """Zero what must start as zeros. Returns the words of each of the caller's buffers."""
         memory, overwritten = {}, dict(self._plan.overwritten)
         # No stage runs if any axis is empty.
         workgroups = build.select(build.equal(build.min_(*grid[1:]), 0), 0, grid[0])
         for buffer in self._declared:
-            role = Role.INPUT if buffer.is_supplied() else Role.OUTPUT
+            role = Binding.of(buffer).role
             words = memory[role, buffer.name] = buffers.words(buffer.name)
             if role is Role.OUTPUT and buffer.name in overwritten:
                 is_partial = build.less(workgroups, max(1, overwritten[buffer.name]))
@@ -215,7 +220,11 @@ class Host:
         return memory
 
     def _dispatch(
-        self, sized: SizedStage, memory: Mapping[Key, ir.Value], starts: Counts, counts: Counts
+        self,
+        sized: SizedStage,
+        memory: Mapping[BufferKey, ir.Value],
+        starts: Counts,
+        counts: Counts,
     ) -> None:
         """Launch a stage, whose part of the first few axes is already chosen.
 
@@ -235,12 +244,16 @@ class Host:
         return None
 
     def _launch(
-        self, sized: SizedStage, memory: Mapping[Key, ir.Value], starts: Counts, counts: Counts
+        self,
+        sized: SizedStage,
+        memory: Mapping[BufferKey, ir.Value],
+        starts: Counts,
+        counts: Counts,
     ) -> None:
         stage = sized.stage
-        shape = [*map(as_index, counts), *map(_index, (stage.threads, 1, 1))]
+        shape = [*map(build.as_index, counts), *map(_index, (stage.threads, 1, 1))]
         arguments = [
-            *(memory[it.role, it.name] for it in passed_buffers(stage)),
+            *(memory[it.key] for it in passed_buffers(stage)),
             *(sized.parameter(it, starts) for it in (*stage.constants, *stage.overflow)),
         ]
         # These are the tokens, the shape, a cluster, dynamic memory, the arguments and a stream.
@@ -252,19 +265,11 @@ class Host:
         build.create("gpu.launch_func", [*shape, *arguments], attributes=attributes)
 
 
-def _temporary_sizes(launch: Launch, stages: Sequence[SizedStage]) -> dict[Key, ir.Value]:
-    """Each scratch or spill buffer, with the most bytes that a stage which runs asks of it."""
-    sizes: dict[Key, ir.Value] = {}
-    for sized in stages:
-        for it in passed_buffers(sized.stage):
-            if it.role in _TEMPORARIES:
-                needed = build.select(sized.runs, launch.temporary_bytes(it), 0)
-                key = it.role, it.name
-                sizes[key] = build.max_(sizes.get(key, ALIGNMENT), needed)
-    return sizes
+def _is_temporary(binding: Binding) -> bool:
+    return binding.role in (Role.SCRATCH, Role.SPILL) and binding != PLACEHOLDER
 
 
 def _allocate(size: ir.Value) -> ir.Value:
-    count = as_index(build.mul(build.div_up(size, ALIGNMENT), ALIGNMENT // 4))
+    count = build.as_index(build.mul(build.div_up(size, ALIGNMENT), ALIGNMENT // 4))
     segments = ir.DenseI32ArrayAttr.get([0, 1, 0])  # The one operand is the dynamic size.
     return build.emit("gpu.alloc", words_type(), count, operandSegmentSizes=segments)

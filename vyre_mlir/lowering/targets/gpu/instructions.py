@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -14,6 +13,7 @@ from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
     SIGN,
     Real,
+    applied,
     compare,
     flip_sign,
     fma,
@@ -53,8 +53,8 @@ _ROUNDS: tuple[dict[str, Routine], ...] = (
 )
 
 
-def _applied(routine: Callable[[Real], Real], op: ir.Operation) -> ir.Value | None:
-    return routine(Real(op.operands[0])).value if is_float(op.result) else None
+def _on_floats(routine: Routine, op: ir.Operation) -> ir.Value | None:
+    return applied(routine, op) if is_float(op.result) else None
 
 
 @named_pass("vyre-avoid-libraries")
@@ -68,5 +68,5 @@ def avoid_libraries(module: ir.Operation) -> None:
     """
     for function in nested(module, "gpu.func"):
         for routines in _ROUNDS:
-            rules = {name: functools.partial(_applied, it) for name, it in routines.items()}
+            rules = {name: functools.partial(_on_floats, it) for name, it in routines.items()}
             rewrite_each(function, rules)

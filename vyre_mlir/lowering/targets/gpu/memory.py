@@ -1,10 +1,11 @@
 """Masked accesses to words, as `memref` ops."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import LOADS, access_width
+from vyre_mlir.lowering.targets.masks import masked
 from vyre_mlir.lowering.walk import Rule, definition, known, setting
 
 # For each `kind` of `vyre.update`, its number among those of `memref.atomic_rmw`.
@@ -16,22 +17,6 @@ _ATOMICS = {
 
 def words_type() -> ir.Type:
     return ir.Type.parse("memref<?xi32>")
-
-
-def as_index(number: ir.Value) -> ir.Value:
-    return build.convert("index_castui", number, ir.IndexType.get())
-
-
-def as_word(index: ir.Value) -> ir.Value:
-    return build.convert("index_castui", index, build.int_type())
-
-
-def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: int) -> list[ir.Value]:
-    """Build `action`, which gives that many words, so that it runs only where the mask is true."""
-    if known(mask) == 1:
-        return action()
-    zeros = (lambda: [0] * gives) if gives else None
-    return build.branch(mask, action, zeros, [build.int_type()] * gives)
 
 
 def _least_words(words: ir.Value) -> int:
@@ -59,7 +44,7 @@ class Accesses:
 
     def _places(self, op: ir.Operation, index: ir.Value) -> list[tuple[ir.Value, dict[str, int]]]:
         """The index of each word of an access, with the attributes of its load or store."""
-        first, width = as_index(index), access_width(op)
+        first, width = build.as_index(index), access_width(op)
         marks = {"alignment": 4 * width} if self._aligns and width > 1 else {}
         return [(first, marks), *((build.add(first, step), {}) for step in range(1, width))]
 
@@ -77,7 +62,7 @@ class Accesses:
         if known(mask) != 1 and _least_words(words) >= width:
             loaded = [build.select(mask, it, 0) for it in load(build.select(mask, index, 0))]
         else:
-            loaded = _when(mask, lambda: load(index), width)
+            loaded = masked(mask, lambda: load(index), gives=width)
         return build.vector(loaded) if isinstance(op.result.type, ir.VectorType) else loaded[0]
 
     def _store(self, op: ir.Operation) -> list[ir.Value]:
@@ -90,24 +75,24 @@ class Accesses:
                 build.create("memref.store", [word, self._memrefs[words], place], attributes=marks)
             return []
 
-        return _when(mask, store, 0)
+        return masked(mask, store, gives=0)
 
     def _update(self, op: ir.Operation) -> list[ir.Value]:
         words, index, mask, value = op.operands
         kind = _ATOMICS[setting(op, "kind")]
 
         def update() -> list[ir.Value]:
-            operands = value, self._memrefs[words], as_index(index)
+            operands = value, self._memrefs[words], build.as_index(index)
             return [build.emit("memref.atomic_rmw", value.type, *operands, kind=kind)]
 
-        return _when(mask, update, 1)
+        return masked(mask, update, gives=1)
 
     def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
         """Upstream has no compare-exchange. This op's lowering gives the word that it replaced."""
         words, index, mask, expected, value = op.operands
 
         def swap() -> list[ir.Value]:
-            operands = self._memrefs[words], as_index(index)
+            operands = self._memrefs[words], build.as_index(index)
             atomic = build.create("memref.generic_atomic_rmw", operands, [value.type], regions=1)
             block = atomic.regions[0].blocks.append(value.type)
             with ir.InsertionPoint(block):
@@ -116,4 +101,4 @@ class Accesses:
                 build.create("memref.atomic_yield", [new])
             return [atomic.result]
 
-        return _when(mask, swap, 1)
+        return masked(mask, swap, gives=1)

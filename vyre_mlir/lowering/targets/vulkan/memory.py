@@ -1,7 +1,5 @@
 """Buffers as SPIR-V variables, masked accesses to them, and the barriers that order those."""
 
-from collections.abc import Callable
-
 from vyre_mlir.artifact.spirv import LENGTH_STAND_IN
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
@@ -18,6 +16,7 @@ from vyre_mlir.lowering.analysis.effects import (
 )
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import stage_plan
+from vyre_mlir.lowering.targets.masks import masked
 from vyre_mlir.lowering.targets.updates import expand_updates
 from vyre_mlir.lowering.targets.vulkan.declared import UNIFORM, WRITABLE
 from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices
@@ -43,14 +42,6 @@ def _width(type: ir.Type) -> int:
 
 def _access_widths(words: ir.Value) -> set[int]:
     return {access_width(op) for op in users(words) if op.name != "vyre.extent"}
-
-
-def _when(mask: ir.Value, action: Callable[[], list[ir.Value]], gives: bool) -> list[ir.Value]:
-    if known(mask) == 1:
-        return action()
-    if gives:
-        return build.branch(mask, action, lambda: [0], [build.int_type()])
-    return build.branch(mask, action)
 
 
 def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
@@ -202,7 +193,7 @@ class Variables:
             )
             return []
 
-        return _when(mask, store, gives=False)
+        return masked(mask, store, gives=0)
 
     def _length(self, op: ir.Operation) -> ir.Value:
         """A buffer's length in words. Only `bind_as_declared` leaves such an op."""
@@ -232,7 +223,7 @@ class Variables:
             pointer = self.pointer(words, index, word)
             return [build.emit(name, word, pointer, *values, memory_scope=scope, **relaxed)]
 
-        return _when(mask, apply, gives=True)
+        return masked(mask, apply, gives=1)
 
     def _update(self, op: ir.Operation) -> list[ir.Value]:
         kind, value = setting(op, "kind"), op.operands[3]

@@ -7,6 +7,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import threads_of
 from vyre_mlir.lowering.targets.vulkan.declared import SHAPE
+from vyre_mlir.lowering.targets.workgroups import gpu_id
 from vyre_mlir.lowering.walk import Rule, setting, stage_of
 
 _COMBINE = {
@@ -24,24 +25,18 @@ def enum(kind: str, case: str) -> ir.Attribute:
     return ir.Attribute.parse(f"#spirv.{kind}<{case}>")
 
 
-def _word(index: ir.Value) -> ir.Value:
-    return build.convert("index_castui", index, build.int_type())
-
-
 def shape_of(stage: ir.Operation) -> list[int]:
     """The size of the device's workgroup on each axis."""
     return list(setting(stage, SHAPE) or (threads_of(stage), 1, 1))
 
 
 def _thread_id(op: ir.Operation) -> ir.Value:
-    def along(axis: int) -> ir.Value:
-        dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
-        return _word(build.emit("gpu.thread_id", ir.IndexType.get(), dimension=dimension))
-
-    shape, lane = shape_of(stage_of(op)), along(0)
+    shape, lane = shape_of(stage_of(op)), gpu_id("gpu.thread_id", 0)
     for axis in (1, 2):
         if shape[axis] > 1:
-            lane = build.add(lane, build.mul(along(axis), math.prod(shape[:axis])))
+            lane = build.add(
+                lane, build.mul(gpu_id("gpu.thread_id", axis), math.prod(shape[:axis]))
+            )
     return lane
 
 
@@ -63,7 +58,7 @@ def _vote(op: ir.Operation) -> ir.Value:
 
 THREAD_RULES: dict[str, Rule] = {
     "vyre.lane": _thread_id,
-    "vyre.group": lambda op: _word(hal.workgroup_id(setting(op, "axis"))),
+    "vyre.group": lambda op: build.from_index(hal.workgroup_id(setting(op, "axis"))),
     "vyre.exchange": lambda op: _across_lanes("Shuffle", op.result.type, op),
     "vyre.combine": _combine,
     "vyre.vote": _vote,
