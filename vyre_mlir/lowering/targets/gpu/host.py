@@ -18,7 +18,6 @@ from vyre_mlir.artifact.plan import (
     Role,
 )
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import U32_MAX, Threads
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.launches import (
     Counts,
@@ -80,12 +79,6 @@ class _Buffers:
         flags += [build.less(_MOST_BYTES, self.sizes[name]) for name in least]
         return _unless(flags, Verdict.WRONG_SIZE, go_on)
 
-    def lacks_counts(self, threads: Threads) -> ir.Value:
-        """Whether a Python kernel's inputs leave its numbers of threads to a grid."""
-        counts = [self.word(threads.count_buffer, threads.index + axis) for axis in range(3)]
-        least, most = (functools.reduce(pick, counts) for pick in (build.min_, build.max_))
-        return build.and_(build.less(0, least), build.equal(most, U32_MAX))
-
     def words(self, name: str) -> ir.Value:
         return _words(self._data[name], build.as_index(build.div_up(self.sizes[name], 4)))
 
@@ -127,16 +120,10 @@ class Host:
 
         def find_grid(buffers: _Buffers, arguments: Sequence[ir.Value]) -> ir.Value:
             def call() -> ir.Value:
-                grid = map(
-                    build.as_index, program_grid(self._bindings, buffers.sizes, buffers.word)
-                )
-                operands, callee = [*arguments, *grid], ir.FlatSymbolRefAttr.get(on_grid)
-                sources = (it for it in self._bindings.grid_sources if isinstance(it, Threads))
-                return _unless(
-                    [buffers.lacks_counts(source) for source in sources],
-                    Verdict.NO_GRID,
-                    lambda: build.emit("func.call", build.int_type(), *operands, callee=callee),
-                )
+                grid = program_grid(self._bindings, buffers.sizes, buffers.word)
+                operands = [*arguments, *map(build.as_index, grid)]
+                callee = ir.FlatSymbolRefAttr.get(on_grid)
+                return build.emit("func.call", build.int_type(), *operands, callee=callee)
 
             least = least_sizes(self._bindings)
             counted = (source.count_buffer for source in self._bindings.grid_sources)
