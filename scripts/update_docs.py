@@ -180,7 +180,7 @@ def pass_reference() -> Iterator[str]:
         "To the CPU": pipeline.TO_TARGET["cpu"],
         "To the `gpu` dialect": (
             "vyre-adapt-target",
-            *pipeline.BEFORE_GPU,
+            *pipeline.KEEP_INTERFACES,
             *pipeline.TO_GPU["llvm"],
         ),
     }

@@ -7,7 +7,7 @@ from vyre_mlir.artifact import spirv
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.processors import host_target
 from vyre_mlir.artifact.profiles import TargetLike, find_target
-from vyre_mlir.artifact.saved import holds_spirv
+from vyre_mlir.artifact.saved import require_spirv
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver.remote import call_lowering
 from vyre_mlir.errors import InputError, needing_the_compiler
@@ -39,8 +39,7 @@ def to_spirv(
     It raises `CompileError` for a program that needs more of its host, and so a launch plan.
     """
     found, prepared = find_target(target), prepare(program, registry)
-    if not holds_spirv(found):
-        raise InputError(f"a kernel for {found.kind} has no SPIR-V", fix="choose a Vulkan target")
+    require_spirv(found)
     text, plan = call_lowering("exports:as_declared", prepared, found, Options(bool(fast_math)))
     module = _compile(text, found)
     (place,), (stage,) = spirv.binaries(module), plan.stages

@@ -23,11 +23,11 @@ import numpy as np
 
 import vyre_mlir as vy
 from tests.differential.trial import Trial, allowed_ulps, run_in, varied
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.reference.generate import FAMILIES, generate
 from vyre_mlir.reference.shrink import shrink
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.processes import Processes
 from vyre_mlir.support.workers import Worker
 from vyre_mlir.tools.bundle import Case, bundle_to_bytes

@@ -14,6 +14,7 @@ from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
+from vyre_mlir.dialect.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
 from vyre_mlir.lowering import build, floats, kernel  # noqa: F401
 from vyre_mlir.lowering.walk import body, children, setting, terminator
 
@@ -132,10 +133,10 @@ class Machine:
                 dtype = {"f32": F32, "i32": U32, "i1": bool}[str(op.result.type)]
                 return np.array([value]).astype(dtype)
             case "cmpf":
-                predicate = build.FLOAT_PREDICATES[setting(op, "predicate")]
+                predicate = FLOAT_PREDICATES[setting(op, "predicate")]
                 return COMPARISONS[predicate[1:]](*map(seen, operands))
             case "cmpi":
-                predicate = build.INTEGER_PREDICATES[setting(op, "predicate")]
+                predicate = INTEGER_PREDICATES[setting(op, "predicate")]
                 numbers = (x.view(I32) if predicate[0] == "s" else x for x in operands)
                 return COMPARISONS[predicate[-2:]](*numbers)
             case "if":

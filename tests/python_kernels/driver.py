@@ -20,7 +20,7 @@ from pathlib import Path
 from tests.python_kernels import trial
 from tests.python_kernels.generate import generate
 from tests.python_kernels.shrink import shrink
-from vyre_mlir.artifact.processors import core_count
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.processes import Processes
 from vyre_mlir.support.workers import Worker, WorkerDied, spread
 

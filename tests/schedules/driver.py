@@ -24,11 +24,11 @@ from pathlib import Path
 from tests.schedules import trial
 from tests.schedules.generate import THEMES, generate
 from tests.schedules.launches import WORK
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import find_target
 from vyre_mlir.artifact.saved import read_artifact
 from vyre_mlir.errors import VyreError
 from vyre_mlir.runtime.device import find_device
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.workers import WorkerDied, spread
 
 BATCH = 50  # Outcomes between two lines of progress.

@@ -1,7 +1,6 @@
 """The targets for processors, both for named levels of x86-64 and for this machine."""
 
 import dataclasses
-import os
 import platform
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
@@ -9,6 +8,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.artifact.target import X86_LEVELS, Target
 from vyre_mlir.errors import DeviceError
+from vyre_mlir.support.cores import core_count
 
 # For each level after the first: what NumPy must have detected, and LLVM's names for the features
 # that IREE looks for. NumPy also checks that the operating system saves the registers.
@@ -18,13 +18,6 @@ _X86_FEATURES = {
     "x86-64-v4": (("AVX512_SKX",), "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"),
 }
 _X86_EXTRAS = {"AVX512VPOPCNTDQ": "+avx512vpopcntdq"}
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def processor_features() -> list[str]:

@@ -35,6 +35,11 @@ def holds_spirv(target: Target) -> bool:
     return target.kind in _SPIRV_KINDS
 
 
+def require_spirv(target: Target) -> None:
+    if not holds_spirv(target):
+        raise InputError(f"a kernel for {target.kind} has no SPIR-V", fix="choose a Vulkan target")
+
+
 class Recipe(NamedTuple):
     """What any release needs to compile a kernel again. Programs are in the lossless encoding."""
 

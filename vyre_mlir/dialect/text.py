@@ -15,6 +15,7 @@ from vyre_mlir.dialect.locations import concrete, describe
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.names import Sources, text_with_names
 from vyre_mlir.dialect.ops import new_context
+from vyre_mlir.dialect.trail import reproducible_text
 from vyre_mlir.errors import CompileError, InputError, ValidationError
 from vyre_mlir.support.isolation import is_isolating, isolated
 from vyre_mlir.support.mlir_syntax import STRING_OR_COMMENT, is_bytecode
@@ -198,21 +199,18 @@ def bytecode_of(module: ir.Operation) -> bytes:
 
 def check_round_trip(module: ir.Operation) -> None:
     """Raise `CompileError` unless a module's text and bytecode each read back as that module."""
-
-    def whole(op: ir.Operation) -> str:
-        return str(op.get_asm(enable_debug_info=True, print_generic_op_form=True))
-
     # Only the generic form gives the locations of a block's arguments.
     forms = {
         "text": print_module(module, locations=True, generic=True),
         "bytecode": bytecode_of(module),
     }
-    expected = whole(module)
+    expected = reproducible_text(module)
     for form, data in forms.items():
         with new_context() as context:
             context.allow_unregistered_dialects = module.context.allow_unregistered_dialects
             try:
-                is_same, problem = whole(ir.Module.parse(data).operation) == expected, "differs"
+                read = ir.Module.parse(data)
+                is_same, problem = reproducible_text(read.operation) == expected, "differs"
             except ir.MLIRError as error:
                 found = describe_errors(error.error_diagnostics)
                 is_same, problem = False, f"does not parse ({found})"

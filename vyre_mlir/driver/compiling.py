@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Literal, overload
 
 from vyre_mlir.artifact.options import Options
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import TargetLike, find_target
 from vyre_mlir.driver.jobs import Job, Settings, compile_all, compile_one
 from vyre_mlir.driver.kernels import kernel_of, on_ranks
@@ -15,6 +14,7 @@ from vyre_mlir.program import Program, Registry
 from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.progress import with_progress
 
 

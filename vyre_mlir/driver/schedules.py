@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 from dataclasses import dataclass
 
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.driver import cache
 from vyre_mlir.driver.jobs import Job, Settings, compile_all
 from vyre_mlir.errors import VyreError
 from vyre_mlir.program import Program
+from vyre_mlir.support.cores import core_count
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def _bits(value: Value) -> int:
     """Of one element. A type that has no size is given as bytes."""
     if value.dtypes:
         return 8 * dtype_of(value).itemsize
-    return value.element.bit_width() or 8 * (value.element.size_bytes() or 1)
+    return value.element.packed_bits() or 8
 
 
 def _extents(value: Value, symbols: Symbols) -> tuple[int, ...]:

@@ -106,6 +106,11 @@ class Threads(Node):
 
     behaviour = Behaviour(mentions="count_buffer")
 
+    @property
+    def count_offset(self) -> int:
+        """Where the counts start, in bytes, as for an `IndirectDispatch`."""
+        return 4 * self.index
+
 
 @kind
 class Remark(Node):

@@ -234,9 +234,13 @@ class DataType:
         size = self.size_bytes()
         return None if size is None else count * size
 
+    def packed_bits(self) -> int:
+        """The bits that each element takes in a buffer, or 0 if the type is unsized."""
+        return self.bit_width() or 8 * (self.size_bytes() or 0)
+
     def element_count(self, byte_length: int) -> int:
         """The number of whole elements in that many bytes, which is what BufLen gives."""
-        bits = self.bit_width() or 8 * (self.size_bytes() or 0)
+        bits = self.packed_bits()
         return 8 * byte_length // bits if bits else 0
 
     def is_well_formed(self) -> bool:

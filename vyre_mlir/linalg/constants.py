@@ -16,10 +16,6 @@ _ALIGNMENT_DIGITS = 8  # A resource starts with its alignment.
 _FLOAT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d"}
 
 
-def _size(element: Element) -> int:
-    return -(-element.bits // 8)
-
-
 def _packed(literal: str, element: Element) -> bytes:
     if element.format and not literal.startswith("0x"):
         if element.format != "bf16":
@@ -27,7 +23,7 @@ def _packed(literal: str, element: Element) -> bytes:
         (word,) = struct.unpack("<I", struct.pack("<f", float(literal)))
         return struct.pack("<H", (word + 0x8000) >> 16)  # The text is close to a bf16.
     number = int({"true": "1", "false": "0"}.get(literal, literal), 0)
-    return (number % (1 << element.bits)).to_bytes(_size(element), "little")
+    return (number % (1 << element.bits)).to_bytes(element.size, "little")
 
 
 def number_in(data: bytes, element: Element) -> float:
@@ -58,9 +54,9 @@ class Constants:
             return b"".join(_packed(literal, element) for literal in _LITERAL.findall(text))
         else:
             refuse("this kind of constant cannot be imported", fix="write it as `dense<...>`")
-        if len(data) != count * _size(element):
+        if len(data) != count * element.size:
             refuse(
-                f"the constant has {len(data):,} bytes, and needs {count * _size(element):,}",
+                f"the constant has {len(data):,} bytes, and needs {count * element.size:,}",
                 fix="export the model with its weights, and do not elide them",
             )
         return data

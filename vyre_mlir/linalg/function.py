@@ -26,7 +26,7 @@ _RESHAPES = (
 def _constant(values: Values, op: ir.Operation) -> Tensor:
     shape, element = shape_of(op.result.type), element_of(op.result.type)
     data = values.constants.contents(op.attributes["value"], element, shape)
-    if len(data) <= -(-element.bits // 8):
+    if len(data) <= element.size:
         return tensors.filled(shape, element, number_in(data, element) if data else 0)
     like = None
     if element.format == "f64":

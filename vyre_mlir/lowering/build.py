@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS, Words
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
 
 Term: TypeAlias = ir.Value | int | float
 Body = Callable[..., Sequence[Term] | None]
@@ -113,14 +114,6 @@ fneg, fabs, fma = map(elementwise, ("arith.negf", "math.absf", "math.fma"))
 def div_up(count: ir.Value, divisor: int) -> ir.Value:
     """The quotient rounded up. Adding `divisor - 1` first, as is usual, could wrap."""
     return add(div(count, divisor), min_(rem(count, divisor), 1))
-
-
-# In the order of their numbers in the `arith` dialect.
-INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
 
 
 def compare(predicate: str, left: Term, right: Term) -> ir.Value:

@@ -29,7 +29,7 @@ from vyre_mlir.artifact.plan import (
 )
 from vyre_mlir.artifact.versions import Leaf, Term
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import IndirectDispatch, Threads
+from vyre_mlir.ir import IndirectDispatch
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.requirements import evaluate, wide
 from vyre_mlir.program.bindings import Bindings, GridSource
@@ -67,7 +67,7 @@ def rule_grid(rule: GridRule, sizes: Sizes) -> Counts:
     """What `GridRule.grid` computes."""
     lengths = []
     for buffer in rule.buffers:
-        if bits := buffer.element.bit_width() or 8 * (buffer.element.size_bytes() or 0):
+        if bits := buffer.element.packed_bits():
             lengths.append(build.div(build.mul(sizes[buffer.name], 8), bits))
     side = build.div_up(_largest(lengths, max(1, rule.minimum)), math.prod(rule.workgroup_size))
     axes = [axis for axis, size in enumerate(rule.workgroup_size) if size > 1] or [0]
@@ -82,7 +82,7 @@ def rule_grid(rule: GridRule, sizes: Sizes) -> Counts:
 
 def _first_count(source: GridSource) -> int:
     """The index of the first of a statement's three words. The validator wants them aligned."""
-    return source.index if isinstance(source, Threads) else source.count_offset // 4
+    return source.count_offset // 4
 
 
 def least_sizes(bindings: Bindings) -> dict[str, int]:

@@ -10,9 +10,6 @@ from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.convert import replay  # noqa: F401  # It lowers extensions in a worker.
 from vyre_mlir.lowering.points import passes_before
 
-# Printed kernel IR must say what its program takes and returns, so that it can be run.
-_KEEPING_INTERFACES = (pipeline.TO_KERNELS[0], "vyre-note-interfaces")
-
 
 def _attach(kind: str, target: str, fast_math: bool) -> str:
     if (other := find_target(target).kind) != kind:
@@ -33,14 +30,14 @@ def _for_target(
     if start in ("optimized", "lowered"):  # The IR is right only for the target that it names.
         return passes[first:end]
     if stop in ("kernel", "optimized") and start != "kernel":
-        return [*attach, *_KEEPING_INTERFACES, *passes[max(first, 1) : end]]
+        return [*attach, *pipeline.KEEP_INTERFACES, *passes[max(first, 1) : end]]
     return [*attach, *passes[first:end]]
 
 
 @named_pipeline("vyre-kernel-pipeline")
 def to_kernels() -> Sequence[str]:
     """From the `vyre` dialect to kernel IR, which is the same for every target."""
-    return (*_KEEPING_INTERFACES, *pipeline.TO_KERNELS[1:])
+    return (*pipeline.KEEP_INTERFACES, *pipeline.TO_KERNELS[1:])
 
 
 @named_pipeline("vyre-vulkan-pipeline")

@@ -20,6 +20,9 @@ TO_KERNELS: tuple[str, ...] = (
     *CLEAN_UP,
 )
 
+# Printed kernel IR and a host function must know what the program takes and returns.
+KEEP_INTERFACES = (TO_KERNELS[0], "vyre-note-interfaces")
+
 OPTIMIZE = (
     "vyre-fold-guards",
     "vyre-promote-words",
@@ -86,7 +89,6 @@ TO_TARGET = {
 
 # The `gpu` dialect is no kind of device. These passes lead to the form of it that stock MLIR takes
 # on through LLVM, and to the form that it takes on to SPIR-V.
-BEFORE_GPU = ("vyre-inline", "vyre-note-interfaces")
 TO_GPU = {
     "llvm": (
         "vyre-emulate-subgroups",
@@ -110,7 +112,7 @@ TO_GPU = {
 def gpu_pipeline(form: str, *, optimize: bool = True) -> tuple[str, ...]:
     """Every pass on the way to one form of the `gpu` dialect, in order."""
     adapt = f"vyre-adapt-target{{spirv={str(form == 'spirv').lower()}}}"
-    return (adapt, *BEFORE_GPU, *TO_KERNELS, *(OPTIMIZE if optimize else ()), *TO_GPU[form])
+    return (adapt, *KEEP_INTERFACES, *TO_KERNELS, *(OPTIMIZE if optimize else ()), *TO_GPU[form])
 
 
 def pipeline(kind: str, *, optimize: bool = True) -> tuple[str, ...]:

@@ -156,8 +156,7 @@ class Bindings:
         return x, y, z
 
     def _counts(self, source: GridSource, sizes: Mapping[str, int], read: _Read) -> Grid:
-        name = source.count_buffer
-        offset = 4 * source.index if isinstance(source, ir.Threads) else source.count_offset
+        name, offset = source.count_buffer, source.count_offset
         if offset + _COUNTS.size > sizes[name]:
             raise InputError(
                 f"buffer {name!r} has {sizes[name]} bytes, too few for the three counts of "

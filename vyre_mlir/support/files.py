@@ -34,7 +34,7 @@ def read_file(path: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
 def read_stream(stream: BinaryIO, name: PathLike, most: int = MAX_FILE_BYTES) -> bytes:
     contents = io.BytesIO()
     with _reading(name):
-        while contents.write(stream.read(_PIECE)):
+        while contents.write(stream.read(min(_PIECE, most + 1 - contents.tell()))):
             _check_size(contents.tell(), most, name)  # A pipe has no size, and may never end.
     return contents.getvalue()
 

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from vyre_mlir.errors import InputError, InternalError, VyreError
 from vyre_mlir.support import serving
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.processes import Processes
 from vyre_mlir.support.workers import Worker, WorkerDied, can_start_workers
 
@@ -35,8 +36,7 @@ class _Pool:
     def reset(self) -> None:
         """Let go of the workers. A fork cannot wait for its parent's, so it leaves them running."""
         self.keep(0)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._places, self._thread = threading.Semaphore(cores or 1), threading.local()
+        self._places, self._thread = threading.Semaphore(core_count()), threading.local()
 
     def keep(self, count: int) -> None:
         with contextlib.suppress(IndexError):  # Another thread may have taken the last one.

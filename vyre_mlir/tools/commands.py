@@ -15,7 +15,7 @@ from vyre_mlir.support.files import write_file
 from vyre_mlir.tools import graphs
 from vyre_mlir.tools.bundle import Entry, bundle_from_bytes, bundle_to_bytes
 from vyre_mlir.tools.data import destinations, read_inputs, write_outputs
-from vyre_mlir.tools.printing import print_json, results, shown
+from vyre_mlir.tools.printing import print_json, print_zeros, results
 from vyre_mlir.tools.ranks import launched_ranks, options_of_rank
 from vyre_mlir.tools.sources import (
     STANDARD_INPUT,
@@ -121,8 +121,7 @@ def bench(options: Namespace) -> bool:
         print_json(result.to_dict() | {"zeros": names} | tuned)
     else:
         print(f"{tuning}\n{result}" if tuning else result)
-        if names:
-            print(f"No data was given for {', '.join(map(shown, names))}, so zeros were used.")
+        print_zeros(names)
     return True
 
 

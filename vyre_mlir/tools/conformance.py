@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.artifact.profiles import TargetLike
 from vyre_mlir.artifact.saved import Artifact, read_artifact
 from vyre_mlir.driver import compiling
@@ -22,6 +21,7 @@ from vyre_mlir.reference.compare import differences
 from vyre_mlir.reference.contention import depends_on_order
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.support.cores import core_count
 from vyre_mlir.support.progress import with_progress
 from vyre_mlir.support.workers import Worker, WorkerDied, spread
 from vyre_mlir.tools.bundle import Case, Entry

@@ -7,10 +7,9 @@ from typing import Any
 from vyre_mlir.artifact.saved import MAGIC, Artifact, read_artifact
 from vyre_mlir.driver import loading
 from vyre_mlir.ir import Access, BufferDecl
-from vyre_mlir.program import validate
 from vyre_mlir.tools import graphs
 from vyre_mlir.tools.printing import print_json, print_rows, shown
-from vyre_mlir.tools.sources import read_source, registry_of
+from vyre_mlir.tools.sources import read_source, registry_of, validation_of
 
 
 def _buffer_facts(buffer: BufferDecl) -> dict[str, object]:
@@ -46,12 +45,7 @@ def info(options: Namespace) -> bool:
         graphs.describe(source, options)
         return True
     program = loading.parse_program(*source)
-    report = validate(
-        program,
-        registry=registry_of(options),
-        supports_subgroup_ops=True,
-        supports_distributed_collectives=True,
-    )
+    report = validation_of(program, registry_of(options))
     buffers = [_buffer_facts(buffer) for buffer in program.buffers()]
     stats = dataclasses.asdict(program.stats())
     kernel = _kernel_facts(*source) if source.data.startswith(MAGIC) else {}

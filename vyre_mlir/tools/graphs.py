@@ -14,10 +14,10 @@ from vyre_mlir.graph.imported import ImportedGraph
 from vyre_mlir.graph.loading import import_graph, is_importable, saved_graph
 from vyre_mlir.graph.replay import CompiledGraph
 from vyre_mlir.graph.script import ELEMENTS, GraphArray, read_graph
-from vyre_mlir.program import Program, Registry, validate
+from vyre_mlir.program import Program, Registry
 from vyre_mlir.tools.data import destinations, read_named, write_outputs
-from vyre_mlir.tools.printing import print_json, print_rows, results, shown
-from vyre_mlir.tools.sources import Source, registry_of, require_no_compiling_flags
+from vyre_mlir.tools.printing import print_json, print_rows, print_zeros, results, shown
+from vyre_mlir.tools.sources import Source, registry_of, require_no_compiling_flags, validation_of
 
 
 def holds_graph(source: Source) -> bool:
@@ -95,18 +95,11 @@ def bench(source: Source, options: Namespace) -> None:
         print_json(result.to_dict() | {"zeros": list(zeros)})
     else:
         print(result)
-        if zeros:
-            print(f"No data was given for {', '.join(map(shown, zeros))}, so zeros were used.")
+        print_zeros(zeros)
 
 
 def _node_facts(name: str, program: Program, registry: Registry | None) -> dict[str, Any]:
-    report = validate(
-        program,
-        registry=registry,
-        supports_subgroup_ops=True,
-        supports_distributed_collectives=True,
-    )
-    errors = [str(issue) for issue in report.errors]
+    errors = [str(issue) for issue in validation_of(program, registry).errors]
     return {"name": name, "fingerprint": program.fingerprint().hex(), "errors": errors}
 
 

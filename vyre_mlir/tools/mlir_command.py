@@ -12,7 +12,7 @@ from typing import NoReturn
 from vyre_mlir import __version__, wire
 from vyre_mlir.containers.opening import is_container
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, write_file
+from vyre_mlir.support.files import MAX_FILE_BYTES, read_file, read_stream, write_file
 from vyre_mlir.support.serving import in_caller
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in
 
@@ -89,12 +89,7 @@ class Parser(argparse.ArgumentParser):
 def _read(path: str) -> bytes:
     if path != STANDARD_STREAM:
         return read_file(path)
-    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)  # A pipe may never end.
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(
-            f"the input is larger than the limit of {MAX_FILE_BYTES:,} bytes", fix="split it up"
-        )
-    return data
+    return read_stream(sys.stdin.buffer, "<stdin>", MAX_FILE_BYTES)
 
 
 class Input:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import PASSES, PIPELINES, option_type, options_of
+from vyre_mlir.lowering.walk import nested
 
 # The bindings run any upstream pass but cannot list them. These are the ones that bear on our IR.
 _UPSTREAM = (
@@ -41,14 +42,7 @@ def timing_report(seconds: Mapping[str, float]) -> str:
 
 
 def count_ops(top: ir.Operation) -> collections.Counter[str]:
-    counts: collections.Counter[str] = collections.Counter()
-
-    def count(op: ir.Operation) -> ir.WalkResult:
-        counts[op.name] += 1
-        return ir.WalkResult.ADVANCE
-
-    top.walk(count)
-    return counts
+    return collections.Counter(op.name for op in nested(top))
 
 
 def statistics_report(changes: Mapping[str, Mapping[str, int]]) -> str:

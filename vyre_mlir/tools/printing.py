@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ def print_rows(rows: Iterable[tuple[str, object]]) -> None:
 def shown(name: str) -> str:
     """A name as it is if that is safe to print, and otherwise quoted."""
     return name if name.isprintable() and name and " " not in name else repr(name)
+
+
+def print_zeros(names: Collection[str]) -> None:
+    if names:
+        print(f"No data was given for {', '.join(map(shown, names))}, so zeros were used.")
 
 
 def _listed(item: Any) -> object:

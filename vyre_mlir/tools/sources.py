@@ -4,12 +4,13 @@ import sys
 from argparse import Namespace
 from typing import Any, NamedTuple
 
+from vyre_mlir.analysis import Report
 from vyre_mlir.artifact.saved import MAGIC, read_artifact
 from vyre_mlir.containers.opening import is_container, read_file_or_package
 from vyre_mlir.driver import compiling, loading
 from vyre_mlir.driver.kernel_ir import compile_kernel_ir, is_kernel_ir
 from vyre_mlir.errors import InputError
-from vyre_mlir.program import Program, Registry
+from vyre_mlir.program import Program, Registry, validate
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.support.files import read_stream
 from vyre_mlir.tools.library import read_library
@@ -44,6 +45,16 @@ def registry_of(options: Namespace) -> Registry | None:
     registry = Registry() if registry is None else registry
     registry.register(op_id, program)
     return registry
+
+
+def validation_of(program: Program, registry: Registry | None) -> Report:
+    """What upstream's validator says of a program, for a back end that can do all that ours can."""
+    return validate(
+        program,
+        registry=registry,
+        supports_subgroup_ops=True,
+        supports_distributed_collectives=True,
+    )
 
 
 def compiled(

@@ -47,6 +47,11 @@ class Element:
         return {1: DataType.U8, 8: DataType.U8, 16: DataType.U16}.get(self.bits, DataType.U32)
 
     @property
+    def size(self) -> int:
+        """The bytes of one number in a constant."""
+        return -(-self.bits // 8)
+
+    @property
     def words(self) -> int:
         """How many elements of a buffer, and how many variables, one number takes."""
         return 2 if self == Element(64) else 1

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
 from vyre_mlir.ir import Expr
 from vyre_mlir.linalg.code import let, refuse
 from vyre_mlir.linalg.scalars import conversions, elements, functions, integers, reals
@@ -13,12 +14,6 @@ from vyre_mlir.linalg.scalars.elements import Element, Scalar
 from vyre_mlir.linalg.scalars.integers import Integer
 from vyre_mlir.linalg.scalars.reals import Real, approximate, rounded, unrounded
 
-# In the order of MLIR's numbers for them.
-_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-_FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
 _NEAREST_EVEN = 0
 
 
@@ -123,9 +118,9 @@ _CASTS: dict[str, Callable[[Any, Element], Scalar]] = {
 
 # These take the number of their predicate, and then their operands.
 _COMPARISONS: dict[str, Callable[[int, Any, Any], Scalar]] = {
-    "arith.cmpi": lambda number, a, b: _compare_integers(_INTEGER_PREDICATES[number], a, b),
+    "arith.cmpi": lambda number, a, b: _compare_integers(INTEGER_PREDICATES[number], a, b),
     "arith.cmpf": lambda number, a, b: integers.boolean(
-        reals.compare(_FLOAT_PREDICATES[number], a, b)
+        reals.compare(FLOAT_PREDICATES[number], a, b)
     ),
 }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from vyre_mlir.artifact.plan import MAX_INVOCATIONS, Role
 from vyre_mlir.artifact.versions import ANY, Range
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.predicates import INTEGER_PREDICATES
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import WORD, Affine, Forms, atom, one_step
 from vyre_mlir.lowering.analysis.dataflow import backward_slice
@@ -63,7 +64,7 @@ def is_word(value: ir.Value) -> bool:
 
 def predicate_of(comparison: ir.Operation) -> str:
     """The name of an `arith.cmpi`'s predicate, such as "ult"."""
-    return build.INTEGER_PREDICATES[int(setting(comparison, "predicate"))]
+    return INTEGER_PREDICATES[int(setting(comparison, "predicate"))]
 
 
 def other_operand(op: ir.Operation, value: ir.Value) -> ir.Value:

@@ -62,8 +62,7 @@ class WordBuffer:
 
     def length(self) -> ir.Value:
         """The number of elements, as BufLen gives it."""
-        element = self.decl.element
-        bits = element.bit_width() or 8 * (element.size_bytes() or 0)
+        bits = self.decl.element.packed_bits()
         if bits % 8 == 0:
             return self.count(bits // 8) if bits else build.constant(0)
         # Eight elements take `bits` bytes. Multiplying the size by 8 first could wrap.

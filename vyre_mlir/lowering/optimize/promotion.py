@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.dialect.predicates import FLOAT_PREDICATES
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS, dependents
 from vyre_mlir.lowering.analysis.effects import (
@@ -61,7 +62,7 @@ def _stored_float(store: ir.Operation) -> ir.Value | float | None:
     if not (cast := made_by(word, "arith.bitcast")):
         return None
     real = cast.operands[0]
-    if test and build.FLOAT_PREDICATES[setting(test, "predicate")] == "uno":
+    if test and FLOAT_PREDICATES[setting(test, "predicate")] == "uno":
         return real if list(test.operands) == [real, real] else None
     return real if fast_math(store) and not choice else None
 

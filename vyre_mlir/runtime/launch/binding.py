@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Plan
 from vyre_mlir.artifact.versions import Leaf
@@ -100,7 +99,7 @@ class Binder:
         self._pushed = plan.pushed_inputs()
         self._in_memory = plan.bound_inputs() | self.written
         self._counts_at = [
-            (it.count_buffer, 4 * it.index if isinstance(it, ir.Threads) else it.count_offset)
+            (it.count_buffer, it.count_offset)
             for it in bindings.grid_sources
             if any(buffer.name == it.count_buffer for buffer in bindings.supplied)
         ]

@@ -10,7 +10,7 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.artifact import spirv
 from vyre_mlir.artifact.plan import ALIGNMENT, Binding, BufferKey, Role, Stage
-from vyre_mlir.artifact.saved import Artifact, holds_spirv
+from vyre_mlir.artifact.saved import Artifact, require_spirv
 from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.program.arrays import as_bytes, returned_range
 from vyre_mlir.program.bindings import Bindings, GridArgument, GridSource
@@ -27,25 +27,19 @@ def _unsigned(words: list[int]) -> list[int]:
 
 
 def _counts(source: GridSource) -> Json:
-    if isinstance(source, ir.Threads):
-        return {"unit": "threads", "buffer": source.count_buffer, "index": source.index}
-    return {"unit": "workgroups", "buffer": source.count_buffer, "index": source.count_offset // 4}
+    unit = "threads" if isinstance(source, ir.Threads) else "workgroups"
+    return {"unit": unit, "buffer": source.count_buffer, "index": source.count_offset // 4}
 
 
 class LaunchPlan:
     """What a Vulkan host must do to run the modules of `Kernel.spirv`."""
 
     def __init__(self, artifact: Artifact, bindings: Bindings) -> None:
-        if not holds_spirv(artifact.target):
-            raise InputError(
-                f"a kernel for {artifact.target.kind} has no SPIR-V", fix="choose a Vulkan target"
-            )
+        require_spirv(artifact.target)
         self._artifact, self._plan, self._bindings = artifact, artifact.plan, bindings
         self._numbers = {Binding.of(buffer).key: buffer.binding for buffer in bindings.buffers}
         free = itertools.filterfalse({*self._numbers.values()}.__contains__, itertools.count())
-        self._extra: dict[
-            BufferKey, int
-        ] = {}  # The size of each buffer that the compiler has added.
+        self._extra: dict[BufferKey, int] = {}  # The size of each buffer that the compiler added.
         for stage in self._plan.stages:
             for binding in stage.bindings:
                 if (key := binding.key) not in self._numbers:

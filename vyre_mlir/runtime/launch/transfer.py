@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES
-from vyre_mlir.artifact.processors import core_count
 from vyre_mlir.program.arrays import Bytes
 from vyre_mlir.runtime.backends.interface import Placement
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.support.cores import core_count
 
 if TYPE_CHECKING:  # It is slow to import, and only a large transfer needs it.
     from concurrent.futures import ThreadPoolExecutor

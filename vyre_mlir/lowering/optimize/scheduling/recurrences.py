@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.predicates import FLOAT_PREDICATES
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import dependents, implied_by
 from vyre_mlir.lowering.analysis.ranges import other_operand, predicate_of
@@ -39,7 +40,7 @@ class Extremum(NamedTuple):
 def _float_predicate(op: ir.Operation) -> str | None:
     if op.name != "arith.cmpf":
         return None
-    return build.FLOAT_PREDICATES[int(setting(op, "predicate"))]
+    return FLOAT_PREDICATES[int(setting(op, "predicate"))]
 
 
 def _is_ordering(op: ir.Operation) -> bool:

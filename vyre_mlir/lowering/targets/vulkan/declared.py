@@ -40,7 +40,7 @@ def _refuse(reason: str, place: str = "") -> NoReturn:
 
 def _is_measurable(buffer: BufferDecl) -> bool:
     """A shader can ask only for a storage buffer's length, and learns it only in whole words."""
-    bits = buffer.element.bit_width() or 8 * (buffer.element.size_bytes() or 0)
+    bits = buffer.element.packed_bits()
     return buffer.access is not Access.UNIFORM and bits > 0 and bits % 32 == 0
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
+from vyre_mlir.dialect.predicates import INTEGER_PREDICATES
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, defined_by
@@ -155,7 +156,7 @@ _RULES: dict[str, Callable[..., _Pair | ir.Value]] = {
 def _in_words(op: ir.Operation, operands: list[_Pair | ir.Value]) -> _Pair | ir.Value:
     match op.name, operands:
         case "arith.cmpi", [_Pair() as a, _Pair() as b]:
-            return _compare(build.INTEGER_PREDICATES[setting(op, "predicate")], a, b)
+            return _compare(INTEGER_PREDICATES[setting(op, "predicate")], a, b)
         case "arith.trunci", [_Pair(low, _)]:
             return build.resize(low, op.result.type.width)
         case "arith.constant", _:

@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 from vyre_mlir.artifact.plan import ALIGNMENT
-from vyre_mlir.artifact.processors import core_count, processor_features
+from vyre_mlir.artifact.processors import processor_features
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.runtime.backends.interface import Adapter, Backend
 from vyre_mlir.runtime.backends.vulkan.loader import Facts, NoDriver, physical_devices
 from vyre_mlir.runtime.backends.vulkan.selftest import Findings, findings
+from vyre_mlir.support.cores import core_count
 
 _LAVAPIPE = (
     "install lavapipe 26.2 or later (`micromamba install -c conda-forge mesa-lavapipe`) and "
