@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from vyre_mlir.analysis.operators import OPERATORS, operator
 from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, SubgroupReduceOp, UnaryOp
+from vyre_mlir.ir.messages import Double
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Kind:
 
     @property
     def is_float(self) -> bool:
+        """Whether it is Vyre's Float, which a double is not."""
         return self.name in ("f32", "f64")
 
     def __str__(self) -> str:
@@ -40,13 +42,23 @@ U64 = Kind("u64", 8)
 BOOL = Kind("bool", 4)
 F32 = Kind("f32", 8)  # As upstream, a float that is read as bytes gives the 8 bytes of a binary64.
 F64 = Kind("f64", 8)  # A float from an F64 element or literal. Any operator rounds it to F32.
+I64 = Kind("i64", 8)
+DOUBLE = Kind("double", 8)
+NATIVE = (I64, DOUBLE)  # The kinds that Vyre lacks. `ir/native.py` describes them.
+INTEGERS = (U32, I32, U64, I64)
 BYTES = raw(None)
 ANY = Kind("any", None)  # A kind that is not known until the program runs.
 
 # The kinds that a message can show, each with the Python type in which it is shown.
-SHOWN: dict[Kind, type[int | float]] = {U32: int, I32: int, F32: float, BOOL: bool}
+SHOWN: dict[Kind, type[int | float]] = {
+    **dict.fromkeys(INTEGERS, int),
+    F32: float,
+    DOUBLE: Double,
+    BOOL: bool,
+}
 
-_SCALARS = {kind.name: kind for kind in (U32, I32, U64, BOOL, F32)}
+_SCALARS = {kind.name: kind for kind in (*INTEGERS, BOOL, F32, DOUBLE)}
+_UNSIGNED = {I32: U32, I64: U64}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +108,8 @@ def _apply(rule: Rule | None, *operands: Kind) -> Kind | None:
     known = {_rounded(kind) for kind in operands if kind != ANY}
     if len(known) > 1 or not known.issubset(rule.takes):
         return None
+    if ANY in operands and known.intersection(NATIVE):
+        return None
     return rule.gives or (ANY if ANY in operands else known.pop())
 
 
@@ -106,7 +120,7 @@ def operator_rule(op: BinaryOp | UnaryOp | OpaqueOp) -> Rule | None:
 
 def binary_kind(op: BinaryOp | OpaqueOp, left: Kind, right: Kind) -> Kind | None:
     kind = _apply(operator_rule(op), left, right)
-    return U32 if kind == I32 and operator(op).gives == "unsigned" else kind
+    return _UNSIGNED.get(kind, kind) if kind and operator(op).gives == "unsigned" else kind
 
 
 def unary_kind(op: UnaryOp | OpaqueOp, operand: Kind) -> Kind | None:
@@ -115,6 +129,8 @@ def unary_kind(op: UnaryOp | OpaqueOp, operand: Kind) -> Kind | None:
 
 def fma_kind(*operands: Kind) -> Kind | None:
     """The kind of an Fma's result. A U32 operand is accepted, and read as the bits of a float."""
+    if set(operands) == {DOUBLE}:
+        return DOUBLE
     return F32 if all(kind in (F32, F64, U32, ANY) for kind in operands) else None
 
 
@@ -135,8 +151,29 @@ def value_kind(declared: DataType | None) -> Kind:
     return _CONVERTED.get(declared) or load_kind(declared)
 
 
+def native_kind(type: DataType) -> Kind:
+    """The kind in which a native node gives a value of this type."""
+    return {DataType.I64: I64, DataType.F64: DOUBLE}.get(type) or value_kind(type)
+
+
+def convert_kind(target: DataType, operand: Kind) -> Kind | None:
+    whole = () if target in (DataType.F16, DataType.BF16) else (*INTEGERS, BOOL)
+    return native_kind(target) if operand in (*whole, F32, DOUBLE) else None
+
+
+def bitcast_kind(target: DataType, operand: Kind) -> Kind | None:
+    width = 4 if operand == F32 else operand.width
+    return native_kind(target) if operand != BOOL and width == target.min_bytes() else None
+
+
+def math_kind(*operands: Kind) -> Kind | None:
+    return operands[0] if set(operands) in ({F32}, {DOUBLE}) else None
+
+
 def cast_kind(target: DataType, operand: Kind) -> Kind | None:
     converted = _CONVERTED.get(target)
+    if operand in NATIVE:
+        return None
     if operand == ANY:
         return converted or ANY
     if target in (DataType.F16, DataType.BF16):

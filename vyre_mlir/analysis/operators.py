@@ -43,9 +43,9 @@ class Operator:
     gives: str | None = None
 
 
-_FLOATS = ("f32",)
-_INTEGERS = ("u32", "i32", "u64")
-_NUMBERS = (*_INTEGERS, "f32")
+_FLOATS = ("f32", "double")
+_INTEGERS = ("u32", "i32", "u64", "i64")
+_NUMBERS = (*_INTEGERS, *_FLOATS)
 _LIGHT, _MEDIUM = OpIntensity.LIGHT, OpIntensity.MEDIUM
 
 _EQUALITY = Operator((*_NUMBERS, "bool"), Check.COMPARISON, _MEDIUM, gives="bool")

@@ -121,6 +121,24 @@ class UnaryOp(Named):
     IS_FINITE = auto()
 
 
+class MathOp(Named):
+    """The functions of floats that Vyre lacks. Each has its name and its number of operands."""
+
+    arity: int
+
+    def __new__(cls, name: str, arity: int = 1) -> MathOp:
+        member = object.__new__(cls)
+        member._value_, member.arity = name, arity
+        return member
+
+    ATAN2 = "atan2", 2
+    HYPOT = "hypot", 2
+    COPYSIGN = "copysign", 2
+    ERF = "erf"
+    LOG1P = "log1p"
+    EXPM1 = "expm1"
+
+
 class AtomicOp(Named):
     """Read-modify-write operators; each yields the old value."""
 

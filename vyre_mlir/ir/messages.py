@@ -23,6 +23,10 @@ INDEX_FIX = (
 )
 
 
+class Double(float):
+    """A value that is shown with the digits of a binary64. A plain `float` is shown as an f32."""
+
+
 def literal(text: str) -> str:
     """The template that stands for exactly `text`."""
     return text.replace("{", "{{").replace("}", "}}")
@@ -87,7 +91,7 @@ def _check_style(style: str, value: type[Number] | None) -> None:
 
 
 def fill(template: str, values: Sequence[Number]) -> str:
-    """The template's text, with a value in each field. A float is an f32."""
+    """The template's text, with a value in each field."""
     import numpy as np  # Building and hashing a program need no NumPy.
 
     parts, rest = [], iter(values)
@@ -98,7 +102,7 @@ def fill(template: str, values: Sequence[Number]) -> str:
             if style:
                 parts.append(format(value, style))
             else:  # NumPy writes the fewest digits that identify an f32.
-                parts.append(str(np.float32(value) if isinstance(value, float) else value))
+                parts.append(str(np.float32(value) if type(value) is float else value))
     return "".join(parts)
 
 

@@ -67,6 +67,10 @@ _TEMPLATES: dict[type[Item], str] = {
     s.ReduceScatter: "reduce_scatter({input} -> {output}, {op}, group={group})",
     s.Broadcast: "broadcast({buffer}, root={root}, group={group})",
     s.OpaqueNode: "opaque {extension}",
+    n.Convert: "convert_{target}({value})",
+    n.Bitcast: "bitcast_{target}({value})",
+    n.Math: "{op}({operands})",
+    n.Local: "local {buffer}: {element}[{count}]",
     n.Threads: "threads({count_buffer}, index={index})",
 }
 
