@@ -65,7 +65,8 @@ from vyre_mlir.frontend.maths import (
     tanh,
     trunc,
 )
-from vyre_mlir.frontend.types import Array, Const, bf16, f16, f32, i8, i16, i32, u8, u16, u32
+from vyre_mlir.frontend.parameters import Array, Const
+from vyre_mlir.frontend.types import bf16, f16, f32, i8, i16, i32, u8, u16, u32
 
 __all__ = [
     "SUBGROUP_SIZE",

@@ -13,11 +13,12 @@ from contextlib import suppress
 from typing import Any
 
 from vyre_mlir.errors import CompileError, VyreError
+from vyre_mlir.frontend.parameters import Array, Const
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.reach import is_library
 from vyre_mlir.frontend.source import Source, unquoted
 from vyre_mlir.frontend.surroundings import Surroundings
-from vyre_mlir.frontend.types import Array, Const, Scalar, scalar_type
+from vyre_mlir.frontend.types import Scalar, scalar_type
 
 
 class _ForeignType(Exception):

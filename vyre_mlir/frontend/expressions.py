@@ -28,6 +28,7 @@ from vyre_mlir.frontend.types import NumberKind, scalar_type
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Intrinsic,
+    KernelObject,
     Unset,
     Value,
     common_type,
@@ -143,11 +144,15 @@ class ExpressionTranslator(abc.ABC):
                 array, item = self.evaluate(owner), self.evaluate(index)
                 if isinstance(array, ArrayRef):
                     return memory.load(out, array, memory.position(out, array, item))
+                if isinstance(array, KernelObject):
+                    if (found := array.item(out, item)) is NotImplemented:
+                        out.refuse(f"cannot index {describe(array)}", "call one of its methods")
+                    return found
                 return memory.look_up(out, ast.unparse(owner), array, item)
             case ast.UnaryOp(op, operand):
                 return operators.unary(out, op, self.evaluate(operand))
             case ast.BinOp(left, op, right):
-                return operators.binary(out, op, self.evaluate(left), self.evaluate(right))
+                return self.binary(op, self.evaluate(left), self.evaluate(right))
             case ast.BoolOp(op, [first, *rest]):
                 result = self.evaluate(first)
                 for each in rest:
@@ -177,6 +182,14 @@ class ExpressionTranslator(abc.ABC):
                 return messages.fill(text.template, ())
         raise self.unsupported(node)
 
+    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
+        for each in left, right:
+            if isinstance(each, KernelObject):
+                result = each.operate(self.out, op, left, right)
+                if result is not NotImplemented:
+                    return result
+        return operators.binary(self.out, op, left, right)
+
     def _name(self, name: str) -> Any:
         """Looks a name up as Python would: among the locals, closure, globals and built-ins."""
         if name in self.names:
@@ -203,7 +216,10 @@ class ExpressionTranslator(abc.ABC):
             if name not in facts:
                 self.out.refuse(f"an array has no `{name}` here", f"use one of {', '.join(facts)}")
             return facts[name]
-        if is_constant(owner):
+        if isinstance(owner, KernelObject):
+            if (found := owner.attribute(self.out, name)) is not NotImplemented:
+                return found
+        elif is_constant(owner):
             with suppress(AttributeError):
                 return self.out.surroundings.read(getattr, owner, name)
         elif isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
@@ -362,6 +378,7 @@ class ExpressionTranslator(abc.ABC):
             kwargs[keyword.arg] = self.evaluate(keyword.value)
         if function is print:
             return reports.print_(out, args, kwargs)
+        function = getattr(function, "__intrinsic__", function)
         function = standard_function(function, (*args, *kwargs.values())) or function
         if isinstance(function, Intrinsic):
             try:

@@ -11,9 +11,10 @@ from typing import Any
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.annotations import annotation_of
+from vyre_mlir.frontend.parameters import Array, Const
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
-from vyre_mlir.frontend.types import Array, Const, NumberKind, Scalar, scalar_type
+from vyre_mlir.frontend.types import NumberKind, Scalar, scalar_type
 from vyre_mlir.program.bindings import WORDS
 
 # Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.

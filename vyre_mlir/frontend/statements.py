@@ -164,9 +164,7 @@ class StatementTranslator(ExpressionTranslator):
         out = self.out
         if isinstance(node.target, ast.Name):
             old = self.evaluate(node.target)
-            self._bind(
-                node.target.id, operators.binary(out, node.op, old, self.evaluate(node.value))
-            )
+            self._bind(node.target.id, self.binary(node.op, old, self.evaluate(node.value)))
             return
         array, position = self._element(node.target)
         at = out.define("at", position, NumberKind.U32).expr

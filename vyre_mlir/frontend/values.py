@@ -1,11 +1,12 @@
 """The values that a Python name can stand for while a kernel is translated.
 
-Any object that is not a `Value`, an `ArrayRef` or a `Range`, or a tuple that contains one, is a
-compile-time constant.
+Any object that is not a `Value`, an `ArrayRef`, a `Range` or a `KernelObject`, or a tuple that
+contains one, is a compile-time constant.
 """
 
 from __future__ import annotations
 
+import ast
 import enum
 import inspect
 from collections.abc import Callable, Iterable
@@ -89,11 +90,43 @@ class Unset:
     fix: str
 
 
-class Intrinsic:
-    """A function of the kernel language. `build` takes the emitter, then the user's arguments."""
+class KernelObject:
+    """An object that exists only during a translation, and whose state is in run-time variables.
 
-    def __init__(self, build: Callable[..., Any], name: str = "", doc: str = "") -> None:
-        self.build = build
+    Names and helpers share it by reference, as in Python, but no branch or loop can choose between
+    two. Each method takes the emitter, and gives `NotImplemented` for what the object lacks.
+    """
+
+    description = "an object"  # What an error message calls it.
+
+    def attribute(self, out: Any, name: str) -> Any:
+        """Builds `self.name`. A method is an `Intrinsic`."""
+        return NotImplemented
+
+    def item(self, out: Any, index: Any) -> Any:
+        """Builds `self[index]`."""
+        return NotImplemented
+
+    def operate(self, out: Any, op: ast.operator, left: Any, right: Any) -> Any:
+        """Builds a binary operator, of which this object is one operand."""
+        return NotImplemented
+
+
+class Intrinsic:
+    """A function of the kernel language. `build` takes the emitter, then the user's arguments.
+
+    Plain Python may call it too, if it has an `on_host` form. Conversely, a kernel may call a class
+    or any other object whose `__intrinsic__` attribute is one of these.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        name: str = "",
+        doc: str = "",
+        on_host: Callable[..., Any] | None = None,
+    ) -> None:
+        self.build, self.on_host = build, on_host
         self.__name__ = name or build.__name__.rstrip("_")
         self.__doc__ = doc or build.__doc__
         visible = list(inspect.signature(build).parameters.values())[1:]
@@ -102,6 +135,8 @@ class Intrinsic:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.on_host is not None:
+            return self.on_host(*args, **kwargs)
         raise InputError(
             f"`{self.__name__}` has a meaning only on a device",
             fix="call it from a `@vy.kernel` function or from one of its helpers",
@@ -150,7 +185,7 @@ def _tuple_type(model: tuple[Any, ...], value_types: list[ValueType | None]) -> 
 def is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Value | ArrayRef | Range)
+    return not isinstance(value, Value | ArrayRef | Range | KernelObject)
 
 
 def describe(value: object) -> str:
@@ -162,6 +197,8 @@ def describe(value: object) -> str:
             return f"a run-time {kind}"
         case Range():
             return "a run-time range"
+        case KernelObject():
+            return value.description
         case tuple():
             return f"a tuple of {len(value)}"
         case Intrinsic() | FunctionType():
