@@ -30,6 +30,7 @@ _ANY_CPU = Target(
     max_groups=(2**31 - 1, 65535, 65535),
     max_shared_bytes=64 << 20,
     max_binding_bytes=2**32 - ALIGNMENT,
+    atomics64=True,
     max_bindings=64,
     float64=True,
 )

@@ -15,7 +15,7 @@ TargetLike = Target | PathLike | Mapping[str, object]
 _PROFILES = (
     # What nearly every desktop GPU with Vulkan 1.3 has, and lavapipe too.
     Target("vulkan", "vulkan-baseline", max_bindings=200),
-    Target("vulkan", "lavapipe", subgroup_size=8, compute_units=8, float64=True),
+    Target("vulkan", "lavapipe", subgroup_size=8, compute_units=8, float64=True, atomics64=True),
     Target(
         "vulkan",
         "nvidia-hopper",
@@ -25,6 +25,7 @@ _PROFILES = (
         max_binding_bytes=4292870144,
         compute_units=132,
         float64=True,
+        atomics64=True,
         folds_soundly=True,
         fma_flushes=True,
         rounds_up_to_normal=True,

@@ -22,6 +22,7 @@ _LIMITS = {
 _ABILITIES = {
     "int64": "64-bit integers",
     "float64": "64-bit floats",
+    "atomics64": "64-bit atomics",
     "fused_fma": "a fused Fma",
     "folds_soundly": "a driver that simplifies arithmetic without changing its results",
     "subnormals_are_zero": "arithmetic that reads subnormals as zeros",
@@ -65,6 +66,7 @@ class Target:
     compute_units: int = 16  # The number of cores or multiprocessors.
     int64: bool = True
     float64: bool = False
+    atomics64: bool = False
     rounding_mode: bool = True  # A shader can ask for rounding to nearest even, and ours do.
     # The runtime's self-test measures the next six on a Vulkan driver.
     fused_fma: bool = True

@@ -57,8 +57,13 @@ def _ml_dtype(element: DataType) -> Any:
 
 
 def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
-    """Raise `InputError` unless `dtype` is the buffer's, in either byte order."""
+    """Raise `InputError` unless `dtype` is the buffer's, in either byte order.
+
+    NumPy keeps a bool in a byte, so an array of those also fits a buffer of U8.
+    """
     wanted = numpy_dtype(buffer.element)
+    if dtype == np.bool_ and buffer.element == DataType.U8:
+        return
     if (dtype if dtype.isnative else dtype.newbyteorder()) != wanted:
         raise InputError(
             f"buffer {buffer.name!r} holds {buffer.element} but its array is {dtype}",

@@ -1,7 +1,8 @@
 """Arrays that stay on a device between launches."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,20 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vyre_mlir.errors import DeviceError, InputError
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
+from vyre_mlir.runtime.indexing import Shape, checked_shape, reshaped, select
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.transfer import read, upload
 
 _DLPACK_CPU = (1, 0)
+_MOST_VIEWS = 16
+
+
+def _holds_numbers(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return all(_holds_numbers(dtype[name].base) for name in dtype.names)
+    # The types of ml_dtypes, such as bfloat16, have the kind "V" but no fields.
+    return dtype.kind in "biufV" and not dtype.subdtype
 
 
 def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -21,9 +31,11 @@ def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
         raise InputError(f"{dtype!r} is not a dtype", fix="use one such as np.uint32") from None
-    # The types of ml_dtypes, such as bfloat16, have the kind "V" but no fields.
-    if found.kind not in "biufV" or found.names or found.subdtype or not found.itemsize:
-        raise InputError(f"a device array cannot hold {found}", fix="use a dtype of real numbers")
+    if not _holds_numbers(found) or not found.itemsize:
+        raise InputError(
+            f"a device array cannot hold {found}",
+            fix="use a dtype of real numbers, or a structured dtype of those",
+        )
     return found.newbyteorder("=")
 
 
@@ -43,39 +55,44 @@ def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 class Array:
-    """A C-contiguous array in a device's memory. Kernels update it in place."""
+    """A C-contiguous array in a device's memory. Kernels update it in place.
 
-    __slots__ = ("__weakref__", "_storage", "device", "dtype", "shape")
+    Indexing, `reshape` and `view` give arrays that share its memory and keep that alive.
+    """
+
+    __slots__ = ("__weakref__", "_storage", "_views", "device", "dtype", "shape")
 
     _storage: Storage
+    _views: dict[tuple[int, np.dtype[Any], Shape], "Array"]
     device: Device
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    shape: Shape
 
     def __init__(self, data: ArrayLike | bytes, device: DeviceLike = "auto") -> None:
         """A copy of `data` on the device."""
         host = _plain_array(data)
         self.device, self.dtype, self.shape = find_device(device), host.dtype, host.shape
-        self._storage = self.device.pool.take(host.nbytes)
+        self._storage, self._views = self.device.pool.take(host.nbytes), {}
         self.assign(host)
+
+    @classmethod
+    def empty(
+        cls, shape: int | Sequence[int], dtype: DTypeLike, device: DeviceLike = "auto"
+    ) -> "Array":
+        """An array with any contents, for a kernel to fill."""
+        found, dtype = find_device(device), _plain_dtype(dtype)
+        sides = checked_shape(shape, dtype)
+        return wrap(found.pool.take(math.prod(sides) * dtype.itemsize), found, dtype, sides)
 
     @classmethod
     def zeros(
         cls, shape: int | Sequence[int], dtype: DTypeLike, device: DeviceLike = "auto"
     ) -> "Array":
-        found, dtype = find_device(device), _plain_dtype(dtype)
-        try:
-            # Broadcasting checks the shape by NumPy's rules, and allocates nothing.
-            sides = np.broadcast_to(np.zeros((), dtype), shape).shape
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{shape!r} is not a shape: {error}", fix="use whole numbers from 0 up"
-            ) from None
-        storage = found.pool.take(math.prod(sides) * dtype.itemsize)
-        recording = Recording(storage.pool)
-        recording.zero(storage)
+        array = cls.empty(shape, dtype, device)
+        recording = Recording(array._storage.pool)
+        recording.zero(array._storage)
         recording.submit()
-        return wrap(storage, found, dtype, sides)
+        return array
 
     @classmethod
     def from_dlpack(cls, source: Any) -> "Array":
@@ -105,6 +122,44 @@ class Array:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Array":
+        """The same elements in another shape, of which one side may be -1."""
+        sides = reshaped(self.size, shape[0] if len(shape) == 1 else shape)
+        return self._view(0, self.dtype, sides)
+
+    def view(self, dtype: DTypeLike) -> "Array":
+        """The same bytes as another dtype. As in NumPy, the last axis takes up a change of size."""
+        dtype = _plain_dtype(dtype)
+        if dtype.itemsize == self.dtype.itemsize:
+            return self._view(0, dtype, self.shape)
+        if not self.shape or self.shape[-1] * self.dtype.itemsize % dtype.itemsize:
+            raise InputError(
+                f"{self!r} cannot be viewed as {dtype}",
+                fix=f"reshape it so that its last axis has a multiple of {dtype.itemsize} bytes",
+            )
+        last = self.shape[-1] * self.dtype.itemsize // dtype.itemsize
+        return self._view(0, dtype, (*self.shape[:-1], last))
+
+    def copy(self) -> "Array":
+        """An array with memory of its own, on the same device."""
+        twin = Array.empty(self.shape, self.dtype, self.device)
+        recording = Recording(self.device.pool)
+        recording.copy(storage_of(self, self.device), twin._storage, self.nbytes)
+        recording.submit()
+        return twin
+
+    def item(self) -> Any:
+        """The only element as a Python value, after every launch so far."""
+        if self.size != 1:
+            raise InputError(
+                f"{self!r} is not one element", fix="index it first, or copy it with numpy()"
+            )
+        return self.numpy().item()
 
     def assign(self, data: ArrayLike) -> None:
         """Replace the contents with host data of the same shape and dtype."""
@@ -140,6 +195,45 @@ class Array:
         self._shared()
         return _DLPACK_CPU
 
+    def __getitem__(self, index: object) -> Any:
+        """A view of contiguous elements, or one element as a NumPy scalar."""
+        first, shape, is_scalar = select(self.shape, index)
+        if is_scalar:
+            return self._part(first, self.dtype, ()).numpy()[()]
+        return self._view(first, self.dtype, shape)
+
+    def __setitem__(self, index: object, data: ArrayLike) -> None:
+        """Convert and broadcast the data as NumPy would, and put it in contiguous elements."""
+        first, shape, _ = select(self.shape, index)
+        host = np.empty(shape, self.dtype)
+        try:
+            host[...] = data
+        except (OverflowError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the data does not fit: {error}", fix=f"give {self.dtype}{list(shape)}"
+            ) from None
+        self._part(first, self.dtype, shape).assign(host)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Its rows as views, or else its elements, which are all read at once."""
+        if not self.shape:
+            raise TypeError(f"{self!r} has no axis to iterate over")
+        return iter(self.numpy()) if self.ndim == 1 else (self[at] for at in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.shape:
+            raise TypeError(f"{self!r} is not a whole number")
+        return operator.index(self.item())
+
     def __len__(self) -> int:
         return self.shape[0] if self.shape else 1
 
@@ -149,6 +243,21 @@ class Array:
 
     def __repr__(self) -> str:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def _part(self, first: int, dtype: np.dtype[Any], shape: Shape) -> "Array":
+        start, size = first * self.dtype.itemsize, math.prod(shape) * dtype.itemsize
+        return wrap(storage_of(self, self.device).part(start, size), self.device, dtype, shape)
+
+    def _view(self, first: int, dtype: np.dtype[Any], shape: Shape) -> "Array":
+        """Recent views are kept, as a launch repeats cheaply only on the very same objects."""
+        if shape == self.shape and dtype == self.dtype:
+            return self
+        view = self._views.get((first, dtype, shape))
+        if view is None or view.shape != shape or view.dtype != dtype:
+            if len(self._views) >= _MOST_VIEWS:
+                self._views.clear()
+            view = self._views[first, dtype, shape] = self._part(first, dtype, shape)
+        return view
 
     def _shared(self) -> NDArray[Any]:
         if self._storage.mapped is None:
@@ -166,11 +275,17 @@ class Array:
             )
 
 
-def wrap(storage: Storage, device: Device, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+def wrap(storage: Storage, device: Device, dtype: np.dtype[Any], shape: Shape) -> Array:
     """An array over memory that is already on the device."""
     array = Array.__new__(Array)
     array._storage, array.device, array.dtype, array.shape = storage, device, dtype, shape
+    array._views = {}
     return array
+
+
+def elements_of(array: Array) -> tuple[object, ...]:
+    """A key that is equal for arrays with the same elements in the same order."""
+    return *array._storage.place, array.nbytes, array.dtype
 
 
 def storage_of(array: Array, device: Device) -> Storage:

@@ -55,12 +55,16 @@ class Placement(IntEnum):
 
 
 class Allocation(NamedTuple):
-    """`capacity` bytes, aligned as a binding must be. `mapped` is the host's view of them."""
+    """`capacity` bytes, aligned as a binding must be. `mapped` is the host's view of them.
+
+    `address` tells whether two allocations overlap. It may be 0 on a device that borrows no memory.
+    """
 
     handle: Handle
     mapped: Bytes | None
     capacity: int
     placement: Placement
+    address: int = 0
 
 
 class Backend(ABC):
@@ -82,6 +86,10 @@ class Backend(ABC):
     @abstractmethod
     def borrow(self, data: Bytes) -> Allocation | None:
         """The caller's own memory, if the device can use it where it lies."""
+
+    @abstractmethod
+    def bind_part(self, allocation: Allocation, start: int, size: int) -> Handle | None:
+        """A handle for some of the bytes, or None if a binding cannot start there."""
 
     @abstractmethod
     def free(self, allocations: Iterable[Allocation]) -> None:

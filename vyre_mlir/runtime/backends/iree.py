@@ -48,7 +48,7 @@ from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch
 from vyre_mlir.runtime.backends.handles import Handles
 from vyre_mlir.runtime.backends.interface import Adapter, Allocation, Backend, Placement
 from vyre_mlir.runtime.backends.shutdown import keep_forever
-from vyre_mlir.runtime.backends.slabs import Slabs
+from vyre_mlir.runtime.backends.slabs import VULKAN_ALIGNMENT, Slabs
 
 try:
     # The native module alone: `iree.runtime` would also load ml_dtypes, which takes a second.
@@ -131,6 +131,7 @@ class _IreeBackend(Backend):
 
     _DRIVER: str
     _ENDS_WITH_BARRIER: bool
+    _BINDING_ALIGNMENT: int
 
     def __init__(self, adapter: Adapter) -> None:
         super().__init__(adapter)
@@ -162,6 +163,9 @@ class _IreeBackend(Backend):
         self._create_arguments.push_ref(self._device_reference)
         for option in (REUSABLE_COMMANDS, TRANSFER_AND_DISPATCH, ANY_QUEUE, 0):
             self._create_arguments.push_int(option)
+        # Any thread may allocate while another encodes, and a context serves one at a time.
+        self._cutting_context = iree.VmContext(instance, [self._hal])
+        self._cutting, self._subspan = threading.Lock(), self._hal.lookup_function("buffer.subspan")
 
     def _create_device(self) -> Any:
         return self._driver.create_default_device()
@@ -189,6 +193,21 @@ class _IreeBackend(Backend):
 
     def borrow(self, data: Bytes) -> Allocation | None:
         return None
+
+    def bind_part(self, allocation: Allocation, start: int, size: int) -> Handle | None:
+        if start % self._BINDING_ALIGNMENT:
+            return None
+        buffer = self._cut(allocation, start, size)
+        return self._handles.make((buffer, buffer.ref))
+
+    def _cut(self, whole: Allocation, start: int, size: int) -> Any:
+        arguments, results = iree.VmVariantList(3), iree.VmVariantList(1)
+        arguments.push_ref(whole.handle[_REFERENCE])
+        arguments.push_int(start)
+        arguments.push_int(size)
+        with self._cutting:
+            self._cutting_context.invoke(self._subspan, arguments, results)
+        return results.get_as_object(0, iree.HalBuffer)
 
     def free(self, allocations: Iterable[Allocation]) -> None:
         """IREE frees a buffer by itself, when neither Python nor a command refers to it."""
@@ -339,13 +358,14 @@ class CpuBackend(_IreeBackend):
     _DRIVER = "local-task"
     # The pool keeps no order between submissions, so each one waits for the previous ticket.
     _ENDS_WITH_BARRIER = False
+    _BINDING_ALIGNMENT = ALIGNMENT
 
     def allocate(self, capacity: int, placement: Placement) -> Allocation:
         allocation = super().allocate(capacity, placement)
         assert allocation.mapped is not None
         if sys.platform == "linux" and capacity >= _HUGE_PAGES_FROM:
             _prefer_huge_pages(allocation.mapped)
-        return allocation
+        return allocation._replace(address=allocation.mapped.ctypes.data)
 
     def borrow(self, data: Bytes) -> Allocation | None:
         size, address = data.nbytes, data.__array_interface__["data"][0]
@@ -355,7 +375,8 @@ class CpuBackend(_IreeBackend):
         # IREE imports only writable memory, though a kernel never writes a read-only buffer.
         alias = (ctypes.c_uint8 * size).from_address(address)
         buffer = self._allocator.import_host_allocation(alias, _ON_HOST | _CACHED, _MAPPED_USAGE)
-        return Allocation(self._handles.make((buffer, buffer.ref)), data, size, Placement.HOST)
+        handle = self._handles.make((buffer, buffer.ref))
+        return Allocation(handle, data, size, Placement.HOST, address)
 
     def close(self) -> None:
         """It stays open: its threads call no driver, and other libraries may share its memory."""
@@ -375,6 +396,7 @@ class VulkanBackend(_IreeBackend):
     # A barrier also orders later submissions to the same queue. Waiting for the previous ticket
     # would send each submission through IREE's completion thread, at four times the cost.
     _ENDS_WITH_BARRIER = True
+    _BINDING_ALIGNMENT = VULKAN_ALIGNMENT
 
     def __init__(
         self, adapter: Adapter, uuid: str, driver: str, twin: int, is_integrated: bool
@@ -385,9 +407,6 @@ class VulkanBackend(_IreeBackend):
         for placement in Placement:
             allocate = functools.partial(self._allocate_whole, placement=placement)
             self._slabs[placement] = Slabs(allocate, _SLAB_BYTES, _LATER_SLAB_BYTES)
-        # Any thread may allocate while another encodes, and a context serves one at a time.
-        self._cutting_context = iree.VmContext(_instance(), [self._hal])
-        self._cutting, self._subspan = threading.Lock(), self._hal.lookup_function("buffer.subspan")
         if is_integrated:  # Its own heap may be small, and the host's memory is the same hardware.
             self._memory_types = _MEMORY_TYPES | {Placement.DEVICE: (_ON_DEVICE, *_MAPPED_TYPES)}
         elif adapter.is_gpu and not _LOADER_SHIM.exists():
@@ -414,13 +433,7 @@ class VulkanBackend(_IreeBackend):
             return self._allocate_whole(capacity, placement)
         piece = self._slabs[placement].take(capacity)
         whole, start = piece.slab.memory, piece.start
-        arguments, results = iree.VmVariantList(3), iree.VmVariantList(1)
-        arguments.push_ref(whole.handle[_REFERENCE])
-        arguments.push_int(start)
-        arguments.push_int(capacity)
-        with self._cutting:
-            self._cutting_context.invoke(self._subspan, arguments, results)
-        buffer = results.get_as_object(0, iree.HalBuffer)
+        buffer = self._cut(whole, start, capacity)
         mapped = None if whole.mapped is None else whole.mapped[start : start + capacity]
         handle = self._handles.make((buffer, buffer.ref, piece))
         return Allocation(handle, mapped, capacity, placement)
@@ -431,7 +444,7 @@ class VulkanBackend(_IreeBackend):
         return super().allocate(capacity, placement)
 
     def free(self, allocations: Iterable[Allocation]) -> None:
-        for handle, _, capacity, placement in allocations:
+        for handle, _, capacity, placement, _ in allocations:
             if capacity <= _SLAB_BYTES:
                 self._slabs[placement].give_back(handle[_PIECE])
 

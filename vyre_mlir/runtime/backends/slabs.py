@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vyre_mlir.runtime.backends.interface import Allocation
 
-_ALIGNMENT = 256  # The most that Vulkan may ask of a binding's offset.
+VULKAN_ALIGNMENT = 256  # The most that Vulkan may ask of a binding's offset.
 
 
 class _Slab:
@@ -35,7 +35,7 @@ class Slabs:
 
     def take(self, size: int) -> Piece:
         """The first gap that is large enough. `size` must fit a new slab."""
-        size += -size % _ALIGNMENT
+        size += -size % VULKAN_ALIGNMENT
         with self._lock:
             self._merge_returned()
             for slab in self._slabs:

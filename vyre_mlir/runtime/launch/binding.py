@@ -115,9 +115,9 @@ class Binder:
     ) -> Arguments:
         """Check the values, and record the uploads and the clearing that the stages need.
 
-        A device array is used in place, and host data is never changed. `zero` names the buffers
-        to clear, in place of those that a run would clear. The buffers in `also_in_memory` get
-        memory even if no stage binds them.
+        Host data is never changed. A device array is used in place if it can be, and otherwise
+        `Launcher.results` copies it back. `zero` names the buffers to clear, in place of those that
+        a run would clear. The buffers in `also_in_memory` get memory even if no stage binds them.
         """
         memory: dict[str, Storage] = {}
         on_host: dict[str, Bytes] = {}
@@ -130,6 +130,9 @@ class Binder:
             for name in self._pushed
         }
         sized = self._sized(setup, setup.chooser.choose(uniforms))
+        for name, storage in memory.items():
+            if storage.whole and (name in self._in_memory or name in also_in_memory):
+                memory[name] = self._bindable(recording, name, storage)
         for name, data in on_host.items():
             if name in self._in_memory or name in also_in_memory:
                 memory[name] = self._place(recording, name, data, memory)
@@ -238,6 +241,17 @@ class Binder:
                         f"kernel may write {name!r}",
                         fix="pass a copy as one of them",
                     )
+
+    def _bindable(self, recording: Recording, name: str, part: Storage) -> Storage:
+        """A part of an array, or else a copy of it that is aligned and padded."""
+        if part.can_bind(is_written=name in self.written):
+            return part
+        staged = recording.temporary(("staged", name), part.size)
+        if self._declared[name].is_supplied():
+            recording.barrier()
+            recording.copy(part, staged, part.size)
+            recording.barrier()
+        return staged
 
     def _place(
         self, recording: Recording, name: str, data: Bytes, others: dict[str, Storage]

@@ -14,7 +14,7 @@ from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import InputError
 from vyre_mlir.program.arrays import numpy_dtype, returned_range
 from vyre_mlir.program.bindings import Bindings, GridArgument
-from vyre_mlir.runtime.array import Array, wrap
+from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.launch.binding import Arguments, Binder, Values, plain_grid, small_storage
@@ -84,7 +84,7 @@ class Launcher:
         results = self.results(recording, arrays, arguments.memory)
         wait = wait or (recording.can_fault and any(map(_is_host_array, arrays.values())))
         ticket = recording.submit(wait=wait)
-        is_small = sum(arguments.sized.temporaries.values()) <= _MOST_KEPT_BYTES
+        is_small = recording.temporary_bytes <= _MOST_KEPT_BYTES
         is_in_place = all(arrays.get(name) is array for name, array in results.items())
         if is_small and is_in_place and not wait:
             self._repeats.keep(arrays, key, arguments, recording, ticket)
@@ -175,12 +175,15 @@ class Launcher:
         results = {}
         for buffer in self._bindings.returned:
             name, storage = buffer.name, memory[buffer.name]
+            value = given.get(name)
+            if isinstance(value, Array) and (own := storage_of(value, self._device)) is not storage:
+                recording.copy(storage, own, own.size)
+                recording.barrier()
             if buffer.output_byte_range is not None:
                 start, end = returned_range(buffer, storage.size)
                 if end - start != storage.size:
                     results[name] = self._array(name, recording.slice(storage, start, end))
                     continue
-            value = given.get(name)
             results[name] = value if isinstance(value, Array) else self._array(name, storage)
         return results
 

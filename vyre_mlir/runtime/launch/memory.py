@@ -7,11 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
+from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.backends.interface import Allocation, Backend, Placement
 from vyre_mlir.runtime.launch.queue import Queue
 
@@ -29,23 +28,67 @@ def _padded(size: int) -> int:
 class Storage:
     """`size` bytes, and padding. Its memory goes back to the pool when nothing refers to it.
 
+    It may instead be a part of the storage `whole`, from the byte `start`. A part has no padding
+    of its own, and has no `handle` if the device cannot bind memory from there.
+
     For memory that is not mapped, `known_head` holds the first bytes as they will be after the
     submissions so far, or None if the host does not know them. See `transfer.read_head`.
     """
 
-    __slots__ = ("_allocation", "_is_borrowed", "handle", "known_head", "mapped", "pool", "size")
+    __slots__ = (
+        *("_allocation", "_is_borrowed", "handle", "known_head", "mapped", "pool", "size"),
+        *("start", "whole"),
+    )
 
     def __init__(
         self, pool: "Pool", allocation: Allocation, size: int, is_borrowed: bool = False
     ) -> None:
         self.pool, self.size, self._allocation = pool, size, allocation
-        self.handle, self.mapped, _, _ = allocation
+        self.handle, self.mapped = allocation.handle, allocation.mapped
         self._is_borrowed = is_borrowed
         self.known_head: bytes | None = None
+        self.whole: Storage | None = None
+        self.start = 0
+
+    def part(self, start: int, size: int) -> "Storage":
+        """Some of these bytes, which keep all of them alive."""
+        if size == self.size:
+            return self
+        if size == 0:
+            return self.pool.take(0)
+        part = Storage(self.pool, self._allocation, size, self._is_borrowed)
+        part.whole, part.start = self.whole or self, self.start + start
+        if self.mapped is not None:
+            part.mapped = self.mapped[start : start + size]
+        readable = min(_padded(size), self._allocation.capacity - part.start)
+        part.handle = self.pool.backend.bind_part(self._allocation, part.start, readable)
+        return part
+
+    def can_bind(self, *, is_written: bool) -> bool:
+        """Whether a kernel can use it where it lies.
+
+        A kernel may load the padding, but ignores it. It changes nothing there, but it does store
+        to the whole of a word of which it has only some bytes.
+        """
+        if self.whole is None:
+            return True
+        return self.handle is not None and not (is_written and self.size % 4)
+
+    @property
+    def allocated(self) -> Handle:
+        """The handle of the whole allocation, which a copy needs beside `start`."""
+        return self._allocation.handle
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Where it starts: 0 and its address, or else its allocation's identity and an offset."""
+        if self._allocation.address:
+            return 0, self._allocation.address + self.start
+        return id(self._allocation), self.start
 
     @property
     def padded_size(self) -> int:
-        return min(_padded(self.size), self._allocation.capacity)
+        return self.size if self.whole else min(_padded(self.size), self._allocation.capacity)
 
     def view(self) -> memoryview:
         """The contents of mapped memory, with the padding."""
@@ -58,9 +101,10 @@ class Storage:
         view[:] = bytes(data).ljust(len(view), b"\0")
 
     def overlaps(self, other: "Storage") -> bool:
-        if self._is_borrowed or other._is_borrowed:
-            return np.may_share_memory(self.mapped, other.mapped)
-        return self is other
+        if self is other:
+            return True
+        (space, start), (other_space, other_start) = self.place, other.place
+        return space == other_space and -self.size < start - other_start < other.size
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -69,7 +113,8 @@ class Storage:
         return self.mapped[: self.size].__array_interface__
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not self._is_borrowed and not is_finalizing():  # At exit, a module's names may be gone.
+        # At exit, a module's names may be gone.
+        if not (self._is_borrowed or self.whole or is_finalizing()):
             self.pool.give_back(self._allocation)
 
 

@@ -47,15 +47,27 @@ class Recording:
     def can_fault(self) -> bool:
         return self._statuses is not None
 
+    @property
+    def temporary_bytes(self) -> int:
+        return sum(storage.size for storage in self._temporaries.values())
+
     def zero(self, storage: Storage) -> None:
-        self._add(Zero(storage.handle, storage.padded_size), storage)
+        if storage.can_bind(is_written=True):
+            self._add(Zero(storage.handle, storage.padded_size), storage)
+        else:
+            zeros = self.pool.take(storage.size)
+            self.zero(zeros)
+            self.barrier()
+            self.copy(zeros, storage, storage.size)
         self.will_write(storage, bytes(min(storage.size, MAX_PUSHED_BYTES)))
 
     def copy(
         self, source: Storage, target: Storage, size: int, start: int = 0, to: int = 0
     ) -> None:
-        if size:
-            self._add(Copy(source.handle, target.handle, start, to, size), source, target)
+        """`size` may include padding, which is left out where either side has none."""
+        if size := min(size, source.padded_size - start, target.padded_size - to):
+            offsets = source.start + start, target.start + to
+            self._add(Copy(source.allocated, target.allocated, *offsets, size), source, target)
             self.will_write(target)
 
     def slice(self, storage: Storage, start: int, end: int) -> Storage:
@@ -98,7 +110,7 @@ class Recording:
     def will_write(self, storage: Storage, head: bytes | None = None) -> None:
         """Note that the commands so far change `storage`, and its new first bytes if known."""
         if storage.mapped is None:
-            self._heads[storage] = head
+            self._heads[storage.whole or storage] = None if storage.whole else head
 
     def barrier(self) -> None:
         """Later commands see what earlier ones wrote."""

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vyre_mlir.runtime.array import Array
+from vyre_mlir.runtime.array import Array, storage_of
 from vyre_mlir.runtime.launch.binding import Arguments, grid_key
 from vyre_mlir.runtime.launch.choosing import Choice, Chooser
 from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Storage
@@ -137,7 +137,8 @@ class Repeats:
         (key, contents), kept = described, self._kept
         chooser, _, memory, uniforms = arguments
         in_memory = {name: memory[name] for name in contents if name in memory}
-        pushed_arrays = {name: memory[name] for name in uniforms if name not in contents}
+        pushed = {name: values[name] for name in uniforms if name not in contents}
+        pushed_arrays = {name: storage_of(it, it.device) for name, it in pushed.items()}
         contents |= {name: uniforms[name] for name in pushed_arrays}
         arrays = [it for it in values.values() if type(it) is Array]
         if len(kept) >= _MOST_KEYS:

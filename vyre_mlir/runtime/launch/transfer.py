@@ -137,5 +137,7 @@ def read_head(storage: Storage) -> bytes:
         recording = Recording(storage.pool)
         staging = _copy_to_host(recording, storage, 0, min(storage.size, MAX_PUSHED_BYTES))
         recording.submit(wait=True)
-        head = storage.known_head = np.asarray(staging).tobytes()
+        head = np.asarray(staging).tobytes()
+        if storage.whole is None:  # Nothing would tell a part that its whole has been written.
+            storage.known_head = head
     return head
