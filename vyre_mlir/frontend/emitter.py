@@ -160,11 +160,18 @@ class Emitter:
         self._names[name] += 1
         return name if self._names[name] == 1 else f"{name}.{self._names[name]}"
 
+    def settled(self, kind: NumberKind) -> NumberKind:
+        """The kind in which this kernel holds a number of `kind`."""
+        return NumberKind.F32 if kind is NumberKind.FLOAT else kind
+
+    def literal(self, number: float, kind: NumberKind) -> Expr:
+        return self._literal(number, self.settled(kind))
+
     def variable(self, name: str, value_type: ValueType) -> Any:
         """Creates a variable, or a tuple of variables, without assigning it."""
         if isinstance(value_type, tuple):
             return tuple_like(value_type, [self.variable(name, item) for item in value_type])
-        negative = None
+        negative, value_type = None, self.settled(value_type)
         if value_type is NumberKind.MIXED:
             negative = self.variable("negative", NumberKind.BOOL).expr
         name = self.fresh(name)
@@ -223,7 +230,7 @@ class Emitter:
         """
         if depth(expr) > _MAX_EXPRESSION_DEPTH:
             return self.define("t", expr, kind)
-        return Value(expr, kind)
+        return Value(expr, self.settled(kind))
 
     def mixed(self, word: Expr, negative: Condition) -> Value:
         """Wraps a word and its sign as a MIXED integer."""
@@ -238,11 +245,11 @@ class Emitter:
                 f"expected a number, but this is {describe(value)}",
                 "use a number or one element of an array parameter, such as `x[i]`",
             )
-        return kind
+        return self.settled(kind)
 
     def convert(self, value: Any, kind: NumberKind) -> Value:
         """Converts a number to `kind`. A float becomes an integer by truncating and saturating."""
-        have = self.kind(value)
+        have, kind = self.kind(value), self.settled(kind)
         if kind is NumberKind.MIXED and have is not kind:
             value = self.convert(value, max(have, NumberKind.INT))
             value = self.hold(value) if have is NumberKind.I32 else value

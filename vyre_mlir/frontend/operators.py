@@ -18,7 +18,7 @@ from vyre_mlir import ir
 from vyre_mlir.frontend import integers, powers, quotients
 from vyre_mlir.frontend.conditions import as_expr
 from vyre_mlir.frontend.emitter import Emitter, is_negative
-from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.types import NumberKind, common_kind
 from vyre_mlir.frontend.values import (
     Provenance,
     Value,
@@ -70,13 +70,18 @@ def integer(out: Emitter, value: Any, what: str) -> Value:
     return out.convert(value, max(kind, NumberKind.INT))
 
 
-def real(out: Emitter, value: Any) -> Expr:
-    """Returns any number as an f32."""
-    return out.convert(value, NumberKind.F32).expr
+def float_kind(out: Emitter, *numbers: Any) -> NumberKind:
+    """The kind in which a function of floats computes on these numbers."""
+    return out.settled(common_kind(NumberKind.FLOAT, *map(out.kind, numbers)))
+
+
+def real(out: Emitter, value: Any, kind: NumberKind = NumberKind.F32) -> Expr:
+    """Returns any number as a float of this kind."""
+    return out.convert(value, kind).expr
 
 
 def has_float(out: Emitter, *numbers: Any) -> bool:
-    return max(map(out.kind, numbers)) is NumberKind.F32
+    return max(map(out.kind, numbers)).is_float
 
 
 def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:

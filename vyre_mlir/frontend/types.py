@@ -12,14 +12,15 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 
-SMALLEST_FLOAT = 2.0**-126  # Anything nearer to zero is flushed.
+SMALLEST_FLOAT = 2.0**-126  # An f32 that is nearer to zero is flushed.
 
 
 class NumberKind(enum.IntEnum):
     """The type of a run-time number.
 
-    Every integer kind is held as a U32 expression, and is cast to I32 only inside the operators
-    that depend on the sign. Vyre's validator mistypes or refuses most other operators on I32.
+    Every integer kind is held as an unsigned word of its width, and is cast to a signed one only
+    inside the operators that depend on the sign. Vyre's validator mistypes or refuses most other
+    operators on I32.
     """
 
     BOOL = 0
@@ -27,16 +28,71 @@ class NumberKind(enum.IntEnum):
     U32 = 2
     I32 = 3
     MIXED = 4  # Holds any U32 or I32, as a word and a separate sign.
-    F32 = 5
+    INT64 = 5  # These four are the four above, at 64 bits.
+    U64 = 6
+    I64 = 7
+    MIXED64 = 8
+    # A float made of constants and integers alone. It has 64 bits but yields to an F32, as Python's
+    # floats do in NumPy. In a kernel without any F64, `Emitter.settled` makes it an F32.
+    FLOAT = 9
+    F32 = 10
+    F64 = 11
 
     def __str__(self) -> str:
         return self.name.lower()
+
+    @property
+    def is_float(self) -> bool:
+        return self >= NumberKind.FLOAT
+
+    @property
+    def bits(self) -> int:
+        return 32 if self < NumberKind.INT64 or self is NumberKind.F32 else 64
+
+    @property
+    def family(self) -> NumberKind:
+        """The 32-bit kind that treats signs as this integer kind does."""
+        return NumberKind(self - _WIDER) if NumberKind.INT64 <= self < NumberKind.FLOAT else self
+
+    def at(self, bits: int) -> NumberKind:
+        """The integer kind of the same family that has this many bits."""
+        return NumberKind(self.family + _WIDER * (bits == 64))
+
+
+_WIDER = NumberKind.INT64 - NumberKind.INT
+# The 64-bit kind that holds each value of a narrower integer kind.
+_BY_VALUE = {
+    **dict.fromkeys((NumberKind.BOOL, NumberKind.INT, NumberKind.U32), NumberKind.INT64),
+    **dict.fromkeys((NumberKind.I32, NumberKind.MIXED), NumberKind.I64),
+}
 
 
 def common_kind(*kinds: NumberKind) -> NumberKind:
     """The narrowest kind that holds numbers of all these kinds."""
     widest = max(kinds)
-    return NumberKind.MIXED if widest is NumberKind.I32 and NumberKind.U32 in kinds else widest
+    if widest.is_float:  # As in NumPy, only an F64 has the precision for a 64-bit integer.
+        is_long = any(each.bits == 64 and not each.is_float for each in kinds)
+        return NumberKind.F64 if is_long else widest
+    if widest.bits == 64:
+        kinds = tuple(_BY_VALUE.get(each, each) for each in kinds)
+        widest = max(kinds)
+    is_mixed = widest.family is NumberKind.I32 and NumberKind.U32.at(widest.bits) in kinds
+    return NumberKind.MIXED.at(widest.bits) if is_mixed else widest
+
+
+def constant_kind(number: float) -> NumberKind:
+    """The kind of a Python number. An integer too large for any has one of 64 bits."""
+    if isinstance(number, bool | float):
+        return NumberKind.BOOL if isinstance(number, bool) else NumberKind.FLOAT
+    bits = 32 if fits(number, 32) else 64
+    if number < 0:
+        return NumberKind.I32.at(bits)
+    return (NumberKind.U32 if number >> bits - 1 else NumberKind.INT).at(bits)
+
+
+def fits(number: float, bits: int) -> bool:
+    """Whether a signed or an unsigned word of this width can hold the number."""
+    return -(1 << bits - 1) <= number < 1 << bits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,7 +118,7 @@ class Scalar:
         """Converts a number or an array as a kernel would. A narrow number is widened again."""
         with np.errstate(all="ignore"):
             converted = self._at_full_width(value).astype(self.dtype)
-        if converted.ndim or self.itemsize == 4:
+        if converted.ndim or self.itemsize >= 4:
             return converted[()]
         return np.float32(converted) if self.kind is NumberKind.F32 else converted.item()
 
@@ -72,13 +128,15 @@ class Scalar:
         if self.kind is NumberKind.F32:
             single = np.asarray(value, np.float32)
             return np.where(abs(single) < SMALLEST_FLOAT, single * 0, single)
-        numbers = np.asarray(value % 2**32 if isinstance(value, int) else value)
+        if self.kind is NumberKind.F64:
+            return np.asarray(value, np.float64)
+        numbers = np.asarray(value % 2**64 if isinstance(value, int) else value)
         return numbers if numbers.dtype.kind in "biu" else saturated(numbers, self.kind)
 
     def __eq__(self, other: object) -> bool:
         """Compares as the dtype would, so that `vl.f32 == np.float32`."""
         if isinstance(other, Scalar):
-            return self.element == other.element
+            return (self.element, self.kind) == (other.element, other.kind)
         try:
             return bool(self.dtype == other)
         except (TypeError, ValueError):
@@ -92,10 +150,12 @@ class Scalar:
 
 
 def saturated(floats: Any, kind: NumberKind) -> np.ndarray[Any, Any]:
-    """Converts floats to 32-bit integers as Vyre's Cast does. NaN gives 0."""
-    limits = np.iinfo(np.int32 if kind is NumberKind.I32 else np.uint32)
-    inside = np.nan_to_num(np.asarray(floats, np.float64)).clip(limits.min, limits.max)
-    return np.asarray(inside).astype(limits.dtype)
+    """Converts floats to integers as a Cast does. NaN gives 0."""
+    limits = np.iinfo(f"{'i' if kind.family is NumberKind.I32 else 'u'}{kind.bits // 8}")
+    numbers = np.nan_to_num(np.asarray(floats, np.float64))
+    beyond = float(limits.max + 1)  # The largest 64-bit integers are not floats.
+    inside = numbers.clip(limits.min, np.nextafter(beyond, 0)).astype(limits.dtype)
+    return np.where(numbers < beyond, inside, limits.dtype.type(limits.max))
 
 
 u8 = Scalar(DataType.U8, NumberKind.INT)
@@ -107,6 +167,9 @@ i32 = Scalar(DataType.I32, NumberKind.I32)
 f16 = Scalar(DataType.F16, NumberKind.F32)
 bf16 = Scalar(DataType.BF16, NumberKind.F32)
 f32 = Scalar(DataType.F32, NumberKind.F32)
+u64 = Scalar(DataType.U64, NumberKind.U64)
+i64 = Scalar(DataType.I64, NumberKind.I64)
+f64 = Scalar(DataType.F64, NumberKind.F64)
 boolean = Scalar(DataType.BOOL, NumberKind.BOOL)
 
 # bf16 comes last, so that a search by dtype rarely pays for importing `ml_dtypes`.
