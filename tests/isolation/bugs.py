@@ -8,15 +8,17 @@ from vyre_mlir.dialect import ir, passes
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 
 VICTIM = "vyre-fold-guards"
+M_PERTURB = -6
 
 
 def erased_op(module):
-    inside = module.regions[0].blocks[0].operations
-    stale = inside[0].regions[0].blocks[0]
-    inside[0].erase()
-    filling = [bytes([255]) * size for size in range(8, 2000, 8) for _ in range(50)]
-    filling += [ir.StringAttr.get("\x7f" * size) for size in range(2000)]
-    print(stale.owner.parent, len(filling))
+    # Freed memory may stay intact. glibc spoils it on request, except for a few blocks of a size.
+    ctypes.CDLL(None).mallopt(M_PERTURB, 0x5A)
+    holder = ir.Module.parse("module { module {" + "module {}" * 100 + "} }")
+    doomed = holder.body.operations[0]
+    stale = [inner.regions[0].blocks[0] for inner in doomed.regions[0].blocks[0]]
+    doomed.erase()
+    print([block.owner.parent for block in stale])
 
 
 def null_pointer(module):

@@ -1,6 +1,7 @@
 """A crash of MLIR's reader or of a pass is an error, by every way in."""
 
 import os
+import platform
 import random
 import re
 import shlex
@@ -20,7 +21,7 @@ from vyre_mlir.driver import schedules
 from vyre_mlir.errors import InternalError
 from vyre_mlir.support.isolation import isolated
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the crashes are signals")
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the bugs need glibc")
 
 SOUND = """// No vyre program.
 func.func @f(%a: tensor<4x8xf32>, %b: tensor<8x4xf32>, %c: tensor<8xf32>) {
