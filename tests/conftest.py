@@ -1,7 +1,7 @@
-"""Tests marked `vulkan`, `corpus`, `mpi` or `tool(name)` are skipped where that is missing.
+"""Tests marked `vulkan`, `cuda`, `corpus`, `mpi`, `torch` or `tool(name)` skip if that is missing.
 
 So is any test whose work the runtime refuses to give to this machine's Vulkan driver.
-VYRE_REQUIRE=vulkan,corpus,mpi,tools turns these skips into failures.
+VYRE_REQUIRE=vulkan,cuda,corpus,mpi,torch,tools turns these skips into failures.
 """
 
 import functools
@@ -15,6 +15,7 @@ from subprocess import CalledProcessError, CompletedProcess
 
 import pytest
 
+import vyre_mlir as vy
 from tests.refusals import is_required, refusal_in, vulkan_device_names
 from vyre_mlir.tools.corpus import read_records
 
@@ -58,6 +59,10 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("mpi"):
         present = importlib.util.find_spec("mpi4py") and shutil.which("mpiexec")
         need("mpi", present, "no MPI: install the `mpi` extra")
+    if item.get_closest_marker("cuda"):
+        need("cuda", any(each.target.kind == "cuda" for each in vy.devices()), "no CUDA device")
+    if item.get_closest_marker("torch"):
+        need("torch", importlib.util.find_spec("torch"), "no PyTorch")
     for marker in item.iter_markers("tool"):
         # A path names a file, such as a driver; anything else names a command.
         [name] = marker.args
