@@ -65,17 +65,12 @@ def check_returns_nothing(source: Source) -> None:
         )
 
 
-def conversions(source: Source, surroundings: Surroundings, call: Place) -> dict[str, Scalar]:
-    """The type to which a helper converts each parameter, and "return", where it has one.
-
-    `int`, `float` and `bool` convert nothing, just as in Python.
-    """
+def declared_types(source: Source, surroundings: Surroundings, call: Place) -> dict[str, Any]:
+    """The annotation of each of a helper's parameters, and of "return", if it may be of ours."""
     found = {}
     for name, annotation in _annotations(source, surroundings).items():
         place = Place(source, source.written.get(name, source.tree), call)
-        value = _Reader(source, surroundings).number_type(annotation, place)
-        if (target := scalar_type(value)) and not any(value is x for x in (int, float, bool)):
-            found[name] = target
+        found[name] = _Reader(source, surroundings).number_type(annotation, place)
     return found
 
 
@@ -114,6 +109,9 @@ class _Reader:
                 if generic is typing.Annotated or generic is typing.Final:
                     first = node.slice.elts[0] if isinstance(node.slice, ast.Tuple) else node.slice
                     return self.number_type(first, place)
+                if generic is Array:
+                    with suppress(Exception):  # It only says which type a type variable has.
+                        return self.value(annotation)
                 if isinstance(generic, type) or type(generic).__module__ in ("typing", "types"):
                     return None
             return self.value(annotation)
@@ -147,6 +145,9 @@ class _Reader:
 
     def _name(self, name: str) -> Any:
         source, excerpt = self._source, self._source.excerpt
+        for variable in getattr(source.function, "__type_params__", ()):  # As in `def f[T]`.
+            if variable.__name__ == name:
+                return variable
         in_class = self._in_class and name in excerpt.class_variables
         in_factory = name in excerpt.outer_variables and name not in source.code.co_freevars
         if not in_class and not in_factory:

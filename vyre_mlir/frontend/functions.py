@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import traceback
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from vyre_mlir import ir
 from vyre_mlir.errors import VyreError
@@ -34,6 +34,7 @@ class FunctionTranslator(StatementTranslator):
         super().__init__(out, source, caller)
         self._depth = depth
         self._kernel = source
+        self.types: dict[Any, Any] = {}  # What each type variable stands for.
         self._helpers: dict[FunctionType, Helper] = {}  # The kernel shares these with its helpers.
         self._result: Any = None  # The result, if only one `return` can be reached.
         self._result_variable: MutableVariable | None = None  # The result, if several can.
@@ -56,6 +57,10 @@ class FunctionTranslator(StatementTranslator):
             self.out.surroundings.release(each)
 
     def evaluate(self, node: ast.expr) -> Any:
+        value = self._as_written(node)
+        return self.types.get(value, value) if isinstance(value, TypeVar) else value
+
+    def _as_written(self, node: ast.expr) -> Any:
         surroundings = self.out.surroundings
         if node in self.source.local_annotations:
             if names_in([node]).isdisjoint(self.names):
@@ -117,7 +122,9 @@ class FunctionTranslator(StatementTranslator):
             target = helper.conversions.get(name)
             return value if target is None else self._as_declared(name, value, target)
 
-        for name, value in helper.bind(args, kwargs).items():
+        arguments = helper.bind(args, kwargs)
+        callee.types = self.types | helper.type_arguments(arguments)
+        for name, value in arguments.items():
             callee.names[name] = out.hold(converted(name, value), name)
         return converted("return", callee._body())
 

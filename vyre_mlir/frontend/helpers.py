@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 import operator
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend.annotations import conversions
+from vyre_mlir.frontend.annotations import declared_types
 from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.parameters import Array
 from vyre_mlir.frontend.source import Source
+from vyre_mlir.frontend.types import scalar_type
+from vyre_mlir.frontend.values import ArrayRef
 
 
 class Helper:
@@ -22,7 +25,24 @@ class Helper:
         except CompileError as error:
             out.refuse(f"cannot inline this call: {error.place}: {error.cause}", error.fix)
         self._signature = self.source.signature()
-        self.conversions = conversions(self.source, out.surroundings, out.place)
+        self._declared = declared_types(self.source, out.surroundings, out.place)
+        # `int`, `float` and `bool` convert nothing, just as in Python.
+        self.conversions = {
+            name: target
+            for name, spelling in self._declared.items()
+            if (target := scalar_type(spelling))
+            and not any(spelling is each for each in (int, float, bool))
+        }
+
+    def type_arguments(self, arguments: dict[str, Any]) -> dict[Any, Any]:
+        """The types that a call's arrays give to the variables in the helper's annotations."""
+        found: dict[Any, Any] = {}
+        for name, value in arguments.items():
+            declared = self._declared.get(name)
+            is_generic = isinstance(declared, Array) and isinstance(declared.element, TypeVar)
+            if is_generic and isinstance(value, ArrayRef):
+                found.setdefault(declared.element, value.element)
+        return found
 
     def bind(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Returns the value of each parameter in a call."""

@@ -1,33 +1,28 @@
-"""Reads a kernel's parameters from its annotations, and packs scalar arguments into buffers."""
+"""Reads a kernel's parameters from its annotations, and matches a call's arguments with them."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-import struct
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.annotations import annotation_of
 from vyre_mlir.frontend.parameters import Array, Const
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
-from vyre_mlir.frontend.types import NumberKind, Scalar, scalar_type
-from vyre_mlir.program.bindings import WORDS
+from vyre_mlir.frontend.types import NumberKind, scalar_type
 
 # Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.
 FLOATS = "scalars.f32"
-_STRUCT_CODES = {NumberKind.BOOL: "?3x", NumberKind.U32: "I", NumberKind.I32: "i"}
 
 
 class KernelSignature:
     """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.
 
-    The WORDS buffer holds the integer and bool scalars in order, then the shape of each array that
-    has several axes, and last the number of threads on each of the launch's three axes. The FLOATS
-    buffer holds the float scalars.
+    `variables` gives the type variable of each generic parameter. An array that names none has its
+    own name as one.
     """
 
     def __init__(self, source: Source) -> None:
@@ -35,17 +30,16 @@ class KernelSignature:
         self._python = inspect.signature(source.function, follow_wrapped=False)
         self.names = tuple(self._python.parameters)
         self.arrays: dict[int, Array] = {}
-        self.scalars: dict[int, Scalar] = {}
+        self.scalars: dict[int, Any] = {}
+        self.variables: dict[int, TypeVar | str] = {}
         self.constants: list[int] = []
         self._read_annotations(source)
-        self.floats = [at for at, each in self.scalars.items() if each.kind is NumberKind.F32]
-        self.words = [at for at, each in self.scalars.items() if each.kind is not NumberKind.F32]
-        self.shaped = [at for at, each in self.arrays.items() if each.axes > 1]
-        codes = [_STRUCT_CODES[self.scalars[at].kind] for at in self.words]
-        codes += ["I" for at in self.shaped for _ in range(self.arrays[at].axes)]
-        self.first_thread_count = len(codes)  # Its position among the words.
-        self._pack_words = struct.Struct("<" + "".join(codes) + "3I").pack
-        self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
+        # The arguments whose dtypes choose the program. A scalar takes its type from any array.
+        of_arrays = {self.variables.get(at) for at in self.arrays}
+        self.deciding = [
+            at for at, each in self.variables.items() if at in self.arrays or each not in of_arrays
+        ]
+        self._default_types: dict[str, Any] = {}
         parameters = self._python.parameters.values()
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._positional = sum(p.kind is not p.KEYWORD_ONLY for p in parameters)
@@ -58,8 +52,12 @@ class KernelSignature:
         for at, node in enumerate(declared.posonlyargs + declared.args + declared.kwonlyargs):
             annotation = annotation_of(source, node.arg)
             scalar = scalar_type(annotation)
-            if isinstance(annotation, Array):
-                self.arrays[at] = annotation
+            if annotation is Array or isinstance(annotation, Array):
+                array = self.arrays[at] = Array() if annotation is Array else annotation
+                if array.element is Any or isinstance(array.element, TypeVar):
+                    self.variables[at] = node.arg if array.element is Any else array.element
+            elif isinstance(annotation, TypeVar):
+                self.scalars[at] = self.variables[at] = annotation
             elif annotation is Const:
                 self.constants.append(at)
             elif scalar is not None and (
@@ -93,15 +91,18 @@ class KernelSignature:
         raise self.error(problem, f"pass {', '.join(self.names)}")
 
     def with_constants(self, values: dict[str, Any]) -> KernelSignature:
-        """Returns a copy in which `values` are the defaults of those `Const` parameters."""
-        names = [self.names[at] for at in self.constants]
+        """Returns a copy in which `values` are the defaults of `Const`s and of type variables."""
+        constants = [self.names[at] for at in self.constants]
+        variables = [getattr(each, "__name__", str(each)) for each in self.variables.values()]
+        names = dict.fromkeys(constants + variables)
         if strays := values.keys() - names:
             raise InputError(
                 f"{self.name} has no `Const` parameter `{min(strays)}`",
                 fix=f"name {' or '.join(names) or 'none'}",
             )
         changed = copy.copy(self)
-        changed._defaults = self._defaults | values
+        changed._defaults = self._defaults | {n: values[n] for n in constants if n in values}
+        changed._default_types = self._default_types | values
         return changed
 
     def default_of(self, at: int) -> Any:
@@ -113,33 +114,10 @@ class KernelSignature:
             )
         return self._defaults[name]
 
-    def words_of(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> list[Any]:
-        """The words that come before the threads' counts. The shapes are taken from `arrays`."""
-        words = [arguments[at] for at in self.words] if self.words else []
-        for at in self.shaped:
-            words += arrays[self.names[at]].shape
-        return words
-
-    def pack(self, arguments: Sequence[Any], words: list[Any], threads: Grid) -> dict[str, bytes]:
-        """Returns the contents of the Uniform buffers."""
-        try:
-            packed = {WORDS: self._pack_words(*words, *threads)}
-            if self.floats:
-                packed[FLOATS] = self._pack_floats(*[arguments[at] for at in self.floats])
-        except (struct.error, ArithmeticError, TypeError, ValueError):
-            raise self._packing_error(arguments) from None
-        return packed
-
-    def _packing_error(self, arguments: Sequence[Any]) -> InputError:
-        """Finds the argument that `pack` could not pack, and returns the error that names it."""
-        for at, scalar in self.scalars.items():
-            value = arguments[at]
-            try:
-                struct.pack("<" + _STRUCT_CODES.get(scalar.kind, "f"), value)
-            except (struct.error, ArithmeticError, TypeError, ValueError):
-                shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
-                return self.error(
-                    f"`{self.names[at]}` is a scalar {scalar.element}, which cannot hold {shown}",
-                    "pass one number of that type and within its range",
-                )
-        return self.error("an axis has over 2**32 - 1 elements or threads", "split the array")
+    def default_type(self, variable: str) -> Any:
+        if variable not in self._default_types:
+            raise InputError(
+                f"{self.name} has a program for each type of `{variable}`",
+                fix=f"choose one, as in `{self.name}.specialize({variable}=vl.f32)`",
+            )
+        return self._default_types[variable]

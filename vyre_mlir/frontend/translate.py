@@ -11,11 +11,13 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.effects import Effects, effects_of, own_effects
 from vyre_mlir.errors import CompileError, ValidationError
 from vyre_mlir.frontend.accesses import Accesses
+from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.functions import FunctionTranslator
 from vyre_mlir.frontend.launch import LaunchRule, guards
 from vyre_mlir.frontend.ownership import Assumption, prove_ownership
+from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.signature import FLOATS, KernelSignature
 from vyre_mlir.frontend.source import Source
@@ -53,7 +55,12 @@ class Definition:
     fast_math: bool
 
     def translate(
-        self, constants: Mapping[int, Any], aliases: Mapping[int, int], *, may_assume: bool = True
+        self,
+        packing: Packing,
+        constants: Mapping[int, Any],
+        aliases: Mapping[int, int],
+        *,
+        may_assume: bool = True,
     ) -> Translation:
         """Translates the function, and checks the program.
 
@@ -62,12 +69,12 @@ class Definition:
         `+=` may do without an atomic on a condition that the launch must meet.
         """
         try:
-            out = self._emit(constants, aliases, frozenset())
+            out = self._emit(packing, constants, aliases, frozenset())
             accesses = Accesses(out.statements, out.kinds, self.workgroup)
             contended, assumptions = self._sharing(out, accesses, may_assume)
             if contended:
-                out = self._emit(constants, aliases, contended)
-            program = self._program(out, aliases, assumptions)
+                out = self._emit(packing, constants, aliases, contended)
+            program = self._program(out, packing, aliases, assumptions)
         except RecursionError:
             whole = Place(self.source, self.source.tree)
             raise whole.error("the kernel is nested too deeply", _FLATTEN) from None
@@ -110,24 +117,32 @@ class Definition:
         return frozenset(contended), assumptions
 
     def _program(
-        self, out: Emitter, aliases: Mapping[int, int], assumptions: set[Assumption]
+        self,
+        out: Emitter,
+        packing: Packing,
+        aliases: Mapping[int, int],
+        assumptions: set[Assumption],
     ) -> Program:
         body = drop_unread(out.prologue + out.statements)
         body = declare(place_barriers(body, out.places), out.kinds)
         # On an axis where a workgroup is one thread wide, the grid is exact already.
         exact_axes = [axis for axis, size in enumerate(self.workgroup) if size > 1]
         start = guards(
-            self.signature.first_thread_count,
+            packing.first_thread_count,
             [] if _cooperates(out) else exact_axes,
             assumptions,
             out.origin(),
         )
         entry = ir.Region(self.signature.name, None, (*start, *body), origin=out.origin())
-        buffers = self._buffers(effects_of(body), aliases) + out.shared
+        buffers = self._buffers(effects_of(body), packing, aliases) + out.shared
         return Program.wrapped(buffers, self.workgroup, [entry])
 
     def _emit(
-        self, constants: Mapping[int, Any], aliases: Mapping[int, int], contended: frozenset[str]
+        self,
+        packing: Packing,
+        constants: Mapping[int, Any],
+        aliases: Mapping[int, int],
+        contended: frozenset[str],
     ) -> Emitter:
         """Translates the function repeatedly, until no variable's kind has to be widened.
 
@@ -140,7 +155,8 @@ class Definition:
             out = Emitter(whole, self.workgroup, self.max_trips, value_types)
             out.contended = contended
             function = FunctionTranslator(out, self.source, None)
-            arguments = self._arguments(out, aliases) | dict(constants)
+            function.types = packing.types
+            arguments = self._arguments(out, packing, aliases) | dict(constants)
             function.names = {name: arguments[at] for at, name in enumerate(self.signature.names)}
             try:
                 function.run()
@@ -154,20 +170,24 @@ class Definition:
             "start each with a value of its final type, such as `0.0`",
         )
 
-    def _arguments(self, out: Emitter, aliases: Mapping[int, int]) -> dict[int, Any]:
+    def _arguments(
+        self, out: Emitter, packing: Packing, aliases: Mapping[int, int]
+    ) -> dict[int, Any]:
         """Loads the scalars and shapes, and returns what each parameter stands for, by position."""
-        signature, names = self.signature, self.signature.names
+        names = self.signature.names
         arguments: dict[int, Any] = {}
-        for slot, at in enumerate(signature.floats):
+        for slot, at in enumerate(packing.floats):
             arguments[at] = out.define(names[at], Expr.load(FLOATS, slot), NumberKind.F32)
         words = (Expr.load(WORDS, slot) for slot in itertools.count())
-        for at in signature.words:
-            kind = signature.scalars[at].kind
+        for at in packing.words:
+            kind = packing.scalars[at].kind
             word = next(words)
             arguments[at] = out.define(
                 names[at], word.ne(0) if kind is NumberKind.BOOL else word, kind
             )
-        for at, array in signature.arrays.items():
+        for at, scalar in packing.scalars.items():
+            arguments[at] = out.hold(cast(out, arguments[at], scalar), names[at])
+        for at, array in packing.arrays.items():
             buffer = names[aliases.get(at, at)]
             # Reserve the name. A variable with a buffer's name would be valid, but confusing.
             out.fresh(names[at])
@@ -180,11 +200,13 @@ class Definition:
             arguments[at] = ArrayRef(buffer, array.element, shape, size)
         return arguments
 
-    def _buffers(self, effects: Effects, aliases: Mapping[int, int]) -> list[BufferDecl]:
+    def _buffers(
+        self, effects: Effects, packing: Packing, aliases: Mapping[int, int]
+    ) -> list[BufferDecl]:
         """Declares a storage buffer for each distinct array, and the scalars' Uniform buffers."""
         signature = self.signature
         buffers: list[BufferDecl] = []
-        for at, array in signature.arrays.items():
+        for at, array in packing.arrays.items():
             if at not in aliases:
                 name = signature.names[at]
                 access = Access.READ_WRITE if effects.may_write(name) else Access.READ_ONLY
@@ -192,8 +214,8 @@ class Definition:
                     BufferDecl.storage(name, len(buffers), access, array.element.element)
                 )
         for name, element, count in (
-            (WORDS, DataType.U32, signature.first_thread_count + 3),
-            (FLOATS, DataType.F32, len(signature.floats)),
+            (WORDS, DataType.U32, packing.first_thread_count + 3),
+            (FLOATS, DataType.F32, len(packing.floats)),
         ):
             if count:
                 buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))

@@ -12,6 +12,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend import KernelSignature
+from vyre_mlir.frontend.types import f32, scalar_type
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
 
@@ -23,10 +24,30 @@ class ArrayParameters:
 
     def __init__(self, signature: KernelSignature) -> None:
         self._signature = signature
-        self._arrays = [
-            (at, signature.names[at], array.element.dtype, array.axes)
-            for at, array in signature.arrays.items()
-        ]
+
+    def dtypes(self, given: Sequence[Any], resident: Any) -> dict[int, np.dtype[Any]]:
+        """The dtypes of the arguments that choose a generic kernel's program."""
+        found = {}
+        for at in self._signature.deciding:
+            value = given[at]
+            if isinstance(value, resident):
+                found[at] = value.dtype
+            elif at in self._signature.arrays:
+                found[at] = self._host_dtype(at, value).newbyteorder("=")
+            elif isinstance(value, np.generic):
+                found[at] = value.dtype
+            else:
+                found[at] = (scalar_type(type(value)) or f32).dtype  # Packing refuses the rest.
+        return found
+
+    def _host_dtype(self, at: int, value: Any) -> np.dtype[Any]:
+        if (array := _view_of(value)) is None:
+            raise self._signature.error(
+                f"`{self._signature.names[at]}` takes its type from its array, but is given a "
+                f"{type(value).__name__}",
+                "pass a NumPy array or a `vy.Array`",
+            )
+        return array.dtype
 
     def checked(
         self, variant: Variant, given: Sequence[Any], resident: Any
@@ -34,8 +55,9 @@ class ArrayParameters:
         """The arrays by name, and whether any is on the host, and not of the type `resident`."""
         arrays = {}
         on_host = False
-        for at, name, dtype, axes in self._arrays:
-            array = given[at]
+        for at, declared in variant.packing.arrays.items():
+            name, array = self._signature.names[at], given[at]
+            dtype, axes = declared.element.dtype, declared.axes
             if not isinstance(array, resident):
                 on_host = True
                 array = self._host_array(variant, name, dtype, array)

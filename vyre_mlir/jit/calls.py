@@ -13,6 +13,8 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.frontend import Definition, KernelSignature
 from vyre_mlir.frontend.constants import identity, plain
+from vyre_mlir.frontend.generics import Dtypes, default_dtypes
+from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
 from vyre_mlir.jit.arguments import ArrayParameters, three_sizes
 from vyre_mlir.jit.variants import Variant
@@ -75,6 +77,7 @@ class Calls:
         self.definition, self.signature, self._variants = definition, signature, variants
         self._arrays = ArrayParameters(signature)
         self._is_array = [at in signature.arrays for at in range(len(signature.names))]
+        self._typed_scalars = [at for at in signature.deciding if at in signature.scalars]
         self._setups: dict[Hashable, _Setup] = {}
 
     def with_constants(self, values: dict[str, Any]) -> Calls:
@@ -82,7 +85,8 @@ class Calls:
 
     def default_variant(self) -> Variant:
         signature = self.signature
-        return self._variant({at: plain(signature.default_of(at)) for at in signature.constants})
+        constants = {at: plain(signature.default_of(at)) for at in signature.constants}
+        return self._variant(default_dtypes(signature), constants)
 
     def _option(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Takes a launch option out of `kwargs`, unless a parameter of that name still needs it."""
@@ -108,6 +112,8 @@ class Calls:
         key = (options, *map(id, itertools.compress(given, self._is_array)))
         if signature.constants:
             key += tuple(map(identity, self._constants(given).values()))
+        if self._typed_scalars:
+            key += tuple([type(given[at]) for at in self._typed_scalars])
         setup = self._setups.get(key)
         if not (setup and self._repeat(setup, given)):
             self._launch_anew(given, options, key)
@@ -117,15 +123,15 @@ class Calls:
         # Once an array is gone the series is empty, so its id cannot be taken for another's.
         if not series or pool is not device.pool or variant.surroundings.changed():
             return False
-        signature, words = self.signature, []
-        if signature.words or shapes or variant.launch.assumes_sizes:
+        signature, packing, words = self.signature, variant.packing, []
+        if packing.words or shapes or variant.launch.assumes_sizes:
             arrays = {signature.names[at]: given[at] for at in signature.arrays}
-            words = signature.words_of(given, arrays)
-            if words[len(signature.words) :] != shapes:
+            words = packing.words_of(given, arrays)
+            if words[len(packing.words) :] != shapes:
                 return False
             if not variant.launch.allows(threads, arrays, words):
                 return False
-        return series.submit(signature.pack(given, words, threads))
+        return series.submit(packing.pack(given, words, threads))
 
     def _launch_anew(self, given: Sequence[Any], options: _Options, key: Hashable) -> None:
         call = self._resolve(given, options.grid, options.threads, Array)
@@ -144,7 +150,7 @@ class Calls:
         if series := cast("Launcher", kernel.launcher).series(values, call.grid):
             if len(self._setups) >= _MOST_SETUPS:
                 self._setups.clear()
-            shapes = self.signature.words_of(given, arrays)[len(self.signature.words) :]
+            shapes = variant.packing.words_of(given, arrays)[len(variant.packing.words) :]
             self._setups[key] = _Setup(variant, series, device, device.pool, call.threads, shapes)
 
     def resolve(
@@ -157,14 +163,14 @@ class Calls:
     def _resolve(
         self, given: Sequence[Any], grid: Grid | None, threads: Grid | None, resident: Any
     ) -> ResolvedCall:
-        constants = self._constants(given)
-        variant = self._variant(constants)
+        dtypes, constants = self._arrays.dtypes(given, resident), self._constants(given)
+        variant = self._variant(dtypes, constants)
         arrays, on_host = self._arrays.checked(variant, given, resident)
-        words = self.signature.words_of(given, arrays)
+        words = variant.packing.words_of(given, arrays)
         aliases = None
         if on_host or len(set(map(id, arrays.values()))) < len(arrays):
             if aliases := merge_aliases(self.signature, variant, arrays):
-                variant = self._variant(constants, aliases)
+                variant = self._variant(dtypes, constants, aliases)
             check_overlaps(self.signature, variant, arrays)
 
         width, height, depth = self.definition.workgroup
@@ -180,21 +186,21 @@ class Calls:
                 min(each, ir.U32_MAX) for each in map(operator.mul, grid, (width, height, depth))
             )
             counts = x, y, z
-        scalars = self.signature.pack(given, words, counts)
+        scalars = variant.packing.pack(given, words, counts)
         if not variant.launch.allows(counts, arrays, words):
-            variant = self._variant(constants, aliases, may_assume=False)
+            variant = self._variant(dtypes, constants, aliases, may_assume=False)
         return ResolvedCall(variant, arrays, scalars, grid, counts, on_host)
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         threads = self._sizes("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
-        variant = self._variant(self._constants(given))
+        variant = self._variant(self._arrays.dtypes(given, Array), self._constants(given))
         arrays, _ = self._arrays.checked(variant, given, Array)
-        words = self.signature.words_of(given, arrays)
+        words = variant.packing.words_of(given, arrays)
         if threads is None and variant.launch.unsized_axes:
-            return arrays | self.signature.pack(given, words, _UNKNOWN_THREADS)
+            return arrays | variant.packing.pack(given, words, _UNKNOWN_THREADS)
         counts = self._threads(variant, arrays, words, threads)
-        return arrays | self.signature.pack(given, words, counts)
+        return arrays | variant.packing.pack(given, words, counts)
 
     def _constants(self, given: Sequence[Any]) -> dict[int, Any]:
         places = self.signature.constants
@@ -202,11 +208,13 @@ class Calls:
 
     def _variant(
         self,
+        dtypes: Dtypes,
         constants: dict[int, Any],
         aliases: dict[int, int] | None = None,
         may_assume: bool = True,
     ) -> Variant:
         key = tuple(map(identity, constants.values())) if constants else ()
+        key += tuple(dtypes.values())
         if aliases or not may_assume:
             key += (*(aliases or {}).items(), may_assume)
         variant = self._variants.get(key)
@@ -219,7 +227,8 @@ class Calls:
                     )
             if len(self._variants) >= _MOST_VARIANTS:
                 self._variants.clear()
-            variant = Variant(self.definition, constants, aliases or {}, may_assume)
+            packing = Packing(self.signature, dtypes)
+            variant = Variant(self.definition, packing, constants, aliases or {}, may_assume)
             self._variants[key] = variant
         return variant
 

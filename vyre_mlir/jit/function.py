@@ -58,7 +58,7 @@ class KernelFunction(abc.ABC):
         return self._calls.default_variant().program
 
     def specialize(self, /, **constants: Any) -> KernelFunction:
-        """The same kernel, with these as the defaults of its `Const` parameters."""
+        """The same kernel, with these as the defaults of its `Const`s and type variables."""
         self._calls.with_constants(constants)  # This refuses a name that is no `Const`.
         return SpecializedKernel(self, constants)
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from vyre_mlir.driver import compiling
 from vyre_mlir.frontend import Definition
+from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.kernel import Kernel
 
 
 class Variant:
-    """The program for one choice of `Const` arguments and of arrays that are passed twice.
+    """The program for one choice of types, `Const` arguments and arrays that are passed twice.
 
     Unless it `may_assume` a launch in which threads keep apart, a doubtful `+=` is atomic.
     """
@@ -18,11 +19,13 @@ class Variant:
     def __init__(
         self,
         definition: Definition,
+        packing: Packing,
         constants: Mapping[int, Any],
         aliases: Mapping[int, int],
         may_assume: bool,
     ) -> None:
-        translation = definition.translate(constants, aliases, may_assume=may_assume)
+        translation = definition.translate(packing, constants, aliases, may_assume=may_assume)
+        self.packing = packing
         self.program, self.surroundings = translation.program, translation.surroundings
         self.accesses, self.launch = translation.accesses, translation.launch
         self.cooperates, self.fast_math = translation.cooperates, definition.fast_math
