@@ -4,28 +4,45 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.artifact.profiles import TargetLike
+from vyre_mlir.artifact.profiles import TargetLike, find_target
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver import compiling
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.assembly import compile_launches, on_arrays, with_clears
 from vyre_mlir.graph.launches import Launch
 from vyre_mlir.graph.replay import CompiledGraph
-from vyre_mlir.graph.script import GraphArray, type_name
+from vyre_mlir.graph.script import GraphArray, GraphView, type_name
 from vyre_mlir.jit.arguments import Sizes
 from vyre_mlir.jit.function import KernelFunction, calls_of
 from vyre_mlir.program import Bindings, Program, prepare
 from vyre_mlir.program.arrays import check_dtype
 from vyre_mlir.runtime.array import Array
-from vyre_mlir.runtime.device import DeviceLike
+from vyre_mlir.runtime.device import DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
 
 _HOW_TO_DECLARE = "declare it with `graph.array(name, shape, dtype)`, and pass the data to `run`"
+_OWNERS: weakref.WeakKeyDictionary[GraphArray, weakref.ref[Graph]] = weakref.WeakKeyDictionary()
+
+Part = Callable[["Graph", Target], None]  # Adds launches that depend on the target.
+
+
+def graph_of(array: GraphArray) -> Graph:
+    """The graph that declared the array."""
+    if array not in _OWNERS or (graph := _OWNERS[array]()) is None:
+        raise InputError(f"{array} belongs to no graph that is being built", fix=_HOW_TO_DECLARE)
+    return graph
+
+
+def add_part(graph: Graph, part: Part) -> None:
+    """Leave a place among the launches, which `part` fills each time that the graph is compiled."""
+    graph._launches.append(part)
 
 
 class Graph:
@@ -33,7 +50,8 @@ class Graph:
 
     def __init__(self) -> None:
         self._arrays: list[GraphArray] = []
-        self._launches: list[Launch] = []
+        self._zeroed: list[GraphArray] = []
+        self._launches: list[Launch | Part] = []
 
     def array(self, name: str, shape: int | Sequence[int], dtype: Any) -> GraphArray:
         """An array that each run is given under `name`."""
@@ -41,9 +59,17 @@ class Graph:
             raise InputError(f"{name!r} cannot name an array", fix="use a string not used before")
         return self._declare(name, shape, dtype)
 
-    def temporary(self, shape: int | Sequence[int], dtype: Any) -> GraphArray:
-        """An array that starts each run as zeros. Fusion may remove it, since no run returns it."""
-        return self._declare(None, shape, dtype)
+    def temporary(
+        self, shape: int | Sequence[int], dtype: Any, *, zeroed: bool = True
+    ) -> GraphArray:
+        """An array that starts each run as zeros. Fusion may remove it, since no run returns it.
+
+        Unless it is `zeroed`, it starts with any contents.
+        """
+        array = self._declare(None, shape, dtype)
+        if zeroed:
+            self._zeroed.append(array)
+        return array
 
     def launch(self, kernel: KernelFunction | Program, /, *args: Any, **kwargs: Any) -> None:
         """Add a call of a `@vy.kernel` function, or a program and a dict of its buffers."""
@@ -71,7 +97,15 @@ class Graph:
                 for it in distinct
             ]
 
-        return compile_launches(self._arrays, self._with_clears(), kernels, device, fuse=fuse)
+        whole = Graph()
+        whole._arrays, whole._zeroed = list(self._arrays), list(self._zeroed)
+        for each in self._launches:
+            if isinstance(each, Launch):
+                whole._launches.append(each)
+            else:
+                each(whole, find_device(device).target if target is None else find_target(target))
+        launches = with_clears(cast("list[Launch]", whole._launches), whole._zeroed)
+        return compile_launches(whole._arrays, launches, kernels, device, fuse=fuse)
 
     def _declare(self, name: str | None, shape: Any, dtype: Any) -> GraphArray:
         try:
@@ -84,8 +118,10 @@ class Graph:
                 f"a graph cannot have an array of shape {shape!r} and type {dtype!r}",
                 fix="give a shape of under 2**32 elements, then a dtype such as np.float32",
             )
-        self._arrays.append(GraphArray(len(self._arrays), name, sides, element))
-        return self._arrays[-1]
+        array = GraphArray(len(self._arrays), name, sides, element)
+        self._arrays.append(array)
+        _OWNERS[array] = weakref.ref(self)
+        return array
 
     def _check_array(self, label: str, name: str, value: object) -> None:
         if not isinstance(value, GraphArray):
@@ -100,11 +136,12 @@ class Graph:
         label = calls.signature.name
         if any(isinstance(each, Array) for each in (*args, *kwargs.values())):
             raise InputError("a graph holds no data", fix=_HOW_TO_DECLARE, place=label)
-        call = calls.resolve(args, kwargs, GraphArray)
-        for name, value in call.arrays.items():
+        call = calls.resolve(args, kwargs, GraphArray | GraphView)
+        arrays = {n: it.base if isinstance(it, GraphView) else it for n, it in call.arrays.items()}
+        for name, value in arrays.items():
             self._check_array(label, name, value)
         program, fast_math = call.variant.program, call.variant.fast_math
-        return Launch(label, program, call.arrays, call.scalars, call.grid, fast_math)
+        return Launch(label, program, arrays, call.scalars, call.grid, fast_math)
 
     def _program_launch(self, program: Program, given: Any, grid: Sizes | None) -> Launch:
         """Outputs that a run would create are arrays of the graph too, zeroed before the launch.
@@ -152,6 +189,3 @@ class Graph:
         counts = bindings.grid(sizes, grid, lambda name, at, size: constants[name][at:][:size])
         clears = frozenset(given[name] for name in outputs)
         return Launch(label, on_arrays(program, arrays), arrays, constants, counts, clears=clears)
-
-    def _with_clears(self) -> list[Launch]:
-        return with_clears(self._launches, (it for it in self._arrays if it.name is None))

@@ -60,6 +60,9 @@ class Launch:
         for buffer in self.program.buffers():
             if buffer.access is Access.WORKGROUP or buffer.element not in _SCALARS:
                 return None
+            array = self.arrays.get(buffer.name)
+            if array and array.dtype.itemsize != buffer.element.size_bytes():
+                return None  # The buffer's indices do not count the array's elements.
         for item in ir.walk(entry):
             is_scalar = isinstance(item, ir.Threads) or self.scalar(item) is not None
             if not is_scalar and self.constants.keys() & ir.named_buffers(item):

@@ -10,9 +10,10 @@ import numpy as np
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.script import GraphArray, Script, graph_to_bytes
 from vyre_mlir.program.arrays import can_hold_results, numpy_dtype
-from vyre_mlir.runtime.array import Array, storage_of
+from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
+from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.timing import Benchmark, measure
 from vyre_mlir.support.files import PathLike, write_file
@@ -169,8 +170,11 @@ class CompiledGraph:
                 source, target = (storage_of(array(slot), self.device) for slot in pair)
                 recording.barrier()
                 recording.copy(source, target, source.padded_size)
-            values: dict[str, Any] = {name: array(slot) for name, slot in step.arrays}
             kernel = self.kernels[step.kernel]
+            values: dict[str, Any] = {
+                name: as_buffer(kernel, name, storage_of(array(slot), self.device))
+                for name, slot in step.arrays
+            }
             values |= {name: self._constant(kernel, name, text) for name, text in step.constants}
             kernel.record(recording, values, step.grid)
 
@@ -178,12 +182,16 @@ class CompiledGraph:
         """Scalars never change, so those that are not pushed can lie in the device's own memory."""
         if name not in kernel.artifact.plan.bound_inputs():
             return bytes.fromhex(text)
-        dtypes = (numpy_dtype(it.element) for it in kernel.bindings.buffers if it.name == name)
-        dtype = next(dtypes, np.dtype(np.uint32))
-        if (dtype, text) not in self._own:
-            self._own[dtype, text] = Array(bytes.fromhex(text), self.device)
-            self._own[dtype, text].dtype = dtype
-        return self._own[dtype, text]
+        if text not in self._own:
+            self._own[text] = Array(bytes.fromhex(text), self.device)
+        return as_buffer(kernel, name, storage_of(self._own[text], self.device))
+
+
+def as_buffer(kernel: Kernel, name: str, storage: Storage) -> Array:
+    """The memory as a flat array of the elements that the kernel's buffer of that name holds."""
+    dtypes = (numpy_dtype(it.element) for it in kernel.bindings.buffers if it.name == name)
+    dtype = next(dtypes, np.dtype(np.uint32))
+    return wrap(storage, kernel.device, dtype, (storage.size // dtype.itemsize,))
 
 
 def _aliased(written: GraphArray, other: GraphArray) -> InputError:

@@ -1,5 +1,6 @@
 """A compiled graph without its kernels: the arrays and the launches, as its file holds them."""
 
+import ast
 import dataclasses
 import functools
 import math
@@ -23,8 +24,25 @@ ELEMENTS = {name: getattr(DataType, name.upper()) for name in _TYPE_NAMES.split(
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
-    """The key of `ELEMENTS` for a dtype, or "" if an array cannot hold it."""
+    """A dtype as the file spells it, or "" if an array cannot hold it."""
+    if dtype.names:
+        return repr(np.lib.format.dtype_to_descr(dtype)) if not dtype.hasobject else ""
+    if dtype == np.bool_:
+        return "bool"
     return next((name for name, it in ELEMENTS.items() if numpy_dtype(it) == dtype), "")
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if name in ELEMENTS:
+        return numpy_dtype(ELEMENTS[name])
+    try:
+        description = name if name == "bool" else list(ast.literal_eval(name))
+        dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(description)
+    except (LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        dtype = np.dtype(object)
+    if dtype.hasobject:
+        raise ValueError(f"an array has the unknown type {name!r:.40}")
+    return dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +52,11 @@ class GraphArray:
     number: int
     name: str | None
     shape: tuple[int, ...]
-    type: str  # A key of ELEMENTS.
+    type: str  # From `type_name`.
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(ELEMENTS[self.type])
+        return _dtype_named(self.type)
 
     @property
     def size(self) -> int:
@@ -51,6 +69,23 @@ class GraphArray:
     def __repr__(self) -> str:
         what = f"temporary {self.number}" if self.name is None else f"array {self.name!r}"
         return f"<graph {what}: {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """All the bytes of a graph's array, with another shape or dtype."""
+
+    base: GraphArray
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.base.nbytes
 
 
 @dataclass(frozen=True)
@@ -100,7 +135,7 @@ def _check_script(script: Script, kernels: int) -> None:
     if len(set(names)) < len(names):
         raise ValueError("two of its arrays have one name")
     for number, slot in enumerate(script.slots):
-        if slot.number != number or slot.type not in ELEMENTS:
+        if slot.number != number or not slot.dtype.itemsize:
             raise ValueError(f"its array {number} is misnumbered or has an unknown type")
     for step in script.steps:
         slots = [*step.clears, *(slot for _, slot in step.arrays)]

@@ -1,0 +1,222 @@
+"""`@operation`: from a function that plans launches, to one that takes and gives arrays.
+
+    @operation
+    def _scale(plan, x, *, factor):
+        result = plan.empty(x.shape, x.dtype)
+        plan.launch(multiply, x, factor, result)
+        return result
+
+    _scale(array, factor=2.0, out=None, device=None)
+
+The positional arguments are arrays or None, and the others are settings. The function sees only
+shapes and dtypes, so it runs once for each combination of those and of the settings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.graph.building import graph_of
+from vyre_mlir.graph.script import GraphArray, type_name
+from vyre_mlir.ops.checks import DtypeError, ShapeError
+from vyre_mlir.ops.plan import Operand, Plan
+from vyre_mlir.ops.running import Runner, Traced, join
+from vyre_mlir.runtime.array import Array, storage_of, wrap
+from vyre_mlir.runtime.device import Device, DeviceLike, find_device
+from vyre_mlir.runtime.launch.memory import Storage
+
+AnyArray = Any  # What NumPy takes for an array, a `vy.Array`, or a graph's array.
+Planner = Callable[..., Operand | tuple[Operand, ...]]
+
+_MOST_RUNNERS = 256
+
+
+def as_array(value: AnyArray) -> AnyArray:
+    """An argument as something with a shape and a dtype. Every kind of array enters here."""
+    if value is None or isinstance(value, Array | GraphArray):
+        return value
+    if np.any(getattr(value, "mask", False)):
+        raise InputError("the array has masked elements", fix="pass `.filled(...)`")
+    try:
+        host = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ShapeError(f"the data is not an array: {error}", fix="pass a NumPy array") from None
+    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
+
+
+def device_for(arrays: Sequence[AnyArray], device: DeviceLike | None) -> Device:
+    if device is not None:
+        return find_device(device)
+    return next((it.device for it in arrays if isinstance(it, Array)), None) or find_device("auto")
+
+
+def on_device(array: AnyArray, device: Device) -> Array:
+    """The array, for reading. Host data is copied unless the device can use it where it lies."""
+    if isinstance(array, Array):
+        return array
+    host = np.asarray(array, order="C")
+    if device.adapter.uses_host_memory and (shared := device.pool.borrow(_bytes_of(host))):
+        return wrap(shared, device, host.dtype, host.shape)
+    return Array(host, device)
+
+
+def on_host(array: Array) -> Any:
+    """A result that nothing else refers to, as NumPy would return it."""
+    host = np.asarray(array, copy=False if array.device.adapter.uses_host_memory else None)
+    return host if host.ndim else host[()]
+
+
+def _bytes_of(host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return host.reshape(-1).view(np.uint8)
+
+
+def _kind_of(setting: object) -> Hashable:
+    """Tells 1 from 1.0 and True, which are equal to it but are not the same axis."""
+    return tuple(map(type, setting)) if type(setting) is tuple else type(setting)
+
+
+class Operation:
+    """Every call of the library passes through `__call__`. `plan` is the decorated function."""
+
+    def __init__(self, plan: Planner) -> None:
+        self.plan, self.name = plan, plan.__name__.strip("_")
+        self._runners: dict[Hashable, Runner] = {}
+
+    def __call__(
+        self,
+        *given: AnyArray,
+        out: AnyArray = None,
+        device: DeviceLike | None = None,
+        **settings: Any,
+    ) -> Any:
+        """The results, which are on the host only if every array is. `out` takes the first."""
+        try:
+            arrays = list(map(as_array, given))
+            if any(type(it) is GraphArray for it in (*arrays, out)):
+                return self._join_graph(arrays, settings, out, device)
+            return self._run(arrays, settings, out, device_for([*arrays, out], device))
+        except InputError as error:
+            raise (error if error.place else error.within(self.name)) from None
+
+    def trace(self, arrays: Sequence[AnyArray], settings: dict[str, Any], is_simt: bool) -> Traced:
+        plan = Plan(is_simt)
+        operands = [None if it is None else plan.empty(it.shape, it.dtype) for it in arrays]
+        for it in plan.arrays:
+            if it.dtype.names or not type_name(it.dtype) or type_name(it.dtype).startswith("f8"):
+                raise DtypeError(
+                    f"the library takes no arrays of {it.dtype}",
+                    fix="convert it to bools, integers or floats of up to 64 bits",
+                )
+        taken = set(range(inputs := len(plan.arrays)))
+        returned = self.plan(plan, *operands, **settings)
+        results = []
+        for it in returned if isinstance(returned, tuple) else [returned]:
+            results.append(plan.copy(it) if it.number in taken else it)
+            taken.add(it.number)
+        return Traced(plan, inputs, tuple(results), isinstance(returned, tuple))
+
+    def _runner(self, arrays: list[AnyArray], settings: dict[str, Any], device: Device) -> Runner:
+        key = (
+            device.pool,  # A forked child has another.
+            *[None if it is None else (it.shape, it.dtype) for it in arrays],
+            *settings.items(),
+            *map(_kind_of, settings.values()),
+        )
+        try:
+            return self._runners[key]
+        except KeyError:
+            pass
+        except TypeError:  # A setting that cannot be hashed is probably about to be refused.
+            return Runner(self.trace(arrays, settings, device.target.is_simt), device)
+        if len(self._runners) >= _MOST_RUNNERS:
+            self._runners.clear()
+        runner = Runner(self.trace(arrays, settings, device.target.is_simt), device)
+        return self._runners.setdefault(key, runner)
+
+    def _run(
+        self, arrays: list[AnyArray], settings: dict[str, Any], out: AnyArray, device: Device
+    ) -> Any:
+        runner = self._runner(arrays, settings, device)
+        traced, first = runner.traced, runner.traced.results[0]
+        inputs = [storage_of(on_device(it, device), device) for it in arrays if it is not None]
+        given: dict[int, Storage] = dict(enumerate(inputs))
+        stays = any(isinstance(it, Array) for it in (*arrays, out))
+        if out is not None:
+            _check_out(out, first)
+        if isinstance(out, Array):
+            target = storage_of(out, device)
+            if any(map(target.overlaps, inputs)):
+                return self._through_copy(arrays, settings, out, device)
+            given[first.number] = target
+        memory = runner.run(given)
+        results = [wrap(memory[it.number], device, it.dtype, it.shape) for it in traced.results]
+        if isinstance(out, np.ndarray):
+            np.copyto(out, on_host(results[0]), "same_kind")
+        kept = results[out is not None :]
+        returned = (*([] if out is None else [out]), *(kept if stays else map(on_host, kept)))
+        return returned if traced.is_tuple else returned[0]
+
+    def _join_graph(
+        self,
+        arrays: list[AnyArray],
+        settings: dict[str, Any],
+        out: AnyArray,
+        device: DeviceLike | None,
+    ) -> Any:
+        present = [it for it in (*arrays, out) if it is not None]
+        if not all(type(it) is GraphArray for it in present):
+            raise InputError(
+                "some of the arrays are a graph's, and others hold data",
+                fix="declare each with `graph.array(name, shape, dtype)`",
+            )
+        graph = graph_of(present[0])
+        if any(graph_of(it) is not graph for it in present):
+            raise InputError("the arrays belong to two graphs", fix="declare them in one")
+        if device is not None:
+            raise InputError("a graph has no device yet", fix="give it to `graph.compile`")
+        inputs = [it for it in arrays if it is not None]
+        traced = self.trace(arrays, settings, True)
+        if out is not None:
+            _check_out(out, traced.results[0])
+            if out in inputs:
+                return self._through_copy(arrays, settings, out, None)
+        results = [] if out is None else [out]
+        for it in traced.results[len(results) :]:
+            results.append(graph.temporary(it.shape, it.dtype, zeroed=False))
+        join(graph, lambda is_simt: self.trace(arrays, settings, is_simt), inputs, results)
+        return tuple(results) if traced.is_tuple else results[0]
+
+    def _through_copy(
+        self, arrays: list[AnyArray], settings: dict[str, Any], out: AnyArray, device: Device | None
+    ) -> Any:
+        """For an `out` that is also an input, which the launches must see unchanged."""
+        result = self(*arrays, device=device, **settings)
+        if isinstance(result, tuple):
+            return _assign(result[0], out=out), *result[1:]
+        return _assign(result, out=out)
+
+
+def operation(plan: Planner) -> Operation:
+    return Operation(plan)
+
+
+@operation
+def _assign(plan: Plan, source: Operand) -> Operand:
+    return plan.copy(source)
+
+
+def _check_out(out: object, result: Operand) -> None:
+    fix = f"give an array of {result.dtype} with the shape {result.shape}"
+    if not isinstance(out, Array | GraphArray | np.ndarray):
+        raise DtypeError(f"`out` is a {type(out).__name__}", fix=fix)
+    if out.shape != result.shape:
+        raise ShapeError(f"`out` has the shape {out.shape}", fix=fix)
+    is_numpy = isinstance(out, np.ndarray)
+    if not np.can_cast(result.dtype, out.dtype, "same_kind" if is_numpy else "no"):
+        raise DtypeError(f"`out` holds {out.dtype}", fix=fix)
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ShapeError("`out` is read-only", fix="give a writable array")
