@@ -63,6 +63,12 @@ def test_a_result_never_shares_an_inputs_memory_unless_it_is_out(device):
     np.testing.assert_array_equal(same.numpy(), X)
 
 
+def test_unaligned_slices_are_read_and_written_alone(device):
+    x = vy.Array(np.arange(12, dtype=np.int32), device)
+    _flip(x[1:4], out=x[7:10])
+    assert x.numpy().tolist() == [0, 1, 2, 3, 4, 5, 6, 4, 3, 2, 10, 11]
+
+
 def test_a_call_is_one_submission_and_a_new_shape_compiles_nothing(device, monkeypatch):
     x = vy.Array(np.arange(1000, dtype=np.uint32), device)
     _flip(X, device=device)

@@ -104,13 +104,13 @@ class Graph:
                 whole._launches.append(each)
             else:
                 each(whole, find_device(device).target if target is None else find_target(target))
-        launches = with_clears(cast("list[Launch]", whole._launches), whole._zeroed)
-        return compile_launches(whole._arrays, launches, kernels, device, fuse=fuse)
+        return compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
 
     def _declare(self, name: str | None, shape: Any, dtype: Any) -> GraphArray:
         try:
             sides = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-            element = type_name(np.dtype(dtype).newbyteorder("="))
+            found = np.dtype(dtype)  # That of a vector or a matrix adds its own axes.
+            sides, element = sides + found.shape, type_name(found.base.newbyteorder("="))
         except (TypeError, ValueError):
             sides, element = (), ""
         if not element or min(sides, default=0) < 0 or math.prod(sides) > ir.U32_MAX:
@@ -189,3 +189,6 @@ class Graph:
         counts = bindings.grid(sizes, grid, lambda name, at, size: constants[name][at:][:size])
         clears = frozenset(given[name] for name in outputs)
         return Launch(label, on_arrays(program, arrays), arrays, constants, counts, clears=clears)
+
+    def _with_clears(self) -> list[Launch]:
+        return with_clears(cast("list[Launch]", self._launches), self._zeroed)

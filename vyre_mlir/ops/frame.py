@@ -28,6 +28,7 @@ from vyre_mlir.ops.running import Runner, Traced, join
 from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.launch.memory import Storage
+from vyre_mlir.runtime.launch.recording import Recording
 
 AnyArray = Any  # What NumPy takes for an array, a `vy.Array`, or a graph's array.
 Planner = Callable[..., Operand | tuple[Operand, ...]]
@@ -57,7 +58,7 @@ def device_for(arrays: Sequence[AnyArray], device: DeviceLike | None) -> Device:
 def on_device(array: AnyArray, device: Device) -> Array:
     """The array, for reading. Host data is copied unless the device can use it where it lies."""
     if isinstance(array, Array):
-        return array
+        return array if storage_of(array, device).can_bind(is_written=False) else array.copy()
     host = np.asarray(array, order="C")
     if device.adapter.uses_host_memory and (shared := device.pool.borrow(_bytes_of(host))):
         return wrap(shared, device, host.dtype, host.shape)
@@ -149,7 +150,7 @@ class Operation:
             _check_out(out, first)
         if isinstance(out, Array):
             target = storage_of(out, device)
-            if any(map(target.overlaps, inputs)):
+            if any(map(target.overlaps, inputs)) or not target.can_bind(is_written=True):
                 return self._through_copy(arrays, settings, out, device)
             given[first.number] = target
         memory = runner.run(given)
@@ -193,11 +194,17 @@ class Operation:
     def _through_copy(
         self, arrays: list[AnyArray], settings: dict[str, Any], out: AnyArray, device: Device | None
     ) -> Any:
-        """For an `out` that is also an input, which the launches must see unchanged."""
+        """For an `out` that the launches cannot write: it overlaps an input, or is unaligned."""
         result = self(*arrays, device=device, **settings)
-        if isinstance(result, tuple):
-            return _assign(result[0], out=out), *result[1:]
-        return _assign(result, out=out)
+        first = result[0] if isinstance(result, tuple) else result
+        if isinstance(out, Array):
+            first = on_device(as_array(first), out.device)
+            recording = Recording(out.device.pool)
+            recording.copy(storage_of(first, out.device), storage_of(out, out.device), out.nbytes)
+            recording.submit()
+        else:
+            _assign(first, out=out)
+        return (out, *result[1:]) if isinstance(result, tuple) else out
 
 
 def operation(plan: Planner) -> Operation:
