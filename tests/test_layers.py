@@ -19,7 +19,7 @@ LAYERS = {
     "": (
         *("errors", "support", "ir", "wire", "analysis", "program", "containers", "reference"),
         *("frontend", "dialect", "linalg", "artifact", "lowering", "runtime", "driver", "jit"),
-        *("graph", "export", "tools", "lang"),
+        *("graph", "export", "tools", "lang", "ops"),
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),

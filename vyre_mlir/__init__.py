@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "ops":
+            return import_module("vyre_mlir.ops")
         if name not in _HOMES:
             raise AttributeError(f"module 'vyre_mlir' has no attribute {name!r}")
         with _needing_the_compiler() if _HOMES[name] == "dialect" else nullcontext():
