@@ -223,7 +223,7 @@ return
 "vyre.program"() ({
   %one = "vyre.constant"() {value = 1 : ui32} : () -> ui32
   %f = "vyre.constant"() {value = 1.0 : f32} : () -> f32
-  // expected-error @below {{cannot take ui32 and f32. Fix: cast, to give it operands of one type among ui32, si32, ui64, f32}}
+  // expected-error @below {{cannot take ui32 and f32. Fix: cast, to give it operands of one type among ui32, si32, ui64, si64, f32, !vyre.double}}
   %x = "vyre.add"(%one, %f) : (ui32, f32) -> ui32
   gpu.yield
 }) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()

@@ -148,6 +148,15 @@ CASES = {
         + ir.Update(AtomicOp.ADD, "raw", LANE, None, FLOAT)
     ],
     "N002": ir.Threads("in", 0),
+    "N003": ir.Local("in", U32, 2),
+    "N003 V064": [ir.Block((ir.Local("t", U32, 2),) * 2), Node.store("t", 0, 1)],
+    "V065 V065": [
+        ir.Local("t", U32, 2),
+        ir.Barrier(MemoryOrdering.GRID_SYNC),
+        Expr.load("t", 0) + Expr.load("t", 1),
+    ],
+    "N004": [ir.Local("t", U32, 2), ir.Update(AtomicOp.ADD, "t", LANE, None, LANE)],
+    "N005": ir.Local("t", U32, 2**14 + 1),
 }
 
 

@@ -173,7 +173,7 @@ def test_an_update_races_only_with_a_plain_access_to_its_own_element():
         Node.let_bind("a", at(1.0)),
         Node.let_bind("a", ir.Index("x", (ME,), (SIGNED,))),
         Node.let_bind("a", ir.Update(AtomicOp.ADD, "x", ME, None, SIGNED)),
-        ir.Print("{}", (Expr.u64(1),)),
+        ir.Print("{}", (Expr.f64(1),)),
         ir.Print("{:d}", (Expr.f32(1),)),
         ir.Fail("{:.3}", (ME,)),
     ],

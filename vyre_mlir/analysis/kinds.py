@@ -201,7 +201,7 @@ def join(first: Kind, second: Kind) -> Kind:
 
 def holds(variable: Kind, value: Kind) -> bool:
     """Whether a variable of one kind may be given a value of another."""
-    return join(variable, value) == variable
+    return variable == value or (value not in NATIVE and join(variable, value) == variable)
 
 
 def is_word(kind: Kind) -> bool:

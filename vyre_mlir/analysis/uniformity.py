@@ -24,6 +24,7 @@ class Divergence:
     def __init__(self, body: Sequence[Node], *, pessimistic: bool = False) -> None:
         self._pessimistic = pessimistic
         self._varying: set[str] = set()
+        self._locals = ir.local_arrays(body).keys()
         known = -1
         while known != len(self._varying):
             known = len(self._varying)
@@ -34,6 +35,8 @@ class Divergence:
             return expr.name in self._varying
         effects = own_effects(expr)
         if effects.has(Effect.VARIES) or (self._pessimistic and effects.reads):
+            return True
+        if self._locals & effects.reads:
             return True
         if effects.has(Effect.CROSSES_LANES):
             return self._pessimistic

@@ -7,7 +7,15 @@ from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import Setting, read_settings
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import data_type_of, held_type
-from vyre_mlir.ir import Access, BufferDecl, CacheLocality, LinearType, MemoryHints, MemoryKind
+from vyre_mlir.ir import (
+    Access,
+    BufferDecl,
+    CacheLocality,
+    LinearType,
+    Local,
+    MemoryHints,
+    MemoryKind,
+)
 
 BUFFER_SETTINGS = (
     Setting("name", forms.TEXT),
@@ -25,6 +33,7 @@ BUFFER_SETTINGS = (
     Setting("linear", forms.choice(LinearType), LinearType.UNRESTRICTED, "linear_type"),
     Setting("shape", forms.PREDICATE, None, "shape_predicate"),
 )
+LOCAL_SETTINGS = (Setting("name", forms.TEXT, field="buffer"), Setting("count", forms.U32))
 
 
 def fields_of(value: Any) -> dict[str, Any]:
@@ -40,8 +49,11 @@ def buffer_fields(buffer: BufferDecl) -> dict[str, Any]:
 
 
 def buffer_decl(op: ir.Operation) -> BufferDecl:
-    fields = read_settings(BUFFER_SETTINGS, op)
+    """What a `vyre.buffer` or a `vyre.local` declares."""
     element = data_type_of(held_type(op.result.type))
+    if op.operation.name == "vyre.local":
+        return Local(element=element, **read_settings(LOCAL_SETTINGS, op)).declaration
+    fields = read_settings(BUFFER_SETTINGS, op)
     usual = BufferDecl.storage(fields["name"], 0, fields["access"], element)
     fields["kind"] = fields["kind"] or usual.kind
     fields["hints"] = MemoryHints(*(fields.pop(name) for name in MemoryHints.__match_args__))

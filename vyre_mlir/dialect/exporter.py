@@ -8,11 +8,11 @@ IR that came from a program never needs such a Let, and so gives that same progr
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vyre_mlir import ir as model
-from vyre_mlir.dialect import expression_ops, statement_ops
+from vyre_mlir.dialect import expression_ops, native_ops, statement_ops
 from vyre_mlir.dialect.attributes import read_settings
 from vyre_mlir.dialect.buffers import buffer_decl
 from vyre_mlir.dialect.effects import Order, order_of
@@ -108,7 +108,8 @@ class _Exporter:
         # ops.
         self.waiting: dict[ir.Value, _Tree] = {}
         self.writers = 0  # The number of waiting trees that write.
-        self.visible: dict[str, None] = {}
+        self.visible: dict[str | model.BufferDecl, None] = {}  # Variables and local arrays.
+        self.locals: dict[str, model.BufferDecl] = {}
         self.depth = 0
         self.numbers = itertools.count()
         self.statements: list[model.Node] = []
@@ -128,6 +129,8 @@ class _Exporter:
                 continue  # Its users take its operand in its place.
             if isinstance(op, Expression):
                 self.expression(op)
+            elif isinstance(op, native_ops.Local):
+                self.local(op)
             elif isinstance(op, Statement):
                 self.statement(op)
             elif isinstance(op, statement_ops.Buffer):
@@ -147,6 +150,21 @@ class _Exporter:
         self.visible[name] = None
         self.trees[value] = _Tree(model.Var(name))
         return name
+
+    def local(self, op: native_ops.Local) -> None:
+        """Declare an array, and rename it if a buffer or another array could be taken for it."""
+        self.settle()
+        array = wanted = buffer_decl(op)
+        while (
+            array in self.visible
+            or any(array.name == buffer.name for buffer in self.buffers)
+            or self.locals.setdefault(array.name, array) != array
+        ):
+            array = replace(wanted, name=f"{wanted.name}_{next(self.numbers)}")
+        self.visible[array] = None
+        self.trees[op.result] = _Tree(model.BufferRef(array.name))
+        origin = origin_of(op.location)
+        self.statements.append(model.Local(array.name, array.element, array.count, origin=origin))
 
     def bind(self, value: ir.Value, tree: _Tree) -> None:
         self.statements.append(model.Let(self.declare(value, None), tree.expr, origin=tree.origin))

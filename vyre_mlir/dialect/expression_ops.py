@@ -54,7 +54,7 @@ class Constant(Expression, name="constant", traits=[Pure]):
 class Get(Expression, name="get", traits=[Reads]):
     """Reads the current value of a variable."""
 
-    models = model.Var
+    models, native_from = model.Var, 0
     variable: VarHandle
     out: Result
 
@@ -127,7 +127,7 @@ class SubgroupSize(Expression, name="subgroup_size", traits=[Pure]):
 class Select(Expression, name="select", traits=[Pure]):
     """`true_value` if `cond` is not zero, and else `false_value`."""
 
-    models = model.Select
+    models, native_from = model.Select, 1
     cond: Value
     true_value: Value
     false_value: Value
@@ -135,7 +135,8 @@ class Select(Expression, name="select", traits=[Pure]):
 
     @classmethod
     def infer(cls, operands: Sequence[Kind], fields: Fields) -> Kind | None:
-        return kinds.join(*operands[1:])
+        joined = kinds.join(*operands[1:])
+        return joined if all(kinds.holds(joined, each) for each in operands[1:]) else None
 
 
 class Cast(Expression, name="cast", traits=[MayFault]):
@@ -163,7 +164,7 @@ class Cast(Expression, name="cast", traits=[MayFault]):
 class Fma(Expression, name="fma", traits=[Pure]):
     """`a * b + c`, rounded once. A ui32 operand is read as the bits of an f32."""
 
-    models = model.Fma
+    models, native_from = model.Fma, 0
     a: Value
     b: Value
     c: Value
@@ -279,7 +280,7 @@ class Argument(Expression, name="argument", traits=[Pure]):
     `vyre.fail` and `vyre.print` need them only for values whose types differ.
     """
 
-    behaviour = model.PURE
+    behaviour, native_from = model.PURE, 0
     value: Value
     out: Result
 

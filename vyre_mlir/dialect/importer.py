@@ -15,6 +15,7 @@ from vyre_mlir.dialect.constants import typed_bits
 from vyre_mlir.dialect.diagnostics import verify
 from vyre_mlir.dialect.locations import describe, location_for
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.native_ops import MATH_OPS
 from vyre_mlir.dialect.operator_ops import OPERATORS
 from vyre_mlir.dialect.ops import load_dialect
 from vyre_mlir.dialect.source_op import TERMINATOR, SourceOp, kind_through
@@ -194,17 +195,21 @@ class _Importer:
 
     def fill(self, block: ir.Block, body: Sequence[model.Node], path: str) -> None:
         outer = self.point, self.location
-        declared = len(self.visible)
+        declared, buffers = len(self.visible), self.buffers
         self.point = ir.InsertionPoint(block)
         for position, node in enumerate(body):
             self.statement(node, f"{path}[{position}]")
         ir.Operation.create(TERMINATOR, loc=outer[1], ip=self.point)
         self.point, self.location = outer
+        self.buffers = buffers
         while len(self.visible) > declared:
             self.visible.popitem()
 
     def statement(self, node: model.Node, path: str) -> None:
         self.location = self.only_location or location_for(node.origin, path)
+        if isinstance(node, model.Local):
+            self.local(node)
+            return
         operands, fields = self.operands(node), _fields(node)
         if isinstance(node, model.Let):
             self.bind(node.name, self.let(fields, *operands))
@@ -220,6 +225,14 @@ class _Importer:
                 del self.visible[node.var]
             elif fields[field] or field != "otherwise":
                 self.fill(region.blocks.append(), fields[field], f"{path}.{field}")
+
+    def local(self, node: model.Local) -> None:
+        if node.buffer in self.buffers:
+            raise self.refuse(f"{node.buffer!r} is already an array here", fix="rename one of them")
+        handle = BufferType.get(element_type(node.element))
+        op = self.create(_OPS[model.Local], _fields(node), result=handle)
+        # The dictionary is copied, so that the enclosing body can restore its own.
+        self.buffers = self.buffers | {node.buffer: _Bound(op.result, kind_through(op.result))}
 
     def let(self, fields: Fields, value: _Bound) -> _Bound:
         number, self.lets = self.lets, self.lets + 1
@@ -262,7 +275,7 @@ class _Importer:
             if isinstance(expr, model.BufferRef):
                 return operands[0]
             operator: Any = fields.get("op")
-            cls = OPERATORS.get(operator) or _OPS[type(expr)]
+            cls = OPERATORS.get(operator) or MATH_OPS.get(operator) or _OPS[type(expr)]
         if isinstance(expr, model.OpaqueExpr):
             kind = kinds.value_kind(expr.extension.result_type())
         elif (kind := cls.infer([operand.kind for operand in operands], fields)) is None:

@@ -19,6 +19,7 @@ Sources = Mapping[str, list[bytes]]  # The lines of each file that the IR was re
 _LONGEST = 48
 _NAMING_ATTRIBUTES = {
     "vyre.buffer": "name",
+    "vyre.local": "name",
     "vyre.let": "name",
     "vyre.var": "name",
     "vyre.binding": "buffer",

@@ -24,6 +24,8 @@ from vyre_mlir.ir import (
 class Operator(Expression):
     """An operator, whose types are those of its row in `analysis/operators.py`."""
 
+    native_from = 0
+
     @classmethod
     def takes(cls) -> str:
         rule = kinds.operator_rule(cls.fixed["op"])
@@ -42,7 +44,7 @@ class Binary(Operator):
 
     def may_fault(self) -> bool:
         """An operator that declares `Effect.FAULTS` faults only on signed operands."""
-        return kind_of(self.result.type) in (kinds.I32, kinds.ANY)
+        return kind_of(self.result.type) in (kinds.I32, kinds.I64, kinds.ANY)
 
 
 class Unary(Operator):

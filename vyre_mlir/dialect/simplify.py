@@ -107,7 +107,7 @@ def apply_identity(op: Binary) -> ir.Value | Value | None:
 def combine_with_itself(op: Binary) -> ir.Value | Value | None:
     """x & x -> x and x - x -> 0. It does not hold for floats, since x may be a NaN."""
     operator = op.fixed["op"]
-    if op.lhs != op.rhs or isinstance(op.lhs.type, ir.FloatType):
+    if op.lhs != op.rhs or not isinstance(op.lhs.type, ir.IntegerType):
         return None
     if operator in _WITH_ITSELF:
         return np.array([_WITH_ITSELF[operator]])

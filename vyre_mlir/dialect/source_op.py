@@ -1,5 +1,6 @@
 """The base classes of the ops that make up a program, with the checks that they all share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -33,11 +34,13 @@ class SourceOp(Op):
 
     `models` is the class of the statement or expression that the op stands for. The op's operands
     are that class's buffers, followed by its operands. The op has that class's `behaviour`, unless
-    it declares another. An op with `is_variadic` takes any number of values.
+    it declares another. An op with `is_variadic` takes any number of values. The operands
+    from position `native_from` on may have the kinds that Vyre lacks.
     """
 
     models = object  # type: Any
     is_variadic = False
+    native_from = math.inf
     behaviour = UNDECLARED
     block_arguments = ()  # type: Any
 
@@ -74,7 +77,11 @@ class SourceOp(Op):
         self.check_place()
         for region in self.regions:
             _check_region(region, self.block_arguments)
-        self.check(self.operand_kinds(), self.fields())
+        operands = self.operand_kinds()
+        for position, kind in enumerate(operands):
+            if position < self.native_from and kind in kinds.NATIVE:
+                raise IllFormed(f"cannot take {spelling(kind)}", fix="use a `vyre.convert` first")
+        self.check(operands, self.fields())
 
 
 def _check_region(region: ir.Region, arguments: Sequence[str]) -> None:

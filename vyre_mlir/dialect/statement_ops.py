@@ -20,7 +20,7 @@ from vyre_mlir.dialect.source_op import (
     check_result,
     kind_through,
 )
-from vyre_mlir.dialect.types import BufferType, VarType, spelling
+from vyre_mlir.dialect.types import BufferType, VarType, held_type, spelling
 from vyre_mlir.ir import Access, CollectiveOp, MemoryOrdering
 
 # Increase this when an op's form or meaning changes. Text without a version is in version 1.
@@ -34,6 +34,7 @@ _NAME = Setting("name", forms.TEXT, None)
 _TAG = Setting("tag", forms.TEXT)
 _GROUP = Setting("group", forms.U32)
 _COLLECTIVE = Setting("op", forms.choice(CollectiveOp))
+_ELEMENTS_THAT_HOLD = {kinds.I64: ("si64", "ui64"), kinds.DOUBLE: ("f64",)}
 EXTENSION_SETTINGS = (Setting("kind", forms.TEXT), Setting("payload", forms.HEX))
 
 
@@ -115,7 +116,7 @@ class Buffer(SourceOp, name="buffer"):
 class Let(Statement, name="let", traits=[Pure]):
     """Gives a value a name. It stands for a variable that is never assigned."""
 
-    models, settings = model.Let, (_NAME,)
+    models, settings, native_from = model.Let, (_NAME,), 0
     value: Value
     named: Result
 
@@ -133,7 +134,7 @@ def _check_holds(variable: Kind, value: Kind) -> None:
 class Var(Statement, name="var", traits=[Allocates]):
     """Declares a variable of one invocation, and gives it its first value."""
 
-    models, settings = model.Let, (_NAME,)
+    models, settings, native_from = model.Let, (_NAME,), 0
     notes = ("running",)  # `vyre-remove-return` marks the variable that stands for a Return.
     value: Value
     variable: ext.Result[VarType]
@@ -145,7 +146,7 @@ class Var(Statement, name="var", traits=[Allocates]):
 class Assign(Statement, name="assign", traits=[Writes]):
     """Gives a variable a new value."""
 
-    models = model.Assign
+    models, native_from = model.Assign, 0
     variable: VarHandle
     value: Value
 
@@ -156,13 +157,19 @@ class Assign(Statement, name="assign", traits=[Writes]):
 class Store(Statement, name="store", traits=[Writes]):
     """Writes one element, or nothing if the index is out of bounds."""
 
-    models = model.Store
+    models, native_from = model.Store, 2
     buffer: BufferHandle
     index: Value
     value: Value
 
     def check(self, operands: Sequence[Kind], fields: Fields) -> None:
         check_access(self.buffer, Access.READ_WRITE, Access.WRITE_ONLY, Access.WORKGROUP)
+        legal = _ELEMENTS_THAT_HOLD.get(operands[2])
+        if legal and (element := str(held_type(self.buffer.type))) not in legal:
+            raise IllFormed(
+                f"cannot put {spelling(operands[2])} in elements of {element}",
+                fix="use a `vyre.convert` first",
+            )
 
 
 class If(Statement, name="if"):

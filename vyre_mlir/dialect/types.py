@@ -30,6 +30,10 @@ class AnyType(Type, name="any"):
     """A value whose kind depends on the path taken, or is not known yet, as for a call's result."""
 
 
+class DoubleType(Type, name="double"):
+    """An IEEE binary64 that operators keep in full. They round an `f64` to an `f32`, as in Vyre."""
+
+
 KIND_SPELLINGS = {
     kinds.U32: "ui32",
     kinds.I32: "si32",
@@ -37,6 +41,8 @@ KIND_SPELLINGS = {
     kinds.BOOL: "i1",
     kinds.F32: "f32",
     kinds.F64: "f64",
+    kinds.I64: "si64",
+    kinds.DOUBLE: "!vyre.double",
     kinds.BYTES: "tensor<?xi8>",
     kinds.ANY: "!vyre.any",
 }

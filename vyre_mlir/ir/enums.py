@@ -134,7 +134,11 @@ class MathOp(Named):
     ATAN2 = "atan2", 2
     HYPOT = "hypot", 2
     COPYSIGN = "copysign", 2
+    POW = "pow", 2
+    FMOD = "fmod", 2
     ERF = "erf"
+    ERFC = "erfc"
+    LOG10 = "log10"
     LOG1P = "log1p"
     EXPM1 = "expm1"
 

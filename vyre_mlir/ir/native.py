@@ -78,8 +78,9 @@ class GridSize(Expr):
 class Local(Node):
     """Declares an array of which each invocation has its own copy, and fills that with zeros.
 
-    Load, Store and BufLen name it as they name a buffer, until the end of the enclosing body. No
-    buffer and no visible array has its name, and all arrays of one name have one type and size.
+    Load, Store and BufLen name it as they name a buffer, until the enclosing body ends, or a grid
+    barrier or a collective comes. No buffer and no visible array has its name, and all arrays of
+    one name have one type and size.
     """
 
     buffer: str
@@ -215,18 +216,8 @@ _WIDENED = {
 }
 MAX_AXES = MAX_VALUES // 2  # The error of an Index shows each index and each extent.
 NATIVE_KINDS = (
-    Convert,
-    Bitcast,
-    Math,
-    GridSize,
-    Local,
-    Index,
-    Update,
-    Fail,
-    Print,
-    Threads,
-    Remark,
-)
+    Convert, Bitcast, Math, GridSize, Local, Index, Update, Fail, Print, Threads, Remark,
+)  # fmt: skip
 
 
 def update_type(op: AtomicOp, element: DataType) -> DataType | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,7 +24,8 @@ _INLINABLE = (
     *ir.LITERALS, ir.Var, ir.Load, ir.BufLen, ir.BufferRef, ir.BinOp, ir.UnOp, ir.Call, ir.Select,
     ir.Cast, ir.Fma, ir.Atomic, ir.Let, ir.Assign, ir.Store, ir.If, ir.Loop, ir.Return, ir.Block,
     ir.Region, ir.Barrier, ir.IndirectDispatch, ir.AsyncLoad, ir.AsyncStore, ir.AsyncWait, ir.Trap,
-    ir.Resume, *ir.COLLECTIVES, ir.Index, ir.Update, ir.Fail, ir.Print, ir.Remark,
+    ir.Resume, *ir.COLLECTIVES, ir.Index, ir.Update, ir.Fail, ir.Print, ir.Remark, ir.Convert,
+    ir.Bitcast, ir.Math, ir.Local,
 )  # fmt: skip
 _KEEPS_ITS_CALLS = (*ir.SUBGROUP_EXPRS, ir.AsyncLoad, ir.AsyncStore, ir.Trap)
 _FLOATS = (ir.DataType.F16, ir.DataType.BF16, ir.DataType.F32, ir.DataType.F64)
@@ -145,10 +146,13 @@ class _Inliner:
             self._arguments(call, callee.parts),
             result.name,
             origin,
+            ir.local_arrays(callee.parts.entry).keys(),
         )
         self._check_body(callee.parts, result.name)
         self.arguments.update((id(argument), argument) for argument in call.args)
         zero = _ZEROS.get(result.element, ir.LitU32(0))
+        if result.element in ir.WIDE_TYPES and ir.has_native_nodes(callee.parts.entry):
+            zero = ir.wide_literal(result.element, 0)
         hoisted.append(ir.Let(expansion.result_variable, zero, origin=origin))
         hoisted += self.statements(expansion.statements(callee.parts.entry), level)
         return ir.Var(expansion.result_variable)
@@ -197,9 +201,11 @@ class _Inliner:
 
     def _check_body(self, callee: ir.ProgramParts, result: str) -> None:
         nodes = list(ir.walk_nodes(callee.entry))
+        is_native = ir.has_native_nodes(callee.entry)
         for node in nodes:
             for item in (node, *ir.walk(ir.operands(node))):
-                if not isinstance(item, _INLINABLE):
+                is_literal = isinstance(getattr(item, "extension", None), ir.WideLiteral)
+                if not (isinstance(item, _INLINABLE) or (is_native and is_literal)):
                     problem = f"it uses {type(item).__name__}, in {ir.describe(node)}"
                     raise self._error("Lowering", problem, "pass that value as an argument")
         if not any(isinstance(node, ir.Store) and node.buffer == result for node in nodes):
@@ -220,6 +226,7 @@ class _Expansion:
     arguments: dict[str, ir.Expr]
     result: str
     origin: ir.Origin | None
+    local_arrays: Collection[str]
 
     @property
     def result_variable(self) -> str:
@@ -237,6 +244,8 @@ class _Expansion:
                 return replace(node, name=self.prefix + name)
             case ir.Loop(var):
                 return replace(node, var=self.prefix + var)
+            case ir.Local(buffer) | ir.Store(buffer) if buffer in self.local_arrays:
+                return replace(node, buffer=self.prefix + buffer)
             case ir.Store(buffer, _, value) if buffer == self.result:
                 return ir.Assign(self.result_variable, value, origin=node.origin)
         return node
@@ -245,8 +254,9 @@ class _Expansion:
         if isinstance(expr, ir.Call):  # Upstream substitutes no parameters in a nested Call.
             return ir.rewrite_expr(expr, self._rename)
         expr = ir.map_operands(expr, self._expr)
+        expr = self._rename(expr)
         if not isinstance(expr, ir.Load | ir.BufLen | ir.Atomic | ir.Update):
-            return self._rename(expr)
+            return expr
         match expr, self.arguments.get(expr.buffer):
             case _, ir.BufferRef(buffer):
                 return replace(expr, buffer=buffer)
@@ -257,4 +267,6 @@ class _Expansion:
         return expr
 
     def _rename(self, expr: ir.Expr) -> ir.Expr:
+        if isinstance(expr, ir.Load | ir.BufLen) and expr.buffer in self.local_arrays:
+            return replace(expr, buffer=self.prefix + expr.buffer)
         return ir.Var(self.prefix + expr.name) if isinstance(expr, ir.Var) else expr

@@ -15,7 +15,6 @@ from dataclasses import replace
 
 from vyre_mlir import analysis, ir
 from vyre_mlir.analysis.effects import effects_of, own_effects
-from vyre_mlir.analysis.validation.issues import LIMITS
 from vyre_mlir.analysis.validation.static_types import binary_result
 from vyre_mlir.ir import DataType, Expr, Node
 from vyre_mlir.ir.limits import LimitError, check_limits
@@ -28,6 +27,11 @@ _UNSIGNED = (
     ir.LitU32, ir.BufLen, ir.InvocationId, ir.WorkgroupId, ir.LocalId, ir.SubgroupLocalId,
     ir.SubgroupSize, ir.Atomic, ir.Index,
 )  # fmt: skip
+_NOT_IN_VYRE: dict[type[ir.Item], str] = {
+    ir.Print: "way to print",
+    ir.Local: "local array",
+    ir.GridSize: "way to read the size of the launch",
+}
 _THREADS_REGION, _STEP = "vyre_mlir.threads", "_vyre_step"
 
 
@@ -56,11 +60,15 @@ def threads_of(node: Node) -> ir.Threads | None:
     return None
 
 
-def require_upstream_limits(plain: ir.ProgramParts) -> None:
+def require_upstream_limits(native: ir.ProgramParts, plain: ir.ProgramParts) -> None:
     """Raise `WireError`, with the statement, if upstream would refuse a plain form for a limit."""
     _require_readable(plain.entry, 1)
-    for issue in analysis.validate(plain, analysis.ValidationOptions()).errors:
-        if issue.code in LIMITS:
+    options = analysis.ValidationOptions()
+    issues = analysis.validate(plain, options).errors
+    # A rule that the native program breaks too is no mere limit, and its bytes may be written.
+    broken = {issue.code for issue in analysis.validate(native, options).errors} if issues else ()
+    for issue in issues:
+        if issue.code not in broken:
             place = ir.describe(issue.statement) if issue.statement else ""
             raise unwritable(f"Vyre refuses it, as {issue.cause} ({issue.code})", issue.fix, place)
 
@@ -88,6 +96,11 @@ class _Rewriter:
         taken = {it.name for it in bindings} | {it.var for it in nodes if isinstance(it, ir.Loop)}
         names = (f"{_STEP}{number}" for number in itertools.count())
         self.fresh_names = (name for name in names if name not in taken)
+        self.has_u64 = any(it.element == DataType.U64 for it in parts.buffers) or any(
+            isinstance(it, ir.OpaqueExpr)
+            or (isinstance(it, ir.Cast) and it.target in ir.WIDE_TYPES)
+            for it in ir.walk(parts.entry)
+        )
         # The variables that only ever hold a U32.
         self.words, known = set(taken), -1
         while known != len(self.words):
@@ -106,8 +119,9 @@ class _Rewriter:
         return tuple(_isolate_atomics(plain))
 
     def statement(self, node: Node) -> list[Node]:
-        if isinstance(node, ir.Print):
-            raise not_in_vyre("way to print", node)
+        for item in (node, *ir.walk(ir.operands(node))):
+            if lacking := _lacking(item):
+                raise not_in_vyre(lacking, node)
         if isinstance(node, ir.Threads):  # Vyre ignores this, but we read the grid from it again.
             load = ir.Let(next(self.fresh_names), Expr.load(node.count_buffer, node.index))
             return [ir.Region(_THREADS_REGION, None, (load,), origin=node.origin)]
@@ -154,6 +168,8 @@ class _Rewriter:
 
     def position(self, index: ir.Index, node: Node, before: list[Node]) -> Expr:
         """The flat index. If it is checked, the statement that traps is added to `before`."""
+        if self.has_u64 and not all(map(self.is_narrow, index.indices)):
+            raise not_in_vyre("index that may have 64 bits", node)
         words, extents = (list(map(self.word, each)) for each in (index.indices, index.shape))
         outside = functools.reduce(Expr.or_, map(self.misses, index.indices, extents))
         flat = words[0]
@@ -188,6 +204,11 @@ class _Rewriter:
             return expr.value
         return expr if self.is_word(expr) else ir.Cast(DataType.U32, expr)
 
+    def is_narrow(self, expr: Expr) -> bool:
+        """Whether the expression is surely a U32 or an I32."""
+        is_cast = isinstance(expr, ir.Cast) and expr.target == DataType.I32
+        return is_cast or isinstance(expr, ir.LitI32) or self.is_word(expr)
+
     def is_word(self, expr: Expr) -> bool:
         """Whether the expression is surely a U32, both to the validator and at run time."""
         match expr:
@@ -203,6 +224,20 @@ class _Rewriter:
             case ir.Select(_, one, other):
                 return self.is_word(one) and self.is_word(other)
         return isinstance(expr, _UNSIGNED)
+
+
+def _lacking(item: ir.Item) -> str | None:
+    """What Vyre would need in order to say this item, or None if it lacks nothing."""
+    match item:
+        case ir.Math(op):
+            return f"function `{op}`"
+        case ir.Bitcast(target) | ir.Convert(target) if target in (DataType.I64, DataType.F64):
+            return f"{target} arithmetic"
+        case ir.Bitcast(target):
+            return f"bit cast to {target}"
+        case ir.Convert(target):
+            return f"such conversion to {target}"
+    return _NOT_IN_VYRE.get(type(item))
 
 
 def _is_repeatable(index: ir.Index) -> bool:

@@ -373,7 +373,7 @@ class Program:
     def _written(
         self,
         write: Callable[[ir.ProgramParts], bytes],
-        check_plain: Callable[[ir.ProgramParts], None] = lambda _: None,
+        check_plain: Callable[[ir.ProgramParts, ir.ProgramParts], None] = lambda *_: None,
     ) -> bytes:
         """The bytes of the program, or of its plain form if it has native nodes."""
         try:
@@ -387,7 +387,7 @@ class Program:
             if not ir.has_native_nodes(parts.entry):
                 raise
         plain = self._memo(plain_form)
-        check_plain(plain)
+        check_plain(parts, plain)
         return write(plain)
 
     def _fresh_fingerprint(self) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from vyre_mlir.ir import AtomicOp
-from vyre_mlir.reference.values import U32, Value, is_float
+from vyre_mlir.reference.values import Value, is_float
 
 Narrow = Callable[[Value], Value]
 
@@ -67,10 +67,7 @@ def serialise(
     if after is not None and narrow:
         # Narrowing each result can give other values than narrowing at the end, but seldom does.
         after = narrow(after)
-        if (
-            op in _STEPS
-            and (step(preceding(after), slice(None)).view(U32) != after.view(U32)).any()
-        ):
+        if op in _STEPS and step(preceding(after), slice(None)).tobytes() != after.tobytes():
             after = None
     if after is None:
         after = np.empty_like(initial)

@@ -9,7 +9,7 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.ir import messages
-from vyre_mlir.reference import native, operators
+from vyre_mlir.reference import native, operators, wide
 from vyre_mlir.reference.bounds import BoundsLog
 from vyre_mlir.reference.invocations import (
     SUBGROUP_SIZE,
@@ -105,9 +105,7 @@ class Evaluator:
     def _id(
         self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId, active: Invocations
     ) -> Value:
-        if expr.axis > 2:
-            raise CompileError(f"there is no axis {expr.axis}", fix="use 0, 1 or 2")
-        row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[expr.axis]
+        row: Value = getattr(self._all_ids, _ID_FIELDS[type(expr)])[_axis(expr)]
         return row if active.is_whole else row[active.numbers]
 
     def _subgroup_lane(self, expr: ir.SubgroupLocalId, active: Invocations) -> Value:
@@ -180,6 +178,18 @@ class Evaluator:
         factors = [self.evaluate(each, active) for each in ir.operands(expr)]
         return operators.fused_multiply_add(*factors)
 
+    def _convert(self, expr: ir.Convert, active: Invocations) -> Value:
+        return wide.convert(expr.target, self.evaluate(expr.value, active))
+
+    def _bitcast(self, expr: ir.Bitcast, active: Invocations) -> Value:
+        return wide.bitcast(expr.target, self.evaluate(expr.value, active))
+
+    def _math(self, expr: ir.Math, active: Invocations) -> Value:
+        return wide.function(expr.op, *[self.evaluate(each, active) for each in expr.operands])
+
+    def _grid_size(self, expr: ir.GridSize, active: Invocations) -> Value:
+        return np.array([self.batch.grid[_axis(expr)]], U32)
+
     def _atomic(self, expr: ir.Atomic, active: Invocations) -> Value:
         buffer = self._buffer(expr.buffer)
         if isinstance(expr.op, ir.OpaqueOp) or buffer.declaration.element != ir.DataType.U32:
@@ -242,6 +252,12 @@ class Evaluator:
         )
 
 
+def _axis(expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId | ir.GridSize) -> int:
+    if expr.axis > 2:
+        raise CompileError(f"there is no axis {expr.axis}", fix="use 0, 1 or 2")
+    return expr.axis
+
+
 def _checks_its_length(load: ir.Load) -> bool:
     """Whether the load's index has been checked against its buffer, and so needs no second test."""
     index = load.index
@@ -271,6 +287,10 @@ _RULES: dict[type[ir.Expr], Callable[[Evaluator, Any, Invocations], Value]] = {
     ir.Select: Evaluator._select,
     ir.Fma: Evaluator._fma,
     ir.Atomic: Evaluator._atomic,
+    ir.Convert: Evaluator._convert,
+    ir.Bitcast: Evaluator._bitcast,
+    ir.Math: Evaluator._math,
+    ir.GridSize: Evaluator._grid_size,
     ir.Index: Evaluator._index,
     ir.Update: Evaluator._update,
     ir.SubgroupBallot: Evaluator._ballot,

@@ -10,6 +10,7 @@ from vyre_mlir.reference.atomics import serialise
 from vyre_mlir.reference.invocations import Invocations
 from vyre_mlir.reference.races import Action, Monitor
 from vyre_mlir.reference.values import (
+    DOUBLE,
     F32,
     F64,
     I32,
@@ -18,10 +19,12 @@ from vyre_mlir.reference.values import (
     Dtype,
     Value,
     bytes_of,
+    double,
     flush,
     from_half,
     is_float,
     mixed,
+    number_of,
     per_invocation,
     pick,
     raw,
@@ -67,7 +70,7 @@ class BufferState:
         self.size = size
         self.length = np.array([element.element_count(size)]).astype(U32)
         self._monitor = monitor
-        self._is_local = declaration.access is Access.WORKGROUP
+        self._has_copies = declaration.access is Access.WORKGROUP
         self._is_bytes = element.kind is TypeKind.BYTES
         self._stride = stride = element.min_bytes() or 1
         self.count = size // stride if element.min_bytes() or self._is_bytes else 0
@@ -146,25 +149,31 @@ class BufferState:
             return np.zeros(1, kind)
 
         def widen(cells: Value) -> Value:
+            if kind == DOUBLE:
+                return number_of(double(cells.view(F64)))
             if kind == F32:
                 return _DECODERS[element](cells)
             return cells.view(f"{kind.kind}{cell.itemsize}").astype(kind)
 
         def encode(new: Value) -> Value:
+            if kind == DOUBLE:
+                return double(new).view(cell)
             return _encode(element, cell, new) if kind == F32 else new.astype(cell)
 
+        value, expected = number_of(value), number_of(expected)
         value, expected = (_within(spread(each, len(active)), inside) for each in (value, expected))
         cells = self._cells[addresses]
         initial = widen(cells)
         before, after = serialise(
             op, addresses, initial, value, expected, lambda v: widen(encode(v))
         )
-        bits = before.view(U32), after.view(U32)
+        word = f"u{kind.itemsize}"
+        bits = before.view(word), after.view(word)
         self._report(Action.ATOMIC, addresses, _within(active.actors, inside), *bits)
         # An element that is not replaced keeps its bits, even if it is a subnormal.
-        is_kept = (op in _CONDITIONAL) & (after.view(U32) == initial.view(U32))
+        is_kept = (op in _CONDITIONAL) & (after.view(word) == initial.view(word))
         self._cells[addresses] = np.where(is_kept, cells, encode(after))
-        return _zero_outside(before, inside)
+        return _zero_outside(before, inside).view(kind)
 
     def read_bytes(self, start: int, size: int, active: Invocations) -> Value:
         """Copy `size` bytes, padded with zeros past the end, on behalf of all of `active`."""
@@ -190,8 +199,12 @@ class BufferState:
             target[:] = data[: len(target)]
             self._report(Action.STORE, addresses, actor, before, self._cells[addresses])
 
+    def _owners(self, active: Invocations) -> Value:
+        """The copy that each invocation accesses."""
+        return active.workgroups
+
     def _base(self, workgroup: int) -> int:
-        return workgroup * self._pitch if self._is_local else 0
+        return workgroup * self._pitch if self._has_copies else 0
 
     def _span(self, start: int, size: int, active: Invocations) -> Value:
         """The addresses of the elements that a range of bytes touches."""
@@ -202,12 +215,12 @@ class BufferState:
         self, index: Value, active: Invocations, is_inside: bool = False
     ) -> tuple[Value, Value | None]:
         """The addresses of the accesses in bounds, and their mask, which is None if all are."""
-        if self._is_local or self._monitor:
+        if self._has_copies or self._monitor:
             index = spread(index, len(active))
         addresses = index.astype(np.intp)
         inside = None if is_inside and self._holds_length else addresses < self.count
-        if self._is_local:
-            addresses += active.workgroups * self._pitch
+        if self._has_copies:
+            addresses += self._owners(active) * self._pitch
         if inside is None or np.count_nonzero(inside) == len(inside):
             return addresses, None
         return addresses[inside], inside
@@ -222,6 +235,20 @@ class BufferState:
     def _report(self, action: Action, addresses: Value, actors: Value, *values: Value) -> None:
         if self._monitor and len(addresses):
             self._monitor.record(self.declaration, self._pitch, action, addresses, actors, *values)
+
+
+class LocalArray(BufferState):
+    """The array of a `Local`. Each invocation has its own copy, so the race checker ignores it."""
+
+    def __init__(self, declaration: BufferDecl, invocations: int) -> None:
+        super().__init__(declaration, declaration.static_byte_len() or 0, None, invocations)
+        self._has_copies = True
+
+    def clear(self, active: Invocations) -> None:
+        self._cells.reshape(-1, self._pitch)[active.numbers] = 0
+
+    def _owners(self, active: Invocations) -> Value:
+        return active.numbers
 
 
 def _within(value: Value, inside: Value | None) -> Value:

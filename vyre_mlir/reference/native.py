@@ -10,10 +10,11 @@ from vyre_mlir.ir import messages
 from vyre_mlir.ir.native import update_type
 from vyre_mlir.reference.invocations import Invocations
 from vyre_mlir.reference.operators import refusal
-from vyre_mlir.reference.values import BOOL, F32, I32, U32, Value
+from vyre_mlir.reference.values import BOOL, DOUBLE, F32, INTEGERS, U32, Value
+from vyre_mlir.reference.wide import KINDS
 
-_TYPES = {U32: ir.DataType.U32, I32: ir.DataType.I32, F32: ir.DataType.F32}
-_SHOWN = {U32: int, I32: int, F32: float, BOOL: bool}
+_TYPES = {kind: type for type, kind in KINDS.items()}
+_SHOWN = {**dict.fromkeys(INTEGERS, int), F32: float, DOUBLE: messages.Double, BOOL: bool}
 
 
 def flatten(indices: Sequence[Value], shape: Sequence[Value]) -> tuple[Value, Value | None]:
@@ -32,8 +33,8 @@ def _on_axis(index: Value, extent: Value) -> tuple[Value, Value]:
     if extent.dtype == U32:
         if index.dtype == U32:
             return index, index >= extent
-        if index.dtype == I32:
-            return index.view(U32), (index < 0) | (index.view(U32) >= extent)
+        if index.dtype in INTEGERS:
+            return index.astype(U32), (index < 0) | (index >= extent)
     raise refusal("an index with its extent", index, extent)
 
 
@@ -55,7 +56,8 @@ def check_shown(template: str, values: Sequence[Value]) -> None:
 
 def numbers_at(values: Sequence[Value], position: int) -> list[messages.Number]:
     """The entry of each value for one invocation."""
-    return [value[position % len(value)].item() for value in values]
+    entries = [value[position % len(value)] for value in values]
+    return [messages.Double(it[0]) if it.dtype == DOUBLE else it.item() for it in entries]
 
 
 def cause(template: str, values: Sequence[Value], active: Invocations, position: int) -> str:

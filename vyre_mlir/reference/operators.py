@@ -1,6 +1,8 @@
 """What each operator and cast computes, for the kinds that it takes."""
 
+import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -10,21 +12,27 @@ from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.ir import BinaryOp, DataType, OpaqueOp, TypeKind, UnaryOp
 from vyre_mlir.reference.values import (
     BOOL,
+    DOUBLE,
     F32,
     F64,
     I32,
+    I64,
+    INTEGERS,
     U32,
     U64,
     Dtype,
     Value,
     bytes_of,
     common_kind,
+    double,
     flush,
     from_half,
     is_float,
     is_raw,
     kind_name,
+    number_of,
     per_invocation,
+    require_vyre_kind,
     resized,
     to_half,
     truth,
@@ -43,7 +51,7 @@ def refusal(operation: object, *operands: Value) -> CompileError:
 
 
 def _unsigned(value: Value) -> Value:
-    return value.view(U32) if value.dtype == I32 else value
+    return value.view(f"u{value.itemsize}")
 
 
 def _amount(value: Value) -> Any:
@@ -55,12 +63,13 @@ def _divide_unsigned(left: Value, right: Value) -> Value:
 
 
 def _remainder_signed(left: Value, right: Value) -> Any:
-    undefined = (right == 0) | ((right == -1) & (left == np.iinfo(I32).min))
+    undefined = (right == 0) | ((right == -1) & (left == np.iinfo(left.dtype).min))
     if undefined.any():
         dividend, divisor = (each[undefined][0] for each in np.broadcast_arrays(left, right))
         raise KernelFault(
             f"the signed division of {dividend} by {divisor} has no result",
-            fix="guard against a divisor of 0, and against the least i32 divided by -1",
+            fix="guard against a divisor of 0, and against the least "
+            f"{kind_name(left)} divided by -1",
         )
     return np.fmod(left, right)
 
@@ -80,7 +89,7 @@ def _saturating(operation: Binary) -> Binary:
 
 
 def _saturating_sub(left: Value, right: Value) -> Any:
-    if left.dtype == I32:
+    if left.dtype in _SIGNED:
         return _saturating(np.subtract)(left, right)
     return np.maximum(left, right) - right
 
@@ -109,14 +118,6 @@ def _reverse_bits(value: Value) -> Value:
     return np.packbits(bits[:, ::-1], axis=1, bitorder="little").view(value.dtype).ravel()
 
 
-def _rounded(operation: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda *operands: flush(operation(*operands))
-
-
-def _in_binary64(function: Unary) -> Unary:
-    return lambda value: flush(function(value.astype(F64)))
-
-
 def _exp(x: Value) -> Value:
     """Vyre's Exp, to the bit. It is musl's algorithm, which comes from fdlibm.
 
@@ -135,91 +136,118 @@ def _exp(x: Value) -> Value:
     return flush(np.ldexp(near_one, power.astype(I32)))
 
 
-_INTEGERS, _UNSIGNED, _SIGNED, _FLOATS = (U32, I32, U64), (U32, U64), (I32,), (F32,)
-_NUMBERS = (*_INTEGERS, F32)
+def _round(x: Value) -> Any:
+    whole = np.trunc(x)
+    return np.copysign(np.abs(whole) + (np.abs(x - whole) >= 0.5), x)
+
+
+def _on_doubles(function: Callable[..., Value]) -> Callable[..., Value]:
+    def compute(*operands: Value) -> Value:
+        result = function(*map(number_of, operands))
+        return result if result.dtype == BOOL else double(result)
+
+    return compute
+
+
+def _floats(function: Callable[..., Value]) -> dict[tuple[Dtype, ...], Any]:
+    """An operator that NumPy computes in the precision of its operands."""
+    return {_FLOATS: lambda *operands: flush(function(*operands)), _DOUBLES: _on_doubles(function)}
+
+
+def _through_binary64(function: Unary) -> dict[tuple[Dtype, ...], Any]:
+    """An operator whose F32 result is the binary64 one, rounded."""
+    return {_FLOATS: lambda x: flush(function(x.astype(F64))), _DOUBLES: _on_doubles(function)}
+
+
+def _unrounded(function: Callable[..., Value], *others: Dtype) -> dict[tuple[Dtype, ...], Any]:
+    """An operator that never rounds, and that NumPy also computes on the kinds `others`."""
+    return {(F32, *others): function, _DOUBLES: _on_doubles(function)}
+
+
+_UNSIGNED, _SIGNED, _FLOATS, _DOUBLES = (U32, U64), (I32, I64), (F32,), (DOUBLE,)
 
 # What each operator computes, for each group of kinds that it takes.
 BINARY: dict[object, dict[tuple[Dtype, ...], Binary]] = {
-    BinaryOp.ADD: {_INTEGERS: np.add, _FLOATS: _rounded(np.add)},
-    BinaryOp.SUB: {_INTEGERS: np.subtract, _FLOATS: _rounded(np.subtract)},
-    BinaryOp.MUL: {_INTEGERS: np.multiply, _FLOATS: _rounded(np.multiply)},
+    BinaryOp.ADD: {INTEGERS: np.add, **_floats(np.add)},
+    BinaryOp.SUB: {INTEGERS: np.subtract, **_floats(np.subtract)},
+    BinaryOp.MUL: {INTEGERS: np.multiply, **_floats(np.multiply)},
     BinaryOp.DIV: {
         _UNSIGNED: _divide_unsigned,
         _SIGNED: lambda a, b: (a - _remainder_signed(a, b)) // b,
-        _FLOATS: _rounded(np.divide),
+        **_floats(np.divide),
     },
     # NumPy's unsigned remainder by 0 is 0, like Vyre's.
     BinaryOp.MOD: {_UNSIGNED: np.remainder, _SIGNED: _remainder_signed},
-    BinaryOp.WRAPPING_ADD: {_INTEGERS: np.add},
-    BinaryOp.WRAPPING_SUB: {_INTEGERS: np.subtract},
-    BinaryOp.SATURATING_ADD: {_INTEGERS: _saturating(np.add)},
-    BinaryOp.SATURATING_SUB: {_INTEGERS: _saturating_sub},
-    BinaryOp.SATURATING_MUL: {_INTEGERS: _saturating(np.multiply)},
+    BinaryOp.WRAPPING_ADD: {INTEGERS: np.add},
+    BinaryOp.WRAPPING_SUB: {INTEGERS: np.subtract},
+    BinaryOp.SATURATING_ADD: {INTEGERS: _saturating(np.add)},
+    BinaryOp.SATURATING_SUB: {INTEGERS: _saturating_sub},
+    BinaryOp.SATURATING_MUL: {INTEGERS: _saturating(np.multiply)},
     BinaryOp.MUL_HIGH: {_UNSIGNED: _multiply_high},
-    BinaryOp.ABS_DIFF: {_INTEGERS: lambda a, b: _unsigned(np.maximum(a, b) - np.minimum(a, b))},
+    BinaryOp.ABS_DIFF: {INTEGERS: lambda a, b: _unsigned(np.maximum(a, b) - np.minimum(a, b))},
     # `fmin` and `fmax` would not do, since their choice between -0 and +0 depends on the processor.
     BinaryOp.MIN: {
-        _INTEGERS: np.minimum,
-        _FLOATS: lambda a, b: np.where((b < a) | np.isnan(a), b, a),
+        INTEGERS: np.minimum,
+        **_unrounded(lambda a, b: np.where((b < a) | np.isnan(a), b, a)),
     },
     BinaryOp.MAX: {
-        _INTEGERS: np.maximum,
-        _FLOATS: lambda a, b: np.where((b > a) | np.isnan(a), b, a),
+        INTEGERS: np.maximum,
+        **_unrounded(lambda a, b: np.where((b > a) | np.isnan(a), b, a)),
     },
-    BinaryOp.BIT_AND: {_INTEGERS: np.bitwise_and},
-    BinaryOp.BIT_OR: {_INTEGERS: np.bitwise_or},
-    BinaryOp.BIT_XOR: {_INTEGERS: np.bitwise_xor},
-    BinaryOp.SHL: {_INTEGERS: lambda a, b: a << _amount(b)},
-    BinaryOp.SHR: {_INTEGERS: lambda a, b: a >> _amount(b)},
+    BinaryOp.BIT_AND: {INTEGERS: np.bitwise_and},
+    BinaryOp.BIT_OR: {INTEGERS: np.bitwise_or},
+    BinaryOp.BIT_XOR: {INTEGERS: np.bitwise_xor},
+    BinaryOp.SHL: {INTEGERS: lambda a, b: a << _amount(b)},
+    BinaryOp.SHR: {INTEGERS: lambda a, b: a >> _amount(b)},
     BinaryOp.ROTATE_LEFT: {(U32,): _rotate_left},
     BinaryOp.ROTATE_RIGHT: {(U32,): lambda a, b: _rotate_left(a, -b)},
-    BinaryOp.EQ: {(*_NUMBERS, BOOL): np.equal},
-    BinaryOp.NE: {(*_NUMBERS, BOOL): np.not_equal},
-    BinaryOp.LT: {_NUMBERS: np.less},
-    BinaryOp.GT: {_NUMBERS: np.greater},
-    BinaryOp.LE: {_NUMBERS: np.less_equal},
-    BinaryOp.GE: {_NUMBERS: np.greater_equal},
-    BinaryOp.AND: {(*_INTEGERS, BOOL): np.logical_and},
-    BinaryOp.OR: {(*_INTEGERS, BOOL): np.logical_or},
+    BinaryOp.EQ: _unrounded(np.equal, *INTEGERS, BOOL),
+    BinaryOp.NE: _unrounded(np.not_equal, *INTEGERS, BOOL),
+    BinaryOp.LT: _unrounded(np.less, *INTEGERS),
+    BinaryOp.GT: _unrounded(np.greater, *INTEGERS),
+    BinaryOp.LE: _unrounded(np.less_equal, *INTEGERS),
+    BinaryOp.GE: _unrounded(np.greater_equal, *INTEGERS),
+    BinaryOp.AND: {(*INTEGERS, BOOL): np.logical_and},
+    BinaryOp.OR: {(*INTEGERS, BOOL): np.logical_or},
 }
 
 UNARY: dict[object, dict[tuple[Dtype, ...], Unary]] = {
-    UnaryOp.NEGATE: {_INTEGERS: np.negative, _FLOATS: _rounded(np.negative)},
-    UnaryOp.BIT_NOT: {_INTEGERS: np.invert},
-    UnaryOp.POPCOUNT: {_INTEGERS: _count_ones},
-    UnaryOp.CLZ: {_INTEGERS: _count_leading_zeros},
-    UnaryOp.CTZ: {_INTEGERS: lambda x: _count_ones(~x & (x - 1))},
-    UnaryOp.REVERSE_BITS: {_INTEGERS: _reverse_bits},
-    UnaryOp.LOGICAL_NOT: {(*_INTEGERS, BOOL): np.logical_not},
+    UnaryOp.NEGATE: {INTEGERS: np.negative, **_floats(np.negative)},
+    UnaryOp.BIT_NOT: {INTEGERS: np.invert},
+    UnaryOp.POPCOUNT: {INTEGERS: _count_ones},
+    UnaryOp.CLZ: {INTEGERS: _count_leading_zeros},
+    UnaryOp.CTZ: {INTEGERS: lambda x: _count_ones(~x & (x - 1))},
+    UnaryOp.REVERSE_BITS: {INTEGERS: _reverse_bits},
+    UnaryOp.LOGICAL_NOT: {(*INTEGERS, BOOL): np.logical_not},
     UnaryOp.UNPACK4_LOW: {(U32, I32): lambda x: _unsigned(x) & 0xF},
     UnaryOp.UNPACK4_HIGH: {(U32, I32): lambda x: _unsigned(x) >> 4 & 0xF},
     UnaryOp.UNPACK8_LOW: {(U32, I32): lambda x: _unsigned(x) & 0xFF},
     UnaryOp.UNPACK8_HIGH: {(U32, I32): lambda x: _unsigned(x) >> 24},
-    UnaryOp.ABS: {_FLOATS: np.abs},
-    UnaryOp.SIGN: {_FLOATS: _rounded(np.sign)},
-    UnaryOp.FLOOR: {_FLOATS: _rounded(np.floor)},
-    UnaryOp.CEIL: {_FLOATS: _rounded(np.ceil)},
-    UnaryOp.TRUNC: {_FLOATS: _rounded(np.trunc)},
-    UnaryOp.ROUND: {_FLOATS: _in_binary64(lambda x: np.trunc(x + np.copysign(0.5, x)))},
-    UnaryOp.SQRT: {_FLOATS: _rounded(np.sqrt)},
-    UnaryOp.RECIPROCAL: {_FLOATS: _rounded(lambda x: 1 / x)},
-    UnaryOp.INVERSE_SQRT: {_FLOATS: _rounded(lambda x: 1 / np.sqrt(x))},
-    UnaryOp.EXP: {_FLOATS: _exp},
-    UnaryOp.EXP2: {_FLOATS: _in_binary64(np.exp2)},
-    UnaryOp.LOG: {_FLOATS: _in_binary64(np.log)},
-    UnaryOp.LOG2: {_FLOATS: _in_binary64(np.log2)},
-    UnaryOp.SIN: {_FLOATS: _in_binary64(np.sin)},
-    UnaryOp.COS: {_FLOATS: _in_binary64(np.cos)},
-    UnaryOp.TAN: {_FLOATS: _in_binary64(np.tan)},
-    UnaryOp.ASIN: {_FLOATS: _in_binary64(np.arcsin)},
-    UnaryOp.ACOS: {_FLOATS: _in_binary64(np.arccos)},
-    UnaryOp.ATAN: {_FLOATS: _in_binary64(np.arctan)},
-    UnaryOp.SINH: {_FLOATS: _in_binary64(np.sinh)},
-    UnaryOp.COSH: {_FLOATS: _in_binary64(np.cosh)},
-    UnaryOp.TANH: {_FLOATS: _in_binary64(np.tanh)},
-    UnaryOp.IS_NAN: {_FLOATS: np.isnan},
-    UnaryOp.IS_INF: {_FLOATS: np.isinf},
-    UnaryOp.IS_FINITE: {_FLOATS: np.isfinite},
+    UnaryOp.ABS: _unrounded(np.abs),
+    UnaryOp.SIGN: _floats(np.sign),
+    UnaryOp.FLOOR: _floats(np.floor),
+    UnaryOp.CEIL: _floats(np.ceil),
+    UnaryOp.TRUNC: _floats(np.trunc),
+    UnaryOp.ROUND: _through_binary64(_round),
+    UnaryOp.SQRT: _floats(np.sqrt),
+    UnaryOp.RECIPROCAL: _floats(lambda x: 1 / x),
+    UnaryOp.INVERSE_SQRT: _floats(lambda x: 1 / np.sqrt(x)),
+    UnaryOp.EXP: {_FLOATS: _exp, _DOUBLES: _on_doubles(np.exp)},
+    UnaryOp.EXP2: _through_binary64(np.exp2),
+    UnaryOp.LOG: _through_binary64(np.log),
+    UnaryOp.LOG2: _through_binary64(np.log2),
+    UnaryOp.SIN: _through_binary64(np.sin),
+    UnaryOp.COS: _through_binary64(np.cos),
+    UnaryOp.TAN: _through_binary64(np.tan),
+    UnaryOp.ASIN: _through_binary64(np.arcsin),
+    UnaryOp.ACOS: _through_binary64(np.arccos),
+    UnaryOp.ATAN: _through_binary64(np.arctan),
+    UnaryOp.SINH: _through_binary64(np.sinh),
+    UnaryOp.COSH: _through_binary64(np.cosh),
+    UnaryOp.TANH: _through_binary64(np.tanh),
+    UnaryOp.IS_NAN: _unrounded(np.isnan),
+    UnaryOp.IS_INF: _unrounded(np.isinf),
+    UnaryOp.IS_FINITE: _unrounded(np.isfinite),
 }
 
 FUNCTIONS: dict[tuple[object, Dtype], Callable[..., Value]] = {
@@ -265,8 +293,22 @@ def _as_float(operation: str, value: Value) -> Value:
     return flush(value.view(F32) if value.dtype == U32 else value)
 
 
+def _fuse_doubles(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact) if exact else a * b + c  # A fraction has no -0.0.
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
 @per_invocation
 def fused_multiply_add(*operands: Value) -> Value:
+    if all(each.dtype == DOUBLE for each in operands):
+        return double(np.vectorize(_fuse_doubles, [F64])(*map(number_of, operands)))
     a, b, c = (_as_float("fma", each).astype(F64) for each in operands)
     product = a * b  # This is exact, since it needs only 48 bits.
     total = product + c
@@ -336,6 +378,7 @@ _CASTS: dict[TypeKind, Callable[[Value], Value | None]] = {
 
 @per_invocation
 def cast(target: DataType, value: Value) -> Value:
+    require_vyre_kind(value, "operand of a cast")
     result = _CASTS.get(target.kind, _to_other)(value)
     if result is None:
         raise refusal(f"a cast to {target}", value)

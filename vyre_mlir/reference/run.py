@@ -12,7 +12,7 @@ from vyre_mlir.program import Bindings, Program, Registry, prepare
 from vyre_mlir.reference.bounds import BoundsLog
 from vyre_mlir.reference.expressions import Observers, hook_of
 from vyre_mlir.reference.invocations import Batch, Variable
-from vyre_mlir.reference.memory import BufferState
+from vyre_mlir.reference.memory import BufferState, LocalArray
 from vyre_mlir.reference.prints import PrintLog
 from vyre_mlir.reference.races import Monitor
 from vyre_mlir.reference.reports import MemoryReport, Race
@@ -83,6 +83,7 @@ class Run:
         self._bindings = Bindings.of(program)
         data, self.sizes, self._grid = self._bindings.bind(inputs, grid)
         self._local = [b for b in program.buffers() if b.access is ir.Access.WORKGROUP]
+        self._private = ir.local_arrays(program.entry()).values()
         self.buffers: dict[str, BufferState] = {}
         for declaration in program.buffers():
             if declaration.access is not ir.Access.WORKGROUP:
@@ -117,6 +118,7 @@ class Run:
                 local.name: BufferState(local, _size(local), self._monitor, batch.count)
                 for local in self._local
             }
+            buffers |= {each.name: LocalArray(each, len(batch)) for each in self._private}
             variables = self._carried.pop(batch, {})
             if self._monitor:
                 self._monitor.start_batch(batch)
@@ -133,7 +135,8 @@ class Run:
         size = self._program.workgroup_size()
         invocations = math.prod(size)
         variables = self._program.stats().register_pressure_estimate + 1
-        footprint = 8 * invocations * variables + sum(map(_size, self._local))
+        footprint = invocations * (8 * variables + sum(map(_size, self._private)))
+        footprint += sum(map(_size, self._local))
         step = max(1, min(_BATCH_INVOCATIONS // invocations, _BATCH_BYTES // footprint))
         workgroups = math.prod(self._grid)
         for first in range(0, workgroups, step):

@@ -15,7 +15,7 @@ from vyre_mlir.reference import native
 from vyre_mlir.reference.copies import Copies
 from vyre_mlir.reference.expressions import Evaluator, Observers, hook_of
 from vyre_mlir.reference.invocations import Batch, Invocations, Variable, unbound
-from vyre_mlir.reference.memory import BufferState
+from vyre_mlir.reference.memory import BufferState, LocalArray
 from vyre_mlir.reference.races import Action
 from vyre_mlir.reference.values import Value, pick, truth
 
@@ -80,6 +80,11 @@ class Executor(Evaluator):
     def _store(self, node: ir.Store, active: Invocations) -> None:
         index = self.position(Action.STORE, node, active)
         self.buffers[node.buffer].store(index, self.evaluate(node.value, active), active)
+
+    def _local(self, node: ir.Local, active: Invocations) -> None:
+        array = self.buffers[node.buffer]
+        assert isinstance(array, LocalArray)
+        array.clear(active)
 
     def _if(self, node: ir.If, active: Invocations) -> None:
         condition = truth(self.evaluate(node.cond, active))
@@ -161,6 +166,7 @@ class Executor(Evaluator):
             name: buffer.bytes()
             for name, buffer in self.buffers.items()
             if buffer.declaration.access is not ir.Access.WORKGROUP
+            and not isinstance(buffer, LocalArray)
         }
         hook_of(node.extension)(self.ids(active), storage)
 
@@ -177,6 +183,7 @@ _RULES: dict[type[ir.Node], Callable[[Executor, Any, Invocations], None]] = {
     ir.Let: Executor._let,
     ir.Assign: Executor._assign,
     ir.Store: Executor._store,
+    ir.Local: Executor._local,
     ir.If: Executor._if,
     ir.Loop: Executor._loop,
     ir.Block: Executor._block,

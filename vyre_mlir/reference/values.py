@@ -2,8 +2,9 @@
 
 A value is a one-dimensional array with an entry for each active invocation, or with a single entry
 that they all share. Its dtype is its kind. Raw bytes are NumPy's `void`, and a float that no
-operator has rounded yet is `float64`. In the rare case that invocations hold different kinds, the
-array holds objects: a one-entry value for each invocation.
+operator has rounded yet is `float64`. A double is therefore a record that holds one `float64`. In
+the rare case that invocations hold different kinds, the array holds objects: a one-entry value for
+each invocation.
 """
 
 import functools
@@ -13,18 +14,23 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from vyre_mlir.errors import KernelFault
+from vyre_mlir.errors import CompileError, KernelFault
 from vyre_mlir.ir import U32_MAX, TypeKind
+from vyre_mlir.ir.native import DOUBLE_NAN
 
 Value: TypeAlias = NDArray[Any]
 Dtype: TypeAlias = np.dtype[Any]
 Function = TypeVar("Function", bound=Callable[..., Value])
 
 U32, I32, U64, BOOL, F32, F64, MIXED = map(np.dtype[Any], ("u4", "i4", "u8", "?", "f4", "f8", "O"))
+I64, DOUBLE = NATIVE = np.dtype[Any]("i8"), np.dtype[Any]([("double", "f8")])
+INTEGERS = (U32, I32, U64, I64)
 
 _LEAST_NORMAL = np.float32(2.0**-126)
 _NAN = np.uint32(0x7FC0_0000).view(F32)
 _NAMES = {U32: "u32", I32: "i32", U64: "u64", BOOL: "bool", F32: "f32", F64: "f64"}
+_NAMES |= {I64: "i64", DOUBLE: "double"}
+_DOUBLE_NAN = np.uint64(DOUBLE_NAN).view(F64)
 
 
 def kind_name(value: Value) -> str:
@@ -32,11 +38,28 @@ def kind_name(value: Value) -> str:
 
 
 def is_raw(value: Value) -> bool:
-    return value.dtype.kind == "V"
+    return value.dtype.kind == "V" and value.dtype.names is None
 
 
 def is_float(value: Value) -> bool:
     return value.dtype.kind == "f"
+
+
+def double(number: Value) -> Value:
+    """The nearest double, with every NaN replaced by the canonical one."""
+    return np.where(np.isnan(number), _DOUBLE_NAN, number.astype(F64, copy=False)).view(DOUBLE)
+
+
+def number_of(value: Value) -> Value:
+    """The value in a dtype that NumPy can compute with."""
+    return value.view(F64) if value.dtype == DOUBLE else value
+
+
+def require_vyre_kind(value: Value, role: str) -> None:
+    if value.dtype in NATIVE:
+        raise CompileError(
+            f"the {role} has the kind {kind_name(value)}", fix="give it to a Convert first"
+        )
 
 
 def pick(value: Value, selector: Value) -> Value:
@@ -141,6 +164,9 @@ def resized(value: Value, kind: Dtype) -> Value:
 @per_invocation
 def truth(value: Value) -> Value:
     """The value as a condition."""
+    if value.dtype == BOOL:
+        return value
+    require_vyre_kind(value, "condition")
     if is_raw(value):
         return np.ones(1, BOOL) if value.itemsize > 4 else resized(value, U32).astype(BOOL)
     return value.astype(BOOL, copy=False)
@@ -151,6 +177,7 @@ def word(value: Value, role: str) -> Value:
     """Convert to a U32, or fault. `role` names the value in the message, such as "index"."""
     if value.dtype == U32:
         return value
+    require_vyre_kind(value, role)
     if is_raw(value):
         if value.itemsize > 4:
             raise KernelFault(

@@ -136,6 +136,8 @@ class ExpressionChecker:
                     expr.right
                 ):
                     self.report("V044", expr.op)
+                if self._is_wide(left, right):
+                    return types.wide_result(expr.op, left, right)
                 self.findings += types.binary_findings(expr.op, left, right)
                 return types.binary_result(expr.op, left, right)
             case ir.Load(name, index):
@@ -145,6 +147,8 @@ class ExpressionChecker:
                 return buffer.element if buffer else None
             case ir.UnOp(op, operand):
                 found = self.check(operand, below)
+                if self._is_wide(found):
+                    return types.wide_result(op, found)
                 self.findings += types.unary_findings(op, found)
                 return types.unary_result(op, found)
             case ir.Select(cond, true_val, false_val):
@@ -164,18 +168,28 @@ class ExpressionChecker:
                 return target
             case ir.Fma():
                 factors = [self.check(operand, below) for operand in ir.operands(expr)]
+                if self._is_wide(*factors):
+                    return factors[0]
                 for factor in factors:
                     self.require("V028", factor, F32)
                 return F32 if factors == [F32] * 3 else None
             case ir.BufLen(name):
                 self.buffer(name, "V067")
-            case ir.InvocationId(axis) | ir.WorkgroupId(axis) | ir.LocalId(axis):
+            case (
+                ir.InvocationId(axis) | ir.WorkgroupId(axis) | ir.LocalId(axis) | ir.GridSize(axis)
+            ):
                 if axis > 2:
                     self.report("V068", axis)
             case ir.Atomic():
                 operands, findings = self.check_deferred(ir.operands(expr), below)
                 self._atomic(expr, operands)
                 self.findings += findings
+            case ir.Convert(target, value) | ir.Bitcast(target, value):
+                self.check(value, below)
+                return target
+            case ir.Math(_, arguments):
+                found, *_ = [self.check(argument, below) for argument in arguments]
+                return found
             case ir.Index():
                 self.check_by_declaration(expr, below)
             case ir.Update():
@@ -197,6 +211,10 @@ class ExpressionChecker:
                 self.check_by_declaration(expr, below)
                 return None
         return U32
+
+    def _is_wide(self, *operands: Type) -> bool:
+        """Whether an operator has 64-bit operands that upstream's rules do not bind."""
+        return any(each in ir.WIDE_TYPES for each in operands) and self.is_native
 
     def _subgroup(self, expr: ir.Expr, operands: list[Type]) -> Type:
         if not self.options.supports_subgroup_ops:

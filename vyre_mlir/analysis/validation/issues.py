@@ -118,8 +118,11 @@ _RULES_BY_PHASE = {
         "V116": ("buffer {!r} has both atomic and plain accesses", "put a barrier between them"),
     },
     "native": {
-        "N001": ("an Update cannot {} elements of {}", "use 32 bits or less, and no bitwise float"),
+        "N001": ("an Update cannot {} elements of {}", "use numbers, and no bitwise float"),
         "N002": ("buffer {!r} cannot hold the counts of threads", "use a uniform buffer of u32"),
+        "N003": ("the local array {!r} has the name of another array", "rename it"),
+        "N004": ("{} cannot use the local array {!r}", "use Load and Store"),
+        "N005": ("the local arrays take {:,} bytes, over the limit of {:,}", "make them smaller"),
     },
     "limits": {
         "V018": ("statements nest more than {} deep", "flatten them"),
@@ -129,7 +132,7 @@ _RULES_BY_PHASE = {
 }  # fmt: skip
 # Upstream's limits: a program that breaks only these rules still has a meaning, and can run. They
 # do not bind one that has native nodes, which upstream never sees.
-LIMITS = frozenset({"V018", "V019", "V033", "V036", "V044", "V112", "V116"})
+LIMITS = frozenset({"V010", "V018", "V019", "V033", "V036", "V044", "V055", "V112", "V116"})
 RULES = {
     code: (phase, cause, fix)
     for phase, rules in _RULES_BY_PHASE.items()

@@ -64,6 +64,12 @@ def binary_result(op: BinaryOp | OpaqueOp, left: Type, right: Type) -> DataType:
     return left if check in _TYPE_PRESERVING and left is not None and left == right else U32
 
 
+def wide_result(op: BinaryOp | UnaryOp | OpaqueOp, *operands: Type) -> Type:
+    """The type of an operator on 64-bit operands, in a program with native nodes."""
+    gives = operator(op).gives
+    return BOOL if gives == "bool" else U64 if gives == "unsigned" else operands[0]
+
+
 def binary_findings(op: BinaryOp | OpaqueOp, left: Type, right: Type) -> Iterator[Finding]:
     known = [each for each in (left, right) if each is not None]
     both = len(known) == 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.regions import duplicate_self_exclusive_regions
@@ -16,6 +16,7 @@ from vyre_mlir.analysis.validation.expression_rules import (
 from vyre_mlir.analysis.validation.issues import Issue, Report
 from vyre_mlir.analysis.validation.static_types import BOOL, U32, is_storable
 from vyre_mlir.analysis.validation.uniformity import is_uniform, may_leave_barrier_loop
+from vyre_mlir.ir.native import MAX_LOCAL_BYTES
 from vyre_mlir.ir.parts import region_violation
 
 MAX_STATEMENTS = 100_000
@@ -36,6 +37,7 @@ def validate(parts: ir.ProgramParts, options: ValidationOptions) -> Report:
     statements = _StatementChecker(parts, options)
     statements.check_list(parts.entry, "entry", depth=0, divergent=False)
     issues = [*_declaration_issues(parts), *statements.issues, *_usage_issues(parts)]
+    issues += _local_issues(parts, statements.locals)
     return Report(
         errors=[issue for issue in issues if issue.code not in _WARNINGS],
         warnings=[issue for issue in issues if issue.code in _WARNINGS],
@@ -78,12 +80,22 @@ def _usage_issues(parts: ir.ProgramParts) -> Iterator[Issue]:
             yield Issue.of("V083", buffer.count, buffer.name, buffer.shape_predicate)
 
 
+def _local_issues(parts: ir.ProgramParts, arrays: dict[str, ir.BufferDecl]) -> Iterator[Issue]:
+    if (size := sum(each.static_byte_len() or 0 for each in arrays.values())) > MAX_LOCAL_BYTES:
+        yield Issue.of("N005", size, MAX_LOCAL_BYTES)
+    for item in ir.walk(parts.entry if arrays else ()):
+        if not isinstance(item, ir.Local | ir.Load | ir.Store | ir.BufLen):
+            for name in arrays.keys() & ir.named_buffers(item):
+                yield Issue.of("N004", type(item).__name__, name)
+
+
 class _StatementChecker(ExpressionChecker):
     def __init__(self, parts: ir.ProgramParts, options: ValidationOptions) -> None:
         super().__init__(parts, options)
         self.issues: list[Issue] = []
         self.statement_count = 0
         self.too_deep = False
+        self.locals: dict[str, ir.BufferDecl] = {}
 
     def check_list(self, nodes: Sequence[ir.Node], path: str, depth: int, divergent: bool) -> None:
         hidden: dict[str, VariableFacts | None] = {}
@@ -111,6 +123,18 @@ class _StatementChecker(ExpressionChecker):
             self.report("V112")
             self._attribute_findings(nodes[kinds.index(ir.Return)], path, kinds.index(ir.Return))
         self._restore(hidden)
+        if self.locals:
+            self._forget(node.buffer for node in nodes if isinstance(node, ir.Local))
+
+    def _local(self, array: ir.BufferDecl) -> None:
+        if array.name in self.buffers or self.locals.setdefault(array.name, array) != array:
+            self.report("N003", array.name)
+        self.buffers.setdefault(array.name, array)
+
+    def _forget(self, names: Iterable[str]) -> None:
+        """End the scope of some local arrays."""
+        for name in self.locals.keys() & names:
+            self.buffers.pop(name, None)
 
     def _attribute_findings(self, node: ir.Node, path: str, position: int) -> None:
         """Turn the findings that have been collected into issues that name this statement."""
@@ -143,6 +167,10 @@ class _StatementChecker(ExpressionChecker):
                     self.report("V010")
                 if ordering is ir.MemoryOrdering.RELAXED:
                     self.report("V043")
+                if ordering is ir.MemoryOrdering.GRID_SYNC:
+                    self._forget(self.locals)
+            case ir.Local():
+                self._local(node.declaration)
             case ir.IndirectDispatch(buffer, offset):
                 if offset % 4:
                     self.report("V126", offset)
@@ -153,6 +181,7 @@ class _StatementChecker(ExpressionChecker):
                 self.report("V128")
             case ir.AllReduce() | ir.AllGather() | ir.ReduceScatter() | ir.Broadcast():
                 self._collective(ir.named_buffers(node))
+                self._forget(self.locals)
             case ir.OpaqueNode(extension):
                 self.check_extension("V031", extension)
             case ir.Threads(name):
