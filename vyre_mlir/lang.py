@@ -66,7 +66,7 @@ from vyre_mlir.frontend.maths import (
     trunc,
 )
 from vyre_mlir.frontend.parameters import Array, Const
-from vyre_mlir.frontend.types import bf16, f16, f32, i8, i16, i32, u8, u16, u32
+from vyre_mlir.frontend.types import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 
 __all__ = [
     "SUBGROUP_SIZE",
@@ -95,6 +95,7 @@ __all__ = [
     "exp2",
     "f16",
     "f32",
+    "f64",
     "floor",
     "fma",
     "global_id",
@@ -103,6 +104,7 @@ __all__ = [
     "i8",
     "i16",
     "i32",
+    "i64",
     "isfinite",
     "isinf",
     "isnan",
@@ -138,5 +140,6 @@ __all__ = [
     "u8",
     "u16",
     "u32",
+    "u64",
     "unroll",
 ]

@@ -97,7 +97,7 @@ class Accesses:
                         self._positions[name] = value
                     elif self._kinds[name] is NumberKind.BOOL:
                         self._conditions[name] = self._implied(value)
-                    elif self._kinds[name] is not NumberKind.F32:
+                    elif self._kinds[name] <= NumberKind.MIXED:
                         self._values[name] = self._word(value)
                 case ir.If(condition, then, otherwise):
                     if_true, if_false = self._implied(condition)

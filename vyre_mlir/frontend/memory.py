@@ -12,7 +12,7 @@ from vyre_mlir.frontend.constants import identity
 from vyre_mlir.frontend.conversions import narrowed, widened
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import binary, fold, integer, select
-from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.types import NumberKind, common_kind
 from vyre_mlir.frontend.values import ArrayRef, Value, describe, is_constant
 from vyre_mlir.ir import Expr
 
@@ -62,12 +62,12 @@ def get(out: Emitter, array: ArrayRef, index: Any, default: Any) -> Any:
     padded = position(out, array, out.hold(index), checked=False)
     value = load(out, array, padded)
     if identity(default) in (identity(0), identity(0.0)):  # Out of range, a load gives zero.
-        return out.convert(value, NumberKind.F32) if isinstance(default, float) else value
+        return out.convert(value, common_kind(value.kind, out.kind(default)))
     return select(out, Value(padded.ne(ir.U32_MAX), NumberKind.BOOL), value, default)
 
 
 def require_storable(out: Emitter, array: ArrayRef, value: Any) -> None:
-    if out.kind(value) is NumberKind.F32 and array.element.kind is not NumberKind.F32:
+    if out.kind(value).is_float and array.element.dtype.kind in "iu":
         out.refuse(
             f"`{array.buffer}` holds {array.element.element}, but this is a float",
             "convert it with `int(...)` or `round(...)`, or divide with `//`",

@@ -60,7 +60,7 @@ class StatementTranslator(ExpressionTranslator):
 
     def _as_declared(self, name: str, value: Any, target: Scalar) -> Value:
         """Converts a value to the type that is annotated on `name`. It never truncates a float."""
-        if self.out.kind(value) is NumberKind.F32 and target.kind is not NumberKind.F32:
+        if self.out.kind(value).is_float and not target.kind.is_float:
             self.out.refuse(
                 f"`{name}` is declared {target.element}, but this is a float",
                 "convert it with `int(...)`, or change the annotation",

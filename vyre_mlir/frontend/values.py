@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from vyre_mlir.errors import InputError
-from vyre_mlir.frontend.types import NumberKind, Scalar, common_kind
+from vyre_mlir.frontend.types import NumberKind, Scalar, common_kind, constant_kind
 from vyre_mlir.ir import Expr
 
 
@@ -155,14 +155,8 @@ def type_of(value: object) -> ValueType | None:
     match value:
         case Value(kind=kind):
             return kind
-        case bool():
-            return NumberKind.BOOL
-        case int():
-            return (
-                NumberKind.I32 if value < 0 else NumberKind.INT if value < 2**31 else NumberKind.U32
-            )
-        case float():
-            return NumberKind.F32
+        case bool() | int() | float():
+            return constant_kind(value)
         case tuple():
             return _tuple_type(value, [type_of(item) for item in value])
     return None

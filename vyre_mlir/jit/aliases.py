@@ -10,10 +10,13 @@ import numpy as np
 
 from vyre_mlir.frontend import KernelSignature
 from vyre_mlir.jit.variants import Variant
+from vyre_mlir.runtime.array import Array, elements_of
 
 
 def _elements(array: Any) -> Hashable:
     """A key that is equal for arrays with the same elements in the same order."""
+    if isinstance(array, Array):
+        return elements_of(array)
     if not isinstance(array, np.ndarray):
         return id(array)
     layout = array.size if array.flags.c_contiguous else (array.shape, array.strides)

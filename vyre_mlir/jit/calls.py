@@ -167,10 +167,9 @@ class Calls:
         variant = self._variant(dtypes, constants)
         arrays, on_host = self._arrays.checked(variant, given, resident)
         words = variant.packing.words_of(given, arrays)
-        aliases = None
-        if on_host or len(set(map(id, arrays.values()))) < len(arrays):
-            if aliases := merge_aliases(self.signature, variant, arrays):
-                variant = self._variant(dtypes, constants, aliases)
+        if aliases := merge_aliases(self.signature, variant, arrays):
+            variant = self._variant(dtypes, constants, aliases)
+        if on_host:
             check_overlaps(self.signature, variant, arrays)
 
         width, height, depth = self.definition.workgroup

@@ -24,7 +24,6 @@ from vyre_mlir.jit.arguments import Sizes, three_sizes
 from vyre_mlir.jit.calls import Calls
 from vyre_mlir.jit.methods import BoundCalls, Instances
 from vyre_mlir.program import Program
-from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.timing import Benchmark
@@ -87,10 +86,7 @@ class KernelFunction(abc.ABC):
         results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)
         for name, result in results.items():
             array = call.arrays[name]
-            if isinstance(array, Array):
-                array.assign(result.reshape(array.shape))
-            else:
-                array[...] = result.reshape(array.shape)
+            array[...] = result.view(array.dtype.newbyteorder("=")).reshape(array.shape)
 
     def check_memory(self, /, *args: Any, **kwargs: Any) -> MemoryReport:
         """This launch's data races and accesses out of bounds. No array is changed."""
