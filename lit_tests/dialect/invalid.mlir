@@ -437,9 +437,9 @@ return
 // -----
 
 "vyre.program"() ({
-  %w = "vyre.constant"() {value = 1 : ui64} : () -> ui64
-  // expected-error @below {{cannot show ui64}}
-  "vyre.print"(%w) {message = "{}"} : (ui64) -> ()
+  %w = "vyre.constant"() {value = 1.0 : f64} : () -> f64
+  // expected-error @below {{cannot show f64}}
+  "vyre.print"(%w) {message = "{}"} : (f64) -> ()
   gpu.yield
 }) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
 
@@ -476,5 +476,91 @@ return
   %b = "vyre.buffer"() {name = "b", access = "read_write"} : () -> !vyre.buf<f16>
   // expected-error @below {{cannot take its counts from 'b'}}
   "vyre.threads"(%b) {index = 0} : (!vyre.buf<f16>) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{a Convert cannot give u8}}
+  %x = "vyre.convert"(%u) {to = ui8} : (ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot take ui32. Fix: cast, to give it a value as wide as `to`}}
+  %x = "vyre.bitcast"(%u) {to = f64} : (ui32) -> !vyre.double
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{cannot take ui32. Fix: cast, to give it only f32 or only doubles}}
+  %x = "vyre.erf"(%u) : (ui32) -> ui32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %d = "vyre.convert"(%u) {to = f64} : (ui32) -> !vyre.double
+  // expected-error @below {{cannot take !vyre.double. Fix: use a `vyre.convert` first}}
+  %x = "vyre.cast"(%d) {to = f32} : (!vyre.double) -> f32
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %d = "vyre.convert"(%u) {to = f64} : (ui32) -> !vyre.double
+  // expected-error @below {{cannot take ui32 and !vyre.double and ui32}}
+  %x = "vyre.select"(%u, %d, %u) : (ui32, !vyre.double, ui32) -> !vyre.any
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %d = "vyre.convert"(%u) {to = f64} : (ui32) -> !vyre.double
+  // expected-error @below {{puts !vyre.double in a variable of !vyre.any}}
+  %x = "vyre.var"(%d) : (!vyre.double) -> !vyre.ref<!vyre.any>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  %d = "vyre.convert"(%u) {to = f64} : (ui32) -> !vyre.double
+  %t = "vyre.local"() {name = "t", count = 2} : () -> !vyre.buf<ui32>
+  // expected-error @below {{cannot put !vyre.double in elements of ui32}}
+  "vyre.store"(%t, %u, %d) : (!vyre.buf<ui32>, ui32, !vyre.double) -> ()
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  // expected-error @below {{the local array 't' has 0 elements of u32}}
+  %t = "vyre.local"() {name = "t", count = 0} : () -> !vyre.buf<ui32>
+  gpu.yield
+}) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()
+
+// -----
+
+"vyre.program"() ({
+  %u = "vyre.constant"() {value = 1 : ui32} : () -> ui32
+  // expected-error @below {{is used by 'vyre.atomic'}}
+  %t = "vyre.local"() {name = "t", count = 2} : () -> !vyre.buf<ui32>
+  %x = "vyre.atomic"(%t, %u, %u) {op = "add"} : (!vyre.buf<ui32>, ui32, ui32) -> ui32
   gpu.yield
 }) {workgroup_size = array<i64: 1, 1, 1>} : () -> ()

@@ -73,7 +73,13 @@ def with_every_op():
         Expr.opaque(Seven()),
     )
     first, tick = from_mlir(SAMPLE.read_text()), program(Node.opaque(Tick()))
-    return {"statements": first, "operators": rest, "extension": tick, "native": native()}
+    return {
+        "statements": first,
+        "operators": rest,
+        "extension": tick,
+        "native": native(),
+        "wide": wide(),
+    }
 
 
 def native():
@@ -97,6 +103,15 @@ def native():
             BufferDecl.workgroup("tile", 4, DataType.F16),
         ],
     )
+
+
+def wide():
+    """A program with the native nodes for 64-bit numbers, and with two local arrays of one name."""
+    double = model.Convert(DataType.F64, model.GridSize(1))
+    long = model.Bitcast(DataType.I64, double)
+    scratch = [model.Local("t", DataType.I64, 3), Node.store("t", 2, long >> long)]
+    values = [model.Math(op, (double,) * op.arity) for op in model.MathOp]
+    return program(Node.block(scratch), *scratch, model.Print("{}" * len(values), tuple(values)))
 
 
 def test_every_op_of_a_program_has_a_round_trip():

@@ -154,7 +154,7 @@ def stats(parts: ir.ProgramParts) -> Stats:
         return sum(counts[kind] for kind in kinds)
 
     types = [buffer.element for buffer in parts.buffers]
-    types += [item.target for item in items if type(item) is ir.Cast]
+    types += [item.target for item in items if isinstance(item, ir.Cast | ir.Convert | ir.Bitcast)]
     capabilities = {_CAPABILITIES.get(key, 0) for key in (*counts, *(each.kind for each in types))}
     called = {item.op_id for item in items if type(item) is ir.Call}
     if any(mark in op_id for op_id in called for mark in _SUBGROUP_CALL_MARKS):

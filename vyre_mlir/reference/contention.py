@@ -45,9 +45,8 @@ def depends_on_order(
     """Whether two invocations update the same word of a buffer whose atomics do not commute."""
     program = prepare(program, registry, lower_collectives=True)
     atomics = [it for it in ir.walk(program.entry()) if isinstance(it, ir.Atomic | ir.Update)]
-    floats = {
-        it.name for it in program.buffers() if update_type(AtomicOp.ADD, it.element) == DataType.F32
-    }
+    widened = {it.name: update_type(AtomicOp.ADD, it.element) for it in program.buffers()}
+    floats = {name for name in widened if widened[name] in (DataType.F32, DataType.F64)}
     # A sum of floats rounds at each step, so it does not commute either.
     buffers = {
         it.buffer
