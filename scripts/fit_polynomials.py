@@ -4,98 +4,158 @@ python scripts/fit_polynomials.py > vyre_mlir/lowering/floats/coefficients.py
 """
 
 import sys
+import textwrap
 from collections.abc import Callable
+from typing import NamedTuple
 
 import mpmath as mp  # type: ignore[import-untyped]
 import numpy as np
 
-mp.mp.prec = 300
+mp.mp.prec = 400
 Function = Callable[[mp.mpf], mp.mpf]
 MARGIN = 1.002  # A reduced argument can lie a little outside its interval.
+ROUND: dict[int, Callable[[mp.mpf], np.floating]] = {
+    32: lambda number: np.float32(float(number)),
+    64: lambda number: np.float64(float(number)),
+}
 
 
-def single(number: float) -> float:
-    """Rounds a number to binary32."""
-    return float(np.float32(number))
-
-
-def minimax(basis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Minimises the greatest error by Lawson's method of iteratively reweighted least squares."""
-    weights = np.ones(len(wanted))
+def minimax(basis: np.ndarray, wanted: np.ndarray) -> float:
+    """The first coefficient of the fit whose greatest error is least, by Lawson's method."""
+    basis, wanted, weights = basis.astype(float), wanted.astype(float), np.ones(len(wanted))
     for _ in range(200):
         root = np.sqrt(weights)
-        solution: np.ndarray = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
+        solution = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
         weights *= abs(basis @ solution - wanted)
         weights /= weights.sum()
-    return solution
+    return float(solution[0])
 
 
-def fit(
-    name: str, whole: Function, head: Function, powers: range, low: float, high: float
-) -> tuple[float, ...]:
-    """Finds the c that minimise the relative error of head(x) + Σ c·xⁿ against whole(x)."""
-    middle, radius = (low + high) / 2, (high - low) / 2 * MARGIN
-    points = [mp.mpf(middle + radius * t) for t in np.polynomial.chebyshev.chebpts1(400)]
-    basis = np.array([[x**n / whole(x) for n in powers] for x in points], float)
-    rest = np.array([1 - head(x) / whole(x) for x in points], float)
-    chosen = []
-    for n in range(len(powers)):  # Later coefficients make up for the rounding of earlier ones.
-        chosen.append(single(minimax(basis[:, n:], rest)[0]))
-        rest -= chosen[-1] * basis[:, n]
-    print(f"{name}: relative error 2^{np.log2(abs(rest).max()):.1f}", file=sys.stderr)
-    return tuple(chosen)
+class Fit(NamedTuple):
+    """Asks for the c that minimise the error of head(x) + factor(x)·Σ cₙ·variable(x)ⁿ."""
+
+    formula: str
+    whole: Function  # What is approximated. The error is relative to this.
+    head: Function
+    factor: Function
+    interval: tuple[float, float]
+    terms: int
+    variable: Function = lambda x: x
+
+    def coefficients(self, width: int) -> tuple[list[np.floating], float]:
+        """Also returns the greatest error."""
+        low, high = self.interval
+        middle, radius = (low + high) / 2, (high - low) / 2 * MARGIN
+        points = [mp.mpf(middle + radius * t) for t in np.polynomial.chebyshev.chebpts1(400)]
+        rows = [(self.whole(x), self.factor(x), self.variable(x)) for x in points]
+        basis = np.array([[f * v**n / w for n in range(self.terms)] for w, f, v in rows])
+        rest = np.array([1 - self.head(x) / row[0] for x, row in zip(points, rows, strict=True)])
+        gram, chosen = basis.T @ basis, []
+        for n in range(self.terms):  # Later coefficients make up for the rounding of earlier ones.
+            if width == 32:
+                best = minimax(basis[:, n:], rest)
+            else:  # LAPACK is too coarse here. At these points, least squares is nearly minimax.
+                best = mp.lu_solve(gram[n:, n:].tolist(), list(rest @ basis[:, n:]))[0]
+            chosen.append(ROUND[width](best))
+            rest = rest - basis[:, n] * float(chosen[-1])
+        return chosen, float(abs(rest).max())
 
 
-def split(number: mp.mpf, parts: int) -> tuple[float, ...]:
-    """Writes a number as the sum of `parts` binary32 values of decreasing size."""
-    first = single(float(number))
-    return (first, *split(number - first, parts - 1)) if parts > 1 else (first,)
-
-
-def show(name: str, meaning: str, numbers: tuple[float, ...]) -> None:
-    lines = "".join(f"    {np.float32(number)!s},\n" for number in numbers)
-    print(f"\n# {meaning}\n{name} = (\n{lines})")
+def power(n: int) -> Function:
+    return lambda x: x**n
 
 
 LN2, PI = float(mp.ln2), float(mp.pi)
-NEAR_ONE = (2**-0.5 - 1, 2**0.5 - 1)
-# Each row holds the formula as text, the function to approximate, its leading terms, which are
-# fixed, the powers whose coefficients are fitted, and the two ends of the interval.
-POLYNOMIALS: dict[str, tuple[str, Function, Function, range, float, float]] = {
-    "EXP": ("eˣ = 1 + x + x²·P(x)", mp.exp, lambda x: 1 + x, range(2, 7), -LN2 / 2, LN2 / 2),
-    "EXP2": (
-        "2ˣ = 1 + LN2[0]·x + x²·P(x)",
-        *(lambda x: 2**x, lambda x: 1 + single(LN2) * x, range(2, 7), -0.5, 0.5),
-    ),
-    "TANH": (
-        "(e²ˣ − 1) / 2 = x + x² + x³·P(x)",
-        *(lambda x: mp.expm1(2 * x) / 2, lambda x: x + x * x, range(3, 8), -LN2 / 4, LN2 / 4),
-    ),
-    "LOG": (
-        "ln(1 + x) = x − x²/2 + x³·P(x)",
-        *(mp.log1p, lambda x: x - x * x / 2, range(3, 12), *NEAR_ONE),
-    ),
-    "SIN": ("sin x = x + x³·P(x²)", mp.sin, lambda x: x, range(3, 11, 2), 0, PI / 4 * 1.01),
-    "COS": (
-        "cos x = 1 − x²/2 + x⁴·P(x²)",
-        *(mp.cos, lambda x: 1 - x * x / 2, range(4, 10, 2), 0, PI / 4 * 1.01),
-    ),
-    "ASIN": ("asin x = x + x³·P(x²)", mp.asin, lambda x: x, range(3, 15, 2), 0, 0.5),
-    "ATAN": ("atan x = x + x³·P(x²)", mp.atan, lambda x: x, range(3, 15, 2), 0, 0.5),
-    "FAST_EXP2": ("2ˣ = 1 + x·P(x)", lambda x: 2**x, lambda x: 1, range(1, 6), -0.5, 0.5),
-    "FAST_LOG2": (
-        "log₂(1 + x) = x·P(x)",
-        *(lambda x: mp.log1p(x) / mp.ln2, lambda x: 0, range(1, 9), *NEAR_ONE),
-    ),
-    "FAST_SIN": ("sin x = x + x³·P(x²)", mp.sin, lambda x: x, range(3, 11, 2), 0, PI / 2),
+NEAR_ONE, OCTANT = (2**-0.5 - 1, 2**0.5 - 1), (0, PI / 4 * 1.01)
+ERFC_PIVOT = 3.5
+ONE, SAME, SQUARE, CUBE = map(power, range(4))
+
+
+def erfc_at(t: mp.mpf) -> mp.mpf:
+    x = ERFC_PIVOT * t / (1 - t)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
+def fits(width: int) -> dict[str, Fit]:
+    def by_width(single: int, double: int) -> int:
+        return single if width == 32 else double
+
+    ln2, erfc_ends = float(ROUND[width](mp.ln2)), by_width(10, 28)
+    # fmt: off
+    exact = {
+        "EXP": Fit("eˣ = 1 + x + x²·P(x)",
+                   mp.exp, lambda x: 1 + x, SQUARE, (-LN2 / 2, LN2 / 2), by_width(5, 10)),
+        "EXP2": Fit("2ˣ = 1 + LN2[0]·x + x²·P(x)",
+                    lambda x: 2**x, lambda x: 1 + ln2 * x, SQUARE, (-0.5, 0.5), by_width(5, 11)),
+        "TANH": Fit("(e²ˣ − 1) / 2 = x + x² + x³·P(x)",
+                    lambda x: mp.expm1(2 * x) / 2, lambda x: x + x * x, CUBE, (-LN2 / 4, LN2 / 4),
+                    by_width(5, 10)),
+        "LOG": Fit("ln(1 + x) = x − x²/2 + x³·P(x)",
+                   mp.log1p, lambda x: x - x * x / 2, CUBE, NEAR_ONE, by_width(9, 21)),
+        "ATANH": Fit("2·atanh x = 2·x + 2·x³/3 + x⁵·P(x²)",
+                     lambda x: 2 * mp.atanh(x), lambda x: 2 * x + 2 * x**3 / 3, power(5),
+                     (0, 3 - 8**0.5), by_width(4, 8), SQUARE),
+        "SIN": Fit("sin x = x + x³·P(x²)", mp.sin, SAME, CUBE, OCTANT, by_width(4, 6), SQUARE),
+        "COS": Fit("cos x = 1 − x²/2 + x⁴·P(x²)",
+                   mp.cos, lambda x: 1 - x * x / 2, power(4), OCTANT, by_width(3, 6), SQUARE),
+        "ASIN": Fit("asin x = x + x³·P(x²)",
+                    mp.asin, SAME, CUBE, (0, 0.5), by_width(6, 13), SQUARE),
+        "ATAN": Fit("atan x = x + x³·P(x²)",
+                    mp.atan, SAME, CUBE, (0, 0.5), by_width(6, 13), SQUARE),
+        "ERF": Fit("erf x = x + x·P(x²)", mp.erf, SAME, SAME, (0, 1), by_width(7, 13), SQUARE),
+        "ERF_TAIL": Fit("erf x = 1 − exp(−x²)·P(x − 1)",
+                        mp.erf, ONE, lambda x: -mp.exp(-x * x), (1, by_width(4, 6)),
+                        by_width(8, 19), lambda x: x - 1),
+        "ERFC": Fit("(1 + 2x)·exp(x²)·erfc x = 1 + t·P(t − ½), for t = x / (x + ERFC_PIVOT)",
+                    erfc_at, ONE, SAME, (0, erfc_ends / (erfc_ends + ERFC_PIVOT)),
+                    by_width(10, 22), lambda t: t - 0.5),
+    }
+    fast = {
+        "FAST_EXP2": Fit("2ˣ = 1 + x·P(x)", lambda x: 2**x, ONE, SAME, (-0.5, 0.5), 5),
+        "FAST_LOG2": Fit("log₂(1 + x) = x·P(x)",
+                         lambda x: mp.log1p(x) / mp.ln2, lambda x: 0, SAME, NEAR_ONE, 8),
+        "FAST_SIN": Fit("sin x = x + x³·P(x²)", mp.sin, SAME, CUBE, (0, PI / 2), 4, SQUARE),
+    }
+    # fmt: on
+    return exact | fast if width == 32 else exact
+
+
+def split(number: mp.mpf, parts: int, width: int) -> list[np.floating]:
+    """Writes a number as the sum of `parts` floats of decreasing size."""
+    first = ROUND[width](number)
+    return [first, *split(number - float(first), parts - 1, width)] if parts > 1 else [first]
+
+
+def show(name: str, meaning: str, rows: dict[int, list[np.floating]]) -> None:
+    print(f"\n# {meaning}\n{name} = {{")
+    for width, numbers in rows.items():
+        text = f"{width}: ({', '.join(map(str, numbers))}),"
+        print(textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 9))
+    print("}")
+
+
+SUMS = {
+    "LN2": ("ln 2", mp.ln2, 2),
+    "LOG2_E": ("1 / ln 2", 1 / mp.ln2, 2),
+    "LOG10_E": ("1 / ln 10", 1 / mp.ln10, 2),
+    "TWO_THIRDS": ("2 / 3", mp.mpf(2) / 3, 2),
+    "HALF_PI": ("π / 2", mp.pi / 2, 3),
 }
 
 if __name__ == "__main__":
-    print('"""Written by scripts/fit_polynomials.py. Coefficients start at the lowest power."""')
-    for name, (meaning, whole, head, powers, low, high) in POLYNOMIALS.items():
-        coefficients = fit(name, whole, head, powers, low, high)
-        show(name, f"{meaning} on [{low:.3g}, {high:.3g}]", coefficients)
-    show("LN2", "The terms add up to ln 2.", split(mp.ln2, 2))
-    show("LOG2_E", "The terms add up to 1 / ln 2.", split(1 / mp.ln2, 2))
-    show("HALF_PI", "The terms add up to π / 2.", split(mp.pi / 2, 3))
-    print(f"\n# ⌊2²⁰⁸ · 2/π⌋\nTWO_OVER_PI = 0x{int(mp.floor(2**209 / mp.pi)):X}")
+    print('"""Written by scripts/fit_polynomials.py.\n')
+    print("Each table has a row for each width of float. Coefficients start at the lowest power.")
+    print('"""\n\n# fmt: off')
+    print(f"\nERFC_PIVOT = {ERFC_PIVOT}")
+    for name, fit in fits(32).items():
+        rows = {}
+        for width in (width for width in ROUND if name in fits(width)):
+            rows[width], error = fits(width)[name].coefficients(width)
+            print(f"{name}, f{width}: relative error 2^{np.log2(error):.1f}", file=sys.stderr)
+        show(name, fit.formula, rows)
+    for name, (text, number, parts) in SUMS.items():
+        show(name, f"The terms add up to {text}.", {it: split(number, parts, it) for it in ROUND})
+    with mp.workprec(1300):
+        digits = textwrap.wrap(f"{int(mp.floor(2**1201 / mp.pi)):X}", 75)
+    lines = "".join(f'    "{line}"\n' for line in digits)
+    print(f"\n# ⌊2¹²⁰⁰ · 2/π⌋\nTWO_OVER_PI = int(\n{lines[:-1]},\n    16,\n)")

@@ -195,5 +195,8 @@ def test_the_coefficients_are_those_that_the_script_derives():
     derived = {}
     exec(subprocess.run([sys.executable, script], capture_output=True, check=True).stdout, derived)
     for name in filter(str.isupper, vars(coefficients)):
-        # Another LAPACK may round a fit differently.
-        assert derived[name] == pytest.approx(getattr(coefficients, name), rel=1e-2), name
+        theirs, ours = derived[name], getattr(coefficients, name)
+        if isinstance(ours, dict):  # Another LAPACK may round an `f32` fit differently.
+            assert theirs[32] == pytest.approx(ours[32], rel=1e-2), name
+            theirs, ours = theirs.get(64), ours.get(64)
+        assert theirs == ours, name

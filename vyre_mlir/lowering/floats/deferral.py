@@ -53,7 +53,8 @@ def _flushing_ops(stage: ir.Operation) -> list[ir.Operation]:
     The result must be flushed as well, because a compiler may simplify x·1 to x.
     """
     ops = nested(stage, *_SUMS, *["arith.mulf"] * target_of(stage).subnormals_are_zero)
-    return [op for op in ops if all(user.name == "vyre.flush" for user in users(op.result))]
+    singles = (op for op in ops if is_float(op.result))
+    return [op for op in singles if all(user.name == "vyre.flush" for user in users(op.result))]
 
 
 def _compares_with_normal(comparison: ir.Operation) -> bool:

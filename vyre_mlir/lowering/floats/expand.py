@@ -1,22 +1,34 @@
 """Rewrites the float ops of kernel IR into the instructions that a target has."""
 
 import functools
+from collections.abc import Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
-from vyre_mlir.lowering.floats import arcs, division, exponentials, fast, logarithms, trigonometry
+from vyre_mlir.lowering.floats import (
+    arcs,
+    division,
+    error_function,
+    exponentials,
+    fast,
+    logarithms,
+    powers,
+    remainders,
+    trigonometry,
+)
 from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
-from vyre_mlir.lowering.floats.fast import Routine
 from vyre_mlir.lowering.floats.flushing import Flushing
 from vyre_mlir.lowering.floats.fusing import fused, fused_in_range
 from vyre_mlir.lowering.floats.opacity import disguised, once_defined
 from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
     Real,
+    Routine,
     applied,
     instruction,
+    is_double,
     known_float,
 )
 from vyre_mlir.lowering.floats.roots import Root
@@ -31,21 +43,43 @@ from vyre_mlir.lowering.walk import (
     rewrite_each,
 )
 
-# Given a flushed operand, none of these routines returns a subnormal, so their results need no
-# flush. The arcs are listed apart because `fast_math` has no cheaper version of them.
-_ARCS: dict[str, Routine] = {"asin": arcs.asin, "acos": arcs.acos, "atan": arcs.atan}
-_ELEMENTARY: dict[str, Routine] = {
-    "exp": exponentials.exp,
-    "exp2": exponentials.exp2,
-    "sinh": exponentials.sinh,
-    "cosh": exponentials.cosh,
-    "tanh": exponentials.tanh,
-    "log": logarithms.log,
-    "log2": logarithms.log2,
-    "sin": trigonometry.sin,
-    "cos": trigonometry.cos,
-    "tan": trigonometry.tan,
+# Given a flushed `f32`, none of these routines returns a subnormal, so their results need no flush.
+_NEVER_SUBNORMAL: dict[str, Routine] = {
+    "math.exp": exponentials.exp,
+    "math.exp2": exponentials.exp2,
+    "math.expm1": exponentials.expm1,
+    "math.sinh": exponentials.sinh,
+    "math.cosh": exponentials.cosh,
+    "math.tanh": exponentials.tanh,
+    "math.log": logarithms.log,
+    "math.log2": logarithms.log2,
+    "math.log10": logarithms.log10,
+    "math.log1p": logarithms.log1p,
+    "math.sin": trigonometry.sin,
+    "math.cos": trigonometry.cos,
+    "math.tan": trigonometry.tan,
+    "math.asin": arcs.asin,
+    "math.acos": arcs.acos,
+    "math.atan": arcs.atan,
+    "math.erf": error_function.erf,
+    "vyre.length": arcs.hypot,
 }
+ROUTINES: dict[str, Routine] = {
+    **_NEVER_SUBNORMAL,
+    "math.atan2": arcs.atan2,
+    "math.erfc": error_function.erfc,
+    "math.powf": powers.power,
+    "arith.remf": remainders.fmod,
+}
+
+
+def _for_singles(rules: dict[str, Rule]) -> dict[str, Rule]:
+    """The same rules, which now leave alone the ops on `f64`."""
+
+    def apply(op: ir.Operation) -> ir.Value | Sequence[ir.Value] | None:
+        return None if is_double(op.operands[0]) else rules[op.name](op)
+
+    return dict.fromkeys(rules, apply)
 
 
 def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
@@ -86,19 +120,21 @@ class _Expansion:
             self.rules |= {"arith.cmpf": _hide_limit, **mending_rules(stage)}
         if not self.target.fused_fma:
             self.rules["math.fma"] = functools.partial(applied, fused)
-        routines = _ARCS | _ELEMENTARY
-        if self.is_fast:
-            primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
-            routines |= {name: getattr(primitives, name) for name in _ELEMENTARY}
-        elif not self.target.rounds_division and (roots := nested(stage, "math.sqrt")):
+        if not (self.is_fast or self.target.rounds_division) and (
+            roots := nested(stage, "math.sqrt")
+        ):
             bounds = bounds_in(stage)
             self.radicands = {op.result: bounds[op.operands[0]] for op in roots}
             self.rules["math.sqrt"] = self.sqrt
-        for name, routine in routines.items():
-            self.rules[f"math.{name}"] = functools.partial(self.call, routine)
+        self.rules = _for_singles(self.rules) | dict.fromkeys(ROUTINES, self.call)
 
-    def call(self, routine: Routine, op: ir.Operation) -> ir.Value:
-        return self.flushing.not_subnormal(routine(Real(op.operands[0])))
+    def call(self, op: ir.Operation) -> ir.Value:
+        routine = ROUTINES[op.name]
+        if self.is_fast and not is_double(op.result):
+            primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
+            routine = getattr(primitives, op.name.partition(".")[2], routine)
+        result = applied(routine, op)
+        return self.flushing.not_subnormal(Real(result)) if op.name in _NEVER_SUBNORMAL else result
 
     def sqrt(self, op: ir.Operation) -> ir.Value:
         root = Root.of(Real(op.operands[0]), self.radicands[op.result])
@@ -115,7 +151,8 @@ class _Expansion:
         if is_native:
             return None if self.target.rounds_division else _approximate_quotient(op)
         if known_float(dividend) != 1:
-            return self.call(self.prepared_divisor(divisor).divide, op)
+            quotient = self.prepared_divisor(divisor).divide(Real(dividend))
+            return self.flushing.not_subnormal(quotient)
         # The shortcut's smallest terms are out of reach of `fused_in_range`.
         root = self.roots.get(divisor) if self.target.fused_fma else None
         return self.flushing.not_subnormal(
@@ -152,10 +189,13 @@ def expand_floats(module: ir.Operation) -> None:
     sums and products. Where a product just below 2⁻¹²⁶ is flushed and should round up, it is
     mended. A loop that only reads runs without that first, and again if it met a tiny factor. Where
     only Fma flushes, sums and flushes become Fmas.
+
+    Of the ops on `f64`, only the functions are expanded, and `fast_math` does not change them.
     """
     for stage in stages(module):
         expansion = _Expansion(stage)
         rewrite_each(stage, expansion.rules)
         # The routines that build on a GPU's approximations tolerate an Fma that rounds twice.
         if not expansion.target.fused_fma and not expansion.is_fast:
-            rewrite_each(stage, {"math.fma": functools.partial(applied, fused_in_range)})
+            fuse = functools.partial(applied, fused_in_range)
+            rewrite_each(stage, _for_singles({"math.fma": fuse}))

@@ -3,7 +3,7 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.floats.opacity import disguised
-from vyre_mlir.lowering.floats.reals import EXPONENT, LEAST_NORMAL, SIGN, Real, fma, where
+from vyre_mlir.lowering.floats.reals import EXPONENT, LEAST_NORMAL, SIGN, Real, fma, is_float, where
 from vyre_mlir.lowering.kernel import fast_math, target_of
 from vyre_mlir.lowering.walk import Rule, nested
 
@@ -22,7 +22,8 @@ class Flushing:
         }
         if self._uses_fma:
             self.rules |= dict.fromkeys(("arith.addf", "arith.subf"), self._sum)
-            if not nested(stage, "math.fma"):  # Such a driver flushes even the sums that it folds.
+            # Such a driver flushes even the sums that it folds.
+            if not any(is_float(op.result) for op in nested(stage, "math.fma")):
                 self.rules["vyre.hide"] = lambda op: op.operands[0]
 
     def not_subnormal(self, result: Real) -> ir.Value:

@@ -19,6 +19,7 @@ from vyre_mlir.lowering.floats.reals import (
     compare,
     exact_sum,
     exponent_field,
+    two_sum,
     where,
 )
 
@@ -30,13 +31,6 @@ _ABOVE, _BELOW = 27, 50
 
 def _with_exponent(x: Real, exponent: build.Term) -> Real:
     return Real.from_bits(build.or_(build.and_(x.bits, SIGN | FRACTION), exponent))
-
-
-def _two_sum(a: Real, b: Real) -> Pair:
-    """The rounded sum and its error, whichever term is the larger."""
-    total = a + b
-    part = total - a
-    return Pair(total, (a - (total - part)) + (b - part))
 
 
 def _halves(x: Real) -> Pair:
@@ -56,8 +50,8 @@ def _unrounded(a: Real, b: Real, c: Real) -> Pair:
     """Two floats whose sum rounds as a·b + c does, provided that no step leaves the range."""
     x, y, product = _halves(a), _halves(b), a * b
     error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low
-    total = _two_sum(c, product)
-    return Pair(total.high, _to_odd(_two_sum(total.low, error)))
+    total = two_sum(c, product)
+    return Pair(total.high, _to_odd(two_sum(total.low, error)))
 
 
 def fused_in_range(a: Real, b: Real, c: Real) -> Real:

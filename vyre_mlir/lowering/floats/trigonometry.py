@@ -1,7 +1,7 @@
 """The trigonometric functions sin, cos and tan.
 
-Argument reduction writes |x| as n·π/2 + r with |r| ≤ π/4, and finds r to about 30 bits for every
-float. Polynomials give sin r and cos r, and the quadrant n chooses between them and sets the sign.
+Argument reduction writes |x| as n·π/2 + r with |r| ≤ π/4, and finds r to several more bits than a
+float has. Polynomials give sin r and cos r. The quadrant n chooses between them and sets the sign.
 """
 
 import itertools
@@ -9,11 +9,10 @@ import math
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.convert.integers import high_product
 from vyre_mlir.lowering.floats.coefficients import COS, HALF_PI, SIN, TWO_OVER_PI
 from vyre_mlir.lowering.floats.reals import (
-    BIAS,
-    FRACTION,
-    FRACTION_BITS,
+    Format,
     Pair,
     Real,
     exact_fma,
@@ -26,64 +25,73 @@ from vyre_mlir.lowering.floats.reals import (
     where,
 )
 
-_HUGE_EXPONENT = 16  # Arguments of 2¹⁶ and more take the slower reduction.
-_WORD = 32
+_HUGE_EXPONENT = {32: 16, 64: 30}  # Arguments from 2 to this power on take the slower reduction.
+_WINDOW = 3  # Words.
 
 
 def _reduce_moderate(x: Real) -> tuple[Pair, ir.Value]:
     """Cody and Waite's reduction, which subtracts n·π/2 in three parts of decreasing size."""
     n, quadrant = nearest_integer(x, 2 / math.pi)
-    second = n * -HALF_PI[1]
-    r = exact_sum(fma(n, -HALF_PI[0], x), second)
-    low = fma(n, -HALF_PI[2], fma(n, -HALF_PI[1], -second))
+    parts = HALF_PI[x.width]
+    second = n * -parts[1]
+    r = exact_sum(fma(n, -parts[0], x), second)
+    low = fma(n, -parts[2], fma(n, -parts[1], -second))
     return Pair(r.high, r.low + low), quadrant
 
 
-def _window(excess: ir.Value) -> list[ir.Value]:
-    """Returns the 96 bits of 2/π that matter for an argument whose exponent is 16 + excess.
+def _window(excess: ir.Value, format: Format) -> list[ir.Value]:
+    """Returns the three words of 2/π that matter for an exponent this far above the least huge one.
 
     The most significant word comes first. Earlier bits of 2/π contribute only whole turns, and
-    later ones contribute less than 2⁻⁷⁰ of a quadrant.
+    later ones contribute less than 2⁻⁷⁰ of a quadrant, or 2⁻¹³⁷ for an `f64`.
     """
-    table = TWO_OVER_PI << 7  # Its first three words are the window for an excess of 0.
-    words = [build.constant(table >> (_WORD * place) & 0xFFFFFFFF) for place in range(6, -1, -1)]
-    for skip in (2, 1):
-        skips = build.compare("ne", build.and_(excess, skip * _WORD), 0)
+    width, positions = format.width, (format.bias + 1) // format.width
+    count = positions + _WINDOW
+    # The table's first three words are the window for an excess of 0.
+    places = _HUGE_EXPONENT[width] - format.fraction_bits + count * width - 2
+    table = TWO_OVER_PI >> TWO_OVER_PI.bit_length() - places
+    words = [build.constant(table >> width * at, excess.type) for at in reversed(range(count))]
+    skip = positions
+    while skip := skip // 2:
+        skips = build.compare("ne", build.and_(excess, skip * width), 0)
         words = [build.select(skips, b, a) for a, b in zip(words, words[skip:], strict=False)]
-    left = build.and_(excess, _WORD - 1)
-    # A shift by 32 is undefined, so the shift by 32 − left is done as one by 1 and one by `right`.
-    right = build.xor(left, _WORD - 1)
+    left = build.and_(excess, width - 1)
+    # A shift by the width is undefined, so the shift by `width - left` is done in two.
+    right = build.xor(left, width - 1)
     return [
         build.or_(build.shl(a, left), build.shr(build.shr(b, 1), right))
         for a, b in itertools.pairwise(words)
     ]
 
 
-def _wide_product(a: ir.Value, b: ir.Value) -> list[ir.Value]:
-    """Returns the low and the high word of an unsigned product."""
-    return list(build.create("arith.mului_extended", [a, b], [a.type, a.type]).results)
-
-
 def _reduce_huge(x: Real) -> tuple[Pair, ir.Value]:
-    """Payne and Hanek's reduction: x·2/π modulo 4, in fixed point with 62 bits of fraction."""
-    bits = x.bits
-    significand = build.or_(build.and_(bits, FRACTION), 1 << FRACTION_BITS)
-    first, second, third = _window(build.sub(build.shr(bits, FRACTION_BITS), BIAS + _HUGE_EXPONENT))
-    middle, upper = _wide_product(significand, second)
-    low = build.add(middle, _wide_product(significand, third)[1])
-    carry = build.select(build.less(low, middle), 1, 0)
-    high = build.add(build.add(build.mul(significand, first), upper), carry)
+    """Payne and Hanek's reduction: x·2/π modulo 4, in a fixed point of two words."""
+    bits, format = x.bits, x.format
+    width, digits = format.width, format.digits
+    significand = build.or_(build.and_(bits, format.fraction), 1 << format.fraction_bits)
+    excess = build.sub(build.shr(bits, format.fraction_bits), format.bias + _HUGE_EXPONENT[width])
+    first, second, third = _window(excess, format)
+    middle = build.mul(significand, second)
+    low = build.add(middle, high_product(significand, third))
+    carry = build.resize(build.less(low, middle), width)
+    upper = build.add(build.mul(significand, first), high_product(significand, second))
+    high = build.add(upper, carry)
 
     # Read the fraction as signed, which makes n the nearest quadrant, and split it into three
     # parts that each fit exactly in a float.
-    coarse = build.shr_signed(build.shl(high, 2), 10)
-    fine = build.or_(build.shl(build.and_(high, 0xFF), 16), build.shr(low, 16))
-    turn = exact_sum(Real.from_integer(coarse) * 2.0**-22, Real.from_integer(fine) * 2.0**-46)
-    finest = fma(Real.from_integer(build.and_(low, 0xFFFF)), 2.0**-62, turn.low)
+    spare = width - digits  # The first part leaves this many bits of `high`.
+    last = 2 * spare  # The second leaves this many of `low`.
+    coarse = build.shr_signed(build.shl(high, 2), spare + 2)
+    fine = build.or_(build.shl(build.and_(high, 2**spare - 1), width - last), build.shr(low, last))
+    parts = [Real.from_integer(it, format) for it in (coarse, fine, build.and_(low, 2**last - 1))]
+    turn = exact_sum(parts[0] * 2.0 ** (2 - digits), parts[1] * 2.0 ** (2 - 2 * digits))
+    finest = fma(parts[2], 2.0 ** (2 - 2 * width), turn.low)
 
-    r = fma(turn.high, HALF_PI[0], x * 0)  # NaN if x is infinite.
-    error = fma(turn.high, HALF_PI[1], fma(turn.high, HALF_PI[0], -r))
-    return Pair(r, fma(finest, HALF_PI[0], error)), build.shr(build.add(high, 1 << 29), 30)
+    half_pi = HALF_PI[width]
+    r = fma(turn.high, half_pi[0], x * 0)  # NaN if x is infinite.
+    error = fma(turn.high, half_pi[1], fma(turn.high, half_pi[0], -r))
+    quadrant = build.shr(build.add(high, 1 << width - 3), width - 2)
+    return Pair(r, fma(finest, half_pi[0], error)), quadrant
 
 
 def _reduce(x: Real) -> tuple[Pair, ir.Value]:
@@ -95,7 +103,7 @@ def _reduce(x: Real) -> tuple[Pair, ir.Value]:
 
     moderate = values(*_reduce_moderate(size))
     high, low, quadrant = build.branch(
-        size >= 2.0**_HUGE_EXPONENT,
+        size >= 2.0 ** _HUGE_EXPONENT[x.width],
         lambda: values(*_reduce_huge(size)),
         lambda: moderate,
         [value.type for value in moderate],
@@ -104,10 +112,10 @@ def _reduce(x: Real) -> tuple[Pair, ir.Value]:
 
 
 def _sine_and_cosine(r: Pair) -> tuple[Pair, Pair]:
-    square = r.high * r.high
+    square, width = r.high * r.high, r.high.width
     parabola = exact_fma(r.high * -0.5, r.high, 1)
-    sine = fma(square * r.high, polynomial(square, SIN), r.low * parabola.high)
-    cosine = fma(square * square, polynomial(square, COS), fma(-r.high, r.low, parabola.low))
+    sine = fma(square * r.high, polynomial(square, SIN[width]), r.low * parabola.high)
+    cosine = fma(square * square, polynomial(square, COS[width]), fma(-r.high, r.low, parabola.low))
     return Pair(r.high, sine), Pair(parabola.high, cosine)
 
 
@@ -119,7 +127,7 @@ def _sine_in(quadrant: ir.Value, r: Pair) -> Real:
     """Returns sin(quadrant·π/2 + r)."""
     sine, cosine = _sine_and_cosine(r)
     result = where(_is_odd(quadrant), cosine.rounded(), sine.rounded())
-    return flip_sign(result, build.shl(quadrant, 30))
+    return flip_sign(result, build.shl(quadrant, result.width - 2))
 
 
 def sin(x: Real) -> Real:
@@ -138,4 +146,5 @@ def tan(x: Real) -> Real:
     odd = _is_odd(quadrant)
     top = Pair(*(where(odd, -c, s) for s, c in zip(sine, cosine, strict=True)))
     bottom = Pair(*(where(odd, s, c) for s, c in zip(sine, cosine, strict=True)))
-    return where(abs(x) < 2.0**-13, x, flip_sign(quotient(top, bottom).rounded(), x.bits))
+    result = flip_sign(quotient(top, bottom).rounded(), x.bits)
+    return where(abs(x) < x.format.linear / 2, x, result)

@@ -25,6 +25,7 @@ from vyre_mlir.lowering.floats.reals import (
     exponent_field,
     flip_sign,
     fma,
+    is_float,
     where,
 )
 from vyre_mlir.lowering.kernel import target_of
@@ -88,7 +89,7 @@ def _speculate(loop: ir.Operation) -> None:
 
 def _mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
     """Marks the ops of these names that need mending, and keeps them out of the usual path."""
-    if not (ops := nested(stage, *names)):
+    if not (ops := [op for op in nested(stage, *names) if is_float(op.result)]):
         return
     bounds = bounds_in(stage)
     for op in ops:
