@@ -1,8 +1,9 @@
 """Kernel IR: the memory, id and subgroup ops that stand beside `arith`, `scf` and `math`.
 
-Memory is made of 32-bit words. Every access has a mask, which combines its bounds check with its
-predicate. Where the mask is false, a load gives 0 and a store does nothing. A load or store of a
-`vector<Nxi32>` covers N consecutive words, from an index that is a multiple of N.
+A buffer is made of words, which all have 32 bits or all have 64. Every access has a mask, which
+combines its bounds check with its predicate. Where the mask is false, a load gives 0 and a store
+does nothing. A load or store of a vector covers N consecutive words, from an index that is a
+multiple of N.
 
 The lowering takes each op's effects from its traits, and its family from its base class.
 """
@@ -29,7 +30,14 @@ NARROW_BITS = {"u8": 8, "i8": 8, "u16": 16, "i16": 16, "f16": 16, "bf16": 16}
 
 
 class Words(Type, name="words"):
-    """A buffer of 32-bit words, in storage or in workgroup memory."""
+    """A buffer of 32-bit words, in storage, in workgroup memory or in an invocation's own."""
+
+
+class WideWords(Type, name="wide_words"):
+    """A buffer of 64-bit words. Its indices and its `count` are in those, and it holds `i64`s."""
+
+
+Buffer: Any = Words | WideWords
 
 
 class Scope(IntEnum):
@@ -70,7 +78,7 @@ class Binding(Memory, name="binding", traits=[Pure]):
         Setting("bytes", forms.U64),
         Setting("slot", forms.U32, None),
     )
-    words: Result[Words]
+    words: Result[Buffer]
 
 
 class Shared(Memory, name="shared", traits=[Allocates]):
@@ -78,7 +86,14 @@ class Shared(Memory, name="shared", traits=[Allocates]):
 
     uniform_in = Scope.WORKGROUP
     settings = (Setting("count", forms.U64), Setting("dirty", forms.FLAG, False))
-    words: Result[Words]
+    words: Result[Buffer]
+
+
+class Private(Memory, name="private", traits=[Allocates]):
+    """`count` words that belong to one invocation, and start as anything. They take no atomics."""
+
+    settings = (Setting("count", forms.U64),)
+    words: Result[Buffer]
 
 
 class Extent(KernelOp, name="extent", traits=[Pure]):
@@ -86,21 +101,25 @@ class Extent(KernelOp, name="extent", traits=[Pure]):
 
     uniform_in = Scope.GRID
     settings = (Setting("unit", forms.integer(1, 2**64 - 1)),)
-    words: Operand[Words]
+    words: Operand[Buffer]
     count: Result[Word]
 
 
 class Access(KernelOp):
     """A load, a store or an atomic, of the word at `index`."""
 
-    words: Operand[Words]
+    words: Operand[Buffer]
     index: Operand[Word]
     mask: Operand[Flag]
 
     def check_rules(self) -> None:
         super().check_rules()
-        if not re.fullmatch(r"i32|vector<\d+xi32>", moved := str(self.value.type)):
-            raise IllFormed(f"cannot move {moved:.80}", fix="use i32, or a vector of i32")
+        word = self._word()
+        if not re.fullmatch(rf"{word}|vector<\d+x{word}>", moved := str(self.value.type)):
+            raise IllFormed(f"cannot move {moved:.80}", fix=f"use {word}, or a vector of {word}")
+
+    def _word(self) -> str:
+        return "i64" if isinstance(self.words.type, WideWords) else "i32"
 
 
 class Load(Access):
@@ -130,13 +149,18 @@ class Write(Access, name="write", traits=[Writes]):
 class Atomic(Access, traits=[Updates]):
     """An access that reads and changes a word in one step."""
 
+    def check_rules(self) -> None:
+        super().check_rules()
+        if {str(it.type) for it in (*list(self.operands)[3:], self.old)} != {word := self._word()}:
+            raise IllFormed("must take and give one word of its buffer", fix=f"use {word}")
+
 
 class Update(Atomic, name="update"):
     """Atomically applies the operator `kind` to a word, and gives the old word.
 
     "smin" and "smax" are signed. The kinds that start with "f" take the word and `value` as the
-    bits of floats, flush them and leave a canonical NaN. "fmin" and "fmax" keep the old bits
-    unless `value`, which must not be a NaN, is strictly beyond it.
+    bits of floats, flush them if they are `f32`, and leave a canonical NaN. "fmin" and "fmax" keep
+    the old bits unless `value`, which must not be a NaN, is strictly beyond it.
 
     With an `element` type, only the element at `position` in the word changes. It is widened to 32
     bits, combined with `value`, and narrowed again. A word marked `partial` holds a total that
@@ -149,8 +173,8 @@ class Update(Atomic, name="update"):
         Setting("position", forms.U32, 0),
         Setting("partial", forms.FLAG, False),
     )
-    value: Operand[Word]
-    old: Result[Word]
+    value: Operand[Any]
+    old: Result[Any]
 
     def check_rules(self) -> None:
         super().check_rules()
@@ -166,9 +190,9 @@ class Update(Atomic, name="update"):
 class SwapIf(Atomic, name="swap_if"):
     """Compare-exchange: stores `value` if the word equals `expected`. Gives the old word."""
 
-    expected: Operand[Word]
-    value: Operand[Word]
-    old: Result[Word]
+    expected: Operand[Any]
+    value: Operand[Any]
+    old: Result[Any]
 
 
 class Sync(KernelOp, name="sync", traits=[Converges]):
@@ -255,3 +279,12 @@ class Hide(KernelOp, name="hide", traits=[Pure]):
     uniform_in = Scope.GRID
     value: Operand[Float]
     hidden: Result[Float]
+
+
+class Hypot(KernelOp, name="hypot", traits=[Pure]):
+    """√(a² + b²) of two floats of one type, with no overflow or underflow on the way."""
+
+    uniform_in = Scope.GRID
+    a: Operand[Any]
+    b: Operand[Any]
+    length: Result[Any]

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS, Words
+from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS, WideWords, Words
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
 
@@ -20,8 +20,22 @@ def int_type(width: int = 32) -> ir.Type:
     return ir.IntegerType.get_signless(width)
 
 
-def float_type() -> ir.Type:
-    return ir.F32Type.get()
+def float_type(width: int = 32) -> ir.Type:
+    return ir.F64Type.get() if width == 64 else ir.F32Type.get()
+
+
+def bit_width(value: ir.Value) -> int:
+    """The bits of a scalar, of each element of a vector, or of each word of a buffer."""
+    type = getattr(value.type, "element_type", value.type)
+    return 64 if isinstance(type, WideWords) else int(getattr(type, "width", 32))
+
+
+def is_wide(value: ir.Value) -> bool:
+    return bit_width(value) == 64
+
+
+def word_type(words: ir.Value) -> ir.Type:
+    return int_type(bit_width(words))
 
 
 def attribute(value: object) -> ir.Attribute:
@@ -166,11 +180,11 @@ def from_index(index: ir.Value, width: int = 32) -> ir.Value:
 
 
 def as_bits(operand: ir.Value) -> ir.Value:
-    return convert("bitcast", operand, int_type())
+    return convert("bitcast", operand, int_type(bit_width(operand)))
 
 
 def as_float(operand: ir.Value) -> ir.Value:
-    return convert("bitcast", operand, float_type())
+    return convert("bitcast", operand, float_type(bit_width(operand)))
 
 
 def vector(items: Sequence[ir.Value]) -> ir.Value:
@@ -236,14 +250,23 @@ def loop_while(
     return list(op.results)
 
 
-def binding(name: str, role: str, size: int) -> ir.Value:
-    return emit("vyre.binding", Words.get(), buffer=name, role=role, bytes=size)
+def buffer_type(*, wide: bool) -> ir.Type:
+    return WideWords.get() if wide else Words.get()
 
 
-def shared(count: int, *, dirty: bool = False) -> ir.Value:
+def binding(name: str, role: str, size: int, *, wide: bool = False) -> ir.Value:
+    return emit("vyre.binding", buffer_type(wide=wide), buffer=name, role=role, bytes=size)
+
+
+def shared(count: int, *, dirty: bool = False, wide: bool = False) -> ir.Value:
     """Workgroup memory, to be built at the top level of a stage. If `dirty`, it is not zeroed."""
     marks = {"dirty": ir.UnitAttr.get()} if dirty else {}
-    return emit("vyre.shared", Words.get(), count=count, **marks)
+    return emit("vyre.shared", buffer_type(wide=wide), count=count, **marks)
+
+
+def private(count: int, *, wide: bool = False) -> ir.Value:
+    """An invocation's own memory, to be built at the top level of a stage."""
+    return emit("vyre.private", buffer_type(wide=wide), count=count)
 
 
 def extent(words: ir.Value, unit: int = 4) -> ir.Value:
@@ -251,28 +274,38 @@ def extent(words: ir.Value, unit: int = 4) -> ir.Value:
 
 
 def fetch(words: ir.Value, index: Term, mask: Term = True) -> ir.Value:
-    return emit("vyre.fetch", int_type(), words, value(index), value(mask))
+    return emit("vyre.fetch", word_type(words), words, value(index), value(mask))
 
 
 def read(words: ir.Value, index: Term, mask: Term = True) -> ir.Value:
-    return emit("vyre.read", int_type(), words, value(index), value(mask))
+    return emit("vyre.read", word_type(words), words, value(index), value(mask))
 
 
 def write(words: ir.Value, index: Term, word: Term, mask: Term = True) -> None:
-    create("vyre.write", [words, value(index), value(mask), value(word)])
+    create("vyre.write", [words, value(index), value(mask), value(word, word_type(words))])
 
 
 def update(
     kind: str, words: ir.Value, index: Term, word: Term, mask: Term = True, **settings: object
 ) -> ir.Value:
-    operands = map(value, (index, mask, word))
-    return emit("vyre.update", int_type(), words, *operands, kind=kind, **settings)
+    operands = value(index), value(mask), value(word, type := word_type(words))
+    return emit("vyre.update", type, words, *operands, kind=kind, **settings)
 
 
 def swap_if(
     words: ir.Value, index: Term, expected: Term, word: Term, mask: Term = True
 ) -> ir.Value:
-    return emit("vyre.swap_if", int_type(), words, *map(value, (index, mask, expected, word)))
+    type = word_type(words)
+    operands = value(index), value(mask), value(expected, type), value(word, type)
+    return emit("vyre.swap_if", type, words, *operands)
+
+
+def exchange(word: ir.Value, source: ir.Value) -> ir.Value:
+    """The `word` that a lane of this subgroup has. One of 64 bits goes in halves."""
+    if not is_wide(word):
+        return emit("vyre.exchange", word.type, word, source)
+    low, high = (resize(exchange(resize(it, 32), source), 64) for it in (word, shr(word, 32)))
+    return or_(low, shl(high, 32))
 
 
 def sync() -> None:
@@ -319,7 +352,7 @@ def flush(operand: ir.Value) -> ir.Value:
 
 
 # For each `kind` of `vyre.update` and `vyre.combine`: its `arith` op and that op's identity, as a
-# word.
+# 32-bit word.
 REDUCTIONS = {
     "add": ("arith.addi", 0),
     "mul": ("arith.muli", 1),
@@ -334,8 +367,21 @@ REDUCTIONS = {
     "fmin": ("arith.minnumf", 0x7F800000),
     "fmax": ("arith.maxnumf", 0xFF800000),
 }
+_WIDE_IDENTITIES = {
+    **dict.fromkeys(("and", "min"), 2**64 - 1),
+    **dict.fromkeys(("smax", "fadd"), 2**63),
+    "smin": 2**63 - 1,
+    "fmin": 0x7FF << 52,
+    "fmax": 0xFFF << 52,
+}
 # Hardware does not promise to keep the first of two zeros, or a NaN, so these compare and select.
 _BEYOND = {"fmin": "olt", "fmax": "ogt"}
+
+
+def identity(kind: str, model: ir.Value) -> int:
+    """The identity of one of `REDUCTIONS`, as a word of as many bits as `model` has."""
+    narrow = REDUCTIONS[kind][1]
+    return _WIDE_IDENTITIES.get(kind, narrow) if is_wide(model) else narrow
 
 
 def combine(kind: str, earlier: ir.Value, later: ir.Value) -> ir.Value:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import WORDS, is_pure, is_workgroup_memory, written_buffers
+from vyre_mlir.lowering.analysis.effects import WORDS, is_pure, is_storage, written_buffers
 from vyre_mlir.lowering.kernel import binding_of
 from vyre_mlir.lowering.walk import (
     before,
@@ -48,11 +48,11 @@ def erase_unused(block: ir.Block) -> None:
 
 def fetch_unwritten_buffers(stage: ir.Operation) -> None:
     """Turn each `vyre.read` of a storage buffer that this stage never writes into a fetch."""
-    stored = [words for words in written_buffers(stage) if not is_workgroup_memory(words)]
+    stored = [words for words in written_buffers(stage) if is_storage(words)]
     written = {binding_of(definition(words)) for words in stored}
     for op in nested(stage, "vyre.read"):
         words = op.operands[WORDS]
-        if not is_workgroup_memory(words) and binding_of(definition(words)) not in written:
+        if is_storage(words) and binding_of(definition(words)) not in written:
             with before(op):
                 replace(op, [build.fetch(*op.operands)])
 
@@ -88,12 +88,12 @@ def move_here(ops: Iterable[ir.Operation]) -> None:
 
 
 def add_results(op: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
-    """Replace an `scf.for` or `scf.if` by one that also passes `initial` through, unchanged.
+    """Replace an op of control flow by one that also passes `initial` through, unchanged.
 
     The caller can then make the new operands of its terminators something else.
     """
     types = [value.type for value in (*op.results, *initial)]
-    is_loop = op.name == "scf.for"
+    is_loop = op.name != "scf.if"
     operands = [*op.operands, *(initial if is_loop else ())]
     with before(op):
         wider = build.create(op.name, operands, types, dict(op.attributes), len(op.regions))
@@ -107,7 +107,7 @@ def add_results(op: ir.Operation, initial: Sequence[ir.Value]) -> ir.Operation:
             passed = [block.add_argument(v.type, op.location) if is_loop else v for v in initial]
             end = terminator(block)
             with ir.InsertionPoint(end):
-                build.create("scf.yield", [*end.operands, *passed])
+                build.create(end.name, [*end.operands, *passed])
             end.erase()
     replace(op, list(wider.results)[: len(op.results)])
     return wider

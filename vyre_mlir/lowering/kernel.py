@@ -34,6 +34,7 @@ SELDOM_RUN = "vyre.seldom"
 # Marks the comparison of an index with its buffer's size, after a check on each of several axes.
 # It fails only if the caller has passed a shape that is larger than the buffer.
 BY_SHAPE = "vyre.by_shape"
+ON_INTEGERS = "vyre.on_integers"  # Marks an op that uses `f64` only to divide 32-bit integers.
 WIDENS = "vyre.widens"  # Names the format of the half that a load has just turned into this `f32`.
 
 
@@ -69,6 +70,23 @@ def target_of(op: ir.Operation) -> Target:
 
 def fast_math(op: ir.Operation) -> bool:
     return bool(setting(_top(op), "vyre.fast_math", False))
+
+
+def is_double(value: ir.Value) -> bool:
+    """Whether a value is an `f64`, or a vector of them."""
+    return isinstance(getattr(value.type, "element_type", value.type), ir.F64Type)
+
+
+def has_doubles(stage: ir.Operation) -> bool:
+    """Whether any result of the stage depends on how the device treats an `f64`."""
+    ops = (op for op in nested(stage) if op.name.startswith(("arith.", "math.")))
+    return any(any(map(is_double, op.operands)) and ON_INTEGERS not in op.attributes for op in ops)
+
+
+def reads_subnormals_as_zero(stage: ir.Operation) -> bool:
+    """On a CPU this is a mode, which would also apply to `f64`, whose subnormals are kept."""
+    target = target_of(stage)
+    return target.subnormals_are_zero and (target.is_simt or not has_doubles(stage))
 
 
 def is_ranked(op: ir.Operation) -> bool:
@@ -145,9 +163,14 @@ def most_groups(stage: ir.Operation, axis: int = 0) -> int:
     return extent.of(UNBOUNDED)
 
 
+def declared_bytes(array: ir.Operation) -> int:
+    """The size of a `vyre.shared` or a `vyre.private`."""
+    return int(setting(array, "count")) * build.bit_width(array.result) // 8
+
+
 def workgroup_bytes(stage: ir.Operation) -> int:
     """How much workgroup memory a stage declares."""
-    return sum(4 * int(setting(op, "count")) for op in nested(stage, "vyre.shared"))
+    return sum(map(declared_bytes, nested(stage, "vyre.shared")))
 
 
 def set_launch(stage: ir.Operation, threads: int, extents: Extents) -> None:

@@ -1,5 +1,6 @@
 """Decides what the host hands to each stage: its buffers and its push constants."""
 
+import dataclasses
 from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import (
@@ -135,7 +136,7 @@ def _accesses_to_small(
     for op in nested(stage, "vyre.binding") if uniforms else ():
         binding = binding_of(op)
         is_uniform = binding.role is Role.INPUT and binding.name in uniforms
-        if is_uniform and binding.bytes <= MAX_PUSHED_BYTES:
+        if is_uniform and binding.bytes <= MAX_PUSHED_BYTES and not build.is_wide(op.result):
             accesses.setdefault(binding, []).extend(users(op.result))
     return accesses
 
@@ -143,12 +144,14 @@ def _accesses_to_small(
 def number_bindings(stage: ir.Operation) -> None:
     """Leave one `vyre.binding` for each buffer in use, at the top of the stage, with its slot."""
     slots: dict[Binding, ir.Value] = {}
-    for op in nested(stage, "vyre.binding"):
+    ops = nested(stage, "vyre.binding")
+    wide = {binding_of(op) for op in ops if build.is_wide(op.result)}
+    for op in ops:
         binding = binding_of(op)
         if any(True for _ in op.result.uses):
             if binding not in slots:
                 with at_start(body(stage)):
-                    words = build.binding(binding.name, binding.role, binding.bytes)
+                    words = build.binding(*dataclasses.astuple(binding), wide=binding in wide)
                 definition(words).attributes["slot"] = build.attribute(len(slots))
                 slots[binding] = words
             op.result.replace_all_uses_with(slots[binding])

@@ -1,7 +1,7 @@
 """Spilling: keeping a value in memory, where it must outlive the code that computed it.
 
-Memory holds only 32-bit words, so a value takes one place for each of its words. The pass that
-spills chooses the places: across a barrier they are workgroup memory, and across launches storage.
+A 64-bit value takes two places in a buffer of 32-bit words, and any value one in a wide buffer. The
+pass that spills chooses them: across a barrier in workgroup memory, and across launches in storage.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,17 +13,23 @@ Address = tuple[ir.Value, build.Term]  # A buffer, and the index of a word in it
 
 
 def word_count(type: ir.Type) -> int:
-    """How many words a scalar of this type takes."""
+    """How many 32-bit words a scalar of this type takes."""
     return -(-int(type.width) // 32)
 
 
+def is_scalar(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.IntegerType | ir.FloatType)
+
+
 def fits_a_word(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.IntegerType | ir.FloatType) and word_count(value.type) == 1
+    return is_scalar(value) and word_count(value.type) == 1
 
 
 def to_word(value: ir.Value) -> ir.Value:
-    """The bits of a value that `fits_a_word`, as an `i32`."""
-    return build.as_bits(value) if isinstance(value.type, ir.FloatType) else build.resize(value, 32)
+    """The bits of a scalar, as an `i32` or an `i64`."""
+    if isinstance(value.type, ir.FloatType):
+        return build.as_bits(value)
+    return build.resize(value, 32 * word_count(value.type))
 
 
 def from_word(word: ir.Value, type: ir.Type) -> ir.Value:
@@ -34,8 +40,9 @@ def spill(value: ir.Value, addresses: Sequence[Address]) -> None:
     """Store a scalar at the insertion point, with its low word at the first address."""
     if isinstance(value.type, ir.FloatType):
         value = build.convert("bitcast", value, build.int_type(value.type.width))
-    for number, address in enumerate(addresses):
-        build.write(*address, build.resize(build.shr(value, 32) if number else value, 32))
+    for number, (words, index) in enumerate(addresses):
+        part = build.shr(value, 32) if number else value
+        build.write(words, index, build.resize(part, build.bit_width(words)))
 
 
 def reload(

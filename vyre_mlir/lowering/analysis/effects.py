@@ -82,9 +82,9 @@ def is_speculatable(op: ir.Operation) -> bool:
     of those conditions. The exception is a fetch of a word that its buffer always has.
     """
     if op.name == "vyre.fetch" and (index := known(op.operands[INDEX])) is not None:
-        return bool(
-            4 * (index + access_width(op)) <= setting(definition(op.operands[WORDS]), "bytes", 0)
-        )
+        words = op.operands[WORDS]
+        end = word_bytes(words) * (index + access_width(op))
+        return bool(end <= setting(definition(words), "bytes", 0))
     if op.name.startswith(_ARITHMETIC_DIALECTS):
         return _mlir_may_speculate(op)
     return op.name not in LOADS and not len(op.regions) and is_pure(op)
@@ -92,6 +92,19 @@ def is_speculatable(op: ir.Operation) -> bool:
 
 def is_workgroup_memory(words: ir.Value) -> bool:
     return bool(definition(words).name == "vyre.shared")
+
+
+def is_private_memory(words: ir.Value) -> bool:
+    return bool(definition(words).name == "vyre.private")
+
+
+def is_storage(words: ir.Value) -> bool:
+    """Whether a buffer is bound by the host, and so outlives the launch."""
+    return bool(definition(words).name == "vyre.binding")
+
+
+def word_bytes(words: ir.Value) -> int:
+    return 8 if isinstance(words.type, kernel_ops.WideWords) else 4
 
 
 def access_width(access: ir.Operation) -> int:

@@ -1,6 +1,6 @@
 """What a `vyre.update` does to its word, for the targets that have no instruction for it.
 
-Everything here works on `i32`s, which hold a float as its bits. No `vyre.flush` is built, so the
+Everything here works on words, which hold a float as its bits. No `vyre.flush` is built, so the
 code is also valid after `vyre-expand-floats`.
 """
 
@@ -13,6 +13,8 @@ from vyre_mlir.lowering.convert import formats
 from vyre_mlir.lowering.convert.integers import LARGEST_SIGNED, SIGN
 from vyre_mlir.lowering.walk import setting
 
+WIDE_TYPES = ("u64", "i64", "f64")
+
 
 def _flushed(bits: ir.Value) -> ir.Value:
     is_tiny = build.equal(build.and_(bits, formats.INFINITY), 0)
@@ -20,7 +22,9 @@ def _flushed(bits: ir.Value) -> ir.Value:
 
 
 def widened(type: str, bits: ir.Value) -> ir.Value:
-    """The value of an element as 32 bits. `bits` holds the element, with any others above it."""
+    """The value of an element as a word. `bits` holds the element, with any others above it."""
+    if type in WIDE_TYPES:
+        return bits
     spare = 32 - NARROW_BITS.get(type, 32)
     if type in ("f32", "bf16"):
         return _flushed(build.shl(bits, spare))
@@ -30,8 +34,10 @@ def widened(type: str, bits: ir.Value) -> ir.Value:
 
 
 def narrowed(type: str, value: ir.Value) -> ir.Value:
-    """The bits that a store of a 32-bit value leaves in an element."""
+    """The bits that a store of a word's value leaves in an element."""
     match type:
+        case "f64":
+            return formats.canonical_double(value)
         case "f32":
             is_nan = build.less(formats.INFINITY, build.and_(value, LARGEST_SIGNED))
             return build.select(is_nan, formats.NAN, _flushed(value))
@@ -44,11 +50,13 @@ def narrowed(type: str, value: ir.Value) -> ir.Value:
 
 def ones(type: str) -> int:
     """A mask of as many low bits as an element has."""
-    return (1 << NARROW_BITS.get(type, 32)) - 1
+    return (1 << (64 if type in WIDE_TYPES else NARROW_BITS.get(type, 32))) - 1
 
 
 def inserted(type: str, word: build.Term, shift: build.Term, bits: ir.Value) -> ir.Value:
     """The word with `bits` in place of the element that starts at bit `shift`."""
+    if type in WIDE_TYPES:
+        return bits
     kept = build.and_(word, build.not_(build.shl(ones(type), shift)))
     return build.or_(kept, build.shl(bits, shift))
 
@@ -81,12 +89,12 @@ class Operator:
         """The word that an update by `value` leaves in place of `word`."""
         if self.is_native or self.is_partial:
             return build.combine(self.kind, word, value)
-        type = self.element or "f32"
+        type = self.element or f"f{build.bit_width(word)}"
         shift = self.position * NARROW_BITS.get(type, 0)
         old = widened(type, build.shr(word, shift))
         new = build.combine(self.kind, old, value)
         if self.kind == "fadd":  # Mesa 22.3 folds `x + 0.0` to x, which is wrong for -0.0.
-            new = build.select(build.equal(old, SIGN), value, new)
+            new = build.select(build.equal(old, build.identity(self.kind, old)), value, new)
         changed = inserted(type, word, shift, narrowed(type, new))
         if self.kind in ("fmin", "fmax"):  # A subnormal or a NaN that stays keeps its bits.
             return build.select(build.equal(new, old), word, changed)

@@ -1,6 +1,7 @@
 """Converts F16, BF16 and F64 with integer operations, so that a device needs only `f32`."""
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.ir.native import DOUBLE_NAN
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.floats import is_nan
 from vyre_mlir.lowering.convert.integers import (
@@ -30,6 +31,11 @@ def flushed_bits(bits: int) -> int:
     if magnitude > INFINITY:
         return NAN
     return bits & SIGN if magnitude < SMALLEST_NORMAL else bits
+
+
+def nan_bits(model: ir.Value) -> int:
+    """The bits of the canonical NaN that is as wide as `model`."""
+    return DOUBLE_NAN if build.is_wide(model) else NAN
 
 
 def _drop_bits(bits: ir.Value, count: int) -> ir.Value:
@@ -74,6 +80,11 @@ def f64_magnitude(wide: ir.Value) -> ir.Value:
     return build.and_(wide, (1 << 63) - 1)
 
 
+def canonical_double(wide: ir.Value) -> ir.Value:
+    """The bits of an `f64`, with any NaN replaced by the one that a store shows."""
+    return build.select(build.less(_F64_INFINITY, f64_magnitude(wide)), DOUBLE_NAN, wide)
+
+
 def from_f64(wide: ir.Value) -> ir.Value:
     """Narrow the bits of an F64 to a flushed `f32`, rounding to nearest with ties to even."""
     magnitude = f64_magnitude(wide)
@@ -93,7 +104,7 @@ def to_f64(x: ir.Value) -> ir.Value:
     usual = build.select(build.less(magnitude, INFINITY), moved, _F64_INFINITY)
     unsigned = build.select(build.less(magnitude, SMALLEST_NORMAL), 0, usual)
     signed = build.or_(unsigned, build.shl(widen(build.and_(bits, SIGN)), 32))
-    return build.select(is_nan(x), _F64_INFINITY | 1 << 51, signed)
+    return build.select(is_nan(x), DOUBLE_NAN, signed)
 
 
 def _whole_part(wide: ir.Value, most: build.Term) -> ir.Value:

@@ -12,8 +12,10 @@ from vyre_mlir.lowering.analysis.effects import (
     WORDS,
     accesses_to,
     effects_of,
+    is_storage,
     is_workgroup_memory,
     unknown_ops,
+    word_bytes,
 )
 from vyre_mlir.lowering.analysis.ranges import Facts
 from vyre_mlir.lowering.editing import tidy
@@ -79,7 +81,7 @@ def _skip_workgroup_memory(stage: ir.Operation, array: ir.Operation, ids: Thread
 
 def _skip_output(stage: ir.Operation, buffer: ir.Operation, ids: ThreadIds) -> None:
     binding, threads, facts = binding_of(buffer), threads_of(stage), Facts(stage)
-    count, odd_bytes = divmod(binding.bytes, 4)
+    count, odd_bytes = divmod(binding.bytes, word_bytes(buffer.result))
     if binding.role is not Role.OUTPUT or odd_bytes or extents_of(stage)[0] != Extent():
         return
     accesses = accesses_to(buffer.result, stage)
@@ -110,7 +112,7 @@ def skip_clearing(module: ir.Operation) -> None:
                 buffer = definition(words)
                 if is_workgroup_memory(words):
                     _skip_workgroup_memory(stage, buffer, ids)
-                elif (name := binding_of(buffer).name) not in touched:
+                elif is_storage(words) and (name := binding_of(buffer).name) not in touched:
                     _skip_output(stage, buffer, ids)
                     touched.add(name)
             tidy(stage)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, LOOPS
+from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.analysis.effects import (
     ATOMICS,
     BUFFERS,
@@ -36,7 +36,7 @@ from vyre_mlir.lowering.kernel import (
 from vyre_mlir.lowering.optimize.forward import redundant_barriers
 from vyre_mlir.lowering.optimize.geometry import ONCE, is_launch_fixed, total_threads
 from vyre_mlir.lowering.optimize.idle import drop_idle_threads
-from vyre_mlir.lowering.spill import Address, fits_a_word, reload, spill
+from vyre_mlir.lowering.spill import Address, reload, spill, word_count
 from vyre_mlir.lowering.walk import (
     after,
     ancestors,
@@ -88,8 +88,8 @@ def obstacle_to_cutting(stage: ir.Operation) -> str | None:
         return "the order of its atomics matters"
     if len(nested(stage, *BUFFERS)) > _MOST_BUFFERS:
         return "it has too many buffers"
-    if not all(fits_a_word(value) for op in nested(stage, *CONTROL_FLOW) for value in op.results):
-        return "it keeps 64-bit values"
+    if nested(stage, "vyre.private"):
+        return "its threads have local arrays"
     return None
 
 
@@ -99,9 +99,9 @@ def new_scratch_name(stage: ir.Operation, purpose: str) -> str:
     return next(name for n in range(len(taken) + 1) if (name := f"{purpose}{n}") not in taken)
 
 
-def scratch_buffer(stage: ir.Operation, name: str, words: int) -> ir.Value:
+def scratch_buffer(stage: ir.Operation, name: str, words: int, *, wide: bool = False) -> ir.Value:
     with at_start(body(stage)):
-        return build.binding(name, Role.SCRATCH, 4 * words)
+        return build.binding(name, Role.SCRATCH, (8 if wide else 4) * words, wide=wide)
 
 
 def clone_stage(op: ir.Operation) -> ir.Operation:
@@ -145,7 +145,8 @@ def move_workgroup_memory_to_scratch(stage: ir.Operation) -> None:
         count = max(
             min(setting(array, "count"), max(map(Facts(stage).reach, accesses), default=1)), 1
         )
-        words = scratch_buffer(stage, new_scratch_name(stage, "shared"), count * most_groups(stage))
+        name, is_wide = new_scratch_name(stage, "shared"), build.is_wide(array.result)
+        words = scratch_buffer(stage, name, count * most_groups(stage), wide=is_wide)
         if "dirty" not in array.attributes:
             # Zeroing as late as possible may leave nothing in front of the loop to cut off.
             holders = [_path(op)[0] for op in accesses]
@@ -170,22 +171,24 @@ class _SpillBuffer:
         self._words = 0
         self._bindings: list[ir.Operation] = []
 
-    def _address(self, is_varying: bool) -> list[Address]:
+    def _address(self, is_varying: bool, starts: range) -> list[Address]:
         words, index = build.binding(self._name, Role.SCRATCH, 0), build.group()
         self._bindings.append(definition(words))
         if is_varying:
             index = build.add(build.mul(index, self._threads), build.lane())
-        return [(words, build.add(index, self._words))]
+        return [(words, build.add(index, start)) for start in starts]
 
     def carry(self, made: ir.Value, needed: ir.Value) -> None:
         """Store `made` in the earlier stage, and load it in place of `needed` in the later one."""
         is_varying = needed in self._varying
+        size = self._groups * (self._threads if is_varying else 1)
+        starts = range(self._words, self._words + size * word_count(needed.type), size)
         with after(definition(made)):
-            spill(made, self._address(is_varying))
+            spill(made, self._address(is_varying, starts))
         with before(definition(needed)):
-            loaded = reload(needed.type, self._address(is_varying), build.fetch)
+            loaded = reload(needed.type, self._address(is_varying, starts), build.fetch)
             needed.replace_all_uses_with(loaded)
-        self._words += self._groups * (self._threads if is_varying else 1)
+        self._words = starts.stop
         for op in self._bindings:
             op.attributes["bytes"] = build.attribute(4 * self._words)
 

@@ -124,8 +124,8 @@ class _Forwarder:
 
 
 def _unread_stores(stage: ir.Operation) -> list[ir.Operation]:
-    """The stores to workgroup memory that is never read."""
-    arrays = [users(words) for words in results_of(stage, "vyre.shared")]
+    """The stores to workgroup memory, or to an invocation's own, that is never read."""
+    arrays = [users(words) for words in results_of(stage, "vyre.shared", "vyre.private")]
     return [op for ops in arrays if all(op.name == "vyre.write" for op in ops) for op in ops]
 
 

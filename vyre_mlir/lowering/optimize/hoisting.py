@@ -21,7 +21,7 @@ _PASS = "vyre-hoist-atomics"
 def _hoist(loop: ir.Operation, updates: list[ir.Operation]) -> None:
     """Replace some atomics, which have one word and one operator, by one after the loop."""
     (words, index, *_), operator = updates[0].operands, Operator.of(updates[0])
-    identity = build.REDUCTIONS[operator.kind][1]
+    identity = build.identity(operator.kind, words)
 
     def accumulate(op: ir.Operation, total: Sequence[ir.Value]) -> list[ir.Value]:
         _, _, mask, value = op.operands
@@ -29,7 +29,7 @@ def _hoist(loop: ir.Operation, updates: list[ir.Operation]) -> None:
 
     hoist([index], loop)
     with before(loop):
-        start = build.constant(identity)
+        start = build.constant(identity, build.word_type(words))
     [total] = carry_through(loop, [start], updates, accumulate)
     with after(definition(total)):
         # If no atomic ran, the index may be out of bounds, and the total is the identity.

@@ -11,6 +11,7 @@ from vyre_mlir.lowering.analysis.effects import (
     STORES,
     SUBGROUP_OPS,
     WORDS,
+    is_private_memory,
     is_workgroup_memory,
 )
 from vyre_mlir.lowering.analysis.ranges import Facts
@@ -37,7 +38,7 @@ def _storing_threads(stage: ir.Operation) -> tuple[int, int]:
     def visit(block: ir.Block, facts: Facts) -> None:
         nonlocal threads, groups
         for op in children(block):
-            if op.name in STORES:
+            if op.name in STORES and not is_private_memory(op.operands[WORDS]):
                 mask = op.operands[MASK]
                 here = facts.assuming(mask) if known(mask) is None else facts
                 threads = max(threads, here.range(ids.local)[1] + 1)

@@ -52,7 +52,7 @@ class Jam:
     def __init__(self, loop: ir.Operation, counters: Iterable[ir.Value]) -> None:
         counter = body(loop).arguments[0]
         self.copies: list[Renaming] = [{counter: value} for value in counters]
-        self._differing = dependents([counter, *results_of(loop, *ATOMICS)])
+        self._differing = dependents([counter, *results_of(loop, "vyre.private", *ATOMICS)])
 
     def build(self, ops: Iterable[ir.Operation]) -> None:
         for op in ops:

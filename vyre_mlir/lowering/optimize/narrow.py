@@ -80,6 +80,7 @@ def _is_piece(op: ir.Operation) -> bool:
         op.name == "vyre.update"
         and Operator.of(op) in (Operator("and"), Operator("or"))
         and is_unused(op.result)
+        and is_word(op.result)
     )
 
 

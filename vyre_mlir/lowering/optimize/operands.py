@@ -15,7 +15,7 @@ from vyre_mlir.lowering.optimize.placement import Placement, mask_stores, unplac
 from vyre_mlir.lowering.optimize.prefetch import LOAD_AHEAD
 from vyre_mlir.lowering.optimize.scheduling.options import Operand
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule
-from vyre_mlir.lowering.spill import Address, reload, spill
+from vyre_mlir.lowering.spill import Address, reload, spill, word_count
 from vyre_mlir.lowering.walk import at_start, body, nested
 
 _PASS = "vyre-stage-operands"
@@ -53,8 +53,9 @@ class _Array:
     def __init__(self, operand: Operand, loop: ir.Operation, placement: Placement) -> None:
         self._operand, self._placement, schedule = operand, placement, placement.schedule
         self._counter, self._layout = body(loop).arguments[0], _Layout(operand, schedule)
+        is_wide = build.is_wide(operand.value)
         with at_start(body(placement.stage)):
-            self._words = build.shared(self._layout.words, dirty=True)
+            self._words = build.shared(self._layout.words, dirty=True, wide=is_wide)
         along, sizes = operand.along, self._layout.sizes
         values = math.prod(sizes.values())
         aligned = Polynomials().trips_alignment(loop) if along is None else schedule.multiple[along]
@@ -129,7 +130,9 @@ def _stage_loops(placement: Placement) -> None:
     mask_stores([stage], placement.wrap(clamps=options.can_repeat))
     for loop, operands in found:
         # Code may gain operands after its schedule is chosen.
-        words = sum(_Layout(operand, placement.schedule).words for operand in operands)
+        words = sum(
+            _Layout(it, placement.schedule).words * word_count(it.value.type) for it in operands
+        )
         if workgroup_bytes(stage) + 4 * words > target_of(stage).max_shared_bytes:
             remark(stage, _PASS, "the operands of a loop do not fit in workgroup memory")
         elif operands:

@@ -11,7 +11,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Affine, atom
-from vyre_mlir.lowering.analysis.effects import MASK, STORES, WORDS, is_workgroup_memory
+from vyre_mlir.lowering.analysis.effects import MASK, STORES, WORDS, is_storage
 from vyre_mlir.lowering.analysis.formulas import Formula, Formulas
 from vyre_mlir.lowering.analysis.ranges import holder
 from vyre_mlir.lowering.editing import move_here
@@ -266,6 +266,6 @@ class Placement:
 def mask_stores(ops: Sequence[ir.Operation], flag: ir.Value) -> None:
     """Make these ops change storage, and report faults, only where `flag` holds."""
     for store in (store for op in ops for store in nested(op, *STORES)):
-        if not is_workgroup_memory(store.operands[WORDS]):
+        if is_storage(store.operands[WORDS]):
             with before(store):
                 store.operands[MASK] = build.and_(flag, store.operands[MASK])

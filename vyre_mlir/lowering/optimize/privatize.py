@@ -6,7 +6,7 @@ from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import MASK, accumulation_kind
+from vyre_mlir.lowering.analysis.effects import MASK, accumulation_kind, word_bytes
 from vyre_mlir.lowering.analysis.ranges import Facts
 from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import move_here, tidy
@@ -45,9 +45,10 @@ def _updates_of(words: ir.Value) -> list[ir.Operation]:
 
 def _bins_for(stage: ir.Operation, binding: ir.Operation) -> int:
     """How many words at the start of a buffer get a private copy."""
-    facts, declared = Facts(stage), binding_of(binding).bytes // 4
+    facts, unit = Facts(stage), word_bytes(binding.result)
+    declared = binding_of(binding).bytes // unit
     reach = max(map(facts.reach, _updates_of(binding.result)))
-    room = target_of(stage).max_shared_bytes // 8
+    room = target_of(stage).max_shared_bytes // 2 // unit
     return max(min(reach, declared or (reach if reach <= room else _GUESSED_BINS)), 1)
 
 
@@ -91,7 +92,7 @@ def _take_turns(stage: ir.Operation, groups: int) -> None:
 
 def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: int) -> None:
     kind, threads = operator.kind, threads_of(stage)
-    identity = build.REDUCTIONS[kind][1]
+    identity = build.identity(kind, words)
     on_bins = Operator(kind, is_partial=kind in FLOAT_KINDS)
     updates = [op for op in _updates_of(words) if Operator.of(op) == operator]
 
@@ -105,7 +106,7 @@ def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: 
         operator.emit(words, index, total, changed)
 
     with at_start(body(stage)):
-        bins = build.shared(count, dirty=True)
+        bins = build.shared(count, dirty=True, wide=build.is_wide(words))
         build.for_each_word(count, threads, clear)
         build.sync()
     for op in updates:
@@ -124,13 +125,14 @@ def _small_accumulators(stage: ir.Operation) -> list[tuple[ir.Value, Operator, i
 
     A bin is a whole word, so a buffer of narrow elements has bins for each position in its words.
     """
-    room, found = target_of(stage).max_shared_bytes // 8, []
+    room, found = target_of(stage).max_shared_bytes // 2, []
     for binding in nested(stage, "vyre.binding"):
         if accumulation_kind(binding.result, stage):
             operators = dict.fromkeys(map(Operator.of, _updates_of(binding.result)))
-            if (count := _bins_for(stage, binding)) * len(operators) <= room:
+            count = _bins_for(stage, binding)
+            if (size := count * len(operators) * word_bytes(binding.result)) <= room:
                 found += [(binding.result, operator, count) for operator in operators]
-                room -= count * len(operators)
+                room -= size
             else:
                 name = binding_of(binding).name
                 remark(stage, _PASS, f"{name!r} is too long for workgroup memory")

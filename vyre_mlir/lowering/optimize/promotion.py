@@ -1,6 +1,7 @@
 """Scalar promotion: a word that a loop keeps storing to lives in a register during the loop."""
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +19,15 @@ from vyre_mlir.lowering.analysis.effects import (
     WORDS,
     access_width,
     accesses_to,
-    is_workgroup_memory,
+    is_storage,
     ops_with,
     unknown_ops,
+    word_bytes,
 )
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
-from vyre_mlir.lowering.analysis.ranges import Facts
+from vyre_mlir.lowering.analysis.ranges import Facts, is_word
 from vyre_mlir.lowering.convert.floats import is_nan
-from vyre_mlir.lowering.convert.formats import NAN, flushed_bits
+from vyre_mlir.lowering.convert.formats import flushed_bits, nan_bits
 from vyre_mlir.lowering.kernel import fast_math, remark, stages
 from vyre_mlir.lowering.optimize.carrying import carry_through
 from vyre_mlir.lowering.optimize.guards import fold_stage
@@ -53,24 +55,28 @@ _MOST_CARRIED = 32  # More values than this would leave a thread short of regist
 def _stored_float(store: ir.Operation) -> ir.Value | float | None:
     """The float that a store writes, if it is a store of one of Vyre's floats."""
     word = store.operands[STORED]
-    if (bits := known(word)) is not None:
+    if (bits := known(word)) is not None and build.is_wide(word):
+        double: float = struct.unpack("<d", struct.pack("<Q", bits))[0]
+        return None if math.isnan(double) else double
+    if bits is not None:
         number: float = struct.unpack("<f", struct.pack("<I", bits))[0]
         return number if flushed_bits(bits) == bits else None
     test = None
-    if (choice := made_by(word, "arith.select")) and known(choice.operands[1]) == NAN:
+    if (choice := made_by(word, "arith.select")) and known(choice.operands[1]) == nan_bits(word):
         test, word = made_by(choice.operands[0], "arith.cmpf"), choice.operands[2]
     if not (cast := made_by(word, "arith.bitcast")):
         return None
     real = cast.operands[0]
     if test and FLOAT_PREDICATES[setting(test, "predicate")] == "uno":
         return real if list(test.operands) == [real, real] else None
-    return real if fast_math(store) and not choice else None
+    return real if fast_math(store) and not choice and is_word(word) else None
 
 
 def _loaded_floats(load: ir.Operation) -> list[ir.Operation] | None:
     """The ops that turn a loaded word into one of Vyre's floats, if it has no other use."""
     ops = [load]
-    for name in ("arith.bitcast",) if fast_math(load) else ("arith.bitcast", "vyre.flush"):
+    is_flushed = is_word(load.result) and not fast_math(load)
+    for name in ("arith.bitcast", *["vyre.flush"] * is_flushed):
         ops = [user for op in ops for user in users(op.result)]
         if any(op.name != name for op in ops):
             return None
@@ -143,9 +149,9 @@ class _Word:
             for op in self.accesses
         ):
             count = (
-                setting(definition(self.words), "count")
-                if is_workgroup_memory(self.words)
-                else build.div_up(build.extent(self.words, 1), 4)
+                build.div_up(build.extent(self.words, 1), word_bytes(self.words))
+                if is_storage(self.words)
+                else setting(definition(self.words), "count")
             )
             mask = build.and_(mask, build.less(self.index, count))
         return build.read(self.words, self.index, mask)
@@ -204,7 +210,8 @@ def _find_word(loop: ir.Operation) -> _Word | None:
 
 
 def _promote(word: _Word) -> None:
-    loop, is_exact = word.loop, not fast_math(word.loop)
+    loop, is_wide = word.loop, build.is_wide(word.words)
+    is_exact = is_wide or not fast_math(loop)
     with before(loop):
         # Where this mask is false nothing is stored, so it need not hold the register back.
         common = word.common_mask() or build.constant(True)
@@ -223,7 +230,9 @@ def _promote(word: _Word) -> None:
         if not is_float:
             return op.operands[STORED]
         real = _stored_float(op)
-        return build.as_float(op.operands[STORED]) if real is None else build.value(real)
+        if real is None:
+            return build.as_float(op.operands[STORED])
+        return build.value(real, build.float_type(build.bit_width(word.words)))
 
     def step(op: ir.Operation, state: Sequence[ir.Value]) -> Sequence[ir.Value]:
         mask = op.operands[MASK]
@@ -235,20 +244,21 @@ def _promote(word: _Word) -> None:
         value = build.select(mask, state[0], 0) if zeros_matter or mask != common else state[0]
         for each in _loaded_floats(op) or () if is_float else [op]:
             each.result.replace_all_uses_with(value)
-        op.result.replace_all_uses_with(build.constant(0))
+        op.result.replace_all_uses_with(build.constant(0, op.result.type))
         return state
 
     with before(loop):
         first = stored_by(earlier) if earlier else word.load(common)
         if is_float and not earlier:
-            first = build.flush(build.as_float(first)) if is_exact else build.as_float(first)
+            first = build.as_float(first)
+            first = build.flush(first) if is_exact and not is_wide else first
         is_stored = common if earlier else word.will_be_stored()
         state = [first] if is_stored else [first, build.constant(0)]
     last, *flag = carry_through(loop, state, word.accesses, step)
     with after(definition(last)):
         bits = build.as_bits(last) if is_float else last
         if is_float and is_exact:
-            bits = build.select(is_nan(last), NAN, bits)
+            bits = build.select(is_nan(last), nan_bits(bits), bits)
         mask = is_stored or build.and_(common, build.compare("ne", flag[0], 0))
         build.write(word.words, word.index, bits, mask)
     for op in (*word.accesses, *filter(None, [earlier])):

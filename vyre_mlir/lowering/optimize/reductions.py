@@ -10,9 +10,9 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.affine import Forms
 from vyre_mlir.lowering.analysis.dataflow import dependents, join_sources
 from vyre_mlir.lowering.analysis.effects import ATOMICS, is_speculatable, ops_with
-from vyre_mlir.lowering.analysis.ranges import bounded_with, is_word, predicate_of
+from vyre_mlir.lowering.analysis.ranges import bounded_with, predicate_of
 from vyre_mlir.lowering.analysis.uniformity import varying_values
-from vyre_mlir.lowering.kernel import threads_of
+from vyre_mlir.lowering.kernel import target_of, threads_of
 from vyre_mlir.lowering.optimize.cutting import fits_in_scratch, new_scratch_name, scratch_buffer
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
 from vyre_mlir.lowering.optimize.geometry import gather_ids
@@ -69,7 +69,8 @@ def reduction_kind(loop: ir.Operation, position: int) -> str | None:
         if user == terminator(body(loop)) and number != position:
             return None
     is_carried_on = yielded(body(loop))[position] in totals
-    return kinds.pop() if len(kinds) == 1 and is_carried_on and is_word(argument) else None
+    is_integer = argument.type in (build.int_type(32), build.int_type(64))
+    return kinds.pop() if len(kinds) == 1 and is_carried_on and is_integer else None
 
 
 def reduction_kinds(loop: ir.Operation) -> list[str] | None:
@@ -77,12 +78,17 @@ def reduction_kinds(loop: ir.Operation) -> list[str] | None:
     kinds = [reduction_kind(loop, position) for position in range(len(loop.results))]
     if not all(kinds) or (kinds and nested(loop, *ATOMICS)):
         return None
+    # The totals share a buffer, so they are alike. Wide ones need a device with such atomics.
+    widths = set(map(build.bit_width, loop.results))
+    if 64 in widths and (32 in widths or not target_of(loop).atomics64):
+        return None
     return [kind for kind in kinds if kind]
 
 
 def _changes_only_if(condition: ir.Value, loop: ir.Operation, kind: str) -> bool:
     """Whether an iteration leaves the loop's one total as it is, unless `condition` holds."""
-    (name, identity), alternatives = build.REDUCTIONS[kind], _alternatives(loop)
+    name, identity = build.REDUCTIONS[kind][0], build.identity(kind, loop.result)
+    alternatives = _alternatives(loop)
 
     def adds_nothing(value: ir.Value) -> bool:
         op = producer(value)
@@ -152,13 +158,15 @@ def keep_totals_in_memory(
     key, so one thread's loop does the work of all.
     """
     stage, end = stage_of(loop), terminator(body(loop))
-    name = new_scratch_name(stage, "totals")
+    name, is_wide = new_scratch_name(stage, "totals"), build.is_wide(loop.results[0])
     count: build.Term = domain.threads
     if fits_in_scratch(stage):
-        words = scratch_buffer(stage, name, domain.threads * len(kinds))
+        words = scratch_buffer(stage, name, domain.threads * len(kinds), wide=is_wide)
     else:  # Only a keyed search comes here, so each thread of the grid has one total.
         with at_start(body(stage)):
-            words = build.binding(name, Role.SPILL, 4 * domain.locals)
+            words = build.binding(
+                name, Role.SPILL, (8 if is_wide else 4) * domain.locals, wide=is_wide
+            )
             count = build.mul(build.grid(), domain.locals)
 
     def own_total(position: int) -> ir.Value:
@@ -168,7 +176,8 @@ def keep_totals_in_memory(
     for position, kind in enumerate(kinds):
         with before(loop):
             build.write(words, own_total(position), loop.operands[3 + position])
-            identity = loop.operands[3 + position] = build.constant(build.REDUCTIONS[kind][1])
+            identity = build.constant(build.identity(kind, words), build.word_type(words))
+            loop.operands[3 + position] = identity
         body(loop).arguments[position + 1].replace_all_uses_with(identity)
         with before(end):
             index = search.key if search else own_total(position)

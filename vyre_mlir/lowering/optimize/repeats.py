@@ -67,7 +67,8 @@ def keep_one_of_equal_threads(stage: ir.Operation) -> bool:
         with before(op):
             launched = build.mul(count_groups(extents_of(stage)[0]), threads_of(stage))
             repeat = _REPEATED[setting(op, "kind")]
-            op.operands[STORED] = repeat(op.operands[STORED], build.min_(count, launched))
+            times = build.resize(build.min_(count, launched), build.bit_width(op.result))
+            op.operands[STORED] = repeat(op.operands[STORED], times)
     relaunch(stage, 1, ONCE)
     fold_stage(stage)
     return True

@@ -35,7 +35,14 @@ from vyre_mlir.lowering.optimize.scheduling.options import Sharing
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule, set_schedule
 from vyre_mlir.lowering.optimize.unroll import Absence, run_iterations
-from vyre_mlir.lowering.spill import Address, fits_a_word, from_word, reload, spill, to_word
+from vyre_mlir.lowering.spill import (
+    Address,
+    from_word,
+    is_scalar,
+    reload,
+    spill,
+    to_word,
+)
 from vyre_mlir.lowering.walk import (
     after,
     at_end,
@@ -89,6 +96,11 @@ def _pitch(schedule: Schedule) -> int:
     return max(schedule.sharers * schedule.unroll, QUAD) + QUAD
 
 
+def _is_wide(loops: Loops) -> bool:
+    """Whether the sharers pass each other any 64-bit value, for which all their words are wide."""
+    return any(build.is_wide(it) for op, sharing in loops for it in (*op.results, *sharing.terms))
+
+
 def _term_words(schedule: Schedule, loops: Loops) -> int:
     most_terms = max(len(sharing.terms) for _, sharing in loops)
     return most_terms * math.prod(schedule.threads) * _pitch(schedule)
@@ -97,13 +109,13 @@ def _term_words(schedule: Schedule, loops: Loops) -> int:
 class _Team:
     """The threads of a workgroup, and the workgroup memory through which they pass values."""
 
-    def __init__(self, placement: Placement, term_words: int) -> None:
+    def __init__(self, placement: Placement, term_words: int, *, wide: bool) -> None:
         self._placement, schedule = placement, placement.schedule
         self._schedule, self._rows = schedule, math.prod(schedule.threads)
         self._is_simt = target_of(placement.stage).is_simt
         with at_start(body(placement.stage)):
-            self._terms = build.shared(max(term_words, 1), dirty=True)
-            self._mail = build.shared(schedule.workgroup, dirty=True)
+            self._terms = build.shared(max(term_words, 1), dirty=True, wide=wide)
+            self._mail = build.shared(schedule.workgroup, dirty=True, wide=wide)
         # Lanes that differ in one of the first bits run the same invocation. The others do not.
         nearest = self._rows if schedule.sharers_apart else 1
         bits = [1 << n for n in range(schedule.workgroup.bit_length() - 1)]
@@ -123,7 +135,7 @@ class _Team:
         """The value that another thread of the workgroup has. `is_near` if it is in this warp."""
         if is_near:
             word, source = to_word(value), build.and_(lane, WARP - 1)
-            return from_word(build.emit("vyre.exchange", word.type, word, source), value.type)
+            return from_word(build.exchange(word, source), value.type)
         build.sync()
         spill(value, [(self._mail, self._placement.lane)])
         build.sync()
@@ -197,7 +209,7 @@ class _Team:
             unroll = QUAD if sharing.is_ragged else min(_ORDERED_UNROLL, chunks.size)
             return chunks.consume(done, carried, unroll, reload_terms, only_if=takes_part)
 
-        is_alone = self._is_simt and all(map(fits_a_word, loop.results))
+        is_alone = self._is_simt and all(map(is_scalar, loop.results))
         with before(loop):
             takes_part = build.equal(self._placement.sharer, 0) if is_alone else True
         results = chunks.run(run_chunk, marks=[] if sharing.is_ragged else [LOAD_AHEAD])
@@ -269,13 +281,12 @@ class _Team:
 
     def _start_from_identity(self, loop: ir.Operation, total: Total) -> None:
         """The initial value must count once, so only the first sharer starts from it."""
-        place, (_, identity) = 3 + total.position, build.REDUCTIONS[total.kind]
+        place = 3 + total.position
         with before(loop):
             is_first = build.equal(self._placement.sharer, 0)
             start = loop.operands[place]
-            loop.operands[place] = build.select(
-                is_first, start, from_word(build.constant(identity), start.type)
-            )
+            identity = build.constant(build.identity(total.kind, start), build.word_type(start))
+            loop.operands[place] = build.select(is_first, start, from_word(identity, start.type))
 
 
 def _ordered_ops(loop: ir.Operation, sharing: Sharing) -> list[ir.Operation]:
@@ -298,7 +309,8 @@ def _merge_by(kind: str) -> Merge:
 def _are_ties_alike(extremum: Extremum) -> bool:
     """Whether it makes no difference which of two equal values wins. Of floats, 0 equals -0."""
     test = extremum.comparison
-    return len(extremum.positions) == 1 and (test.name == "arith.cmpi" or fast_math(test))
+    is_relaxed = fast_math(test) and not build.is_wide(test.operands[0])
+    return len(extremum.positions) == 1 and (test.name == "arith.cmpi" or is_relaxed)
 
 
 def _carry_iteration(loop: ir.Operation, extremum: Extremum) -> ir.Operation:
@@ -358,11 +370,13 @@ def _order_stores(placement: Placement, loops: Loops) -> ir.Value:
 
 
 def _obstacle(placement: Placement, loops: Loops) -> str | None:
+    if nested(placement.stage, "vyre.private"):
+        return "its invocations have local arrays"
     if not loops:
         return "the stage has no loop that threads could share"
     # Each thread takes a word for its mail, and one more if subgroups are emulated.
     words = _term_words(placement.schedule, loops) + 2 * placement.schedule.workgroup
-    if 4 * words > target_of(placement.stage).max_shared_bytes:
+    if (8 if _is_wide(loops) else 4) * words > target_of(placement.stage).max_shared_bytes:
         return "the terms of a shared loop do not fit in workgroup memory"
     return None
 
@@ -385,7 +399,7 @@ def _share_stage(placement: Placement) -> None:
         tidy(stage)
         return
     exists = _order_stores(placement, loops)
-    team = _Team(placement, _term_words(schedule, loops))
+    team = _Team(placement, _term_words(schedule, loops), wide=_is_wide(loops))
     for loop, sharing in loops:
         team.share(loop, sharing)
         how = "make the terms of an ordered loop" if sharing.terms else "divide a loop"

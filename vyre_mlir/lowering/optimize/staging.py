@@ -4,7 +4,7 @@ from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import WORDS, accesses_to, unknown_ops
+from vyre_mlir.lowering.analysis.effects import WORDS, accesses_to, unknown_ops, word_bytes
 from vyre_mlir.lowering.editing import tidy
 from vyre_mlir.lowering.kernel import binding_of, most_groups, remark, threads_of
 from vyre_mlir.lowering.optimize.geometry import simt_stages
@@ -24,7 +24,7 @@ def _stage_buffer(stage: ir.Operation, binding: ir.Operation, count: int) -> Non
 
     accesses = accesses_to(binding.result, stage)
     with after(binding):
-        staged = build.shared(count, dirty=True)
+        staged = build.shared(count, dirty=True, wide=build.is_wide(binding.result))
         copy_words(binding.result, staged)
         build.sync()
     for op in accesses:
@@ -51,7 +51,7 @@ def cache_scratch(module: ir.Operation) -> None:
         room = _MOST_WORDS if len(nested(stage, "vyre.sync")) >= _FEWEST_BARRIERS else 0
         for op in nested(stage, "vyre.binding"):
             binding, uses = binding_of(op), {user.name for user in users(op.result)}
-            count = binding.bytes // 4
+            count = binding.bytes // word_bytes(op.result)
             is_plain_scratch = binding.role is Role.SCRATCH and uses == {"vyre.read", "vyre.write"}
             if is_plain_scratch and count <= room:
                 _stage_buffer(stage, op, count)

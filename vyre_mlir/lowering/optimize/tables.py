@@ -32,7 +32,7 @@ from vyre_mlir.lowering.optimize.cutting import (
 )
 from vyre_mlir.lowering.optimize.domains import Domain, first_thread_can_stand_in
 from vyre_mlir.lowering.optimize.geometry import has_room_for_sharers, threads_to_fill_device
-from vyre_mlir.lowering.spill import reload, spill
+from vyre_mlir.lowering.spill import reload, spill, word_count
 from vyre_mlir.lowering.walk import (
     after,
     ancestors,
@@ -86,6 +86,7 @@ def _table_domain(term: ir.Operation, domain: Domain) -> Domain | None:
     elif has_room_for_sharers(stage, domain.threads) and is_in_innermost_loop:
         return None  # `vyre-share-loops` will compute it in parallel, with no further launch.
     room = min(MOST_SCRATCH_WORDS, target_of(stage).max_binding_bytes // 4)
+    room //= word_count(term.result.type)
     return domain if domain.trips and domain.trips * domain.threads <= room else None
 
 
@@ -143,7 +144,8 @@ def tabulate(loop: ir.Operation, term: ir.Operation, domain: Domain, tables: Tab
     name, words = new_scratch_name(stage, "table"), domain.threads * (domain.trips or 0)
     for op in ops_with(filler, SideEffect.WRITE):
         erase(op)
-    table = scratch_buffer(filler, name, words)
+    is_wide = build.is_wide(term.result)
+    table = scratch_buffer(filler, name, words, wide=is_wide)
     with after(cloned_term):
         spill(cloned_term.result, [(table, domain.position(cloned_loop))])
     domain.launch(cloned_loop)
@@ -153,7 +155,7 @@ def tabulate(loop: ir.Operation, term: ir.Operation, domain: Domain, tables: Tab
         filler.erase()
     elif description:
         tables[description] = name
-    table = scratch_buffer(stage, name, words)
+    table = scratch_buffer(stage, name, words, wide=is_wide)
     with before(term):
         replace(term, [reload(term.result.type, [(table, domain.position(loop))], build.fetch)])
     erase_unused(body(loop))  # The ops that only fed the term must not be taken for terms next.

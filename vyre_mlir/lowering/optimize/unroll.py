@@ -13,7 +13,7 @@ from vyre_mlir.lowering.analysis.dependence import iterations_are_independent
 from vyre_mlir.lowering.analysis.effects import (
     WORDS,
     is_pure,
-    is_workgroup_memory,
+    is_storage,
     ops_with,
     unknown_ops,
     written_buffers,
@@ -65,7 +65,7 @@ def _free_reads(loop: ir.Operation) -> list[ir.Value]:
     if barriers:  # A read behind a barrier may wait for what another thread stored before the loop.
         ops = ops[: ops.index(barriers[0])] if barriers[0] in ops else []
     reads = [op for op in ops if op.name == "vyre.read"]
-    reads = [op for op in reads if not is_workgroup_memory(op.operands[WORDS])]
+    reads = [op for op in reads if is_storage(op.operands[WORDS])]
     if not reads or unknown_ops(loop):
         return []
     is_parallel = not ops_with(loop, SideEffect.CONVERGE) and iterations_are_independent(loop)

@@ -1,4 +1,7 @@
-"""Merges accesses to neighbouring words into 128-bit ones. A *quad* is four aligned words."""
+"""Merges accesses to neighbouring words into 128-bit ones.
+
+A *quad* is those 16 aligned bytes: four words, or two wide ones.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -19,12 +22,14 @@ from vyre_mlir.lowering.analysis.effects import (
     STORED,
     WORDS,
     access_width,
+    is_private_memory,
     is_pure,
     is_workgroup_memory,
+    word_bytes,
 )
 from vyre_mlir.lowering.analysis.polynomials import Polynomials
 from vyre_mlir.lowering.editing import tidy
-from vyre_mlir.lowering.kernel import binding_of, remark
+from vyre_mlir.lowering.kernel import binding_of, remark, target_of
 from vyre_mlir.lowering.optimize.geometry import simt_stages
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD
 from vyre_mlir.lowering.walk import (
@@ -44,16 +49,23 @@ _PASS = "vyre-widen-accesses"
 Run = list[tuple[ir.Operation, Affine]]
 
 
+def _per_quad(words: ir.Value) -> int:
+    return 4 * QUAD // word_bytes(words)
+
+
 def _can_widen(words: ir.Value) -> bool:
     """Whether a buffer may be accessed in quads.
 
     A workgroup array has a single element type. So it must be a whole number of quads, and have no
     atomics, which cannot address one part of a vector.
     """
+    lacks_words = build.is_wide(words) and not target_of(definition(words)).int64
+    if lacks_words or is_private_memory(words):
+        return False
     if not is_workgroup_memory(words):
         return True
     is_plain = all(op.name not in ATOMICS for op in users(words))
-    return is_plain and setting(definition(words), "count") % QUAD == 0
+    return is_plain and setting(definition(words), "count") % _per_quad(words) == 0
 
 
 class _Epoch(NamedTuple):
@@ -79,10 +91,11 @@ def _runs(block: ir.Block, forms: Polynomials, widenable: set[ir.Value]) -> list
         stores = (mask, form.terms) if op.name == "vyre.write" else None
         if words not in epochs or epochs[words].stores != stores:
             epochs[words] = _Epoch(position, stores)
-        is_aligned = words in widenable and forms.alignment(Affine(form.weights)) >= QUAD
+        size = _per_quad(words)
+        is_aligned = words in widenable and forms.alignment(Affine(form.weights)) >= size
         is_fetch = op.name == "vyre.fetch"  # Nothing changes its buffer, so it needs no epoch.
         takes_any_mask = is_aligned and is_fetch and _is_input(words)
-        place = form.terms, form.offset // QUAD if is_aligned else form.offset
+        place = form.terms, form.offset // size if is_aligned else form.offset
         key = words, place, None if is_fetch else epochs[words], None if takes_any_mask else mask
         runs[key].append((op, form))
     return list(runs.values())
@@ -93,13 +106,14 @@ def _is_input(words: ir.Value) -> bool:
 
 
 def _quad_index(op: ir.Operation, form: Affine) -> ir.Value:
-    return build.sub(op.operands[INDEX], form.offset % QUAD)
+    return build.sub(op.operands[INDEX], form.offset % _per_quad(op.operands[WORDS]))
 
 
 def _merge_loads(run: Run) -> bool:
     """Buffers are padded to whole quads, so if one word of a quad may be loaded then all may."""
     first = run[0][0]
     words, _, mask = first.operands
+    size = _per_quad(words)
     masks_differ = any(op.operands[MASK] != mask for op, _ in run)
     if len({form.offset for _, form in run}) == 1:
         if not masks_differ:
@@ -109,30 +123,33 @@ def _merge_loads(run: Run) -> bool:
     with before(first):
         index = _quad_index(*run[0])
         if masks_differ:
-            mask = build.less(index, build.div_up(build.extent(words, unit=1), 4))
-        quad = build.emit(first.name, ir.VectorType.get([QUAD], index.type), words, index, mask)
+            mask = build.less(index, build.div_up(build.extent(words, unit=1), word_bytes(words)))
+        quad = build.emit(
+            first.name, ir.VectorType.get([size], first.result.type), words, index, mask
+        )
     for op, form in run:
         with before(op):
-            word = build.element(quad, form.offset % QUAD)
+            word = build.element(quad, form.offset % size)
             kept = build.select(op.operands[MASK], word, 0) if masks_differ else word
         op.result.replace_all_uses_with(kept)
     return True
 
 
 def _merge_stores(run: Run) -> bool:
-    stored = {form.offset % QUAD: op.operands[STORED] for op, form in run}
-    if len(stored) < QUAD:
+    size = _per_quad(run[0][0].operands[WORDS])
+    stored = {form.offset % size: op.operands[STORED] for op, form in run}
+    if len(stored) < size:
         return False
     last = run[-1][0]
     with before(last):
-        quad = build.vector([stored[position] for position in range(QUAD)])
+        quad = build.vector([stored[position] for position in range(size)])
         build.write(last.operands[WORDS], _quad_index(*run[-1]), quad, last.operands[MASK])
     return True
 
 
 @named_pass(_PASS)
 def widen_accesses(module: ir.Operation) -> None:
-    """Merges accesses to four neighbouring, aligned words into one `vector<4xi32>` access.
+    """Merges accesses to four neighbouring, aligned words, or two wide ones, into one access.
 
         a = x[4i]; b = x[4i + 1]; ...    =>    (a, b, c, d) = x[4i .. 4i + 3]
 

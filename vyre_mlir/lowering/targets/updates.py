@@ -31,7 +31,7 @@ def _vote(flag: ir.Value) -> ir.Value:
 
 
 def _from_lane(lane: ir.Value, word: ir.Value) -> ir.Value:
-    return build.emit("vyre.exchange", word.type, word, lane)
+    return build.exchange(word, lane)
 
 
 def _own_lane() -> ir.Value:
@@ -85,7 +85,7 @@ class _Expansion:
 
     def __init__(self, op: ir.Operation, *, is_unseen_sum: bool, can_vote: bool) -> None:
         self.words, self.index, mask, value = op.operands
-        self.start = _Progress(mask, value, build.constant(0), build.constant(0))
+        self.start = _Progress(mask, value, build.constant(0, value.type), build.constant(0))
         self.operator, self.is_observed = Operator.of(op), not is_unused(op.result)
         self.attempt = self._add_by_exchanges if is_unseen_sum else self._swap
         target = target_of(op)
@@ -158,7 +158,7 @@ class _Expansion:
         What another thread put there meanwhile is displaced, and becomes the next term. Threads
         thus merge their terms as in a tree, and each makes a few exchanges however many contend.
         """
-        empty = build.REDUCTIONS["fadd"][1]
+        empty = build.constant(build.identity("fadd", self.words), now.value.type)
 
         def add() -> list[ir.Value]:
             taken = build.update("exchange", self.words, self.index, empty)

@@ -23,7 +23,7 @@ STAGING_ROWS = 4  # For each lane: the result, the index, and up to two operands
 
 def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
     """A word that no other core can reach needs only a plain load and store."""
-    old, new = build.emit("llvm.load", build.int_type(), at), op.operands[3]
+    old, new = build.emit("llvm.load", op.result.type, at), op.operands[3]
     if op.name == "vyre.swap_if":
         new = build.select(build.equal(old, op.operands[3]), op.operands[4], old)
     else:
@@ -33,14 +33,14 @@ def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
 
 
 def _compare_exchange(at: ir.Value, expected: ir.Value, new: ir.Value) -> ir.Value:
-    pair = ir.Type.parse("!llvm.struct<(i32, i1)>")
+    pair = ir.Type.parse(f"!llvm.struct<({new.type}, i1)>")
     orderings = {"success_ordering": _RELAXED, "failure_ordering": _RELAXED}
     both = build.emit("llvm.cmpxchg", pair, at, expected, new, **orderings)
     return build.emit("llvm.extractvalue", new.type, both, position=memory.field(0))
 
 
 def _locked(op: ir.Operation, at: ir.Value) -> ir.Value:
-    word, value = build.int_type(), op.operands[3]
+    word, value = op.result.type, op.operands[3]
     if op.name == "vyre.swap_if":
         return _compare_exchange(at, value, op.operands[4])
     operator = Operator.of(op)
@@ -77,7 +77,8 @@ def lower_atomic(op: ir.Operation, *, is_alone: bool) -> ir.Value:
 
     if known(mask):
         return apply()[0]
-    return build.branch(mask, apply, lambda: [0], [build.int_type()])[0]
+    word = op.result.type
+    return build.branch(mask, apply, lambda: [build.constant(0, word)], [word])[0]
 
 
 def _for_each_lane(mask: ir.Value | None, width: int, visit: Callable[[ir.Value], None]) -> None:
@@ -100,27 +101,28 @@ def lane_by_lane(
     words: ir.Value,
     operands: Sequence[ir.Value],
     mask: ir.Value | None,
-    staging: ir.Value,
+    staging: Callable[[ir.Value], ir.Value],
 ) -> ir.Value:
     """Repeats an atomic for each active lane. `operands` are vectors of its index and values.
 
-    A loop cannot index a register, so they go through the workgroup memory `staging`.
+    A loop cannot index a register, so they go through workgroup memory. `staging` gives that for a
+    vector, with words as wide as its elements.
     """
     width = simd.width_of(operands[0])
-    rows = [build.constant(n * width) for n in range(len(operands) + 1)]
-    zeros = build.constant(0, operands[0].type)
-    for row, vector in zip(rows, [zeros, *operands], strict=True):
-        memory.store_lanes(staging, row, None, vector)
+    vectors = [build.constant(0, operands[-1].type), *operands]
+    rows = [(staging(vector), build.constant(n * width)) for n, vector in enumerate(vectors)]
+    for row, vector in zip(rows, vectors, strict=True):
+        memory.store_lanes(*row, None, vector)
 
     def visit(lane: ir.Value) -> None:
-        index, *values = (build.read(staging, build.add(row, lane)) for row in rows[1:])
+        index, *values = (build.read(array, build.add(row, lane)) for array, row in rows[1:])
         inputs = [words, index, build.constant(True), *values]
         old = rebuild(op, inputs)[0]
         if not is_unused(op.result):
-            build.write(staging, lane, old)
+            build.write(rows[0][0], lane, old)
 
     _for_each_lane(mask, width, visit)
-    return memory.load_lanes(staging, rows[0], None, width)
+    return memory.load_lanes(*rows[0], None, width)
 
 
 def _total(kind: str, values: ir.Value) -> ir.Value:
@@ -164,7 +166,7 @@ def on_one_word(
     if not operator.is_native and not is_unused(op.result):  # A scan would round differently.
         seen = _in_turn(operator, words, index, values, mask)
         return seen if mask is None else build.select(mask, seen, 0)
-    identity = build.constant(build.REDUCTIONS[kind][1], values.type)
+    identity = build.constant(build.identity(kind, values), values.type)
     if mask is not None:
         values = build.select(mask, values, identity)
     old = operator.emit(words, index, _total(kind, values), simd.any_lane(mask))

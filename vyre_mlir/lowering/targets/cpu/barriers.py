@@ -7,10 +7,10 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, Join, controls, dependents, joins
-from vyre_mlir.lowering.analysis.effects import SUBGROUP_OPS, is_pure
+from vyre_mlir.lowering.analysis.effects import INDEX, SUBGROUP_OPS, is_pure
 from vyre_mlir.lowering.analysis.uniformity import sources_of_variation
 from vyre_mlir.lowering.editing import rebuild
-from vyre_mlir.lowering.kernel import stages, threads_of
+from vyre_mlir.lowering.kernel import declared_bytes, stages, threads_of
 from vyre_mlir.lowering.targets.cpu.lanes import LaneArray, lane_loop
 from vyre_mlir.lowering.walk import (
     after,
@@ -26,11 +26,13 @@ from vyre_mlir.lowering.walk import (
     replace,
     setting,
     terminator,
+    users,
 )
 
 # Integer arithmetic on the thread's id is recomputed after a barrier, if it takes at most this many
 # ops. An index that went through memory would no longer be known to be consecutive across lanes.
 _RECOMPUTED_OPS = 24
+_MOST_PRIVATE_BYTES = 2048  # A task's stack holds a copy for each lane of each version of a loop.
 
 
 class _Recomputation(NamedTuple):
@@ -85,7 +87,7 @@ class _Fission:
         return len(op.regions) > 0 and body(op) in self.frame
 
     def runs_per_thread(self, op: ir.Operation) -> bool:
-        if op.name == "vyre.lane" or len(op.regions) or not is_pure(op):
+        if op.name in ("vyre.lane", "vyre.private") or len(op.regions) or not is_pure(op):
             return True
         return any(operand in self.per_thread for operand in op.operands)
 
@@ -168,6 +170,24 @@ class _Fission:
         return self.arrays[value]
 
 
+def _share_out_private_memory(stage: ir.Operation) -> None:
+    """Give all the threads' copies of an array room at once, if it may outlive a lane loop.
+
+    So it is with a large one too, since workgroup memory can move off the stack.
+    """
+    threads, has_barriers = threads_of(stage), bool(nested(stage, "vyre.sync"))
+    for op in nested(stage, "vyre.private"):
+        if has_barriers or declared_bytes(op) > _MOST_PRIVATE_BYTES:
+            with at_start(body(stage)):
+                count, is_wide = setting(op, "count") * threads, build.is_wide(op.result)
+                array = build.shared(count, dirty=True, wide=is_wide)
+            for access in users(op.result):
+                with before(access):
+                    row = build.mul(access.operands[INDEX], threads)
+                    access.operands[INDEX] = build.add(row, build.lane())
+            replace(op, [array])
+
+
 def _zero_workgroup_memory(stage: ir.Operation) -> None:
     for op in nested(stage, "vyre.shared"):
         if "dirty" not in op.attributes:
@@ -197,5 +217,6 @@ def loop_over_lanes(module: ir.Operation) -> None:
                 fix="run vyre-emulate-subgroups first",
                 place=str(op.location),
             )
+        _share_out_private_memory(stage)
         _Fission(stage).run()
         _zero_workgroup_memory(stage)

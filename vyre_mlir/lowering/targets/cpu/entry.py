@@ -9,8 +9,18 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.effects import BUFFERS, is_storage
 from vyre_mlir.lowering.iree import hal
-from vyre_mlir.lowering.kernel import extents_of, fast_math, kernels, stages_of, target_of
+from vyre_mlir.lowering.kernel import (
+    declared_bytes,
+    extents_of,
+    fast_math,
+    has_doubles,
+    is_double,
+    kernels,
+    stages_of,
+    target_of,
+)
 from vyre_mlir.lowering.targets.cpu import atomics, memory, simd
 from vyre_mlir.lowering.walk import (
     after,
@@ -25,22 +35,22 @@ from vyre_mlir.lowering.walk import (
 )
 
 
-def _on_the_stack(count: int) -> ir.Value:
-    """Allocate `count` words on the stack, as whole cache lines."""
-    line = ir.TypeAttr.get(simd.vector_type(memory.LINE_WORDS))
-    size = build.constant(max(1, -(-count // memory.LINE_WORDS)))
-    return build.emit("llvm.alloca", memory.pointer_type(), size, elem_type=line)
+def _on_the_stack(size: int) -> ir.Value:
+    """Allocate `size` bytes on the stack, as whole cache lines."""
+    line = ir.TypeAttr.get(simd.vector_type(memory.LINE_BYTES // 4))
+    lines = build.constant(max(1, -(-size // memory.LINE_BYTES)))
+    return build.emit("llvm.alloca", memory.pointer_type(), lines, elem_type=line)
 
 
 def _get_mxcsr() -> ir.Value:
-    cell = _on_the_stack(1)
+    cell = _on_the_stack(4)
     memory.intrinsic("x86.sse.stmxcsr", cell)
     return build.emit("llvm.load", build.int_type(), cell)
 
 
 def _set_mxcsr(mode: ir.Value) -> None:
     with at_start(ir.InsertionPoint.current.block):
-        cell = _on_the_stack(1)
+        cell = _on_the_stack(4)
     build.create("llvm.store", [mode, cell])
     memory.intrinsic("x86.sse.ldmxcsr", cell)
 
@@ -99,21 +109,24 @@ def _keep_floats_exact(stage: ir.Operation) -> None:
     """Stop IREE from fusing products into sums, and from flushing results to zero in hardware.
 
     The hardware would also flush some results that should round up to a normal number. Reading
-    subnormal operands as zero agrees with Vyre, so that mode is set where it is a separate one.
+    subnormal operands as zero agrees with Vyre's `f32`, so that mode is set where it is a separate
+    one, unless the stage also has `f64`. With `fast_math`, only those are kept exact.
     """
-    has_floats = False
+    has_floats, is_exact = False, not fast_math(stage)
+    keeps_operands = has_doubles(stage)
     for op in nested(stage):
         has_floats |= op.name.startswith(("arith.", "math.")) and any(map(_is_float, op.operands))
-        if op.name in ("arith.mulf", "arith.divf"):
+        if op.name in ("arith.mulf", "arith.divf") and (is_exact or is_double(op.result)):
             with after(op):
                 fence = memory.intrinsic("arithmetic.fence", op.result, result=op.result.type)
             op.result.replace_all_uses_except(fence.result, fence)
-    if has_floats:
+    if keeps_operands or (has_floats and is_exact):
         architecture = _architecture(target_of(stage))
         with at_start(body(stage)):
             mode = architecture.get_float_mode()
-            unflushed = build.and_(mode, ~architecture.flush_results)
-            architecture.set_float_mode(build.or_(unflushed, architecture.flush_operands))
+            kept = build.and_(mode, ~(architecture.flush_results | architecture.flush_operands))
+            flushed = 0 if keeps_operands else architecture.flush_operands
+            architecture.set_float_mode(build.or_(kept, flushed))
         with at_end(body(stage)):
             architecture.set_float_mode(mode)
 
@@ -160,17 +173,16 @@ def _lower_stage(stage: ir.Operation) -> None:
             "vyre.swap_if": atomic,
         },
     )
-    for op in nested(stage, "vyre.binding", "vyre.shared"):
+    for op in nested(stage, *BUFFERS):
         with at_start(body(stage)):
-            if op.name == "vyre.shared":
-                pointer = _on_the_stack(setting(op, "count"))
-            else:
+            if is_storage(op.result):
                 pointer = _first_word(interface.binding(setting(op, "slot"), None))
+            else:
+                pointer = _on_the_stack(declared_bytes(op))
         for cast in users(op.result):
             replace(cast, [pointer])
         op.erase()
-    if not fast_math(stage):
-        _keep_floats_exact(stage)
+    _keep_floats_exact(stage)
     interface.export(stage, None)
 
 

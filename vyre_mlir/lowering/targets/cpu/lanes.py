@@ -45,10 +45,10 @@ class LaneArray:
             )
         self._type = type
         with at_start(body(stage)):
-            self._arrays = [build.shared(lanes, dirty=True) for _ in range(word_count(type))]
+            self._words = build.shared(lanes, dirty=True, wide=word_count(type) > 1)
 
     def save(self, lane: ir.Value, value: ir.Value) -> None:
-        spill(value, [(words, lane) for words in self._arrays])
+        spill(value, [(self._words, lane)])
 
     def load(self, lane: build.Term) -> ir.Value:
-        return reload(self._type, [(words, lane) for words in self._arrays], truncate_flags=True)
+        return reload(self._type, [(self._words, lane)], truncate_flags=True)

@@ -11,7 +11,7 @@ from vyre_mlir.lowering.analysis.effects import effects_of
 from vyre_mlir.lowering.targets.cpu import simd
 from vyre_mlir.lowering.walk import known, made_by, setting
 
-LINE_WORDS = 16  # The size of a cache line.
+LINE_BYTES = 64  # The size of a cache line.
 _DYNAMIC_INDEX = -(1 << 31)  # In a `getelementptr`, this says that the index is an operand.
 _VECTOR_LOADS = ("llvm.load", "llvm.masked.load", "llvm.masked.gather")
 
@@ -68,7 +68,7 @@ def address(words: ir.Value, index: ir.Value) -> ir.Value:
         build.shaped_like(index, pointer_type()),
         build.emit("builtin.unrealized_conversion_cast", pointer_type(), words),
         index,
-        elem_type=ir.TypeAttr.get(build.int_type()),
+        elem_type=ir.TypeAttr.get(build.word_type(words)),
         rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
     )
 
@@ -80,14 +80,14 @@ def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
     """
 
     def load(at: ir.Value) -> ir.Value:
-        return build.emit("llvm.load", build.int_type(), address(words, at))
+        return build.emit("llvm.load", build.word_type(words), address(words, at))
 
     if known(mask):
         return load(index)
-    test, zero = made_by(mask, "arith.cmpi"), build.constant(0)
+    test, zero = made_by(mask, "arith.cmpi"), build.constant(0, build.word_type(words))
     if test and test.operands[0] == index:
         return build.branch(mask, lambda: [load(index)], lambda: [zero], [zero.type])[0]
-    return build.select(mask, load(build.select(mask, index, zero)), zero)
+    return build.select(mask, load(build.select(mask, index, 0)), zero)
 
 
 def store_word(words: ir.Value, index: ir.Value, mask: ir.Value, word: ir.Value) -> None:
@@ -111,7 +111,7 @@ def _packed(vector: ir.Type) -> ir.Type:
 
 def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: int) -> ir.Value:
     """Consecutive words from a scalar index, or the words at a vector of indices."""
-    type, at = simd.vector_type(width), address(words, index)
+    type, at = simd.vector_type(width, build.word_type(words)), address(words, index)
     is_scattered = isinstance(index.type, ir.VectorType)
     if mask is None and not is_scattered:
         packed = build.emit("llvm.load", _packed(type), at)

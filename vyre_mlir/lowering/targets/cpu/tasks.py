@@ -8,9 +8,16 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import INDEX
-from vyre_mlir.lowering.kernel import extents_of, set_launch, stages, target_of, threads_of
-from vyre_mlir.lowering.targets.cpu.memory import LINE_WORDS
+from vyre_mlir.lowering.analysis.effects import INDEX, word_bytes
+from vyre_mlir.lowering.kernel import (
+    declared_bytes,
+    extents_of,
+    set_launch,
+    stages,
+    target_of,
+    threads_of,
+)
+from vyre_mlir.lowering.targets.cpu.memory import LINE_BYTES
 from vyre_mlir.lowering.walk import (
     at_end,
     at_start,
@@ -64,20 +71,20 @@ def _loop_over_workgroups(stage: ir.Operation, axis: int, extent: Extent) -> Non
         replace(op, [block.arguments[0] if op.name == "vyre.group" else total])
 
 
-def _padded_words(shared: ir.Operation) -> int:
-    return -(-int(setting(shared, "count")) // LINE_WORDS) * LINE_WORDS
+def _padded_bytes(shared: ir.Operation) -> int:
+    return -(-declared_bytes(shared) // LINE_BYTES) * LINE_BYTES
 
 
 def _move_to_scratch(stage: ir.Operation, shared: Sequence[ir.Operation], tasks: int) -> None:
-    """Give each task a part of one buffer in place of workgroup memory."""
-    size = sum(map(_padded_words, shared))
+    """Give each task a part of one buffer in place of these arrays, whose words are alike."""
+    size, unit = sum(map(_padded_bytes, shared)), word_bytes(shared[0].result)
     with at_start(body(stage)):
-        name = f"workgroup memory of {setting(stage, 'sym_name')}"
-        scratch = build.binding(name, Role.SCRATCH, 4 * size * tasks)
-        offset, starts = build.mul(build.group(0), size), []
+        name = f"{'wide ' * (unit > 4)}workgroup memory of {setting(stage, 'sym_name')}"
+        scratch = build.binding(name, Role.SCRATCH, size * tasks, wide=unit > 4)
+        offset, starts = build.mul(build.group(0), size // unit), []
         for op in shared:
             starts.append(offset)
-            offset = build.add(offset, _padded_words(op))
+            offset = build.add(offset, _padded_bytes(op) // unit)
     for op, start in zip(shared, starts, strict=True):
         for access in users(op.result):
             with before(access):
@@ -97,7 +104,7 @@ def batch_workgroups(module: ir.Operation) -> None:
     cores = target_of(module).compute_units
     for stage in stages(module):
         shared, extents = nested(stage, "vyre.shared"), list(extents_of(stage))
-        size = 4 * sum(map(_padded_words, shared))
+        size = sum(map(_padded_bytes, shared))
         if size > _SCRATCH_BYTES:
             raise CompileError(
                 f"a workgroup needs {size} bytes for its memory and for values "
@@ -117,5 +124,6 @@ def batch_workgroups(module: ir.Operation) -> None:
                 extents[axis] = dataclasses.replace(extent, least=least, most=limit)
         x, y, z = extents
         set_launch(stage, threads_of(stage), (x, y, z))
-        if not fits_stack:
-            _move_to_scratch(stage, shared, limits[0])
+        alike = [[op for op in shared if word_bytes(op.result) == unit] for unit in (4, 8)]
+        for arrays in () if fits_stack else filter(None, alike):
+            _move_to_scratch(stage, arrays, limits[0])

@@ -11,7 +11,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import joins
 from vyre_mlir.lowering.analysis.effects import INDEX, MASK, REPORT, STORED, WORDS, unknown_ops
 from vyre_mlir.lowering.editing import rebuild
-from vyre_mlir.lowering.kernel import stages, target_of
+from vyre_mlir.lowering.kernel import ON_INTEGERS, stages, target_of
 from vyre_mlir.lowering.targets.cpu import atomics, memory, simd, widths
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import LANE_LOOP, lane_count
@@ -23,6 +23,7 @@ from vyre_mlir.lowering.walk import (
     blocks,
     body,
     children,
+    definition,
     is_unused,
     known,
     nested,
@@ -59,7 +60,9 @@ def _unlikely(flag: ir.Value) -> ir.Value:
 class _Vectorizer:
     """Builds the vector form of one lane loop. A value with a shape stays a scalar, for lane 0."""
 
-    def __init__(self, shapes: Shapes, native: int, staging: Callable[[int], ir.Value]) -> None:
+    def __init__(
+        self, shapes: Shapes, native: int, staging: Callable[[ir.Value], ir.Value]
+    ) -> None:
         self.shapes, self.width, self.native = shapes, shapes.width, native
         self.staging = staging
         self.new: dict[ir.Value, ir.Value] = {}
@@ -135,6 +138,8 @@ class _Vectorizer:
             *(build.convert(to_float, x, ir.F64Type.get()) for x in (dividend, divisor))
         )
         quotient = build.convert(to_integer, exact, build.int_type())
+        for value in (exact, quotient):
+            definition(value).attributes[ON_INTEGERS] = ir.UnitAttr.get()
         return quotient if "div" in op.name else build.sub(dividend, build.mul(quotient, divisor))
 
     # Control flow
@@ -178,7 +183,7 @@ class _Vectorizer:
 
     def is_safe_with_no_lanes(self, op: ir.Operation) -> bool:
         if op.name in _PLAIN_ACCESSES:
-            return not self.shapes.is_uniform(op.operands[INDEX])
+            return not self.shapes.is_uniform(op.operands[INDEX]) or self.is_per_lane(op)
         if op.name == REPORT:
             return True
         return op.name.startswith("arith.") and op.name not in _DIVISIONS
@@ -260,9 +265,23 @@ class _Vectorizer:
         guard = op.operands[MASK]
         return mask if self.shapes.passes(guard) else _both(mask, self.vector(guard))
 
+    def private(self, op: ir.Operation, _: Mask) -> Values:
+        """The arrays of a vector's lanes are interleaved, so one index means one vector."""
+        return [build.private(setting(op, "count") * self.width, wide=build.is_wide(op.result))]
+
+    def is_per_lane(self, access: ir.Operation) -> bool:
+        """Whether each lane has its own copy of the buffer."""
+        return self.shapes.of(access.operands[WORDS]) is None
+
     def pieces(self, op: ir.Operation, mask: Mask) -> list[tuple[range, Spacing, ir.Value, Mask]]:
         """Splits a vector's access into runs, each with its lanes, spacing, index and mask."""
         index, mask = op.operands[INDEX], self.guarded(op, mask)
+        if self.is_per_lane(op):
+            lanes = range(self.width)
+            if self.shapes.is_uniform(index):
+                return [(lanes, Spacing.CONSECUTIVE, build.mul(self.get(index), self.width), mask)]
+            places = build.add(build.mul(self.vector(index), self.width), simd.numbers(lanes))
+            return [(lanes, Spacing.SCATTERED, places, mask)]
         shape = self.shapes.of(index)
         runs = memory.runs(shape.offsets, self.native) if shape else []
         if shape is None or runs[0][1] is Spacing.SCATTERED:
@@ -288,7 +307,7 @@ class _Vectorizer:
 
     def store(self, op: ir.Operation, mask: Mask) -> Values:
         words, index, guard, value = op.operands
-        if self.shapes.is_uniform(index) and self.shapes.is_uniform(value):
+        if all(map(self.shapes.is_uniform, (words, index, value))):
             is_alike = self.shapes.is_uniform(guard)
             is_wanted = self.get(guard) if is_alike else simd.any_lane(self.guarded(op, mask))
             build.write(self.get(words), self.get(index), self.get(value), is_wanted)
@@ -305,7 +324,7 @@ class _Vectorizer:
         if self.shapes.is_uniform(index) and setting(op, "kind") in build.REDUCTIONS:
             return [atomics.on_one_word(op, words, self.get(index), self.vector(values[0]), active)]
         operands = [self.vector(value) for value in (index, *values)]
-        return [atomics.lane_by_lane(op, words, operands, active, self.staging(self.width))]
+        return [atomics.lane_by_lane(op, words, operands, active, self.staging)]
 
     def report(self, op: ir.Operation, mask: Mask) -> Values:
         """Only the first lane that faults makes its report."""
@@ -340,6 +359,7 @@ _DIVERGENT: dict[str, _Rule] = {
 }
 # The vector form of each kernel op whose operands or results may differ between lanes.
 _KERNEL_OPS: dict[str, _Rule] = {
+    "vyre.private": _Vectorizer.private,
     "vyre.fetch": _Vectorizer.load,
     "vyre.read": _Vectorizer.load,
     "vyre.write": _Vectorizer.store,
@@ -353,9 +373,12 @@ def _vectorize_stage(stage: ir.Operation, width: int) -> None:
     native = target_of(stage).vector_bytes // 4
 
     @functools.cache
-    def staging(lanes: int) -> ir.Value:
+    def rows(lanes: int, is_wide: bool) -> ir.Value:
         with at_start(body(stage)):
-            return build.shared(atomics.STAGING_ROWS * lanes, dirty=True)
+            return build.shared(atomics.STAGING_ROWS * lanes, dirty=True, wide=is_wide)
+
+    def staging(vector: ir.Value) -> ir.Value:
+        return rows(simd.width_of(vector), build.is_wide(vector))
 
     def cover(loop: ir.Operation, versions: widths.Versions, start: build.Term, count: int) -> None:
         """Runs `count` lanes, each vector in the first version whose guesses hold for it."""

@@ -1,6 +1,7 @@
 """Chooses how many lanes of a loop run at once, and which versions of it are built."""
 
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.cost import OPS, OpCount
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.analysis.effects import ACCESSES, ATOMICS, INDEX
@@ -82,7 +83,11 @@ def _widest(loop: ir.Operation, narrow: Shapes) -> Guesses | None:
     """Vectors of several registers hide the latency of an inner loop, and share its scalar work."""
     ops = nested(loop)[:-1]
     loops = [op for op in ops if op.name in LOOPS]
-    if not loops or any(narrow.diverges(op) or nested(op, *ATOMICS) for op in loops):
+    if (
+        not loops
+        or nested(loop, "vyre.private")
+        or any(narrow.diverges(op) or nested(op, *ATOMICS) for op in loops)
+    ):
         return None
     registers = min(_MOST_REGISTERS, _MOST_OPS // _vector_ops(narrow, ops))
     for doublings in reversed(range(1, registers.bit_length())):
@@ -94,7 +99,9 @@ def _widest(loop: ir.Operation, narrow: Shapes) -> Guesses | None:
 
 
 def _vector_ops(shapes: Shapes, ops: list[ir.Operation]) -> int:
-    return 1 + sum(len(op.results) > 0 and shapes.of(op.results[0]) is None for op in ops)
+    """A vector of 64-bit values takes two registers."""
+    results = [op.results[0] for op in ops if len(op.results)]
+    return 1 + sum(1 + build.is_wide(it) for it in results if shapes.of(it) is None)
 
 
 def _obstacles(shapes: Shapes, ops: list[ir.Operation]) -> int:

@@ -1,11 +1,14 @@
 """The Vulkan target: each stage becomes an entry point, and kernel ops become `spirv` ops."""
 
+import itertools
+
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import fast_math, stage_plan, stages, target_of
+from vyre_mlir.lowering.targets.abilities import wide_atomics
 from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit, wide  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
@@ -24,14 +27,15 @@ _FEATURES = (
 )
 
 
-def _iree_target(target: Target, *, with_matrices: bool) -> str:
+def _iree_target(target: Target, stage: ir.Operation) -> str:
     # Matrices need 1.6. Any other stage stays at 1.3, since for later versions IREE can write
     # modules that `spirv-val` rejects.
-    more = ["spirv:v1.6", *matrix_features(target)] if with_matrices else ["spirv:v1.3"]
-    features = [*more, *_FEATURES]
+    more = ["spirv:v1.6", *matrix_features(target)] if has_matrices(stage) else ["spirv:v1.3"]
+    features = [*more, *_FEATURES, *["cap:Int64Atomics"] * bool(wide_atomics(stage))]
+    types = ["fp32", "int32", *["int64"] * target.int64, *["fp64"] * target.float64]
     return f"""#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{
         iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(features)}",
-        wgp = <compute = fp32|int32{"|int64" if target.int64 else ""}, storage = b32,
+        wgp = <compute = {"|".join(types)}, storage = b32{"|b64" * target.int64},
         subgroup = shuffle|arithmetic, subgroup_size_choices = [32],
         max_workgroup_sizes = {[target.max_threads] * 3},
         max_thread_count_per_workgroup = {target.max_threads},
@@ -39,20 +43,23 @@ def _iree_target(target: Target, *, with_matrices: bool) -> str:
         max_workgroup_counts = {list(target.max_groups)}>>}}>"""
 
 
-def _has_floats(stage: ir.Operation) -> bool:
-    """Some hosts refuse a shader that asks for exact floats, so one without floats does not ask."""
+def _exact_widths(stage: ir.Operation) -> list[int]:
+    """Some hosts refuse a shader that asks for exact floats, so it asks only for those it has."""
     types = {result.type for op in nested(stage) for result in op.results}
-    return any(isinstance(getattr(it, "element_type", it), ir.FloatType) for it in types)
+    scalars = {getattr(it, "element_type", it) for it in types}
+    widths = {max(it.width, 32) for it in scalars if isinstance(it, ir.FloatType)}
+    return sorted(widths - {32} if fast_math(stage) else widths)
 
 
 def ask_for_exact_floats(stage: ir.Operation, target: Target) -> None:
     """Without these modes, a driver may fold `inf * 0.0` to 0, or round toward zero."""
-    for name in ("SignedZeroInfNanPreserve", *["RoundingModeRTE"] * target.rounding_mode):
+    names = ("SignedZeroInfNanPreserve", *["RoundingModeRTE"] * target.rounding_mode)
+    for width, name in itertools.product(_exact_widths(stage), names):
         mode = {
             "fn": ir.FlatSymbolRefAttr.get(setting(stage, "sym_name")),
             "execution_mode": enum("execution_mode", name),
             hal.OWNER: setting(stage, "sym_name"),
-            "values": ir.Attribute.parse("[32 : i32]"),
+            "values": ir.Attribute.parse(f"[{width} : i32]"),
         }
         with ir.InsertionPoint.after(stage):
             build.create("spirv.ExecutionMode", attributes=mode)
@@ -74,8 +81,7 @@ def _lower_stage(stage: ir.Operation, target: Target) -> None:
     rewrite_each(stage, rules)
     memory.erase_handles()
     interface.export(stage, workgroup_size=shape_of(stage))
-    if exact and _has_floats(stage):
-        ask_for_exact_floats(stage, target)
+    ask_for_exact_floats(stage, target)
 
 
 @named_pass("vyre-to-vulkan")
@@ -90,6 +96,6 @@ def to_vulkan(module: ir.Operation) -> None:
     for stage in stages(module):
         # A driver compiles a whole module for each entry point, and may count the workgroup memory
         # of them all. So each stage is an executable, which is loaded only if a launch needs it.
-        hal.set_target(stage, _iree_target(target, with_matrices=has_matrices(stage)))
+        hal.set_target(stage, _iree_target(target, stage))
         stage.attributes["vyre.executable"] = build.attribute(f"_{setting(stage, 'sym_name')}_code")
         _lower_stage(stage, target)

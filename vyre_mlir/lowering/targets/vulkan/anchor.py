@@ -4,7 +4,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
-from vyre_mlir.lowering.analysis.effects import STORES, WORDS, access_width, is_workgroup_memory
+from vyre_mlir.lowering.analysis.effects import STORES, WORDS, access_width, is_storage
 from vyre_mlir.lowering.kernel import stages
 from vyre_mlir.lowering.reports import status_buffer
 from vyre_mlir.lowering.walk import at_end, at_start, body, nested
@@ -12,13 +12,15 @@ from vyre_mlir.lowering.walk import at_end, at_start, body, nested
 
 def _anchor(stage: ir.Operation) -> None:
     # Repeating the last store's buffer and width seldom changes how that buffer must be declared.
-    stores = [op for op in nested(stage, *STORES) if not is_workgroup_memory(op.operands[WORDS])]
+    stores = [op for op in nested(stage, *STORES) if is_storage(op.operands[WORDS])]
     width = access_width(stores[-1]) if stores else 1
     with at_start(body(stage)):
         is_grid_empty = build.equal(build.grid(), 0)
     with at_end(body(stage)):
         words = stores[-1].operands[WORDS] if stores else status_buffer()
-        zeros = build.vector([build.constant(0)] * width) if width > 1 else 0
+        zeros = (
+            build.vector([build.constant(0, build.word_type(words))] * width) if width > 1 else 0
+        )
         build.write(words, 0, zeros, is_grid_empty)
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.kernel import is_double
 from vyre_mlir.lowering.walk import Rule
 
 # Drivers fuse and reassociate these ops unless they are marked NoContraction.
@@ -43,6 +44,12 @@ def _rename(name: str, op: ir.Operation, **marks: object) -> ir.Value:
     return build.emit(name, op.result.type, *op.operands, **marks)
 
 
+def _rounded(name: str, op: ir.Operation, *, exact: bool) -> ir.Value:
+    """`fast_math` relaxes only `f32`."""
+    marks = {"no_contraction": ir.UnitAttr.get()} if exact or is_double(op.result) else {}
+    return _rename(name, op, **marks)
+
+
 def _population_count(word: ir.Value) -> ir.Value:
     return build.emit("spirv.BitCount", word.type, word)
 
@@ -70,9 +77,8 @@ def _signed_remainder(op: ir.Operation) -> ir.Value:
 
 
 def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
-    marks = {"no_contraction": ir.UnitAttr.get()} if exact else {}
     return {
-        **{name: partial(_rename, spirv, **marks) for name, spirv in _ROUNDED.items()},
+        **{name: partial(_rounded, spirv, exact=exact) for name, spirv in _ROUNDED.items()},
         **{name: partial(_rename, spirv) for name, spirv in _NATIVE.items()},
         **dict.fromkeys(_COUNTS, lambda op: _COUNTS[op.name](op.operands[0])),
         # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.

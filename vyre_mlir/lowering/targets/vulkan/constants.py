@@ -29,7 +29,8 @@ _KEEP_OPAQUE = ("arith.bitcast", "arith.negf", "math.absf", "vector.extract", "v
 
 def _hidden(word: ir.Value) -> ir.Value:
     """The same word. The mask is 0 because a grid is never empty, which no driver knows."""
-    return build.or_(word, build.sub(build.min_(build.grid(), 1), 1))
+    zero = build.sub(build.min_(build.grid(), 1), 1)
+    return build.or_(word, build.resize(zero, word.type.width))
 
 
 def _hidden_float(value: ir.Value) -> ir.Value:
@@ -88,7 +89,7 @@ def _hide_possible_zeros(stage: ir.Operation) -> None:
         for op in nested(stage, *CONTROL_FLOW)
         for join in joins(op)
         for value in join.outgoing
-        if value.type == build.float_type()
+        if isinstance(value.type, ir.FloatType)
     }
     hidden: dict[ir.Value, ir.Value] = {}
     pending = [use for op in nested(stage, *_FOLDED_WITH_ZERO) for use in _operands_to_hide(op)]

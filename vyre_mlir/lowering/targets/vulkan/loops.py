@@ -9,7 +9,7 @@ from vyre_mlir.lowering.walk import Rule, at_start, before, body, definition, kn
 
 def _opaque(value: ir.Value) -> ir.Value:
     """The same value, behind an op that IREE's analyses cannot see through."""
-    if (number := known(value)) is None:
+    if (number := known(value)) is None or build.is_wide(value):
         return build.emit("spirv.GL.UMax", value.type, value, value)
     # SwiftShader skips a loop that starts at the maximum of two constants.
     return build.emit(

@@ -11,6 +11,7 @@ from vyre_mlir.lowering.analysis.effects import (
     WORDS,
     access_width,
     accessed_buffers,
+    is_storage,
     is_workgroup_memory,
     written_buffers,
 )
@@ -40,6 +41,14 @@ def _width(type: ir.Type) -> int:
     return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
 
 
+def _scalar(type: ir.Type) -> ir.Type:
+    return type.element_type if isinstance(type, ir.VectorType) else type
+
+
+def _bytes(type: ir.Type) -> int:
+    return _width(type) * int(_scalar(type).width) // 8
+
+
 def _access_widths(words: ir.Value) -> set[int]:
     return {access_width(op) for op in users(words) if op.name != "vyre.extent"}
 
@@ -58,7 +67,7 @@ def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
         else:
             recent.add(op.operands[WORDS])
             crossing |= earlier & {op.operands[WORDS]}
-    return {words for words in crossing if not is_workgroup_memory(words)}
+    return {words for words in crossing if is_storage(words)}
 
 
 class Variables:
@@ -74,7 +83,7 @@ class Variables:
         # Matrices need Vulkan's memory model. Such a stage passes nothing on through storage.
         self._is_explicit = has_matrices(stage)
         self._crossing = set() if self._is_explicit else self._written & _crossing_barriers(stage)
-        self._variables: dict[tuple[ir.Value, int], tuple[ir.Attribute, ir.Type]] = {}
+        self._variables: dict[tuple[ir.Value, ir.Type], tuple[ir.Attribute, ir.Type]] = {}
         written = {setting(op, "slot") for op in self._handles if op.result in self._written}
         # The plan may have a slot whose last access was folded away after it was numbered.
         self.writable = tuple(slot in written for slot in range(len(stage_plan(stage).bindings)))
@@ -113,11 +122,13 @@ class Variables:
         handle, width = definition(words), _width(element)
         name = f"{setting(self._stage, 'sym_name')}_memory{len(self._variables)}"
         attributes: dict[str, object] = {}
-        if handle.name == "vyre.shared":
+        if not is_storage(words):
             array = f"!spirv.array<{setting(handle, 'count') // width} x {element}>"
-            pointer = ir.Type.parse(f"!spirv.ptr<!spirv.struct<({array})>, Workgroup>")
+            pointer = ir.Type.parse(
+                f"!spirv.ptr<!spirv.struct<({array})>, {self._storage_class(words)}>"
+            )
         else:
-            array = f"!spirv.rtarray<{element}, stride={4 * width}>"
+            array = f"!spirv.rtarray<{element}, stride={_bytes(element)}>"
             if words in self._uniform:
                 count = max(1, -(-setting(handle, "bytes") // 16))
                 array = f"!spirv.array<{count} x {element}, stride=16>"
@@ -137,20 +148,20 @@ class Variables:
         return ir.FlatSymbolRefAttr.get(name), pointer
 
     def _storage_class(self, words: ir.Value) -> str:
-        if is_workgroup_memory(words):
-            return "Workgroup"
+        if not is_storage(words):
+            return "Workgroup" if is_workgroup_memory(words) else "Private"
         return "Uniform" if words in self._uniform else "StorageBuffer"
 
     def pointer(self, words: ir.Value, index: ir.Value, element: ir.Type) -> ir.Value:
         word, width = build.int_type(), _width(element)
-        if is_workgroup_memory(words):  # Workgroup variables cannot alias, so one must serve all.
+        if not is_storage(words):  # Such variables cannot alias, so one must serve all.
             width = max(self._widths[words])
         elif words in self._uniform:  # The elements of a uniform array lie 16 bytes apart.
             width = 4
-        if (words, width) not in self._variables:
-            stored = word if width == 1 else ir.VectorType.get([width], word)
-            self._variables[words, width] = self._declare(words, stored)
-        symbol, pointer = self._variables[words, width]
+        stored = ir.VectorType.get([width], _scalar(element)) if width > 1 else element
+        if (words, stored) not in self._variables:
+            self._variables[words, stored] = self._declare(words, stored)
+        symbol, pointer = self._variables[words, stored]
         return build.emit(
             "spirv.AccessChain",
             ir.Type.parse(f"!spirv.ptr<{element}, {self._storage_class(words)}>"),
@@ -196,7 +207,7 @@ class Variables:
         return masked(mask, store, gives=0)
 
     def _length(self, op: ir.Operation) -> ir.Value:
-        """A buffer's length in words. Only `bind_as_declared` leaves such an op."""
+        """A buffer's length in 32-bit words. Only `bind_as_declared` leaves such an op."""
         word = build.int_type()
         first = self.pointer(op.operands[0], build.constant(0), word)
         scope, relaxed = enum("scope", "Device"), enum("memory_semantics", "None")
@@ -219,11 +230,11 @@ class Variables:
         relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
 
         def apply() -> list[ir.Value]:
-            word = build.int_type()
+            word = op.result.type
             pointer = self.pointer(words, index, word)
             return [build.emit(name, word, pointer, *values, memory_scope=scope, **relaxed)]
 
-        return masked(mask, apply, gives=1)
+        return masked(mask, apply, gives=1, bits=build.bit_width(words))
 
     def _update(self, op: ir.Operation) -> list[ir.Value]:
         kind, value = setting(op, "kind"), op.operands[3]

@@ -14,10 +14,27 @@ from vyre_mlir.dialect.predicates import INTEGER_PREDICATES
 from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, defined_by
-from vyre_mlir.lowering.convert.integers import halves, leading_zeros, nonzero, widen
+from vyre_mlir.lowering.analysis.effects import ACCESSES, BUFFERS, INDEX
+from vyre_mlir.lowering.convert.integers import (
+    SIGN,
+    halves,
+    leading_zeros,
+    negative,
+    nonzero,
+    widen,
+)
 from vyre_mlir.lowering.floats.reals import BIAS, FRACTION_BITS
-from vyre_mlir.lowering.kernel import stages, target_of
-from vyre_mlir.lowering.walk import before, nested, replace, rewrite_each, setting
+from vyre_mlir.lowering.kernel import is_double, stages, target_of
+from vyre_mlir.lowering.walk import (
+    before,
+    definition,
+    nested,
+    replace,
+    results_of,
+    rewrite_each,
+    setting,
+    users,
+)
 
 
 def _is_wide(value: ir.Value) -> bool:
@@ -36,6 +53,8 @@ def _word_to_float(word: ir.Value, *, is_native: bool) -> ir.Value:
 def _to_float(op: ir.Operation, *, is_native: bool) -> ir.Value | None:
     """Converts the leading 32 bits of a wide number, with the last set if any was lost."""
     (number,) = op.operands
+    if is_double(op.result):
+        return _to_double(number, "uitofp")
     if not _is_wide(number):
         is_word = number.type == build.int_type()
         return _word_to_float(number, is_native=False) if is_word and not is_native else None
@@ -44,6 +63,48 @@ def _to_float(op: ir.Operation, *, is_native: bool) -> ir.Value | None:
     scale = build.as_float(build.shl(build.sub(BIAS + 32, zeros), FRACTION_BITS))
     leading = build.or_(kept, build.min_(lost, 1))
     return build.fmul(_word_to_float(leading, is_native=is_native), scale)
+
+
+def _to_double(number: ir.Value, name: str) -> ir.Value | None:
+    """Each half of a wide number converts exactly, so only their sum rounds."""
+    if not _is_wide(number):
+        return None
+    (low, high), double = halves(number), build.float_type(64)
+    scaled = build.fmul(build.convert(name, high, double), 2.0**32)
+    return build.fadd(scaled, build.convert("uitofp", low, double))
+
+
+def _magnitude(number: ir.Value) -> ir.Value:
+    return build.select(negative(number), build.sub(0, number), number)
+
+
+def _signed_to_float(op: ir.Operation) -> ir.Value | None:
+    (number,) = op.operands
+    if is_double(op.result) or not _is_wide(number):
+        return _to_double(number, "sitofp")
+    size = build.convert("uitofp", _magnitude(number), op.result.type)
+    return build.select(negative(number), build.fneg(size), size)
+
+
+def _to_wide(op: ir.Operation) -> ir.Value | None:
+    """Shifts the significand of an `f32` into place. The number is known to fit."""
+    if not _is_wide(op.result):
+        return None
+    bits = build.as_bits(op.operands[0])
+    exponent = widen(build.shr(build.shl(bits, 1), FRACTION_BITS + 1))
+    significand = build.shl(widen(build.or_(build.shl(bits, 31 - FRACTION_BITS), SIGN)), 32)
+    whole = build.shr(significand, build.and_(build.sub(BIAS + 63, exponent), 63))
+    size = build.select(build.less(exponent, BIAS), 0, whole)
+    return build.select(negative(bits), build.sub(0, size), size)
+
+
+def _signed_division(op: ir.Operation) -> ir.Value | None:
+    a, b = op.operands
+    if not _is_wide(a):
+        return None
+    is_quotient = op.name == "arith.divsi"
+    size = (build.div if is_quotient else build.rem)(_magnitude(a), _magnitude(b))
+    return build.select(negative(build.xor(a, b) if is_quotient else a), build.sub(0, size), size)
 
 
 def _long_division(op: ir.Operation) -> ir.Value | None:
@@ -169,16 +230,27 @@ def _in_words(op: ir.Operation, operands: list[_Pair | ir.Value]) -> _Pair | ir.
     )
 
 
+def _split_buffers(stage: ir.Operation) -> None:
+    """Each 64-bit word becomes two of 32 bits, which one access moves together."""
+    for words in filter(build.is_wide, results_of(stage, *BUFFERS)):
+        words.set_type(build.buffer_type(wide=False))
+        if count := setting(handle := definition(words), "count"):
+            handle.attributes["count"] = build.attribute(2 * count)
+        for op in (op for op in users(words) if op.name in ACCESSES):
+            with before(op):
+                op.operands[INDEX] = build.mul(op.operands[INDEX], 2)
+
+
 def _split(stage: ir.Operation) -> None:
     """A wide value becomes a vector of two words, so that branches and loops keep their shape."""
     ops = nested(stage)
-    passing = (*CONTROL_FLOW, "scf.yield", "scf.condition")
+    passing = (*CONTROL_FLOW, "scf.yield", "scf.condition", *ACCESSES)
     computing = [
         op
         for op in ops
         if op.name not in passing and any(map(_is_wide, (*op.operands, *op.results)))
     ]
-    if not computing:
+    if not computing and not any(map(build.is_wide, results_of(stage, *BUFFERS))):
         return
     pair = ir.VectorType.get([2], build.int_type())
     for value in [value for op in ops for value in defined_by(op) if _is_wide(value)]:
@@ -197,6 +269,7 @@ def _split(stage: ir.Operation) -> None:
                 made[packed := build.vector(result)] = result
                 result = packed
         replace(op, [result])
+    _split_buffers(stage)
 
 
 @named_pass("vyre-narrow-integers")
@@ -214,7 +287,10 @@ def narrow_integers(module: ir.Operation) -> None:
     for stage in stages(module):
         to_float = functools.partial(_to_float, is_native=target.rounds_unsigned)
         counts = dict.fromkeys(("math.ctpop", "math.ctlz", "math.cttz"), _count_in_halves)
+        rewrite_each(stage, {"arith.sitofp": _signed_to_float})
         rewrite_each(stage, {"arith.uitofp": to_float, **counts})
         if not target.int64:
+            signed = dict.fromkeys(("arith.divsi", "arith.remsi"), _signed_division)
+            rewrite_each(stage, signed | dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_wide))
             rewrite_each(stage, dict.fromkeys(("arith.divui", "arith.remui"), _long_division))
             _split(stage)
