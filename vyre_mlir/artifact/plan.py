@@ -30,8 +30,11 @@ ALIGNMENT = 16
 # Push constants come only from a uniform buffer that is declared with at most this many bytes.
 MAX_PUSHED_BYTES = 256
 
-_STRUCT_CODES = {"u": "I", "i": "i", "f": "f", "b": "?3x"}
-_TYPES: dict[str, type[messages.Number]] = {"u": int, "i": int, "f": float, "b": bool}
+_STRUCT_CODES = {"u": "I", "i": "i", "f": "f", "b": "?3x", "U": "Q", "I": "q", "F": "d"}
+_TYPES: dict[str, type[messages.Number]] = {
+    **dict.fromkeys("uiUI", int),
+    **{"f": float, "F": messages.Double, "b": bool},
+}
 
 
 class Role(StrEnum):
@@ -132,9 +135,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Message:
-    """A template of `ir/messages.py`, whose values a kernel leaves as one word each.
+    """A template of `ir/messages.py`, whose values a kernel leaves as words.
 
     `kinds` has a letter for each value: u for a U32, i for an I32, f for an F32 and b for a Bool.
+    A capital stands for the same at 64 bits, which takes two words.
     """
 
     template: str
@@ -149,11 +153,16 @@ class Message:
         except InputError as error:
             raise ValueError(error.cause) from None
 
+    @property
+    def word_count(self) -> int:
+        return len(self.kinds) + sum(map(str.isupper, self.kinds))
+
     def text(self, words: Sequence[int]) -> str:
         """The template, filled in from as many of `words` as it takes."""
-        data = struct.pack(f"<{len(self.kinds)}I", *words[: len(self.kinds)])
+        data = struct.pack(f"<{self.word_count}I", *words[: self.word_count])
         layout = "<" + "".join(_STRUCT_CODES[kind] for kind in self.kinds)
-        return messages.fill(self.template, struct.unpack(layout, data))
+        values = zip(self.kinds, struct.unpack(layout, data), strict=True)
+        return messages.fill(self.template, [_TYPES[kind](value) for kind, value in values])
 
 
 @dataclass(frozen=True)
@@ -173,13 +182,13 @@ class Fault:
     def error(self, words: Sequence[int]) -> KernelFault:
         cause = self.cause.text(words)
         if self.names_thread:
-            cause = messages.in_thread(cause, words[len(self.cause.kinds) :][:3])
+            cause = messages.in_thread(cause, words[self.cause.word_count :][:3])
         return KernelFault(cause, fix=self.fix, place=self.place)
 
 
 def log_record_words(prints: Sequence[Message]) -> int:
     """The size of every record in the log. Record `n` starts at word `1 + n * size`."""
-    return LOG_HEADER + max(len(message.kinds) for message in prints)
+    return LOG_HEADER + max(message.word_count for message in prints)
 
 
 @dataclass(frozen=True)

@@ -281,7 +281,7 @@ class Hide(KernelOp, name="hide", traits=[Pure]):
     hidden: Result[Float]
 
 
-class Hypot(KernelOp, name="hypot", traits=[Pure]):
+class Length(KernelOp, name="length", traits=[Pure]):
     """√(a² + b²) of two floats of one type, with no overflow or underflow on the way."""
 
     uniform_in = Scope.GRID

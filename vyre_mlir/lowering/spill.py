@@ -21,10 +21,6 @@ def is_scalar(value: ir.Value) -> bool:
     return isinstance(value.type, ir.IntegerType | ir.FloatType)
 
 
-def fits_a_word(value: ir.Value) -> bool:
-    return is_scalar(value) and word_count(value.type) == 1
-
-
 def to_word(value: ir.Value) -> ir.Value:
     """The bits of a scalar, as an `i32` or an `i64`."""
     if isinstance(value.type, ir.FloatType):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from vyre_mlir.analysis.kinds import BOOL, I32, Kind
+from vyre_mlir.analysis.kinds import BOOL, DOUBLE, I32, I64, Kind
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import BINARY_OPS
 from vyre_mlir.ir import BinaryOp
@@ -22,7 +22,7 @@ from vyre_mlir.lowering.walk import known
 class Row:
     """The function that builds an operator for each kind of operand that it takes.
 
-    `unsigned` serves both U32 and U64. The result of `real` is flushed, unless `underflows` says
+    Each function serves both widths. An `f32` from `real` is flushed, unless `underflows` says
     that flushed operands cannot give a subnormal. For an operator that can fault, `check_signed`
     reports the fault, and returns a right operand on which `signed` is defined.
     """
@@ -35,21 +35,22 @@ class Row:
     check_signed: Callable[[Conversion, ir.Value, ir.Value], ir.Value] | None = None
 
     def builder(self, kind: Kind) -> Binary | None:
-        if kind.is_float:
+        if kind.is_float or kind == DOUBLE:
             return self.real
-        return {I32: self.signed, BOOL: self.boolean}.get(kind, self.unsigned)
+        return {I32: self.signed, I64: self.signed, BOOL: self.boolean}.get(kind, self.unsigned)
 
 
 def _checked_divisor(conversion: Conversion, a: ir.Value, b: ir.Value) -> ir.Value:
     """Fault if a signed division has no result, and return a divisor that is safe either way."""
-    if known(b) not in (None, 0, integers.LARGEST):
+    kind, sign = I64 if build.is_wide(a) else I32, integers.sign_bit(a)
+    if known(b) not in (None, 0, 2 * sign - 1):
         return b
     by_zero = build.equal(b, 0)
-    overflows = build.and_(build.equal(a, integers.SIGN), build.equal(b, -1))
+    overflows = build.and_(build.equal(a, sign), build.equal(b, -1))
     conversion.fault(
-        by_zero, "signed division of {} by zero", Datum(I32, [a]), fix="test the divisor"
+        by_zero, "signed division of {} by zero", Datum(kind, [a]), fix="test the divisor"
     )
-    conversion.fault(overflows, "signed division of -2147483648 by -1", fix="test for that pair")
+    conversion.fault(overflows, f"signed division of {-sign} by -1", fix="test for that pair")
     return build.select(build.or_(by_zero, overflows), 1, b)
 
 
@@ -124,7 +125,7 @@ def _binary(conversion: Conversion, op: ir.Operation) -> ir.Value:
         result = function(as_float(conversion, left), as_float(conversion, right))
         return conversion.flush(result) if row.underflows else result
     a, b = left.value, right.value
-    if left.kind == I32 and row.check_signed:
+    if left.kind in (I32, I64) and row.check_signed:
         b = row.check_signed(conversion, a, b)
     return function(a, b)
 

@@ -1,4 +1,4 @@
-"""Accesses a declared buffer through 32-bit words, in which its elements and bytes are packed."""
+"""Accesses a declared buffer through words, in which its elements and bytes are packed."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.ir.integers import U32_MAX
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.integers import nonzero, saturating_sub
+from vyre_mlir.lowering.convert.integers import halves, join, nonzero, saturating_sub
 from vyre_mlir.lowering.kernel import BY_SHAPE
 from vyre_mlir.lowering.walk import definition, known, producer
 
@@ -48,11 +48,14 @@ class WordBuffer:
     changes: bool
 
     @staticmethod
-    def declare(decl: BufferDecl, *, changes: bool) -> "WordBuffer":
+    def declare(decl: BufferDecl, *, changes: bool, wide: bool) -> "WordBuffer":
+        """A `wide` buffer has a word for each element, and takes only accesses to whole ones."""
         size = decl.static_byte_len() or 0
         if decl.access is Access.WORKGROUP:
-            return WordBuffer(decl, build.shared(max(1, -(-size // 4))), changes=True)
-        return WordBuffer(decl, build.binding(decl.name, Binding.of(decl).role, size), changes)
+            count = max(1, decl.count if wide else -(-size // 4))
+            return WordBuffer(decl, build.shared(count, wide=wide), changes=True)
+        words = build.binding(decl.name, Binding.of(decl).role, size, wide=wide)
+        return WordBuffer(decl, words, changes)
 
     def count(self, unit: int) -> ir.Value:
         """The buffer's size in bytes divided by `unit`, rounded down."""
@@ -82,8 +85,10 @@ class WordBuffer:
         return (build.read if self.changes else build.fetch)(self.words, index, mask)
 
     def element(self, index: ir.Value, width: int) -> list[ir.Value]:
-        """Load the words of an element of `width` bytes, or zeros if the index is out of bounds."""
+        """Load an element of `width` bytes as `i32`s, or zeros if the index is out of bounds."""
         index, mask = bare(index), self.holds(index, width)
+        if build.is_wide(self.words):
+            return list(halves(self.word(index, mask)))
         if width % 4 == 0:
             return [self.word(place, mask) for place in _word_indices(index, width)]
         step, start = math.gcd(width, 4), build.mul(index, width)
@@ -100,6 +105,9 @@ class WordBuffer:
     ) -> None:
         """Store an element. `mask` must be false wherever the index is out of bounds."""
         index = bare(index)
+        if build.is_wide(self.words):
+            build.write(self.words, index, join(*words), mask)
+            return
         if width % 4 == 0:
             for place, word in zip(_word_indices(index, width), words, strict=True):
                 build.write(self.words, place, word, mask)
@@ -136,6 +144,25 @@ class WordBuffer:
         placed, others = build.shl(build.and_(piece, ones), bit), build.not_(build.shl(ones, bit))
         build.update("and", self.words, index, build.or_(placed, others), mask)
         build.update("or", self.words, index, placed, mask)
+
+
+class LocalBuffer(WordBuffer):
+    """An invocation's own array. Its elements are not packed, so a store needs no atomics."""
+
+    def count(self, unit: int) -> ir.Value:
+        return build.constant(self.decl.count * self.decl.element.min_bytes() // unit)
+
+    def element(self, index: ir.Value, width: int) -> list[ir.Value]:
+        if width < 4:
+            return [self.word(bare(index), self.holds(index, width))]
+        return super().element(index, width)
+
+    def set_element(
+        self, index: ir.Value, width: int, words: Sequence[ir.Value], mask: ir.Value
+    ) -> None:
+        if width < 4:
+            words, width = [build.and_(words[0], 256**width - 1)], 4
+        super().set_element(index, width, words, mask)
 
 
 def _word_indices(index: ir.Value, width: int) -> list[ir.Value]:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from functools import reduce
 
-from vyre_mlir.analysis.kinds import BOOL, BYTES, F32, F64, I32, U32, U64, cast_kind
+from vyre_mlir.analysis.kinds import BOOL, BYTES, F32, F64, I32, I64, U32, U64, cast_kind
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.types import data_type_of
 from vyre_mlir.ir import DataType
@@ -58,7 +58,7 @@ def as_words(datum: Datum, count: int) -> list[ir.Value]:
     words: Sequence[ir.Value] = parts
     if kind == BOOL:
         words = [build.convert("extui", datum.value, build.int_type())]
-    elif kind in (U64, F64, F32):
+    elif kind in (U64, I64, F64, F32):
         words = halves(formats.to_f64(datum.value) if kind == F32 else datum.value)
     elif kind == BYTES:
         if count > HEAD_WORDS:

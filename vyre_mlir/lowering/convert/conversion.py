@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import NoReturn
 
-from vyre_mlir.analysis.kinds import ANY, BOOL, F32, I32, U32, Kind
+from vyre_mlir.analysis.kinds import ANY, BOOL, DOUBLE, F32, I32, I64, NATIVE, U32, U64, Kind
 from vyre_mlir.artifact.plan import Fault, Message
 from vyre_mlir.dialect.locations import describe
 from vyre_mlir.dialect.mlir import ir
@@ -15,16 +15,19 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import WordBuffer
 from vyre_mlir.lowering.convert.divergence import Disagreements
 from vyre_mlir.lowering.convert.floats import is_nan
-from vyre_mlir.lowering.convert.formats import NAN
+from vyre_mlir.lowering.convert.formats import nan_bits
+from vyre_mlir.lowering.convert.integers import halves
 from vyre_mlir.lowering.convert.survey import FAILED, Survey
 from vyre_mlir.lowering.convert.values import Datum, Mixed, choose
 from vyre_mlir.lowering.kernel import fast_math
 from vyre_mlir.lowering.reports import report
+from vyre_mlir.lowering.spill import to_word
 from vyre_mlir.lowering.walk import at_start, body, children, known, nested
 
 _MAX_RAW_BYTES = 4096
 _MAX_DEPTH = 200
-_LETTERS = {U32: "u", I32: "i", F32: "f", BOOL: "b"}  # As `Message.kinds` has them.
+# As `Message.kinds` has them.
+_LETTERS = {U32: "u", I32: "i", F32: "f", BOOL: "b", U64: "U", I64: "I", DOUBLE: "F"}
 
 
 def refuse(cause: str, *, fix: str) -> NoReturn:
@@ -105,7 +108,7 @@ class Conversion:
         """The kind for `!vyre.any`: any kind in the program, or any that an operator can give."""
         types = dict.fromkeys(x.type for op in nested(self.survey.program) for x in op.results)
         found = [kind_of(type) for type in types if not isinstance(type, BufferType | VarType)]
-        options = dict.fromkeys(kind for kind in (U32, BOOL, F32, *found) if kind is not ANY)
+        options = dict.fromkeys(it for it in (U32, BOOL, F32, *found) if it not in (ANY, *NATIVE))
         return Mixed(ANY.name, None, tuple(options))
 
     def operands(self, op: ir.Operation, first: int = 0) -> list[Datum]:
@@ -141,12 +144,13 @@ class Conversion:
         self.variables[variable] = Datum(kind, parts)
 
     def flush(self, x: ir.Value) -> ir.Value:
-        return x if self.fast_math else build.flush(x)
+        return x if self.fast_math or build.is_wide(x) else build.flush(x)
 
     def visible_bits(self, x: ir.Value) -> ir.Value:
         """The bits of a flushed float, with any NaN made canonical, as a store must show them."""
         bits = build.as_bits(x)
-        return bits if self.fast_math else build.select(is_nan(x), NAN, bits)
+        is_relaxed = self.fast_math and not build.is_wide(x)
+        return bits if is_relaxed else build.select(is_nan(x), nan_bits(x), bits)
 
     def shared_word(self) -> ir.Value:
         with at_start(body(self.stage)):
@@ -158,11 +162,9 @@ class Conversion:
         return build.emit("vyre.vote", build.int_type(), flag)
 
     def message(self, template: str, values: Sequence[Datum]) -> tuple[Message, list[ir.Value]]:
-        """A template of `ir/messages.py` as the host needs it, and a word for each value."""
-        words = [
-            build.as_bits(datum.value) if datum.kind == F32 else build.resize(datum.value, 32)
-            for datum in values
-        ]
+        """A template of `ir/messages.py` as the host needs it, and the words of its values."""
+        bits = [to_word(datum.value) for datum in values]
+        words = [word for it in bits for word in (halves(it) if build.is_wide(it) else [it])]
         return Message(template, "".join(_LETTERS[datum.kind] for datum in values)), words
 
     def reached(self, condition: ir.Value) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Float operators on flushed `f32` operands, built so that every target gives the same result."""
+"""Float operators on `f64` or flushed `f32`, built so that every target gives the same result."""
 
 import math
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import UnaryOp
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.integers import LARGEST, LARGEST_SIGNED, SIGN, Binary, Unary
+from vyre_mlir.lowering.convert.integers import Binary, Unary, sign_bit
 
 _floor, _ceil, _sqrt = map(build.elementwise, ("math.floor", "math.ceil", "math.sqrt"))
 _is = build.compare_floats
@@ -23,8 +23,13 @@ def extreme(better: str) -> Binary:
 
 def _with_sign(magnitude: ir.Value, model: ir.Value) -> ir.Value:
     return build.as_float(
-        build.or_(build.as_bits(magnitude), build.and_(build.as_bits(model), SIGN))
+        build.or_(build.as_bits(magnitude), build.and_(build.as_bits(model), sign_bit(model)))
     )
+
+
+def copy_sign(x: ir.Value, model: ir.Value) -> ir.Value:
+    """A NaN counts as positive, since devices differ in the sign that they give it."""
+    return _with_sign(build.fabs(x), build.select(is_nan(model), 0.0, model))
 
 
 def _round(x: ir.Value) -> ir.Value:
@@ -40,20 +45,21 @@ def _sign(x: ir.Value) -> ir.Value:
     return build.select(_is("ogt", x, 0.0), 1.0, otherwise)
 
 
-def to_unsigned(x: ir.Value) -> ir.Value:
+def to_unsigned(x: ir.Value, bits: int = 32) -> ir.Value:
     """Convert toward zero with saturation, and NaN to 0. `fptoui` gets only values that fit."""
-    above = _is("oge", x, 2.0**32)
+    above = _is("oge", x, 2.0**bits)
     fits = build.and_(_is("ogt", x, 0.0), build.not_(above))
-    inside = build.convert("fptoui", build.select(fits, x, 0.0), build.int_type())
-    return build.select(above, LARGEST, inside)
+    inside = build.convert("fptoui", build.select(fits, x, 0.0), build.int_type(bits))
+    return build.select(above, -1, inside)
 
 
-def to_signed(x: ir.Value) -> ir.Value:
-    """Convert to I32 in the same way as `to_unsigned` converts to U32."""
-    fits = _is("olt", build.fabs(x), 2.0**31)
-    inside = build.convert("fptosi", build.select(fits, x, 0.0), build.int_type())
-    not_above = build.select(_is("ole", x, -(2.0**31)), SIGN, inside)
-    return build.select(_is("oge", x, 2.0**31), LARGEST_SIGNED, not_above)
+def to_signed(x: ir.Value, bits: int = 32) -> ir.Value:
+    """Convert to a signed integer in the same way as `to_unsigned` converts to an unsigned one."""
+    limit = 1 << bits - 1
+    fits = _is("olt", build.fabs(x), limit)
+    inside = build.convert("fptosi", build.select(fits, x, 0.0), build.int_type(bits))
+    not_above = build.select(_is("ole", x, -limit), -limit, inside)
+    return build.select(_is("oge", x, limit), limit - 1, not_above)
 
 
 _TRANSCENDENTALS = (

@@ -66,6 +66,11 @@ def _id(conversion: Conversion, op: ir.Operation) -> ir.Value:
     return _ON_AXIS[op.name](IdBuilder(conversion.survey.sizes), setting(op, "axis"))
 
 
+@lowers("vyre.grid_size")
+def _grid_size(_: Conversion, op: ir.Operation) -> ir.Value:
+    return build.grid(setting(op, "axis"))
+
+
 @lowers("vyre.subgroup_local_id")
 def _subgroup_local_id(_: Conversion, __: ir.Operation) -> ir.Value:
     return subgroup_lane()

@@ -6,7 +6,7 @@ from functools import partial
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.ir import UnaryOp
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import known
+from vyre_mlir.lowering.walk import known, made_by
 
 Unary = Callable[[ir.Value], ir.Value]
 Binary = Callable[[ir.Value, ir.Value], ir.Value]
@@ -32,7 +32,24 @@ def halves(wide: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 
 def join(low: ir.Value, high: ir.Value) -> ir.Value:
+    """The `i64` with these `halves`. Later passes would not see that it is the original."""
+    cut, rest = (made_by(word, "arith.trunci") for word in (low, high))
+    shifted = rest and made_by(rest.operands[0], "arith.shrui")
+    if (
+        cut
+        and shifted
+        and (shifted.operands[0], known(shifted.operands[1])) == (cut.operands[0], 32)
+    ):
+        return cut.operands[0]
     return build.or_(widen(low), build.shl(widen(high), 32))
+
+
+def sign_bit(model: ir.Value) -> int:
+    return 1 << build.bit_width(model) - 1
+
+
+def _sign_mask(x: ir.Value) -> ir.Value:
+    return build.shr_signed(x, build.bit_width(x) - 1)
 
 
 def nonzero(x: ir.Value) -> ir.Value:
@@ -91,7 +108,7 @@ def saturating_mul(a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def _clamped(overflowed: ir.Value, sign: ir.Value, wrapped: ir.Value) -> ir.Value:
-    limit = build.xor(build.shr_signed(sign, 31), LARGEST_SIGNED)
+    limit = build.xor(_sign_mask(sign), sign_bit(sign) - 1)
     return build.select(overflowed, limit, wrapped)
 
 
@@ -106,8 +123,12 @@ def saturating_sub_signed(a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def saturating_mul_signed(a: ir.Value, b: ir.Value) -> ir.Value:
-    low, high = build.create("arith.mulsi_extended", [a, b], [a.type, a.type]).results
-    return _clamped(build.compare("ne", high, build.shr_signed(low, 31)), build.xor(a, b), low)
+    if build.is_wide(a):  # Read as unsigned, a negative factor is 2⁶⁴ too large.
+        excess = build.add(build.and_(_sign_mask(a), b), build.and_(_sign_mask(b), a))
+        low, high = build.mul(a, b), build.sub(high_product(a, b), excess)
+    else:
+        low, high = build.create("arith.mulsi_extended", [a, b], [a.type, a.type]).results
+    return _clamped(build.compare("ne", high, _sign_mask(low)), build.xor(a, b), low)
 
 
 def _count_trailing_zeros(x: ir.Value) -> ir.Value:

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 
-from vyre_mlir.analysis.kinds import BYTES, F32, U32, Kind
+from vyre_mlir.analysis.kinds import BYTES, DOUBLE, F32, U32, Kind
 from vyre_mlir.dialect.buffers import buffer_decl
 from vyre_mlir.dialect.mlir import ir
-from vyre_mlir.ir import AtomicOp, DataType
+from vyre_mlir.ir import Access, AtomicOp, DataType
+from vyre_mlir.ir.native import WIDE_TYPES
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.convert.buffers import WordBuffer, bare
+from vyre_mlir.lowering.convert.buffers import LocalBuffer, WordBuffer, bare
 from vyre_mlir.lowering.convert.casts import HALF_FORMATS, as_float, as_word, as_words
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, stays_unchanged
-from vyre_mlir.lowering.convert.integers import join, popcount, saturating_sub
+from vyre_mlir.lowering.convert.integers import halves, join, popcount, saturating_sub
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
 from vyre_mlir.lowering.kernel import WIDENS, fast_math
-from vyre_mlir.lowering.walk import definition, setting
+from vyre_mlir.lowering.walk import at_start, body, definition, setting, users
+
+# The ops that touch only whole elements of a buffer.
+_BY_ELEMENT = ("vyre.load", "vyre.store", "vyre.typed_atomic", "vyre.buf_len", "vyre.argument")
 
 
 @lowers("vyre.buffer")
@@ -23,7 +27,19 @@ def _buffer(conversion: Conversion, op: ir.Operation) -> None:
     if (size := decl.static_byte_len() or 0) >= 2**32:
         refuse(f"buffer {decl.name!r} has {size} bytes, and the limit is 4 GiB", fix="split it")
     changes = op.result in conversion.survey.written
-    conversion.buffers[op.result] = WordBuffer.declare(decl, changes=changes)
+    # The host pushes a uniform buffer as 32-bit words.
+    is_wide = decl.element in WIDE_TYPES and decl.access is not Access.UNIFORM
+    is_wide &= all(user.name in _BY_ELEMENT for user in users(op.result))
+    conversion.buffers[op.result] = WordBuffer.declare(decl, changes=changes, wide=is_wide)
+
+
+@lowers("vyre.local")
+def _local(conversion: Conversion, op: ir.Operation) -> None:
+    decl = buffer_decl(op)
+    with at_start(body(conversion.stage)):
+        words = build.private(max(decl.count, 1), wide=decl.element in WIDE_TYPES)
+    build.loop(0, max(decl.count, 1), lambda index: build.write(words, index, 0))
+    conversion.buffers[op.result] = LocalBuffer(decl, words, changes=True)
 
 
 @lowers("vyre.buf_len")
@@ -64,6 +80,8 @@ def _load(conversion: Conversion, op: ir.Operation) -> Sequence[ir.Value]:
 
 
 def _stored_words(conversion: Conversion, element: DataType, datum: Datum) -> Sequence[ir.Value]:
+    if datum.kind == DOUBLE:
+        return halves(conversion.visible_bits(datum.value))
     if element == DataType.F32:
         fits = datum.kind.is_float or datum.kind == U32
         return [conversion.visible_bits(as_float(conversion, datum)) if fits else build.constant(0)]

@@ -11,6 +11,7 @@ from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.buffers import unless_outside
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers
 from vyre_mlir.lowering.convert.ids import IdBuilder
+from vyre_mlir.lowering.convert.integers import widen
 from vyre_mlir.lowering.convert.values import Datum
 from vyre_mlir.lowering.kernel import append_to
 from vyre_mlir.lowering.walk import setting
@@ -34,6 +35,8 @@ def _faulting_thread(conversion: Conversion) -> list[ir.Value]:
 
 
 def _is_in_range(index: Datum, extent: Datum) -> ir.Value:
+    if build.is_wide(index.value):
+        return build.less(index.value, widen(extent.value))
     # As a word, a negative index is at least 2³¹.
     limit = build.min_(extent.value, 2**31) if index.kind == I32 else extent.value
     return build.less(index.value, limit)
@@ -53,9 +56,9 @@ def _index(conversion: Conversion, op: ir.Operation) -> ir.Value:
             deferred=True,
             thread=_faulting_thread(conversion),
         )
-    position = indices[0].value
+    position = build.resize(indices[0].value, 32)
     for index, extent in zip(indices[1:], shape[1:], strict=True):
-        position = build.add(build.mul(position, extent.value), index.value)
+        position = build.add(build.mul(position, extent.value), build.resize(index.value, 32))
     return unless_outside(position, inside, has_axes=len(indices) > 1)
 
 
@@ -97,6 +100,11 @@ def _print(conversion: Conversion, op: ir.Operation) -> None:
 @lowers("vyre.threads")
 def _threads(_: Conversion, __: ir.Operation) -> None:
     """Build nothing, since the host reads the counts before the kernel starts."""
+
+
+@lowers("vyre.converge")
+def _converge(_: Conversion, __: ir.Operation) -> None:
+    """Build nothing, since every lane reaches a subgroup op anyway."""
 
 
 @lowers("vyre.remark")

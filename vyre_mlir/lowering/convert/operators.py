@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vyre_mlir.analysis.kinds import F32
+from vyre_mlir.analysis.kinds import DOUBLE, F32
 from vyre_mlir.dialect.constants import bits_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import UNARY_OPS
@@ -36,6 +36,8 @@ def _constant(conversion: Conversion, op: ir.Operation) -> ir.Value:
 def _unary(conversion: Conversion, op: ir.Operation) -> ir.Value:
     operator = UNARY_OPS[op.name]
     (operand,) = conversion.operands(op)
+    if operand.kind == DOUBLE:
+        return floats.UNARY[operator](operand.value)
     if not operand.kind.is_float:
         return integers.UNARY[operator](operand.value)
     result = floats.UNARY[operator](as_float(conversion, operand))

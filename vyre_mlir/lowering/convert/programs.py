@@ -15,6 +15,7 @@ from vyre_mlir.lowering.convert import (  # noqa: F401
     ids,
     memory,
     native,
+    numbers,
     operators,
     statements,
     subgroups,

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from vyre_mlir.analysis.kinds import ANY, U32
+from vyre_mlir.analysis.kinds import ANY, DOUBLE, NATIVE, U32
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.modules import programs_in
 from vyre_mlir.dialect.passes import named_pass
-from vyre_mlir.dialect.types import BufferType, VarType, held_type, kind_of, kind_type
+from vyre_mlir.dialect.types import BufferType, VarType, element_type, held_type, kind_of, kind_type
+from vyre_mlir.ir import DataType
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.survey import RUNNING, enclosing, is_grid_barrier
 from vyre_mlir.lowering.walk import before, body, children, definition, nested
@@ -41,6 +42,11 @@ def _placeholder(value: ir.Value) -> ir.Value:
     type = _content(value)
     if kind_of(type) is ANY:
         return _constant(kind_type(U32))
+    if kind_of(type) in NATIVE:
+        target = element_type(DataType.F64 if kind_of(type) == DOUBLE else DataType.I64)
+        return build.emit(
+            "vyre.convert", type, _constant(kind_type(U32)), to=ir.TypeAttr.get(target)
+        )
     if not kind_of(type).is_raw:
         return _constant(type)
     while (source := definition(value)).name in ("vyre.let", "vyre.var", "vyre.get", "vyre.select"):
@@ -60,6 +66,9 @@ def _hoist_declarations(guard: ir.Operation) -> None:
             outside = [(user, number) for user, number in uses if guard not in enclosing(user)]
             if not outside:
                 continue
+            if op.name == "vyre.local":
+                op.move_before(guard)
+                break
             with before(guard):
                 variable = _variable(_content(value), _placeholder(value))
             is_variable = op.name == "vyre.var"

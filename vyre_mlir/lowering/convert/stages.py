@@ -27,10 +27,11 @@ WHOLE_GRID = "grid"  # Marks a `vyre.sync` at which the stage is split.
 COLLECTIVE = "collective"  # Also marks that the host performs a collective there.
 
 # Ops that give the same value in any stage, and so can be rematerialised. A new `vyre.shared`
-# starts as zeros, which is what workgroup memory holds after a grid barrier.
+# starts as zeros, which is what workgroup memory holds after a grid barrier. No local array is
+# in scope across one.
 _REPEATABLE = (
     *("arith.", "math.", "vyre.binding", "vyre.shared", "vyre.extent", "vyre.fetch"),
-    *("vyre.lane", "vyre.group", "vyre.grid", "vyre.flush"),
+    *("vyre.lane", "vyre.group", "vyre.grid", "vyre.flush", "vyre.private"),
 )
 _MOST_REPEATED = 64  # A value that takes more ops than this to recompute is spilled instead.
 

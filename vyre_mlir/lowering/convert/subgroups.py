@@ -38,10 +38,6 @@ def _operand(conversion: Conversion, op: ir.Operation) -> Datum:
     return datum
 
 
-def _exchange(word: ir.Value, source: ir.Value) -> ir.Value:
-    return build.emit("vyre.exchange", build.int_type(), word, source)
-
-
 def _combine(kind: str, word: ir.Value) -> ir.Value:
     return build.emit("vyre.combine", build.int_type(), word, kind=kind)
 
@@ -58,7 +54,7 @@ def _shuffle(conversion: Conversion, op: ir.Operation) -> ir.Value:
     exists = build.less(lane, subgroup_lanes(conversion.survey.invocations))
     source = build.select(exists, lane, 0)
     word = build.as_bits(as_float(conversion, datum)) if datum.kind.is_float else datum.value
-    shuffled = build.select(exists, _exchange(word, source), 0)
+    shuffled = build.select(exists, build.exchange(word, source), 0)
     return build.as_float(shuffled) if datum.kind.is_float else shuffled
 
 
@@ -67,7 +63,7 @@ def _fold_in_pairs(kind: str, x: ir.Value) -> ir.Value:
     step, _ = _FLOAT_FOLDS[kind]
     for bit in range(SUBGROUP_SIZE.bit_length() - 1):
         partner = build.xor(subgroup_lane(), 1 << bit)
-        x = step(x, build.as_float(_exchange(build.as_bits(x), partner)))
+        x = step(x, build.as_float(build.exchange(build.as_bits(x), partner)))
     return x
 
 
@@ -79,7 +75,7 @@ def _fold_in_order(conversion: Conversion, kind: str, x: ir.Value) -> ir.Value:
 
     def take(lane: ir.Value, total: ir.Value) -> Sequence[ir.Value]:
         exists = build.less(lane, lanes)
-        term = build.as_float(_exchange(bits, build.select(exists, lane, 0)))
+        term = build.as_float(build.exchange(bits, build.select(exists, lane, 0)))
         return [build.select(exists, conversion.flush(step(total, term)), total)]
 
     return build.loop(0, min(threads, SUBGROUP_SIZE), take, [identity])[0]

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
 from vyre_mlir import ir as model
+from vyre_mlir.analysis.kinds import NATIVE, U64
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.effects import behaviour_of, read_buffers, written_buffers
 from vyre_mlir.dialect.expression_ops import AcrossLanes
 from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.dialect.types import kind_of
 from vyre_mlir.ir import Effect
 from vyre_mlir.lowering.walk import body, children, definition, nested, producer, setting, users
 
@@ -86,6 +88,10 @@ def _up_to_last_open_loop(ops: list[ir.Operation]) -> list[ir.Operation]:
     return ops[: ops.index(outermost)]
 
 
+def _printed_words(op: ir.Operation) -> int:
+    return sum(2 if kind_of(value.type) in (U64, *NATIVE) else 1 for value in op.operands)
+
+
 class Survey:
     """An index of a program's ops and of what they change. Editing the program invalidates it."""
 
@@ -127,7 +133,7 @@ class Survey:
 
         # The axes on which the program asks which workgroup it is in.
         self.group_axes = {setting(op, "axis") for op in self.named(*_GROUP_IDS)}
-        self.most_printed = max((len(op.operands) for op in self.named("vyre.print")), default=0)
+        self.most_printed = max(map(_printed_words, self.named("vyre.print")), default=0)
 
         writers = self._whose_kind(lambda op: bool(self.destinations(op)))
         self.written = {buffer for op in writers for buffer in self.destinations(op)}

@@ -1,26 +1,28 @@
-"""The rule for atomic updates of floats, signed and narrow integers, and workgroup arrays."""
+"""The rule for atomic updates of floats, of integers other than U32, and of workgroup arrays."""
 
 from dataclasses import dataclass
 from functools import reduce
 
-from vyre_mlir.analysis.kinds import F32, I32, U32, Kind
+from vyre_mlir.analysis.kinds import DOUBLE, F32, I32, I64, U32, U64, Kind
 from vyre_mlir.dialect.kernel_ops import NARROW_BITS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.effects import word_bytes
 from vyre_mlir.lowering.convert.buffers import bare
 from vyre_mlir.lowering.convert.casts import as_word
 from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.elements import Operator, inserted, narrowed, ones, widened
 from vyre_mlir.lowering.convert.floats import is_nan
-from vyre_mlir.lowering.convert.integers import popcount
+from vyre_mlir.lowering.convert.integers import negative, popcount
 from vyre_mlir.lowering.walk import setting
 
 # The `kind` of `vyre.update` for each operator whose meaning depends on the kind of its operands.
 _ARITHMETIC = {
-    U32: {"add": "add", "min": "min", "max": "max"},
-    I32: {"add": "add", "min": "smin", "max": "smax"},
-    F32: {"add": "fadd", "min": "fmin", "max": "fmax"},
+    **{kind: {"add": "add", "min": "min", "max": "max"} for kind in (U32, U64)},
+    **{kind: {"add": "add", "min": "smin", "max": "smax"} for kind in (I32, I64)},
+    **{kind: {"add": "fadd", "min": "fmin", "max": "fmax"} for kind in (F32, DOUBLE)},
 }
+_FLOATS = (F32, DOUBLE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class _Element:
 
     @property
     def shift(self) -> ir.Value:
-        return build.mul(self.position, NARROW_BITS.get(self.type, 0))
+        shift = build.mul(self.position, NARROW_BITS.get(self.type, 0))
+        return build.resize(shift, build.bit_width(self.words))
 
     def value_in(self, word: ir.Value) -> ir.Value:
         return widened(self.type, build.shr(word, self.shift))
@@ -44,14 +47,14 @@ class _Element:
         if operator in _ARITHMETIC[self.kind]:
             kind = _ARITHMETIC[self.kind][operator]
             if kind in ("fmin", "fmax"):  # A NaN is beyond no value, and neither is the identity.
-                identity = build.REDUCTIONS[kind][1]
+                identity = build.identity(kind, value)
                 value = build.select(is_nan(build.as_float(value)), identity, value)
             return self._at_each_position(kind, self.type, value, mask)
         bits = narrowed(self.type, value)
         if operator == "exchange":
             return self._at_each_position(operator, f"u{ones(self.type).bit_length()}", bits, mask)
         # A bitwise operator can take the whole word, with its identity in the other elements.
-        operand = inserted(self.type, build.REDUCTIONS[operator][1], self.shift, bits)
+        operand = inserted(self.type, build.identity(operator, bits), self.shift, bits)
         return build.update(operator, self.words, self.index, operand, mask)
 
     def _at_each_position(self, kind: str, type: str, value: ir.Value, mask: ir.Value) -> ir.Value:
@@ -70,17 +73,17 @@ class _Element:
         return reduce(build.or_, olds)
 
     def _equals(self, word: ir.Value, expected: ir.Value) -> ir.Value:
-        if self.kind != F32:
+        if self.kind not in _FLOATS:
             return build.equal(self.value_in(word), expected)
         held = self.value_in(word)
         a, b = map(build.as_float, (held, expected))
-        same_sign = build.equal(build.shr(build.xor(held, expected), 31), 0)
+        same_sign = build.not_(negative(build.xor(held, expected)))
         same_number = build.and_(build.compare_floats("oeq", a, b), same_sign)
         return build.or_(same_number, build.and_(is_nan(a), is_nan(b)))
 
     def swap_if(self, expected: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value:
         """Many words can hold an element that equals `expected`, so this may take several tries."""
-        if self.type in ("u32", "i32"):
+        if self.type in ("u32", "i32", "u64", "i64"):
             return build.swap_if(self.words, self.index, expected, value, mask)
         bits = narrowed(self.type, value)
 
@@ -103,9 +106,14 @@ def _typed_atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
     buffer, kind = conversion.buffers[op.operands[0]], conversion.kind(op.result.type)
     at, *operands = conversion.operands(op, 1)
     index = as_word(conversion, at, f"the index into {buffer.decl.name!r}")
-    *expected, value = (build.as_bits(x.value) if kind == F32 else x.value for x in operands)
+    *expected, value = (build.as_bits(x.value) if kind in _FLOATS else x.value for x in operands)
     type, width = str(buffer.decl.element), buffer.decl.element.min_bytes()
-    index, inside, per_word = bare(index), buffer.holds(index, width), 4 // width
+    index, inside, per_word = bare(index), buffer.holds(index, width), max(4 // width, 1)
+    if width > word_bytes(buffer.words):
+        refuse(
+            f"{buffer.decl.name!r} takes 64-bit atomics, and also copies or 32-bit atomics",
+            fix="access only whole elements of it",
+        )
     word = build.shr(index, per_word.bit_length() - 1)
     element = _Element(type, kind, buffer.words, word, build.and_(index, per_word - 1))
 
@@ -119,6 +127,7 @@ def _typed_atomic(conversion: Conversion, op: ir.Operation) -> ir.Value:
     elif conversion.survey.in_every_lane[op] > 1:
         refuse("an Update stands in nested subgroup operands", fix="bind its result with a Let")
     else:  # Each caller of the subgroup op evaluates its operand in every lane.
-        [old] = build.loop(0, popcount(conversion.callers()), lambda *_: [apply(inside)], [0])
+        zero = build.constant(0, value.type)
+        [old] = build.loop(0, popcount(conversion.callers()), lambda *_: [apply(inside)], [zero])
     old = element.value_in(old)
-    return build.as_float(old) if kind == F32 else old
+    return build.as_float(old) if kind in _FLOATS else old

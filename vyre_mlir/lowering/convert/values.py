@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vyre_mlir.analysis.kinds import BOOL, F32, F64, U64, Kind
+from vyre_mlir.analysis.kinds import BOOL, DOUBLE, F32, F64, I64, U64, Kind
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.walk import known
@@ -47,9 +47,9 @@ def part_types(kind: Kind) -> list[ir.Type]:
         return [build.int_type(), *(type for each in kind.options for type in part_types(each))]
     if kind.is_raw:
         return [build.int_type()] * (HEAD_WORDS + 1 if kind.width is None else -(-kind.width // 4))
-    if kind == F32:
-        return [build.float_type()]
-    return [build.int_type({BOOL: 1, U64: 64, F64: 64}.get(kind, 32))]
+    if kind in (F32, DOUBLE):
+        return [build.float_type(32 if kind == F32 else 64)]
+    return [build.int_type({BOOL: 1, U64: 64, I64: 64, F64: 64}.get(kind, 32))]
 
 
 def zeros(kind: Kind) -> list[ir.Value]:

@@ -24,7 +24,7 @@ from vyre_mlir.lowering.analysis.uniformity import sources_of_variation
 from vyre_mlir.lowering.optimize.scheduling.recurrences import Extremum, Total, recurrences
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES
 from vyre_mlir.lowering.optimize.scheduling.strides import SAMPLE_LENGTH, Strides, per_quad
-from vyre_mlir.lowering.spill import fits_a_word
+from vyre_mlir.lowering.spill import is_scalar
 from vyre_mlir.lowering.walk import (
     ancestors,
     body,
@@ -109,7 +109,7 @@ class Options:
             for op in statements(body(loop))
             if len(op.results) == 1 and not len(op.regions) and is_pure(op)
             if op.result in loaded and op.result not in waiting
-            if self.axes(op.result) < self.used_axes and fits_a_word(op.result)
+            if self.axes(op.result) < self.used_axes and is_scalar(op.result)
         }
 
         def is_last(value: ir.Value) -> bool:
@@ -145,7 +145,8 @@ class Options:
         stage = self.stage
         sees_atomics = self.contested & accessed_buffers(stage, *ATOMICS)
         uses_atomics = not all(map(is_unused, results_of(stage, *ATOMICS)))
-        if sees_atomics or uses_atomics or not self.can_repeat:
+        # Each sharer would have a copy of a local array, with only its own iterations' stores.
+        if sees_atomics or uses_atomics or not self.can_repeat or nested(stage, "vyre.private"):
             return {}
         found = {}
         for loop in nested(stage, "scf.for"):
@@ -179,11 +180,11 @@ class Options:
         found = recurrences(loop) if are_independent else None
         if found is not None:
             parallel, terms = statements(body(loop)), []
-            is_possible = all(map(fits_a_word, carried))
+            is_possible = all(map(is_scalar, carried))
         else:
             parallel = _parallel_ops(loop, are_independent)
             terms = _terms(loop, parallel)
-            is_possible = 0 < len(terms) <= _MOST_TERMS and all(map(fits_a_word, terms))
+            is_possible = 0 < len(terms) <= _MOST_TERMS and all(map(is_scalar, terms))
         if not is_possible:
             return None
         return Sharing(parallel, found, terms, is_ragged, self._meets_other_stores(loop, parallel))
