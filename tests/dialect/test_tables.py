@@ -45,7 +45,8 @@ def test_an_operator_has_a_row_in_every_layer(op):
         if isinstance(op, BinaryOp):
             assert binary.ROWS.get(op, binary.Row()).builder(kind), f"lowering for {kind}"
         else:
-            assert op in (floats if kind.is_float else integers).UNARY, f"lowering for {kind}"
+            is_real = kind in (kinds.F32, kinds.DOUBLE)
+            assert op in (floats if is_real else integers).UNARY, f"lowering for {kind}"
     if op in binary.ROWS:
         assert bool(binary.ROWS[op].check_signed) == (Effect.FAULTS in op.behaviour.effects)
 

@@ -1,0 +1,77 @@
+"""Local arrays belong to one invocation, whatever the optimiser and the target do with threads."""
+
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.convert.kit import (
+    GID,
+    LID,
+    agree,
+    assign,
+    barrier,
+    cast,
+    let,
+    load,
+    loop,
+    program,
+    store,
+    var,
+    when,
+)
+from vyre_mlir.ir import Convert, DataType, Expr, GridSize, Local, wide_load
+
+U32, F64 = DataType.U32, DataType.F64
+KEYS = np.random.default_rng(0).integers(0, 2**32, 4096, np.uint32)
+
+
+def histogram(name, count, *between):
+    """Counts some keys, of which a few are out of bounds, and returns a checksum of the counts."""
+    key = load("x", GID * 7 + var(f"{name}_k")) % (count + 1)
+    return [
+        Local(name, U32, count),
+        loop(f"{name}_k", 0, LID % 5 + 20, [store(name, key, load(name, key) + 1)]),
+        *between,
+        loop(
+            f"{name}_j", 0, count, [assign("sum", var("sum") * 31 + load(name, var(f"{name}_j")))]
+        ),
+    ]
+
+
+@pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_arrays_of_any_size_start_as_zeros_each_time(device, optimize):
+    again = loop("turn", 0, load("x", 0) % 2 + 2, histogram("again", 24))
+    sizes = [node for count in (1, 3, 8, 600) for node in histogram(f"of{count}", count)]
+    entry = [let("sum", 0), again, when(GID % 3 > 0, *sizes), store("out", GID, var("sum"))]
+    subject = program(*entry, size=48, read={"x": U32}, change={"out": U32})
+    agree(subject, device, {"x": KEYS, "out": KEYS[:96]}, grid=2, optimize=optimize)
+
+
+def test_an_array_outlives_barriers(device):
+    passing = [store("tile", LID, load("mine", 2)), barrier]
+    passing += [store("mine", LID % 20, load("tile", 63 - LID)), barrier]
+    entry = [let("sum", 0), *histogram("mine", 20, *passing), store("out", GID, var("sum"))]
+    subject = program(*entry, read={"x": U32}, change={"out": U32}, shared={"tile": (64, U32)})
+    agree(subject, device, {"x": KEYS, "out": KEYS[:128]}, grid=2)
+
+
+def test_narrow_and_wide_elements(device):
+    key, at = load("x", GID), load("x", GID + 1) % 19
+    entry = [
+        *(Local("bytes", DataType.U8, 19), store("bytes", key % 19, cast(DataType.U8, key))),
+        *(Local("halves", DataType.F16, 19), store("halves", key % 19, cast(DataType.F32, LID))),
+        *(Local("doubles", F64, 19), store("doubles", key % 19, Convert(F64, key))),
+        let("small", cast(U32, load("bytes", at)) + Expr.buf_len("bytes")),
+        let("total", Convert(F64, var("small")) + Convert(F64, load("halves", at))),
+        store("out", GID, var("total") + wide_load(F64, "doubles", at)),
+    ]
+    subject = program(*entry, read={"x": U32}, change={"out": F64})
+    agree(subject, device, {"x": KEYS, "out": np.zeros(256)}, grid=4)
+
+
+def test_the_size_of_the_grid_is_the_programs_own(device):
+    subject = program(store("out", GID, GID + GridSize(0) * 7 + GridSize(1)), change={"out": U32})
+    kernel = vy.compile(subject, device)
+    for groups in (1, 5000):
+        got = kernel.run({"out": np.zeros(64 * groups, np.uint32)}, groups)["out"]
+        assert np.array_equal(got, np.arange(64 * groups) + groups * 7 + 1)
