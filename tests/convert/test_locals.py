@@ -42,7 +42,7 @@ def histogram(name, count, *between):
 def test_arrays_of_any_size_start_as_zeros_each_time(device, optimize):
     again = loop("turn", 0, load("x", 0) % 2 + 2, histogram("again", 24))
     sizes = [node for count in (1, 3, 8, 600) for node in histogram(f"of{count}", count)]
-    entry = [let("sum", 0), again, when(GID % 3 > 0, *sizes), store("out", GID, var("sum"))]
+    entry = [let("sum", 0), again, when((GID % 3).gt(0), *sizes), store("out", GID, var("sum"))]
     subject = program(*entry, size=48, read={"x": U32}, change={"out": U32})
     agree(subject, device, {"x": KEYS, "out": KEYS[:96]}, grid=2, optimize=optimize)
 
@@ -59,7 +59,10 @@ def test_narrow_and_wide_elements(device):
     key, at = load("x", GID), load("x", GID + 1) % 19
     entry = [
         *(Local("bytes", DataType.U8, 19), store("bytes", key % 19, cast(DataType.U8, key))),
-        *(Local("halves", DataType.F16, 19), store("halves", key % 19, cast(DataType.F32, LID))),
+        *(
+            Local("halves", DataType.F16, 19),
+            store("halves", key % 19, cast(DataType.F16, cast(DataType.F32, LID))),
+        ),
         *(Local("doubles", F64, 19), store("doubles", key % 19, Convert(F64, key))),
         let("small", cast(U32, load("bytes", at)) + Expr.buf_len("bytes")),
         let("total", Convert(F64, var("small")) + Convert(F64, load("halves", at))),

@@ -80,7 +80,7 @@ def every_operator(kind, a, b, *, without=()):
 def test_every_operator_on_signed_wide_integers(device):
     a, b = (wide_load(I64, name, GID) for name in "ab")
     zero, minus_one, three = (wide_literal(I64, n) for n in (0, -1, 3))
-    divisor = Expr.select(b.eq(zero) | b.eq(minus_one), three, b)
+    divisor = Expr.select(b.eq(zero).or_(b.eq(minus_one)), three, b)
     results = every_operator(kinds.I64, a, b, without=(BinaryOp.DIV, BinaryOp.MOD))
     results += [Convert(U64, BinOp(op, a, divisor)) for op in (BinaryOp.DIV, BinaryOp.MOD)]
     assert len(results) > 30
@@ -123,7 +123,7 @@ def conversions(sources):
 def test_conversions_round_once_and_saturate(device):
     numbers, halves = (U32, I32, F32, U64, I64, F64), (DataType.F16, DataType.BF16)
     whole, real = wide_load(I64, "a", GID), wide_load(F64, "b", GID)
-    integers = [whole, Convert(U64, whole), Convert(I32, whole), Convert(U32, whole), GID < 9]
+    integers = [whole, Convert(U64, whole), Convert(I32, whole), Convert(U32, whole), GID.lt(9)]
     sources = [(x, numbers) for x in integers]
     sources += [(x, numbers + halves) for x in (real, Convert(F32, real))]
     ties = [1 + 2.0**-24, 1 + 2.0**-11, 1 + 2.0**-8, 65520.0, 2.0**-25, 2.0**-126 - 2.0**-150]
@@ -154,7 +154,7 @@ def test_wide_atomics_in_storage_and_in_workgroup_memory(device):
             let(f"{name}_new", Update(AtomicOp.COMPARE_EXCHANGE, name, own, value, value + one)),
             store(name, GID + 156, var(f"{name}_old") + var(f"{name}_new")),
             barrier,
-            when(GID < 8, store(name, GID + 20, wide_load(element, tile, LID))),
+            when(GID.lt(8), store(name, GID + 20, wide_load(element, tile, LID))),
         ]
         change[name], shared[tile], inputs[name] = element, (8, element), np.ones(284, dtype)
     x = np.random.default_rng(0).integers(-(2**44), 2**44, 128)

@@ -1,4 +1,4 @@
-// Stands between IREE and the Vulkan loader, and rewrites three calls that turn out badly. IREE
+// Stands between IREE and the Vulkan loader, and rewrites four calls that turn out badly. IREE
 // has no option for any, and a callback into Python would cost the host as much as it saves.
 //
 // Barriers. IREE asks that "any read or write" in the compute and transfer stages see the earlier
@@ -10,6 +10,8 @@
 //
 // Memory. IREE prefers device memory that the host can see, whatever a buffer asks for. Without
 // resizable BAR that is a window of some 256 MiB, and no array could lie outside it.
+//
+// Features. IREE never enables 64-bit atomics, without which a shader may not use them.
 
 #ifndef __linux__
 #error "Elsewhere the package is built without this library."
@@ -72,6 +74,15 @@ typedef struct {
   } heaps[16];
 } MemoryProperties2;
 
+enum { FEATURES_1_2 = 51, FEATURES_2 = 1000059000, ATOMIC_FEATURES = 1000180000 };
+enum { BUFFER_ATOMICS_IN_1_2 = 5, SHARED_ATOMICS_IN_1_2 = 6 };
+// Any structure in a chain. One that holds features has a flag for each after its header.
+typedef struct Link {
+  uint32_t type;
+  struct Link *next;
+  uint32_t flags[55];
+} Link;
+
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
 // The runtime sets this before it opens a GPU. Such a driver sleeps by itself, so its waits are
@@ -85,6 +96,8 @@ static Lookup *loader_device_lookup;
 static void (*loader_barrier)(void *commands, const DependencyInfo *dependency);
 static int32_t (*loader_wait)(void *device, const SemaphoreWaitInfo *wait, uint64_t nanoseconds);
 static void (*loader_memory)(void *physical_device, MemoryProperties2 *memory);
+static void (*loader_features)(void *physical_device, Link *features);
+static int32_t (*loader_create)(void *physical_device, Link *request, void *allocator, void *made);
 
 static void record_barrier(void *commands, const DependencyInfo *given) {
   DependencyInfo dependency = *given;
@@ -143,6 +156,20 @@ static void describe_memory(void *physical_device, MemoryProperties2 *memory) {
   }
 }
 
+// Asks for the 64-bit atomics that the device has. IREE's request always has the features of
+// Vulkan 1.2, which is where these belong.
+static int32_t create_device(void *physical_device, Link *request, void *allocator, void *made) {
+  Link atomics = {.type = ATOMIC_FEATURES}, offered = {.type = FEATURES_2, .next = &atomics};
+  loader_features(physical_device, &offered);
+  for (Link *link = request->next; link; link = link->next) {
+    if (link->type == FEATURES_1_2) {
+      link->flags[BUFFER_ATOMICS_IN_1_2] = atomics.flags[0];
+      link->flags[SHARED_ATOMICS_IN_1_2] = atomics.flags[1];
+    }
+  }
+  return loader_create(physical_device, request, allocator, made);
+}
+
 static void *device_lookup(void *device, const char *name) {
   void *found = loader_device_lookup(device, name);
   if (found && !strcmp(name, "vkCmdPipelineBarrier2")) return record_barrier;
@@ -159,6 +186,11 @@ void *vkGetInstanceProcAddr(void *instance, const char *name) {
   if (found && !strcmp(name, "vkGetPhysicalDeviceMemoryProperties2")) {
     loader_memory = found;
     return describe_memory;
+  }
+  if (found && !strcmp(name, "vkCreateDevice")) {
+    loader_create = found;
+    loader_features = instance_lookup(instance, "vkGetPhysicalDeviceFeatures2");
+    return create_device;
   }
   if (!found || strcmp(name, "vkGetDeviceProcAddr")) return found;
   loader_device_lookup = found;

@@ -8,7 +8,7 @@ from vyre_mlir.artifact.processors import processor_features
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.runtime.backends.interface import Adapter, Backend
-from vyre_mlir.runtime.backends.vulkan.loader import Facts, NoDriver, physical_devices
+from vyre_mlir.runtime.backends.vulkan.loader import LOADER_SHIM, Facts, NoDriver, physical_devices
 from vyre_mlir.runtime.backends.vulkan.selftest import Findings, findings
 from vyre_mlir.support.cores import core_count
 
@@ -68,7 +68,8 @@ def _target(facts: Facts, found: Findings) -> Target:
         max_trips=found.max_trips,
         compute_units=units or Target.compute_units,
         int64=bool(facts["int64"]),
-        float64=bool(facts["float64"]),
+        float64=bool(facts["float64"] and facts["int64"]),
+        atomics64=facts["atomics64"] and LOADER_SHIM.exists(),  # Only that can enable them.
         rounding_mode=bool(facts["rounding_mode"]),
         **measured,
         **_matrix_units(facts, found.subgroup_size),

@@ -5,6 +5,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 Facts = dict[str, Any]  # A device's properties and features, by the names in the tables below.
@@ -12,6 +13,8 @@ Facts = dict[str, Any]  # A device's properties and features, by the names in th
 _LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
     sys.platform, "libvulkan.so.1"
 )
+# IREE takes this library for the Vulkan loader, if it was built. See native/barriers.c.
+LOADER_SHIM = Path(__file__).parents[2] / "native" / "barriers.abi3.so"
 _VERSION_1_3 = 1 << 22 | 3 << 12
 
 # The structures that we read, by their sType: the offset and format of each field that we use.
@@ -50,6 +53,7 @@ _MOST_ENTRIES, _EXTENSION_BYTES = 512, 260
 _MATRIX_PROPERTIES, _MATRIX_ROW = 1000506001, struct.Struct("IP9I4x")
 _SUBGROUP_SCOPE = 3
 _FEATURES, _FEATURE_COUNT = {"float64": 39, "int64": 40}, 55
+_ALL_FEATURES, _ATOMIC_FEATURES = 1000059000, 1000180000
 # The loader hides drivers such as MoltenVK unless an instance has this extension and this flag.
 _PORTABILITY_EXTENSION, _PORTABILITY_FLAG = b"VK_KHR_portability_enumeration\0", 1
 
@@ -101,6 +105,14 @@ def _matrix_shapes(
     return {row[2:9] for row in found if row[9:] == (False, _SUBGROUP_SCOPE)}
 
 
+def _has_wide_atomics(loader: Any, device: ctypes.c_void_p) -> bool:
+    """Whether it has them both in storage and in workgroup memory."""
+    atomics = ctypes.create_string_buffer(struct.pack("IPII", _ATOMIC_FEATURES, 0, 0, 0))
+    header = struct.pack("IP", _ALL_FEATURES, ctypes.addressof(atomics))
+    loader.vkGetPhysicalDeviceFeatures2(device, ctypes.create_string_buffer(header, 2048))
+    return all(struct.unpack_from("IPII", atomics)[2:])
+
+
 def _facts(loader: Any, instance: ctypes.c_void_p, device: ctypes.c_void_p) -> Facts:
     """A device that is older than Vulkan 1.3 has only its core properties."""
     core = _query(loader, device, {_CORE: _PROPERTIES[_CORE]})
@@ -111,6 +123,7 @@ def _facts(loader: Any, instance: ctypes.c_void_p, device: ctypes.c_void_p) -> F
     return {
         **_query(loader, device, _PROPERTIES | _VENDOR_PROPERTIES.get(core["vendor"], {})),
         **{name: features[number] for name, number in _FEATURES.items()},
+        "atomics64": _has_wide_atomics(loader, device),
         "matrix_shapes": sorted(_matrix_shapes(loader, instance, device)),
     }
 
