@@ -5,7 +5,7 @@ module attributes {vyre.target = {kind = "cpu", cpu = "x86-64"}} {
   module @kernel attributes {vyre.kernel} {
     // Results are not flushed (bit 15), and subnormal operands are read as zeros (bit 6).
     // CHECK-LABEL: func.func @floats
-    // CHECK: arith.constant -32769
+    // CHECK: arith.constant -32833
     // CHECK: arith.constant 64
     // CHECK: "llvm.x86.sse.ldmxcsr"
     // CHECK: %[[PRODUCT:.*]] = arith.mulf

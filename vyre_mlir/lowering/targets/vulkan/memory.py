@@ -134,7 +134,9 @@ class Variables:
                 array = f"!spirv.array<{count} x {element}, stride=16>"
             # Each variable needs its own type. NVIDIA's driver applies NonWritable to all the
             # variables of a type, and then reuses words that were loaded before a store.
-            block = f"!spirv.struct<{name}x{width}, ({array} [0])>"
+            # A context outlives a compilation, and keeps one body for each name.
+            tag = f"{name}x{width}{'_wide' * build.is_wide(words)}"
+            block = f"!spirv.struct<{tag}, ({array} [0])>"
             pointer = ir.Type.parse(f"!spirv.ptr<{block}, {self._storage_class(words)}>")
             attributes = {
                 "descriptor_set": ir.IntegerAttr.get(build.int_type(), 0),
