@@ -138,7 +138,7 @@ def test_a_helper_that_cannot_be_inlined_says_why(helper, message):
         ("x: np.ndarray", ":2:7: `x` has no type"),
         ("x: vl.u8", ":2:7: `x` has no type"),
         ("*x: int", ":2:8: a kernel's parameters are fixed"),
-        ("x: vl.Array[np.float64]", "cannot hold"),
+        ("x: vl.Array[np.complex64]", "cannot hold"),
     ],
 )
 def test_a_bad_parameter_is_refused_at_the_definition(parameters, message):

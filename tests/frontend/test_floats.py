@@ -131,10 +131,10 @@ def test_the_bools_of_elements_and_of_numpy_invert_as_numpy_does():
         ("np.mod(1, 0)", "division by zero"),
         ("i // vl.u32(0)", "division by zero"),
         ("np.power(i, -1)", "negative power"),
-        ("math.atan2(x[i], 1)", "`atan2` takes only constants"),
+        ("math.gamma(x[i])", "`gamma` takes only constants"),
         ("round(x[i], n)", "decimal places must be a constant"),
         ("math.fsum(range(10**12))", "cannot unroll"),
-        ("i + 2**32", "does not fit in 32 bits"),
+        ("i + 2**64", "does not fit in 64 bits"),
     ],
 )
 def test_what_would_not_be_pythons_answer_is_refused(expression, message):

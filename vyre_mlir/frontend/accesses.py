@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
-from vyre_mlir.frontend.intrinsics import SUBGROUP_SIZE
 from vyre_mlir.frontend.polynomials import ONE, Polynomial, Symbol
+from vyre_mlir.frontend.subgroups import SUBGROUP_SIZE
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.ir import BinaryOp, DataType, Expr, Node, UnaryOp
 from vyre_mlir.program.bindings import WORDS
@@ -57,7 +57,11 @@ class Accesses:
     """Evaluates a body symbolically. A variable that is assigned more than once is unknown."""
 
     def __init__(
-        self, body: Sequence[Node], kinds: Mapping[str, NumberKind], workgroup: Sequence[int]
+        self,
+        body: Sequence[Node],
+        kinds: Mapping[str, NumberKind],
+        workgroup: Sequence[int],
+        global_sizes: Mapping[int, ir.Var],
     ) -> None:
         self.found: list[ElementAccess] = []  # In program order.
         self.id_axes: set[int] = set()  # The axes on which the kernel asks for an id.
@@ -68,6 +72,9 @@ class Accesses:
         self._positions: dict[str, ir.Index] = {}
         self._conditions: dict[str, tuple[Facts, Facts]] = {}
         self._ranges: list[Fact] = []  # These hold everywhere.
+        for axis, variable in global_sizes.items():
+            self._values[variable.name] = size = Polynomial.of(Symbol(varies=False))
+            self._ranges.append(Fact(self.id(ir.InvocationId(axis)), size))
         self._visit(body, (), None)
 
     def id(self, expr: ir.InvocationId | ir.WorkgroupId | ir.LocalId) -> Symbol:

@@ -11,11 +11,20 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.frontend import memory
 from vyre_mlir.frontend.comparisons import compare
-from vyre_mlir.frontend.emitter import Emitter, signed, unsigned
+from vyre_mlir.frontend.conversions import to_bits
+from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.jumps import Flag
 from vyre_mlir.frontend.operators import binary, integer, select, truth
-from vyre_mlir.frontend.types import NumberKind, u32
-from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
+from vyre_mlir.frontend.types import NumberKind, common_kind, scalar_of, u32
+from vyre_mlir.frontend.values import (
+    ArrayRef,
+    Intrinsic,
+    Provenance,
+    Value,
+    describe,
+    with_provenance,
+)
+from vyre_mlir.frontend.words import signed, unsigned
 from vyre_mlir.ir import AtomicOp, Expr
 
 _BITWISE = {ast.BitAnd: AtomicOp.AND, ast.BitOr: AtomicOp.OR, ast.BitXor: AtomicOp.XOR}
@@ -27,15 +36,40 @@ def _update(out: Emitter, op: AtomicOp, array: ArrayRef, at: Expr, *operands: An
     `operands` is `(value,)`, or `(expected, value)` for a compare-exchange.
     """
     kind = array.element.kind
-    if kind is NumberKind.F32 and op in _BITWISE.values():
+    if kind is NumberKind.BOOL:
+        return _update_bool(out, op, array, at, *operands)
+    if kind.is_float and op in _BITWISE.values():
         out.refuse(f"`{array.buffer}` holds floats, which have no bitwise {op}", "use integers")
     for operand in operands:
         memory.require_storable(out, array, operand)
     exprs = [out.convert(operand, kind).expr for operand in operands]
-    *expected, value = map(signed, exprs) if kind is NumberKind.I32 else exprs
+    is_signed = kind.family is NumberKind.I32
+    *expected, value = (signed(each, kind.bits) if is_signed else each for each in exprs)
     node = ir.Atomic if array.element == u32 and not array.shared else ir.Update
     old = node(op, array.buffer, at, expected[0] if expected else None, value)
-    return out.define("old", unsigned(old) if kind is NumberKind.I32 else old, kind)
+    return out.define("old", unsigned(old, kind.bits) if is_signed else old, kind)
+
+
+def _is_bool(out: Emitter, value: Any) -> bool:
+    return out.kind(value) is NumberKind.BOOL or (type(value) is int and value in (0, 1))
+
+
+def _update_bool(out: Emitter, op: AtomicOp, array: ArrayRef, at: Expr, *operands: Any) -> Value:
+    """As `_update`, for a byte that is true whenever it is not zero. Adding means `or`."""
+    if not all(_is_bool(out, each) for each in operands):
+        out.refuse(
+            f"`{array.buffer}` holds bools, and so its atomics take them",
+            "convert the operand with `bool(...)`, or count in an array of integers",
+        )
+    op = AtomicOp.OR if op is AtomicOp.ADD else op
+    if op in (AtomicOp.AND, AtomicOp.XOR, AtomicOp.COMPARE_EXCHANGE):
+        # These need true to be 1. Making it so changes nothing that a kernel can read.
+        at = out.let(at, NumberKind.U32)
+        out.define("old", ir.Update(AtomicOp.MIN, array.buffer, at, None, Expr.u32(1)), u32.kind)
+    *expected, value = (out.convert(each, NumberKind.U32).expr for each in operands)
+    old = ir.Update(op, array.buffer, at, expected[0] if expected else None, value)
+    byte = out.define("old", old, NumberKind.U32)
+    return with_provenance(out.convert(byte, NumberKind.BOOL), Provenance.ELEMENT)
 
 
 def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:
@@ -43,11 +77,14 @@ def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:
 
     A value outside that range would wrap, and so win a comparison that it should lose.
     """
-    if array.element.kind is NumberKind.F32:
+    element = array.element
+    if element.kind.is_float or element.kind is NumberKind.BOOL:
         return value
     value = out.hold(value)
-    kind, limits = integer(out, value, "an atomic's operand").kind, np.iinfo(array.element.dtype)
-    if limits.bits == 32 and max(kind, NumberKind.U32) is array.element.kind:
+    kind, limits = integer(out, value, "an atomic's operand").kind, np.iinfo(element.dtype)
+    # A natural may be too large for a signed element of its own width.
+    kind = max(kind, NumberKind.U32.at(kind.bits))
+    if limits.bits >= 32 and common_kind(kind, element.kind) is element.kind:
         return value
     for beyond, limit, loses_in in (
         (ast.Lt(), int(limits.min), AtomicOp.MAX),
@@ -59,9 +96,9 @@ def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:
         else:
             out.fail_if(
                 is_beyond if isinstance(is_beyond, bool) else is_beyond.expr,
-                f"`{array.buffer}` holds {array.element.element}, which cannot be {{}}",
+                f"`{array.buffer}` holds {element.name}, which cannot be {{}}",
                 value,
-                fix=f"use a wider array, or wrap the value with `{array.element!r}(...)`",
+                fix=f"use a wider array, or wrap the value with `{element!r}(...)`",
             )
     return value
 
@@ -106,13 +143,15 @@ def atomic_compare_exchange(
 
 def augment(out: Emitter, op: ast.operator, array: ArrayRef, at: Expr, value: Any) -> None:
     """Emits `array[at] op= value` as one indivisible step."""
-    if isinstance(op, ast.Add):
+    holds_bools = array.element.kind is NumberKind.BOOL
+    has_atomic = not holds_bools or _is_bool(out, value)
+    if has_atomic and isinstance(op, ast.Add):
         _update(out, AtomicOp.ADD, array, at, value)
-    elif isinstance(op, ast.Sub):
+    elif not holds_bools and isinstance(op, ast.Sub):
         memory.require_storable(out, array, value)
         term = out.convert(value, array.element.kind)
         _update(out, AtomicOp.ADD, array, at, out.value(-term.expr, term.kind))
-    elif type(op) in _BITWISE:
+    elif has_atomic and type(op) in _BITWISE:
         _update(out, _BITWISE[type(op)], array, at, value)
     else:
         value = out.hold(value)
@@ -123,19 +162,19 @@ def _exchange_until_unchanged(
     out: Emitter, array: ArrayRef, at: Expr, change: Callable[[Value], Any]
 ) -> None:
     """Emits a compare-exchange loop, for an operator that has no atomic of its own."""
-    is_float = array.element.kind is NumberKind.F32
+    kind = array.element.kind
     # Adding this changes no element, so it reads one without racing with the other atomics.
-    seen = _update(out, AtomicOp.ADD, array, at, -0.0 if is_float else 0)
+    seen = _update(out, AtomicOp.ADD, array, at, -0.0 if kind.is_float else 0)
     retrying = Flag(out, "retrying")
     retrying.set()
     with out.into([]) as attempt:
-        found = _update(out, AtomicOp.COMPARE_EXCHANGE, array, at, seen, change(seen))
-        is_same = found.expr.eq(seen.expr)
-        if is_float:  # The reciprocals tell 0.0 from -0.0, as the compare-exchange does.
-            is_same = is_same.and_((1.0 / found.expr).eq(1.0 / seen.expr))
-            is_same = is_same.or_(found.expr.is_nan().and_(seen.expr.is_nan()))
+        new = change(seen)
+        new = truth(out, new) if kind is NumberKind.BOOL else new
+        found = _update(out, AtomicOp.COMPARE_EXCHANGE, array, at, seen, new)
+        # Bits tell 0.0 from -0.0 and take any NaN for any other, as the compare-exchange does.
+        old, now = (to_bits(out, each, scalar_of(kind)).expr for each in (seen, found))
         with out.into([]) as done:
             retrying.clear()
-        out.emit(ir.If(is_same, tuple(done)))
+        out.emit(ir.If(now.eq(old), tuple(done)))
         out.assign(seen, found)
     out.emit(ir.Node.loop_for(out.fresh("attempts"), 0, ir.U32_MAX, [retrying.guard(attempt)]))

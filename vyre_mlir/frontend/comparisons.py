@@ -11,10 +11,10 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.frontend import integers
 from vyre_mlir.frontend.constants import plain
-from vyre_mlir.frontend.emitter import Emitter, fits_a_word
+from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.integers import RELATIONS, mirrored
-from vyre_mlir.frontend.operators import binary, fold, integer, real, unary
-from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind
+from vyre_mlir.frontend.operators import binary, float_kind, fold, integer, real, unary
+from vyre_mlir.frontend.types import NumberKind, fits
 from vyre_mlir.frontend.values import (
     Provenance,
     Value,
@@ -23,6 +23,7 @@ from vyre_mlir.frontend.values import (
     provenance_of,
     with_provenance,
 )
+from vyre_mlir.frontend.words import nearest_float, word
 from vyre_mlir.ir import BinaryOp, Expr
 
 _OPERATORS: dict[type[ast.cmpop], BinaryOp] = {
@@ -54,23 +55,33 @@ def compare(out: Emitter, op: ast.cmpop, left: Any, right: Any) -> Any:
 
 
 def _by_value(out: Emitter, op: BinaryOp, left: Any, right: Any) -> Expr:
-    is_float = [out.kind(each) is NumberKind.F32 for each in (left, right)]
+    is_float = [out.kind(each).is_float for each in (left, right)]
     if not isinstance(left, Value):
         return _by_value(out, mirrored(op), right, left)
     if not isinstance(right, Value):
         return (_float_and_constant if is_float[0] else _integer_and_constant)(out, op, left, right)
     if not any(is_float):
         return integers.compare(out, op, *(integer(out, x, "an operand") for x in (left, right)))
-    if all(is_float) or NumberKind.BOOL in (left.kind, right.kind):
-        return ir.BinOp(op, real(out, left), real(out, right))
-    if is_float[0]:
+    kind = float_kind(out, left, right)
+    if not is_float[1] and right.kind is not NumberKind.BOOL:
         op, left, right = mirrored(op), right, left
-    # An integer is the float nearest to it, plus an error that two exact parts of it reveal.
-    whole = out.hold(left)
-    nearest = out.let(real(out, whole))
-    high = Value(whole.expr & 0xFFFFFF00, whole.kind, whole.negative)
-    error = real(out, high) - nearest + real(out, Value(whole.expr & 0xFF, NumberKind.INT))
-    return ir.BinOp(op, error, right.expr - nearest)
+    if left.kind.is_float or left.kind is NumberKind.BOOL or left.kind.bits < kind.bits:
+        return ir.BinOp(op, real(out, left, kind), real(out, right, kind))
+    return _integer_and_float(out, op, out.hold(left), right)
+
+
+def _integer_and_float(out: Emitter, op: BinaryOp, whole: Value, x: Value) -> Expr:
+    """Compares an integer with a float that may lack the precision to hold it.
+
+    The integer is the float nearest to it, plus an error that two exact parts of it reveal.
+    """
+    bits = whole.kind.bits
+    kind, spare = (NumberKind.F32, 0xFF) if bits == 32 else (NumberKind.F64, 0x7FF)
+    nearest = out.let(real(out, whole, kind), kind)
+    high = Value(whole.expr & word(~spare, bits), whole.kind, whole.negative)
+    low = Value(whole.expr & word(spare, bits), NumberKind.INT.at(bits))
+    error = real(out, high, kind) - nearest + real(out, low, kind)
+    return ir.BinOp(op, error, real(out, x, kind) - nearest)
 
 
 def _by_neighbour(op: BinaryOp, constant: float, neighbour: float) -> BinaryOp | bool:
@@ -88,7 +99,7 @@ def _by_neighbour(op: BinaryOp, constant: float, neighbour: float) -> BinaryOp |
 
 
 def _integer_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: float) -> Expr:
-    if not fits_a_word(constant):
+    if not fits(constant, value.kind.bits):
         return ir.LitBool(RELATIONS[op](0, constant))
     restated = _by_neighbour(op, constant, neighbour := math.floor(constant))
     if isinstance(restated, bool):
@@ -97,15 +108,14 @@ def _integer_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: fl
 
 
 def _float_and_constant(out: Emitter, op: BinaryOp, value: Value, constant: float) -> Expr:
-    """A float constant stands for the f32 nearest to it, unless it is outside their range."""
-    neighbour = Expr.f32(constant).value
-    neighbour = 0.0 if abs(neighbour) < SMALLEST_FLOAT else neighbour
+    """A float constant stands for the nearest float of this width, unless it is out of range."""
+    neighbour = nearest_float(constant, value.kind.bits) + 0.0  # This drops the sign of a zero.
     restated: BinaryOp | bool = op
     if isinstance(constant, int) or abs(neighbour) in (0.0, math.inf):
         restated = _by_neighbour(op, constant, neighbour)
     if isinstance(restated, bool):
         return ir.LitBool(restated)
-    return ir.BinOp(restated, value.expr, Expr.f32(neighbour))
+    return ir.BinOp(restated, value.expr, out.literal(neighbour, value.kind))
 
 
 def _in_range(out: Emitter, items: range, item: Any) -> Any:

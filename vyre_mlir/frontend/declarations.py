@@ -10,9 +10,8 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import own_effects
 from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.words import float_literal, word
 from vyre_mlir.ir import BinaryOp, Effect, Expr, Node
-
-_ZEROS: dict[NumberKind, Expr] = {NumberKind.BOOL: Expr.bool(False), NumberKind.F32: Expr.f32(0.0)}
 
 # What an unread expression may do and still be dropped. NEEDS_WORD cannot fault here, because
 # every index that the front end emits is a u32 already.
@@ -70,8 +69,7 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
                 if isinstance(node, ir.Assign) and node.name == name:
                     node = ir.Let(name, node.value, origin=node.origin)
                 else:
-                    zero = _ZEROS.get(kinds[name], Expr.u32(0))
-                    result.append(ir.Let(name, zero, origin=node.origin))
+                    result.append(ir.Let(name, _zero(kinds[name]), origin=node.origin))
             inner: dict[str, Any] = {
                 field: rebuild(getattr(node, field), (*path, arm))
                 for arm, field in enumerate(node.field_groups.bodies)
@@ -80,6 +78,12 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
         return tuple(result)
 
     return rebuild(body, ())
+
+
+def _zero(kind: NumberKind) -> Expr:
+    if kind is NumberKind.BOOL:
+        return Expr.bool(False)
+    return float_literal(0.0, kind.bits) if kind.is_float else word(0, kind.bits)
 
 
 def _with_paths(statements: Sequence[Node], prefix: Path) -> Iterator[tuple[Path, Node]]:

@@ -21,7 +21,7 @@ from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.signature import FLOATS
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
-from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind, saturated
+from vyre_mlir.frontend.types import NumberKind, common_kind, fits, saturated
 from vyre_mlir.frontend.values import (
     Provenance,
     Value,
@@ -32,7 +32,16 @@ from vyre_mlir.frontend.values import (
     tuple_like,
     type_of,
 )
-from vyre_mlir.ir import DataType, Expr, Node, Origin
+from vyre_mlir.frontend.words import (
+    as_signed,
+    converted,
+    float_literal,
+    has_top_bit,
+    literal_value,
+    signed,
+    word,
+)
+from vyre_mlir.ir import Expr, Node, Origin
 from vyre_mlir.program.bindings import WORDS
 
 MAX_STATEMENTS = 30_000
@@ -63,14 +72,19 @@ class Emitter:
         self.places: dict[Origin | None, Place] = {}
         self.kinds: dict[str, NumberKind] = {}
         self.shared: list[ir.BufferDecl] = []
+        # The variable for `vl.global_size` on each axis. It is assigned once the body is complete.
+        self.global_sizes: dict[int, ir.Var] = {}
         self.surroundings = Surroundings()
         self.contended: frozenset[str] = frozenset()  # The buffers on which `+=` is atomic.
         self.plain_updates: list[Node] = []  # The Store of each `+=` that is not.
         self.assigned_name = "shared"  # The current assignment's target, which names a new array.
         self.widened = False  # Whether a mutable variable needs a wider type than it was given.
-        # The type of each mutable variable, in order of creation. All attempts share this list.
+        # All attempts share this list. It has the kind of Python's own floats, and then the type of
+        # each mutable variable in order of creation.
         self._value_types = value_types
-        self._mutable_numbers = itertools.count()
+        self._counts_on_f32 = bool(value_types)  # Whether anything rests on their being F32.
+        value_types[:] = value_types or [NumberKind.F32]
+        self._mutable_numbers = itertools.count(1)
         self.source_of = functools.cache(Source.of)
         self._names: Counter[str] = Counter()
         self._steps = self._emitted = 0
@@ -127,25 +141,26 @@ class Emitter:
         if not signs:
             return build(tuple(map(self.shown, numbers))).with_origin(self.origin())
         at, negative = signs.popitem()
+        bits = numbers[at].kind.bits
         arms = (
             (
                 self.showing(
                     [*numbers[:at], Value(numbers[at].expr, kind), *numbers[at + 1 :]], build
                 ),
             )
-            for kind in (NumberKind.I32, NumberKind.U32)
+            for kind in (NumberKind.I32.at(bits), NumberKind.U32.at(bits))
         )
         return ir.If(negative, *arms, origin=self.origin())
 
     def shown(self, number: Any) -> Expr:
         """A number as an expression whose Vyre type has its sign.
 
-        A MIXED integer that may be negative counts as an I32. That suits an index, since a value
+        A MIXED integer that may be negative counts as signed. That suits an index, since a value
         which it misreads is then out of range. A message needs `showing`.
         """
         value = self.convert(number, self.kind(number))
-        is_signed = value.kind is NumberKind.I32 or value.negative is not None
-        return signed(value.expr) if is_signed else value.expr
+        is_signed = value.kind.family is NumberKind.I32 or value.negative is not None
+        return signed(value.expr, value.kind.bits) if is_signed else value.expr
 
     @contextmanager
     def into(self, statements: list[Node]) -> Iterator[list[Node]]:
@@ -161,18 +176,39 @@ class Emitter:
         return name if self._names[name] == 1 else f"{name}.{self._names[name]}"
 
     def settled(self, kind: NumberKind) -> NumberKind:
-        """The kind in which this kernel holds a number of `kind`."""
-        return NumberKind.F32 if kind is NumberKind.FLOAT else kind
+        """The kind in which this kernel holds a number of `kind`.
 
-    def literal(self, number: float, kind: NumberKind) -> Expr:
-        return self._literal(number, self.settled(kind))
+        Python's own floats have 64 bits only in a kernel that has another number of that width.
+        """
+        if kind is not NumberKind.FLOAT or self._value_types[0] is NumberKind.FLOAT:
+            return kind
+        self._counts_on_f32 = True
+        return NumberKind.F32
+
+    def _holding(self, kind: NumberKind) -> NumberKind:
+        """As `settled`, for a number that the program really holds.
+
+        The first one of 64 bits ends the attempt, if that has counted on 32-bit floats.
+        """
+        kind = self.settled(kind)
+        if kind.bits == 64 and self._value_types[0] is not NumberKind.FLOAT:
+            if self._counts_on_f32:
+                self._value_types[:], self.widened = [NumberKind.FLOAT], True
+                self.refuse("Python's floats turn out to have 64 bits", "translate it again")
+            self._value_types[0] = NumberKind.FLOAT
+        return kind
+
+    def _settled_type(self, value_type: ValueType) -> ValueType:
+        if isinstance(value_type, tuple):
+            return tuple_like(value_type, map(self._settled_type, value_type))
+        return self.settled(value_type)
 
     def variable(self, name: str, value_type: ValueType) -> Any:
         """Creates a variable, or a tuple of variables, without assigning it."""
         if isinstance(value_type, tuple):
             return tuple_like(value_type, [self.variable(name, item) for item in value_type])
-        negative, value_type = None, self.settled(value_type)
-        if value_type is NumberKind.MIXED:
+        negative, value_type = None, self._holding(value_type)
+        if value_type.family is NumberKind.MIXED:
             negative = self.variable("negative", NumberKind.BOOL).expr
         name = self.fresh(name)
         self.kinds[name] = value_type
@@ -189,13 +225,17 @@ class Emitter:
             self.emit(ir.Assign(variable.negative.name, as_expr(is_negative(value))))
         self.emit(ir.Assign(variable.expr.name, value.expr))
 
+    def require_one_sign(self, kind: NumberKind) -> None:
+        if kind.family is NumberKind.MIXED:
+            self.refuse(
+                f"this integer mixes a u{kind.bits} with an i{kind.bits}, and must be one or the "
+                "other here",
+                f"convert it with `vl.u{kind.bits}(...)` or `vl.i{kind.bits}(...)`",
+            )
+
     def define(self, name: str, expr: Expr, kind: NumberKind) -> Value:
         """Assigns `expr` to a new variable, so that it is evaluated once and at this point."""
-        if kind is NumberKind.MIXED:
-            self.refuse(
-                "this integer mixes a u32 with an i32, and must be one or the other here",
-                "convert it with `vl.u32(...)` or `vl.i32(...)`",
-            )
+        self.require_one_sign(kind)
         variable: Value = self.variable(name, kind)
         self.assign(variable, Value(expr, kind))
         return replace(variable, provenance=Provenance.ELEMENT) if _reads(expr) else variable
@@ -212,11 +252,13 @@ class Emitter:
 
         def copy(expr: Expr, kind: NumberKind) -> Expr:
             changes = isinstance(expr, ir.Var) and expr.name in changing
-            return self.define(name, expr, kind).expr if changes or ir.operands(expr) else expr
+            is_compound = bool(ir.operands(expr)) and literal_value(expr) is None
+            return self.define(name, expr, kind).expr if changes or is_compound else expr
 
-        word = copy(value.expr, NumberKind.U32 if value.kind is NumberKind.MIXED else value.kind)
+        is_mixed = value.kind.family is NumberKind.MIXED
+        expr = copy(value.expr, NumberKind.U32.at(value.kind.bits) if is_mixed else value.kind)
         negative = None if value.negative is None else copy(value.negative, NumberKind.BOOL)
-        return Value(word, value.kind, negative, value.provenance)
+        return Value(expr, value.kind, negative, value.provenance)
 
     def let(self, expr: Expr, kind: NumberKind = NumberKind.F32) -> Expr:
         """Returns an expression with the value of `expr` that is cheap to repeat."""
@@ -230,12 +272,13 @@ class Emitter:
         """
         if depth(expr) > _MAX_EXPRESSION_DEPTH:
             return self.define("t", expr, kind)
-        return Value(expr, self.settled(kind))
+        return Value(expr, self._holding(kind))
 
-    def mixed(self, word: Expr, negative: Condition) -> Value:
+    def mixed(self, low: Expr, negative: Condition, bits: int = 32) -> Value:
         """Wraps a word and its sign as a MIXED integer."""
         sign = None if negative is False else self.value(as_expr(negative), NumberKind.BOOL).expr
-        return Value(self.value(word, NumberKind.U32).expr, NumberKind.MIXED, sign)
+        low = self.value(low, NumberKind.U32.at(bits)).expr
+        return Value(low, NumberKind.MIXED.at(bits), sign)
 
     def kind(self, value: object) -> NumberKind:
         """Returns the kind of a number, and refuses any other value."""
@@ -249,47 +292,53 @@ class Emitter:
 
     def convert(self, value: Any, kind: NumberKind) -> Value:
         """Converts a number to `kind`. A float becomes an integer by truncating and saturating."""
-        have, kind = self.kind(value), self.settled(kind)
-        if kind is NumberKind.MIXED and have is not kind:
-            value = self.convert(value, max(have, NumberKind.INT))
-            value = self.hold(value) if have is NumberKind.I32 else value
-            return self.mixed(value.expr, is_negative(value))
-        if not isinstance(value, Value):
-            return Value(self._literal(value, kind), kind)
-        expr = value.expr
-        if have is kind:
+        have, kind = self.kind(value), self._holding(kind)
+        if isinstance(value, Value) and have is kind:
             return value
+        if kind.family is NumberKind.MIXED:
+            value = self.convert(value, max(have, NumberKind.INT))
+            value = value if is_negative(value) is False else self.hold(value)
+            low = self.convert(value, NumberKind.U32.at(kind.bits)).expr
+            return self.mixed(low, is_negative(value), kind.bits)
+        if not isinstance(value, Value):
+            return Value(self.literal(value, kind), kind)
         if kind is NumberKind.BOOL:
-            expr = expr.ne(self._literal(0, have))
-        elif kind is NumberKind.F32:
-            word = expr if value.negative is None else self.let(expr, NumberKind.U32)
-            negative = have is NumberKind.I32 or (have is NumberKind.MIXED and is_negative(value))
-            expr = pick(negative, ir.Cast(DataType.F32, signed(word)), ir.Cast(DataType.F32, word))
-        elif have is NumberKind.F32 and kind is NumberKind.I32:
-            expr = unsigned(ir.Cast(DataType.I32, expr))
-        elif have in (NumberKind.F32, NumberKind.BOOL):
-            expr = unsigned(expr)
-        return self.value(expr, kind)
+            return self.value(value.expr.ne(self.literal(0, have)), kind)
+        if have.family is NumberKind.MIXED:
+            low, negative = value.expr, is_negative(value)
+            have, if_negative = NumberKind.U32.at(have.bits), NumberKind.I32.at(have.bits)
+            if negative is not False and (kind.is_float or kind.bits > have.bits):
+                low = self.let(low, have)
+                arms = (converted(low, each, kind) for each in (if_negative, have))
+                return self.value(pick(negative, *arms), kind)
+        if have.bits != kind.bits and (number := literal_value(value.expr)) is not None:
+            number = as_signed(int(number), have.bits) if have.family is NumberKind.I32 else number
+            if not (have.is_float or kind.is_float):
+                return Value(word(int(number), kind.bits), kind)
+            if have.is_float or kind.bits == 64:  # Python would round a long integer twice.
+                return Value(self.literal(number, kind), kind)
+        return self.value(converted(value.expr, have, kind), kind)
 
-    def _literal(self, number: float, kind: NumberKind) -> Expr:
+    def literal(self, number: float, kind: NumberKind) -> Expr:
+        """A constant as a number of `kind`. An integer of either sign must fit the width."""
+        kind = self._holding(kind)
         if kind is NumberKind.BOOL:
             return ir.LitBool(bool(number))
-        if kind is NumberKind.F32:
-            literal = Expr.f32(number)
-            if not abs(literal.value) < SMALLEST_FLOAT:
-                return literal
-            # The wire format would turn -0.0 into +0.0, so negate a zero.
-            return -Expr.f32(0.0) if literal.bits >> 31 else Expr.f32(0.0)
+        if kind.is_float:
+            return float_literal(number, kind.bits)
         if isinstance(number, float):
             number = int(saturated(number, kind))
-        if not fits_a_word(number):
+        if not fits(number, kind.bits):
             shown = f"{number}" if abs(number) < 1e30 else "this constant"
-            self.refuse(f"{shown} does not fit in 32 bits", "use a smaller integer, or a float")
-        return ir.LitU32(int(number) % 2**32)
+            self.refuse(
+                f"{shown} does not fit in {kind.bits} bits",
+                "use a smaller integer, a wider type or a float",
+            )
+        return word(int(number), kind.bits)
 
     def mutable(self, name: str, first: ValueType) -> MutableVariable:
         """Creates a variable of type `first`, or of the wider type that earlier attempts found."""
-        number = next(self._mutable_numbers)
+        number, first = next(self._mutable_numbers), self._settled_type(first)
         if number == len(self._value_types):
             self._value_types.append(first)
         self._value_types[number] = common_type(self._value_types[number], first) or first
@@ -303,7 +352,7 @@ class Emitter:
                 f"`{mutable.name}` is {describe(value)} here, but {describe(mutable.value)} before",
                 "keep it a number, or a tuple of numbers of one length",
             )
-        value_type = _one_step(type_of(mutable.value), value_type)
+        value_type = _one_step(type_of(mutable.value), self._settled_type(value_type))
         self.widened |= identity(value_type) != identity(self._value_types[mutable.number])
         self._value_types[mutable.number] = value_type
 
@@ -349,7 +398,10 @@ def _one_step(assumed: Any, needed: ValueType) -> ValueType:
     """
     if isinstance(needed, tuple):
         return tuple_like(needed, map(_one_step, assumed, needed))
-    return NumberKind.U32 if needed is NumberKind.MIXED and assumed <= NumberKind.INT else needed
+    if needed.family is not NumberKind.MIXED:
+        return needed
+    natural = NumberKind.INT.at(needed.bits)
+    return NumberKind.U32.at(needed.bits) if common_kind(assumed, natural) is natural else needed
 
 
 def _reads(expr: Expr) -> bool:
@@ -358,32 +410,13 @@ def _reads(expr: Expr) -> bool:
     return any(item.buffer not in (WORDS, FLOATS) for item in reads)
 
 
-def fits_a_word(number: float) -> bool:
-    return -(2**31) <= number < 2**32
-
-
 def is_negative(integer: Value) -> Condition:
     """Whether an integer is below zero. It is a plain bool where that is known already."""
-    if integer.kind is NumberKind.I32:
-        return has_top_bit(integer.expr)
+    if integer.kind.family is NumberKind.I32:
+        return has_top_bit(integer.expr, integer.kind.bits)
     if isinstance(integer.negative, ir.LitBool):
         return integer.negative.value
     return False if integer.negative is None else integer.negative
-
-
-def has_top_bit(word: Expr) -> Condition:
-    return word.value >= 2**31 if isinstance(word, ir.LitU32) else signed(word).lt(Expr.i32(0))
-
-
-def signed(expr: Expr) -> Expr:
-    """Reinterprets an unsigned word as an I32."""
-    if isinstance(expr, ir.LitU32):
-        return ir.LitI32((expr.value ^ 2**31) - 2**31)
-    return ir.Cast(DataType.I32, expr)
-
-
-def unsigned(expr: Expr) -> Expr:
-    return ir.Cast(DataType.U32, expr)
 
 
 def depth(expr: Expr) -> int:

@@ -235,10 +235,11 @@ class ExpressionTranslator(abc.ABC):
         left = self.evaluate(node.left)
         match node:
             case ast.Compare(_, [ast.Lt() | ast.GtE()], [ast.Constant(0)]):
-                if isinstance(left, Value) and left.kind is NumberKind.U32:
+                if isinstance(left, Value) and left.kind.family is NumberKind.U32:
                     self.out.refuse(
-                        "a u32 is never below zero: it wraps around instead",
-                        "convert it with `vl.i32(...)` before subtracting, or drop the test",
+                        f"a {left.kind} is never below zero: it wraps around instead",
+                        f"convert it with `vl.i{left.kind.bits}(...)` before subtracting, or drop "
+                        "the test",
                     )
 
         def link(number: int) -> Any:

@@ -1,19 +1,15 @@
-"""The functions of `vyre_mlir.lang` for ids, workgroup arrays, subgroups and unrolling."""
+"""The functions of `vyre_mlir.lang` for ids, the launch's size, workgroup arrays and unrolling."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.operators import integer
 from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type
 from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
-from vyre_mlir.ir import Expr, SubgroupReduceOp
 
-SUBGROUP_SIZE = 32
 _MAX_SHARED_ELEMENTS = 1 << 24
 
 
@@ -48,9 +44,17 @@ def group_size(out: Emitter, axis: int = 0) -> int:
 
 
 @Intrinsic
-def lane_id(out: Emitter) -> Value:
-    """This thread's position in its subgroup, from 0 to 31."""
-    return Value(ir.SubgroupLocalId(), NumberKind.INT)
+def group_count(out: Emitter, axis: int = 0) -> Value:
+    """The number of workgroups in the launch, along an axis."""
+    return Value(ir.GridSize(_axis(out, axis)), NumberKind.INT)
+
+
+@Intrinsic
+def global_size(out: Emitter, axis: int = 0) -> Value:
+    """The number of threads that run, along an axis. Each `global_id` is less than this."""
+    if _axis(out, axis) not in out.global_sizes:
+        out.global_sizes[axis] = out.variable("global_size", NumberKind.INT).expr
+    return Value(out.global_sizes[axis], NumberKind.INT)
 
 
 @Intrinsic
@@ -75,86 +79,6 @@ def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
 def barrier(out: Emitter) -> None:
     """Wait until the whole workgroup arrives here. Its earlier writes are then visible."""
     out.emit(ir.Barrier())
-
-
-def _in_every_lane(out: Emitter, operand: Value, otherwise: float) -> Value:
-    """Copies `operand` to a variable that is initialised at the start of the kernel.
-
-    Vyre evaluates a subgroup operation's operands in every lane, even in one that has returned or
-    taken another branch, and it faults if a variable is not defined in that lane.
-    """
-    offered: Value = out.variable("offered", operand.kind)
-    with out.into(out.prologue):
-        out.assign(offered, otherwise)
-    out.assign(offered, operand)
-    return offered
-
-
-def _across_lanes(
-    out: Emitter, operand: Value, neutral: float, build: Callable[[Expr], Expr], kind: NumberKind
-) -> Value:
-    """Emits a subgroup operation to which inactive lanes contribute `neutral`.
-
-    The operand's variable is reset afterwards, because the lane may be inactive the next time.
-    """
-    offered = _in_every_lane(out, operand, neutral)
-    result = out.define("lanes", build(offered.expr), kind)
-    out.assign(offered, neutral)
-    return result
-
-
-def _reduction(
-    name: str, op: SubgroupReduceOp, neutral_word: int, neutral_float: float | None
-) -> Intrinsic:
-    """Defines a subgroup reduction. `neutral_float` is None if it takes only integers."""
-
-    def build(out: Emitter, value: Any) -> Value:
-        def reduce(expr: Expr) -> Expr:
-            return ir.SubgroupReduce(op, expr)
-
-        if neutral_float is not None and out.kind(value) is NumberKind.F32:
-            return _across_lanes(
-                out, out.convert(value, NumberKind.F32), neutral_float, reduce, NumberKind.F32
-            )
-        value = integer(out, value, f"the operand of `subgroup_{name}`")
-        if value.kind is NumberKind.I32 and op in (SubgroupReduceOp.MIN, SubgroupReduceOp.MAX):
-            # Flipping the top bit maps signed order onto unsigned order.
-            flipped = Value(value.expr ^ 2**31, NumberKind.U32)
-            return _across_lanes(
-                out, flipped, neutral_word, lambda each: reduce(each) ^ 2**31, NumberKind.I32
-            )
-        return _across_lanes(out, value, neutral_word, reduce, value.kind)
-
-    return Intrinsic(build, f"subgroup_{name}", f"The {name} of `value` over the subgroup.")
-
-
-subgroup_sum = _reduction("sum", SubgroupReduceOp.ADD, 0, 0.0)
-subgroup_product = _reduction("product", SubgroupReduceOp.MUL, 1, 1.0)
-subgroup_min = _reduction("min", SubgroupReduceOp.MIN, ir.U32_MAX, math.inf)
-subgroup_max = _reduction("max", SubgroupReduceOp.MAX, 0, -math.inf)
-subgroup_and = _reduction("and", SubgroupReduceOp.AND, ir.U32_MAX, None)
-subgroup_or = _reduction("or", SubgroupReduceOp.OR, 0, None)
-subgroup_xor = _reduction("xor", SubgroupReduceOp.XOR, 0, None)
-
-
-@Intrinsic
-def subgroup_ballot(out: Emitter, condition: Any) -> Value:
-    """A u32 whose bit i is set if `condition` holds in lane i."""
-    return _across_lanes(
-        out, out.convert(condition, NumberKind.BOOL), 0, ir.SubgroupBallot, NumberKind.U32
-    )
-
-
-@Intrinsic
-def subgroup_shuffle(out: Emitter, value: Any, lane: Any) -> Value:
-    """The `value` of the given lane, or zero if that lane does not reach this call."""
-    kind = out.kind(value)
-    source = _in_every_lane(out, integer(out, lane, "a lane"), 0).expr
-    operand = out.convert(value, max(kind, NumberKind.INT))
-    result = _across_lanes(
-        out, operand, 0, lambda expr: ir.SubgroupShuffle(expr, source), operand.kind
-    )
-    return out.convert(result, kind)
 
 
 MAX_UNROLL = 1024

@@ -130,6 +130,14 @@ def guards(
     return statements
 
 
+def running_threads(
+    first_count: int, exact_axes: Sequence[int], workgroup: Grid, axis: int
+) -> Expr:
+    """The number of threads on an axis that get past the `guards`."""
+    launched = ir.GridSize(axis) * workgroup[axis]
+    return launched.min(Expr.load(WORDS, first_count + axis)) if axis in exact_axes else launched
+
+
 def _is_broken(assumption: Assumption) -> Expr:
     value, bound = assumption.value, assumption.bound
     if isinstance(bound, ir.LitU32):

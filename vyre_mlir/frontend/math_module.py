@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from vyre_mlir import ir
 from vyre_mlir.frontend import maths, powers, quotients, rounding
 from vyre_mlir.frontend.conditions import Condition, both, either, negated
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.operators import binary, real
+from vyre_mlir.frontend.operators import binary, float_kind
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Value
-from vyre_mlir.ir import Expr
+from vyre_mlir.frontend.words import float_literal, literal_value
+from vyre_mlir.ir import Expr, MathOp
 
 _DOUBLE_BITS = 1024.0  # Python's floats overflow at two to this power.
 
@@ -28,86 +28,125 @@ def _checked(
     outside_domain: Callable[..., Condition] | None = None,
     overflows: Callable[..., Condition] | None = None,
 ) -> Value:
-    floats = [out.hold(out.convert(each, NumberKind.F32)) for each in arguments]
+    """Builds a call. `compute` and `outside_domain` take the floats' expressions and their kind.
+
+    `overflows` takes f32s, and says whether Python's double would. For a double, the result does.
+    """
+    kind = float_kind(out, *arguments)
+    floats = [out.hold(out.convert(each, kind)) for each in arguments]
     operands = [each.expr for each in floats]
     call = f"math.{name}({', '.join(['{}'] * len(floats))})"
     fix = "test the argument first, or call NumPy's function, which gives NaN or infinity"
-    for raises, problem in (outside_domain, "math domain error"), (overflows, "math range error"):
-        if raises:
-            out.fail_if(raises(*operands), f"{problem} in {call}", *floats, fix=fix)
-    return out.value(compute(*operands), NumberKind.F32)
+    if outside_domain:
+        out.fail_if(
+            outside_domain(*operands, kind), f"math domain error in {call}", *floats, fix=fix
+        )
+    too_large = f"math range error in {call}"
+    if overflows and kind is NumberKind.F32:
+        out.fail_if(overflows(*operands), too_large, *floats, fix=fix)
+    result = out.value(compute(*operands, kind), kind)
+    if overflows and kind is not NumberKind.F32:
+        result = out.hold(result)
+        out.fail_if(_all_finite(*operands).and_(result.expr.is_inf()), too_large, *floats, fix=fix)
+    return result
 
 
 def _of_one(
     name: str,
-    outside_domain: Callable[[Expr], Condition] | None = None,
+    outside_domain: Callable[[Expr, NumberKind], Condition] | None = None,
     overflows: Callable[[Expr], Condition] | None = None,
 ) -> tuple[Any, Callable[[Emitter, Any], Value]]:
-    """Pairs a function of `math` with a builder that applies Vyre's operator of the same name."""
+    """Pairs a function of `math` with a builder that applies the operator of the same name."""
+    apply = getattr(Expr, name, None) or functools.partial(maths.native, MathOp(name))
 
     def build(out: Emitter, x: Any) -> Value:
-        return _checked(out, name, (x,), getattr(Expr, name), outside_domain, overflows)
+        return _checked(out, name, (x,), lambda x, _: apply(x), outside_domain, overflows)
 
     return getattr(math, name), build
+
+
+def _all_finite(*floats: Expr) -> Expr:
+    return functools.reduce(Expr.and_, (each.is_finite() for each in floats))
 
 
 def _finite_from(x: Expr, limit: float) -> Expr:
     return x.ge(limit).and_(x.is_finite())
 
 
-def _not_positive(x: Expr) -> Expr:
-    return x.le(0.0)
+def _equals(x: Expr, number: float, kind: NumberKind) -> Expr:
+    return x.eq(float_literal(number, kind.bits))
+
+
+def _at_most(limit: float, x: Expr, kind: NumberKind) -> Expr:
+    return x.le(float_literal(limit, kind.bits))
+
+
+_not_positive = functools.partial(_at_most, 0.0)
+
+
+def _is_negative(x: Expr, kind: NumberKind) -> Expr:
+    return x.lt(float_literal(0.0, kind.bits))
+
+
+def _beyond_one(x: Expr, kind: NumberKind) -> Expr:
+    return abs(x).gt(float_literal(1.0, kind.bits))
 
 
 def _log(out: Emitter, x: Any, base: Any = None) -> Value:
     if base is None:
-        return _checked(out, "log", (x,), Expr.log, _not_positive)
-    return _checked(
-        out,
-        "log",
-        (x, base),
-        lambda x, base: powers.logarithm(out, x, base),
-        lambda x, base: x.le(0.0).or_(base.le(0.0)).or_(base.eq(1.0)),
-    )
+        return _checked(out, "log", (x,), lambda x, _: x.log(), _not_positive)
+
+    def outside_domain(x: Expr, base: Expr, kind: NumberKind) -> Expr:
+        return _not_positive(x, kind).or_(_not_positive(base, kind)).or_(_equals(base, 1, kind))
+
+    return _checked(out, "log", (x, base), functools.partial(powers.logarithm, out), outside_domain)
 
 
 def _log10(out: Emitter, x: Any) -> Value:
-    return _checked(out, "log10", (x,), lambda x: powers.log10(out, x), _not_positive)
+    return _checked(out, "log10", (x,), functools.partial(powers.log10, out), _not_positive)
 
 
 def _pow(out: Emitter, x: Any, y: Any) -> Value:
-    def finite(x: Expr, y: Expr) -> Expr:
-        return x.is_finite().and_(y.is_finite())
-
-    def outside_domain(x: Expr, y: Expr) -> Condition:
-        is_complex = both(x.lt(0.0), negated(powers.is_whole(y)))
-        return both(finite(x, y), either(is_complex, both(x.eq(0.0), quotients.below_zero(y))))
+    def outside_domain(x: Expr, y: Expr, kind: NumberKind) -> Condition:
+        is_complex = both(_is_negative(x, kind), negated(powers.is_whole(y)))
+        is_pole = both(_equals(x, 0, kind), quotients.below_zero(y, kind))
+        return both(_all_finite(x, y), either(is_complex, is_pole))
 
     def overflows(x: Expr, y: Expr) -> Condition:
         # An f32 is within 128 bits of 1, so only an exponent above 8 can overflow a double.
-        if isinstance(y, ir.LitF32) and abs(y.value) <= _DOUBLE_BITS / 128:
+        if (exponent := literal_value(y)) is not None and abs(exponent) <= _DOUBLE_BITS / 128:
             return False
-        return finite(x, y).and_(_finite_from(y * abs(x).log2(), _DOUBLE_BITS))
+        return _all_finite(x, y).and_(_finite_from(y * abs(x).log2(), _DOUBLE_BITS))
 
-    return _checked(out, "pow", (x, y), partial(powers.power, out), outside_domain, overflows)
+    power = functools.partial(powers.power, out)
+    return _checked(out, "pow", (x, y), power, outside_domain, overflows)
 
 
 def _fmod(out: Emitter, x: Any, y: Any) -> Value:
-    def outside_domain(x: Expr, y: Expr) -> Expr:
-        return x.is_inf().or_(y.eq(0.0)).and_(x.eq(x)).and_(y.eq(y))
+    def outside_domain(x: Expr, y: Expr, kind: NumberKind) -> Expr:
+        return x.is_inf().or_(_equals(y, 0, kind)).and_(x.eq(x)).and_(y.eq(y))
 
-    return _checked(out, "fmod", (x, y), partial(quotients.fmod, out), outside_domain)
+    return _checked(out, "fmod", (x, y), functools.partial(quotients.fmod, out), outside_domain)
 
 
 def _fma(out: Emitter, x: Any, y: Any, z: Any) -> Value:
-    def outside_domain(x: Expr, y: Expr, z: Expr) -> Expr:
+    def fused(x: Expr, y: Expr, z: Expr, kind: NumberKind) -> Expr:
+        return Expr.fma(x, y, z)
+
+    def outside_domain(x: Expr, y: Expr, z: Expr, kind: NumberKind) -> Expr:
         return Expr.fma(x, y, z).is_nan().and_(x.eq(x)).and_(y.eq(y)).and_(z.eq(z))
 
-    return _checked(out, "fma", (x, y, z), Expr.fma, outside_domain)
+    return _checked(out, "fma", (x, y, z), fused, outside_domain, lambda *_: False)
+
+
+def _hypot(out: Emitter, first: Any, /, *rest: Any) -> Any:
+    kind = float_kind(out, first, *rest)
+    hypot = functools.partial(maths.hypot.build, out)
+    return functools.reduce(hypot, rest, out.convert(first, kind)) if rest else fabs(out, first)
 
 
 def fabs(out: Emitter, x: Any) -> Value:
-    return out.value(abs(real(out, x)), NumberKind.F32)
+    return maths.on_floats(out, abs, x)
 
 
 def degrees(out: Emitter, x: Any) -> Any:
@@ -121,13 +160,17 @@ def radians(out: Emitter, x: Any) -> Any:
 # The limits are the least f32 values for which Python's result overflows.
 FUNCTIONS: dict[Any, Callable[..., Any]] = dict(
     [
-        _of_one("sqrt", lambda x: x.lt(0.0)),
+        _of_one("sqrt", _is_negative),
+        _of_one("log1p", functools.partial(_at_most, -1.0)),
         _of_one("log2", _not_positive),
-        _of_one("exp", overflows=lambda x: _finite_from(x, 709.78271484375)),
+        *(
+            _of_one(name, overflows=lambda x: _finite_from(x, 709.78271484375))
+            for name in ("exp", "expm1")
+        ),
         _of_one("exp2", overflows=lambda x: _finite_from(x, _DOUBLE_BITS)),
-        *(_of_one(name, Expr.is_inf) for name in ("sin", "cos", "tan")),
-        *(_of_one(name, lambda x: abs(x).gt(1.0)) for name in ("asin", "acos")),
-        *(_of_one(name) for name in ("atan", "tanh")),
+        *(_of_one(name, lambda x, _: x.is_inf()) for name in ("sin", "cos", "tan")),
+        *(_of_one(name, _beyond_one) for name in ("asin", "acos")),
+        *(_of_one(name) for name in ("atan", "tanh", "erf", "erfc")),
         *(
             _of_one(name, overflows=lambda x: _finite_from(abs(x), 710.47589111328125))
             for name in ("sinh", "cosh")
@@ -138,6 +181,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = dict(
     math.log10: _log10,
     math.pow: _pow,
     math.fmod: _fmod,
+    math.hypot: _hypot,
+    math.atan2: maths.atan2.build,
+    math.copysign: maths.copysign.build,
     math.fabs: fabs,
     math.degrees: degrees,
     math.radians: radians,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from vyre_mlir import ir
@@ -10,15 +12,48 @@ from vyre_mlir.frontend import integers, operators
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Intrinsic, Provenance, Value, is_constant, with_provenance
-from vyre_mlir.ir import BinaryOp, UnaryOp
+from vyre_mlir.ir import BinaryOp, Expr, MathOp, UnaryOp
 
 
-def _on_float(name: str, op: UnaryOp, result: NumberKind = NumberKind.F32) -> Intrinsic:
+def on_floats(out: Emitter, compute: Callable[..., Expr], *numbers: Any) -> Value:
+    """Converts the numbers to floats of one kind, and gives `compute` of their expressions."""
+    kind = operators.float_kind(out, *numbers)
+    return out.value(compute(*(operators.real(out, each, kind) for each in numbers)), kind)
+
+
+def native(op: MathOp, *operands: Expr) -> Expr:
+    return ir.Math(op, operands)
+
+
+def _of_one(name: str, compute: Callable[[Expr], Expr], doc: str = "") -> Intrinsic:
     def build(out: Emitter, x: Any) -> Any:
-        value = out.value(ir.UnOp(op, operators.real(out, x)), result)
-        return with_provenance(value, Provenance.ELEMENT)
+        return with_provenance(on_floats(out, compute, x), Provenance.ELEMENT)
 
-    return Intrinsic(build, name, f"`{name}` of an f32.")
+    return Intrinsic(build, name, doc or f"`{name}` of a float.")
+
+
+def _of_two(op: MathOp, doc: str) -> Intrinsic:
+    def build(out: Emitter, a: Any, b: Any) -> Any:
+        result = on_floats(out, functools.partial(native, op), a, b)
+        return with_provenance(result, Provenance.ELEMENT)
+
+    return Intrinsic(build, str(op), doc)
+
+
+def _on_float(name: str, op: UnaryOp) -> Intrinsic:
+    return _of_one(name, functools.partial(ir.UnOp, op))
+
+
+def _native(op: MathOp, doc: str) -> Intrinsic:
+    return _of_one(str(op), functools.partial(native, op), doc)
+
+
+def _classifying(name: str, op: UnaryOp) -> Intrinsic:
+    def build(out: Emitter, x: Any) -> Any:
+        number = operators.real(out, x, operators.float_kind(out, x))
+        return with_provenance(out.value(ir.UnOp(op, number), NumberKind.BOOL), Provenance.ELEMENT)
+
+    return Intrinsic(build, name, f"`{name}` of a float.")
 
 
 sqrt = _on_float("sqrt", UnaryOp.SQRT)
@@ -40,24 +75,32 @@ floor = _on_float("floor", UnaryOp.FLOOR)
 ceil = _on_float("ceil", UnaryOp.CEIL)
 trunc = _on_float("trunc", UnaryOp.TRUNC)
 sign = _on_float("sign", UnaryOp.SIGN)
-isnan = _on_float("isnan", UnaryOp.IS_NAN, NumberKind.BOOL)
-isinf = _on_float("isinf", UnaryOp.IS_INF, NumberKind.BOOL)
-isfinite = _on_float("isfinite", UnaryOp.IS_FINITE, NumberKind.BOOL)
+isnan = _classifying("isnan", UnaryOp.IS_NAN)
+isinf = _classifying("isinf", UnaryOp.IS_INF)
+isfinite = _classifying("isfinite", UnaryOp.IS_FINITE)
+erf = _native(MathOp.ERF, "The error function.")
+erfc = _native(MathOp.ERFC, "`1 - erf(x)`, which stays accurate for a large `x`.")
+log1p = _native(MathOp.LOG1P, "`log(1 + x)`, which stays accurate near zero.")
+expm1 = _native(MathOp.EXPM1, "`exp(x) - 1`, which stays accurate near zero.")
+atan2 = _of_two(MathOp.ATAN2, "The angle of the point whose y is `a` and whose x is `b`.")
+hypot = _of_two(MathOp.HYPOT, "`sqrt(a * a + b * b)`, in which the squares cannot overflow.")
+copysign = _of_two(MathOp.COPYSIGN, "The magnitude of `a`, with the sign of `b`.")
 
 
 @Intrinsic
 def rint(out: Emitter, x: Any) -> Value:
-    """`x` rounded to the nearest whole number, as an f32. A half rounds to the even neighbour."""
-    x = out.let(operators.real(out, x))
+    """`x` rounded to the nearest whole number, as a float. A half rounds to the even neighbour."""
+    kind = operators.float_kind(out, x)
+    x, half = out.let(operators.real(out, x, kind), kind), out.literal(0.5, kind)
     # Vyre's Round takes a half away from zero, so halves need a formula of their own.
-    is_half = abs(x - x.trunc()).eq(0.5)
-    return out.value(ir.Select(is_half, (x * 0.5).round() * 2.0, x.round()), NumberKind.F32)
+    even = (x * half).round() * out.literal(2, kind)
+    return out.value(ir.Select(abs(x - x.trunc()).eq(half), even, x.round()), kind)
 
 
 @Intrinsic
 def fma(out: Emitter, a: Any, b: Any, c: Any) -> Value:
     """`a * b + c`, rounded once. The same formula written with operators rounds twice."""
-    return out.value(ir.Fma(*(operators.real(out, each) for each in (a, b, c))), NumberKind.F32)
+    return on_floats(out, ir.Fma, a, b, c)
 
 
 @Intrinsic
@@ -75,9 +118,8 @@ def extreme(op: BinaryOp, out: Emitter, left: Any, right: Any) -> Any:
         return operators.binary(
             out, ast.BitAnd() if op is BinaryOp.MIN else ast.BitOr(), left, right
         )
-    if max(kinds) is NumberKind.F32:
-        floats = (operators.real(out, each) for each in (left, right))
-        return out.value(ir.BinOp(op, *floats), NumberKind.F32)
+    if max(kinds).is_float:
+        return on_floats(out, functools.partial(ir.BinOp, op), left, right)
     a, b = (operators.integer(out, each, "an operand") for each in (left, right))
     return integers.extreme(out, op, a, b)
 
@@ -90,32 +132,5 @@ def clamp(out: Emitter, x: Any, low: Any, high: Any) -> Any:
 
 def absolute(out: Emitter, x: Any) -> Value:
     if operators.has_float(out, x):
-        return out.value(abs(operators.real(out, x)), NumberKind.F32)
+        return on_floats(out, abs, x)
     return integers.absolute(out, operators.integer(out, x, "an operand"))
-
-
-def _on_word(name: str, op: UnaryOp, result: NumberKind, doc: str) -> Intrinsic:
-    def build(out: Emitter, x: Any) -> Value:
-        word = operators.integer(out, x, f"the operand of `{name}`")
-        return out.value(ir.UnOp(op, word.expr), result)
-
-    return Intrinsic(build, name, doc)
-
-
-def _on_words(name: str, op: BinaryOp, doc: str) -> Intrinsic:
-    def build(out: Emitter, x: Any, y: Any) -> Value:
-        a, b = (operators.integer(out, each, f"an operand of `{name}`") for each in (x, y))
-        return out.value(ir.BinOp(op, a.expr, b.expr), NumberKind.U32)
-
-    return Intrinsic(build, name, doc)
-
-
-popcount = _on_word("popcount", UnaryOp.POPCOUNT, NumberKind.INT, "The number of set bits.")
-clz = _on_word("clz", UnaryOp.CLZ, NumberKind.INT, "The number of leading zero bits; 32 for zero.")
-ctz = _on_word("ctz", UnaryOp.CTZ, NumberKind.INT, "The number of trailing zero bits; 32 for zero.")
-reverse_bits = _on_word(
-    "reverse_bits", UnaryOp.REVERSE_BITS, NumberKind.U32, "The 32 bits, reversed."
-)
-rotate_left = _on_words("rotate_left", BinaryOp.ROTATE_LEFT, "`x` rotated left by `y` bits.")
-rotate_right = _on_words("rotate_right", BinaryOp.ROTATE_RIGHT, "`x` rotated right by `y` bits.")
-mul_high = _on_words("mul_high", BinaryOp.MUL_HIGH, "The high word of an unsigned product.")

@@ -61,7 +61,7 @@ def get(out: Emitter, array: ArrayRef, index: Any, default: Any) -> Any:
     out.kind(default)  # This refuses a default that is not a number.
     padded = position(out, array, out.hold(index), checked=False)
     value = load(out, array, padded)
-    if identity(default) in (identity(0), identity(0.0)):  # Out of range, a load gives zero.
+    if identity(default) in map(identity, (0, 0.0, False)):  # Out of range, a load gives zero.
         return out.convert(value, common_kind(value.kind, out.kind(default)))
     return select(out, Value(padded.ne(ir.U32_MAX), NumberKind.BOOL), value, default)
 
@@ -69,7 +69,7 @@ def get(out: Emitter, array: ArrayRef, index: Any, default: Any) -> Any:
 def require_storable(out: Emitter, array: ArrayRef, value: Any) -> None:
     if out.kind(value).is_float and array.element.dtype.kind in "iu":
         out.refuse(
-            f"`{array.buffer}` holds {array.element.element}, but this is a float",
+            f"`{array.buffer}` holds {array.element.name}, but this is a float",
             "convert it with `int(...)` or `round(...)`, or divide with `//`",
         )
 

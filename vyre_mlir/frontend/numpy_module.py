@@ -13,20 +13,32 @@ from vyre_mlir import ir
 from vyre_mlir.frontend import integers, math_module, maths, powers, quotients, rounding
 from vyre_mlir.frontend.comparisons import compare
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.operators import binary, has_float, integer, real, truth, unary
+from vyre_mlir.frontend.operators import (
+    binary,
+    float_kind,
+    has_float,
+    integer,
+    on_floats_of,
+    real,
+    truth,
+    unary,
+)
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Intrinsic, Value, is_constant
 from vyre_mlir.ir import BinaryOp, Expr
-
-F32 = NumberKind.F32
 
 
 def _operator(build: Callable[..., Any], op: ast.AST) -> Callable[[Emitter, Any, Any], Any]:
     return lambda out, x1, x2: build(out, op, x1, x2)
 
 
-def _on_floats(build: Callable[[Emitter, Expr, Expr], Expr]) -> Callable[..., Value]:
-    return lambda out, x1, x2: out.value(build(out, real(out, x1), real(out, x2)), F32)
+def _on_floats(build: Callable[[Emitter, Expr, Expr, NumberKind], Expr]) -> Callable[..., Value]:
+    return lambda out, x1, x2: on_floats_of(build, out, x1, x2)
+
+
+def _log10(out: Emitter, x: Any) -> Value:
+    kind = float_kind(out, x)
+    return out.value(powers.log10(out, real(out, x, kind), kind), kind)
 
 
 def _keeping_integers(function: Intrinsic) -> Callable[[Emitter, Any], Any]:
@@ -38,9 +50,9 @@ def _sign(out: Emitter, x: Any) -> Any:
         return maths.sign.build(out, x)
     x = out.hold(x)
     above, below = (integer(out, compare(out, op, x, 0), "a sign") for op in (ast.Gt(), ast.Lt()))
-    if out.kind(x) is NumberKind.U32:
-        return out.convert(above, NumberKind.U32)
-    return integers.subtract(out, above, below)
+    if (kind := out.kind(x)).family is NumberKind.U32:
+        return out.convert(above, kind)
+    return integers.at_width(out, integers.subtract(out, above, below), kind.bits)
 
 
 def _absolute(out: Emitter, x: Any) -> Any:
@@ -67,9 +79,10 @@ def divmod_(out: Emitter, x: Any, y: Any) -> tuple[Any, Any]:
 def _extreme(op: BinaryOp, out: Emitter, x1: Any, x2: Any) -> Any:
     if not has_float(out, x1, x2):
         return maths.extreme(op, out, x1, x2)
-    a, b = (out.let(real(out, each)) for each in (x1, x2))
+    kind = float_kind(out, x1, x2)
+    a, b = (out.let(real(out, each, kind), kind) for each in (x1, x2))
     beyond = a.lt(b) if op is BinaryOp.MIN else a.gt(b)
-    return out.value(ir.Select(beyond.or_(a.is_nan()), a, b), F32)
+    return out.value(ir.Select(beyond.or_(a.is_nan()), a, b), kind)
 
 
 def _clip(
@@ -95,7 +108,8 @@ def _truth(out: Emitter, x: Any) -> Any:
 
 def _where(out: Emitter, condition: Any, x: Any, y: Any) -> Any:
     if has_float(out, x, y):
-        x, y = out.convert(x, F32), out.convert(y, F32)
+        kind = float_kind(out, x, y)
+        x, y = out.convert(x, kind), out.convert(y, kind)
     return maths.select.build(out, _truth(out, condition), x, y)
 
 
@@ -119,15 +133,17 @@ _COMPARISONS = {
     np.greater: ast.Gt(),
     np.greater_equal: ast.GtE(),
 }
-_AS_IN_VYRE = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh rint isnan isinf"
+_AS_IN_VL = (
+    "sqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos atan atan2 hypot sinh cosh tanh rint "
+    "copysign isnan isinf isfinite"
+)
 
 DIVISIONS = (np.floor_divide, np.mod, np.fmod, np.divmod)
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): getattr(maths, name).build for name in _AS_IN_VYRE.split()},
+    **{getattr(np, name): getattr(maths, name).build for name in _AS_IN_VL.split()},
     **{function: _operator(binary, op) for function, op in _ARITHMETIC.items()},
     **{function: _operator(compare, op) for function, op in _COMPARISONS.items()},
-    np.isfinite: maths.isfinite.build,
-    np.log10: lambda out, x: out.value(powers.log10(out, real(out, x)), F32),
+    np.log10: _log10,
     np.divide: _on_floats(quotients.divide),
     np.float_power: _on_floats(powers.power),
     np.power: _power,

@@ -35,6 +35,8 @@ from vyre_mlir.ir import BinaryOp, Expr
 _MAX_CONSTANT_BITS = 4096
 _MAX_POWER = 1024
 
+_OnFloats = Callable[[Emitter, Expr, Expr, NumberKind], Expr]
+
 
 def fold(out: Emitter, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls `function` on constants at compile time, and reports a failure at the user's line."""
@@ -62,7 +64,7 @@ def truth(out: Emitter, value: Any) -> bool | Value:
 def integer(out: Emitter, value: Any, what: str) -> Value:
     """Returns `value` as an integer, and refuses a float. `what` names the value in the error."""
     kind = out.kind(value)
-    if kind is NumberKind.F32:
+    if kind.is_float:
         out.refuse(
             f"{what} must be an integer, but this is a float",
             "convert it with `int(...)`, or divide with `//`",
@@ -104,7 +106,7 @@ def select(out: Emitter, condition: Any, then: Any, otherwise: Any) -> Any:
     else:
         test = out.hold(condition).expr
         negative = ir.Select(test, as_expr(is_negative(a)), as_expr(is_negative(b)))
-        chosen = out.mixed(ir.Select(test, a.expr, b.expr), negative)
+        chosen = out.mixed(ir.Select(test, a.expr, b.expr), negative, value_type.bits)
     return with_provenance(chosen, min(provenance_of(then), provenance_of(otherwise)))
 
 
@@ -124,7 +126,7 @@ def unary(out: Emitter, op: ast.unaryop, operand: Any) -> Any:
         result = unary(out, ast.Not(), operand)
     elif not isinstance(operand, Value):
         result = fold(out, python, operand)
-    elif kind is NumberKind.F32 and not isinstance(op, ast.Invert):
+    elif kind.is_float and not isinstance(op, ast.Invert):
         result = out.value(-operand.expr, kind) if isinstance(op, ast.USub) else operand
     else:
         result = on_integer(out, integer(out, operand, "the operand of `~`"))
@@ -144,10 +146,16 @@ def binary(out: Emitter, op: ast.operator, left: Any, right: Any) -> Any:
     if row.divides and right == 0 and not (on_floats and provenance is Provenance.NUMPY):
         integers.refuse_zero(out)
     if on_floats and row.on_floats:
-        result = out.value(row.on_floats(out, real(out, left), real(out, right)), NumberKind.F32)
+        result = on_floats_of(row.on_floats, out, left, right)
     else:
         result = _on_bools(out, op, left, right) or row.on_integers(out, left, right)
     return with_provenance(result, provenance)
+
+
+def on_floats_of(build: _OnFloats, out: Emitter, left: Any, right: Any) -> Value:
+    """Converts two numbers to floats of one kind, and builds an operator on them."""
+    kind = float_kind(out, left, right)
+    return out.value(build(out, real(out, left, kind), real(out, right, kind), kind), kind)
 
 
 def _on_bools(out: Emitter, op: ast.operator, left: Any, right: Any) -> Value | None:
@@ -176,24 +184,26 @@ def _on_integers(
 
 def _subtract(out: Emitter, left: Any, right: Any) -> Value:
     a, b = (integer(out, each, "an operand") for each in (left, right))
-    # Only a run-time u32 makes a difference unsigned. A large constant has no type of its own.
-    if {a.kind, b.kind} == {NumberKind.INT, NumberKind.U32} and not any(
-        isinstance(each, Value) and each.kind is NumberKind.U32 for each in (left, right)
+    kind = common_kind(a.kind, b.kind)
+    # Only a run-time operand makes a difference unsigned. A large constant has no type of its own.
+    if kind.family is NumberKind.U32 and not any(
+        isinstance(each, Value) and each.kind is kind for each in (left, right)
     ):
-        a = out.convert(a, NumberKind.MIXED)
+        a = out.convert(a, NumberKind.MIXED.at(kind.bits))
     return integers.subtract(out, a, b)
 
 
 def _divide(out: Emitter, left: Any, right: Any) -> Value:
     if isinstance(right, Value):
         right = integers.check_divisor(out, integer(out, right, "a divisor"))
-    return out.value(real(out, left) / real(out, right), NumberKind.F32)
+    return on_floats_of(_instruction(BinaryOp.DIV), out, left, right)
 
 
 def _modulo(out: Emitter, left: Any, right: Any) -> Value:
     a = integer(out, left, "an operand")
-    if right == 2**32:
-        return out.convert(a, NumberKind.U32)
+    for bits in a.kind.bits, 64:
+        if right == 1 << bits:
+            return out.convert(a, NumberKind.U32.at(bits))
     return integers.modulo(out, a, integer(out, right, "an operand"))
 
 
@@ -202,21 +212,27 @@ def _power(out: Emitter, base: Any, exponent: Any) -> Value:
     if isinstance(exponent, Value) or exponent >= 0:
         return integers.power(out, a, integer(out, exponent, "an exponent"))
     a = out.hold(a)
-    out.fail_if(a.expr.eq(0), "0 cannot be raised to a negative power", fix="test the base first")
-    return out.value(powers.power(out, real(out, a), real(out, exponent)), NumberKind.F32)
+    out.fail_if(
+        integers.is_zero(a), "0 cannot be raised to a negative power", fix="test the base first"
+    )
+    return on_floats_of(powers.power, out, a, exponent)
 
 
 def _shift(
     build: Callable[[Emitter, Value, Value], Value], out: Emitter, left: Any, right: Any
 ) -> Value:
     word, amount = (integer(out, each, "an operand of a shift") for each in (left, right))
-    if not isinstance(right, Value) and not 0 <= right < 32:
-        out.refuse(f"cannot shift a 32-bit integer by {right}", "shift by 0 to 31")
+    bits = word.kind.bits
+    if not isinstance(right, Value) and not 0 <= right < bits:
+        wider = ", or convert it with `vl.u64(...)` or `vl.i64(...)`" if bits <= right < 64 else ""
+        out.refuse(
+            f"cannot shift a {bits}-bit integer by {right}", f"shift by 0 to {bits - 1}{wider}"
+        )
     return build(out, word, amount)
 
 
-def _instruction(op: BinaryOp) -> Callable[[Emitter, Expr, Expr], Expr]:
-    return lambda out, x, y: ir.BinOp(op, x, y)
+def _instruction(op: BinaryOp) -> _OnFloats:
+    return lambda out, x, y, kind: ir.BinOp(op, x, y)
 
 
 class _Operator(NamedTuple):
@@ -224,7 +240,7 @@ class _Operator(NamedTuple):
 
     python: Callable[[Any, Any], Any]  # Folds two constants.
     on_integers: Callable[[Emitter, Any, Any], Value]  # Also refuses floats, if nothing takes them.
-    on_floats: Callable[[Emitter, Expr, Expr], Expr] | None = None
+    on_floats: _OnFloats | None = None
     divides: bool = False  # A constant zero on the right is refused.
     is_exponential: bool = False  # Folding with a huge right operand would exhaust memory.
 

@@ -11,7 +11,7 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.generics import Dtypes, type_arguments
 from vyre_mlir.frontend.parameters import Array
 from vyre_mlir.frontend.signature import FLOATS, KernelSignature
-from vyre_mlir.frontend.types import NumberKind, Scalar
+from vyre_mlir.frontend.types import NumberKind, Scalar, f64
 from vyre_mlir.program.bindings import WORDS
 
 
@@ -19,14 +19,19 @@ class Packing:
     """The types of the arrays and scalars, by position, and where each scalar goes.
 
     The WORDS buffer holds the integer and bool scalars in order, then the shape of each array that
-    has several axes, and last the number of threads on each of the launch's three axes. The FLOATS
-    buffer holds the float scalars.
+    has several axes, then two words for each 64-bit scalar, and last the number of threads on each
+    of the launch's three axes. The FLOATS buffer holds the other floats. A `float` is an f32,
+    unless the kernel `has_doubles`.
     """
 
-    def __init__(self, signature: KernelSignature, dtypes: Dtypes) -> None:
-        self._signature = signature
+    def __init__(
+        self, signature: KernelSignature, dtypes: Dtypes, has_doubles: bool = False
+    ) -> None:
+        self._signature, self._dtypes = signature, dtypes
         self.types = type_arguments(signature, dtypes)
         chosen = {at: self.types[variable] for at, variable in signature.variables.items()}
+        if has_doubles:
+            chosen |= dict.fromkeys(signature.python_floats, f64)
         self.arrays = {
             at: Array(chosen.get(at, each.element), each.axes)
             for at, each in signature.arrays.items()
@@ -35,16 +40,22 @@ class Packing:
             at: chosen.get(at, each) for at, each in signature.scalars.items()
         }
         self.floats = [at for at, each in self.scalars.items() if each.kind is NumberKind.F32]
-        self.words = [at for at, each in self.scalars.items() if each.kind is not NumberKind.F32]
+        self.wide = [at for at, each in self.scalars.items() if each.itemsize == 8]
+        self.words = [at for at in self.scalars if at not in self.floats + self.wide]
         self._shaped = [signature.names[at] for at, each in self.arrays.items() if each.axes > 1]
         codes = [_struct_code(self.scalars[at]) for at in self.words]
         codes += ["I" for each in self.arrays.values() if each.axes > 1 for _ in range(each.axes)]
-        self.first_thread_count = len(codes)  # Its position among the words.
+        self.first_wide = len(codes)  # These two are positions among the words.
+        self.first_thread_count = len(codes) + 2 * len(self.wide)
+        codes += [_struct_code(self.scalars[at]) for at in self.wide]
         self._pack_words = struct.Struct("<" + "".join(codes) + "3I").pack
         self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
 
+    def with_doubles(self) -> Packing:
+        return Packing(self._signature, self._dtypes, has_doubles=True)
+
     def words_of(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> list[Any]:
-        """The words that come before the threads' counts. The shapes are taken from `arrays`."""
+        """The words that come before the 64-bit scalars. The shapes are taken from `arrays`."""
         words = [arguments[at] for at in self.words] if self.words else []
         for name in self._shaped:
             words += arrays[name].shape
@@ -52,6 +63,8 @@ class Packing:
 
     def pack(self, arguments: Sequence[Any], words: list[Any], threads: Grid) -> dict[str, bytes]:
         """Returns the contents of the Uniform buffers."""
+        if self.wide:
+            words = words + [arguments[at] for at in self.wide]
         try:
             packed = {WORDS: self._pack_words(*words, *threads)}
             if self.floats:
@@ -70,7 +83,7 @@ class Packing:
             except (struct.error, ArithmeticError, TypeError, ValueError):
                 shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
                 return signature.error(
-                    f"`{name}` is a scalar {scalar.element}, which cannot hold {shown}",
+                    f"`{name}` is a scalar {scalar.name}, which cannot hold {shown}",
                     "pass one number of that type and within its range",
                 )
         return signature.error("an axis has over 2**32 - 1 elements or threads", "split the array")
@@ -80,4 +93,6 @@ def _struct_code(scalar: Scalar) -> str:
     """The format of a scalar's word. The kernel widens an integer, and rounds a narrow float."""
     if scalar.kind is NumberKind.F32:
         return "f"
+    if scalar.itemsize == 8:
+        return {"i": "q", "u": "Q", "f": "d"}[scalar.dtype.kind]
     return f"{scalar.dtype.char}{4 - scalar.itemsize}x"

@@ -1,7 +1,9 @@
-"""Powers and logarithms of floats, which are exact whenever the result is an f32.
+"""Powers and logarithms of floats, which are exact whenever the result is a float.
 
 `exp2(y * log2(x))` would magnify the logarithm's rounding error by up to 128. So the intermediate
 values here are pairs of floats, whose second member holds the rounding error of the first.
+That is written in Vyre's own operators for an f32. A double needs native nodes anyway, so it leaves
+all but small whole powers to `ir.Math`.
 """
 
 from __future__ import annotations
@@ -14,8 +16,11 @@ from vyre_mlir import ir
 from vyre_mlir.frontend.conditions import Condition, both, either, negated, pick
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.quotients import below_zero, divide
-from vyre_mlir.ir import Expr
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.words import literal_value
+from vyre_mlir.ir import Expr, MathOp
 
+F32 = NumberKind.F32
 _MAX_PLAIN_PRODUCT = 4  # Rounding each product of a power up to this one errs by under 4 ULP.
 _MAX_PRODUCT = 1024
 _BEYOND_FLOATS = 200.0  # Two to this power overflows, and its reciprocal underflows.
@@ -39,12 +44,12 @@ def _sum(out: Emitter, larger: Expr, smaller: Expr, tiny: Expr) -> _Pair:
     return _Pair(high, out.let(larger - high + smaller + tiny))
 
 
-def _product(out: Emitter, a: _Pair, b: _Pair) -> _Pair:
-    high = out.let(a.high * b.high)
+def _product(out: Emitter, a: _Pair, b: _Pair, kind: NumberKind = F32) -> _Pair:
+    high = out.let(a.high * b.high, kind)
     low: Expr = Expr.fma(a.high, b.high, -high)
     for large, small in (a.high, b.low), (b.high, a.low):
         low = low if small == _ZERO else Expr.fma(large, small, low)
-    return _Pair(high, out.let(low))
+    return _Pair(high, out.let(low, kind))
 
 
 def _polynomial(out: Emitter, x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -91,7 +96,9 @@ def _exp2(out: Emitter, x: _Pair) -> Expr:
     return _scaled(out, out.let(start + rest), exponent)
 
 
-def logarithm(out: Emitter, x: Expr, base: Expr) -> Expr:
+def logarithm(out: Emitter, x: Expr, base: Expr, kind: NumberKind) -> Expr:
+    if kind is not F32:
+        return x.log() / base.log()  # Python computes just this.
     (plain_x, top), (plain_base, bottom) = (_log2(out, out.let(each)) for each in (x, base))
     first = out.let(divide(out, plain_x, plain_base))
     residual = Expr.fma(-first, bottom.low, Expr.fma(-first, bottom.high, top.high) + top.low)
@@ -99,27 +106,37 @@ def logarithm(out: Emitter, x: Expr, base: Expr) -> Expr:
     return ir.Select(correction.is_finite(), first + correction, first)
 
 
-def log10(out: Emitter, x: Expr) -> Expr:
+def log10(out: Emitter, x: Expr, kind: NumberKind) -> Expr:
+    if kind is not F32:
+        return ir.Math(MathOp.LOG10, (x,))
     plain, exact = _log2(out, out.let(x))
     high, low = _product(out, exact, _Pair.of(math.log10(2)))
     return ir.Select(plain.is_finite(), high + low, plain)
 
 
-def _whole_power(out: Emitter, x: Expr, count: int) -> Expr:
-    result = _Pair(x if count else _ONE)
+def _whole_power(out: Emitter, x: _Pair, count: int, kind: NumberKind) -> Expr:
+    result = x if count else _Pair(out.literal(1, kind))
     for bit in f"{count:b}"[1:]:
-        result = _product(out, result, result)
+        result = _product(out, result, result, kind)
         if bit == "1":
-            result = _product(out, result, _Pair(x))
-    if count <= _MAX_PLAIN_PRODUCT:
+            result = _product(out, result, x, kind)
+    if count <= (_MAX_PLAIN_PRODUCT if x.low == _ZERO else 1):
         return result.high
-    total = out.let(result.high + result.low)
-    return ir.Select(abs(total).gt(0.0), total, result.high)  # Infinities and zeros stay as such.
+    total = out.let(result.high + result.low, kind)
+    # Infinities and zeros stay as such.
+    return ir.Select(abs(total).gt(out.literal(0, kind)), total, result.high)
+
+
+def _reciprocal(out: Emitter, x: Expr, kind: NumberKind) -> _Pair:
+    one = out.literal(1, kind)
+    high = out.let(one / x, kind)
+    return _Pair(high, out.let(Expr.fma(-high, x, one) * high, kind))
 
 
 def is_whole(y: Expr) -> Condition:
     """Whether `y` has no fraction, which is true of the infinities too."""
-    return math.modf(y.value)[0] == 0 if isinstance(y, ir.LitF32) else y.floor().eq(y)
+    number = literal_value(y)
+    return y.floor().eq(y) if number is None else math.modf(number)[0] == 0
 
 
 def _is_odd(y: Expr) -> Condition:
@@ -128,14 +145,22 @@ def _is_odd(y: Expr) -> Condition:
     return abs(Expr.fma((y * 0.5).trunc(), -2.0, y)).eq(1.0)
 
 
-def power(out: Emitter, x: Expr, y: Expr) -> Expr:
+def power(out: Emitter, x: Expr, y: Expr, kind: NumberKind) -> Expr:
     """Builds `x ** y`, with the special cases of C's `pow`."""
-    x, y = out.let(x), out.let(y)
-    if isinstance(y, ir.LitF32) and y.value == 0.5:
+    x, y = out.let(x, kind), out.let(y, kind)
+    exponent = literal_value(y)
+    if exponent == 0.5:
         return ir.Select(x.is_inf(), abs(x), abs(x.sqrt()))
-    if isinstance(y, ir.LitF32) and is_whole(y) and abs(y.value) <= _MAX_PRODUCT:
-        product = _whole_power(out, x, int(abs(y.value)))
-        return divide(out, _ONE, product) if y.value < 0 else product
+    if exponent is None or not is_whole(y) or not abs(exponent) <= _MAX_PRODUCT:
+        return _any_power(out, x, y) if kind is F32 else ir.Math(MathOp.POW, (x, y))
+    count = int(abs(exponent))
+    if exponent < 0 and kind is not F32:  # The result may be subnormal, so its inverse overflows.
+        return _whole_power(out, _reciprocal(out, x, kind), count, kind)
+    product = _whole_power(out, _Pair(x), count, kind)
+    return divide(out, _ONE, product) if exponent < 0 else product
+
+
+def _any_power(out: Emitter, x: Expr, y: Expr) -> Expr:
     is_positive = isinstance(x, ir.LitF32) and x.value > 0
     base = x if is_positive else out.let(abs(x))
     plain, exact = _log2(out, base)

@@ -9,7 +9,8 @@ from vyre_mlir.frontend.conditions import Condition, both, differ, pick
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Value
-from vyre_mlir.ir import Expr
+from vyre_mlir.frontend.words import float_literal, literal_value
+from vyre_mlir.ir import Expr, MathOp
 
 F32 = NumberKind.F32
 _WHOLE = 2.0**24  # Every whole number up to this one is an f32.
@@ -17,18 +18,20 @@ _WHOLE = 2.0**24  # Every whole number up to this one is an f32.
 _DIGIT, _DIGITS = 2.0**22, 12
 
 
-def divide(out: Emitter, x: Expr, y: Expr) -> Expr:
+def divide(out: Emitter, x: Expr, y: Expr, kind: NumberKind = F32) -> Expr:
     if y == Expr.f32(0.0):
-        y = out.define("zero", y, F32).expr  # The validator refuses a literal zero here.
+        y = out.define("zero", y, kind).expr  # The validator refuses a literal zero here.
     return x / y
 
 
-def below_zero(x: Expr) -> Condition:
-    return x.value < 0 if isinstance(x, ir.LitF32) else x.lt(0.0)
+def below_zero(x: Expr, kind: NumberKind = F32) -> Condition:
+    number = literal_value(x)
+    return x.lt(float_literal(0.0, kind.bits)) if number is None else number < 0
 
 
-def _magnitude(out: Emitter, x: Expr) -> Expr:
-    return Expr.f32(abs(x.value)) if isinstance(x, ir.LitF32) else out.let(abs(x))
+def _magnitude(out: Emitter, x: Expr, kind: NumberKind) -> Expr:
+    number = literal_value(x)
+    return out.let(abs(x), kind) if number is None else out.literal(abs(number), kind)
 
 
 def _short_division(out: Emitter, a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
@@ -44,8 +47,10 @@ def _short_division(out: Emitter, a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
     return times, too_high, ir.Select(a.lt(b), a, rest)  # An infinite `b` makes both Fmas NaN.
 
 
-def _remainder(out: Emitter, a: Expr, b: Expr) -> Expr:
-    """The exact remainder of two magnitudes."""
+def _remainder(out: Emitter, a: Expr, b: Expr, kind: NumberKind) -> Expr:
+    """The exact remainder of two magnitudes. That of f32s is spelled out, so it has wire bytes."""
+    if kind is not F32:
+        return out.let(ir.Math(MathOp.FMOD, (a, b)), kind)
     times, _, first = _short_division(out, a, b)
     rest = out.define("rest", first, F32)
     if isinstance(b, ir.LitF32) and b.value >= 1 and math.frexp(b.value)[0] == 0.5:
@@ -65,32 +70,54 @@ def _remainder(out: Emitter, a: Expr, b: Expr) -> Expr:
     return rest.expr
 
 
-def fmod(out: Emitter, x: Expr, y: Expr) -> Expr:
+def fmod(out: Emitter, x: Expr, y: Expr, kind: NumberKind = F32) -> Expr:
     """Builds C's remainder, which has the sign of `x`."""
-    x, y = out.let(x), out.let(y)
-    a, b = _magnitude(out, x), _magnitude(out, y)
-    rest = _remainder(out, a, b)
-    return ir.Select(a.lt(b), x, pick(below_zero(x), -rest, rest))
+    x, y = out.let(x, kind), out.let(y, kind)
+    a, b = _magnitude(out, x, kind), _magnitude(out, y, kind)
+    rest = _remainder(out, a, b, kind)
+    return ir.Select(a.lt(b), x, pick(below_zero(x, kind), -rest, rest))
 
 
-def modulo(out: Emitter, x: Expr, y: Expr) -> Expr:
+def modulo(out: Emitter, x: Expr, y: Expr, kind: NumberKind = F32) -> Expr:
     """Builds `%`, whose result has the sign of `y`."""
-    x, y = out.let(x), out.let(y)
-    b = _magnitude(out, y)
-    rest = _remainder(out, _magnitude(out, x), b)
-    wraps = both(differ(below_zero(x), below_zero(y)), rest.ne(0.0))
-    size = out.let(pick(wraps, b - rest, rest))
-    return pick(below_zero(y), -size, size)
+    x, y = out.let(x, kind), out.let(y, kind)
+    b = _magnitude(out, y, kind)
+    rest = _remainder(out, _magnitude(out, x, kind), b, kind)
+    wraps = both(differ(below_zero(x, kind), below_zero(y, kind)), rest.ne(out.literal(0, kind)))
+    size = out.let(pick(wraps, b - rest, rest), kind)
+    return pick(below_zero(y, kind), -size, size)
 
 
-def floor_divide(out: Emitter, x: Expr, y: Expr) -> Expr:
-    x, y = out.let(x), out.let(y)
-    a, b = _magnitude(out, x), _magnitude(out, y)
+def floor_divide(out: Emitter, x: Expr, y: Expr, kind: NumberKind = F32) -> Expr:
+    x, y = out.let(x, kind), out.let(y, kind)
+    a, b = _magnitude(out, x, kind), _magnitude(out, y, kind)
+    is_negative = differ(below_zero(x, kind), below_zero(y, kind))
+    if kind is F32:
+        quotient = _floor_of_singles(out, a, b, is_negative)
+    else:
+        quotient = _floor_of_doubles(out, a, b, is_negative, kind)
+    quotient = ir.Select(x.is_inf(), out.literal(math.nan, kind), quotient)
+    # With a zero on either side, the plain quotient has the right sign.
+    zero = out.literal(0, kind)
+    return ir.Select(x.eq(zero).or_(y.eq(zero)), divide(out, x, y, kind), quotient)
+
+
+def _floor_of_singles(out: Emitter, a: Expr, b: Expr, is_negative: Condition) -> Expr:
+    """The exact floor of the quotient of two magnitudes with this sign, rounded once."""
     times, too_high, rest = _short_division(out, a, b)
     is_small = times.le(_WHOLE)
     down = out.let(ir.Select(is_small.and_(too_high), times - 1.0, times))
     up = ir.Select(is_small.and_(rest.ne(0.0)), down + 1.0, down)
-    quotient = pick(differ(below_zero(x), below_zero(y)), -up, down)
-    quotient = ir.Select(x.is_inf(), Expr.f32(math.nan), quotient)
-    # With a zero on either side, the plain quotient has the right sign.
-    return ir.Select(x.eq(0.0).or_(y.eq(0.0)), divide(out, x, y), quotient)
+    return pick(is_negative, -up, down)
+
+
+def _floor_of_doubles(
+    out: Emitter, a: Expr, b: Expr, is_negative: Condition, kind: NumberKind
+) -> Expr:
+    """Takes the steps that Python takes, whose rounding shows in a quotient of over 50 bits."""
+    zero, half, one = (out.literal(number, kind) for number in (0, 0.5, 1))
+    rest = _remainder(out, a, b, kind)
+    size = out.let((a - rest) / b, kind)
+    near = out.let(pick(is_negative, ir.Select(rest.ne(zero), -size - one, -size), size), kind)
+    below = out.let(near.floor(), kind)
+    return ir.Select((near - below).gt(half), below + one, below)

@@ -17,7 +17,6 @@ from vyre_mlir.frontend.values import Value, describe, is_constant
 from vyre_mlir.ir import messages
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_PYTHON_TYPES = {NumberKind.BOOL: bool, NumberKind.F32: float}
 _NO_CONVERSION = -1
 _MOST_SHOWN = 8  # Values in the message of an `assert`.
 
@@ -73,9 +72,13 @@ def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
     return Text(f"{{:{style}}}" if style else "{}", (out.hold(value),))
 
 
+def _python_type(kind: NumberKind) -> type[messages.Number]:
+    return bool if kind is NumberKind.BOOL else float if kind.is_float else int
+
+
 def _emit(out: Emitter, text: Text, build: Callable[[str, tuple[ir.Expr, ...]], ir.Node]) -> None:
     try:
-        types = [_PYTHON_TYPES.get(value.kind, int) for value in text.values]
+        types = [_python_type(value.kind) for value in text.values]
         messages.check_template(text.template, types)
     except InputError as error:
         out.refuse(error.cause, error.fix)

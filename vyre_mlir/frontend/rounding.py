@@ -8,27 +8,31 @@ from typing import Any
 from vyre_mlir import ir
 from vyre_mlir.frontend import maths
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.operators import has_float, integer, real
+from vyre_mlir.frontend.operators import float_kind, has_float, integer, real
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import Intrinsic, Value
 from vyre_mlir.ir import Expr
 
 _MAX_PLACES = 10  # Ten to this power is still an f32.
+_WHOLE = {32: 2.0**24, 64: 2.0**53}  # Every whole number up to this is a float of each width.
 
 
 def to_int(out: Emitter, x: Any) -> Value:
     if not has_float(out, x):
         # The result is one of Python's ints, so it must not go on to wrap as a u32 does.
         whole = integer(out, x, "an operand")
-        return out.convert(whole, NumberKind.MIXED) if whole.kind is NumberKind.U32 else whole
+        is_unsigned = whole.kind.family is NumberKind.U32
+        return out.convert(whole, NumberKind.MIXED.at(whole.kind.bits)) if is_unsigned else whole
     x = out.hold(x)
+    bits = x.kind.bits
+    least, beyond = (out.literal(sign * 2.0 ** (bits - 1), x.kind) for sign in (-1, 1))
     out.fail_if(
-        x.expr.ge(-(2.0**31)).and_(x.expr.lt(2.0**31)).not_(),
-        "cannot convert the float {} to a 32-bit integer",
+        x.expr.ge(least).and_(x.expr.lt(beyond)).not_(),
+        f"cannot convert the float {{}} to a {bits}-bit integer",
         x,
-        fix="limit it first, or write `vl.i32(x)` or `vl.u32(x)`, which saturate",
+        fix=f"limit it first, or write `vl.i{bits}(x)` or `vl.u{bits}(x)`, which saturate",
     )
-    return out.convert(x, NumberKind.I32)
+    return out.convert(x, NumberKind.I32.at(bits))
 
 
 def to_int_by(rounding: Intrinsic) -> Callable[[Emitter, Any], Value]:
@@ -45,31 +49,34 @@ def _scale(out: Emitter, places: Any) -> float:
     return float(10**places)
 
 
-def _nearest(out: Emitter, x: Expr) -> Expr:
-    nearest: Value = maths.rint.build(out, Value(x, NumberKind.F32))
+def _nearest(out: Emitter, x: Expr, kind: NumberKind) -> Expr:
+    nearest: Value = maths.rint.build(out, Value(x, kind))
     return nearest.expr
 
 
 def python_round(out: Emitter, number: Any, ndigits: Any = None) -> Value:
     if ndigits is None:
         return to_int_by(maths.rint)(out, number)
-    scale = _scale(out, ndigits)
+    factor = _scale(out, ndigits)
     if not has_float(out, number):
         return integer(out, number, "an operand")
-    x = out.let(real(out, number))
-    scaled = out.let(x * scale)
+    kind = float_kind(out, number)
+    zero, half, scale, limit = (out.literal(it, kind) for it in (0, 0.5, factor, _WHOLE[kind.bits]))
+    x = out.let(real(out, number, kind), kind)
+    scaled = out.let(x * scale, kind)
     # Python rounds the exact product, which may lie to one side of a half that `scaled` is on.
-    error = out.let(Expr.fma(x, scale, -scaled))
-    only_seems_half = abs(scaled - scaled.trunc()).eq(0.5).and_(error.ne(0.0))
-    by_error = ir.Select(error.gt(0.0), scaled.ceil(), scaled.floor())
-    whole = ir.Select(only_seems_half, by_error, _nearest(out, scaled))
-    return out.value(ir.Select(abs(scaled).lt(2.0**23), whole / scale, x), NumberKind.F32)
+    error = out.let(Expr.fma(x, scale, -scaled), kind)
+    only_seems_half = abs(scaled - scaled.trunc()).eq(half).and_(error.ne(zero))
+    by_error = ir.Select(error.gt(zero), scaled.ceil(), scaled.floor())
+    whole = ir.Select(only_seems_half, by_error, _nearest(out, scaled, kind))
+    return out.value(ir.Select(abs(scaled).lt(limit), whole / scale, x), kind)
 
 
 def numpy_round(out: Emitter, a: Any, decimals: Any = 0) -> Value:
-    scale = _scale(out, decimals)
+    factor = _scale(out, decimals)
     if not has_float(out, a):
         return integer(out, a, "an operand")
-    x = real(out, a)
-    rounded = _nearest(out, x) if scale == 1 else _nearest(out, x * scale) / scale
-    return out.value(rounded, NumberKind.F32)
+    kind = float_kind(out, a)
+    x, scale = real(out, a, kind), out.literal(factor, kind)
+    rounded = _nearest(out, x, kind) if factor == 1 else _nearest(out, x * scale, kind) / scale
+    return out.value(rounded, kind)

@@ -14,7 +14,7 @@ from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import NumberKind, scalar_type
 
-# Vyre has no bit cast from a word to a float, so integers and floats need separate Uniform buffers.
+# Vyre has no bit cast from a word to an f32, so integers and f32s need separate Uniform buffers.
 FLOATS = "scalars.f32"
 
 
@@ -33,6 +33,7 @@ class KernelSignature:
         self.scalars: dict[int, Any] = {}
         self.variables: dict[int, TypeVar | str] = {}
         self.constants: list[int] = []
+        self.python_floats: list[int] = []  # The scalars that are annotated `float`.
         self._read_annotations(source)
         # The arguments whose dtypes choose the program. A scalar takes its type from any array.
         of_arrays = {self.variables.get(at) for at in self.arrays}
@@ -60,15 +61,15 @@ class KernelSignature:
                 self.scalars[at] = self.variables[at] = annotation
             elif annotation is Const:
                 self.constants.append(at)
-            elif scalar is not None and (
-                scalar.dtype.itemsize == 4 or scalar.kind is NumberKind.BOOL
-            ):
+            elif scalar is not None and (scalar.itemsize >= 4 or scalar.kind is NumberKind.BOOL):
                 self.scalars[at] = scalar
+                if annotation is float:
+                    self.python_floats.append(at)
             else:
                 raise Place(source, node).error(
                     f"`{node.arg}` has no type that a kernel can take",
-                    "annotate it `vl.Array[vl.f32]`, `vl.f32`, `vl.i32`, `vl.u32`, `bool` or "
-                    "`vl.Const`",
+                    "annotate it `vl.Array[vl.f32]`, `vl.Const`, `bool`, or a number type of 32 or "
+                    "64 bits such as `vl.f32` or `vl.i64`",
                 )
 
     def error(self, cause: str, fix: str) -> InputError:

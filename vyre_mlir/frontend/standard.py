@@ -17,7 +17,7 @@ from vyre_mlir.frontend import integers, math_module, maths, numpy_module, round
 from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
-from vyre_mlir.frontend.operators import binary, fold, has_float, integer, real, truth
+from vyre_mlir.frontend.operators import binary, float_kind, fold, has_float, integer, real, truth
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import (
     ArrayRef,
@@ -62,9 +62,10 @@ def _better(op: BinaryOp, out: Emitter, best: Any, item: Any) -> Any:
     if is_constant((best, item)):
         return fold(out, min if op is BinaryOp.MIN else max, best, item)
     if has_float(out, best, item):
-        old, new = (out.let(real(out, each)) for each in (best, item))
+        kind = float_kind(out, best, item)
+        old, new = (out.let(real(out, each, kind), kind) for each in (best, item))
         beyond = new.lt(old) if op is BinaryOp.MIN else new.gt(old)
-        result = out.value(ir.Select(beyond, new, old), NumberKind.F32)
+        result = out.value(ir.Select(beyond, new, old), kind)
     else:
         result = maths.extreme(op, out, best, item)
     return with_provenance(result, min(provenance_of(best), provenance_of(item)))
@@ -131,7 +132,7 @@ def _giving(provenance: Provenance, functions: dict[Any, Callable[..., Any]]) ->
 
 _CONVERSIONS: dict[Any, Callable[..., Any]] = {
     int: rounding.to_int,
-    float: lambda out, x: out.convert(x, NumberKind.F32),
+    float: lambda out, x: out.convert(x, NumberKind.FLOAT),
     bool: truth,
     round: rounding.python_round,
 }

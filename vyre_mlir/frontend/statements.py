@@ -27,7 +27,7 @@ from vyre_mlir.frontend.liveness import carried_names
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.ranges import loop_bounds
 from vyre_mlir.frontend.source import Source, assigned_names
-from vyre_mlir.frontend.types import NumberKind, Scalar, scalar_type
+from vyre_mlir.frontend.types import NumberKind, i64, scalar_type
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Range,
@@ -52,19 +52,25 @@ class StatementTranslator(ExpressionTranslator):
         active = Flag(out, "active")
         self._exits = [Exits(active, active)]  # The function's, then each enclosing loop's.
         self._carried: list[CarriedVariables] = []  # Those of each enclosing loop.
-        self._declared: dict[str, Scalar] = {}  # The variables that have a type annotation.
+        self._declared: dict[str, Any] = {}  # The variables that have a type annotation.
         self._run_time_nesting = 0  # How many run-time `if`s and loops enclose this statement.
 
     @abc.abstractmethod
     def _return(self, value: Any) -> None: ...
 
-    def _as_declared(self, name: str, value: Any, target: Scalar) -> Value:
+    def _as_declared(self, name: str, value: Any, spelling: Any) -> Value:
         """Converts a value to the type that is annotated on `name`. It never truncates a float."""
-        if self.out.kind(value).is_float and not target.kind.is_float:
+        kind = self.out.kind(value)
+        # Python's own types have no width, so they narrow nothing.
+        target = i64 if spelling is int and kind.bits == 64 else scalar_type(spelling)
+        assert target is not None
+        if kind.is_float and not target.kind.is_float:
             self.out.refuse(
-                f"`{name}` is declared {target.element}, but this is a float",
+                f"`{name}` is declared {target.name}, but this is a float",
                 "convert it with `int(...)`, or change the annotation",
             )
+        if spelling is float:
+            return self.out.convert(value, operators.float_kind(self.out, value))
         return cast(self.out, value, target)
 
     def _block(self, body: list[ast.stmt], *then: Callable[[], bool]) -> bool:
@@ -110,7 +116,7 @@ class StatementTranslator(ExpressionTranslator):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         name = targets[0].id if isinstance(targets[0], ast.Name) else None
         declared = isinstance(node, ast.AnnAssign) and self._declared_type(node.annotation)
-        if name and declared:
+        if name and scalar_type(declared):
             self._declared[name] = declared
         if node.value is None:
             return
@@ -122,18 +128,18 @@ class StatementTranslator(ExpressionTranslator):
         for target in targets:
             self._assign(target, value)
 
-    def _declared_type(self, annotation: ast.expr) -> Scalar | None:
-        """The number type in a variable's annotation, which may be quoted."""
+    def _declared_type(self, annotation: ast.expr) -> Any:
+        """The value of a variable's annotation, which may be quoted."""
         value = self.evaluate(annotation)
         if not isinstance(value, str):
-            return scalar_type(value)
+            return value
         try:
             quoted = ast.parse(value.strip(), mode="eval").body
         except (SyntaxError, ValueError):
             return None  # It is a description, and Python gives it no meaning either.
         for node in ast.walk(quoted):
             ast.copy_location(node, annotation)
-        return scalar_type(self.evaluate(quoted))
+        return self.evaluate(quoted)
 
     def _assign(self, pattern: ast.expr, whole: Any) -> None:
         for target, value in self.unpack(pattern, whole):

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import Effects, effects_of, own_effects
 from vyre_mlir.errors import CompileError, ValidationError
 from vyre_mlir.frontend.accesses import Accesses
-from vyre_mlir.frontend.conversions import cast
+from vyre_mlir.frontend.conversions import cast, from_bits, joined_words
 from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.functions import FunctionTranslator
-from vyre_mlir.frontend.launch import LaunchRule, guards
+from vyre_mlir.frontend.launch import LaunchRule, guards, running_threads
 from vyre_mlir.frontend.ownership import Assumption, prove_ownership
 from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.frontend.places import Place
@@ -38,6 +38,7 @@ class Translation:
     """A kernel's program, and what a call needs to know about it."""
 
     program: Program
+    packing: Packing
     surroundings: Surroundings  # The Python state that went into it.
     accesses: Accesses
     launch: LaunchRule
@@ -70,10 +71,11 @@ class Definition:
         """
         try:
             out = self._emit(packing, constants, aliases, frozenset())
-            accesses = Accesses(out.statements, out.kinds, self.workgroup)
+            accesses = Accesses(out.statements, out.kinds, self.workgroup, out.global_sizes)
             contended, assumptions = self._sharing(out, accesses, may_assume)
             if contended:
                 out = self._emit(packing, constants, aliases, contended)
+            packing = self._packing(out, packing)
             program = self._program(out, packing, aliases, assumptions)
         except RecursionError:
             whole = Place(self.source, self.source.tree)
@@ -88,7 +90,13 @@ class Definition:
             raise place.error(f"{issue.message} ({issue.code})", issue.fix) from None
         parameters = [self.signature.names[at] for at in self.signature.arrays]
         rule = LaunchRule(accesses, parameters, self.workgroup, assumptions)
-        return Translation(program, out.surroundings, accesses, rule, _cooperates(out))
+        return Translation(program, packing, out.surroundings, accesses, rule, _cooperates(out))
+
+    def _packing(self, out: Emitter, packing: Packing) -> Packing:
+        """The packing in which a `float` parameter is as wide as Python's other floats."""
+        if self.signature.python_floats and out.settled(NumberKind.FLOAT).bits == 64:
+            return packing.with_doubles()
+        return packing
 
     def _sharing(
         self, out: Emitter, accesses: Accesses, may_assume: bool
@@ -123,16 +131,20 @@ class Definition:
         aliases: Mapping[int, int],
         assumptions: set[Assumption],
     ) -> Program:
-        body = drop_unread(out.prologue + out.statements)
-        body = declare(place_barriers(body, out.places), out.kinds)
         # On an axis where a workgroup is one thread wide, the grid is exact already.
         exact_axes = [axis for axis, size in enumerate(self.workgroup) if size > 1]
-        start = guards(
-            packing.first_thread_count,
-            [] if _cooperates(out) else exact_axes,
-            assumptions,
-            out.origin(),
-        )
+        exact_axes = [] if _cooperates(out) else exact_axes
+        sizes = [
+            ir.Assign(
+                variable.name,
+                running_threads(packing.first_thread_count, exact_axes, self.workgroup, axis),
+                origin=out.origin(),
+            )
+            for axis, variable in out.global_sizes.items()
+        ]
+        body = drop_unread([*sizes, *out.prologue, *out.statements])
+        body = declare(place_barriers(body, out.places), out.kinds)
+        start = guards(packing.first_thread_count, exact_axes, assumptions, out.origin())
         entry = ir.Region(self.signature.name, None, (*start, *body), origin=out.origin())
         buffers = self._buffers(effects_of(body), packing, aliases) + out.shared
         return Program.wrapped(buffers, self.workgroup, [entry])
@@ -156,9 +168,10 @@ class Definition:
             out.contended = contended
             function = FunctionTranslator(out, self.source, None)
             function.types = packing.types
-            arguments = self._arguments(out, packing, aliases) | dict(constants)
-            function.names = {name: arguments[at] for at, name in enumerate(self.signature.names)}
             try:
+                arguments = self._arguments(out, self._packing(out, packing), aliases)
+                arguments |= constants
+                function.names = {it: arguments[at] for at, it in enumerate(self.signature.names)}
                 function.run()
             except CompileError:
                 if not out.widened or out.exhausted:
@@ -185,8 +198,14 @@ class Definition:
             arguments[at] = out.define(
                 names[at], word.ne(0) if kind is NumberKind.BOOL else word, kind
             )
+        for at, slot in zip(packing.wide, itertools.count(packing.first_wide, 2)):
+            bits = joined_words(Expr.load(WORDS, slot), Expr.load(WORDS, slot + 1))
+            arguments[at] = from_bits(out, out.value(bits, NumberKind.U64), packing.scalars[at])
         for at, scalar in packing.scalars.items():
-            arguments[at] = out.hold(cast(out, arguments[at], scalar), names[at])
+            value = cast(out, arguments[at], scalar)
+            if at in self.signature.python_floats:
+                value = replace(value, kind=out.settled(NumberKind.FLOAT))
+            arguments[at] = out.hold(value, names[at])
         for at, array in packing.arrays.items():
             buffer = names[aliases.get(at, at)]
             # Reserve the name. A variable with a buffer's name would be valid, but confusing.

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from vyre_mlir.errors import CompileError
 from vyre_mlir.ir import DataType
 from vyre_mlir.program.arrays import numpy_dtype
 
@@ -33,7 +32,7 @@ class NumberKind(enum.IntEnum):
     I64 = 7
     MIXED64 = 8
     # A float made of constants and integers alone. It has 64 bits but yields to an F32, as Python's
-    # floats do in NumPy. In a kernel without any F64, `Emitter.settled` makes it an F32.
+    # floats do in NumPy. In a kernel with no 64-bit number, `Emitter.settled` makes it an F32.
     FLOAT = 9
     F32 = 10
     F64 = 11
@@ -70,10 +69,7 @@ _BY_VALUE = {
 def common_kind(*kinds: NumberKind) -> NumberKind:
     """The narrowest kind that holds numbers of all these kinds."""
     widest = max(kinds)
-    if widest.is_float:  # As in NumPy, only an F64 has the precision for a 64-bit integer.
-        is_long = any(each.bits == 64 and not each.is_float for each in kinds)
-        return NumberKind.F64 if is_long else widest
-    if widest.bits == 64:
+    if widest.bits == 64 and not widest.is_float:
         kinds = tuple(_BY_VALUE.get(each, each) for each in kinds)
         widest = max(kinds)
     is_mixed = widest.family is NumberKind.I32 and NumberKind.U32.at(widest.bits) in kinds
@@ -101,6 +97,10 @@ class Scalar:
 
     element: DataType
     kind: NumberKind  # The kind of a loaded element. Narrow types exist only in memory.
+
+    @property
+    def name(self) -> str:
+        return "bool" if self.kind is NumberKind.BOOL else str(self.element)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -146,7 +146,7 @@ class Scalar:
         return hash(self.dtype)
 
     def __repr__(self) -> str:
-        return f"vl.{self.element}"
+        return self.name if self.kind is NumberKind.BOOL else f"vl.{self.name}"
 
 
 def saturated(floats: Any, kind: NumberKind) -> np.ndarray[Any, Any]:
@@ -170,11 +170,11 @@ f32 = Scalar(DataType.F32, NumberKind.F32)
 u64 = Scalar(DataType.U64, NumberKind.U64)
 i64 = Scalar(DataType.I64, NumberKind.I64)
 f64 = Scalar(DataType.F64, NumberKind.F64)
-boolean = Scalar(DataType.BOOL, NumberKind.BOOL)
+boolean = Scalar(DataType.U8, NumberKind.BOOL)  # As in NumPy, any byte but zero is true.
 
 # bf16 comes last, so that a search by dtype rarely pays for importing `ml_dtypes`.
-ELEMENTS = (f32, u32, i32, u8, i8, u16, i16, f16, bf16)
-_BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean, np.bool_: boolean}
+ELEMENTS = (f32, u32, i32, f64, u64, i64, boolean, u8, i8, u16, i16, f16, bf16)
+_BUILT_IN: dict[type, Scalar] = {int: i32, float: f32, bool: boolean}
 
 
 def scalar_type(spelling: object) -> Scalar | None:
@@ -183,35 +183,18 @@ def scalar_type(spelling: object) -> Scalar | None:
         spelling = spelling.type
     if not isinstance(spelling, type):
         return spelling if isinstance(spelling, Scalar) else None
-    if issubclass(spelling, np.generic) and spelling is not np.bool_:
+    if spelling in (np.longlong, np.ulonglong):  # These may be distinct classes from `np.int64`.
+        return i64 if spelling is np.longlong else u64
+    if issubclass(spelling, np.generic):
         return next((each for each in ELEMENTS if each.dtype.type is spelling), None)
     return _BUILT_IN.get(spelling)
 
 
+def scalar_of(kind: NumberKind) -> Scalar:
+    """The element type for numbers of this kind. A natural or a MIXED integer has a signed one."""
+    if kind.family in (NumberKind.INT, NumberKind.MIXED):
+        kind = NumberKind.I32.at(kind.bits)
+    return next((each for each in ELEMENTS if each.kind is kind), f64)
+
+
 ELEMENT_FIX = f"use one of {', '.join(map(repr, ELEMENTS))}"
-
-
-@dataclass(frozen=True)
-class Array:
-    """An array parameter: `Array[f32]`, or `Array[f32, 2]` for one with two axes."""
-
-    element: Scalar
-    axes: int = 1
-
-    def __class_getitem__(cls, item: Any) -> Array:
-        spelling, axes = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
-        element = scalar_type(spelling)
-        if element is None or element not in ELEMENTS:
-            raise CompileError(f"An array cannot hold {spelling!r}", fix=ELEMENT_FIX)
-        if type(axes) is not int or not 1 <= axes <= 8:
-            raise CompileError(
-                f"An array cannot have {axes!r} axes", fix="give 1 to 8, as in `Array[f32, 2]`"
-            )
-        return Array(element, axes)
-
-
-class Const:
-    """A compile-time parameter, `Const` or `Const[int]`. Each new value compiles a new kernel."""
-
-    def __class_getitem__(cls, item: object) -> type[Const]:
-        return cls

@@ -25,7 +25,7 @@ class Variant:
         may_assume: bool,
     ) -> None:
         translation = definition.translate(packing, constants, aliases, may_assume=may_assume)
-        self.packing = packing
+        self.packing = translation.packing
         self.program, self.surroundings = translation.program, translation.surroundings
         self.accesses, self.launch = translation.accesses, translation.launch
         self.cooperates, self.fast_math = translation.cooperates, definition.fast_math
