@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
-from vyre_mlir.frontend.polynomials import ONE, Polynomial, Symbol
+from vyre_mlir.analysis.polynomials import ONE, Polynomial, Symbol
 from vyre_mlir.frontend.subgroups import SUBGROUP_SIZE
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.ir import BinaryOp, DataType, Expr, Node, UnaryOp

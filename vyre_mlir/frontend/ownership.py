@@ -16,8 +16,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
+from vyre_mlir.analysis.polynomials import ONE, ZERO, Monomial, Polynomial, Symbol
 from vyre_mlir.frontend.accesses import Accesses, ElementAccess
-from vyre_mlir.frontend.polynomials import ONE, ZERO, Monomial, Polynomial, Symbol
 from vyre_mlir.ir import Expr
 
 _MOST_BOUNDS_TRIED = 64
