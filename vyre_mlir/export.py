@@ -50,7 +50,12 @@ def to_spirv(
 
 def _iree_target(target: TargetLike | None) -> Target:
     """The default is this machine's processor, as it is for `iree-run-module`."""
-    return host_target() if target is None else find_target(target)
+    found = host_target() if target is None else find_target(target)
+    if found.kind == "cuda":
+        raise InputError(
+            "a kernel for CUDA cannot join an IREE model", fix="choose a Vulkan or a CPU target"
+        )
+    return found
 
 
 def to_iree(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vyre_mlir.artifact.processors import cpu_target
+from vyre_mlir.artifact.ptx import cuda_target
 from vyre_mlir.artifact.records import decode, parse_json
 from vyre_mlir.artifact.target import X86_LEVELS, Target
 from vyre_mlir.errors import InputError
@@ -33,6 +34,8 @@ _PROFILES = (
         matrix_size=16,
         matrix_formats=("f16", "bf16"),
     ),
+    cuda_target("cuda-sm80", 80, compute_units=108),
+    cuda_target("cuda-sm90", 90, compute_units=132),
     *map(cpu_target, X86_LEVELS),
 )
 PROFILES = {target.name: target for target in _PROFILES}

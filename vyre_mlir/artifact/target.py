@@ -9,6 +9,8 @@ from vyre_mlir.errors import InputError
 
 # Each level of x86-64 runs the code of those before it.
 X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
+# The compute capabilities that PTX is written for, each times ten. A later GPU runs it too.
+CUDA_CAPABILITIES = (80, 90)
 CUT_SHORT = 2**32 - 1  # The fault number which says that the driver ended a loop early.
 
 _SUBGROUP_SIZES = (0, 1, 2, 4, 8, 16, 32, 64, 128)
@@ -42,6 +44,7 @@ class _Hardware(NamedTuple):
 
 _HARDWARE = {
     "vulkan": _Hardware(is_simt=True, rounds_division=False, has_transcendentals=True),
+    "cuda": _Hardware(is_simt=True, rounds_division=True, has_transcendentals=True),
     "cpu": _Hardware(is_simt=False, rounds_division=True, has_transcendentals=False),
 }
 
@@ -53,7 +56,7 @@ class Target:
     `kind` selects the pipeline and the runtime's back end. A pass asks for an ability instead.
     """
 
-    kind: Literal["vulkan", "cpu"]
+    kind: Literal["vulkan", "cuda", "cpu"]
     name: str = ""
     subgroup_size: int = 0  # It is 0 if the size varies or is unknown, or there are no subgroups.
     max_threads: int = 1024
@@ -77,6 +80,7 @@ class Target:
     rounds_unsigned: bool = False  # A word of 2³¹ or more becomes the nearest float.
     matrix_size: int = 0  # The side of the square matrices that its matrix units multiply, if any.
     matrix_formats: tuple[Literal["f16", "bf16"], ...] = ()  # What they multiply, into `f32`.
+    compute_capability: int = 0  # CUDA's, times ten.
     architecture: Literal["x86_64", "aarch64"] = "x86_64"
     cpu: str = (
         ""  # LLVM's name for the processor. The next field has LLVM's names for its features.
@@ -94,6 +98,10 @@ class Target:
             (self.subgroup_size in _SUBGROUP_SIZES, "subgroup_size is 0 or a power of 2 up to 128"),
             (self.matrix_size in (0, 8, 16), "matrix_size is 0, 8 or 16"),
             (3 <= self.max_parameters <= 64, "max_parameters lies between 3 and 64"),
+            (
+                self.kind != "cuda" or self.compute_capability >= CUDA_CAPABILITIES[0],
+                f"compute_capability is at least {CUDA_CAPABILITIES[0]}",
+            ),
             (self.vector_bytes in (16, 32, 64), "vector_bytes is 16, 32 or 64"),
             (
                 re.fullmatch(r"[a-z0-9_.,+-]*", self.cpu + self.cpu_features),
@@ -133,6 +141,8 @@ class Target:
         if self.kind == "cpu":
             missing = ", ".join(sorted(wanted._instruction_sets() - self._instruction_sets()))
             return f"it needs {missing}, which this processor lacks" if missing else None
+        if wanted.compute_capability > self.compute_capability:
+            return f"it needs compute capability {wanted.compute_capability / 10}"
         if wanted.subgroup_size not in (0, self.subgroup_size):
             return f"it needs subgroups of {wanted.subgroup_size} lanes"
         if wanted.rounding_mode != self.rounding_mode:  # The mode can change what is flushed.

@@ -70,6 +70,16 @@ def emit(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: objec
     return create(name, operands, [result], attributes).result
 
 
+def intrinsic(name: str, *operands: ir.Value, result: ir.Type | None = None) -> ir.Operation:
+    """Calls an LLVM intrinsic by name, since the bindings and IREE disagree on some wrappers."""
+    attributes = {
+        "intrin": f"llvm.{name}",
+        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
+    }
+    return create("llvm.call_intrinsic", operands, [result] if result else [], attributes)
+
+
 def constant(number: int | float, type: ir.Type | None = None) -> ir.Value:
     if type is None:
         is_float = isinstance(number, float)

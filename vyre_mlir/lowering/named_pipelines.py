@@ -69,6 +69,19 @@ def to_cpu(
     return _for_target("cpu", target, fast_math, optimize, start, stop)
 
 
+@named_pipeline("vyre-cuda-pipeline")
+def to_cuda(
+    *,
+    target: str = "cuda-sm80",
+    fast_math: bool = False,
+    optimize: bool = True,
+    start: str = "",
+    stop: str = "",
+) -> Sequence[str]:
+    """From the `vyre` dialect to what `iree-compile` makes PTX of, with the same options."""
+    return _for_target("cuda", target, fast_math, optimize, start, stop)
+
+
 @named_pipeline("vyre-gpu-pipeline")
 def to_gpu(
     *,

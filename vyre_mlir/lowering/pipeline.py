@@ -4,7 +4,7 @@
 from vyre_mlir.lowering import convert, floats, parameters, reports  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 from vyre_mlir.lowering.iree import host  # noqa: F401
-from vyre_mlir.lowering.targets import cpu, gpu, subgroups, vulkan  # noqa: F401
+from vyre_mlir.lowering.targets import cpu, cuda, gpu, subgroups, vulkan  # noqa: F401
 
 CLEAN_UP = ("canonicalize", "cse")
 
@@ -65,6 +65,15 @@ TO_TARGET = {
         *CLEAN_UP,
         "vyre-to-vulkan",
         "vyre-to-hal",
+    ),
+    "cuda": (
+        "vyre-emulate-subgroups",
+        "vyre-expand-floats",
+        "vyre-expand-reports",
+        "vyre-bind-parameters",
+        *CLEAN_UP,
+        "vyre-to-cuda",
+        "vyre-to-nvptx",
     ),
     "cpu": (
         "vyre-emulate-subgroups",

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from vyre_mlir.artifact import ptx
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.saved import Artifact, holds_spirv
 from vyre_mlir.artifact.target import Target
@@ -197,6 +198,11 @@ class Kernel:
         Only the plan says how to launch these. `export.to_spirv` gives code that needs no plan.
         """
         return self.launch_plan().modules() if holds_spirv(self.target) else []
+
+    def ptx(self) -> list[str]:
+        """The PTX of each stage. Only a kernel for CUDA has any."""
+        found = ptx.modules(self.artifact.module)
+        return [found[it.entry].decode() for it in self.artifact.plan.stages if it.entry in found]
 
     def launch_plan(self) -> LaunchPlan:
         """What another Vulkan host must do to run the modules of `spirv`."""

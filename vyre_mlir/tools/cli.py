@@ -84,7 +84,7 @@ _GRAPH = (
         help="an extent of a graph's shapes that its inputs do not decide",
     ),
 )
-_DEVICE = _argument("-d", "--device", default="auto", help="auto, cpu, vulkan or vulkan:N")
+_DEVICE = _argument("-d", "--device", default="auto", help="auto, cpu, vulkan[:N] or cuda[:N]")
 _TARGET = _argument("--target", help=f"{', '.join(PROFILES)}, or a file from `devices --json`")
 _PASSES = (
     _switch("--no-optimize", "leave out the optimiser's passes"),

@@ -5,9 +5,10 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, AnyStr
 
 from vyre_mlir import export
+from vyre_mlir.artifact import ptx
 from vyre_mlir.containers.opening import is_container, node_programs
 from vyre_mlir.dialect.modules import build_module, from_mlir, library_of
 from vyre_mlir.dialect.ops import irdl_definition, new_context
@@ -107,17 +108,32 @@ def _launch_plan(sources: Sequence[Input], options: argparse.Namespace) -> Launc
     return compile(**arguments).launch_plan()
 
 
+def _chosen(modules: Sequence[AnyStr], stage: int, form: str) -> AnyStr:
+    if stage not in range(len(modules)):
+        raise InputError(
+            f"the kernel has {len(modules)} {form} modules, one for each stage of its plan",
+            fix="choose one with --stage, counting from 0",
+        )
+    return modules[stage]
+
+
 def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write SPIR-V that runs as the program declares, or with --stage a module of the plan"""
     if options.stage is None:
         return export.to_spirv(**_to_compile(sources, options))
-    modules = _launch_plan(sources, options).modules()
-    if options.stage not in range(len(modules)):
+    return _chosen(_launch_plan(sources, options).modules(), options.stage, "SPIR-V")
+
+
+def _to_ptx(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
+    """write the PTX of the kernel, or with --stage that of one of its stages"""
+    kernel = compile(**{"target": "cuda-sm80"} | _to_compile(sources, options))
+    if not (modules := kernel.ptx()):
         raise InputError(
-            f"the kernel has {len(modules)} SPIR-V modules, one for each stage of its plan",
-            fix="choose one with --stage, counting from 0",
+            f"a kernel for {kernel.target.kind} has no PTX", fix="choose a CUDA target"
         )
-    return modules[int(options.stage)]
+    if options.stage is None:
+        return ptx.joined(modules).encode()
+    return _chosen(modules, options.stage, "PTX").encode()
 
 
 def _to_plan(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
@@ -158,6 +174,7 @@ _TRANSLATIONS: dict[str, Translation] = {
     "to-wire": _to_wire,
     "to-wire-text": _to_wire_text,
     "to-spirv": _to_spirv,
+    "to-ptx": _to_ptx,
     "to-plan": _to_plan,
     "to-launch": _to_launch,
     "to-iree": _to_iree,

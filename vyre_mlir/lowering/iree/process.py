@@ -31,6 +31,8 @@ _COMMON_FLAGS = (
 _APART = "--iree-hal-link-executables=false"
 _KIND_FLAGS = {
     "vulkan": (_APART,),
+    # The code is LLVM's already. IREE's own lowering would make workgroup memory dynamic.
+    "cuda": (_APART, "--compile-from=executable-targets"),
     # LLVM's vector-combine pass can loop for ever on the shuffles that join registers.
     "cpu": ("--iree-llvmcpu-debug-symbols=false", "--disable-vector-combine"),
 }

@@ -8,7 +8,7 @@ GPU's threads on one word that takes quadratic time, so three things limit the c
 - Otherwise a thread waits after each failure, for longer every time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import UNBOUNDED
@@ -203,12 +203,18 @@ class _Expansion:
         return _Progress(is_pending, now.value, old, self._back_off(failed, now.wait))
 
 
-def expand_updates(stage: ir.Operation, *, can_vote: bool = True) -> None:
+def expand_updates(
+    stage: ir.Operation,
+    *,
+    can_vote: bool = True,
+    keeps: Callable[[ir.Operation], bool] = lambda op: Operator.of(op).is_native,
+) -> None:
     """Leave in a stage only the updates that are one instruction.
 
-    `can_vote` says that a subgroup op works among whichever lanes reach it.
+    `can_vote` says that a subgroup op works among whichever lanes reach it. `keeps` says which
+    updates the target has an instruction for.
     """
-    ops = [op for op in nested(stage, "vyre.update") if not Operator.of(op).is_native]
+    ops = [op for op in nested(stage, "vyre.update") if not keeps(op)]
     is_known = bool(ops) and not unknown_ops(stage)
     # All are judged first, since an expansion changes which accesses its buffer has.
     are_unseen = [is_known and _is_unseen_sum(op) for op in ops]

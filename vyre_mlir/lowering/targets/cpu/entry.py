@@ -44,7 +44,7 @@ def _on_the_stack(size: int) -> ir.Value:
 
 def _get_mxcsr() -> ir.Value:
     cell = _on_the_stack(4)
-    memory.intrinsic("x86.sse.stmxcsr", cell)
+    build.intrinsic("x86.sse.stmxcsr", cell)
     return build.emit("llvm.load", build.int_type(), cell)
 
 
@@ -52,7 +52,7 @@ def _set_mxcsr(mode: ir.Value) -> None:
     with at_start(ir.InsertionPoint.current.block):
         cell = _on_the_stack(4)
     build.create("llvm.store", [mode, cell])
-    memory.intrinsic("x86.sse.ldmxcsr", cell)
+    build.intrinsic("x86.sse.ldmxcsr", cell)
 
 
 class _Architecture(NamedTuple):
@@ -76,8 +76,8 @@ _ARCHITECTURES = {
     "aarch64": _Architecture(
         "arm_64",
         "e-m:e-p270:32:32-p271:32:32-p272:64:64-i8:8:32-i16:16:32-i64:64-i128:128-n32:64-S128-Fn32",
-        lambda: memory.intrinsic("aarch64.get.fpcr", result=build.int_type(64)).result,
-        functools.partial(memory.intrinsic, "aarch64.set.fpcr"),
+        lambda: build.intrinsic("aarch64.get.fpcr", result=build.int_type(64)).result,
+        functools.partial(build.intrinsic, "aarch64.set.fpcr"),
         flush_results=1 << 24,
     ),
 }
@@ -118,7 +118,7 @@ def _keep_floats_exact(stage: ir.Operation) -> None:
         has_floats |= op.name.startswith(("arith.", "math.")) and any(map(_is_float, op.operands))
         if op.name in ("arith.mulf", "arith.divf") and (is_exact or is_double(op.result)):
             with after(op):
-                fence = memory.intrinsic("arithmetic.fence", op.result, result=op.result.type)
+                fence = build.intrinsic("arithmetic.fence", op.result, result=op.result.type)
             op.result.replace_all_uses_except(fence.result, fence)
     if keeps_operands or (has_floats and is_exact):
         architecture = _architecture(target_of(stage))

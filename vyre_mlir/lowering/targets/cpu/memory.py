@@ -43,16 +43,6 @@ def runs(offsets: Sequence[int], native: int) -> list[tuple[range, Spacing]]:
     return [(range(width), Spacing.SCATTERED)]
 
 
-def intrinsic(name: str, *operands: ir.Value, result: ir.Type | None = None) -> ir.Operation:
-    """Calls an LLVM intrinsic by name, since the bindings and IREE disagree on some wrappers."""
-    attributes = {
-        "intrin": f"llvm.{name}",
-        "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
-    }
-    return build.create("llvm.call_intrinsic", operands, [result] if result else [], attributes)
-
-
 def pointer_type() -> ir.Type:
     return ir.Type.parse("!llvm.ptr")
 
@@ -117,7 +107,9 @@ def load_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, width: i
         packed = build.emit("llvm.load", _packed(type), at)
         return build.emit("llvm.extractvalue", type, packed, position=field(0))
     name = "masked.gather" if is_scattered else "masked.load"
-    return intrinsic(name, at, _explicit(mask, width), build.constant(0, type), result=type).result
+    return build.intrinsic(
+        name, at, _explicit(mask, width), build.constant(0, type), result=type
+    ).result
 
 
 def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: ir.Value) -> None:
@@ -128,7 +120,7 @@ def store_lanes(words: ir.Value, index: ir.Value, mask: ir.Value | None, value: 
         build.create("llvm.store", [packed, at])
     else:
         name = "masked.scatter" if is_scattered else "masked.store"
-        intrinsic(name, value, at, _explicit(mask, simd.width_of(value)))
+        build.intrinsic(name, value, at, _explicit(mask, simd.width_of(value)))
 
 
 def may_write(op: ir.Operation) -> bool:

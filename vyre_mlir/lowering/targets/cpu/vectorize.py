@@ -54,7 +54,7 @@ def _both(mask: Mask, flags: ir.Value) -> ir.Value:
 
 def _unlikely(flag: ir.Value) -> ir.Value:
     """The same flag, with a hint that LLVM should spend no registers on the case that it holds."""
-    return memory.intrinsic("expect", flag, build.constant(False), result=flag.type).result
+    return build.intrinsic("expect", flag, build.constant(False), result=flag.type).result
 
 
 class _Vectorizer:

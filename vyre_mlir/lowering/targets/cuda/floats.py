@@ -1,0 +1,65 @@
+"""The `f32` ops that stand for NVIDIA's flushing or approximate instructions.
+
+LLVM makes every other float op the IEEE instruction that it names, and fuses none of them.
+"""
+
+import functools
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats.reals import known_float
+from vyre_mlir.lowering.kernel import fast_math, is_double
+from vyre_mlir.lowering.targets.cuda.instructions import assembly, nvvm
+from vyre_mlir.lowering.walk import Rule, made_by, nested, rewrite_each
+
+_APPROXIMATE = {
+    "math.exp2": "ex2.approx.ftz",
+    "math.log2": "lg2.approx.ftz.f",
+    "math.sin": "sin.approx.ftz.f",
+    "math.cos": "cos.approx.ftz.f",
+    "math.rsqrt": "rsqrt.approx.ftz.f",
+}
+
+
+def _instruction(name: str, *operands: ir.Value) -> ir.Value:
+    return nvvm(name, build.float_type(), *operands)
+
+
+def _renamed(name: str) -> Rule:
+    return lambda op: _instruction(name, *op.operands)
+
+
+def _fma(op: ir.Operation) -> ir.Value:
+    """`vyre-expand-floats` has written sums and flushes as Fmas with a factor of 1."""
+    a, b, c = op.operands
+    if known_float(b) == 1:
+        return assembly("add.rn.ftz.f32", a.type, a, c)
+    return assembly("fma.rn.ftz.f32", a.type, a, b, c)
+
+
+def _approximate_quotient(op: ir.Operation) -> ir.Value:
+    """As a product, it lets LLVM share the reciprocal and take it out of loops."""
+    dividend, divisor = op.operands
+    if root := made_by(divisor, "math.sqrt"):
+        return build.fmul(dividend, _instruction(_APPROXIMATE["math.rsqrt"], *root.operands))
+    return build.fmul(dividend, _instruction("rcp.approx.ftz.f", divisor))
+
+
+def _on_singles(rule: Rule, op: ir.Operation) -> object:
+    return rule(op) if op.result.type == build.float_type() else None
+
+
+def _rewrite_singles(stage: ir.Operation, rules: dict[str, Rule]) -> None:
+    singles = {name: functools.partial(_on_singles, rule) for name, rule in rules.items()}
+    rewrite_each(stage, singles)
+
+
+def lower_floats(stage: ir.Operation) -> None:
+    rules = {"math.fma": _fma} | {name: _renamed(it) for name, it in _APPROXIMATE.items()}
+    if fast_math(stage):
+        _rewrite_singles(stage, {"arith.divf": _approximate_quotient})
+        rules["math.sqrt"] = _renamed("sqrt.approx.ftz.f")
+        for op in nested(stage, "arith.addf", "arith.subf", "arith.mulf"):
+            if not is_double(op.result):
+                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    _rewrite_singles(stage, rules)
