@@ -109,6 +109,11 @@ def _element(out: Emitter, array: Any, index: Any) -> Expr:
             f"an atomic needs an array, but this is {describe(array)}",
             "pass the array and the index apart, as in `vl.atomic_add(counts, i, 1)`",
         )
+    if array.private:
+        out.refuse(
+            f"`{array.buffer}` is a local array, which no other thread can update",
+            "write `+=`, `min` or the like in place of the atomic",
+        )
     return memory.position(out, array, index)
 
 

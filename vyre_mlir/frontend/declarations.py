@@ -45,14 +45,19 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
     """Gives each variable a Let in the innermost statement list that contains all its uses.
 
     If the first use is an assignment in that list, it becomes the Let. Otherwise the Let gives
-    zero.
+    zero. A local array's declaration moves to the same place. No array outlives a trip of the loop
+    that makes it, so this never takes one out of a loop.
     """
+    arrays = {node.buffer: node for node in ir.walk_nodes(body) if isinstance(node, ir.Local)}
     # For each variable, the statement of that innermost list which contains its first use.
     first_use: dict[str, Path] = {}
     for path, node in _with_paths(body, ()):
         names = [item.name for item in ir.walk(ir.operands(node)) if isinstance(item, ir.Var)]
+        if arrays:
+            items = (node, *ir.walk(ir.operands(node)))
+            names += [name for item in items for name in ir.named_buffers(item) if name in arrays]
         for name in [*names, node.name] if isinstance(node, ir.Assign) else names:
-            if name in kinds:
+            if name in kinds or name in arrays:
                 first = first_use.setdefault(name, path)
                 while first[:-1] != path[: len(first) - 1]:
                     first = first[:-2]
@@ -66,7 +71,9 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
         for index, node in enumerate(statements):
             path = (*prefix, index)
             for name in due.get(path, ()):
-                if isinstance(node, ir.Assign) and node.name == name:
+                if name in arrays:
+                    result.append(arrays[name])
+                elif isinstance(node, ir.Assign) and node.name == name:
                     node = ir.Let(name, node.value, origin=node.origin)
                 else:
                     result.append(ir.Let(name, _zero(kinds[name]), origin=node.origin))
@@ -74,7 +81,8 @@ def declare(body: Sequence[Node], kinds: Mapping[str, NumberKind]) -> tuple[Node
                 field: rebuild(getattr(node, field), (*path, arm))
                 for arm, field in enumerate(node.field_groups.bodies)
             }
-            result.append(replace(node, **inner) if inner else node)
+            if not isinstance(node, ir.Local):
+                result.append(replace(node, **inner) if inner else node)
         return tuple(result)
 
     return rebuild(body, ())

@@ -143,7 +143,7 @@ class ExpressionTranslator(abc.ABC):
             case ast.Subscript(owner, index):
                 array, item = self.evaluate(owner), self.evaluate(index)
                 if isinstance(array, ArrayRef):
-                    return memory.load(out, array, memory.position(out, array, item))
+                    return memory.item(out, array, item)
                 if isinstance(array, KernelObject):
                     if (found := array.item(out, item)) is NotImplemented:
                         out.refuse(f"cannot index {describe(array)}", "call one of its methods")

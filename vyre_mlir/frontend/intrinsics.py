@@ -1,8 +1,9 @@
-"""The functions of `vyre_mlir.lang` for ids, the launch's size, workgroup arrays and unrolling."""
+"""The functions of `vyre_mlir.lang` for ids, the launch's size, new arrays and unrolling."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from vyre_mlir import ir
@@ -10,7 +11,7 @@ from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type
 from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
 
-_MAX_SHARED_ELEMENTS = 1 << 24
+_MAX_ELEMENTS = 1 << 24
 
 
 def _axis(out: Emitter, axis: Any) -> int:
@@ -57,22 +58,39 @@ def global_size(out: Emitter, axis: int = 0) -> Value:
     return Value(out.global_sizes[axis], NumberKind.INT)
 
 
-@Intrinsic
-def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
-    """An array that the threads of a workgroup share. It holds zeros when the workgroup starts."""
+def _new_array(out: Emitter, what: str, shape: Any, dtype: Any) -> ArrayRef:
     shape = shape if isinstance(shape, tuple) else (shape,)
     constant = 0 < len(shape) <= 8 and all(type(each) is int and each > 0 for each in shape)
-    if not constant or math.prod(shape) > _MAX_SHARED_ELEMENTS:
+    if not constant or math.prod(shape) > _MAX_ELEMENTS:
         out.refuse(
-            f"a workgroup array needs a constant shape of 1 to {_MAX_SHARED_ELEMENTS:,} elements",
-            "write `vl.shared(256, vl.f32)`; a size may be a global or a `vl.Const` parameter",
+            f"a {what} array needs a constant shape of 1 to {_MAX_ELEMENTS:,} elements",
+            "give a number or a tuple of them; a size may be a global or a `vl.Const` parameter",
         )
     element = scalar_type(dtype)
     if element is None or element not in ELEMENTS:
-        out.refuse("a workgroup array cannot hold this type", ELEMENT_FIX)
-    name, size = out.fresh(out.assigned_name), math.prod(shape)
-    out.shared.append(ir.BufferDecl.workgroup(name, size, element.element))
-    return ArrayRef(name, element, shape, size, shared=True)
+        out.refuse(f"a {what} array cannot hold this type", ELEMENT_FIX)
+    return ArrayRef(out.fresh(out.assigned_name), element, shape, math.prod(shape))
+
+
+@Intrinsic
+def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
+    """An array that the threads of a workgroup share. It holds zeros when the workgroup starts."""
+    array = _new_array(out, "workgroup", shape, dtype)
+    out.shared.append(ir.BufferDecl.workgroup(array.buffer, _count(array), array.element.element))
+    return replace(array, shared=True)
+
+
+@Intrinsic
+def local(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
+    """A new array of zeros that belongs to this thread. Its indices may be run-time values."""
+    array = _new_array(out, "local", shape, dtype)
+    out.emit(ir.Local(array.buffer, array.element.element, _count(array)))
+    return replace(array, private=True)
+
+
+def _count(array: ArrayRef) -> int:
+    assert isinstance(array.size, int)
+    return array.size
 
 
 @Intrinsic

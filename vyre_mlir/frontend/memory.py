@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
+from dataclasses import replace
 from typing import Any
 
 from vyre_mlir import ir
@@ -23,20 +25,46 @@ def position(out: Emitter, array: ArrayRef, index: Any, *, checked: bool = True)
     """The position of an element in its buffer. Evaluating it faults if it is out of range."""
     indices = index if isinstance(index, tuple) else (index,)
     if len(indices) != len(array.shape):
+        name = describe(array).removeprefix("the array ")
         out.refuse(
-            f"`{array.buffer}` is {len(array.shape)}-D, but this index is {len(indices)}-D",
+            f"{name} is {len(array.shape)}-D, but this index is {len(indices)}-D",
             "give one index for each axis, as in `a[i, j]` for a `vl.Array[vl.f32, 2]`",
         )
-    numbers = []
-    for each, extent in zip(indices, array.shape, strict=True):
+    return _index(array, _axes(out, array, indices, checked), checked)
+
+
+def _axes(
+    out: Emitter, array: ArrayRef, indices: tuple[Any, ...], checked: bool
+) -> tuple[tuple[Expr, Expr], ...]:
+    """The index and the extent on each of the buffer's axes, as far as `indices` go."""
+    axes = []
+    for each, extent in zip(indices, array.shape, strict=False):
         if isinstance(each, slice):
             out.refuse("an array cannot be sliced in a kernel", "add the offset to each index")
         if out.kind(each) is NumberKind.BOOL:
             out.refuse("NumPy would take a bool index for a mask", "convert it with `int(...)`")
         number = _counted(out, array, each, extent) if checked and isinstance(each, int) else each
-        numbers.append(out.shown(integer(out, number, "an index")))
-    shape = tuple(out.convert(extent, NumberKind.U32).expr for extent in array.shape)
-    return ir.Index(array.buffer, tuple(numbers), shape, checked)
+        shown = out.shown(integer(out, number, "an index"))
+        axes.append((shown, out.convert(extent, NumberKind.U32).expr))
+    return (*array.outer, *axes)
+
+
+def _index(array: ArrayRef, axes: tuple[tuple[Expr, Expr], ...], checked: bool) -> ir.Index:
+    indices, shape = zip(*axes, strict=True)
+    return ir.Index(array.buffer, indices, shape, checked)
+
+
+def item(out: Emitter, array: ArrayRef, index: Any, *, in_range: bool = False) -> Any:
+    """Builds `array[index]`, which is a view of a row if the index leaves some axes out."""
+    indices = index if isinstance(index, tuple) else (index,)
+    if not 0 < len(indices) < len(array.shape):
+        return load(out, array, position(out, array, index, checked=not in_range))
+    outer = _axes(out, array, out.hold(indices), checked=not in_range)
+    if not in_range:  # Python raises here, even if the row is never used.
+        out.define("row", _index(array, outer, checked=True), NumberKind.U32)
+    shape = array.shape[len(indices) :]
+    size = functools.reduce(functools.partial(binary, out, ast.Mult()), shape)
+    return replace(array, shape=shape, size=size, outer=outer)
 
 
 def _counted(out: Emitter, array: ArrayRef, index: int, extent: int | Value) -> int | Value:
@@ -82,7 +110,10 @@ def store(out: Emitter, array: ArrayRef, at: Expr, value: Any) -> None:
 def look_up(out: Emitter, name: str, table: Any, index: Any) -> Any:
     """Indexes a tuple or another constant. A run-time index becomes a chain of selects."""
     if isinstance(table, Value):
-        out.refuse(f"cannot index {describe(table)}", "give all the indices at once: `a[i, j]`")
+        out.refuse(
+            f"cannot index {describe(table)}",
+            "for `a[i, j]`, annotate the array with its axes, as in `vl.Array[vl.f32, 2]`",
+        )
     if is_constant(index) and isinstance(table, tuple | bytes | str | range):
         return fold(out, operator.getitem, table, index)
     if is_constant((table, index)):
@@ -95,7 +126,7 @@ def look_up(out: Emitter, name: str, table: Any, index: Any) -> Any:
     checked = ir.Index(name, (out.shown(integer(out, index, "an index")),), (Expr.u32(len(table)),))
     word = out.define("item", checked, NumberKind.U32).expr
     result = table[0]
-    for number, item in enumerate(table[1:], 1):
+    for number, each in enumerate(table[1:], 1):
         out.step()
-        result = select(out, Value(word.eq(number), NumberKind.BOOL), item, result)
+        result = select(out, Value(word.eq(number), NumberKind.BOOL), each, result)
     return result

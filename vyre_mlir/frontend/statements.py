@@ -120,7 +120,7 @@ class StatementTranslator(ExpressionTranslator):
             self._declared[name] = declared
         if node.value is None:
             return
-        self.out.assigned_name = name or "shared"
+        self.out.assigned_name = name or "array"
         unpacks = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
         value = self.consumed(node.value) if unpacks else self.evaluate(node.value)
         if len(targets) > 1 or isinstance(value, tuple):
@@ -162,7 +162,7 @@ class StatementTranslator(ExpressionTranslator):
         if not isinstance(array, ArrayRef) or not isinstance(target, ast.Subscript):
             self.out.refuse(
                 "only a variable or an array's element can be assigned",
-                "use a variable for each item, an array parameter or `vl.shared`",
+                "use a variable for each item, or an array such as `vl.local(4, vl.f32)`",
             )
         return array, memory.position(self.out, array, self.evaluate(target.slice))
 
@@ -178,7 +178,8 @@ class StatementTranslator(ExpressionTranslator):
             old = memory.load(out, array, at)
             new = operators.binary(out, node.op, old, self.evaluate(node.value))
             memory.store(out, array, at, new)
-            out.plain_updates.append(out.statements[-1])
+            if not array.private:
+                out.plain_updates.append(out.statements[-1])
             return
         start = len(out.statements)
         value = self.evaluate(node.value)
@@ -316,7 +317,7 @@ class StatementTranslator(ExpressionTranslator):
             self.names = self.names | dict.fromkeys(assigned_names(node.target), SET_IN_A_LOOP)
         with self._loop(node, always_runs=always_runs) as exits, out.into([]) as body:
             if array is not None:
-                item = memory.load(out, array, memory.position(out, array, item, checked=False))
+                item = memory.item(out, array, item, in_range=True)
             self._assign(node.target, item)
             self._trip(exits, node.body)
         self._run_time_nesting -= 1

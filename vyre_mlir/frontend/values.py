@@ -63,13 +63,15 @@ def tuple_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
 
 @dataclass(frozen=True, eq=False)
 class ArrayRef:
-    """A reference to an array parameter or to a workgroup array."""
+    """A reference to an array parameter, a workgroup array or a local array, or to a row of one."""
 
     buffer: str
     element: Scalar
     shape: tuple[int | Value, ...]
     size: int | Value
     shared: bool = False
+    private: bool = False  # Whether each thread has its own.
+    outer: tuple[tuple[Expr, Expr], ...] = ()  # A row's index and extent on each earlier axis.
 
 
 @dataclass(frozen=True)
@@ -186,7 +188,7 @@ def describe(value: object) -> str:
     """Names a value in an error message."""
     match value:
         case ArrayRef():
-            return f"the array `{value.buffer}`"
+            return f"{'a row of' if value.outer else 'the array'} `{value.buffer}`"
         case Value(kind=kind):
             return f"a run-time {kind}"
         case Range():
