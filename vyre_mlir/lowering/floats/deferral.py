@@ -21,7 +21,7 @@ from vyre_mlir.lowering.floats.opacity import (
     opacities,
 )
 from vyre_mlir.lowering.floats.reals import is_float
-from vyre_mlir.lowering.kernel import target_of
+from vyre_mlir.lowering.kernel import reads_subnormals_as_zero
 from vyre_mlir.lowering.walk import after, blocks, definition, nested, replace, terminator, users
 
 _SUMS = ("arith.addf", "arith.subf", "math.fma")
@@ -52,7 +52,7 @@ def _flushing_ops(stage: ir.Operation) -> list[ir.Operation]:
 
     The result must be flushed as well, because a compiler may simplify x·1 to x.
     """
-    ops = nested(stage, *_SUMS, *["arith.mulf"] * target_of(stage).subnormals_are_zero)
+    ops = nested(stage, *_SUMS, *["arith.mulf"] * reads_subnormals_as_zero(stage))
     singles = (op for op in ops if is_float(op.result))
     return [op for op in singles if all(user.name == "vyre.flush" for user in users(op.result))]
 

@@ -20,6 +20,7 @@ from vyre_mlir.lowering.floats.reals import (
 
 _ERF_IS_ONE = {32: 4.0, 64: 6.0}
 _ERFC_IS_ZERO = {32: 10.0, 64: 28.0}
+_LIFT = 2.0**64  # Where Fma is split, the terms for a tiny x would underflow without this.
 
 
 def _magnitude_up_to(x: Real, limit: float) -> Real:
@@ -30,7 +31,8 @@ def _magnitude_up_to(x: Real, limit: float) -> Real:
 def erf(x: Real, exp: Routine = exponentials.exp) -> Real:
     size = _magnitude_up_to(x, _ERF_IS_ONE[x.width])
     square = size * size
-    small = fma(size, polynomial(square, ERF[x.width]), size)
+    lifted = size * _LIFT
+    small = fma(lifted, polynomial(square, ERF[x.width]), lifted) * (1 / _LIFT)
     large = fma(-exp(-square), polynomial(size - 1, ERF_TAIL[x.width]), 1)
     return flip_sign(where(size < 1, small, large), x.bits)
 

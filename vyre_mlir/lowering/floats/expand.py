@@ -10,6 +10,7 @@ from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.floats import (
     arcs,
     division,
+    doubles,
     error_function,
     exponentials,
     fast,
@@ -20,7 +21,7 @@ from vyre_mlir.lowering.floats import (
 )
 from vyre_mlir.lowering.floats.bounds import Bound, bounds_in
 from vyre_mlir.lowering.floats.flushing import Flushing
-from vyre_mlir.lowering.floats.fusing import fused, fused_in_range
+from vyre_mlir.lowering.floats.fusing import fused, fused_double, fused_in_range
 from vyre_mlir.lowering.floats.opacity import disguised, once_defined
 from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
@@ -28,12 +29,11 @@ from vyre_mlir.lowering.floats.reals import (
     Routine,
     applied,
     instruction,
-    is_double,
     known_float,
 )
 from vyre_mlir.lowering.floats.roots import Root
 from vyre_mlir.lowering.floats.underflow import mending_rules
-from vyre_mlir.lowering.kernel import fast_math, stages, target_of
+from vyre_mlir.lowering.kernel import fast_math, is_double, stages, target_of
 from vyre_mlir.lowering.walk import (
     Rule,
     ancestors,
@@ -64,7 +64,7 @@ _NEVER_SUBNORMAL: dict[str, Routine] = {
     "math.erf": error_function.erf,
     "vyre.length": arcs.hypot,
 }
-ROUTINES: dict[str, Routine] = {
+_ROUTINES: dict[str, Routine] = {
     **_NEVER_SUBNORMAL,
     "math.atan2": arcs.atan2,
     "math.erfc": error_function.erfc,
@@ -73,13 +73,18 @@ ROUTINES: dict[str, Routine] = {
 }
 
 
-def _for_singles(rules: dict[str, Rule]) -> dict[str, Rule]:
-    """The same rules, which now leave alone the ops on `f64`."""
+def _by_width(singles: dict[str, Rule], wide: dict[str, Rule]) -> dict[str, Rule]:
+    """Applies the `wide` rules to the ops on `f64`, and the others to all the rest."""
 
     def apply(op: ir.Operation) -> ir.Value | Sequence[ir.Value] | None:
-        return None if is_double(op.operands[0]) else rules[op.name](op)
+        rule = (wide if is_double(op.operands[0]) else singles).get(op.name)
+        return rule(op) if rule else None
 
-    return dict.fromkeys(rules, apply)
+    return dict.fromkeys(singles | wide, apply)
+
+
+def _as_rules(routines: dict[str, Routine]) -> dict[str, Rule]:
+    return {name: functools.partial(applied, routine) for name, routine in routines.items()}
 
 
 def _approximate_quotient(op: ir.Operation) -> ir.Value | None:
@@ -126,10 +131,13 @@ class _Expansion:
             bounds = bounds_in(stage)
             self.radicands = {op.result: bounds[op.operands[0]] for op in roots}
             self.rules["math.sqrt"] = self.sqrt
-        self.rules = _for_singles(self.rules) | dict.fromkeys(ROUTINES, self.call)
+        wide: dict[str, Rule] = {"arith.cmpf": _hide_limit} if self.target.is_simt else {}
+        if not self.target.fused_fma:
+            wide["math.fma"] = functools.partial(applied, fused_double)
+        self.rules = _by_width(self.rules, wide) | dict.fromkeys(_ROUTINES, self.call)
 
     def call(self, op: ir.Operation) -> ir.Value:
-        routine = ROUTINES[op.name]
+        routine = _ROUTINES[op.name]
         if self.is_fast and not is_double(op.result):
             primitives = fast.HARDWARE if self.target.has_transcendentals else fast.POLYNOMIALS
             routine = getattr(primitives, op.name.partition(".")[2], routine)
@@ -190,12 +198,16 @@ def expand_floats(module: ir.Operation) -> None:
     mended. A loop that only reads runs without that first, and again if it met a tiny factor. Where
     only Fma flushes, sums and flushes become Fmas.
 
-    Of the ops on `f64`, only the functions are expanded, and `fast_math` does not change them.
+    `fast_math` does not change the ops on `f64`, which keep their subnormals. A GPU's own quotient
+    or root of those is checked, and computed again unless it is correctly rounded.
     """
     for stage in stages(module):
         expansion = _Expansion(stage)
         rewrite_each(stage, expansion.rules)
-        # The routines that build on a GPU's approximations tolerate an Fma that rounds twice.
-        if not expansion.target.fused_fma and not expansion.is_fast:
-            fuse = functools.partial(applied, fused_in_range)
-            rewrite_each(stage, _for_singles({"math.fma": fuse}))
+        if not expansion.target.rounds_division:
+            exact = _as_rules({"arith.divf": doubles.quotient, "math.sqrt": doubles.root})
+            rewrite_each(stage, _by_width({}, exact))
+        if not expansion.target.fused_fma:
+            fuse = _as_rules({"math.fma": fused_in_range})
+            # The routines for `fast_math` tolerate an Fma that rounds twice.
+            rewrite_each(stage, _by_width({} if expansion.is_fast else fuse, fuse))

@@ -23,6 +23,7 @@ from vyre_mlir.lowering.floats.reals import (
     pair_sum,
     polynomial,
     scaled,
+    times_power_of_two,
     two_sum,
     where,
 )
@@ -32,11 +33,6 @@ EXP_RANGE = (-87.33654, 88.72283)
 EXP2_RANGE = (-126.0, 127.99999)
 _HYPERBOLIC_LIMIT = {32: 89.415985, 64: 710.4758600739439}  # Above this, sinh and cosh overflow.
 _TANH_IS_ONE = {32: 9.5, 64: 19.5}  # From here on, tanh x rounds to 1.
-
-
-def times_power_of_two(x: Real, power: ir.Value) -> Real:
-    """Returns x·2ⁿ, where n is in the low bits of `power`. The result must be a normal number."""
-    return Real.from_bits(build.add(x.bits, build.shl(power, x.format.fraction_bits)))
 
 
 def _overflow(x: Real, highest: float, result: Real) -> Real:

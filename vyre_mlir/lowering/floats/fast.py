@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.floats import error_function, logarithms, powers
 from vyre_mlir.lowering.floats.coefficients import FAST_EXP2, FAST_LOG2, FAST_SIN, HALF_PI
-from vyre_mlir.lowering.floats.exponentials import EXP2_RANGE, saturate, times_power_of_two
+from vyre_mlir.lowering.floats.exponentials import EXP2_RANGE, saturate
 from vyre_mlir.lowering.floats.reals import (
     Real,
     Routine,
@@ -20,6 +20,7 @@ from vyre_mlir.lowering.floats.reals import (
     instruction,
     nearest_integer,
     polynomial,
+    times_power_of_two,
     where,
 )
 

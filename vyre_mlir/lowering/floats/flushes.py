@@ -12,7 +12,7 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering.floats.bounds import INFINITE, NORMAL, SUBNORMAL, bounds_in, exponent_of
 from vyre_mlir.lowering.floats.deferral import COPIES, defer_flushes
 from vyre_mlir.lowering.floats.reals import is_float, known_float
-from vyre_mlir.lowering.kernel import remark, stages, target_of
+from vyre_mlir.lowering.kernel import reads_subnormals_as_zero, remark, stages, target_of
 from vyre_mlir.lowering.walk import nested, replace, users
 
 # A value has the *blind spot* e if its uses give the same results for every number, of either sign,
@@ -132,7 +132,7 @@ def drop_flushes(module: ir.Operation) -> None:
     """
     for stage in stages(module):
         if total := len(nested(stage, "vyre.flush")):
-            if (target := target_of(stage)).subnormals_are_zero or target.flushes_with_fma:
+            if reads_subnormals_as_zero(stage) or target_of(stage).flushes_with_fma:
                 defer_flushes(stage)
             _drop_from(stage)
             left = len(nested(stage, "vyre.flush"))

@@ -132,4 +132,4 @@ def disguised(value: ir.Value) -> ir.Value:
     """
     spare = -MAX_INVOCATIONS % 2**32
     zero = build.shr(build.add(build.shr(build.grid(), 1), spare // 4), 31)
-    return build.as_float(build.xor(build.as_bits(value), zero))
+    return build.as_float(build.xor(build.as_bits(value), build.resize(zero, value.type.width)))

@@ -62,7 +62,7 @@ class Format(NamedTuple):
 
     @property
     def type(self) -> ir.Type:
-        return (ir.F32Type if self.width == 32 else ir.F64Type).get()
+        return build.float_type(self.width)
 
 
 SINGLE, DOUBLE = Format(32, 23, keeps_subnormals=False), Format(64, 52, keeps_subnormals=True)
@@ -86,7 +86,7 @@ class Real:
 
     @staticmethod
     def from_bits(bits: ir.Value) -> "Real":
-        return Real(build.convert("bitcast", bits, _format_of(bits).type))
+        return Real(build.as_float(bits))
 
     @staticmethod
     def from_integer(signed: ir.Value, format: Format = SINGLE) -> "Real":
@@ -102,7 +102,7 @@ class Real:
 
     @property
     def bits(self) -> ir.Value:
-        return build.convert("bitcast", self.value, build.int_type(self.width))
+        return build.as_bits(self.value)
 
     def constant(self, number: float) -> "Real":
         """A number in this value's format."""
@@ -159,10 +159,6 @@ def is_float(value: ir.Value) -> bool:
     return isinstance(value.type, ir.F32Type)
 
 
-def is_double(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.F64Type)
-
-
 def known_float(value: ir.Value) -> float | None:
     """The value of an `f32` constant, or None if the value is not one."""
     op = producer(value)
@@ -203,6 +199,11 @@ def clamp(x: Real, low: float, high: float) -> Real:
     return where(x < low, low, where(x > high, high, x))
 
 
+def is_regular(x: Real) -> ir.Value:
+    """Whether x is finite and not zero."""
+    return build.less(build.sub(abs(x).bits, 1), x.format.exponent - 1)
+
+
 def exponent_field(x: Real) -> ir.Value:
     return build.shr(build.and_(x.bits, x.format.exponent), x.format.fraction_bits)
 
@@ -226,6 +227,11 @@ def decompose(x: Real, least: int) -> tuple[Real, ir.Value]:
     distance = build.sub(bits, least)
     significand = Real.from_bits(build.add(build.and_(distance, format.fraction), least))
     return significand, build.shr_signed(distance, format.fraction_bits)
+
+
+def times_power_of_two(x: Real, power: ir.Value) -> Real:
+    """Returns x·2ⁿ, where n is in the low bits of `power`. The result must be a normal number."""
+    return Real.from_bits(build.add(x.bits, build.shl(power, x.format.fraction_bits)))
 
 
 def scaled(x: Real, power: ir.Value) -> Real:
@@ -265,6 +271,19 @@ class Pair(NamedTuple):
 
     def rounded(self) -> Real:
         return self.high + self.low
+
+
+def rounded_and_scaled(exact: Pair, power: ir.Value) -> Real:
+    """Returns the `f64` nearest to exact·2ⁿ, even if that is subnormal.
+
+    The high part must be the rounded sum, and within 2^±150. Only the sign of the low part matters.
+    """
+    reach, digits = DOUBLE.bias + 250, DOUBLE.digits  # Beyond this, the result is 0 or ∞.
+    n = build.min_signed(build.max_signed(power, -reach), reach)
+    # Scaling rounds a second time. If that meets a tie, the low part has to break it.
+    lost = exact.high - scaled(scaled(exact.high, n), build.sub(0, n))
+    is_tie = compare("oeq", scaled(abs(lost), build.add(n, digits + 1)), 2 * DOUBLE.least_normal)
+    return scaled(where(build.and_(is_tie, lost * exact.low > 0), exact.high + lost, exact.high), n)
 
 
 def exact_sum(large: Real, small: Real) -> Pair:

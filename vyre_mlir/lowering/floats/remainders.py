@@ -4,7 +4,6 @@ import math
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.floats.exponentials import times_power_of_two
 from vyre_mlir.lowering.floats.reals import (
     Real,
     decompose,
@@ -12,6 +11,7 @@ from vyre_mlir.lowering.floats.reals import (
     fma,
     instruction,
     scaled,
+    times_power_of_two,
     where,
 )
 

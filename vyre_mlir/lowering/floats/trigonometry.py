@@ -88,7 +88,7 @@ def _reduce_huge(x: Real) -> tuple[Pair, ir.Value]:
     finest = fma(parts[2], 2.0 ** (2 - 2 * width), turn.low)
 
     half_pi = HALF_PI[width]
-    r = fma(turn.high, half_pi[0], x * 0)  # NaN if x is infinite.
+    r = where(x < math.inf, turn.high * half_pi[0], math.nan)
     error = fma(turn.high, half_pi[1], fma(turn.high, half_pi[0], -r))
     quadrant = build.shr(build.add(high, 1 << width - 3), width - 2)
     return Pair(r, fma(finest, half_pi[0], error)), quadrant

@@ -6,19 +6,17 @@ import math
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.floats import fast
+from vyre_mlir.lowering.floats import doubles, fast
 from vyre_mlir.lowering.floats.bounds import Bound
 from vyre_mlir.lowering.floats.fast import Routine
 from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
-    SIGN,
     Real,
     applied,
     compare,
     flip_sign,
     fma,
     instruction,
-    is_float,
     where,
 )
 from vyre_mlir.lowering.floats.roots import Root
@@ -46,15 +44,17 @@ def _floor(x: Real) -> Real:
 _ROUNDS: tuple[dict[str, Routine], ...] = (
     {
         **{f"math.{name}": routine for name, routine in fast.POLYNOMIALS._asdict().items()},
-        "math.sqrt": lambda x: Root.of(x, Bound()).value(),
+        "math.sqrt": lambda x: (
+            Root.of(x, Bound()).value() if x.width == 32 else doubles.slow_root(x)
+        ),
     },
     {"math.rsqrt": _inverse_root, "math.floor": _floor, "math.ceil": lambda x: -_floor(-x)},
-    {"math.absf": lambda x: Real.from_bits(build.and_(x.bits, ~SIGN))},
+    {"math.absf": lambda x: Real.from_bits(build.and_(x.bits, ~x.format.sign))},
 )
 
 
 def _on_floats(routine: Routine, op: ir.Operation) -> ir.Value | None:
-    return applied(routine, op) if is_float(op.result) else None
+    return applied(routine, op) if isinstance(op.result.type, ir.FloatType) else None
 
 
 @named_pass("vyre-avoid-libraries")
