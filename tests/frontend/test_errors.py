@@ -65,11 +65,9 @@ REFUSED = [
     ("vl.atomic_or(y, 0, 1)", "no bitwise or"),
     ("w[0] += x[i]", "`w` holds u32, but this is a float"),
     ("w[0] += vl.atomic_add(w, 0, 1)", "its operand changes that array"),
-    ("for k in range(n):\n  vl.barrier()", "bound the loop by a constant, a `vl.Const`"),
+    ("for k in range(i):\n  vl.barrier()", "repeat the loop on line 4 different numbers of times"),
     ("if i < 3:\n  vl.barrier()", "move the barrier out of the branch"),
-    ("for k in range(4):\n  vl.barrier()  # here\n  if i == k: break", "same way at line 6"),
-    ("while x[i] > 0:\n  vl.barrier()", "whole workgroup must reach a barrier"),
-    ("for k in range(n):\n  if i: w[i] = 1\n  y[i] = vl.subgroup_sum(i)", "different times"),
+    ("odd = vl.local_id() % 2\nfor k in range(n):\n  if odd: vl.barrier()", "ways at line 6"),
 ]
 
 

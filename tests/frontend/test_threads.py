@@ -35,6 +35,68 @@ def scan_and_sum(x: Words, scanned: Words, sums: Words):
             sums[vl.group_id()] += tile[63]
 
 
+@vy.kernel(workgroup=64)
+def segment_sums(x: Words, starts: Words, skipped: int, sums: Words, odd: Words):
+    """Each barrier and subgroup operation depends on something that only the run can tell."""
+    group, t = vl.global_id() // 64, vl.local_id()
+    total = vl.shared(1, vl.u32)
+    for start in range(starts[group], starts[group + 1], 64):
+        value = 0
+        if start + t < starts[group + 1]:
+            value = x[start + t]
+        part = vl.subgroup_sum(value)
+        if vl.lane_id() == 0:
+            total[0] += part
+        vl.barrier()
+        is_enough = total[0] > 20_000
+        vl.barrier()
+        if is_enough:
+            break
+    if group != skipped:
+        vl.barrier()
+        if t == 0:
+            sums[group] = total[0]
+    for k in range(t % 3):
+        if t % 2:
+            odd[vl.global_id()] += k
+        odd[vl.global_id()] += vl.subgroup_sum(1)
+
+
+def test_a_barrier_may_depend_on_scalars_and_data_that_the_workgroup_agrees_on(launch):
+    x, starts = np.arange(1000, dtype=np.uint32), np.uint32([0, 0, 130, 140, 1000])
+    sums, odd = np.full(4, 7, np.uint32), np.zeros(256, np.uint32)
+    assert segment_sums.find_races(x, starts, 2, sums, odd) == []
+    launch(segment_sums, x, starts, 2, sums, odd)
+    assert sums.tolist() == [0, x[:130].sum(), 7, x[140:268].sum()]
+    t = np.arange(256) % 64
+    lanes = [(t % 3 > k) * (t % 3 > k).reshape(8, 32).sum(axis=1).repeat(32) for k in (0, 1)]
+    assert odd.tolist() == (sum(lanes) + (t % 3 == 2) * (t % 2)).tolist()
+
+
+def test_a_barrier_that_part_of_a_workgroup_misses_is_a_fault(launch):
+    kernel = kernel_of("for k in range(i, n, 64):\n  vl.barrier()\n  y[i] += 1")
+    x, y, w, _ = arguments()
+    launch(kernel, x, y, w, 128)
+    assert y.tolist() == [2] * 64
+    with pytest.raises(vy.KernelFault, match=r"(?si)<cell-\d+>:5.*barrier"):
+        launch(kernel, x, y, w, 100)
+
+
+@pytest.mark.parametrize(
+    "body, cause",
+    [
+        ("for k in range(n):\n  vl.barrier()", "may reach this barrier"),
+        (
+            "for k in range(n):\n  if i: w[i] = 1\n  y[i] = vl.subgroup_sum(i)",
+            "wait for each other",
+        ),
+    ],
+)
+def test_what_vyre_cannot_synchronise_has_no_wire_bytes(body, cause):
+    with pytest.raises(vy.WireError, match=cause):
+        kernel_of(body).program.to_wire()
+
+
 def test_barriers_stand_in_while_and_for_loops_and_after_a_return(launch):
     x = np.arange(100, dtype=np.uint32)
     scanned, sums = np.zeros_like(x), np.zeros(4, np.uint32)

@@ -8,7 +8,7 @@ from vyre_mlir import ir
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.types import NumberKind, Scalar
 from vyre_mlir.frontend.values import Value
-from vyre_mlir.frontend.words import unsigned, word
+from vyre_mlir.frontend.words import unsigned
 from vyre_mlir.ir import DataType, Expr
 
 
@@ -21,7 +21,10 @@ def cast(out: Emitter, value: Any, target: Scalar) -> Value:
 
 def narrowed(out: Emitter, value: Any, element: Scalar) -> Expr:
     """Converts a number to the element type in which it is stored."""
-    if element.itemsize >= 4:
+    if element.itemsize == 8:  # This changes nothing, but tells a graph what the store is given.
+        held = DataType.F64 if element.kind.is_float else DataType.U64
+        return ir.Convert(held, out.convert(value, element.kind).expr)
+    if element.itemsize == 4:
         return out.convert(value, element.kind).expr
     if element.kind.is_float and (kind := out.kind(value)).bits == 64 and isinstance(value, Value):
         # By way of an f32, it would be rounded twice.
@@ -102,8 +105,3 @@ def _half_from_bits(out: Emitter, half: Expr) -> Expr:
     normal = ir.Bitcast(DataType.F32, size + bias << _HALF_SHIFT)
     x = out.let(ir.Select(size.lt(_HALF_NORMAL), ir.Cast(DataType.F32, size) * _HALF_UNIT, normal))
     return ir.Select((half & 0x8000).ne(0), -x, x)
-
-
-def joined_words(low: Expr, high: Expr) -> Expr:
-    """The 64-bit word that has these two halves."""
-    return unsigned(low, 64) | unsigned(high, 64) << word(32, 64)

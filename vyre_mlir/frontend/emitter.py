@@ -17,8 +17,8 @@ from typing import Any, NoReturn
 from vyre_mlir import ir
 from vyre_mlir.frontend.conditions import Condition, as_expr, pick
 from vyre_mlir.frontend.constants import identity
+from vyre_mlir.frontend.packing import UNIFORM_BUFFERS
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import FLOATS
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.types import NumberKind, common_kind, fits, saturated
@@ -42,7 +42,7 @@ from vyre_mlir.frontend.words import (
     word,
 )
 from vyre_mlir.ir import Expr, Node, Origin
-from vyre_mlir.program.bindings import WORDS
+from vyre_mlir.program.plain_form import SPELLED_OUT_REGION
 
 MAX_STATEMENTS = 30_000
 MAX_STEPS = 300_000  # Syntax nodes visited. This also limits unrolled code that emits nothing.
@@ -260,6 +260,18 @@ class Emitter:
         negative = None if value.negative is None else copy(value.negative, NumberKind.BOOL)
         return Value(expr, value.kind, negative, value.provenance)
 
+    def spelled_out(self, meaning: ir.Math, build: Callable[[], Expr]) -> Expr:
+        """An f32 that `build` computes in Vyre's own operators, so that the kernel has wire bytes.
+
+        The program also keeps its `meaning`, since those steps have the wrong derivatives.
+        """
+        result: Value = self.variable("t", NumberKind.F32)
+        with self.into([]) as body:
+            self.assign(result, Value(meaning, NumberKind.F32))
+            self.assign(result, Value(build(), NumberKind.F32))
+        self.emit(ir.Region(SPELLED_OUT_REGION, None, tuple(body)))
+        return result.expr
+
     def let(self, expr: Expr, kind: NumberKind = NumberKind.F32) -> Expr:
         """Returns an expression with the value of `expr` that is cheap to repeat."""
         held: Value = self.hold(Value(expr, kind))
@@ -407,7 +419,7 @@ def _one_step(assumed: Any, needed: ValueType) -> ValueType:
 def _reads(expr: Expr) -> bool:
     """Whether an expression reads an element of an array, as opposed to a scalar parameter."""
     reads = (item for item in ir.walk([expr]) if isinstance(item, ir.Load | ir.Atomic | ir.Update))
-    return any(item.buffer not in (WORDS, FLOATS) for item in reads)
+    return any(item.buffer not in UNIFORM_BUFFERS for item in reads)
 
 
 def is_negative(integer: Value) -> Condition:

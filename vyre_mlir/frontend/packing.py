@@ -10,18 +10,22 @@ from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.generics import Dtypes, type_arguments
 from vyre_mlir.frontend.parameters import Array
-from vyre_mlir.frontend.signature import FLOATS, KernelSignature
-from vyre_mlir.frontend.types import NumberKind, Scalar, f64
+from vyre_mlir.frontend.signature import KernelSignature
+from vyre_mlir.frontend.types import NumberKind, Scalar, f32, f64, i64, u64
 from vyre_mlir.program.bindings import WORDS
+
+# Each of these types has a Uniform buffer of its own, since Vyre cannot make a float of a word.
+TYPED_BUFFERS = {each: f"scalars.{each.name}" for each in (f32, f64, i64, u64)}
+UNIFORM_BUFFERS = (WORDS, *TYPED_BUFFERS.values())
 
 
 class Packing:
     """The types of the arrays and scalars, by position, and where each scalar goes.
 
-    The WORDS buffer holds the integer and bool scalars in order, then the shape of each array that
-    has several axes, then two words for each 64-bit scalar, and last the number of threads on each
-    of the launch's three axes. The FLOATS buffer holds the other floats. A `float` is an f32,
-    unless the kernel `has_doubles`.
+    The WORDS buffer holds the bools and the integers of up to 32 bits in order, then the shape of
+    each array that has several axes, and last the number of threads on each of the launch's three
+    axes. The other scalars are in `TYPED_BUFFERS`. A `float` is an f32, unless the kernel
+    `has_doubles`.
     """
 
     def __init__(
@@ -39,23 +43,26 @@ class Packing:
         self.scalars: dict[int, Scalar] = {
             at: chosen.get(at, each) for at, each in signature.scalars.items()
         }
-        self.floats = [at for at, each in self.scalars.items() if each.kind is NumberKind.F32]
-        self.wide = [at for at, each in self.scalars.items() if each.itemsize == 8]
-        self.words = [at for at in self.scalars if at not in self.floats + self.wide]
+        self.words: list[int] = []
+        self.typed: dict[Scalar, list[int]] = {}  # The scalars that each typed buffer holds.
+        for at, each in self.scalars.items():
+            held = f32 if each.kind is NumberKind.F32 else each
+            (self.typed.setdefault(held, []) if held in TYPED_BUFFERS else self.words).append(at)
         self._shaped = [signature.names[at] for at, each in self.arrays.items() if each.axes > 1]
         codes = [_struct_code(self.scalars[at]) for at in self.words]
         codes += ["I" for each in self.arrays.values() if each.axes > 1 for _ in range(each.axes)]
-        self.first_wide = len(codes)  # These two are positions among the words.
-        self.first_thread_count = len(codes) + 2 * len(self.wide)
-        codes += [_struct_code(self.scalars[at]) for at in self.wide]
+        self.first_thread_count = len(codes)  # Its position among the words.
         self._pack_words = struct.Struct("<" + "".join(codes) + "3I").pack
-        self._pack_floats = struct.Struct("<" + "f" * len(self.floats)).pack
+        self._pack_typed = [
+            (TYPED_BUFFERS[held], struct.Struct("<" + _struct_code(held) * len(ats)).pack, ats)
+            for held, ats in self.typed.items()
+        ]
 
     def with_doubles(self) -> Packing:
         return Packing(self._signature, self._dtypes, has_doubles=True)
 
     def words_of(self, arguments: Sequence[Any], arrays: Mapping[str, Any]) -> list[Any]:
-        """The words that come before the 64-bit scalars. The shapes are taken from `arrays`."""
+        """The words that come before the threads' counts. The shapes are taken from `arrays`."""
         words = [arguments[at] for at in self.words] if self.words else []
         for name in self._shaped:
             words += arrays[name].shape
@@ -63,12 +70,10 @@ class Packing:
 
     def pack(self, arguments: Sequence[Any], words: list[Any], threads: Grid) -> dict[str, bytes]:
         """Returns the contents of the Uniform buffers."""
-        if self.wide:
-            words = words + [arguments[at] for at in self.wide]
         try:
             packed = {WORDS: self._pack_words(*words, *threads)}
-            if self.floats:
-                packed[FLOATS] = self._pack_floats(*[arguments[at] for at in self.floats])
+            for name, pack, places in self._pack_typed:
+                packed[name] = pack(*[arguments[at] for at in places])
         except (struct.error, ArithmeticError, TypeError, ValueError):
             raise self._packing_error(arguments) from None
         return packed

@@ -107,9 +107,13 @@ def logarithm(out: Emitter, x: Expr, base: Expr, kind: NumberKind) -> Expr:
 
 
 def log10(out: Emitter, x: Expr, kind: NumberKind) -> Expr:
-    if kind is not F32:
-        return ir.Math(MathOp.LOG10, (x,))
-    plain, exact = _log2(out, out.let(x))
+    x = out.let(x, kind)
+    native = ir.Math(MathOp.LOG10, (x,))
+    return out.spelled_out(native, lambda: _log10(out, x)) if kind is F32 else native
+
+
+def _log10(out: Emitter, x: Expr) -> Expr:
+    plain, exact = _log2(out, x)
     high, low = _product(out, exact, _Pair.of(math.log10(2)))
     return ir.Select(plain.is_finite(), high + low, plain)
 
@@ -152,7 +156,8 @@ def power(out: Emitter, x: Expr, y: Expr, kind: NumberKind) -> Expr:
     if exponent == 0.5:
         return ir.Select(x.is_inf(), abs(x), abs(x.sqrt()))
     if exponent is None or not is_whole(y) or not abs(exponent) <= _MAX_PRODUCT:
-        return _any_power(out, x, y) if kind is F32 else ir.Math(MathOp.POW, (x, y))
+        native = ir.Math(MathOp.POW, (x, y))
+        return out.spelled_out(native, lambda: _any_power(out, x, y)) if kind is F32 else native
     count = int(abs(exponent))
     if exponent < 0 and kind is not F32:  # The result may be subnormal, so its inverse overflows.
         return _whole_power(out, _reciprocal(out, x, kind), count, kind)

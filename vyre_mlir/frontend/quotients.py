@@ -48,9 +48,14 @@ def _short_division(out: Emitter, a: Expr, b: Expr) -> tuple[Expr, Expr, Expr]:
 
 
 def _remainder(out: Emitter, a: Expr, b: Expr, kind: NumberKind) -> Expr:
-    """The exact remainder of two magnitudes. That of f32s is spelled out, so it has wire bytes."""
-    if kind is not F32:
-        return out.let(ir.Math(MathOp.FMOD, (a, b)), kind)
+    """The exact remainder of two magnitudes."""
+    native = ir.Math(MathOp.FMOD, (a, b))
+    if kind is F32:
+        return out.spelled_out(native, lambda: _long_division(out, a, b))
+    return out.let(native, kind)
+
+
+def _long_division(out: Emitter, a: Expr, b: Expr) -> Expr:
     times, _, first = _short_division(out, a, b)
     rest = out.define("rest", first, F32)
     if isinstance(b, ir.LitF32) and b.value >= 1 and math.frexp(b.value)[0] == 0.5:

@@ -14,9 +14,6 @@ from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import NumberKind, scalar_type
 
-# Vyre has no bit cast from a word to an f32, so integers and f32s need separate Uniform buffers.
-FLOATS = "scalars.f32"
-
 
 class KernelSignature:
     """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.

@@ -13,12 +13,12 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.frontend import maths
-from vyre_mlir.frontend.conversions import from_bits, joined_words, to_bits
+from vyre_mlir.frontend.conversions import from_bits, to_bits
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import binary, integer
 from vyre_mlir.frontend.types import NumberKind, scalar_of
 from vyre_mlir.frontend.values import Intrinsic, Value
-from vyre_mlir.frontend.words import word
+from vyre_mlir.frontend.words import unsigned, word
 from vyre_mlir.ir import BinaryOp, Expr, SubgroupReduceOp
 
 SUBGROUP_SIZE = 32
@@ -71,7 +71,8 @@ def _shuffled(out: Emitter, value: Value, source: Expr, otherwise: float = 0) ->
         _shuffled(out, Value(ir.Convert(ir.DataType.U32, half), U32), source).expr
         for half in (bits, bits >> word(32, 64))
     )
-    found = from_bits(out, Value(joined_words(low, high) ^ mask, NumberKind.U64), element)
+    joined = unsigned(low, 64) | unsigned(high, 64) << word(32, 64)
+    found = from_bits(out, Value(joined ^ mask, NumberKind.U64), element)
     return out.define("lanes", found.expr, kind)
 
 

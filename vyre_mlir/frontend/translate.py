@@ -11,15 +11,15 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.effects import Effects, effects_of, own_effects
 from vyre_mlir.errors import CompileError, ValidationError
 from vyre_mlir.frontend.accesses import Accesses
-from vyre_mlir.frontend.conversions import cast, from_bits, joined_words
+from vyre_mlir.frontend.conversions import cast, widened
 from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.functions import FunctionTranslator
 from vyre_mlir.frontend.launch import LaunchRule, guards, running_threads
 from vyre_mlir.frontend.ownership import Assumption, prove_ownership
-from vyre_mlir.frontend.packing import Packing
+from vyre_mlir.frontend.packing import TYPED_BUFFERS, Packing
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.signature import FLOATS, KernelSignature
+from vyre_mlir.frontend.signature import KernelSignature
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import place_barriers
@@ -143,7 +143,7 @@ class Definition:
             for axis, variable in out.global_sizes.items()
         ]
         body = drop_unread([*sizes, *out.prologue, *out.statements])
-        body = declare(place_barriers(body, out.places), out.kinds)
+        body = declare(place_barriers(body, self.workgroup, out.places), out.kinds)
         start = guards(packing.first_thread_count, exact_axes, assumptions, out.origin())
         entry = ir.Region(self.signature.name, None, (*start, *body), origin=out.origin())
         buffers = self._buffers(effects_of(body), packing, aliases) + out.shared
@@ -189,8 +189,10 @@ class Definition:
         """Loads the scalars and shapes, and returns what each parameter stands for, by position."""
         names = self.signature.names
         arguments: dict[int, Any] = {}
-        for slot, at in enumerate(packing.floats):
-            arguments[at] = out.define(names[at], Expr.load(FLOATS, slot), NumberKind.F32)
+        for held, places in packing.typed.items():
+            for slot, at in enumerate(places):
+                loaded = widened(Expr.load(TYPED_BUFFERS[held], slot), held)
+                arguments[at] = out.define(names[at], loaded, held.kind)
         words = (Expr.load(WORDS, slot) for slot in itertools.count())
         for at in packing.words:
             kind = packing.scalars[at].kind
@@ -198,9 +200,6 @@ class Definition:
             arguments[at] = out.define(
                 names[at], word.ne(0) if kind is NumberKind.BOOL else word, kind
             )
-        for at, slot in zip(packing.wide, itertools.count(packing.first_wide, 2)):
-            bits = joined_words(Expr.load(WORDS, slot), Expr.load(WORDS, slot + 1))
-            arguments[at] = from_bits(out, out.value(bits, NumberKind.U64), packing.scalars[at])
         for at, scalar in packing.scalars.items():
             value = cast(out, arguments[at], scalar)
             if at in self.signature.python_floats:
@@ -234,10 +233,9 @@ class Definition:
                 )
         for name, element, count in (
             (WORDS, DataType.U32, packing.first_thread_count + 3),
-            (FLOATS, DataType.F32, len(packing.floats)),
+            *((TYPED_BUFFERS[it], it.element, len(places)) for it, places in packing.typed.items()),
         ):
-            if count:
-                buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))
+            buffers.append(BufferDecl.uniform(name, len(buffers), element).with_count(count))
         return buffers
 
 

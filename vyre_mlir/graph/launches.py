@@ -70,16 +70,16 @@ class Launch:
         return Accesses(self, entry)
 
     def scalar(self, item: ir.Item) -> bytes | None:
-        """The word that `item` loads, if it is a load from constant contents at a fixed index."""
+        """The bytes that `item` loads, if it is a load from constant contents at a fixed index."""
         match item:
-            case ir.Load(buffer, ir.LitU32(index)) if buffer in self._scalar_buffers:
-                return self.constants[buffer][4 * index : 4 * index + 4] or None
+            case ir.Load(buffer, ir.LitU32(index)) if size := self._scalar_sizes.get(buffer):
+                return self.constants[buffer][size * index : size * index + size] or None
         return None
 
     @functools.cached_property
-    def _scalar_buffers(self) -> set[str]:
-        of_words = (it.name for it in self.program.buffers() if it.element.size_bytes() == 4)
-        return self.constants.keys() & of_words
+    def _scalar_sizes(self) -> dict[str, int]:
+        sizes = {it.name: it.element.size_bytes() or 0 for it in self.program.buffers()}
+        return {name: sizes[name] for name in self.constants if sizes.get(name) in (4, 8)}
 
     def overwrites(self, array: GraphArray) -> bool:
         """Whether it surely writes all of the array and never reads it."""
@@ -194,7 +194,9 @@ def _is_element_wise(item: ir.Item) -> bool:
         return isinstance(item, _KNOWN_STATEMENTS)
     if ir.named_buffers(item):
         return isinstance(item, KnownAccess)
-    untyped = isinstance(item, ir.OpaqueExpr) or (isinstance(item, ir.UnOp) and item.op in _UNTYPED)
+    if isinstance(item, ir.OpaqueExpr):
+        return isinstance(item.extension, ir.WideLiteral)
+    untyped = isinstance(item, ir.UnOp) and item.op in _UNTYPED
     return not untyped and not isinstance(item, ir.SUBGROUP_EXPRS)
 
 

@@ -21,7 +21,51 @@ from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr, Node
 from vyre_mlir.program import Program, tag_program
 
-_ZEROS = {DataType.F32: Expr.f32(0.0), DataType.U32: Expr.u32(0), DataType.I32: Expr.i32(0)}
+# The elements that a register can stand for, each with the type in which it holds one.
+_WORDS = (DataType.F32, DataType.U32, DataType.I32)
+_HELD = {
+    **{each: each for each in (*_WORDS, DataType.U64, DataType.F64)},
+    DataType.I64: DataType.U64,
+    DataType.U8: DataType.U32,
+}
+_ZEROS = {
+    DataType.F32: Expr.f32(0.0),
+    DataType.U32: Expr.u32(0),
+    DataType.I32: Expr.i32(0),
+    **{each: ir.wide_literal(each, 0) for each in (DataType.U64, DataType.F64)},
+}
+
+
+def _loaded(element: DataType, load: Expr) -> Expr:
+    """A loaded element in the type of its register."""
+    if element in (*_WORDS, DataType.U64):
+        return load
+    return (ir.Cast if element == DataType.U8 else ir.Bitcast)(_HELD[element], load)
+
+
+def _fits_register(launch: Launch, buffer: BufferDecl) -> bool:
+    """Whether the launch would notice no difference if a register held the buffer's elements.
+
+    A register and an element that is no word differ in kind. So each load must be converted at
+    once, and each store must show its kind, as those of a Python kernel do.
+    """
+    name, element = buffer.name, buffer.element
+    if element in _WORDS or element not in _HELD:
+        return element in _WORDS
+    for item in ir.walk(accesses_of(launch).entry):
+        if isinstance(item, ir.Store) and item.buffer == name:
+            match item.value:
+                case ir.Convert(target) if target == _HELD[element] and element in ir.WIDE_TYPES:
+                    pass
+                case ir.Cast(DataType.U8) if element == DataType.U8:
+                    pass
+                case _:
+                    return False
+        for operand in ir.operands(item):
+            is_loaded = isinstance(operand, ir.Load) and operand.buffer == name
+            if is_loaded and _loaded(element, operand) not in (operand, item):
+                return False
+    return True
 
 
 def accesses_of(launch: Launch) -> Accesses:
@@ -60,13 +104,19 @@ class Merger:
         scattered = {array for each in accesses for array in each.scattered}
         # A visible array is stored once, at the end, which is right only if all of it was written.
         candidates = (self._written - visible | filled) - scattered
+        candidates -= {
+            array
+            for launch in group
+            for array, buffer in declarations([launch])
+            if array in candidates and not _fits_register(launch, buffer)
+        }
         prefix = "held"
         while any(name.startswith(prefix) for name in _variables(group)):
             prefix += "_"
         self._registers = {
             array: f"{prefix}{number}"
             for number, array in enumerate(self._elements)
-            if array in candidates and self._elements[array] in _ZEROS
+            if array in candidates
         }
         self._loaded = [array for array in self._registers if self._starts_with_data(array)]
         self._stored = [array for array in self._registers if array in visible]
@@ -85,16 +135,23 @@ class Merger:
         )
         return array not in self._clears and not first.overwrites(array)
 
+    def _zero(self, array: GraphArray) -> Expr:
+        return _ZEROS[_HELD[self._elements[array]]]
+
     def merge(self) -> Launch:
         own = Expr.gid_x()
         body: list[Node] = []
         for array, register in self._registers.items():
-            zero = _ZEROS[self._elements[array]]
-            start = Expr.load(self._names[array], own) if array in self._loaded else zero
+            start = self._zero(array)
+            if array in self._loaded:
+                start = _loaded(self._elements[array], Expr.load(self._names[array], own))
             body.append(ir.Let(register, start))
         for number, launch in enumerate(self._group):
             body += self._rewritten(launch, number)
-        body += [ir.Store(self._names[s], own, ir.Var(self._registers[s])) for s in self._stored]
+        for array in self._stored:
+            held: Expr = ir.Var(self._registers[array])
+            held = ir.Cast(DataType.U8, held) if self._elements[array] == DataType.U8 else held
+            body.append(ir.Store(self._names[array], own, held))
 
         buffers: list[BufferDecl] = []
         for array, name in self._names.items():
@@ -162,10 +219,10 @@ class Merger:
             if array not in self._registers:
                 return replace(expr, buffer=self._names[array])
             # Past the end of its array a register stays zero, which is what a load gives there.
-            held, zero = ir.Var(self._registers[array]), _ZEROS[self._elements[array]]
+            held = ir.Var(self._registers[array])
             if accesses.is_id(expr.index):
                 return held
-            return ir.Select(inside(array, expr.index), held, zero)
+            return ir.Select(inside(array, expr.index), held, self._zero(array))
 
         def statement(node: Node) -> list[Node]:
             if isinstance(node, ir.Threads):  # The graph gives the grid.
@@ -175,7 +232,8 @@ class Merger:
             array = launch.arrays[node.buffer]
             if array not in self._registers:
                 return [replace(node, buffer=self._names[array])]
-            register, stored = self._registers[array], ir.Cast(self._elements[array], node.value)
+            register, element = self._registers[array], self._elements[array]
+            stored = node.value if element in ir.WIDE_TYPES else ir.Cast(_HELD[element], node.value)
             value = ir.Select(inside(array, node.index), stored, ir.Var(register))
             return [ir.Assign(register, value, origin=node.origin)]
 

@@ -32,6 +32,11 @@ _NOT_IN_VYRE: dict[type[ir.Item], str] = {
     ir.Local: "local array",
     ir.GridSize: "way to read the size of the launch",
 }
+# Marks a subgroup operation that lanes reach together only because we run them in lockstep.
+LOCKSTEP_REGION = "vyre_mlir.lockstep"
+# Marks a function that is spelled out in Vyre's operators. The Region's first statement assigns the
+# same result from a native node, for those who need its meaning. Nothing reads that value.
+SPELLED_OUT_REGION = "vyre_mlir.spelled_out"
 _THREADS_REGION, _STEP = "vyre_mlir.threads", "_vyre_step"
 
 
@@ -112,7 +117,9 @@ class _Rewriter:
     def statements(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
         plain: list[Node] = []
         for node in nodes:
-            if not isinstance(node, ir.Remark):
+            if isinstance(node, ir.Region) and node.generator == SPELLED_OUT_REGION:
+                plain += self.statements(ir.rewrite(node.body, expr=_without_meaning))
+            elif not isinstance(node, ir.Remark):
                 plain += self.statement(ir.map_bodies(node, self.statements))
             if isinstance(node, ir.Return):
                 break  # Upstream's validator refuses a statement that follows.
@@ -226,9 +233,15 @@ class _Rewriter:
         return isinstance(expr, _UNSIGNED)
 
 
+def _without_meaning(expr: Expr) -> Expr:
+    return Expr.f32(0.0) if isinstance(expr, ir.Math) else expr
+
+
 def _lacking(item: ir.Item) -> str | None:
     """What Vyre would need in order to say this item, or None if it lacks nothing."""
     match item:
+        case ir.Region(generator) if generator == LOCKSTEP_REGION:
+            return "way to make lanes wait for each other inside this branch or loop"
         case ir.Math(op):
             return f"function `{op}`"
         case ir.Bitcast(target) | ir.Convert(target) if target in (DataType.I64, DataType.F64):
