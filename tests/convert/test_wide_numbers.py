@@ -28,6 +28,7 @@ from vyre_mlir.ir import (
     wide_load,
 )
 from vyre_mlir.lowering.convert.floats import _TRANSCENDENTALS
+from vyre_mlir.runtime.device import find_device
 
 U32, I32, F32 = DataType.U32, DataType.I32, DataType.F32
 U64, I64, F64 = DataType.U64, DataType.I64, DataType.F64
@@ -59,6 +60,15 @@ def agree_on(results, device, elements, inputs, **options):
     grid = -(-count // 64)
     expected = vy.interpret(subject, inputs, grid)["out"].reshape(count, -1)
     actual = vy.compile(subject, device, **options).run(inputs, grid)["out"].reshape(count, -1)
+    if (found := find_device(device)).target.is_simt and not found.is_gpu:
+        # Vulkan in software flushes subnormal doubles, as the manual says.
+        reals = [it for it in inputs.values() if it.dtype == float]
+        if len(reals) == len(inputs) - 1:
+            are_real = [isinstance(it, Bitcast) for it in results]
+            reals += list(expected[:, are_real].view(float).T)
+        rows = ~np.any([(it != 0) & (abs(it) <= LEAST_NORMAL) for it in reals], axis=0)
+        assert np.mean(rows) > 0.3
+        actual = np.where(np.reshape(rows, (-1, 1)), actual, expected)
     wrong = [
         f"{results[n]} of {[it[row] for it in inputs.values()][:-1]} "
         f"is {actual[row, n]:#x}, not {expected[row, n]:#x}"

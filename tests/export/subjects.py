@@ -3,9 +3,10 @@
 import numpy as np
 
 import vyre_mlir as vy
-from tests.convert.kit import GID, GRID_BARRIER, let, load, program, store, var, when
+from tests.convert.kit import GID, GRID_BARRIER, LID, barrier, let, load, program, store, var, when
 from vyre_mlir import BufferDecl, DataType, Expr, Node
 from vyre_mlir import lang as vl
+from vyre_mlir.ir import AtomicOp, Convert, GridSize, Local, Update, wide_load
 from vyre_mlir.reference.compare import differences
 
 U32 = DataType.U32
@@ -72,3 +73,20 @@ def scaled_rows(a: vl.Array[vl.f32, 2], scale: vl.f32, sums: vl.Array[vl.f32]):
 def rows(height, width):
     a = numbers(height * width, np.float32).reshape(height, width)
     return scaled_rows.inputs(a, 0.5, np.zeros(height, np.float32))
+
+
+def with_wide_numbers():
+    """Doubles, 64-bit atomics, a local array and the grid's size. It needs two workgroups of 64."""
+    f64, i64 = DataType.F64, DataType.I64
+    x, key = wide_load(f64, "x", GID), load("keys", GID)
+    body = (
+        *(Local("own", f64, 40), store("own", key % 40, x.div(Convert(f64, GridSize(0) + 1)))),
+        *(store("tile", LID, wide_load(f64, "own", load("keys", GID ^ 1) % 2 + key % 40)), barrier),
+        store("x", GID, Expr.sqrt(Expr.abs(x)) + Expr.floor(wide_load(f64, "tile", 63 - LID))),
+        let("most", Update(AtomicOp.MAX, "most", key % 3, None, Convert(i64, x))),
+        let("sum", Update(AtomicOp.ADD, "sums", key % 3, None, x)),
+    )
+    arrays = {"x": f64, "most": i64, "sums": f64}
+    subject = program(*body, read={"keys": U32}, change=arrays, shared={"tile": (64, f64)})
+    inputs = {"keys": numbers(128), "x": (numbers(128, float) - 50) * (2**37 + 1)}
+    return subject, inputs | {"most": np.zeros(3, np.int64), "sums": np.zeros(3)}

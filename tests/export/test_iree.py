@@ -43,6 +43,11 @@ def run_model(text, target, folder, *inputs, flags=None):
     return np.load(folder / "out.npy")
 
 
+def test_a_module_computes_with_wide_numbers():
+    subject, inputs = subjects.with_wide_numbers()
+    check(subject, host_target(), inputs, grid=(2, 1, 1))
+
+
 def test_inputs_and_results_come_in_the_order_of_their_bindings(target):
     subject, inputs = subjects.shuffled()
     check(subject, target, inputs)

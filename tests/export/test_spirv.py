@@ -15,6 +15,7 @@ from tests.export.subjects import U32, assert_right, numbers
 from vyre_mlir import BufferDecl, DataType, Expr, export
 from vyre_mlir.artifact.profiles import PROFILES
 from vyre_mlir.artifact.versions import Term, Version
+from vyre_mlir.ir import GridSize
 from vyre_mlir.tools import translate
 
 BASELINE = PROFILES["vulkan-baseline"]
@@ -36,6 +37,18 @@ def run_by_plan(subject, inputs, target=BASELINE):
 @pytest.mark.vulkan
 def test_the_declared_bindings_hold():
     check_as_declared(*subjects.shuffled(), (4, 1, 1))
+
+
+@pytest.mark.vulkan
+def test_a_shader_knows_the_size_of_its_grid():
+    subject = program(store("y", GID, GridSize(0) * 10 + GridSize(1)), change={"y": U32})
+    check_as_declared(subject, {"y": numbers(150)}, (3, 2, 1))
+
+
+@pytest.mark.tool("spirv-val")
+def test_a_shader_declares_what_its_wide_numbers_need():
+    shader = export.to_spirv(subjects.with_wide_numbers()[0], PROFILES["lavapipe"])
+    subprocess.run(["spirv-val", "--target-env", "vulkan1.3", "-"], input=shader, check=True)
 
 
 @pytest.mark.vulkan

@@ -18,9 +18,10 @@ from tests.gpu.hosting import (
     descriptor,
     packed,
 )
+from vyre_mlir.artifact.spirv import with_right_header
 from vyre_mlir.dialect import ir, new_context
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.walk import body, nested, rewrite_each
+from vyre_mlir.lowering.walk import at_start, body, nested, rewrite_each
 from vyre_mlir.runtime.backends.vulkan.selftest.dispatch import LogicalDevice
 
 
@@ -71,9 +72,14 @@ class Processor(InHostMemory):
                 converges = bool(nested(kernel, "gpu.barrier", "gpu.shuffle"))
                 rewrite_each(kernel, _AS_CALLS)
                 for argument in block.arguments:
-                    if getattr(argument.type, "memory_space", None):
-                        shared += argument.type.shape
-                        argument.set_type(ir.Type.parse("memref<?xi32>"))
+                    if space := getattr(argument.type, "memory_space", None):
+                        (count,), word = argument.type.shape, argument.type.element_type
+                        shared.append(count * word.width // 32)
+                        argument.set_type(ir.Type.parse(f"memref<?x{word}>"))
+                        if "private" in str(space):
+                            with at_start(block):
+                                own = build.emit("memref.alloca", ir.MemRefType.get([count], word))
+                            argument.replace_all_uses_with(own)
                 type = ir.TypeAttr.get(ir.FunctionType.get([it.type for it in block.arguments], []))
                 attributes = {"sym_name": "kernel", "function_type": type}
                 block.append_to(build.create("func.func", [], [], attributes, 1).regions[0])
@@ -162,7 +168,7 @@ class Vulkan(InHostMemory):
     def __init__(self, text):
         self.shaders = stock.shaders(stock.stock("spirv", text))
         for shader in self.shaders.values():
-            stock.validate(shader)
+            stock.validate(with_right_header(shader))
 
     def launch(self, launch):
         with contextlib.ExitStack() as cleanup:

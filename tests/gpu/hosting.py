@@ -18,7 +18,7 @@ _TO_LLVM = ("expand-strided-metadata", "convert-scf-to-cf", "convert-to-llvm")
 
 
 class Words(NamedTuple):
-    """A memref of words, which a launch or a fill takes."""
+    """A memref that a launch or a fill takes, counted in 32-bit words."""
 
     address: int
     count: int
@@ -71,6 +71,7 @@ def _numbers(value):
     if isinstance(value.type, ir.MemRefType):
         address = build.emit("memref.extract_aligned_pointer_as_index", index, value)
         count = build.emit("memref.dim", index, value, build.constant(0, index))
+        count = build.mul(count, 2 if build.is_wide(value) else 1)
         return [*_numbers(address), *_numbers(count)]
     return [build.convert("index_castui" if value.type == index else "extui", value, wide)]
 

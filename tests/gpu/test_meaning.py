@@ -5,6 +5,7 @@ import pytest
 
 import vyre_mlir as vy
 import vyre_mlir.lang as vl
+from tests.export.subjects import with_wide_numbers
 from tests.gpu.kit import HOPPER, LLVM, SPIRV, Exported, each_form
 from vyre_mlir import BufferDecl, DataType, Expr, Node
 from vyre_mlir.reference.generate import FAMILIES, generate
@@ -28,6 +29,12 @@ def test_a_generated_program_of_each_family_gives_the_interpreter_s_result(form)
 def test_what_compilers_get_wrong_is_exact(form):
     for sample in hazards():
         Exported(sample.program, form).check(sample.inputs, sample.grid)
+
+
+@each_form
+def test_wide_numbers_and_local_arrays(form):
+    subject, inputs = with_wide_numbers()
+    Exported(subject, f"{form} target=lavapipe").check(inputs, (2, 1, 1))
 
 
 def unary(name):

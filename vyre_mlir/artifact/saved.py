@@ -16,7 +16,7 @@ from vyre_mlir.errors import DeviceError, InputError
 MAGIC = b"VYREKRNL"
 # Raise this when a plan, a target or the host functions change. An artifact of another convention
 # is compiled again from its program, unless `migration.py` can bring its plan up to date.
-_CONVENTION = 5
+_CONVENTION = 6
 _SPIRV_KINDS = ("vulkan",)
 
 

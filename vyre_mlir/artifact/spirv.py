@@ -7,6 +7,8 @@ _MAGIC = struct.pack("<I", 0x07230203)
 _HEADER_WORDS = 5
 _OP_MEMORY_MODEL, _OP_ENTRY_POINT, _OP_CAPABILITY, _OP_ACCESS_CHAIN = 14, 15, 17, 65
 _OP_ARRAY_LENGTH, _OP_DECORATE, _OP_ATOMIC_DECREMENT = 68, 71, 233
+_OP_TYPE_INT, _ATOMIC_OPS = 21, range(227, 243)
+_INT64, _INT64_ATOMICS = 11, 12  # These are capabilities.
 _NON_WRITABLE, _BINDING = 24, 33  # These are decorations.
 _VULKAN_MEMORY_MODEL, _VULKAN = 5345, 3  # The capability, and the operand of OpMemoryModel.
 
@@ -38,14 +40,25 @@ def _rebuilt(binary: bytes, instructions: Sequence[_Instruction]) -> bytes:
     return binary[: 4 * _HEADER_WORDS] + struct.pack(f"<{len(words)}I", *words)
 
 
-def with_declared_memory_models(module: bytes) -> bytes:
-    """IREE writes GLSL's memory model even into a binary that has the capability for Vulkan's."""
+def with_right_header(binary: bytes) -> bytes:
+    """Mends what MLIR declares wrongly, without changing the binary's length.
+
+    It writes GLSL's memory model even beside the capability for Vulkan's. It also never declares
+    64-bit atomics, whose capability implies that for 64-bit integers and so can take its place.
+    """
+    code = list(_instructions(binary))
+    if (_OP_CAPABILITY, [_VULKAN_MEMORY_MODEL]) in code:
+        next(rest for op, rest in code if op == _OP_MEMORY_MODEL)[1] = _VULKAN
+    wide = {rest[0] for op, rest in code if op == _OP_TYPE_INT and rest[1] == 64}
+    if any(op in _ATOMIC_OPS and rest[0] in wide for op, rest in code):
+        code[code.index((_OP_CAPABILITY, [_INT64]))] = _OP_CAPABILITY, [_INT64_ATOMICS]
+    return _rebuilt(binary, code)
+
+
+def with_right_headers(module: bytes) -> bytes:
     mended = bytearray(module)
     for place in binaries(module):
-        code = list(_instructions(module[place]))
-        if (_OP_CAPABILITY, [_VULKAN_MEMORY_MODEL]) in code:
-            next(rest for op, rest in code if op == _OP_MEMORY_MODEL)[1] = _VULKAN
-            mended[place] = _rebuilt(module[place], code)
+        mended[place] = with_right_header(module[place])
     return bytes(mended)
 
 

@@ -1,17 +1,19 @@
 """`vy.compile` and `vy.compile_many`: from programs to kernels."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, overload
 
 from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.profiles import TargetLike, find_target
+from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver.jobs import Job, Settings, compile_all, compile_one
 from vyre_mlir.driver.kernels import kernel_of, on_ranks
 from vyre_mlir.driver.own_passes import Passes, own_passes
+from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.errors import InputError, VyreError
-from vyre_mlir.program import Program, Registry
-from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
+from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.runtime.device import DeviceLike, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
 from vyre_mlir.support.cores import core_count
@@ -19,6 +21,7 @@ from vyre_mlir.support.progress import with_progress
 
 
 def _choose_target(
+    program: Program,
     device: DeviceLike,
     target: TargetLike | None,
     registry: Registry | None,
@@ -26,8 +29,13 @@ def _choose_target(
     cache: bool,
 ) -> tuple[DeviceLike, Settings]:
     """The device, and what to compile for. For a `target`, "auto" is resolved only at a run."""
+
+    def inlined(_: Target) -> Iterator[Program]:
+        with contextlib.suppress(VyreError):  # The job reports a program that is not valid.
+            yield prepare(program, registry, ranks=None if options.ranked else 1)
+
     if target is None:
-        device = find_device(device)
+        device = find_device_to_run(device, inlined)
         return device, Settings(device.target, options, registry, cache)
     described = find_target(target)
     if device != "auto":
@@ -70,7 +78,7 @@ def compile(
     options = Options(bool(fast_math), bool(optimize), is_ranked, passes=own_passes(passes))
 
     def make() -> Kernel:
-        found, settings = _choose_target(device, target, registry, options, cache)
+        found, settings = _choose_target(program, device, target, registry, options, cache)
         job = Job(program, settings)
         compile_one(job)
         return _finished_kernel(job, found)
@@ -132,12 +140,13 @@ def compile_many(
     if not isinstance(programs, Iterable):
         raise InputError(f"`programs` is one {type(programs).__name__}", fix="pass a list")
     options = Options(bool(fast_math), bool(optimize), passes=own_passes(passes))
-    device, settings = _choose_target(device, target, registry, options, cache)
-    work = [Job(program, settings) for program in programs]
+    programs, target = list(programs), None if target is None else find_target(target)
+    chosen = [_choose_target(it, device, target, registry, options, cache) for it in programs]
+    work = [Job(it, settings) for it, (_, settings) in zip(programs, chosen, strict=True)]
     results: dict[int, Kernel | VyreError] = {}
     with contextlib.closing(compile_all(work, jobs or core_count())) as finished:
         for number, error in with_progress(finished, "compiling", len(work)):
             if error and not return_errors:
                 raise error.within(f"program {number}") from error.__cause__
-            results[number] = error or _finished_kernel(work[number], device)
+            results[number] = error or _finished_kernel(work[number], chosen[number][0])
     return [results[number] for number in range(len(work))]

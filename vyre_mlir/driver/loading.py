@@ -12,7 +12,7 @@ from vyre_mlir.driver.kernels import kernel_of, on_ranks
 from vyre_mlir.errors import CompileError, DeviceError, InputError, WireError, needing_the_compiler
 from vyre_mlir.program import Program
 from vyre_mlir.program.collectives import collectives
-from vyre_mlir.runtime.device import DeviceLike, find_device, find_device_for
+from vyre_mlir.runtime.device import DeviceLike, find_device_for
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.mpi.ranks import Communicator, Groups, Ranks
 from vyre_mlir.support.files import PathLike, read_file
@@ -102,7 +102,7 @@ def kernel_from_bytes(
         return kernel_of(found, find_device_for(found.target, device))
     except DeviceError as error:
         reason = f"{name}: {error.cause}"
-    return _compile_again(source, find_device(device), reason)
+    return _compile_again(source, device, reason)
 
 
 def load_kernel(

@@ -14,6 +14,7 @@ from vyre_mlir import ir
 from vyre_mlir.artifact.profiles import TargetLike, find_target
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver import compiling
+from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.assembly import compile_launches, on_arrays, with_clears
 from vyre_mlir.graph.launches import Launch
@@ -91,20 +92,30 @@ class Graph:
     ) -> CompiledGraph:
         """Compile the launches so far, for a device of this machine or a described `target`."""
 
+        def programs_for(candidate: Target) -> list[Program]:
+            return [launch.program for launch in self._whole(candidate)._with_clears()]
+
         def kernels(distinct: Sequence[Launch]) -> list[Kernel]:
             return [
                 compiling.compile(it.program, device, target=target, fast_math=it.fast_math)
                 for it in distinct
             ]
 
+        if target is None:
+            device = find_device_to_run(device, programs_for)
+        whole = self._whole(find_device(device).target if target is None else find_target(target))
+        return compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
+
+    def _whole(self, target: Target) -> Graph:
+        """A copy in which each part has added its launches."""
         whole = Graph()
         whole._arrays, whole._zeroed = list(self._arrays), list(self._zeroed)
         for each in self._launches:
             if isinstance(each, Launch):
                 whole._launches.append(each)
             else:
-                each(whole, find_device(device).target if target is None else find_target(target))
-        return compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
+                each(whole, target)
+        return whole
 
     def _declare(self, name: str | None, shape: Any, dtype: Any) -> GraphArray:
         try:

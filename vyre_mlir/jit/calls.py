@@ -43,7 +43,7 @@ class ResolvedCall(NamedTuple):
     def device(self, chosen: Device | None) -> Device:
         """Where the call runs, given its `device=`."""
         resident = (each.device for each in self.arrays.values() if isinstance(each, Array))
-        return chosen or next(resident, None) or find_device("auto")
+        return chosen or next(resident, None) or self.variant.best_device
 
 
 class _Options(NamedTuple):
@@ -100,7 +100,7 @@ class Calls:
 
     def device(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Device | None:
         name = self._option("device", args, kwargs)
-        return None if name is None else find_device(name)
+        return None if name in (None, "auto") else find_device(name)
 
     def launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """A call that differs from an earlier one only in its scalars skips most checks."""

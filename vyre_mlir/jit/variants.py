@@ -1,9 +1,11 @@
 """The programs that one Python function translates to, and their compiled kernels."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from vyre_mlir.driver import compiling
+from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.frontend import Definition
 from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.runtime.device import Device
@@ -34,6 +36,10 @@ class Variant:
         self.written = frozenset(name for name, each in self.buffers.items() if each.is_returned())
         self._compiled: dict[Device, Kernel] = {}
         self._constants = constants  # Kept alive, since a variant's key may hold their ids.
+
+    @functools.cached_property
+    def best_device(self) -> Device:
+        return find_device_to_run("auto", lambda _: [self.program])
 
     def compiled(self, device: Device) -> Kernel:
         if device not in self._compiled:

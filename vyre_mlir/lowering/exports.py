@@ -13,7 +13,7 @@ from vyre_mlir.lowering.compiler import Lowered, check_bindings, finish, open_mo
 from vyre_mlir.lowering.iree.function import add_function, refuse_demotion
 from vyre_mlir.lowering.iree.host import wrap_kernel
 from vyre_mlir.lowering.kernel import kernels, plan_of, stages_of, workgroup_bytes
-from vyre_mlir.lowering.targets.vulkan.declared import bind_as_declared
+from vyre_mlir.lowering.targets.vulkan.declared import bind_as_declared, mark_real_grids
 from vyre_mlir.lowering.walk import body, children
 from vyre_mlir.program import Program
 from vyre_mlir.program.bindings import Bindings
@@ -35,7 +35,10 @@ def as_declared(prepared: Program, target: Target, options: Options) -> Lowered:
     ]
     binding, bindings = passes.index("vyre-bind-parameters"), Bindings.of(prepared)
     with open_module(prepared, target, options) as (module, trail):
-        run_passes(module, [*passes[:binding], *pipeline.CLEAN_UP])
+        run_passes(module, pipeline.TO_KERNELS)
+        (kernel,) = kernels(module)
+        mark_real_grids(kernel)
+        run_passes(module, [*passes[len(pipeline.TO_KERNELS) : binding], *pipeline.CLEAN_UP])
         (kernel,) = kernels(module)
         bind_as_declared(kernel, bindings.buffers, bindings.workgroup_size)
         return finish(module, trail, passes[binding + 1 :], target)

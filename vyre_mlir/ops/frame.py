@@ -14,19 +14,23 @@ shapes and dtypes, so it runs once for each combination of those and of the sett
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from vyre_mlir.artifact.target import Target
+from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.building import graph_of
 from vyre_mlir.graph.script import GraphArray, type_name
 from vyre_mlir.ops.checks import DtypeError, ShapeError
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.ops.running import Runner, Traced, join
+from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array, storage_of, wrap
-from vyre_mlir.runtime.device import Device, DeviceLike, find_device
+from vyre_mlir.runtime.device import Device, DeviceLike
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 
@@ -49,10 +53,15 @@ def as_array(value: AnyArray) -> AnyArray:
     return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
 
 
-def device_for(arrays: Sequence[AnyArray], device: DeviceLike | None) -> Device:
-    if device is not None:
-        return find_device(device)
-    return next((it.device for it in arrays if isinstance(it, Array)), None) or find_device("auto")
+def device_for(
+    arrays: Sequence[AnyArray],
+    device: DeviceLike | None,
+    programs_for: Callable[[Target], Iterable[Program]] = lambda _: (),
+) -> Device:
+    """The named device, or that of the first device array, or the best one for the programs."""
+    if device in (None, "auto"):
+        device = next((it.device for it in arrays if isinstance(it, Array)), "auto")
+    return find_device_to_run(device, programs_for)
 
 
 def on_device(array: AnyArray, device: Device) -> Array:
@@ -99,7 +108,9 @@ class Operation:
             arrays = list(map(as_array, given))
             if any(type(it) is GraphArray for it in (*arrays, out)):
                 return self._join_graph(arrays, settings, out, device)
-            return self._run(arrays, settings, out, device_for([*arrays, out], device))
+            programs_for = functools.partial(self._programs, arrays, settings)
+            found = device_for([*arrays, out], device, programs_for)
+            return self._run(arrays, settings, out, found)
         except InputError as error:
             raise (error if error.place else error.within(self.name)) from None
 
@@ -119,6 +130,11 @@ class Operation:
             results.append(plan.copy(it) if it.number in taken else it)
             taken.add(it.number)
         return Traced(plan, inputs, tuple(results), isinstance(returned, tuple))
+
+    def _programs(
+        self, arrays: list[AnyArray], settings: dict[str, Any], target: Target
+    ) -> list[Program]:
+        return [it.variant.program for it in self.trace(arrays, settings, target.is_simt).calls()]
 
     def _runner(self, arrays: list[AnyArray], settings: dict[str, Any], device: Device) -> Runner:
         key = (

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from vyre_mlir.artifact.spirv import with_declared_memory_models
+from vyre_mlir.artifact.spirv import with_right_headers
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import InternalError
 from vyre_mlir.support.processes import Processes
@@ -98,4 +98,4 @@ def compile_module(
         ) from None
     if process.returncode != 0:
         raise _failure(_describe_exit(process.returncode, messages), text, flags)
-    return with_declared_memory_models(module) if kind == "vulkan" else module
+    return with_right_headers(module) if kind == "vulkan" else module

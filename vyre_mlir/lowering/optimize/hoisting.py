@@ -31,7 +31,7 @@ def _hoist(loop: ir.Operation, updates: list[ir.Operation]) -> None:
     with before(loop):
         start = build.constant(identity, build.word_type(words))
     [total] = carry_through(loop, [start], updates, accumulate)
-    with after(definition(total)):
+    with after(definition(total)), updates[0].location:
         # If no atomic ran, the index may be out of bounds, and the total is the identity.
         operator.emit(words, index, total, build.compare("ne", total, identity))
     for op in updates:

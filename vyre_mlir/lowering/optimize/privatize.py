@@ -115,7 +115,7 @@ def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: 
             private = build.less(index, count)
             on_bins.emit(bins, index, value, build.and_(mask, private))
             op.operands[MASK] = build.and_(mask, build.not_(private))
-    with at_end(body(stage)):
+    with at_end(body(stage)), updates[0].location:
         build.sync()
         build.for_each_word(count, threads, merge)
 

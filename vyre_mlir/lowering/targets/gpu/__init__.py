@@ -20,7 +20,7 @@ from vyre_mlir.lowering.kernel import (
     target_of,
 )
 from vyre_mlir.lowering.targets.gpu import instructions  # noqa: F401
-from vyre_mlir.lowering.targets.gpu.functions import new_gpu_module, to_function
+from vyre_mlir.lowering.targets.gpu.functions import new_gpu_module, to_function, wide_buffers
 from vyre_mlir.lowering.targets.gpu.host import Host
 from vyre_mlir.lowering.targets.gpu.llvm import lower_for_llvm
 from vyre_mlir.lowering.targets.gpu.spirv import lower_for_spirv
@@ -30,7 +30,7 @@ from vyre_mlir.lowering.walk import before, body, children, setting
 _NO_MATRICES = {"matrix_size": 0, "matrix_formats": ()}
 # A target's float abilities were measured on its Vulkan driver. LLVM follows IEEE 754 instead.
 _AS_LLVM_COMPILES = {
-    **dict.fromkeys(("int64", "fused_fma", "folds_soundly"), True),
+    **dict.fromkeys(("int64", "float64", "atomics64", "fused_fma", "folds_soundly"), True),
     **dict.fromkeys(("rounds_up_to_normal", "rounds_unsigned"), True),
     **dict.fromkeys(("subnormals_are_zero", "fma_flushes"), False),
     "max_trips": UNBOUNDED,
@@ -67,7 +67,7 @@ class _Names:
 def _lower(
     kernel: ir.Operation, interface: Interface, name: str, names: _Names, spirv: bool
 ) -> None:
-    plan, target = plan_of(kernel), target_of(kernel)
+    plan, target, wide = plan_of(kernel), target_of(kernel), wide_buffers(kernel)
     if any(stage.needs_matrices for stage in plan.stages):
         raise CompileError(
             "the `gpu` dialect is not reached from a stage that uses matrix units",
@@ -87,7 +87,7 @@ def _lower(
             zero_workgroup_memory(stage)
             to_function(stage, home, lower_for_spirv if spirv else lower_for_llvm)
     notes = {it: kernel.attributes.get(f"vyre.{it}") for it in ("faults", "prints")}
-    host = Host(interface.bindings, plan, entries, target.max_groups)
+    host = Host(interface.bindings, plan, entries, target.max_groups, wide)
     host.build(name, names.take(f"{name}_on_grid"), {k: v for k, v in notes.items() if v})
 
 

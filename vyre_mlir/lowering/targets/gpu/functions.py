@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from vyre_mlir.artifact.plan import PLACEHOLDER, Binding, Role, Stage
+from vyre_mlir.artifact.plan import PLACEHOLDER, Binding, BufferKey, Role, Stage
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.effects import BUFFERS, INDEX
@@ -42,6 +42,11 @@ def passed_buffers(stage: Stage) -> list[Binding]:
     return [it for it in stage.bindings if it.role is not Role.PARAMETERS and it != PLACEHOLDER]
 
 
+def wide_buffers(root: ir.Operation) -> set[BufferKey]:
+    """The buffers whose words have 64 bits."""
+    return {binding_of(op).key for op in nested(root, "vyre.binding") if build.is_wide(op.result)}
+
+
 def new_gpu_module(name: str) -> ir.Operation:
     module = build.create("gpu.module", attributes={"sym_name": name}, regions=1)
     module.regions[0].blocks.append()
@@ -51,8 +56,8 @@ def new_gpu_module(name: str) -> ir.Operation:
 def _take_arguments(stage: ir.Operation) -> dict[ir.Value, ir.Value]:
     """Give the stage's block its arguments. Returns the memref for each `vyre.binding`."""
     plan, block = stage_plan(stage), body(stage)
-    buffers = passed_buffers(plan)
-    arrays = [block.add_argument(words_type(), stage.location) for _ in buffers]
+    buffers, wide = passed_buffers(plan), wide_buffers(stage)
+    arrays = [block.add_argument(words_type(wide=it.key in wide), stage.location) for it in buffers]
     constants, overflow = (
         [block.add_argument(build.int_type(), stage.location) for _ in parameters]
         for parameters in (plan.constants, plan.overflow)

@@ -1,7 +1,7 @@
 """Builds the host functions of a program, which do what the runtime does for a launch."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from enum import IntEnum
 
 from vyre_mlir.artifact.plan import (
@@ -48,9 +48,9 @@ def _index(number: int) -> ir.Value:
     return build.constant(number, ir.IndexType.get())
 
 
-def _words(data: ir.Value, count: ir.Value, start: int = 0) -> ir.Value:
+def _words(data: ir.Value, count: ir.Value, start: int = 0, *, wide: bool = False) -> ir.Value:
     """`count` words of a memref of bytes, from the word `start`."""
-    return build.emit("memref.view", words_type(), data, _index(4 * start), count)
+    return build.emit("memref.view", words_type(wide=wide), data, _index(4 * start), count)
 
 
 def _zero(words: ir.Value) -> None:
@@ -79,8 +79,9 @@ class _Buffers:
         flags += [build.less(_MOST_BYTES, self.sizes[name]) for name in least]
         return _unless(flags, Verdict.WRONG_SIZE, go_on)
 
-    def words(self, name: str) -> ir.Value:
-        return _words(self._data[name], build.as_index(build.div_up(self.sizes[name], 4)))
+    def words(self, name: str, *, wide: bool = False) -> ir.Value:
+        count = build.div_up(self.sizes[name], 8 if wide else 4)
+        return _words(self._data[name], build.as_index(count), wide=wide)
 
     def word(self, name: str, index: int) -> ir.Value:
         """Reads a word on the host. A small buffer is copied from the device only once.
@@ -99,7 +100,10 @@ class _Buffers:
 
 
 class Host:
-    """`entries` has the symbol of each stage, and `limits` the most workgroups of one launch."""
+    """`entries` has the symbol of each stage, and `limits` the most workgroups of one launch.
+
+    The stages take the `wide_buffers` as 64-bit words.
+    """
 
     def __init__(
         self,
@@ -107,8 +111,10 @@ class Host:
         plan: Plan,
         entries: Mapping[str, ir.Attribute],
         limits: Sequence[int],
+        wide_buffers: Container[BufferKey],
     ) -> None:
         self._bindings, self._plan, self._entries, self._limits = bindings, plan, entries, limits
+        self._wide = wide_buffers
         self._declared = sorted(bindings.buffers, key=lambda buffer: buffer.binding)
         # The signature does not depend on whether the optimiser removes a check or a print.
         roles = {it.role for stage in plan.stages for it in stage.bindings}
@@ -173,7 +179,7 @@ class Host:
 
         def run() -> ir.Value:
             memory = self._clear(buffers, reports, grid)
-            temporaries = {key: _allocate(size) for key, size in scratch.items()}
+            temporaries = {it: _allocate(size, it in self._wide) for it, size in scratch.items()}
             for sized in stages:
                 dispatch = functools.partial(self._dispatch, sized, memory | temporaries, [], [])
                 build.branch(sized.runs, dispatch)
@@ -196,6 +202,8 @@ class Host:
         for buffer in self._declared:
             role = Binding.of(buffer).role
             words = memory[role, buffer.name] = buffers.words(buffer.name)
+            if (role, buffer.name) in self._wide:  # `gpu.memset` cannot fill such words.
+                memory[role, buffer.name] = buffers.words(buffer.name, wide=True)
             if role is Role.OUTPUT and buffer.name in overwritten:
                 is_partial = build.less(workgroups, max(1, overwritten[buffer.name]))
                 build.branch(is_partial, functools.partial(_zero, words))
@@ -256,7 +264,9 @@ def _is_temporary(binding: Binding) -> bool:
     return binding.role in (Role.SCRATCH, Role.SPILL) and binding != PLACEHOLDER
 
 
-def _allocate(size: ir.Value) -> ir.Value:
-    count = build.as_index(build.mul(build.div_up(size, ALIGNMENT), ALIGNMENT // 4))
+def _allocate(size: ir.Value, is_wide: bool) -> ir.Value:
+    count = build.as_index(
+        build.mul(build.div_up(size, ALIGNMENT), ALIGNMENT // (8 if is_wide else 4))
+    )
     segments = ir.DenseI32ArrayAttr.get([0, 1, 0])  # The one operand is the dynamic size.
-    return build.emit("gpu.alloc", words_type(), count, operandSegmentSizes=segments)
+    return build.emit("gpu.alloc", words_type(wide=is_wide), count, operandSegmentSizes=segments)

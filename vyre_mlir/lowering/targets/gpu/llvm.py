@@ -4,9 +4,9 @@ from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.convert.ids import SUBGROUP_SIZE, subgroup_lane
-from vyre_mlir.lowering.kernel import fast_math
+from vyre_mlir.lowering.kernel import fast_math, is_double
 from vyre_mlir.lowering.targets.gpu.functions import Form
-from vyre_mlir.lowering.targets.gpu.memory import Accesses
+from vyre_mlir.lowering.targets.gpu.memory import Accesses, array_type
 from vyre_mlir.lowering.targets.updates import expand_updates
 from vyre_mlir.lowering.walk import Rule, body, nested, rewrite_each, setting
 
@@ -40,14 +40,16 @@ _TOGETHER: dict[str, Rule] = {
 def lower_for_llvm(stage: ir.Operation, memrefs: dict[ir.Value, ir.Value]) -> Form:
     expand_updates(stage, can_vote=False)  # Every lane must reach a `gpu.shuffle`.
     shared = nested(stage, "vyre.shared")
-    for op in shared:
-        type = ir.Type.parse(f"memref<{setting(op, 'count')}xi32, #gpu.address_space<workgroup>>")
-        memrefs[op.result] = body(stage).add_argument(type, op.location)
+    for arrays, space in ((shared, "workgroup"), (nested(stage, "vyre.private"), "private")):
+        for op in arrays:
+            type = array_type(op, f"#gpu.address_space<{space}>")
+            memrefs[op.result] = body(stage).add_argument(type, op.location)
     rewrite_each(stage, Accesses(memrefs, aligns=True).rules() | _TOGETHER)
     # Without this flag LLVM rounds each op alone, and writes `.rn` so that `ptxas` does the same.
     if fast_math(stage):
         for op in nested(stage, "arith.addf", "arith.subf", "arith.mulf"):
-            op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+            if not is_double(op.result):
+                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
     aligned = [{"llvm.align": ALIGNMENT}] * len(shared)
     attributions = {"workgroup_attributions": len(shared), "workgroup_attrib_attrs": aligned}
     return Form(attributions if shared else {})

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import LOADS, access_width
+from vyre_mlir.lowering.analysis.effects import LOADS, WORDS, access_width, word_bytes
 from vyre_mlir.lowering.targets.masks import masked
 from vyre_mlir.lowering.walk import Rule, definition, known, setting
 
@@ -15,13 +16,19 @@ _ATOMICS = {
 }
 
 
-def words_type() -> ir.Type:
-    return ir.Type.parse("memref<?xi32>")
+def words_type(*, wide: bool = False) -> ir.Type:
+    return ir.Type.parse(f"memref<?xi{64 if wide else 32}>")
+
+
+def array_type(array: ir.Operation, space: object) -> ir.Type:
+    """The memref for a `vyre.shared` or a `vyre.private`."""
+    word = build.word_type(array.result)
+    return ir.Type.parse(f"memref<{setting(array, 'count')}x{word}, {space}>")
 
 
 def _least_words(words: ir.Value) -> int:
     handle = definition(words)
-    return int(setting(handle, "count") or setting(handle, "bytes", 0) // 4)
+    return int(setting(handle, "count") or setting(handle, "bytes", 0) // word_bytes(words))
 
 
 class Accesses:
@@ -45,16 +52,17 @@ class Accesses:
     def _places(self, op: ir.Operation, index: ir.Value) -> list[tuple[ir.Value, dict[str, int]]]:
         """The index of each word of an access, with the attributes of its load or store."""
         first, width = build.as_index(index), access_width(op)
-        marks = {"alignment": 4 * width} if self._aligns and width > 1 else {}
+        size = word_bytes(op.operands[WORDS]) * width
+        marks = {"alignment": min(size, ALIGNMENT)} if self._aligns and width > 1 else {}
         return [(first, marks), *((build.add(first, step), {}) for step in range(1, width))]
 
     def _load(self, op: ir.Operation) -> ir.Value:
         words, index, mask = op.operands
-        array, width = self._memrefs[words], access_width(op)
+        array, width, bits = self._memrefs[words], access_width(op), build.bit_width(words)
 
         def load(index: ir.Value) -> list[ir.Value]:
             return [
-                build.emit("memref.load", build.int_type(), array, place, **marks)
+                build.emit("memref.load", build.word_type(words), array, place, **marks)
                 for place, marks in self._places(op, index)
             ]
 
@@ -62,7 +70,7 @@ class Accesses:
         if known(mask) != 1 and _least_words(words) >= width:
             loaded = [build.select(mask, it, 0) for it in load(build.select(mask, index, 0))]
         else:
-            loaded = masked(mask, lambda: load(index), gives=width)
+            loaded = masked(mask, lambda: load(index), gives=width, bits=bits)
         return build.vector(loaded) if isinstance(op.result.type, ir.VectorType) else loaded[0]
 
     def _store(self, op: ir.Operation) -> list[ir.Value]:
@@ -85,7 +93,7 @@ class Accesses:
             operands = value, self._memrefs[words], build.as_index(index)
             return [build.emit("memref.atomic_rmw", value.type, *operands, kind=kind)]
 
-        return masked(mask, update, gives=1)
+        return masked(mask, update, gives=1, bits=build.bit_width(words))
 
     def _swap_if(self, op: ir.Operation) -> list[ir.Value]:
         """Upstream has no compare-exchange. This op's lowering gives the word that it replaced."""
@@ -101,4 +109,4 @@ class Accesses:
                 build.create("memref.atomic_yield", [new])
             return [atomic.result]
 
-        return masked(mask, swap, gives=1)
+        return masked(mask, swap, gives=1, bits=build.bit_width(words))

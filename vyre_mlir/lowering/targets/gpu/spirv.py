@@ -19,7 +19,7 @@ from vyre_mlir.lowering.analysis.effects import (
 )
 from vyre_mlir.lowering.kernel import fast_math, target_of, threads_of
 from vyre_mlir.lowering.targets.gpu.functions import Form
-from vyre_mlir.lowering.targets.gpu.memory import Accesses
+from vyre_mlir.lowering.targets.gpu.memory import Accesses, array_type
 from vyre_mlir.lowering.targets.vulkan import ask_for_exact_floats
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
@@ -32,8 +32,8 @@ from vyre_mlir.lowering.walk import (
     children,
     known,
     nested,
+    results_of,
     rewrite_each,
-    setting,
 )
 
 _WORKGROUP = 3  # The memory space that stock MLIR maps to this storage class.
@@ -57,8 +57,12 @@ def _keep_initial_values(loop: ir.Operation) -> None:
 
 def _load_by_or(op: ir.Operation) -> ir.Value:
     """MLIR 22 does not know `spirv.AtomicLoad`."""
-    operands = [op.operands[0], build.constant(0)]
+    operands = [op.operands[0], build.constant(0, op.result.type)]
     return build.create("spirv.AtomicOr", operands, [op.result.type], dict(op.attributes)).result
+
+
+def _magnitude(op: ir.Operation) -> ir.Value:
+    return build.emit("spirv.GL.FAbs", op.result.type, *op.operands)
 
 
 def _either(buffers: Container[ir.Value], inside: Rule, outside: Rule) -> Rule:
@@ -74,26 +78,23 @@ def _exchanged_buffers(stage: ir.Operation) -> set[ir.Value]:
 def lower_for_spirv(stage: ir.Operation, memrefs: dict[ir.Value, ir.Value]) -> Form:
     earlier = set(children(stage.block))
     as_variables = Variables(stage).rules()
-    exchanged, is_exact = _exchanged_buffers(stage), not fast_math(stage)
+    in_spirv = _exchanged_buffers(stage) | set(results_of(stage, "vyre.private"))
     for op in nested(stage, "vyre.shared"):
-        if op.result not in exchanged:
+        if op.result not in in_spirv:
             with before(op):
-                type = ir.Type.parse(f"memref<{setting(op, 'count')}xi32, {_WORKGROUP}>")
-                memrefs[op.result] = build.emit("memref.alloc", type)
+                memrefs[op.result] = build.emit("memref.alloc", array_type(op, _WORKGROUP))
     as_memrefs = Accesses(memrefs, aligns=False).rules()
     rewrite_each(stage, {"scf.for": _keep_initial_values})
     rules = {
         **as_variables,
-        **{it: _either(exchanged, as_variables[it], as_memrefs[it]) for it in as_memrefs},
+        **{it: _either(in_spirv, as_variables[it], as_memrefs[it]) for it in as_memrefs},
         **{name: THREAD_RULES[name] for name in SUBGROUP_OPS},
         **LOOP_RULES,
-        **arithmetic_rules(exact=is_exact),
-        "math.absf": lambda op: build.emit("spirv.GL.FAbs", op.result.type, *op.operands),
+        **arithmetic_rules(exact=not fast_math(stage)),
     }
     rewrite_each(stage, rules)
-    rewrite_each(stage, {"spirv.AtomicLoad": _load_by_or})
-    if is_exact:
-        ask_for_exact_floats(stage, target_of(stage))
+    rewrite_each(stage, {"spirv.AtomicLoad": _load_by_or, "math.absf": _magnitude})
+    ask_for_exact_floats(stage, target_of(stage))
     added = [op for op in children(stage.block) if op not in earlier]
     abi = f"#spirv.entry_point_abi<workgroup_size = [{threads_of(stage)}, 1, 1]>"
     return Form(

@@ -8,7 +8,6 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.iree import hal
 from vyre_mlir.lowering.kernel import fast_math, stage_plan, stages, target_of
-from vyre_mlir.lowering.targets.abilities import wide_atomics
 from vyre_mlir.lowering.targets.vulkan import anchor, constants, loop_limit, wide  # noqa: F401
 from vyre_mlir.lowering.targets.vulkan.arithmetic import arithmetic_rules
 from vyre_mlir.lowering.targets.vulkan.loops import LOOP_RULES
@@ -31,7 +30,7 @@ def _iree_target(target: Target, stage: ir.Operation) -> str:
     # Matrices need 1.6. Any other stage stays at 1.3, since for later versions IREE can write
     # modules that `spirv-val` rejects.
     more = ["spirv:v1.6", *matrix_features(target)] if has_matrices(stage) else ["spirv:v1.3"]
-    features = [*more, *_FEATURES, *["cap:Int64Atomics"] * bool(wide_atomics(stage))]
+    features = [*more, *_FEATURES]
     types = ["fp32", "int32", *["int64"] * target.int64, *["fp64"] * target.float64]
     return f"""#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{
         iree_codegen.target_info = #iree_gpu.target<arch = "", features = "{",".join(features)}",

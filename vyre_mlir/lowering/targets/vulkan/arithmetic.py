@@ -4,6 +4,7 @@ from functools import partial
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
+from vyre_mlir.lowering.floats.reals import FRACTION_BITS, LEAST_NORMAL
 from vyre_mlir.lowering.kernel import is_double
 from vyre_mlir.lowering.walk import Rule
 
@@ -76,6 +77,17 @@ def _signed_remainder(op: ir.Operation) -> ir.Value:
     return build.sub(dividend, build.mul(quotient, divisor))
 
 
+def _narrowed(op: ir.Operation) -> ir.Value | None:
+    """A driver may flush an `f64` that should round up to the least normal `f32`."""
+    (x,) = op.operands
+    if not is_double(x):
+        return None
+    size, bits = build.fabs(x), build.as_bits(_rename("spirv.FConvert", op))
+    reaches = build.compare_floats("oge", size, LEAST_NORMAL * (1 - 2.0**-24))
+    is_raised = build.and_(reaches, build.compare_floats("olt", size, LEAST_NORMAL))
+    return build.as_float(build.or_(bits, build.select(is_raised, 1 << FRACTION_BITS, 0)))
+
+
 def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
     return {
         **{name: partial(_rounded, spirv, exact=exact) for name, spirv in _ROUNDED.items()},
@@ -84,4 +96,5 @@ def arithmetic_rules(*, exact: bool) -> dict[str, Rule]:
         # IREE folds `x * 6 % 3` to 0, as if the product could not wrap.
         "arith.remui": partial(_rename, "spirv.UMod"),
         "arith.remsi": _signed_remainder,
+        "arith.truncf": _narrowed,
     }

@@ -15,12 +15,14 @@ from vyre_mlir.ir import Access, BufferDecl
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.kernel import binding_of, stages_of
 from vyre_mlir.lowering.parameters import number_bindings
+from vyre_mlir.lowering.targets.workgroups import gpu_id
 from vyre_mlir.lowering.walk import at_start, body, definition, nested, rewrite_each, setting
 
 # These stand on a stage: its workgroup's size on each axis, the names of the buffers that the host
 # binds as uniform buffers, and the names of those that it binds as writable.
 SHAPE, UNIFORM, WRITABLE = "vyre.shape", "vyre.bound_uniform", "vyre.bound_writable"
 ENTRY_POINT = "main"
+_IS_REAL = "vyre.asked_for"  # Marks a `vyre.grid` whose value the program itself uses.
 
 _MOST_UNIFORM_BYTES, _MOST_ALONG_Z = 65536, 64  # The limits of nearly every device.
 _NEEDS = {
@@ -69,17 +71,25 @@ class _Sizes:
             _refuse(f"a shader cannot measure the {kind} buffer {buffer.name!r}, which has no size")
         return build.constant(binding.bytes // unit)
 
-    def grid(self, _: ir.Operation) -> ir.Value:
+    def grid(self, op: ir.Operation) -> ir.Value:
         """Stands in for the grid, where passes use it as a positive number that no driver knows.
 
         A driver does know the range of the real workgroup count. It cannot tell that a buffer is
         never empty, and so cannot rule out the high bits here.
         """
+        if _IS_REAL in op.attributes:
+            return gpu_id("gpu.grid_dim", setting(op, "axis"))
         storage = (it for it in self._buffers.values() if it.access is not Access.UNIFORM)
         if (buffer := max(storage, key=BufferDecl.is_returned, default=None)) is None:
             return build.constant(1)
         length = self._length(buffer)
         return build.or_(length, build.and_(build.sub(length, 1), 3 << 30))
+
+
+def mark_real_grids(kernel: ir.Operation) -> None:
+    """Call this before any pass asks for the grid only to hide a value from the driver."""
+    for op in nested(kernel, "vyre.grid"):
+        op.attributes[_IS_REAL] = ir.UnitAttr.get()
 
 
 def bind_as_declared(

@@ -25,6 +25,7 @@ from vyre_mlir.lowering.convert.integers import (
 )
 from vyre_mlir.lowering.floats.reals import BIAS, FRACTION_BITS
 from vyre_mlir.lowering.kernel import is_double, stages, target_of
+from vyre_mlir.lowering.targets.abilities import require_abilities
 from vyre_mlir.lowering.walk import (
     before,
     definition,
@@ -282,9 +283,12 @@ def narrow_integers(module: ir.Operation) -> None:
     Without `int64`, each `i64` becomes two words, and a division becomes a loop. On every device,
     the bits of an `i64` are counted in words, and it becomes a float by way of a word. Unless the
     target `rounds_unsigned`, an unsigned word becomes a float by way of its halves.
+
+    A stage that needs 64-bit floats or atomics is refused if the target lacks them.
     """
     target = target_of(module)
     for stage in stages(module):
+        require_abilities(stage, target)
         to_float = functools.partial(_to_float, is_native=target.rounds_unsigned)
         counts = dict.fromkeys(("math.ctpop", "math.ctlz", "math.cttz"), _count_in_halves)
         rewrite_each(stage, {"arith.sitofp": _signed_to_float})
