@@ -21,6 +21,7 @@ import scipy.special
 
 import vyre_mlir as vy
 from vyre_mlir import ir
+from vyre_mlir.runtime.device import Device
 
 THREADS = 64
 FLOATS = {32: np.float32, 64: np.float64}
@@ -168,12 +169,21 @@ class Judge:
         self._excess[(self._nearest == 0) & (width == 32)] = math.nan
 
     @np.errstate(all="ignore")
-    def errors(self, actual: np.ndarray) -> np.ndarray:
-        """In ULP. It is infinite for a wrong sign, and where an exact result is missed."""
+    def errors(self, actual: np.ndarray, flushes: bool = False) -> np.ndarray:
+        """In ULP. It is infinite for a wrong sign, and where an exact result is missed.
+
+        For a device that `flushes` doubles, it is 0 where an operand or the result is subnormal.
+        """
         distance = abs((actual.astype(float) - self._nearest) / self._unit + self._excess)
         has_sign = np.signbit(actual) == np.signbit(self._nearest)
         is_same = has_sign & (actual == self._nearest) | np.isnan(actual) & np.isnan(self._nearest)
-        return np.where(has_sign & ~np.isnan(distance), distance, np.where(is_same, 0, math.inf))
+        errors = np.where(has_sign & ~np.isnan(distance), distance, np.where(is_same, 0, math.inf))
+        sizes = abs(np.vstack([self.arguments, self._nearest]))
+        return np.where(flushes & ((sizes > 0) & (sizes < sys.float_info.min)).any(0), 0, errors)
+
+
+def flushes_doubles(device: Device) -> bool:
+    return device.target.kind == "vulkan" and not device.is_gpu
 
 
 def _call(name: str, x: ir.Expr, y: ir.Expr) -> ir.Expr:
@@ -234,11 +244,12 @@ def main() -> int:
     worst = dict.fromkeys(itertools.product(FUNCTIONS, FLOATS), 0.0)
     for width in FLOATS:
         kernel = vy.compile(program(list(FUNCTIONS), width), options.device)
+        flushes = flushes_doubles(kernel.device)
         for seed in range(options.rounds):
             judges = [Judge(name, width, 2**14, seed) for name in FUNCTIONS]
             results = evaluate(kernel, [judge.arguments for judge in judges])
             for name, judge, actual in zip(FUNCTIONS, judges, results, strict=True):
-                worst[name, width] = max(worst[name, width], judge.errors(actual).max())
+                worst[name, width] = max(worst[name, width], judge.errors(actual, flushes).max())
 
     titles = [f"f{width}, ULP" for width in FLOATS]
     titles += [it for width in FLOATS for it in (f"f{width}, ns", "NumPy") if options.time]

@@ -68,6 +68,7 @@ from vyre_mlir.frontend.maths import (
     trunc,
 )
 from vyre_mlir.frontend.parameters import Array, Const
+from vyre_mlir.frontend.randomness import Random
 from vyre_mlir.frontend.subgroups import (
     SUBGROUP_SIZE,
     lane_id,
@@ -87,6 +88,7 @@ __all__ = [
     "SUBGROUP_SIZE",
     "Array",
     "Const",
+    "Random",
     "acos",
     "asin",
     "atan",
