@@ -50,10 +50,14 @@ def to_f32(number):
 
 
 class Table:
-    """The expressions `rows` of `a` and `b`, on each pair of `lefts` and `rights`."""
+    """The expressions `rows` of `a` and `b`, on each pair of `lefts` and `rights`.
+
+    The results are kept at the width of the wider operand.
+    """
 
     def __init__(self, rows, lefts, rights, pairs=None, helpers=""):
         self.rows = rows
+        self.bits = bits = max(lefts.element.kind.bits, rights.element.kind.bits)
         pairs = pairs or itertools.product(lefts.array, rights.array)
         self.a, self.b = (np.array(column) for column in zip(*pairs, strict=True))
         reads = lefts.read.format("x[i]"), rights.read.format("y[i]")
@@ -64,11 +68,11 @@ class Table:
         self._names = run_cell(
             f"import math\nimport numpy as np\n{helpers}"
             "def keep(v, k, i, words, floats, negative):\n"
-            "    words[k, i], floats[k, i], negative[k, i] = vl.u32(v), v, 0 > v\n"
+            f"    words[k, i], floats[k, i], negative[k, i] = vl.u{bits}(v), v, 0 > v\n"
             "@vy.kernel(workgroup=64)\n"
             f"def table(x: vl.Array[{lefts.element}], y: vl.Array[{rights.element}],\n"
-            "        wanted: vl.Array[vl.u8, 2], words: vl.Array[vl.u32, 2],\n"
-            "        floats: vl.Array[vl.f32, 2], negative: vl.Array[vl.u32, 2]):\n"
+            f"        wanted: vl.Array[vl.u8, 2], words: vl.Array[vl.u{bits}, 2],\n"
+            f"        floats: vl.Array[vl.f{bits}, 2], negative: vl.Array[vl.u32, 2]):\n"
             f"    i = vl.global_id()\n    a, b = {reads[0]}, {reads[1]}\n{body}"
         )
         self.kernel = self._names["table"]
@@ -91,11 +95,13 @@ class Table:
 
     def run(self, wanted, launch=None):
         """The kernel's results where `wanted`: as integers by value, and as floats."""
-        words, negative = np.zeros((2, *np.shape(wanted)), np.uint32)
-        floats = np.zeros(words.shape, np.float32)
+        size = self.bits // 8
+        words, floats, negative = (
+            np.zeros(np.shape(wanted), dtype) for dtype in (f"u{size}", f"f{size}", "u4")
+        )
         arrays = self.a, self.b, np.array(wanted, np.uint8), words, floats, negative
         (launch or type(self.kernel).interpret)(self.kernel, *arrays, threads=len(self.a))
-        return words - negative.astype(np.int64) * 2**32, floats
+        return words.astype(object) - negative.astype(object) * 2**self.bits, floats
 
     def check(self, expected, is_right, launch=None):
         """Asserts `is_right(row, integer, float, expected)` wherever a result is expected."""
@@ -123,10 +129,13 @@ def within(ulps):
     """A test of floats, which tells the zeros apart and takes any NaN for any other."""
 
     def is_right(row, integer, actual, expected):
-        rounded = to_f32(expected)
+        rounded = to_f32(expected) if actual.itemsize == 4 else np.float64(expected)
         if np.isnan(rounded) or np.isnan(actual):
             return np.isnan(rounded) and np.isnan(actual)
-        distance = abs(int(actual.view(np.int32)) - int(rounded.view(np.int32)))
-        return distance <= (0 if float(rounded) == expected else ulps)
+        distance = abs(
+            int(actual.view(f"i{actual.itemsize}")) - int(rounded.view(f"i{actual.itemsize}"))
+        )
+        is_exact = actual.itemsize == 4 and float(rounded) == expected
+        return distance <= (0 if is_exact else ulps)
 
     return is_right

@@ -180,6 +180,34 @@ def test_a_narrow_temporary_still_wraps():
     assert x.tolist() == [255, 0, 232]
 
 
+def test_temporaries_of_64_bits_and_of_bool_stay_in_registers(tmp_path):
+    Doubles, Longs = vl.Array[vl.f64], vl.Array[vl.i64]
+
+    @vy.kernel
+    def split(x: Doubles, by: float, scaled: Doubles, whole: Longs, big: vl.Array[bool]):
+        i = vl.global_id()
+        scaled[i], whole[i], big[i] = x[i] * by, int(x[i]), x[i] > 0.1
+
+    @vy.kernel
+    def join(scaled: Doubles, whole: Longs, big: vl.Array[bool], shift: vl.i64, x: Doubles):
+        i = vl.global_id()
+        x[i] += scaled[i] + (whole[i] + shift if big[i] else 0.25)
+        big[i] = ~big[i]
+
+    graph, start = vy.Graph(), np.array([0.1, -3.5, 2.0**40 + 0.5])
+    x, big = graph.array("x", 3, float), graph.array("big", 3, bool)
+    between = graph.temporary(3, float), graph.temporary(3, int), big
+    graph.launch(split, x, 0.3, *between)
+    graph.launch(join, *between, -(2**35), x)
+    [launch], _ = fused(graph)
+    assert set(launch.arrays.values()) == {x, big}
+    graph.compile("cpu").save(tmp_path / "graph")
+    data, flags = start.copy(), np.zeros(3, bool)
+    vy.load_graph(tmp_path / "graph", "cpu").run(x=data, big=flags)
+    expected = start + (start * 0.3 + np.where(start > 0.1, start.astype(int) - 2**35, 0.25))
+    assert (data.tolist(), flags.tolist()) == (expected.tolist(), [True, True, False])
+
+
 def increment(region=None):
     """y = x + 1, where y is an output that a run would create."""
     word, i = vy.DataType.U32, vy.Expr.gid_x()

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
 from vyre_mlir.analysis.polynomials import ONE, Polynomial, Symbol
+from vyre_mlir.frontend.packing import TYPED_BUFFERS
 from vyre_mlir.frontend.subgroups import SUBGROUP_SIZE
-from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.types import NumberKind, i64, u64
 from vyre_mlir.ir import BinaryOp, DataType, Expr, Node, UnaryOp
 from vyre_mlir.program.bindings import WORDS
 
@@ -69,6 +70,7 @@ class Accesses:
         self._assignments = Counter(n.name for n in ir.walk_nodes(body) if isinstance(n, ir.Assign))
         self._symbols: dict[object, Symbol] = {}
         self._values: dict[str, Polynomial] = {}
+        self._low_words: dict[str, Polynomial] = {}  # Those of the 64-bit integers.
         self._positions: dict[str, ir.Index] = {}
         self._conditions: dict[str, tuple[Facts, Facts]] = {}
         self._ranges: list[Fact] = []  # These hold everywhere.
@@ -106,6 +108,8 @@ class Accesses:
                         self._conditions[name] = self._implied(value)
                     elif self._kinds[name] <= NumberKind.MIXED:
                         self._values[name] = self._word(value)
+                    elif not self._kinds[name].is_float:
+                        self._low_words[name] = self._low_word(value) or _unknown()
                 case ir.If(condition, then, otherwise):
                     if_true, if_false = self._implied(condition)
                     self._visit(then, facts + if_true, loop)
@@ -130,7 +134,7 @@ class Accesses:
                 position = self._positions.get(position.name, position)
             if not isinstance(position, ir.Index):
                 position = ir.Index(buffer, (position,), (ir.BufLen(buffer),))
-            indices = tuple(map(self._word, position.indices))
+            indices = tuple(self._low_word(each) or _unknown() for each in position.indices)
             shape = tuple(map(self._word, position.shape))
             writes = own_effects(item).may_write(buffer)
             self.found.append(ElementAccess(item, buffer, writes, indices, shape, facts, loop))
@@ -152,6 +156,27 @@ class Accesses:
 
     def _word(self, expr: Expr) -> Polynomial:
         return self._integer(expr) or _unknown()
+
+    def _low_word(self, expr: Expr) -> Polynomial | None:
+        """As `_integer`, for the low 32 bits of one of any width. An index in range has no others.
+
+        They say nothing of the whole integer's size, so no fact or quotient is drawn from them.
+        """
+        if isinstance(number := ir.wide_value(expr), int):
+            return Polynomial.of(number)
+        match expr:
+            case ir.Var(name) if name in self._low_words:
+                return self._low_words[name]
+            case ir.Convert(DataType.U64 | DataType.I64, value) | ir.Bitcast(DataType.U64, value):
+                return self._low_word(value)
+            case ir.Load(buffer) if buffer in (TYPED_BUFFERS[i64], TYPED_BUFFERS[u64]):
+                return Polynomial.of(self._symbol(expr, varies=False))
+            case ir.BinOp(BinaryOp() as op, left, right) if op in _ARITHMETIC:
+                a, b = self._low_word(left), self._low_word(right)
+                if a is None and b is None:
+                    return None
+                return self._binary(op, a or _unknown(), b or _unknown(), _is_signed(left))
+        return self._integer(expr)
 
     def _bound(self, expr: Expr) -> Polynomial:
         """An exclusive upper bound. Anything below `max(n, 0)` and not negative is below `n`."""

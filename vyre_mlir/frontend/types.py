@@ -125,11 +125,12 @@ class Scalar:
     def _at_full_width(self, value: Any) -> np.ndarray[Any, Any]:
         if self.kind is NumberKind.BOOL:
             return np.asarray(value)
+        is_double = getattr(value, "dtype", None) == np.float64
+        if self.kind is NumberKind.F64 or (is_double and self.element == DataType.F16):
+            return np.asarray(value, np.float64)  # By way of an f32, an f16 would be rounded twice.
         if self.kind is NumberKind.F32:
             single = np.asarray(value, np.float32)
             return np.where(abs(single) < SMALLEST_FLOAT, single * 0, single)
-        if self.kind is NumberKind.F64:
-            return np.asarray(value, np.float64)
         numbers = np.asarray(value % 2**64 if isinstance(value, int) else value)
         return numbers if numbers.dtype.kind in "biu" else saturated(numbers, self.kind)
 
