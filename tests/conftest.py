@@ -17,6 +17,7 @@ import pytest
 
 import vyre_mlir as vy
 from tests.refusals import is_required, refusal_in, vulkan_device_names
+from vyre_mlir.runtime.device import find_device
 from vyre_mlir.tools.corpus import read_records
 
 pytest.register_assert_rewrite("tests.convert.kit")
@@ -51,6 +52,15 @@ def assert_none_but_refusals(problems):
         pytest.skip(f"the rest passed, but {len(refusals)} were refused: {refusals[0]}")
 
 
+@functools.cache
+def why_no_cuda():
+    try:
+        find_device("cuda")
+    except vy.DeviceError as error:
+        return error.cause
+    return ""
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("corpus"):
         need_corpus()
@@ -60,7 +70,7 @@ def pytest_runtest_setup(item):
         present = importlib.util.find_spec("mpi4py") and shutil.which("mpiexec")
         need("mpi", present, "no MPI: install the `mpi` extra")
     if item.get_closest_marker("cuda"):
-        need("cuda", any(each.target.kind == "cuda" for each in vy.devices()), "no CUDA device")
+        need("cuda", not why_no_cuda(), why_no_cuda())
     if item.get_closest_marker("torch"):
         need("torch", importlib.util.find_spec("torch"), "no PyTorch")
     for marker in item.iter_markers("tool"):
@@ -118,6 +128,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.long)
 
 
-@pytest.fixture(params=["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+GPUS = [pytest.param(kind, marks=getattr(pytest.mark, kind)) for kind in ("vulkan", "cuda")]
+
+
+@pytest.fixture(params=["cpu", *GPUS])
 def device(request):
     return request.param

@@ -41,6 +41,7 @@ STRANGERS = {
     "analysis": ("wire",),
     "lowering.targets": ("lowering.optimize",),
     "lowering.targets.cpu": ("lowering.targets.vulkan",),
+    "lowering.targets.cuda": ("lowering.targets.cpu", "lowering.targets.vulkan"),
     "lowering.targets.vulkan": ("lowering.targets.cpu",),
 }
 
@@ -51,6 +52,7 @@ FOLDERS = ("vyre_mlir.dialect.folding", "vyre_mlir.dialect.simplify")
 HOMES = {
     "torch_mlir": ("dialect.mlir",),
     "iree": ("runtime.backends", "artifact.saved"),
+    "cuda": ("runtime.backends.cuda",),
     "mpi4py": ("runtime.mpi",),
 }
 

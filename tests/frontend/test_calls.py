@@ -175,7 +175,7 @@ X = np.zeros(4, np.float32)
         ((1, X, X), {"grid": -1}, "`grid` is -1"),
         ((1, X, X), {"threads": 2.5}, "`threads` is 2.5"),
         ((1, X, X), {"threads": 1, "grid": 1}, "both given"),
-        ((1, X, X), {"device": "cuda"}, "no device 'cuda'"),
+        ((1, X, X), {"device": "metal"}, "no device 'metal'"),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(args, options, message):

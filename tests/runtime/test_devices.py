@@ -65,7 +65,7 @@ def test_a_missing_number_is_refused_with_those_that_exist(with_adapters):
         vy.compile(accumulate(), "vulkan:7")
 
 
-@pytest.mark.parametrize("name", ["cuda", "CPU", "", None, 0])
+@pytest.mark.parametrize("name", ["metal", "CPU", "", None, 0])
 def test_an_unknown_device_is_refused(name):
     with pytest.raises(vy.InputError, match="there is no device"):
         vy.compile(accumulate(), name)
@@ -90,7 +90,7 @@ def test_a_devices_description_is_a_target_in_every_form(device, tmp_path):
         ("[]", "unreadable"),
         (7, "unreadable"),
         ({}, "lacks its field 'kind'"),
-        ({"kind": "cuda"}, "kind has the wrong type"),
+        ({"kind": "metal"}, "kind has the wrong type"),
         ({"kind": "vulkan", "threads": 1}, "no field 'threads'"),
         ({"kind": "vulkan", "max_threads": True}, "max_threads has the wrong type"),
         ({"kind": "vulkan", "max_threads": 0}, "impossible"),

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.script import GraphArray, Script, graph_to_bytes
 from vyre_mlir.program.arrays import can_hold_results, numpy_dtype
-from vyre_mlir.runtime.array import Array, storage_of, wrap
+from vyre_mlir.runtime.array import Array, elements_of, storage_of, wrap
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.timing import Benchmark, measure
+from vyre_mlir.runtime.loans import Loans, has_tensors
 from vyre_mlir.support.files import PathLike, write_file
 
 _RECORDINGS_KEPT = 4  # Enough for a few sets of arrays that take turns.
@@ -38,7 +39,7 @@ class CompiledGraph:
         self._lock = threading.Lock()
         self._pool: object = None
         self._own: dict[object, Array] = {}  # Temporaries, scalars and copies of host arrays.
-        self._recordings: dict[tuple[int, ...], tuple[Recording, list[Array]]] = {}
+        self._recordings: dict[Hashable, tuple[Recording, list[Array]]] = {}
 
     @functools.cached_property
     def device(self) -> Device:
@@ -63,12 +64,20 @@ class CompiledGraph:
     def run(self, /, **arrays: Any) -> None:
         """Replay the launches on the named arrays, which are updated in place.
 
-        With device arrays alone it waits only where a call would. NumPy arrays are copied in, and
-        out again unless the run faults.
+        With device arrays or CUDA tensors alone it waits only where a call would. NumPy arrays are
+        copied in, and out again unless the run faults.
         """
+        if not has_tensors(arrays.values()):
+            return self._run(arrays, id)
+        with Loans(arrays) as loans:
+            written = (name for name, slot in self._named.items() if slot.number in self._written)
+            loans.will_write({name: loans.arrays.get(name) for name in written})
+            return self._run(loans.arrays, elements_of)
+
+    def _run(self, arrays: Mapping[str, Any], key_of: Callable[[Array], Hashable]) -> None:
         with self._lock:
             resident = self._resident(arrays)
-            key = tuple(map(id, resident.values()))
+            key = tuple(map(key_of, resident.values()))
             if key not in self._recordings:
                 if len(self._recordings) == _RECORDINGS_KEPT:
                     del self._recordings[next(iter(self._recordings))]
@@ -82,8 +91,8 @@ class CompiledGraph:
 
     def benchmark(self, /, **arrays: Any) -> Benchmark:
         """The device time of one whole replay, measured on copies of the arrays."""
-        with self._lock:
-            copies = {n: Array(it, self.device) for n, it in self._resident(arrays).items()}
+        with Loans(arrays) as loans, self._lock:
+            copies = {n: Array(it, self.device) for n, it in self._resident(loans.arrays).items()}
             used = {slot for step in self._script.steps for _, slot in step.arrays}
             size = sum(array.nbytes for slot, array in copies.items() if slot in used)
             record = functools.partial(self._record, resident=copies)

@@ -17,9 +17,12 @@ from vyre_mlir.frontend.generics import Dtypes, default_dtypes
 from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
 from vyre_mlir.jit.arguments import ArrayParameters, three_sizes
+from vyre_mlir.jit.tensors import TensorSetup
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, find_device
+from vyre_mlir.runtime.loans import Loans
+from vyre_mlir.support.tensors import library_of
 
 if TYPE_CHECKING:
     from vyre_mlir.runtime.launch.launcher import Launcher
@@ -78,7 +81,7 @@ class Calls:
         self._arrays = ArrayParameters(signature)
         self._is_array = [at in signature.arrays for at in range(len(signature.names))]
         self._typed_scalars = [at for at in signature.deciding if at in signature.scalars]
-        self._setups: dict[Hashable, _Setup] = {}
+        self._setups: dict[Hashable, _Setup | TensorSetup] = {}
 
     def with_constants(self, values: dict[str, Any]) -> Calls:
         return Calls(self.definition, self.signature.with_constants(values), self._variants)
@@ -109,14 +112,28 @@ class Calls:
             grid, threads = self._sizes("grid", args, kwargs), self._sizes("threads", args, kwargs)
             options = _Options(self.device(args, kwargs), grid, threads)
         given = signature.bind(args, kwargs)
-        key = (options, *map(id, itertools.compress(given, self._is_array)))
+        arrays = [*itertools.compress(given, self._is_array)]
+        library = library_of(arrays[0]) if arrays else None
+        key: tuple[Any, ...] = (options, *map(library.layout if library else id, arrays))
         if signature.constants:
             key += tuple(map(identity, self._constants(given).values()))
         if self._typed_scalars:
             key += tuple([type(given[at]) for at in self._typed_scalars])
         setup = self._setups.get(key)
-        if not (setup and self._repeat(setup, given)):
-            self._launch_anew(given, options, key)
+        if isinstance(setup, TensorSetup):
+            if setup.repeat(given, arrays):
+                return
+        elif setup and self._repeat(setup, given):
+            return
+        names = signature.names
+        with Loans({names[at]: given[at] for at in signature.arrays}) as loans:
+            if loans:
+                given = [loans.arrays.get(*each) for each in zip(names, given, strict=True)]
+            setup = self._launch_anew(given, options, loans)
+        if setup:
+            if len(self._setups) >= _MOST_SETUPS:
+                self._setups.clear()
+            self._setups[key] = setup
 
     def _repeat(self, setup: _Setup, given: Sequence[Any]) -> bool:
         variant, series, device, pool, threads, shapes = setup
@@ -133,12 +150,17 @@ class Calls:
                 return False
         return series.submit(packing.pack(given, words, threads))
 
-    def _launch_anew(self, given: Sequence[Any], options: _Options, key: Hashable) -> None:
+    def _launch_anew(
+        self, given: Sequence[Any], options: _Options, loans: Loans
+    ) -> _Setup | TensorSetup | None:
+        """Returns what lets a later call skip the checks, if any can."""
         call = self._resolve(given, options.grid, options.threads, Array)
         variant, arrays, device = call.variant, call.arrays, call.device(options.device)
         if 0 in call.grid:
-            return
+            return None
         kernel = variant.compiled(device)
+        if loans:
+            loans.will_write({name: arrays[name] for name in variant.written})
         hosts = [name for name in variant.written if not isinstance(arrays[name], Array)]
         copies = {name: Array(arrays[name], device) for name in hosts}
         values = arrays | copies | call.scalars
@@ -146,12 +168,17 @@ class Calls:
         for name, array in copies.items():
             array.numpy(out=arrays[name])
         if call.on_host or not variant.may_assume or len(arrays) < len(self.signature.arrays):
-            return
-        if series := cast("Launcher", kernel.launcher).series(values, call.grid):
-            if len(self._setups) >= _MOST_SETUPS:
-                self._setups.clear()
+            return None
+        launcher = cast("Launcher", kernel.launcher)
+        if loans:
+            library = loans.sole_library
+            are_words = all(arrays[name].nbytes % 4 == 0 for name in variant.written)
+            if library and are_words and (direct := launcher.direct(values, call.grid, [*arrays])):
+                return TensorSetup(variant, direct, call.threads, arrays, library, loans.gpu)
+        elif series := launcher.series(values, call.grid):
             shapes = variant.packing.words_of(given, arrays)[len(variant.packing.words) :]
-            self._setups[key] = _Setup(variant, series, device, device.pool, call.threads, shapes)
+            return _Setup(variant, series, device, device.pool, call.threads, shapes)
+        return None
 
     def resolve(
         self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any = Array

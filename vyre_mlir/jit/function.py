@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, cast, overload
 
@@ -21,12 +22,13 @@ from vyre_mlir.frontend.annotations import check_returns_nothing, instance_param
 from vyre_mlir.frontend.excerpts import Excerpt, receive
 from vyre_mlir.jit import autoreload, pickling
 from vyre_mlir.jit.arguments import Sizes, three_sizes
-from vyre_mlir.jit.calls import Calls
+from vyre_mlir.jit.calls import Calls, ResolvedCall
 from vyre_mlir.jit.methods import BoundCalls, Instances
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.timing import Benchmark
+from vyre_mlir.runtime.loans import Loans
 
 if TYPE_CHECKING:  # A launch does not need the interpreter, so that loads on first use.
     from vyre_mlir.reference import MemoryReport, Race
@@ -47,7 +49,7 @@ class KernelFunction(abc.ABC):
         """Launch `threads=` threads, or `grid=` workgroups, or as many as the indexing asks for.
 
         It runs on `device=`, or where its device arrays are. NumPy arrays are copied there, and
-        back if written.
+        back if written. Tensors on CUDA are used in place, on their library's current stream.
         """
         self._calls.launch(args, kwargs)
 
@@ -82,44 +84,54 @@ class KernelFunction(abc.ABC):
         """As a call, but on the reference interpreter, which needs no compiler."""
         from vyre_mlir.reference import interpret
 
-        call = self._calls.resolve(args, kwargs)
-        results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)
-        for name, result in results.items():
-            array = call.arrays[name]
-            array[...] = result.view(array.dtype.newbyteorder("=")).reshape(array.shape)
+        with self._resolved(args, kwargs) as (call, loans):
+            loans.will_write({name: call.arrays[name] for name in call.variant.written})
+            results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)
+            for name, result in results.items():
+                array = call.arrays[name]
+                array[...] = result.view(array.dtype.newbyteorder("=")).reshape(array.shape)
 
     def check_memory(self, /, *args: Any, **kwargs: Any) -> MemoryReport:
         """This launch's data races and accesses out of bounds. No array is changed."""
         from vyre_mlir.reference import check_memory
 
-        call = self._calls.resolve(args, kwargs)
-        return check_memory(call.variant.program, call.arrays | call.scalars, call.grid)
+        with self._resolved(args, kwargs) as (call, _):
+            return check_memory(call.variant.program, call.arrays | call.scalars, call.grid)
 
     def find_races(self, /, *args: Any, **kwargs: Any) -> list[Race]:
         """The data races in this launch, each with its source lines. No array is changed."""
         from vyre_mlir.reference import find_races
 
-        call = self._calls.resolve(args, kwargs)
-        return find_races(call.variant.program, call.arrays | call.scalars, call.grid)
+        with self._resolved(args, kwargs) as (call, _):
+            return find_races(call.variant.program, call.arrays | call.scalars, call.grid)
 
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Benchmark:
         """The device time of this launch, measured on copies of the arrays."""
-        compiled, inputs, grid = self._compiled_call(args, kwargs)
-        return compiled.benchmark(inputs, grid)
+        with self._compiled_call(args, kwargs) as (compiled, inputs, grid):
+            return compiled.benchmark(inputs, grid)
 
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
         """Time this launch's best few schedules on copies of the arrays, and keep the fastest."""
-        compiled, inputs, grid = self._compiled_call(args, kwargs)
-        return compiled.tune(inputs, grid)
+        with self._compiled_call(args, kwargs) as (compiled, inputs, grid):
+            return compiled.tune(inputs, grid)
 
+    @contextlib.contextmanager
+    def _resolved(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[tuple[ResolvedCall, Loans]]:
+        with Loans(dict(enumerate(args)) | kwargs) as loans:
+            positional = [loans.arrays[at] for at in range(len(args))]
+            yield self._calls.resolve(positional, {it: loans.arrays[it] for it in kwargs}), loans
+
+    @contextlib.contextmanager
     def _compiled_call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Kernel, dict[str, Any], Grid]:
+    ) -> Iterator[tuple[Kernel, dict[str, Any], Grid]]:
         device = self._calls.device(args, kwargs)
-        call = self._calls.resolve(args, kwargs)
-        if 0 in call.grid:
-            raise InputError(f"no thread of {self!r} would run", fix="pass some data")
-        return call.variant.compiled(call.device(device)), call.arrays | call.scalars, call.grid
+        with self._resolved(args, kwargs) as (call, _):
+            if 0 in call.grid:
+                raise InputError(f"no thread of {self!r} would run", fix="pass some data")
+            yield call.variant.compiled(call.device(device)), call.arrays | call.scalars, call.grid
 
     def __get__(self, instance: object, owner: type | None = None) -> KernelFunction:
         return BoundKernel(self, instance) if self._is_method and instance is not None else self

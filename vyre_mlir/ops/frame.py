@@ -14,9 +14,10 @@ shapes and dtypes, so it runs once for each combination of those and of the sett
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -33,11 +34,36 @@ from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.device import Device, DeviceLike
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
+from vyre_mlir.runtime.loans import Loans, has_tensors
 
 AnyArray = Any  # What NumPy takes for an array, a `vy.Array`, or a graph's array.
 Planner = Callable[..., Operand | tuple[Operand, ...]]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 _MOST_RUNNERS = 256
+_loans: contextvars.ContextVar[Loans | None] = contextvars.ContextVar("loans", default=None)
+
+
+def takes_tensors(function: _Function) -> _Function:
+    """Lets a public function take other libraries' tensors, and give its results as such."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (has_tensors(args) or has_tensors(kwargs.values())):
+            return function(*args, **kwargs)
+        with Loans(dict(enumerate(args)) | kwargs) as loans:
+            positional = [loans.arrays[at] for at in range(len(args))]
+            before = _loans.set(loans)
+            try:
+                result = function(*positional, **{name: loans.arrays[name] for name in kwargs})
+            finally:
+                _loans.reset(before)
+            if isinstance(result, tuple):
+                return tuple(map(loans.as_tensor, result))
+            return loans.as_tensor(result)
+
+    return cast("_Function", call)
 
 
 def as_array(value: AnyArray) -> AnyArray:
@@ -96,6 +122,7 @@ class Operation:
         self.plan, self.name = plan, plan.__name__.strip("_")
         self._runners: dict[Hashable, Runner] = {}
 
+    @takes_tensors
     def __call__(
         self,
         *given: AnyArray,
@@ -164,6 +191,11 @@ class Operation:
         stays = any(isinstance(it, Array) for it in (*arrays, out))
         if out is not None:
             _check_out(out, first)
+        if loans := _loans.get():
+            loans.will_write({"out": out})
+            for it in traced.results[isinstance(out, Array) :]:
+                if device is loans.device and (new := loans.new_storage(it.shape, it.dtype)):
+                    given[it.number] = new
         if isinstance(out, Array):
             target = storage_of(out, device)
             if any(map(target.overlaps, inputs)) or not target.can_bind(is_written=True):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import BufferDecl, DataType, TypeKind
+from vyre_mlir.support.tensors import on_host
 
 Bytes = NDArray[np.uint8]
 
@@ -100,8 +101,8 @@ def _typed(buffer: BufferDecl, value: object) -> NDArray[Any]:
     if isinstance(value, list | tuple | range | int | float) and not isinstance(value, np.generic):
         return _exact(buffer, value)
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:  # A tensor on a GPU raises one of these.
+        array = np.asarray(on_host(value))
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"the data for buffer {buffer.name!r} is not an array: {error}",
             fix="pass a NumPy array or bytes",

@@ -9,14 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vyre_mlir.errors import DeviceError, InputError
+from vyre_mlir.runtime.backends.interface import StreamBackend
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device
 from vyre_mlir.runtime.indexing import Shape, checked_shape, reshaped, select
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.transfer import read, upload
+from vyre_mlir.support import dlpack, tensors
 
-_DLPACK_CPU = (1, 0)
+_DLPACK_TYPES = {"cpu": dlpack.CPU, "cuda": dlpack.CUDA, "vulkan": dlpack.VULKAN}
+_HOST = (dlpack.CPU, 0)
 _MOST_VIEWS = 16
+
+
+class _ExportError(DeviceError, BufferError):
+    """DLPack asks for a `BufferError`."""
 
 
 def _holds_numbers(dtype: np.dtype[Any]) -> bool:
@@ -41,6 +48,7 @@ def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def _plain_array(data: ArrayLike | bytes) -> NDArray[Any]:
     """The values, contiguous and in the machine's byte order. It copies only if it must."""
+    data = tensors.on_host(data)
     try:
         host = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
     except (TypeError, ValueError) as error:
@@ -96,16 +104,21 @@ class Array:
 
     @classmethod
     def from_dlpack(cls, source: Any) -> "Array":
-        """An array on the CPU device that shares the memory of `source`."""
-        try:
-            host = np.from_dlpack(source)
-        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        """An array that shares the memory of `source`, on the CPU or on CUDA."""
+        if isinstance(source, Array):
+            return source
+        library = tensors.library_of(source)
+        if library and (gpu := library.gpu_of(source)) is not None:
+            return _sharing_gpu(library, source, find_device(f"cuda:{gpu}"))
+        if not isinstance(host := tensors.on_host(source), np.ndarray):
             raise InputError(
-                f"the memory cannot be shared: {error}", fix="pass a DLPack array on the CPU"
-            ) from None
+                f"a {type(source).__name__} has no memory that can be shared",
+                fix="pass an array that has `__dlpack__`",
+            )
         if host.size == 0:
             return cls(host, "cpu")
         cpu, usable = find_device("cpu"), host.flags.c_contiguous and host.flags.writeable
+        usable = usable and host.dtype.isnative
         storage = cpu.pool.borrow(_bytes_of(host)) if usable else None
         if storage is None:
             raise InputError(
@@ -188,12 +201,43 @@ class Array:
             return np.asarray(self._shared(), dtype, copy=False)
         return np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._shared().__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """On CUDA, the consumer's `stream` waits for every launch so far, and the host does not."""
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else tuple(dl_device)
+        if wanted == _HOST != own and copy is not False:
+            return dlpack.capsule_of(self.numpy(), _HOST, max_version, is_copy=True)
+        if wanted != own or own[0] == dlpack.VULKAN:
+            raise _ExportError(
+                f"another library or device cannot share memory with {self.device}",
+                fix="copy it, with numpy()",
+            )
+        array, backend = self.copy() if copy else self, self.device.pool.backend
+        if not isinstance(backend, StreamBackend):
+            return dlpack.capsule_of(array._shared(), own, max_version, is_copy=bool(copy))
+        if stream != dlpack.NO_STREAM:
+            backend.hand_over(stream or dlpack.DEFAULT_STREAM)
+        storage = array._storage
+        storage.expose()
+        return dlpack.capsule_of(
+            dlpack.bytes_at(storage.place[1], storage.size, storage)
+            .view(self.dtype)
+            .reshape(self.shape),
+            own,
+            max_version,
+            is_copy=bool(copy),
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        self._shared()
-        return _DLPACK_CPU
+        kind, _, number = self.device.name.partition(":")
+        return _DLPACK_TYPES[kind], int(number or 0)
 
     def __getitem__(self, index: object) -> Any:
         """A view of contiguous elements, or one element as a NumPy scalar."""
@@ -281,6 +325,28 @@ def wrap(storage: Storage, device: Device, dtype: np.dtype[Any], shape: Shape) -
     array._storage, array.device, array.dtype, array.shape = storage, device, dtype, shape
     array._views = {}
     return array
+
+
+def adopted(memory: tensors.GpuMemory, device: Device, *, is_padded: bool = False) -> Array:
+    """An array over a tensor's memory on CUDA."""
+    address, shape, dtype, owner, *_ = memory
+    size = math.prod(shape) * dtype.itemsize
+    storage = device.pool.adopt(address, size, owner, is_padded=is_padded)
+    return wrap(storage, device, _plain_dtype(dtype), shape)
+
+
+def _sharing_gpu(library: tensors.Library, source: Any, device: Device) -> Array:
+    """Asking through DLPack makes our stream wait for the library's, and holds the memory."""
+    memory = library.on_gpu(source, dlpack.DEFAULT_STREAM)
+    if not memory.is_writable:
+        raise InputError(
+            "only memory that is writable and contiguous can be shared",
+            fix="pass the tensor itself to a kernel, or copy it, with Array(data, 'cuda')",
+        )
+    if memory.owner is None:
+        plain = source.detach() if hasattr(source, "detach") else source
+        memory = tensors.Library().on_gpu(plain, dlpack.DEFAULT_STREAM)
+    return adopted(memory, device)
 
 
 def elements_of(array: Array) -> tuple[object, ...]:

@@ -38,6 +38,7 @@ class Device:
         """Wait for every launch so far, and raise any fault that no call has raised yet."""
         if self._pool:
             self._pool.queue.wait()
+            self._pool.queue.wait_for_callers()
             self._pool.queue.faults.raise_any()
 
     def to_dict(self) -> dict[str, object]:
@@ -116,12 +117,22 @@ def devices() -> list[Device]:
     return sorted(found or _of_kind(backends.KINDS[0]), key=lambda device: not device.is_gpu)
 
 
+def _first_gpu() -> Device | None:
+    """Later kinds are not listed, since starting CUDA takes time and spoils it for a fork."""
+    for kind in backends.KINDS[:2]:
+        with _lock:
+            found = _listed(kind)
+        if isinstance(found, tuple) and found[0].is_gpu:
+            return found[0]
+    return None
+
+
 def find_device(name: DeviceLike) -> Device:
     """The name "auto" gives a GPU if there is one, and otherwise the CPU. No other falls back."""
     if isinstance(name, Device):
         return name
     if name == "auto":
-        return devices()[0]
+        return _first_gpu() or next(it for it in devices() if it.target.kind != "cuda")
     kind = name.partition(":")[0] if isinstance(name, str) else None
     if kind not in backends.KINDS:
         kinds = ", ".join(f'"{kind}"' for kind in backends.KINDS)

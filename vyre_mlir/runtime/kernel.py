@@ -121,8 +121,30 @@ class Kernel:
 
         Host data may stand for any input. An output gets a new array unless one is given for it.
         With `wait`, or with a host array, this call raises the run's fault instead of deferring it.
+        A tensor on CUDA counts as a device array, and the run then goes to the caller's stream.
         """
+        if isinstance(arrays, dict | Mapping) and self._has_tensors(arrays.values()):
+            return self._launch_on_tensors(arrays, grid, wait)
         return self.launcher.launch(self.bindings.with_thread_counts(arrays, grid), grid, wait)
+
+    @functools.cached_property
+    def _has_tensors(self) -> Callable[[Collection[Any]], bool]:
+        from vyre_mlir.runtime.loans import has_tensors
+
+        return has_tensors
+
+    def _launch_on_tensors(
+        self, given: Mapping[str, Any], grid: GridArgument, wait: bool
+    ) -> dict[str, Any]:
+        """With tensors on CUDA the results are tensors too. One on the CPU is only host data."""
+        from vyre_mlir.runtime.array import Array
+        from vyre_mlir.runtime.loans import Loans
+
+        with Loans(given) as loans:
+            written = {it.name: loans.arrays.get(it.name) for it in self.bindings.returned}
+            loans.will_write({name: it for name, it in written.items() if isinstance(it, Array)})
+            results = self.launch(loans.arrays, grid, wait=wait)
+            return {name: loans.as_tensor(array) for name, array in results.items()}
 
     def record(
         self, recording: Recording, arrays: Mapping[str, Any], grid: GridArgument = None

@@ -126,7 +126,9 @@ def _to_spirv(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
 
 def _to_ptx(sources: Sequence[Input], options: argparse.Namespace) -> bytes:
     """write the PTX of the kernel, or with --stage that of one of its stages"""
-    kernel = compile(**{"target": "cuda-sm80"} | _to_compile(sources, options))
+    arguments = _to_compile(sources, options)
+    arguments.setdefault("target", "cuda-sm80")
+    kernel = compile(**arguments)
     if not (modules := kernel.ptx()):
         raise InputError(
             f"a kernel for {kernel.target.kind} has no PTX", fix="choose a CUDA target"

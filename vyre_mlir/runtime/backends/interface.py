@@ -7,6 +7,7 @@ launches, graphs, timing and MPI are built on those few methods, and serve every
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum, auto
@@ -67,6 +68,13 @@ class Allocation(NamedTuple):
     address: int = 0
 
 
+class Caller(threading.local):
+    """Where a thread's submissions go. Only a `StreamBackend` ever has other values here."""
+
+    stream = 1  # CUDA's default stream.
+    is_capturing = False  # The stream only records its work, for a graph of the caller's.
+
+
 class Backend(ABC):
     """An open device, which lasts until the process ends. Its failures are `DeviceError`s.
 
@@ -75,7 +83,7 @@ class Backend(ABC):
     """
 
     def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
+        self.adapter, self.caller = adapter, Caller()
         self.is_lost = False  # Whether a call has raised that the device can no longer be used.
         self.room_fix = "drop arrays that you no longer need"  # For when `allocate` fails.
 
@@ -110,6 +118,9 @@ class Backend(ABC):
     def encode(self, commands: Sequence[Command]) -> Handle:
         """The commands as they are now, in a form that can be submitted any number of times."""
 
+    def expect_repeats(self, encoded: Handle) -> None:  # noqa: B027
+        """Spend time now, if that makes each submission of these commands quicker."""
+
     def encoder(self, commands: Sequence[Command]) -> Callable[[], Handle]:
         """A function that encodes commands of which only the push constants change between calls.
 
@@ -139,3 +150,40 @@ class Backend(ABC):
         This is the last call, as one of the closing steps in `shutdown.py`. The work is finished,
         but handles may still be alive, and may be dropped later.
         """
+
+
+class StreamBackend(Backend):
+    """One whose memory and streams other libraries share. A handle for memory is its address.
+
+    A submission goes to the stream of `caller`, and still runs after all the earlier ones.
+    """
+
+    @abstractmethod
+    def adopt(self, address: int, capacity: int, owner: object) -> Allocation:
+        """Another library's memory. The result keeps `owner` alive."""
+
+    @abstractmethod
+    def is_capturing(self, stream: int) -> bool: ...
+
+    @abstractmethod
+    def capture(self, commands: Sequence[Command]) -> None:
+        """Put commands on the stream of `caller`, with no ticket."""
+
+    @abstractmethod
+    def launch(
+        self,
+        stage: Handle,
+        workgroups: Sequence[int],
+        constants: Sequence[int],
+        buffers: Sequence[int],
+        stream: int,
+    ) -> None:
+        """Put one dispatch on a stream, with no ticket. The runtime holds its lock."""
+
+    @abstractmethod
+    def hand_over(self, stream: int) -> None:
+        """Make the later work of a stream wait for the submissions so far."""
+
+    @abstractmethod
+    def wait_for_callers(self) -> None:
+        """Wait for all the work of every stream."""

@@ -129,7 +129,7 @@ class Binder:
             else read_head(memory[name])
             for name in self._pushed
         }
-        sized = self._sized(setup, setup.chooser.choose(uniforms))
+        sized = self.sized(setup, setup.chooser.choose(uniforms))
         for name, storage in memory.items():
             if storage.whole and (name in self._in_memory or name in also_in_memory):
                 memory[name] = self._bindable(recording, name, storage)
@@ -145,6 +145,9 @@ class Binder:
             recording.zero(memory[name])
         recording.barrier()
         return Arguments(setup.chooser, sized, memory, uniforms)
+
+    def setup_for(self, values: Values, grid: Any) -> Setup:
+        return self._sort_values(values, plain_grid(grid), {}, {})
 
     def counts(self, values: Values) -> bytes:
         """The words of the buffers that decide the grid of a launch that is given none."""
@@ -217,7 +220,7 @@ class Binder:
         chooser = Chooser(self._plan, sizes, counts)
         return Setup(chooser, {}, tuple((name, sizes[name]) for name in outputs))
 
-    def _sized(self, setup: Setup, choice: Choice) -> SizedPlan:
+    def sized(self, setup: Setup, choice: Choice) -> SizedPlan:
         """The dispatches of the chosen stages."""
         if (sized := setup.sized.get(choice)) is None:
             sizes, grid = setup.chooser.sizes, setup.chooser.grid

@@ -1,5 +1,6 @@
 """The faults of launches that nothing has waited for, which a later call must raise."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -28,6 +29,8 @@ class _Submissions(Protocol):
 
     def wait(self) -> None: ...
 
+    def wait_for_callers(self) -> None: ...
+
     def release_finished(self) -> None: ...
 
 
@@ -39,6 +42,7 @@ class DeferredFaults:
         # Each recording's latest ticket, in the order of their first submissions. An entry keeps
         # the status alive when its recording, kernel or arrays are dropped.
         self.watched: dict[FaultSource, int] = {}
+        self.always_watched: dict[FaultSource, None] = {}  # Those of work that has no ticket.
         self._held: dict[str, VyreError] = {}  # The first fault at each place.
 
     def sweep(self) -> None:
@@ -53,7 +57,7 @@ class DeferredFaults:
 
         `own` are the statuses of the launch that the caller has just waited for.
         """
-        errors = self.take_errors() if self.watched or self._held else []
+        errors = self.take_errors() if self.watched or self._held or self.always_watched else []
         if own is not None and own.has_fault():
             errors += own.take_errors()[:1]  # Separate calls would have stopped at the first.
         if errors:
@@ -63,6 +67,9 @@ class DeferredFaults:
         """The faults of the launches that have ended. Each is returned only once."""
         with self._queue.lock:
             self._inspect(list(self.watched))
+            if faulty := [it for it in self.always_watched if it.has_fault()]:
+                self._queue.wait_for_callers()
+                self._hold(faulty)
             held, self._held = self._held, {}
         return [error.within(_EARLIER) for error in held.values()]
 
@@ -79,8 +86,11 @@ class DeferredFaults:
 
     def _hold_all(self) -> None:
         self._queue.wait()  # A running kernel may have written only part of its fault.
-        for statuses in self.watched:
+        self._hold(self.watched)
+        self.watched.clear()
+
+    def _hold(self, sources: Iterable[FaultSource]) -> None:
+        for statuses in sources:
             for error in statuses.take_errors():
                 if len(self._held) < _MOST_HELD:
                     self._held.setdefault(error.place, error)
-        self.watched.clear()

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.backends.commands import Handle
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.launch.binding import Arguments, Binder, Values, plain_grid, small_storage
+from vyre_mlir.runtime.launch.direct import DirectKernel, DirectLaunch
 from vyre_mlir.runtime.launch.log import log_of
 from vyre_mlir.runtime.launch.memory import SMALL_BYTES, Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
@@ -45,6 +46,7 @@ class Launcher:
         self._pool: Pool | None = None  # That of the process in which the code was loaded.
         self._code: dict[str, Handle] = {}
         self._repeats = Repeats()
+        self._direct: DirectKernel | None = None
         # A recording keeps the versions that it chose, so it needs its own copy of these buffers.
         self._frozen = artifact.plan.deciding_words().keys() & artifact.plan.bound_inputs()
 
@@ -95,8 +97,19 @@ class Launcher:
         found = self._repeats.find(arrays, grid)
         return found[0] if found else None
 
+    def direct(self, values: Values, grid: Grid, names: Sequence[str]) -> DirectLaunch | None:
+        """What can repeat a launch on CUDA with other memory for the named arrays."""
+        plan = self._artifact.plan
+        if not DirectKernel.suits(plan, names):
+            return None
+        if self._direct is None:
+            self._direct = DirectKernel(self.loaded_pool(), plan, self.binder, self._code_of)
+        return DirectLaunch(self._direct, self.binder.setup_for(values, grid), names)
+
     def forget_repeats(self) -> None:
-        """Empty every `series`, so that whoever holds one asks its kernel again."""
+        """End every `series` and `direct`, so that whoever holds one asks its kernel again."""
+        if self._direct:
+            self._direct.is_replaced = True
         self._repeats.clear()
 
     def record(self, recording: Recording, arrays: Values, grid: GridArgument) -> dict[str, Array]:

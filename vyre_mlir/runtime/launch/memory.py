@@ -11,7 +11,7 @@ from vyre_mlir.artifact.plan import ALIGNMENT
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
 from vyre_mlir.runtime.backends.commands import Handle
-from vyre_mlir.runtime.backends.interface import Allocation, Backend, Placement
+from vyre_mlir.runtime.backends.interface import Allocation, Backend, Placement, StreamBackend
 from vyre_mlir.runtime.launch.queue import Queue
 
 # The host writes read-only data of up to this size into mapped memory, with no copy on the device.
@@ -33,11 +33,13 @@ class Storage:
 
     For memory that is not mapped, `known_head` holds the first bytes as they will be after the
     submissions so far, or None if the host does not know them. See `transfer.read_head`.
+
+    Memory `is_exposed` if another library may use it, at times that the queue knows nothing of.
     """
 
     __slots__ = (
         *("_allocation", "_is_borrowed", "handle", "known_head", "mapped", "pool", "size"),
-        *("start", "whole"),
+        *("is_exposed", "start", "whole"),
     )
 
     def __init__(
@@ -45,7 +47,7 @@ class Storage:
     ) -> None:
         self.pool, self.size, self._allocation = pool, size, allocation
         self.handle, self.mapped = allocation.handle, allocation.mapped
-        self._is_borrowed = is_borrowed
+        self._is_borrowed = self.is_exposed = is_borrowed
         self.known_head: bytes | None = None
         self.whole: Storage | None = None
         self.start = 0
@@ -63,6 +65,9 @@ class Storage:
         readable = min(_padded(size), self._allocation.capacity - part.start)
         part.handle = self.pool.backend.bind_part(self._allocation, part.start, readable)
         return part
+
+    def expose(self) -> None:
+        (self.whole or self).is_exposed = True
 
     def can_bind(self, *, is_written: bool) -> bool:
         """Whether a kernel can use it where it lies.
@@ -114,8 +119,22 @@ class Storage:
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit, a module's names may be gone.
-        if not (self._is_borrowed or self.whole or is_finalizing()):
+        if self._is_borrowed or self.whole or is_finalizing():
+            return
+        if self.is_exposed:  # Only freeing waits for the other library's streams.
+            self.pool.backend.free([self._allocation])
+        else:
             self.pool.give_back(self._allocation)
+
+
+class _Lease:
+    """Holds the owner of adopted memory, and then has the queue hold it while work may use that."""
+
+    def __init__(self, queue: Queue, owner: object) -> None:
+        self._queue, self._owner = queue, owner
+
+    def __del__(self) -> None:
+        self._queue.keep_while_busy(self._owner)
 
 
 class Pool:
@@ -151,6 +170,26 @@ class Pool:
         self.check_size(data.nbytes)
         allocation = self.backend.borrow(data)
         return allocation and Storage(self, allocation, data.nbytes, is_borrowed=True)
+
+    def adopt(
+        self, address: int, size: int, owner: object = None, *, is_padded: bool = False
+    ) -> Storage:
+        """Another library's memory on the device. Unless it `is_padded`, it counts as a part.
+
+        The whole is then the aligned 16-byte pieces that it touches, which can all be read.
+        """
+        assert isinstance(self.backend, StreamBackend)
+        self.check_size(size)
+        if size == 0:
+            return self.take(0)
+        if owner is not None:
+            self.queue.release_finished()
+            owner = _Lease(self.queue, owner)
+        start = address % ALIGNMENT
+        allocation = self.backend.adopt(address - start, _padded(start + size), owner)
+        if is_padded:
+            return Storage(self, allocation, size, is_borrowed=True)
+        return Storage(self, allocation, allocation.capacity, is_borrowed=True).part(start, size)
 
     def check_size(self, size: int, what: str = "a buffer") -> None:
         if size > self._largest:

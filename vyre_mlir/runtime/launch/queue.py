@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from vyre_mlir.errors import DeviceError, VyreError
-from vyre_mlir.runtime.backends.commands import Handle
-from vyre_mlir.runtime.backends.interface import Backend
+from vyre_mlir.runtime.backends.commands import Command, Handle
+from vyre_mlir.runtime.backends.interface import Backend, StreamBackend
 from vyre_mlir.runtime.backends.shutdown import (
     closing_steps,
     fail_at_exit,
@@ -60,6 +60,7 @@ class Queue:
         self._submitted = self.finished = 0
         self.native_calls = _NativeCalls(self.lock)
         self._in_flight: collections.deque[tuple[int, object]] = collections.deque()
+        self._kept_for_callers: list[object] = []
         self.faults = DeferredFaults(self)
         last_steps.append(self._stop)
 
@@ -84,6 +85,30 @@ class Queue:
         if ticket % _MOST_IN_FLIGHT == 0:
             self.limit_backlog(_MOST_IN_FLIGHT)
         return ticket
+
+    def capture(self, commands: Sequence[Command], keep: object, watch: FaultSource | None) -> None:
+        """Add the commands to the graph that the caller's stream is capturing."""
+        assert isinstance(self.backend, StreamBackend)
+        with self.lock:
+            self.keep_for_callers(keep, watch)
+            self.backend.capture(commands)
+
+    def keep_for_callers(self, keep: object, watch: FaultSource | None) -> None:
+        """Keep something for good, and watch for good, as work with no ticket may use it."""
+        with self.lock:
+            self._kept_for_callers.append(keep)
+            if watch is not None:
+                self.faults.always_watched[watch] = None
+
+    def wait_for_callers(self) -> None:
+        """Wait for the work that has no ticket, if there may be any."""
+        if self._kept_for_callers and isinstance(self.backend, StreamBackend):
+            with self.native_calls:
+                self.backend.wait_for_callers()
+
+    def keep_while_busy(self, keep: object) -> None:
+        """Keep something until the submissions so far end. The garbage collector may call this."""
+        self._in_flight.append((self._submitted, keep))
 
     def watch(self, statuses: FaultSource) -> None:
         """Defer the faults of commands that are already submitted."""
@@ -162,6 +187,8 @@ class Queue:
         try:
             has_ended = wait_until(lambda: self._sleep(self._submitted))
             if has_ended:
+                if self.faults.always_watched and deadline == math.inf:
+                    self.wait_for_callers()
                 self._release(self._submitted)
                 self._report(self.faults.take_errors())
         except DeviceError as error:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from vyre_mlir.artifact.plan import MAX_PUSHED_BYTES, Fault, Message
+from vyre_mlir.errors import InputError
 from vyre_mlir.runtime.backends.commands import Barrier, Command, Copy, Dispatch, Handle, Zero
 from vyre_mlir.runtime.launch.log import log_of
 from vyre_mlir.runtime.launch.memory import Pool, Storage
@@ -22,7 +23,7 @@ class Recording:
     """
 
     def __init__(self, pool: Pool) -> None:
-        self.pool, self._queue = pool, pool.queue
+        self.pool, self._queue, self._caller = pool, pool.queue, pool.backend.caller
         self._commands: list[Command] = []
         self._encoded: Handle = None
         self._encoder: Callable[[], Handle] | None = None
@@ -143,6 +144,8 @@ class Recording:
         It also waits if a kernel prints or has a fault that is not deferred, and on a device that
         uses the host's memory. A submission that waits raises its own fault or an earlier one.
         """
+        if self._caller.is_capturing:
+            return self._capture(wait)
         if self._prints:
             return self._submit_printing()
         if self._encoded is None:
@@ -157,6 +160,8 @@ class Recording:
         """Run the commands without printing, and return the seconds that they took."""
         self._queue.wait()
         self._encode()
+        with self._queue.lock:
+            self.pool.backend.expect_repeats(self._encoded)
         start = time.perf_counter()
         ticket = self._start(self._encoded)
         if self.pool.adapter.is_gpu:
@@ -196,6 +201,18 @@ class Recording:
                 self._queue.watch(self._statuses)
             raise
         return ticket
+
+    def _capture(self, wait: bool) -> int:
+        """Nothing runs yet, so every fault is deferred, and the ticket is one that has ended."""
+        if wait or self._prints:
+            raise InputError(
+                "a CUDA graph is being captured, and this call must wait for the device",
+                fix="capture no call that prints, uses NumPy's arrays, or reads a size from data",
+            )
+        for storage in self._heads:
+            storage.expose()
+        self._queue.capture(self._commands, self, self._statuses)
+        return 0
 
     def _submit_printing(self) -> int:
         """All launches share the log, so each one that prints ends a submission of its own."""

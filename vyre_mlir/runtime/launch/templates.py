@@ -38,6 +38,7 @@ class Template(Recording):
             else command
             for command in self._commands
         ]
+        filled._used = [*self._used, *storages]
         filled._mapped = self._mapped + [it for it in storages if it.mapped is not None]
         filled._heads = {}
         for written in self._heads:

@@ -131,7 +131,7 @@ def read_head(storage: Storage) -> bytes:
     """
     if storage.mapped is not None:
         return storage.mapped[:MAX_PUSHED_BYTES].tobytes()
-    if (head := storage.known_head) is not None:
+    if (head := storage.known_head) is not None and not storage.is_exposed:
         return head
     with storage.pool.queue.lock:  # No other thread may submit a write before the result is noted.
         recording = Recording(storage.pool)

@@ -8,9 +8,9 @@ import functools
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.floats.reals import known_float
-from vyre_mlir.lowering.kernel import fast_math, is_double
+from vyre_mlir.lowering.kernel import fast_math
 from vyre_mlir.lowering.targets.cuda.instructions import assembly, nvvm
-from vyre_mlir.lowering.walk import Rule, made_by, nested, rewrite_each
+from vyre_mlir.lowering.walk import Rule, made_by, rewrite_each
 
 _APPROXIMATE = {
     "math.exp2": "ex2.approx.ftz",
@@ -45,6 +45,17 @@ def _approximate_quotient(op: ir.Operation) -> ir.Value:
     return build.fmul(dividend, _instruction("rcp.approx.ftz.f", divisor))
 
 
+def _contracted(op: ir.Operation) -> ir.Value | None:
+    """A sum with a product, as an Fma. IREE cannot parse the flag that would ask LLVM for this."""
+    left, right = op.operands
+    signed = build.fneg if op.name == "arith.subf" else lambda term: term
+    if product := made_by(right, "arith.mulf"):
+        return build.fma(signed(product.operands[0]), product.operands[1], left)
+    if product := made_by(left, "arith.mulf"):
+        return build.fma(*product.operands, signed(right))
+    return None
+
+
 def _on_singles(rule: Rule, op: ir.Operation) -> object:
     return rule(op) if op.result.type == build.float_type() else None
 
@@ -59,7 +70,5 @@ def lower_floats(stage: ir.Operation) -> None:
     if fast_math(stage):
         _rewrite_singles(stage, {"arith.divf": _approximate_quotient})
         rules["math.sqrt"] = _renamed("sqrt.approx.ftz.f")
-        for op in nested(stage, "arith.addf", "arith.subf", "arith.mulf"):
-            if not is_double(op.result):
-                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+        _rewrite_singles(stage, dict.fromkeys(("arith.addf", "arith.subf"), _contracted))
     _rewrite_singles(stage, rules)

@@ -1,0 +1,124 @@
+"""The CUDA target. Without a GPU, its code is read and assembled."""
+
+import dataclasses
+import re
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import vyre_mlir as vy
+from tests.cuda.kit import axpy, product
+from vyre_mlir import export
+from vyre_mlir import lang as vl
+from vyre_mlir.artifact import ptx
+from vyre_mlir.artifact.profiles import PROFILES
+from vyre_mlir.artifact.saved import read_artifact
+from vyre_mlir.tools import conformance
+
+
+def assembled(kernel):
+    """The kernel's PTX, which `ptxas` has accepted without a word."""
+    text = ptx.joined(kernel.ptx())
+    command = ["ptxas", f"-arch={ptx.architecture(kernel.target)}", "-o", "/dev/null", "-"]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert text.count(".entry") == len(kernel.artifact.plan.stages)
+    return text
+
+
+@vy.kernel(workgroup=64)
+def everything(
+    x: vl.Array[vl.f32],
+    at: vl.Array[vl.u32],
+    sums: vl.Array[vl.f32],
+    wide: vl.Array[vl.f64],
+    counts: vl.Array[vl.i64],
+):
+    i, tile, own = vl.global_id(), vl.shared(64, vl.u32), vl.local(100, vl.f32)
+    own[at[i]] = x[i] / 3.0
+    tile[vl.local_id()] = vl.subgroup_sum(at[i])
+    vl.barrier()
+    sums[at[i]] += own[tile[63 - vl.local_id()] % 100]
+    wide[at[i]] += vl.sqrt(vl.f64(x[i]))
+    counts[at[i]] += vl.i64(i) << 32
+
+
+@pytest.mark.tool("ptxas")
+@pytest.mark.parametrize("target", ["cuda-sm80", "cuda-sm90"])
+def test_cuda_s_own_instructions_are_used(target):
+    text = assembled(everything.compile(target=target))
+    for instruction in (
+        *("div.rn.f32", "sqrt.rn.f64", "add.rn.ftz.f32", "redux.sync.add", ".shared .align 16"),
+        *("global.add.f32", "global.add.f64", "global.add.u64", ".local"),
+    ):
+        assert instruction in text
+    assert ".extern" not in text  # A launch gives no dynamic workgroup memory, and links nothing.
+
+
+@pytest.mark.cuda
+def test_those_instructions_give_the_interpreter_s_results():
+    at = np.arange(128, dtype=np.uint32) * 7 % 100
+    inputs = np.float32(3 * np.arange(128) ** 2), at
+    found, expected = ([np.zeros(100, it) for it in ("f4", "f8", "i8")] for _ in range(2))
+    everything(*inputs, *found, device="cuda")
+    everything.interpret(*inputs, *expected)
+    assert [it.tolist() for it in found] == [it.tolist() for it in expected]
+
+
+@pytest.mark.tool("ptxas")
+def test_a_product_is_fused_into_a_sum_only_with_fast_math():
+    exact, fast = (
+        assembled(vy.compile(axpy.program, target="cuda-sm90", fast_math=it)) for it in (0, 1)
+    )
+    assert "fma." in fast and "fma." not in exact
+    assert not re.search(r"\b(add|sub|mul)(\.ftz)?\.f32", exact)  # Without `.rn`, ptxas fuses.
+
+
+@pytest.mark.tool("ptxas")
+@pytest.mark.parametrize("element", [vl.f16, pytest.param(vl.bf16, marks=pytest.mark.long)])
+def test_a_product_of_halves_uses_the_matrix_units(element):
+    assert "mma.sync" in assembled(product.specialize(T=element).compile(target="cuda-sm80"))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_matrix_units_multiply_small_integers_exactly(dtype):
+    random = np.random.default_rng(0)
+    for rows, depth, columns in [(1024, 64, 1024), (1030, 72, 1032), (130, 71, 135)]:
+        a, b = (random.integers(-4, 5, it).astype("f4") for it in [(rows, depth), (depth, columns)])
+        out = np.zeros((rows, columns), np.float32)
+        product(a.astype(dtype), b.astype(dtype), out, device="cuda")
+        assert np.array_equal(out, a @ b)
+
+
+@pytest.mark.tool("ptxas")
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 70), marks=pytest.mark.long)])
+def test_generated_programs_assemble(seeds):
+    for subject in conformance.generated_suite(seeds):
+        assembled(vy.compile(subject.program, target="cuda-sm90"))
+
+
+@pytest.mark.cuda
+@pytest.mark.long
+def test_the_gpu_gives_the_interpreter_s_results():
+    subjects = [*conformance.driver_suite(), *conformance.generated_suite(range(70))]
+    outcomes = conformance.run_bundle(conformance.compile_suite(subjects, "cuda-sm80"), "cuda")
+    assert [str(outcome) for outcome in outcomes if outcome.problem] == []
+
+
+def test_code_runs_on_its_own_generation_and_on_later_ones():
+    old, new = PROFILES["cuda-sm80"], PROFILES["cuda-sm90"]
+    assert new.lack(old) is None and "compute capability 9.0" in old.lack(new)
+    assert ptx.architecture(dataclasses.replace(new, compute_capability=89)) == "sm_80"
+    assert ptx.architecture(dataclasses.replace(new, compute_capability=120)) == "sm_90"
+    with pytest.raises(vy.InputError, match="compute_capability is at least 80"):
+        dataclasses.replace(new, compute_capability=75)
+
+
+def test_a_saved_kernel_keeps_its_ptx_and_has_no_other_form():
+    kernel = axpy.compile(target="cuda-sm90")
+    assert vy.Kernel(read_artifact(kernel.to_bytes())).ptx() == kernel.ptx() != [] == kernel.spirv()
+    with pytest.raises(vy.InputError, match="cannot join an IREE model"):
+        export.to_iree(axpy.program, "cuda-sm90")

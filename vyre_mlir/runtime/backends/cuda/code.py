@@ -1,0 +1,70 @@
+"""Loads PTX, and puts commands on a stream, one by one or as a CUDA graph."""
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from vyre_mlir.artifact.plan import Stage
+from vyre_mlir.runtime.backends.commands import Command, Copy, Dispatch, Zero
+from vyre_mlir.runtime.backends.cuda.driver import Context, Failure, Owned, checked, cu
+
+
+class Function:
+    """A stage's code, and room for its arguments. One thread at a time may launch it."""
+
+    def __init__(self, context: Context, ptx: bytes, stage: Stage) -> None:
+        self._module = Owned(context, checked(cu.cuModuleLoadData(ptx + b"\0")), cu.cuModuleUnload)
+        self._handle = checked(cu.cuModuleGetFunction(self._module.handle, stage.entry.encode()))
+        self._threads = stage.threads
+        codes = "Q" * len(stage.bindings) + "i" * len(stage.constants)
+        layout = struct.Struct(codes)
+        self._pack, self._arguments = layout.pack_into, ctypes.create_string_buffer(layout.size)
+        sizes = map(struct.calcsize, codes[:-1])
+        places = itertools.accumulate(sizes, initial=ctypes.addressof(self._arguments))
+        self._pointers = (ctypes.c_void_p * len(codes))(*places)
+        self._first_pointer = ctypes.addressof(self._pointers)
+
+    def launch(
+        self, groups: Sequence[int], constants: Sequence[int], buffers: Sequence[int], stream: Any
+    ) -> None:
+        x, y, z = groups
+        self._pack(self._arguments, 0, *buffers, *constants)
+        (status,) = cu.cuLaunchKernel(
+            self._handle, x, y, z, self._threads, 1, 1, 0, stream, self._first_pointer, 0
+        )
+        if status:
+            raise Failure(status)
+
+
+def enqueue(commands: Sequence[Command], stream: Any) -> None:
+    """A stream runs its work in order, so a barrier needs nothing."""
+    for command in commands:
+        if type(command) is Dispatch:
+            code, workgroups, constants, buffers = command
+            code.launch(workgroups, constants, buffers, stream)
+        elif type(command) is Zero:
+            checked(cu.cuMemsetD32Async(int(command.target), 0, command.size // 4, stream))
+        elif type(command) is Copy:
+            source, target, source_offset, target_offset, size = command
+            checked(cu.cuMemcpyAsync(target + target_offset, source + source_offset, size, stream))
+
+
+class Replayable:
+    """Commands that become a graph when they are submitted again. Building one is slow."""
+
+    def __init__(self, commands: Sequence[Command]) -> None:
+        self.commands, self.has_run = commands, False
+        self.graph: Owned | None = None
+
+    def build_graph(self, context: Context, spare_stream: Any) -> None:
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        checked(cu.cuStreamBeginCapture(spare_stream, mode))
+        try:
+            enqueue(self.commands, spare_stream)
+        finally:
+            ended = cu.cuStreamEndCapture(spare_stream)
+        captured = Owned(context, checked(ended), cu.cuGraphDestroy)
+        graph = checked(cu.cuGraphInstantiate(captured.handle, 0))
+        self.graph = Owned(context, graph, cu.cuGraphExecDestroy)

@@ -1,0 +1,279 @@
+"""Other libraries' arrays, or *tensors*. Such a library is never imported before its user has.
+
+DLPack serves for any of them. PyTorch and CuPy are asked directly, as it knows nothing of a current
+stream, a lazy minus sign or autograd, and costs more than a launch.
+"""
+
+import functools
+import math
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from vyre_mlir.errors import InputError
+from vyre_mlir.support import dlpack
+
+Tensor = Any
+_REFUSALS = (BufferError, RuntimeError, TypeError, ValueError)  # Producers differ in which.
+
+
+class GpuMemory(NamedTuple):
+    """The elements of a tensor, in C order in CUDA's memory."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object = None  # What must outlive the device's work, if the tensor need not.
+    is_writable: bool = True
+    copied_from: tuple[int, int] | None = None  # For a copy, the bounds of the tensor's own bytes.
+
+
+def _unusable(reason: object, fix: str = "pass a dense array of real numbers") -> InputError:
+    return InputError(f"the tensor cannot be used: {reason}", fix=fix)
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def _bounds(
+    address: int, shape: Sequence[int], strides: Sequence[int], item: int
+) -> tuple[int, int]:
+    reaches = [(side - 1) * stride for side, stride in zip(shape, strides, strict=True)]
+    below, above = sum(it for it in reaches if it < 0), sum(it for it in reaches if it > 0)
+    return address + below, address + above + item
+
+
+class Library:
+    """One that has only DLPack, such as JAX."""
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        """The number of its CUDA device, or None if the host can read it."""
+        try:
+            kind, number = tensor.__dlpack_device__()
+        except _REFUSALS as error:
+            raise _unusable(error, fix="put all of it on one device") from None
+        if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+            return int(number)
+        if kind not in (dlpack.CPU, dlpack.CUDA_HOST):
+            raise _unusable(f"its device is of DLPack's type {kind}", fix="move it to the CPU")
+        return None
+
+    def on_host(self, tensor: Tensor) -> NDArray[Any]:
+        """A view of it if there can be one, and otherwise a read-only copy."""
+        try:
+            if self.gpu_of(tensor) is None:
+                return dlpack.view_of(tensor)
+        except _REFUSALS as error:
+            if not hasattr(tensor, "__array__"):
+                raise _unusable(error) from None
+        return _read_only(np.array(tensor))
+
+    def on_gpu(self, tensor: Tensor, stream: int) -> GpuMemory:
+        """Its memory, ready for work on `stream`, which is the current one if there is any."""
+        try:
+            view = dlpack.view_of(tensor, stream)
+        except _REFUSALS as error:
+            raise _unusable(error) from None
+        start, is_contiguous = byte_bounds(view)[0], view.flags.c_contiguous
+        # A debugger that printed the view would crash, so it is hidden.
+        memory = GpuMemory(start, view.shape, view.dtype, _Opaque(view), view.flags.writeable)
+        del view
+        if not is_contiguous:
+            raise _unusable("it is not contiguous", fix="pass a contiguous copy")
+        return memory
+
+    def stream(self, gpu: int) -> int | None:
+        """The current stream on that device, if the library has such a thing."""
+        return None
+
+    def layout(self, tensor: Tensor) -> Hashable:
+        """All that decides how a launch uses it, but for its address. None says nothing."""
+        return None
+
+    def address(self, tensor: Tensor) -> int:
+        """Only a library with a current stream is asked for this, or for the next two."""
+        raise NotImplementedError
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> Tensor:
+        """A new tensor for work on the current stream. No other shares its last 16 bytes."""
+        raise NotImplementedError
+
+    def part(
+        self, whole: Tensor, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Tensor:
+        """A view of a contiguous tensor, from the byte `start`."""
+        data = whole.reshape(-1).view(self._dtype(np.dtype(np.uint8)))
+        end = start + math.prod(shape) * dtype.itemsize
+        return data[start:end].view(self._dtype(dtype)).reshape(shape)
+
+    def _dtype(self, dtype: np.dtype[Any]) -> object:
+        return dtype
+
+    def like(self, model: Tensor, array: Any) -> Any:
+        """A NumPy array or a `vy.Array` as a tensor of this library, on the same memory."""
+        if hasattr(model, "__array_namespace__") and not isinstance(array, np.ndarray | np.generic):
+            return model.__array_namespace__().from_dlpack(array)
+        return array
+
+    def mark_written(self, tensors: Sequence[Tensor]) -> None:
+        """Tell the library that they change."""
+
+
+class _Opaque:
+    def __init__(self, held: object) -> None:
+        self._held = held
+
+
+class _Torch(Library):
+    def __init__(self, torch: Any) -> None:
+        self._torch, self._tracks_gradients = torch, torch.is_grad_enabled
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
+
+    def gpu_of(self, tensor: Tensor) -> int | None:
+        if tensor.requires_grad and self._tracks_gradients():
+            raise InputError(
+                "the tensor needs gradients, and PyTorch cannot see what a kernel does with it",
+                fix="pass `tensor.detach()`, or make the call under `torch.no_grad()`",
+            )
+        if tensor.layout != self._torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise _unusable("it is sparse, nested or quantized")
+        if not (tensor.is_cuda or tensor.is_cpu):
+            raise _unusable(f"it is on {tensor.device}", fix="move it to the CPU or to CUDA")
+        return int(tensor.get_device()) if tensor.is_cuda else None
+
+    def on_host(self, tensor: Tensor) -> NDArray[Any]:
+        is_copy = self.gpu_of(tensor) is not None or tensor.is_neg()
+        try:
+            view = dlpack.view_of(tensor.detach().cpu().resolve_neg())
+        except _REFUSALS as error:
+            raise _unusable(error) from None
+        return _read_only(view) if is_copy else view
+
+    def on_gpu(self, tensor: Tensor, stream: int) -> GpuMemory:
+        shape = tuple(tensor.shape)
+        try:
+            address, dtype = tensor.data_ptr(), _dtype_from_torch(tensor.dtype)
+        except _REFUSALS as error:
+            raise _unusable(error) from None
+        if not address and 0 not in shape:
+            raise _unusable("it has no memory")
+        if tensor.is_contiguous() and not tensor.is_neg():
+            return GpuMemory(address, shape, dtype)
+        strides = [it * dtype.itemsize for it in tensor.stride()]
+        bounds = _bounds(address, shape, strides, dtype.itemsize)
+        copy = tensor.detach().resolve_neg().contiguous()
+        return GpuMemory(copy.data_ptr(), shape, dtype, copy, False, bounds)
+
+    def stream(self, gpu: int) -> int:
+        # Triton uses this too. The public way makes an object, which costs as much as a launch.
+        stream: int = self._torch._C._cuda_getCurrentRawStream(gpu)
+        return stream or dlpack.DEFAULT_STREAM
+
+    def layout(self, tensor: Tensor) -> Hashable:
+        try:
+            if tensor.is_neg() or (tensor.requires_grad and self._tracks_gradients()):
+                return None
+            place = tensor.is_contiguous() and tensor.is_cuda, tensor.get_device()
+            return tensor.__class__, tensor.shape, tensor.dtype, place
+        except (AttributeError, RuntimeError):
+            return None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> Tensor:
+        return self._torch.empty(shape, dtype=self._dtype(dtype), device=f"cuda:{gpu}")
+
+    def _dtype(self, dtype: np.dtype[Any]) -> object:
+        return getattr(self._torch, _name_of(dtype))
+
+    def like(self, model: Tensor, array: Any) -> Any:
+        if not isinstance(array, np.ndarray | np.generic):
+            return self._torch.from_dlpack(array)
+        capsule = dlpack.capsule_of(np.asarray(array), (dlpack.CPU, 0), None, is_copy=False)
+        return self._torch.from_dlpack(capsule)
+
+
+@functools.cache
+def _dtype_from_torch(dtype: object) -> np.dtype[Any]:
+    return dlpack.dtype_named(str(dtype).removeprefix("torch."))
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out in Python each time."""
+    return dtype.name
+
+
+class _CuPy(Library):
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def gpu_of(self, tensor: Tensor) -> int:
+        return int(tensor.device.id)
+
+    def on_host(self, tensor: Tensor) -> NDArray[Any]:
+        return _read_only(tensor.get())
+
+    def on_gpu(self, tensor: Tensor, stream: int) -> GpuMemory:
+        address, shape, dtype = tensor.data.ptr, tensor.shape, tensor.dtype
+        if tensor.flags.c_contiguous:
+            return GpuMemory(address, shape, dtype)
+        with tensor.device:
+            copy = tensor.copy(order="C")
+        bounds = _bounds(address, shape, tensor.strides, dtype.itemsize)
+        return GpuMemory(copy.data.ptr, shape, dtype, copy, False, bounds)
+
+    def stream(self, gpu: int) -> int:
+        return int(self._cupy.cuda.get_current_stream(gpu).ptr) or dlpack.DEFAULT_STREAM
+
+    def layout(self, tensor: Tensor) -> Hashable:
+        if not isinstance(tensor, self._cupy.ndarray):
+            return None
+        return tensor.shape, tensor.strides, tensor.dtype, tensor.data.device_id
+
+    def address(self, tensor: Tensor) -> int:
+        address: int = tensor.data.ptr
+        return address
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> Tensor:
+        with self._cupy.cuda.Device(gpu):
+            return self._cupy.empty(shape, dtype)
+
+    def like(self, model: Tensor, array: Any) -> Any:
+        return self._cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else array
+
+
+_KNOWN = {("torch", "Tensor"): _Torch, ("cupy", "ndarray"): _CuPy}
+_GENERIC = Library()
+
+
+@functools.cache
+def _known(module: str, name: str) -> Library:
+    return _KNOWN[module, name](sys.modules[module])
+
+
+@functools.lru_cache(maxsize=256)
+def _library_of_class(cls: type) -> Library | None:
+    for module, name in _KNOWN:
+        if issubclass(cls, getattr(sys.modules.get(module), name, ())):
+            return _known(module, name)
+    is_own = issubclass(cls, np.ndarray) or cls.__module__.startswith("vyre_mlir.")
+    return None if is_own else _GENERIC
+
+
+def library_of(value: object) -> Library | None:
+    """The library of a tensor. It is None for NumPy's arrays, for ours and for all else."""
+    library = _library_of_class(type(value))  # type: ignore[arg-type]
+    if library is _GENERIC and (not hasattr(value, "__dlpack__") or isinstance(value, type)):
+        return None
+    return library
+
+
+def on_host(value: Any) -> Any:
+    """A tensor as a NumPy array, and anything else as it is."""
+    return library.on_host(value) if (library := library_of(value)) else value
