@@ -6,6 +6,7 @@ import numpy as np
 import vyre_mlir as vy
 from vyre_mlir.driver.importing import import_function
 from vyre_mlir.graph import shapes
+from vyre_mlir.ir import walk
 
 DTYPES = {
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -13,6 +14,7 @@ DTYPES = {
     "f16": np.dtype("f2"),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype("f4"),
+    "f64": np.dtype("f8"),
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -54,11 +56,17 @@ def run(text, inputs, where):
     ]
 
 
+def has_doubles(text, **options):
+    programs = vy.import_graph(text, **options).programs.values()
+    targets = (getattr(item, "target", None) for it in programs for item in walk(it.entry()))
+    return vy.DataType.F64 in targets
+
+
 def assert_same(found, wanted, label=""):
     """Floats must have the same value and the same sign, or both be NaN."""
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape), label
     if wanted.dtype.kind in "fV":
-        found, wanted = found.astype("f4"), wanted.astype("f4")
+        found, wanted = found.astype("f8"), wanted.astype("f8")
         signs = [np.signbit(it) & ~np.isnan(it) for it in (found, wanted)]
         np.testing.assert_array_equal(*signs, label)
     np.testing.assert_array_equal(found, wanted, label)

@@ -10,7 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import vyre_mlir as vy
-from tests.linalg.kit import function, run
+from tests.linalg.kit import function, has_doubles, run
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -112,7 +112,6 @@ def test_a_module_of_several_functions_needs_a_name_unless_one_is_main():
     ("type", "op", "line", "problem"),
     [
         ("tensor<?xf32>", "math.exp %x : T", 1, "dynamic shape"),
-        ("tensor<2xf64>", "math.exp %x : T", 1, "a result is of f64"),
         ("tensor<2xi4>", "arith.addi %x, %x : T", 1, "the type i4"),
         ("memref<2xf32>", "memref.alloc() : T", 1, "the type memref"),
         ("tensor<99999x99999xf32>", "math.exp %x : T", 1, "too large"),
@@ -149,8 +148,8 @@ def test_steps_in_f64_are_narrowed_only_with_fast_math():
     %square = arith.mulf %wide, %wide : tensor<7xf64>
     %sum = arith.addf %square, %wide : tensor<7xf64>
     %r0 = arith.truncf %sum : tensor<7xf64> to $R0"""
-    with pytest.raises(vy.CompileError, match=r"precision of f64.*fast_math"):
-        vy.import_graph(function(body, [x], [x]))
+    assert has_doubles(function(body, [x], [x]))
+    assert not has_doubles(function(body, [x], [x]), fast_math=True)
     relaxed = vy.import_graph(function(body, [x], [x]), "cpu", fast_math=True)
     assert_close([relaxed.run(arg0=x)["result0"]], [x * x + x])
 

@@ -8,8 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-import vyre_mlir as vy
-from tests.linalg.kit import DTYPES, assert_same, function, run, type_of
+from tests.linalg.kit import DTYPES, assert_same, function, has_doubles, run, type_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -103,7 +102,7 @@ def test_integer_ops_wrap_and_heed_their_signedness(bits, where):
 
 def nearest(exact, name):
     """An exact number, rounded once to a float type."""
-    digits, least = {"f16": (11, -24), "bf16": (8, -133), "f32": (24, -149)}[name]
+    digits, least = {"f16": (11, -24), "bf16": (8, -133), "f32": (24, -149)}.get(name, (53, -1074))
     unit = Fraction(2) ** max(math.frexp(exact)[1] - digits, least)
     return float(round(exact / unit) * unit)
 
@@ -119,7 +118,7 @@ def test_conversions_round_once(where):
             cases.append(
                 ("arith.extui to", source, integers([it % 2**bits for it in numbers], other))
             )
-    for bits, name in itertools.product([1, 8, 32, 64], ["f16", "bf16", "f32"]):
+    for bits, name in itertools.product([1, 8, 32, 64], ["f16", "bf16", "f32", "f64"]):
         # These are just past a tie of bf16 or of f32.
         hard = [2**30 + 2**22 + 1, 2**60 + 2**52 + 1, 2**60 + 2**36 + 1, -(2**40) - 2**16 - 1]
         numbers = edges(bits) + [signed(it, bits) for it in hard]
@@ -130,6 +129,12 @@ def test_conversions_round_once(where):
         sizes = np.float32([0, 0.9, 1.5, 100.7, 0.9 * 2 ** (bits - 1)])
         for op, floats in ("fptosi", np.concatenate([sizes, -sizes])), ("fptoui", 2 * sizes):
             cases.append((f"arith.{op} to", [floats], integers(floats.tolist(), bits)))
+            cases.append((f"arith.{op} to", [floats.astype("f8")], cases[-1][2]))
+    # By way of an f32, each of these would be rounded to a tie, and then down.
+    for name, digits in ("f16", 11), ("bf16", 8), ("f32", 24):
+        wanted = np.array([1 + 2.0 ** (1 - digits)]).astype(DTYPES[name])
+        cases.append(("arith.truncf to", [np.array([1 + 2.0**-digits + 2.0**-40])], wanted))
+        cases.append(("arith.extf to", [wanted], wanted.astype("f8")))
     wide = np.float32([*SPECIAL, 65519.9, 65520, 1 + 2**-11, 1 + 2**-8, 3e-8, 6e-8, 3.4e38])
     for name in "f16", "bf16":
         narrow = wide.astype(DTYPES[name])
@@ -140,7 +145,7 @@ def test_conversions_round_once(where):
     check_exactly(cases, where)
 
 
-@pytest.mark.parametrize("name", ["f16", "bf16", "f32"])
+@pytest.mark.parametrize("name", ["f16", "bf16", "f32", "f64"])
 def test_float_ops_keep_nans_and_the_signs_of_zeros(name, where):
     dtype = DTYPES[name]
     a, b = (
@@ -194,30 +199,32 @@ def test_a_narrow_fma_rounds_once(name, where):
     check_exactly([("math.fma", list(np.array(triples).T.astype(DTYPES[name])), wanted)], where)
 
 
-def test_the_functions_that_vyre_lacks_are_accurate(where):
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_functions_that_vyre_lacks_are_accurate(dtype, where):
     sizes = np.concatenate([np.geomspace(1e-20, 1e20, 41), np.linspace(0.02, 9, 70)])
-    x = np.concatenate([sizes, -sizes, SPECIAL]).astype("f4")
+    x = np.concatenate([sizes, -sizes, SPECIAL]).astype(dtype)
     unary = {
         **{name: getattr(np, name) for name in ("log1p", "expm1", "log10", "cbrt")},
         **{"asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh},
         **{"erf": np.vectorize(math.erf), "erfc": np.vectorize(math.erfc)},
         "rsqrt": lambda it: 1 / np.sqrt(it),
     }
-    cases = [(f"math.{name}", [x], f(x.astype("f8")).astype("f4")) for name, f in unary.items()]
-    a, b = np.float32(list(itertools.product([*SPECIAL, 2.0, -3.0], repeat=2))).T
+    cases = [(f"math.{name}", [x], f(x.astype("f8")).astype(dtype)) for name, f in unary.items()]
+    a, b = np.array(list(itertools.product([*SPECIAL, 2.0, -3.0], repeat=2)), dtype).T
     n = np.int32([0, 1, -2, 3, 2**30 + 1, -7, 2] * 28)
     cases += [
-        ("math.atan2", [a, b], np.arctan2(a.astype("f8"), b).astype("f4")),
-        ("math.powf", [a, b], np.power(a.astype("f8"), b.astype("f8")).astype("f4")),
-        ("math.fpowi", [a, n], np.power(a.astype("f8"), n).astype("f4")),
+        ("math.atan2", [a, b], np.arctan2(a.astype("f8"), b).astype(dtype)),
+        ("math.powf", [a, b], np.power(a.astype("f8"), b.astype("f8")).astype(dtype)),
+        ("math.fpowi", [a, n], np.power(a.astype("f8"), n).astype(dtype)),
     ]
     for (op, _, wanted), found in zip(cases, apply(cases, where), strict=True):
-        wanted[abs(wanted) < 2.0**-126] = 0  # Vyre flushes subnormals.
-        np.testing.assert_allclose(found, wanted, 2e-6 if "pow" in op else 5e-7, err_msg=op)
+        limits = np.finfo(dtype)
+        wanted[abs(wanted) < limits.tiny] = 0  # Vyre flushes those of f32, and no f64 is so small.
+        np.testing.assert_allclose(found, wanted, 4 * limits.eps, err_msg=op)
 
 
-def test_f64_is_taken_only_where_f32_gives_the_same_result(where):
-    x = np.float32([1, 1e-3, 7.3])
+def test_f64_is_computed_in_f32_only_where_that_gives_the_same_result(where):
+    x = np.float32([1, 1e-3, 9.000001])
     start = """%w = arith.extf %a0 : $A0 to tensor<3xf64>
         %c = arith.constant dense<3.0> : tensor<3xf64>
         %q = arith.divf %w, %c : tensor<3xf64>
@@ -225,9 +232,19 @@ def test_f64_is_taken_only_where_f32_gives_the_same_result(where):
     end = "%r0 = arith.truncf %q : tensor<3xf64> to $A0"
     [found] = run(function(start + end, [x], [x]), [x], where)
     assert_same(found, (x.astype("f8") / 3).astype("f4"))
-    twice = start + "%s = arith.addf %q, %c : tensor<3xf64>\n" + end.replace("%q", "%s")
-    with pytest.raises(vy.CompileError, match=r"<input>:5:\d+: this needs the precision of f64"):
-        vy.import_graph(function(twice, [x], [x]))
+    assert not has_doubles(function(start + end, [x], [x]))
+    twice = start + "%s = arith.subf %q, %c : tensor<3xf64>\n" + end.replace("%q", "%s")
+    [found] = run(function(twice, [x], [x]), [x], where)
+    assert_same(found, (x.astype("f8") / 3 - 3).astype("f4"))
+
+
+def test_products_and_constants_of_f64_keep_every_digit(where):
+    a = np.random.default_rng(0).integers(2**24, 2**25, (3, 2)).astype("f8")
+    body = """%w = arith.constant dense<[[16777217.0, 3.0], [-5.0, 16777219.0]]> : tensor<2x2xf64>
+        %z = arith.constant dense<0.25> : $R0
+        %r0 = linalg.matmul ins(%a0, %w : $A0, tensor<2x2xf64>) outs(%z : $R0) -> $R0"""
+    [found] = run(function(body, [a], [a]), [a], where)
+    assert_same(found, a @ [[2**24 + 1, 3], [-5, 2**24 + 3]] + 0.25)
 
 
 def test_a_float_is_compared_exactly_with_an_f64_constant(where):

@@ -8,12 +8,13 @@ import struct
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.linalg.code import refuse
 from vyre_mlir.linalg.scalars.elements import Element
+from vyre_mlir.linalg.scalars.reals import DOUBLE
 
 _NAME = r'"(?:[^"\\]|\\.)*"|[\w$.-]+'
 _RESOURCE = re.compile(rf'^ *({_NAME}): "0x([0-9A-F]*)",?$', re.MULTILINE)
 _LITERAL = re.compile(r"0x[0-9A-F]+|true|false|-?[0-9][0-9.eE+-]*")
 _ALIGNMENT_DIGITS = 8  # A resource starts with its alignment.
-_FLOAT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d"}
+_FLOAT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d", DOUBLE: "<d"}
 
 
 def _packed(literal: str, element: Element) -> bytes:

@@ -1,5 +1,6 @@
 """Turns one `func.func` of linalg on tensors into programs, op by op."""
 
+import contextlib
 import dataclasses
 import math
 import struct
@@ -84,7 +85,7 @@ def _interface(name: str, type: ir.Type, is_unsigned: bool) -> Value:
     """An argument or a result. A signless integer may be given as signed or as unsigned."""
     shape, element = shape_of(type), element_of(type)
     if element.format == "f64":
-        code.refuse("an argument or a result is of f64, and Vyre computes in f32", fix="use f32")
+        raise reals.NeedsDoubles
     dtypes: tuple[str, ...] = (
         () if element.format else (f"int{element.bits}", f"uint{element.bits}")
     )
@@ -121,6 +122,13 @@ def _import_op(values: Values, op: ir.Operation) -> None:
 
 def import_function(function: ir.Operation, unsigned: Sequence[bool]) -> Dataflow:
     """`unsigned` says which of the arguments, and then of the results, were declared so."""
+    with contextlib.suppress(reals.NeedsDoubles):
+        return _attempt(function, unsigned)
+    with reals.computing_f64(reals.F64Mode.DOUBLES):
+        return _attempt(function, unsigned)
+
+
+def _attempt(function: ir.Operation, unsigned: Sequence[bool]) -> Dataflow:
     block, *others = function.regions[0].blocks
     *ops, last = ops_in(block)
     if others or last.name != "func.return":

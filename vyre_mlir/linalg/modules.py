@@ -40,10 +40,11 @@ _LOCATION_TOKEN = re.compile(STRING_OR_COMMENT + rb"|=\s*+loc\(|(?<![\w$.@%#!^-]
 
 def import_source(data: bytes, file: str, name: str | None, fast_math: bool) -> Dataflow:
     """The function `name`, or else the only public one, or else `main`."""
+    mode = reals.F64Mode.NARROWED if fast_math else reals.F64Mode.EXACT
     with new_context(), ir.Location.unknown():
         module = parse_module(data if is_bytecode(data) else _without_locations(data), file)
         try:
-            with leaving_a_trail(module.operation), reals.narrowing_f64(fast_math):
+            with leaving_a_trail(module.operation), reals.computing_f64(mode):
                 return import_module(module.operation, _entry(module.operation, name, file))
         except CompileError as error:
             raise (error if error.place.startswith(file) else error.within(file)) from None

@@ -57,10 +57,6 @@ def as_position(index: Scalar, extent: int) -> Position:
     if index.least >= 0 and index.most < extent:
         is_constant = index.least == index.most
         return Position(index.least) if is_constant else Position.below(index.most + 1, index.low)
-    if index.high is not None:  # Its low word alone might seem to be in range.
-        least, most = (integers.constant(64, limit) for limit in integers.full_range(32))
-        index = integers.extreme(index, least, greatest=True, signed=True)
-        index = integers.extreme(index, most, greatest=False, signed=True)
     checked = vyre.Index("tensor", (index.signed(),), (vyre.Expr.u32(max(extent, 0)),))
     return Position.below(extent, code.let(checked, may_fault=True))
 

@@ -119,7 +119,7 @@ class Steps:
 
     def new_value(self, stem: str, element: Element, size: int, data: bytes | None = None) -> Value:
         name = f"{stem}{next(self._numbers)}"
-        return Value(name, element.storage, (size * element.words,), contents=data)
+        return Value(name, element.storage, (size,), contents=data)
 
     def assemble(self, shape: Shape, pieces: Sequence[Piece], into: Value | None) -> Tensor:
         """A tensor in memory, made of pieces of which the later overwrite the earlier."""
@@ -143,7 +143,7 @@ class Steps:
         declarations = [
             (ir.BufferDecl.read_write if name == OUTPUT else ir.BufferDecl.read)(
                 name, binding, each.element
-            ).with_count(_count(each))
+            ).with_count(math.prod(map(int, each.shape)))
             for binding, (name, each) in enumerate(buffers.items())
         ]
         body = [
@@ -165,8 +165,3 @@ def _indices(thread: Position, tensor: Tensor) -> Indices:
     runs = [tensor.shape[start:end] for start, end in itertools.pairwise(edges)]
     places = unflatten(thread, [math.prod(run) for run in runs])
     return tuple(itertools.chain.from_iterable(map(unflatten, places, runs)))
-
-
-def _count(value: Value) -> int:
-    words = 2 if value.dtypes and value.dtypes[0].endswith("64") else 1
-    return words * math.prod(map(int, value.shape))

@@ -21,9 +21,7 @@ def shape_of(type: ir.Type) -> tuple[int, ...]:
     element, shape = element_of(type), tuple(type.shape) if is_tensor else ()
     if is_tensor and type.encoding is not None:
         refuse(f"{type} has an encoding", fix="use a plain, dense tensor")
-    if math.prod(filter(None, shape)) * element.words > MAX_WORDS or len(shape) > MAX_RANK:
-        refuse(
-            f"{type} is too large",
-            fix=f"keep to {MAX_RANK} axes and {MAX_WORDS // element.words:,} elements",
-        )
+    most = MAX_WORDS // max(element.storage.min_bytes() // 4, 1)
+    if math.prod(filter(None, shape)) > most or len(shape) > MAX_RANK:
+        refuse(f"{type} is too large", fix=f"keep to {MAX_RANK} axes and {most:,} elements")
     return shape

@@ -1,7 +1,6 @@
 """The types of numbers that a function may use, and how each lies in variables and in buffers."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
@@ -19,6 +18,7 @@ Scalar = Integer | Real
 OUTPUT = "out"  # The buffer that a program writes.
 
 _FLOAT_BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
+_WORDS = {1: DataType.U8, 2: DataType.U16, 4: DataType.U32, 8: DataType.U64}
 _INTEGER = re.compile(r"[su]?i(1|8|16|32|64)|index")
 
 
@@ -32,29 +32,24 @@ class Element:
     @staticmethod
     def named(name: str) -> "Element":
         if name in _FLOAT_BITS:
-            return Element(_FLOAT_BITS[name], name)
+            return Element(_FLOAT_BITS[name], reals.format_of(name))
         if not (match := _INTEGER.fullmatch(name)):
             refuse(
                 f"the type {name} cannot be imported",
-                fix="use i1, i8, i16, i32, i64, index, f16, bf16 or f32",
+                fix="use i1, i8, i16, i32, i64, index, f16, bf16, f32 or f64",
             )
         return Element(int(match[1] or 64))
 
     @property
     def storage(self) -> DataType:
         if self.format:
-            return reals.NARROW.get(self.format, DataType.F32)
-        return {1: DataType.U8, 8: DataType.U8, 16: DataType.U16}.get(self.bits, DataType.U32)
+            return reals.STORAGE[self.format]
+        return _WORDS[self.size]
 
     @property
     def size(self) -> int:
         """The bytes of one number in a constant."""
         return -(-self.bits // 8)
-
-    @property
-    def words(self) -> int:
-        """How many elements of a buffer, and how many variables, one number takes."""
-        return 2 if self == Element(64) else 1
 
     def constant(self, number: float) -> Scalar:
         if self.format:
@@ -70,56 +65,48 @@ def select(condition: Integer, a: Scalar, b: Scalar) -> Scalar:
     return Real(a.format, value, a.is_exact and b.is_exact)
 
 
-def _parts(scalar: Scalar) -> Sequence[Expr]:
+def _held(scalar: Scalar) -> Expr:
     if isinstance(scalar, Real):
-        return [scalar.value]
-    return scalar.pair() if scalar.bits == 64 else [scalar.low]
-
-
-def _joined(element: Element, parts: Sequence[Expr]) -> Scalar:
-    if element.format:
-        return Real(element.format, parts[0], element.format != "f64")
-    if element.bits == 64:
-        return integers.of_pair((parts[0], parts[1]))
-    return Integer(element.bits, parts[0], *integers.full_range(element.bits))
+        return scalar.value
+    return scalar.widened() if scalar.bits == 64 else scalar.low
 
 
 class Variable:
     """A number that a loop or a branch changes."""
 
     def __init__(self, element: Element, first: Scalar) -> None:
-        self._element = element
-        self._names = [code.fresh(part, "s") for part in _parts(first)]
+        self._element, self._name = element, code.fresh(_held(first), "s")
 
     def get(self) -> Scalar:
-        return _joined(self._element, [code.fresh(name) for name in self._names])
+        element, value = self._element, code.fresh(self._name)
+        if element.format:
+            return Real(element.format, value, element.format != "f64")
+        if element.bits == 64:
+            return integers.of_wide(value)
+        return Integer(element.bits, value, *integers.full_range(element.bits))
 
     def set(self, scalar: Scalar) -> None:
-        for name, part in zip(self._names, _parts(scalar), strict=True):
-            code.assign(name, part)
-
-
-def _places(element: Element, position: Position) -> list[Expr]:
-    return [(position * element.words + Position(word)).expr() for word in range(element.words)]
+        code.assign(self._name, _held(scalar))
 
 
 def load(value: Value, element: Element, position: Position, like: Scalar | None) -> Scalar:
     """`like` is what was stored in every element, if that is known."""
-    parts = [code.load(value, place) for place in _places(element, position)]
+    loaded = code.load(value, position.expr())
+    if element.format == reals.DOUBLE:
+        return Real(element.format, let(ir.Bitcast(DataType.F64, loaded)))
     if element.format:
-        widened = Expr.cast(DataType.F32, parts[0]) if element.bits == 16 else parts[0]
+        widened = Expr.cast(DataType.F32, loaded) if element.bits == 16 else loaded
         is_exact = like.is_exact if isinstance(like, Real) else element.format != "f64"
         return Real(element.format, let(widened), is_exact)
     if element.bits == 1:
-        return integers.boolean(Expr.cast(DataType.U32, parts[0]).ne(0))
-    number = integers.wrapped(element.bits, parts[0], None, lambda: (parts[0], parts[1]))
+        return integers.boolean(Expr.cast(DataType.U32, loaded).ne(0))
+    number = integers.wrapped(element.bits, loaded, None, lambda: loaded)
     return integers.with_bounds(number, like) if isinstance(like, Integer) else number
 
 
 def store(element: Element, position: Position, scalar: Scalar) -> None:
-    parts = _parts(scalar)
+    value = _held(scalar)
     if isinstance(scalar, Integer) and scalar.bits == 1:
-        parts = [Expr.select(scalar.truth(), 1, 0)]
-    for place, part in zip(_places(element, position), parts, strict=True):
-        narrowed = Expr.cast(element.storage, part) if element.bits < 32 else part
-        code.add(ir.Store(OUTPUT, place, narrowed))
+        value = Expr.select(scalar.truth(), 1, 0)
+    narrowed = Expr.cast(element.storage, value) if element.bits < 32 else value
+    code.add(ir.Store(OUTPUT, position.expr(), narrowed))

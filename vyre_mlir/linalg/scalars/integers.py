@@ -1,4 +1,4 @@
-"""Integers of 1, 8, 16, 32 and 64 bits, made of Vyre's 32-bit words.
+"""Integers of 1, 8, 16, 32 and 64 bits, as unsigned words.
 
 Each carries bounds on its value. They keep the arithmetic of indices, which have 64 bits in MLIR,
 in one word, and show which accesses need no check.
@@ -7,15 +7,13 @@ in one word, and show which accesses need no check.
 from __future__ import annotations
 
 import dataclasses
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from vyre_mlir.ir import U32_MAX, DataType, Expr
+from vyre_mlir.ir import U32_MAX, Convert, DataType, Expr, wide_literal
 from vyre_mlir.linalg import code
 from vyre_mlir.linalg.code import let
-from vyre_mlir.linalg.scalars import pairs
-from vyre_mlir.linalg.scalars.pairs import Pair
 
 Bounds = tuple[int, int]
 
@@ -39,15 +37,15 @@ def fits(bounds: Bounds, bits: int) -> bool:
 class Integer:
     """A signed number from `least` to `most`, whose low 32 bits are `low`.
 
-    It has a `high` word only if it may not fit in 32 bits. One of a single bit is 0 or -1, and may
-    have a `flag` that says the same as a Bool.
+    It has a `wide` form, a U64, only if it may not fit in 32 bits. One of a single bit is 0 or -1,
+    and may have a `flag` that says the same as a Bool.
     """
 
     bits: int
     low: Expr
     least: int
     most: int
-    high: Expr | None = None
+    wide: Expr | None = None
     flag: Expr | None = None
 
     @property
@@ -55,6 +53,9 @@ class Integer:
         return self.least, self.most
 
     def signed(self) -> Expr:
+        """An I32, or if that may be too small, a signed 64-bit integer."""
+        if self.wide is not None:
+            return let(Convert(DataType.I64, self.wide))
         return let(Expr.cast(DataType.I32, self.low))
 
     def unsigned(self) -> Expr:
@@ -62,20 +63,24 @@ class Integer:
         is_plain = self.bits >= 32 or self.least >= 0
         return self.low if is_plain else let(self.low & (2**self.bits - 1))
 
-    def pair(self) -> Pair:
-        if self.high is not None:
-            return self.low, self.high
-        return self.low, Expr.u32(0) if self.least >= 0 else let(0 - (self.low >> 31))
+    def widened(self) -> Expr:
+        if self.wide is not None:
+            return self.wide
+        return let(Convert(DataType.U64, self.low if self.least >= 0 else self.signed()))
 
     def truth(self) -> Expr:
         return let(self.low.ne(0)) if self.flag is None else self.flag
 
 
+def wide_word(value: int) -> Expr:
+    return wide_literal(DataType.U64, value % 2**64)
+
+
 def constant(bits: int, value: int) -> Integer:
     value = (value + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
-    high = None if fits((value, value), 32) else Expr.u32(value >> 32 & U32_MAX)
+    wide = None if fits((value, value), 32) else wide_word(value)
     flag = Expr.bool(value != 0) if bits == 1 else None
-    return Integer(bits, Expr.u32(value & U32_MAX), value, value, high, flag)
+    return Integer(bits, Expr.u32(value & U32_MAX), value, value, wide, flag)
 
 
 def boolean(condition: Expr) -> Integer:
@@ -84,7 +89,7 @@ def boolean(condition: Expr) -> Integer:
 
 
 def wrapped(
-    bits: int, low: Expr, bounds: Bounds | None = None, wide: Callable[[], Pair] | None = None
+    bits: int, low: Expr, bounds: Bounds | None = None, wide: Callable[[], Expr] | None = None
 ) -> Integer:
     """A result, given its bounds before it wraps. `wide` computes it if one word may not do."""
     if bounds and bounds[0] == bounds[1]:
@@ -93,7 +98,7 @@ def wrapped(
         return Integer(bits, let(low), *bounds)
     if bits == 64:
         assert wide
-        return of_pair(wide(), bounds)
+        return of_wide(wide(), bounds)
     if bits == 1:
         return boolean((low & 1).ne(0))
     if bits in _NARROW:
@@ -101,33 +106,37 @@ def wrapped(
     return Integer(bits, let(low), *full_range(bits))
 
 
-def of_pair(pair: Pair, bounds: Bounds | None = None) -> Integer:
+def of_wide(wide: Expr, bounds: Bounds | None = None) -> Integer:
     least, most = bounds if bounds and fits(bounds, 64) else full_range(64)
-    high = None if fits((least, most), 32) else let(pair[1])
-    return Integer(64, let(pair[0]), least, most, high)
+    low = let(Convert(DataType.U32, let(wide)))
+    return Integer(64, low, least, most, None if fits((least, most), 32) else let(wide))
 
 
 def _is_wide(*numbers: Integer) -> bool:
-    return any(number.high is not None for number in numbers)
+    return any(number.wide is not None for number in numbers)
 
 
 def _hull(*values: int) -> Bounds:
     return min(values), max(values)
 
 
+def _applied(
+    op: Callable[[Expr, Expr], Expr], a: Integer, b: Integer, bounds: Bounds | None
+) -> Integer:
+    """For an operator whose result's low bits follow from its operands' low bits."""
+    return wrapped(a.bits, op(a.low, b.low), bounds, lambda: op(a.widened(), b.widened()))
+
+
 def add(a: Integer, b: Integer) -> Integer:
-    bounds = a.least + b.least, a.most + b.most
-    return wrapped(a.bits, a.low + b.low, bounds, lambda: pairs.add(a.pair(), b.pair()))
+    return _applied(Expr.add, a, b, (a.least + b.least, a.most + b.most))
 
 
 def subtract(a: Integer, b: Integer) -> Integer:
-    bounds = a.least - b.most, a.most - b.least
-    return wrapped(a.bits, a.low - b.low, bounds, lambda: pairs.subtract(a.pair(), b.pair()))
+    return _applied(Expr.sub, a, b, (a.least - b.most, a.most - b.least))
 
 
 def multiply(a: Integer, b: Integer) -> Integer:
-    bounds = _hull(*(x * y for x in a.bounds for y in b.bounds))
-    return wrapped(a.bits, a.low * b.low, bounds, lambda: pairs.multiply(a.pair(), b.pair()))
+    return _applied(Expr.mul, a, b, _hull(*(x * y for x in a.bounds for y in b.bounds)))
 
 
 def bitwise(op: Callable[[Expr, Expr], Expr], a: Integer, b: Integer) -> Integer:
@@ -139,12 +148,11 @@ def bitwise(op: Callable[[Expr, Expr], Expr], a: Integer, b: Integer) -> Integer
         bounds = 0, min(masks)
     elif len(masks) == 2:
         bounds = 0, bounds[1]
-    return wrapped(a.bits, op(a.low, b.low), bounds, lambda: pairs.each(op, a.pair(), b.pair()))
+    return _applied(op, a, b, bounds)
 
 
 def equal(a: Integer, b: Integer) -> Integer:
-    same = a.low.eq(b.low)
-    return boolean(same.and_(a.pair()[1].eq(b.pair()[1])) if _is_wide(a, b) else same)
+    return boolean(a.widened().eq(b.widened()) if _is_wide(a, b) else a.low.eq(b.low))
 
 
 def negation(flag: Integer) -> Integer:
@@ -159,7 +167,8 @@ def less(a: Integer, b: Integer, signed: bool = True) -> Integer:
     if (signed or is_plain) and (a.most < b.least or a.least >= b.most):
         return constant(1, a.most < b.least)
     if _is_wide(a, b):
-        return boolean(pairs.less(a.pair(), b.pair(), signed))
+        type = DataType.I64 if signed else DataType.U64
+        return boolean(Convert(type, a.widened()).lt(Convert(type, b.widened())))
     return boolean(a.signed().lt(b.signed()) if signed and not is_plain else a.low.lt(b.low))
 
 
@@ -169,8 +178,7 @@ def select(condition: Integer, a: Integer, b: Integer, bounds: Bounds | None = N
     truth = condition.truth()
     if a.bits == 1:
         return boolean(Expr.select(truth, a.truth(), b.truth()))
-    low, bounds = Expr.select(truth, a.low, b.low), bounds or _hull(*a.bounds, *b.bounds)
-    return wrapped(a.bits, low, bounds, lambda: pairs.select(truth, a.pair(), b.pair()))
+    return _applied(partial(Expr.select, truth), a, b, bounds or _hull(*a.bounds, *b.bounds))
 
 
 def extreme(a: Integer, b: Integer, *, greatest: bool, signed: bool) -> Integer:
@@ -194,8 +202,8 @@ def absolute(a: Integer) -> Integer:
 def resized(a: Integer, bits: int, signed: bool) -> Integer:
     if bits > a.bits and not signed and a.least < 0:
         word = a.unsigned()
-        return wrapped(bits, word, (0, 2**a.bits - 1), lambda: (word, Expr.u32(0)))
-    return wrapped(bits, a.low, a.bounds, a.pair)
+        return wrapped(bits, word, (0, 2**a.bits - 1), lambda: Convert(DataType.U64, word))
+    return wrapped(bits, a.low, a.bounds, a.widened)
 
 
 def _unsigned_division(a: Integer, b: Integer) -> tuple[Integer, Integer]:
@@ -203,8 +211,8 @@ def _unsigned_division(a: Integer, b: Integer) -> tuple[Integer, Integer]:
     quotient = (a.least // max(b.most, 1), a.most // max(b.least, 1)) if is_plain else None
     remainder = (0, min(a.most, max(b.most - 1, 0))) if is_plain else None
     if a.bits == 64 and (_is_wide(a, b) or not is_plain):
-        whole, rest = code.once(("divide", a, b), lambda: pairs.divide(a.pair(), b.pair()))
-        return of_pair(whole, quotient), of_pair(rest, remainder)
+        whole = let(a.widened() // b.widened())
+        return of_wide(whole, quotient), of_wide(a.widened() - whole * b.widened(), remainder)
     x, y = a.unsigned(), code.fresh(b.low) if b.bounds == (0, 0) else b.unsigned()
     return wrapped(a.bits, x // y, quotient), wrapped(a.bits, x % y, remainder)
 
@@ -225,7 +233,7 @@ def _magnitude(a: Integer) -> Integer:
     result, most = absolute(a), max(map(abs, a.bounds))
     if not fits((0, most), a.bits):
         return result
-    return wrapped(a.bits, result.low, (0, most), result.pair)
+    return wrapped(a.bits, result.low, (0, most), result.widened)
 
 
 def rounded_quotient(a: Integer, b: Integer, *, up: bool, signed: bool) -> Integer:
@@ -242,7 +250,7 @@ def rounded_quotient(a: Integer, b: Integer, *, up: bool, signed: bool) -> Integ
 def shift_left(a: Integer, by: Integer) -> Integer:
     if by.least == by.most and 0 <= by.least < a.bits:
         return multiply(a, constant(a.bits, 1 << by.least))
-    return wrapped(a.bits, a.low << by.low, None, lambda: pairs.shift_left(a.pair(), by.low))
+    return _applied(Expr.shl, a, by, None)
 
 
 def shift_right(a: Integer, by: Integer, signed: bool) -> Integer:
@@ -252,18 +260,20 @@ def shift_right(a: Integer, by: Integer, signed: bool) -> Integer:
         return bitwise(Expr.bitxor, shift_right(bitwise(Expr.bitxor, a, sign), by, False), sign)
     bounds = (0, a.most) if a.least >= 0 else None
     if a.bits == 64:
-        return of_pair(pairs.shift_right(a.pair(), by.low), bounds)
+        return of_wide(a.widened() >> by.widened(), bounds)
     return wrapped(a.bits, a.unsigned() >> by.low, bounds)
 
 
 def count_ones(a: Integer) -> Integer:
-    count = operator.add(*map(Expr.popcount, a.pair())) if a.bits == 64 else a.unsigned().popcount()
-    return wrapped(a.bits, count, (0, a.bits))
+    if a.bits == 64:
+        return of_wide(a.widened().popcount(), (0, 64))
+    return wrapped(a.bits, a.unsigned().popcount(), (0, a.bits))
 
 
 def leading_zeros(a: Integer) -> Integer:
-    count = pairs.leading_zeros(a.pair()) if a.bits == 64 else a.unsigned().clz() - (32 - a.bits)
-    return wrapped(a.bits, count, (0, a.bits))
+    if a.bits == 64:
+        return of_wide(a.widened().clz(), (0, 64))
+    return wrapped(a.bits, a.unsigned().clz() - (32 - a.bits), (0, a.bits))
 
 
 def trailing_zeros(a: Integer) -> Integer:
@@ -273,5 +283,5 @@ def trailing_zeros(a: Integer) -> Integer:
 
 def with_bounds(a: Integer, like: Integer) -> Integer:
     """A number that was loaded, with what was known of it when it was stored."""
-    high = None if like.high is None else a.high
-    return dataclasses.replace(a, least=like.least, most=like.most, high=high)
+    wide = None if like.wide is None else a.wide
+    return dataclasses.replace(a, least=like.least, most=like.most, wide=wide)

@@ -7,12 +7,12 @@ from typing import Any
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
-from vyre_mlir.ir import Expr
+from vyre_mlir.ir import Expr, Math, MathOp
 from vyre_mlir.linalg.code import let, refuse
 from vyre_mlir.linalg.scalars import conversions, elements, functions, integers, reals
 from vyre_mlir.linalg.scalars.elements import Element, Scalar
 from vyre_mlir.linalg.scalars.integers import Integer
-from vyre_mlir.linalg.scalars.reals import Real, approximate, rounded, unrounded
+from vyre_mlir.linalg.scalars.reals import Real, approximate, rounded, unrounded, with_literals
 
 _NEAREST_EVEN = 0
 
@@ -31,11 +31,16 @@ def _test(test: Callable[[Expr], Expr]) -> Callable[[Real], Integer]:
 
 
 def _integer_power(a: Real, n: Integer) -> Real:
+    format = reals.DOUBLE if a.format == reals.DOUBLE else "f32"
     if n.least == n.most:
-        exponent: Expr = Expr.f32(n.least)
+        exponent = reals.literal(format, n.least)
     else:
-        exponent = conversions.to_real(n, "f32", signed=True).value
-    return approximate(lambda x: functions.power(x, exponent, (n.low & 1).ne(0)))(a)
+        exponent = conversions.to_real(n, format, signed=True).value
+    return approximate(lambda x: functions.whole_power(x, exponent, (n.low & 1).ne(0)))(a)
+
+
+def _node(op: MathOp) -> Callable[..., Expr]:
+    return lambda *operands: Math(op, operands)
 
 
 def _by_signedness(signed: bool) -> dict[str, Callable[..., Scalar]]:
@@ -51,7 +56,8 @@ def _by_signedness(signed: bool) -> dict[str, Callable[..., Scalar]]:
 
 
 _VYRE_FUNCTIONS = "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh"
-_OWN_FUNCTIONS = "log1p expm1 log10 asinh acosh atanh cbrt atan2 erf erfc"
+_NATIVE_FUNCTIONS = "log1p expm1 log10 atan2 erf erfc"
+_OWN_FUNCTIONS = functions.asinh, functions.acosh, functions.atanh, functions.cbrt
 
 # These take only their operands.
 _PLAIN: dict[str, Callable[..., Scalar]] = {
@@ -77,7 +83,7 @@ _PLAIN: dict[str, Callable[..., Scalar]] = {
     "math.sqrt": rounded(Expr.sqrt),
     "math.fma": reals.fused,
     "arith.negf": unrounded(Expr.negate),
-    "arith.remf": unrounded(functions.remainder),
+    "arith.remf": unrounded(_node(MathOp.FMOD)),
     "arith.maximumf": unrounded(reals.maximum),
     "arith.minimumf": unrounded(reals.minimum),
     "arith.maxnumf": unrounded(Expr.max),
@@ -89,7 +95,7 @@ _PLAIN: dict[str, Callable[..., Scalar]] = {
     "math.ceil": unrounded(Expr.ceil),
     "math.trunc": unrounded(Expr.trunc),
     "math.round": unrounded(Expr.round),
-    "math.roundeven": unrounded(reals.round_even),
+    "math.roundeven": with_literals(unrounded, functions.round_even),
     "math.isnan": _test(Expr.is_nan),
     "math.isinf": _test(Expr.is_inf),
     "math.isfinite": _test(Expr.is_finite),
@@ -97,7 +103,8 @@ _PLAIN: dict[str, Callable[..., Scalar]] = {
     "math.powf": approximate(functions.power),
     "math.fpowi": _integer_power,
     **{f"math.{name}": approximate(getattr(Expr, name)) for name in _VYRE_FUNCTIONS.split()},
-    **{f"math.{name}": approximate(getattr(functions, name)) for name in _OWN_FUNCTIONS.split()},
+    **{f"math.{name}": approximate(_node(MathOp(name))) for name in _NATIVE_FUNCTIONS.split()},
+    **{f"math.{own.__name__}": with_literals(approximate, own) for own in _OWN_FUNCTIONS},
 }
 
 # These take their operand and the type of their result.

@@ -1,24 +1,43 @@
-"""Floats. Vyre computes in f32, so a narrower result is rounded after each step."""
+"""Floats. A narrower one than f32 is computed in f32, and rounded after each step.
+
+A model that uses f64 only for constants or comparisons gets no doubles, which some devices lack.
+"""
 
 import contextlib
+import enum
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
-from vyre_mlir.ir import DataType, Expr, LitF32
-from vyre_mlir.linalg.code import fresh, let, refuse
+from vyre_mlir.ir import Convert, DataType, Expr, LitF32, Math, MathOp, wide_literal
+from vyre_mlir.linalg.code import fresh, let
 
+Literal = Callable[[float], Expr]
+
+DOUBLE = "double"  # The format of an f64 that is held as such. One of the format "f64" is not.
 NARROW = {"f16": DataType.F16, "bf16": DataType.BF16}
+STORAGE = {**NARROW, "f32": DataType.F32, "f64": DataType.F32, DOUBLE: DataType.F64}
 # The digits of each format, and the exponents of its least and its greatest normal number.
 _FORMATS = {"f16": (11, -14, 15), "bf16": (8, -126, 127), "f32": (24, -126, 127)}
 _LEAST_NORMAL = 2.0**-126
-_narrows_f64 = ContextVar("narrows_f64", default=False)
+
+
+class F64Mode(enum.Enum):
+    """How a function's steps in f64 are computed."""
+
+    EXACT = enum.auto()  # In f32, but only while that gives the same result.
+    NARROWED = enum.auto()  # In f32.
+    DOUBLES = enum.auto()
+
+
+_f64_mode = ContextVar("f64_mode", default=F64Mode.EXACT)
 
 
 @dataclass(frozen=True)
 class Real:
-    """An f64 is held as the nearest f32, and can be computed with only if that `is_exact`."""
+    """An "f64" is held as the nearest f32, and can be computed with only if that `is_exact`."""
 
     format: str
     value: Expr
@@ -31,20 +50,30 @@ class Real:
         return self.value
 
 
+class NeedsDoubles(Exception):
+    """Ends an attempt to import a function without doubles."""
+
+
 @contextlib.contextmanager
-def narrowing_f64(is_allowed: bool) -> Iterator[None]:
-    """Within this, steps in f64 may be computed in f32."""
-    token = _narrows_f64.set(is_allowed)
+def computing_f64(mode: F64Mode) -> Iterator[None]:
+    token = _f64_mode.set(mode)
     try:
         yield
     finally:
-        _narrows_f64.reset(token)
+        _f64_mode.reset(token)
+
+
+def format_of(type: str) -> str:
+    return DOUBLE if type == "f64" and _f64_mode.get() is F64Mode.DOUBLES else type
 
 
 def require_f64() -> None:
-    if not _narrows_f64.get():
-        fix = "use f32 here, or pass `fast_math` to have that done"
-        refuse("this needs the precision of f64, and Vyre computes in f32", fix=fix)
+    if _f64_mode.get() is not F64Mode.NARROWED:
+        raise NeedsDoubles
+
+
+def literal(format: str, number: float) -> Expr:
+    return wide_literal(DataType.F64, float(number)) if format == DOUBLE else Expr.f32(number)
 
 
 def nearest(number: float, format: str) -> float:
@@ -57,6 +86,8 @@ def nearest(number: float, format: str) -> float:
 
 
 def constant(format: str, number: float) -> Real:
+    if format == DOUBLE:
+        return Real(format, literal(format, number), constant=number)
     if format != "f64":
         number = nearest(number, format)
     is_flushed = 0 < abs(number) < _LEAST_NORMAL
@@ -92,7 +123,7 @@ def unrounded(compute: Callable[..., Expr]) -> Callable[..., Real]:
 
 
 def approximate(compute: Callable[..., Expr]) -> Callable[..., Real]:
-    """For a function that is computed to about the precision of f32."""
+    """For a function that is not computed to the nearest float."""
 
     def apply(*operands: Real) -> Real:
         if operands[0].format == "f64":
@@ -102,9 +133,18 @@ def approximate(compute: Callable[..., Expr]) -> Callable[..., Real]:
     return apply
 
 
+def with_literals(
+    rule: Callable[[Callable[..., Expr]], Callable[..., Real]], compute: Callable[..., Expr]
+) -> Callable[[Real], Real]:
+    """Applies one of the three rules above to a function that first takes a `Literal`."""
+    return lambda a: rule(partial(compute, partial(literal, a.format)))(a)
+
+
 def converted(a: Real, format: str) -> Real:
     if a.constant is not None:
         return constant(format, a.constant)
+    if DOUBLE in (a.format, format):
+        return Real(format, let(Convert(STORAGE[format], a.value)))
     return Real(format, a.value if format == "f32" else narrowed(format, a.exact()))
 
 
@@ -123,13 +163,8 @@ def fused(a: Real, b: Real, c: Real) -> Real:
     return Real(a.format, narrowed(a.format, Expr.select(is_tie, nudged, total)))
 
 
-def is_negative(x: Expr) -> Expr:
-    """Whether the sign bit is set. Vyre's NaNs have none."""
-    return let(Expr.select(x.eq(0.0), divide(Expr.f32(1.0), x), x).lt(0.0))
-
-
 def copy_sign(x: Expr, y: Expr) -> Expr:
-    return Expr.select(is_negative(y), -abs(x), abs(x))
+    return Math(MathOp.COPYSIGN, (x, y))
 
 
 def maximum(a: Expr, b: Expr) -> Expr:
@@ -138,7 +173,7 @@ def maximum(a: Expr, b: Expr) -> Expr:
         a, b = b, a
     if isinstance(b, LitF32) and not math.isnan(b.value):
         return Expr.select(a.le(b) if b.bits == 0 else a.lt(b), b, a)
-    needs_sum = a.is_nan().or_(b.is_nan()).or_(a.eq(0.0).and_(b.eq(0.0)))
+    needs_sum = a.is_nan().or_(b.is_nan()).or_(a.eq(b).and_(a.eq(-b)))
     return Expr.select(needs_sum, a + b, a.max(b))
 
 
@@ -147,11 +182,6 @@ def minimum(a: Expr, b: Expr) -> Expr:
         return LitF32(x.bits ^ 2**31) if isinstance(x, LitF32) else let(-x)
 
     return -maximum(negated(a), negated(b))
-
-
-def round_even(x: Expr) -> Expr:
-    away = let(x.round())
-    return Expr.select(abs(away - x).eq(0.5), 2.0 * (0.5 * x).round(), away)
 
 
 def compare(predicate: str, a: Real, b: Real) -> Expr:

@@ -8,10 +8,10 @@ from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.floats import doubles, fast
 from vyre_mlir.lowering.floats.bounds import Bound
-from vyre_mlir.lowering.floats.fast import Routine
 from vyre_mlir.lowering.floats.reals import (
     LEAST_NORMAL,
     Real,
+    Routine,
     applied,
     compare,
     flip_sign,
