@@ -27,7 +27,7 @@ class Data:
 
     def integers(self, shape: Any, end: int, dtype: Any = np.int32, seed: int = 0) -> np.ndarray:
         """Whole numbers from 0 up to `end`, which is left out."""
-        return np.random.default_rng(seed).integers(0, end, shape, dtype)
+        return _integers(int(np.prod(shape)), end, dtype, seed).reshape(shape)
 
 
 @functools.lru_cache(4)
@@ -38,6 +38,11 @@ def _uniform(count: int, seed: int) -> np.ndarray:
 @functools.lru_cache(4)
 def _normal(count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal(count, np.float32)
+
+
+@functools.lru_cache(1)
+def _integers(count: int, end: int, dtype: Any, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).integers(0, end, count, dtype)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ RELEASED = {
         compile compile_many devices find_races from_mlir interpret interpret_ranks kernel load
         load_graph load_kernel to_mlir validate""",
     "lang": "Array Const barrier f32 global_id group_id i32 local_id shared u32",
+    "ops": """argmax argmin argsort bincount compress cumsum max min nonzero searchsorted sort
+        sum""",
     "ir": "AllReduce CollectiveOp ExprExtension NodeExtension rewrite walk",
     "program": """Signature duplicate_self_exclusive_regions inline_calls reparent_program_children
         tag_program wrap_anonymous_region wrap_region""",

@@ -37,3 +37,26 @@ def checked_axis(axis: Any, ndim: int) -> int:
             fix=f"give an axis from {-ndim} to {ndim - 1}" if ndim else "give an array with axes",
         )
     return number % ndim
+
+
+def checked_axes(axis: Any, ndim: int) -> list[int]:
+    """The axes that None, one number or a tuple of them names, in order."""
+    if axis is None:
+        return list(range(ndim))
+    if not isinstance(axis, tuple):
+        return [checked_axis(axis, ndim or 1)][:ndim]  # NumPy lets a scalar have an axis 0.
+    axes = sorted(checked_axis(each, ndim) for each in axis)
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"`axis` is {axis}, which repeats an axis", fix="name each axis once")
+    return axes
+
+
+def checked_size(name: str, value: Any) -> int:
+    if (size := whole_number(name, value)) < 0:
+        raise ShapeError(f"`{name}` is {size}", fix="give 0 or more")
+    return size
+
+
+def check_vector(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 1:
+        raise ShapeError(f"`{name}` has the shape {shape}", fix="give an array with one axis")

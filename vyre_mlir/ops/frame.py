@@ -25,8 +25,9 @@ from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.errors import InputError
 from vyre_mlir.graph.building import graph_of
-from vyre_mlir.graph.script import GraphArray, type_name
+from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ops.checks import DtypeError, ShapeError
+from vyre_mlir.ops.dtypes import checked_dtype
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.ops.running import Runner, Traced, join
 from vyre_mlir.program import Program
@@ -135,7 +136,7 @@ class Operation:
             arrays = list(map(as_array, given))
             if any(type(it) is GraphArray for it in (*arrays, out)):
                 return self._join_graph(arrays, settings, out, device)
-            programs_for = functools.partial(self._programs, arrays, settings)
+            programs_for = functools.partial(self.programs, arrays, settings)
             found = device_for([*arrays, out], device, programs_for)
             return self._run(arrays, settings, out, found)
         except InputError as error:
@@ -145,11 +146,7 @@ class Operation:
         plan = Plan(is_simt)
         operands = [None if it is None else plan.empty(it.shape, it.dtype) for it in arrays]
         for it in plan.arrays:
-            if it.dtype.names or not type_name(it.dtype) or type_name(it.dtype).startswith("f8"):
-                raise DtypeError(
-                    f"the library takes no arrays of {it.dtype}",
-                    fix="convert it to bools, integers or floats of up to 64 bits",
-                )
+            checked_dtype(it.dtype)
         taken = set(range(inputs := len(plan.arrays)))
         returned = self.plan(plan, *operands, **settings)
         results = []
@@ -158,7 +155,7 @@ class Operation:
             taken.add(it.number)
         return Traced(plan, inputs, tuple(results), isinstance(returned, tuple))
 
-    def _programs(
+    def programs(
         self, arrays: list[AnyArray], settings: dict[str, Any], target: Target
     ) -> list[Program]:
         return [it.variant.program for it in self.trace(arrays, settings, target.is_simt).calls()]

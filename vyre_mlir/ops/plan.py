@@ -55,6 +55,11 @@ class Operand:
         shape = self.shape if is_alike else (self.nbytes // dtype.itemsize,)
         return Operand(self.number, shape, dtype)
 
+    @property
+    def words(self) -> Operand:
+        """As unsigned integers, which a kernel moves without changing a NaN or a subnormal."""
+        return self.view(f"u{self.dtype.itemsize}")
+
 
 class Step(NamedTuple):
     kernel: KernelFunction

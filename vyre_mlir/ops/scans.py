@@ -1,0 +1,143 @@
+"""Running sums.
+
+An axis is cut into tiles, and a tile into runs. A result is the running sum within its run, added
+to a base: the sum of the earlier tiles, plus that of each earlier run of its tile in turn. The sums
+of the tiles are scanned in the same way. So the bits depend only on the shape.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import vyre_mlir as vy
+from vyre_mlir import lang as vl
+from vyre_mlir.ops.checks import checked_axis
+from vyre_mlir.ops.dtypes import addition_in, sum_dtype
+from vyre_mlir.ops.elements import stay_scalar
+from vyre_mlir.ops.frame import operation
+from vyre_mlir.ops.plan import Operand, Plan
+
+_RUN, _RUNS = 32, 64
+_TILE = _RUN * _RUNS
+_SHORT_TILE = 8 * _RUN  # Where each tile has only one thread, a GPU needs more of them.
+
+
+def _scan(
+    x: vl.Array[Any, 2],
+    sums: vl.Array,
+    out: vl.Array,
+    tiles: vl.u32,
+    tile_length: vl.u32,
+    inner: vl.u32,
+    is_last_axis: vl.Const,
+    addition: vl.Const,
+    gives_totals: vl.Const,
+) -> None:
+    """A row of `x` holds the axis and all after it. `sums` has the running sums of its tiles.
+
+    With `gives_totals`, it reads no `sums`, and writes only the total of each tile.
+    """
+    stay_scalar()
+    i, stride = vl.global_id(), 1 if is_last_axis else inner
+    block, column = divmod(i, stride)
+    row, tile = divmod(block, tiles)
+    first = tile * tile_length
+    length = min(tile_length, x.shape[1] // stride - first)
+    base = addition.total(addition.zero)
+    if not gives_totals and tile > 0:
+        base = addition.total(sums[i - stride])
+    for run in range(0, length, _RUN):
+        total = addition.total(addition.zero)
+        for k in range(min(_RUN, length - run)):
+            at = (first + run + k) * stride + column
+            total += addition.of(x[row, at])
+            if not gives_totals:
+                out[row * x.shape[1] + at] = out.dtype(base + total)
+        base += total
+    if gives_totals:
+        out[i] = base
+
+
+_scan_by_thread, _scan_by_core = vy.kernel(_scan), vy.kernel(workgroup=1)(_scan)
+
+
+@vy.kernel(workgroup=_RUNS)
+def _scan_by_workgroup(
+    x: vl.Array[Any, 2],
+    sums: vl.Array,
+    out: vl.Array,
+    tiles: vl.u32,
+    addition: vl.Const,
+    gives_totals: vl.Const,
+) -> None:
+    """The same sums for the last axis, with a thread for each run.
+
+    The tile passes through workgroup memory, so that neighbouring threads access neighbouring
+    elements of the arrays. The spare column puts the runs in different banks.
+    """
+    values = vl.shared((_RUNS, _RUN + 1), addition.total)
+    run, (row, tile) = vl.local_id(), divmod(vl.group_id(), tiles)
+    first = tile * _TILE
+    for k in vl.unroll(range(0, _TILE, _RUNS)):
+        term = addition.of(x.get((row, first + k + run), addition.zero))
+        values[k // _RUN + run // _RUN, run % _RUN] = term
+    vl.barrier()
+    total = addition.total(addition.zero)
+    for k in vl.unroll(range(_RUN)):
+        total += values[run, k]
+        if not gives_totals:
+            values[run, k] = total
+    values[run, _RUN] = total
+    vl.barrier()
+    if run == 0:
+        base = addition.total(addition.zero)
+        if not gives_totals and tile > 0:
+            base = addition.total(sums[vl.group_id() - 1])
+        for k in range(_RUNS):
+            values[k, _RUN], base = base, base + values[k, _RUN]
+        if gives_totals:
+            out[vl.group_id()] = base
+    if not gives_totals:
+        vl.barrier()
+        for k in vl.unroll(range(0, _TILE, _RUNS)):
+            line, at = k // _RUN + run // _RUN, first + k + run
+            result = out.dtype(values[line, _RUN] + values[line, run % _RUN])
+            if at < x.shape[1]:
+                out[row * x.shape[1] + at] = result
+
+
+def scanned(plan: Plan, x: Operand, dtype: DTypeLike) -> Operand:
+    """The running sums along the middle one of three axes."""
+    (rows, length, inner), addition = x.shape, addition_in(dtype)
+    tile_length = _TILE if inner == 1 else _SHORT_TILE
+    tiles, lines = -(-length // tile_length), x.reshape(rows, length * inner)
+
+    def launch(sums: Operand, out: Operand, gives_totals: bool) -> None:
+        given = {"addition": addition, "gives_totals": gives_totals}
+        if plan.is_simt and inner == 1 and length > _SHORT_TILE:
+            plan.launch(_scan_by_workgroup, lines, sums, out, tiles, **given, grid=rows * tiles)
+        else:
+            cut, threads = (tiles, tile_length, inner, inner == 1), rows * tiles * inner
+            kernel = _scan_by_thread if plan.is_simt or inner > 1 else _scan_by_core
+            plan.launch(kernel, lines, sums, out, *cut, **given, threads=threads)
+
+    sums = plan.empty(1, addition.total.dtype)
+    if tiles > 1:
+        totals = plan.empty((rows, tiles, inner), sums.dtype)
+        launch(sums, totals, gives_totals=True)
+        sums = scanned(plan, totals, sums.dtype)
+    result = plan.empty(x.shape, dtype)
+    launch(sums, result, gives_totals=False)
+    return result
+
+
+def running_counts(plan: Plan, counts: Operand) -> Operand:
+    return scanned(plan, counts.ravel().around(0), np.uint32).ravel()
+
+
+@operation
+def cumsum_(plan: Plan, x: Operand, *, axis: int | None, dtype: DTypeLike) -> Operand:
+    x = x.ravel() if axis is None or x.ndim == 0 else x
+    along = x.around(0 if axis is None else checked_axis(axis, x.ndim))
+    return scanned(plan, along, sum_dtype(x.dtype, dtype)).reshape(*x.shape)
