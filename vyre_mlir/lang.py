@@ -69,6 +69,7 @@ from vyre_mlir.frontend.maths import (
 )
 from vyre_mlir.frontend.parameters import Array, Const
 from vyre_mlir.frontend.randomness import Random
+from vyre_mlir.frontend.records import dtype
 from vyre_mlir.frontend.subgroups import (
     SUBGROUP_SIZE,
     lane_id,
@@ -83,6 +84,22 @@ from vyre_mlir.frontend.subgroups import (
     subgroup_xor,
 )
 from vyre_mlir.frontend.types import bf16, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from vyre_mlir.frontend.vector_types import mat2, mat3, mat4, vec2, vec3, vec4
+from vyre_mlir.frontend.vectors import (
+    cross,
+    determinant,
+    diag,
+    dot,
+    identity,
+    inverse,
+    matrix,
+    norm,
+    normalize,
+    outer,
+    trace,
+    transpose,
+    vector,
+)
 
 __all__ = [
     "SUBGROUP_SIZE",
@@ -110,7 +127,12 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cross",
     "ctz",
+    "determinant",
+    "diag",
+    "dot",
+    "dtype",
     "erf",
     "erfc",
     "exp",
@@ -131,6 +153,8 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "identity",
+    "inverse",
     "isfinite",
     "isinf",
     "isnan",
@@ -140,7 +164,14 @@ __all__ = [
     "log",
     "log1p",
     "log2",
+    "mat2",
+    "mat3",
+    "mat4",
+    "matrix",
     "mul_high",
+    "norm",
+    "normalize",
+    "outer",
     "popcount",
     "reverse_bits",
     "rint",
@@ -164,10 +195,16 @@ __all__ = [
     "subgroup_xor",
     "tan",
     "tanh",
+    "trace",
+    "transpose",
     "trunc",
     "u8",
     "u16",
     "u32",
     "u64",
     "unroll",
+    "vec2",
+    "vec3",
+    "vec4",
+    "vector",
 ]

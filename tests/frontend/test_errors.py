@@ -49,7 +49,7 @@ REFUSED = [
     ("for k in range(3):\n  if n: break\n  t = 1\ny[i] = t", "only inside a loop"),
     ("for k in range(3):\n  if n: continue\n  t = 1\ny[i] = t", "only inside a loop"),
     ("y[i] = x[i / 2]", "divide with `//`"),
-    ("y[i] = x @ x", "matrix operator"),
+    ("y[i] = x @ x", "`@` takes small vectors or matrices"),
     ("y[i] = max(())", "nothing to choose from"),
     ("y[i] = sum(x[k] for k in range(n))", "write a `for` statement"),
     ("y[i] = (x if n else y)[i]", "cannot choose at run time"),

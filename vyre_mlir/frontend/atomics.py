@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.frontend import memory
+from vyre_mlir.frontend import memory, references
 from vyre_mlir.frontend.comparisons import compare
-from vyre_mlir.frontend.conversions import to_bits
+from vyre_mlir.frontend.conversions import from_bits, to_bits
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.jumps import Flag
 from vyre_mlir.frontend.operators import binary, integer, select, truth
-from vyre_mlir.frontend.types import NumberKind, common_kind, scalar_of, u32
+from vyre_mlir.frontend.records import Record
+from vyre_mlir.frontend.references import Reference
+from vyre_mlir.frontend.types import NumberKind, Scalar, common_kind, scalar_of, u32
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Intrinsic,
     Provenance,
     Value,
     describe,
+    vector_of,
     with_provenance,
 )
+from vyre_mlir.frontend.vector_types import VectorType
 from vyre_mlir.frontend.words import signed, unsigned
 from vyre_mlir.ir import AtomicOp, Expr
 
@@ -103,7 +107,7 @@ def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:
     return value
 
 
-def _element(out: Emitter, array: Any, index: Any) -> Expr:
+def _element(out: Emitter, array: Any, index: Any) -> Reference:
     if not isinstance(array, ArrayRef):
         out.refuse(
             f"an atomic needs an array, but this is {describe(array)}",
@@ -114,15 +118,27 @@ def _element(out: Emitter, array: Any, index: Any) -> Expr:
             f"`{array.buffer}` is a local array, which no other thread can update",
             "write `+=`, `min` or the like in place of the atomic",
         )
-    return memory.position(out, array, index)
+    if isinstance(array.composite, Record):
+        out.refuse(
+            f"`{array.buffer}` holds structs, which no atomic can update as a whole",
+            "update one field, as in `a[i].count += 1`, or give that field an array of its own",
+        )
+    found = references.item(out, array, index)
+    return found if isinstance(found, Reference) else references.element(out, array, index)
+
+
+def _gathered(target: Reference, olds: list[Value]) -> Any:
+    return vector_of(target.type, olds) if isinstance(target.type, VectorType) else olds[0]
 
 
 def _intrinsic(op: AtomicOp, result: str) -> Intrinsic:
-    def build(out: Emitter, array: Any, index: Any, value: Any) -> Value:
-        at = _element(out, array, index)
-        if op in (AtomicOp.MIN, AtomicOp.MAX):
-            value = _comparable(out, op, array, value)
-        return _update(out, op, array, at, value)
+    def build(out: Emitter, array: Any, index: Any, value: Any) -> Any:
+        target, olds = _element(out, array, index), []
+        for number, each in references.paired(out, target, value):
+            compares = op in (AtomicOp.MIN, AtomicOp.MAX)
+            operand = _comparable(out, op, array, each) if compares else each
+            olds.append(_update(out, op, array, number.position(), operand))
+        return _gathered(target, olds)
 
     doc = f"Set `array[index]` to {result} in one indivisible step, and give its old value."
     return Intrinsic(build, f"atomic_{op}", doc)
@@ -142,12 +158,51 @@ def atomic_compare_exchange(
     out: Emitter, array: Any, index: Any, expected: Any, value: Any
 ) -> Value:
     """Set `array[index]` to `value` if it is `expected`, and give its old value."""
-    op, at = AtomicOp.COMPARE_EXCHANGE, _element(out, array, index)
-    return _update(out, op, array, at, _comparable(out, op, array, expected), value)
+    op, target = AtomicOp.COMPARE_EXCHANGE, _element(out, array, index)
+    if isinstance(target.type, VectorType):
+        out.refuse(
+            "a vector cannot be compared and exchanged in one step",
+            "name one component, as in `(i, 0)`",
+        )
+    return _update(out, op, array, target.position(), _comparable(out, op, array, expected), value)
 
 
-def augment(out: Emitter, op: ast.operator, array: ArrayRef, at: Expr, value: Any) -> None:
-    """Emits `array[at] op= value` as one indivisible step."""
+def augment(out: Emitter, op: ast.operator, target: Reference, value: Any) -> None:
+    """Emits `target op= value`, as one indivisible step for each number."""
+    array = target.array
+    if isinstance(target.type, Record) or isinstance(op, ast.MatMult):
+        out.refuse(
+            f"threads may share this element of `{array.buffer}`, and no atomic makes this update",
+            "update each field or component alone, or write `a[i] = ...` if none is shared",
+        )
+    for number, each in references.paired(out, target, value):
+        if number.type == array.element:
+            _augment_number(out, op, array, number.position(), each)
+        else:
+            _augment_bits(out, op, number, out.hold(each))
+
+
+def _augment_bits(out: Emitter, op: ast.operator, field: Reference, value: Any) -> None:
+    """Updates a field of a struct whose buffer holds unsigned integers."""
+    array, of = field.array, field.type
+    assert isinstance(of, Scalar)
+    if field.units > 1:
+        out.refuse(
+            f"threads may share this {of.name} in `{array.buffer}`, but no atomic can update it, "
+            f"because the struct also has a field or an offset of {array.element.itemsize} bytes",
+            f"make every field {of.itemsize} bytes wide, or give this one an array of its own",
+        )
+    if of.dtype.kind in "iu" and isinstance(op, (ast.Add, ast.Sub, *_BITWISE)):
+        _augment_number(out, op, array, field.position(), references.bits_of(out, field, value))
+        return
+
+    def change(bits: Value) -> Value:
+        return references.bits_of(out, field, binary(out, op, from_bits(out, bits, of), value))
+
+    _exchange_until_unchanged(out, array, field.position(), change)
+
+
+def _augment_number(out: Emitter, op: ast.operator, array: ArrayRef, at: Expr, value: Any) -> None:
     holds_bools = array.element.kind is NumberKind.BOOL
     has_atomic = not holds_bools or _is_bool(out, value)
     if has_atomic and isinstance(op, ast.Add):

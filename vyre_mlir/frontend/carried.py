@@ -9,14 +9,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from vyre_mlir.frontend import holders
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
+from vyre_mlir.frontend.structs import lifted
 from vyre_mlir.frontend.values import Unset, type_of
 
 SET_IN_A_LOOP = Unset(
     "is set only inside a loop, which may not reach that line", "give it a value before the loop"
 )
 _NOT_A_NUMBER = Unset(
-    "is assigned in a loop, and only numbers can change there", "use `vl.unroll` for the loop"
+    "is assigned in a loop, and only numbers, vectors and structs can change there",
+    "use `vl.unroll` for the loop",
 )
 
 
@@ -38,9 +41,10 @@ class CarriedVariables:
     ) -> None:
         self._out, self._is_endless = out, is_endless
         self._variables: dict[str, MutableVariable] = {}
+        self._assigned: list[tuple[str, Any]] = []
         self.at_head: dict[str, Any] = {}  # What each name stands for when a trip starts.
         for name in carried:
-            value = names.get(name, SET_IN_A_LOOP)
+            value = lifted(out, names.get(name, SET_IN_A_LOOP))
             if (value_type := type_of(value)) is None:
                 self.at_head[name] = SET_IN_A_LOOP if isinstance(value, Unset) else _NOT_A_NUMBER
             else:
@@ -53,6 +57,7 @@ class CarriedVariables:
     def end_trip(self, names: Mapping[str, Any], *, breaks: bool = False) -> None:
         """Copies the current values to the variables."""
         out = self._out
+        names = {name: lifted(out, names[name]) for name in (*self._variables, *self._set_inside)}
         for name in list(self._set_inside):
             if self._is_endless and not breaks:
                 continue
@@ -74,6 +79,12 @@ class CarriedVariables:
         changed = {name: out.hold(value, name, targets) for name, value in changed.items()}
         for name, value in changed.items():
             self._variables[name].assign(value)
+        self._assigned += changed.items()
 
     def after_loop(self) -> dict[str, Any]:
-        return self.at_head | {name: each.value for name, each in self._variables.items()}
+        names = {name: each.value for name, each in self._variables.items()}
+        # The next attempt would find these holders too, but only for one loop of a chain.
+        for name, value in self._assigned:
+            if name in names:
+                names[name] = holders.merged(names[name], value)
+        return self.at_head | names

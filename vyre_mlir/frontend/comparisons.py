@@ -20,6 +20,7 @@ from vyre_mlir.frontend.values import (
     Value,
     describe,
     is_constant,
+    is_sequence,
     provenance_of,
     with_provenance,
 )
@@ -132,7 +133,7 @@ def _contains(out: Emitter, items: Any, item: Any) -> Any:
     """Builds `item in items`. A tuple takes one equality test for each of its items."""
     if is_constant((items, item)):
         return fold(out, operator.contains, items, item)
-    if not isinstance(items, tuple | bytes | range):
+    if not (is_sequence(items) or isinstance(items, bytes | range)):
         out.refuse(
             f"`in` cannot search {describe(items)}",
             "search a tuple or a constant range, or compare: `a <= x < b`",

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from vyre_mlir.frontend.types import Scalar
-from vyre_mlir.frontend.values import Intrinsic, Value
+from vyre_mlir import ir
+from vyre_mlir.frontend.types import NumberKind, Scalar
+from vyre_mlir.frontend.values import CONSTANT, Aggregate, Intrinsic, Value, vector_of
+from vyre_mlir.frontend.vector_types import Vector
+from vyre_mlir.frontend.words import float_literal, word
 
 # No kernel can unroll a larger list. It stays a list, so that only the items read are watched.
 _LONGEST_LIST = 1024
@@ -26,14 +29,20 @@ class WeakConstant:
         self.get = weakref.ref(instance, on_death)
 
 
-def plain(constant: Any, on_list: Callable[[list[Any]], object] | None = None) -> Any:
-    """Converts NumPy scalars to Python numbers and lists to tuples, recursively.
+def plain(constant: Any, on_list: Callable[[Any], object] | None = None) -> Any:
+    """Converts NumPy scalars to Python numbers, lists to tuples and vectors to aggregates, deeply.
 
-    `on_list` is told of each list that is converted.
+    `on_list` is told of each list or vector that is converted.
     """
     if isinstance(constant, np.generic):
         return constant.item()
     kind = type(constant)
+    if kind is Vector:
+        if on_list:
+            on_list(constant)
+        of = constant.type
+        literals = (_literal(x, of.element.kind) for x in np.ravel(constant).tolist())
+        return vector_of(of, literals, {CONSTANT})
     if kind is list and _is_small(constant):
         if on_list:
             on_list(constant)
@@ -43,6 +52,12 @@ def plain(constant: Any, on_list: Callable[[list[Any]], object] | None = None) -
         if not all(map(operator.is_, items, constant)):
             return tuple.__new__(kind, items)
     return constant
+
+
+def _literal(number: Any, kind: NumberKind) -> Value:
+    if kind is NumberKind.BOOL:
+        return Value(ir.LitBool(number), kind)
+    return Value((float_literal if kind.is_float else word)(number, kind.bits), kind)
 
 
 def _is_small(table: list[Any]) -> bool:
@@ -88,6 +103,8 @@ _PARTS: dict[type, Callable[[Any], Hashable]] = {
     float: float.hex,
     complex: repr,
     tuple: lambda items: tuple(map(identity, items)),
+    Aggregate: lambda value: (value.of, value.holders, *map(identity, value)),
+    Vector: Vector.contents,
     frozenset: lambda items: frozenset(map(identity, items)),
     range: _bounds,
     slice: _bounds,

@@ -77,7 +77,7 @@ class Emitter:
         self.surroundings = Surroundings()
         self.contended: frozenset[str] = frozenset()  # The buffers on which `+=` is atomic.
         self.plain_updates: list[Node] = []  # The Store of each `+=` that is not.
-        self.assigned_name = "shared"  # The current assignment's target, which names a new array.
+        self.assigned_name = "array"  # The variable that takes the current call's result, if any.
         self.widened = False  # Whether a mutable variable needs a wider type than it was given.
         # All attempts share this list. It has the kind of Python's own floats, and then the type of
         # each mutable variable in order of creation.
@@ -362,7 +362,7 @@ class Emitter:
         if value_type is None:
             self.refuse(
                 f"`{mutable.name}` is {describe(value)} here, but {describe(mutable.value)} before",
-                "keep it a number, or a tuple of numbers of one length",
+                "keep it a number, or a vector, a struct or a tuple of one form",
             )
         value_type = _one_step(type_of(mutable.value), self._settled_type(value_type))
         self.widened |= identity(value_type) != identity(self._value_types[mutable.number])

@@ -16,17 +16,27 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
-from vyre_mlir.frontend import memory, operators, reports
-from vyre_mlir.frontend.comparisons import compare
+from vyre_mlir.frontend import (
+    holders,
+    memory,
+    operators,
+    references,
+    reports,
+    standard,
+    structs,
+    vectors,
+)
 from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.records import NumPyRecord, field_names, is_struct, spelling_of
+from vyre_mlir.frontend.references import Reference
 from vyre_mlir.frontend.source import Source, assigned_names
-from vyre_mlir.frontend.standard import standard_function
 from vyre_mlir.frontend.types import NumberKind, scalar_type
 from vyre_mlir.frontend.values import (
     ArrayRef,
+    Holder,
     Intrinsic,
     KernelObject,
     Unset,
@@ -34,8 +44,13 @@ from vyre_mlir.frontend.values import (
     common_type,
     describe,
     is_constant,
+    is_sequence,
+    is_vector,
+    struct_class,
     type_of,
 )
+from vyre_mlir.frontend.vector_types import VectorType
+from vyre_mlir.frontend.vectors import Attribute
 from vyre_mlir.ir import messages
 
 _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
@@ -57,16 +72,25 @@ _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
 _CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator"
 # These take a generator's items one at a time, with other code in between.
 _INTERLEAVING = (zip, enumerate)
+_SPECIAL_METHODS: dict[type[ast.AST], str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
+    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.MatMult: "matmul"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
 
 
 class ExpressionTranslator(abc.ABC):
     """Translates the expressions of one function. A subclass says how a helper is inlined."""
 
-    def __init__(self, out: Emitter, source: Source, caller: Place | None) -> None:
+    def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int) -> None:
         self.out = out
         self.source = source
         self.caller = caller
+        self.depth = depth  # The number of calls around this function.
         self.names: dict[str, Any] = {}  # What each local name stands for at this point.
+        self.result_names: dict[ast.expr, str] = {}  # The variable that a call's result goes to.
         self._evaluated: dict[ast.expr, tuple[Any, list[ir.Node]]] = {}  # See `_explained`.
 
     @abc.abstractmethod
@@ -91,10 +115,29 @@ class ExpressionTranslator(abc.ABC):
         )
 
     def evaluate(self, node: ast.expr) -> Any:
+        found = self.locate(node)
+        if isinstance(found, Reference):
+            with self.at(node):
+                found = self.loaded(found)
+                self._evaluated[node] = found, self.out.statements
+        return found
+
+    def locate(self, node: ast.expr) -> Any:
+        """As `evaluate`, but what lies in an array is not loaded yet, and is a `Reference`."""
         with self.at(node):
             value = self._evaluate(node)
             self._evaluated[node] = value, self.out.statements
             return value
+
+    def loaded(self, found: Any) -> Any:
+        return references.load(self.out, found) if isinstance(found, Reference) else found
+
+    def last_value(self, node: ast.expr) -> Any:
+        """What an expression of the current statement has evaluated to."""
+        return self._evaluated[node][0]
+
+    def variable(self, name: str) -> Holder:
+        return Holder(f"`{name}`", self.depth)
 
     def consumed(self, node: ast.expr) -> Any:
         """As `evaluate`, for a value whose items are all taken at once, as a generator's may be."""
@@ -124,7 +167,7 @@ class ExpressionTranslator(abc.ABC):
 
     def condition(self, node: ast.expr) -> bool | Value:
         with self.at(node):
-            return operators.truth(self.out, self._evaluate(node))
+            return operators.truth(self.out, self.loaded(self._evaluate(node)))
 
     def _evaluate(self, node: ast.expr) -> Any:
         out = self.out
@@ -134,23 +177,16 @@ class ExpressionTranslator(abc.ABC):
             case ast.Name(name):
                 return self._name(name)
             case ast.Attribute(owner, name):
-                return self._attribute(self.evaluate(owner), name)
+                return self.part_of(node, self.locate(owner), Attribute(name))
             case ast.Tuple(items) | ast.List(items):
                 return tuple(map(self.evaluate, items))
             case ast.Slice(lower, upper, step):
                 parts = [part and self.evaluate(part) for part in (lower, upper, step)]
                 return slice(*parts)
             case ast.Subscript(owner, index):
-                array, item = self.evaluate(owner), self.evaluate(index)
-                if isinstance(array, ArrayRef):
-                    return memory.item(out, array, item)
-                if isinstance(array, KernelObject):
-                    if (found := array.item(out, item)) is NotImplemented:
-                        out.refuse(f"cannot index {describe(array)}", "call one of its methods")
-                    return found
-                return memory.look_up(out, ast.unparse(owner), array, item)
+                return self.part_of(node, self.locate(owner), self.evaluate(index))
             case ast.UnaryOp(op, operand):
-                return operators.unary(out, op, self.evaluate(operand))
+                return self._unary(op, self.evaluate(operand))
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.evaluate(left), self.evaluate(right))
             case ast.BoolOp(op, [first, *rest]):
@@ -182,13 +218,33 @@ class ExpressionTranslator(abc.ABC):
                 return messages.fill(text.template, ())
         raise self.unsupported(node)
 
-    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
+    def _unary(self, op: ast.unaryop, operand: Any) -> Any:
+        if isinstance(op, ast.Not):
+            return operators.unary(self.out, op, operand)
+        if method := self._special_method(operand, _SPECIAL_METHODS[type(op)]):
+            return self.inline(method, [], {})
+        return vectors.unary(self.out, op, operand)
+
+    def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
         for each in left, right:
             if isinstance(each, KernelObject):
                 result = each.operate(self.out, op, left, right)
                 if result is not NotImplemented:
                     return result
-        return operators.binary(self.out, op, left, right)
+        for prefix, owner, other in ("i", left, right), ("", left, right), ("r", right, left):
+            if in_place or prefix != "i":
+                method = self._special_method(owner, prefix + _SPECIAL_METHODS[type(op)])
+                if method and (result := self.inline(method, [other], {})) is not NotImplemented:
+                    return result
+        return vectors.binary(self.out, op, left, right)
+
+    def _special_method(self, owner: Any, name: str) -> MethodType | None:
+        """The method by which a struct's class defines an operator."""
+        if is_struct(cls := struct_class(owner) or type(owner)):
+            method = self.out.surroundings.watch(_class_attribute, cls, f"__{name}__")
+            if isinstance(method, FunctionType):
+                return MethodType(method, owner)
+        return None
 
     def _name(self, name: str) -> Any:
         """Looks a name up as Python would: among the locals, closure, globals and built-ins."""
@@ -196,21 +252,45 @@ class ExpressionTranslator(abc.ABC):
             value = self.names[name]
             if isinstance(value, Unset):
                 self.out.refuse(f"`{name}` {value.cause}", value.fix)
-            return value
+            return holders.held_by(value, self.variable(name))
         if name not in assigned_names(self.source.tree):
             with suppress(NameError):
                 return self.out.surroundings.name(self.source, name)
         raise self.out.place.error(f"`{name}` is not defined", "give it a value before this line")
+
+    def part_of(self, node: ast.Attribute | ast.Subscript, owner: Any, key: Any) -> Any:
+        """Builds `owner.key` or `owner[key]`, whichever `node` is."""
+        out, is_by_name = self.out, isinstance(key, Attribute)
+        if isinstance(owner, Reference):
+            if not is_by_name or references.names_a_part(owner, key):
+                return references.part(out, owner, key)
+            owner = self.loaded(owner)
+        cls = struct_class(owner)
+        if is_by_name or (cls and issubclass(cls, NumPyRecord) and isinstance(key, str)):
+            return self._attribute(owner, str(key))
+        if isinstance(owner, ArrayRef):
+            return references.item(out, owner, key)
+        if isinstance(owner, KernelObject):
+            if (found := owner.item(out, key)) is NotImplemented:
+                out.refuse(f"cannot index {describe(owner)}", "call one of its methods")
+            return found
+        if isinstance(owner, VectorType):
+            return owner[key]
+        name = ast.unparse(node.value)
+        if is_vector(owner):
+            return vectors.item(out, name, owner, key)
+        is_table = isinstance(owner, tuple) and not is_constant(key)
+        return memory.look_up(out, name, structs.lifted(out, owner) if is_table else owner, key)
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ArrayRef):
             facts = {
                 "shape": owner.shape,
                 "size": owner.size,
-                "dtype": owner.element,
+                "dtype": spelling_of(owner.composite or owner.element),
                 "ndim": len(owner.shape),
                 "get": Intrinsic(
-                    lambda out, index, default=0: memory.get(out, owner, index, default), "get"
+                    lambda out, index, default=0: references.get(out, owner, index, default), "get"
                 ),
             }
             if name not in facts:
@@ -219,16 +299,34 @@ class ExpressionTranslator(abc.ABC):
         if isinstance(owner, KernelObject):
             if (found := owner.attribute(self.out, name)) is not NotImplemented:
                 return found
+        elif is_vector(owner):
+            found = standard.reduction(owner, name) or vectors.attribute(self.out, owner, name)
+            if found is not NotImplemented:
+                return found
+        elif name == "_replace" and struct_class(owner) is type(owner):
+            return structs.replace.bound_to(owner)
         elif is_constant(owner):
             with suppress(AttributeError):
                 return self.out.surroundings.read(getattr, owner, name)
-        elif isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
-            return getattr(owner, name)
+        elif cls := struct_class(owner):
+            if name in field_names(cls):
+                return owner[field_names(cls).index(name)]
+            with suppress(AttributeError):
+                return self._member(owner, cls, name)
         is_named = isinstance(owner, ModuleType | type)
         what = f"`{owner.__name__}`" if is_named else describe(owner)
         raise self.out.place.error(
             f"{what} has no attribute `{name}`", "see docs/language.md for the names"
         )
+
+    def _member(self, owner: Any, cls: type, name: str) -> Any:
+        """A method, a property or a constant that a struct has from its class."""
+        found = self.out.surroundings.watch(_class_attribute, cls, name)
+        if isinstance(found, FunctionType):
+            return MethodType(found, owner)
+        if isinstance(found, property) and isinstance(found.fget, FunctionType):
+            return self.inline(found.fget, [owner], {})
+        return self.out.surroundings.read(getattr, cls, name)
 
     def _compare(self, node: ast.Compare) -> Any:
         """Translates a chain such as `a < b < c`, which evaluates `b` once and short-circuits."""
@@ -247,7 +345,7 @@ class ExpressionTranslator(abc.ABC):
             right = self.evaluate(node.comparators[number])
             if number + 1 < len(node.ops):
                 right = self.out.hold(right)
-            result, left = compare(self.out, node.ops[number], left, right), right
+            result, left = vectors.compare(self.out, node.ops[number], left, right), right
             return result
 
         result = link(0)
@@ -278,9 +376,9 @@ class ExpressionTranslator(abc.ABC):
         if isinstance(condition, bool):
             return then() if condition else otherwise()
         with out.into([]) as if_true:
-            first = then()
+            first = structs.lifted(out, then())
         with out.into([]) as if_false:
-            second = otherwise()
+            second = structs.lifted(out, otherwise())
         value_type = common_type(type_of(first), type_of(second))
         if value_type is None and (first is not None or second is not None):
             return operators.select(out, condition, first, second)  # This raises the right error.
@@ -348,7 +446,7 @@ class ExpressionTranslator(abc.ABC):
         if not isinstance(target, ast.Tuple | ast.List):
             yield target, value
             return
-        if not isinstance(value, tuple) or len(value) != len(target.elts):
+        if not is_sequence(value) or len(value) != len(target.elts):
             self.out.refuse(
                 f"cannot unpack {describe(value)} into {len(target.elts)} targets",
                 "give as many values as targets",
@@ -379,8 +477,17 @@ class ExpressionTranslator(abc.ABC):
             kwargs[keyword.arg] = self.evaluate(keyword.value)
         if function is print:
             return reports.print_(out, args, kwargs)
+        out.assigned_name = self.result_names.get(node, "array")
+        return self._apply(ast.unparse(node.func), function, args, kwargs)
+
+    def _apply(self, name: str, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        out, arguments = self.out, (*args, *kwargs.values())
+        if isinstance(function, VectorType):
+            function = Intrinsic(functools.partial(vectors.construct, function), repr(function))
         function = getattr(function, "__intrinsic__", function)
-        function = standard_function(function, (*args, *kwargs.values())) or function
+        if any(map(is_vector, arguments)):
+            function = standard.on_vectors(out, function, arguments) or function
+        function = standard.standard_function(function, arguments) or function
         if isinstance(function, Intrinsic):
             try:
                 function.__signature__.bind(*args, **kwargs)
@@ -390,8 +497,15 @@ class ExpressionTranslator(abc.ABC):
         if target := scalar_type(function):
             if len(args) != 1 or kwargs:
                 out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
-            return cast(out, args[0], target)
+            return vectors.elementwise(cast, out, args[0], target)
+        if is_struct(function):
+            default = functools.partial(self._apply, "default_factory", args=[], kwargs={})
+            return structs.construct(out, function, args, kwargs, default)
         if not isinstance(function, FunctionType | MethodType):
-            name = ast.unparse(node.func)
             out.refuse(f"a kernel cannot call `{name}`", _CALLABLE)
         return self.inline(function, args, kwargs)
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    """An attribute as the class's body defines it, or None."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)

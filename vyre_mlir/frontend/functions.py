@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ast
+import functools
 import traceback
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.errors import VyreError
+from vyre_mlir.errors import InputError, VyreError
+from vyre_mlir.frontend import holders, structs
 from vyre_mlir.frontend.annotations import local_annotation
 from vyre_mlir.frontend.constants import WeakConstant
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
+from vyre_mlir.frontend.generics import resolved
 from vyre_mlir.frontend.helpers import Helper
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.reach import is_library
@@ -30,14 +33,14 @@ _LOOK_UP_SYNTAX = (
 class FunctionTranslator(StatementTranslator):
     """Translates the kernel's own body, or one call of a helper."""
 
-    def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int = 0) -> None:
-        super().__init__(out, source, caller)
-        self._depth = depth
+    def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int) -> None:
+        super().__init__(out, source, caller, depth)
         self._kernel = source
         self.types: dict[Any, Any] = {}  # What each type variable stands for.
         self._helpers: dict[FunctionType, Helper] = {}  # The kernel shares these with its helpers.
         self._result: Any = None  # The result, if only one `return` can be reached.
         self._result_variable: MutableVariable | None = None  # The result, if several can.
+        self._results: list[Any] = []  # What each of those returns.
         self._returns_nothing = False  # Whether some path ends without a value.
 
     def run(self) -> None:
@@ -46,6 +49,8 @@ class FunctionTranslator(StatementTranslator):
         self.names |= {name: each.get() for name, each in weak.items()}
         try:
             self._body()
+        except InputError as error:  # The types of `vl` raise the same errors as in plain Python.
+            raise self.out.place.error(error.cause, error.fix) from None
         except (VyreError, RecursionError):
             raise
         except Exception as error:
@@ -56,9 +61,8 @@ class FunctionTranslator(StatementTranslator):
         for each in weak.values():
             self.out.surroundings.release(each)
 
-    def evaluate(self, node: ast.expr) -> Any:
-        value = self._as_written(node)
-        return self.types.get(value, value) if isinstance(value, TypeVar) else value
+    def locate(self, node: ast.expr) -> Any:
+        return resolved(self._as_written(node), self.types)
 
     def _as_written(self, node: ast.expr) -> Any:
         surroundings = self.out.surroundings
@@ -67,9 +71,9 @@ class FunctionTranslator(StatementTranslator):
                 return local_annotation(Place(self.source, node, self.caller), surroundings)
             node = unquoted(node)
         if not self._is_look_up(node):
-            return super().evaluate(node)
+            return super().locate(node)
         with surroundings.keeping_lists():
-            found = super().evaluate(node)
+            found = super().locate(node)
         return surroundings.constant(found)
 
     def _is_look_up(self, node: ast.expr) -> bool:
@@ -93,7 +97,7 @@ class FunctionTranslator(StatementTranslator):
             self.out.refuse(
                 f"`{tree.name}` returns a value on some paths only", "end it with a `return`"
             )
-        return self._result_variable.value
+        return functools.reduce(holders.merged, self._results, self._result_variable.value)
 
     def inline(
         self, function: FunctionType | MethodType, args: list[Any], kwargs: dict[str, Any]
@@ -107,7 +111,7 @@ class FunctionTranslator(StatementTranslator):
                 f"a kernel cannot call this method, which is a {type(inner).__name__}",
                 "call a plain method with no decorator",
             )
-        if self._depth == MAX_CALL_DEPTH:
+        if self.depth == MAX_CALL_DEPTH:
             out.refuse(
                 f"helpers are inlined, and these calls nest over {MAX_CALL_DEPTH} deep",
                 "write the recursion as a loop",
@@ -115,18 +119,21 @@ class FunctionTranslator(StatementTranslator):
         if inner not in self._helpers:
             self._helpers[inner] = Helper(out, self._kernel, inner)
         helper = self._helpers[inner]
-        callee = FunctionTranslator(out, helper.source, out.place, self._depth + 1)
+        callee = FunctionTranslator(out, helper.source, out.place, self.depth + 1)
         callee._kernel, callee._helpers = self._kernel, self._helpers
-
-        def converted(name: str, value: Any) -> Any:
-            target = helper.conversions.get(name)
-            return value if target is None else self._as_declared(name, value, target)
 
         arguments = helper.bind(args, kwargs)
         callee.types = self.types | helper.type_arguments(arguments)
+
+        def converted(name: str, value: Any) -> Any:
+            target = helper.annotation(name)
+            return (
+                structs.as_declared(out, name, value, target) if structs.converts(target) else value
+            )
+
         for name, value in arguments.items():
             callee.names[name] = out.hold(converted(name, value), name)
-        return converted("return", callee._body())
+        return converted("return", holders.returned(callee._body(), callee.depth))
 
     def _return(self, value: Any) -> None:
         out = self.out
@@ -143,6 +150,8 @@ class FunctionTranslator(StatementTranslator):
         elif value is None:
             self._returns_nothing = True
         else:
+            self._results.append(value := structs.lifted(out, value))
+            value = holders.unheld(value)  # `_body` adds the holders, with no further attempt.
             value_type = type_of(value)
             if value_type is None:
                 out.refuse(f"cannot choose {describe(value)} at run time", "return a number")

@@ -8,22 +8,29 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vyre_mlir.errors import InputError
+from vyre_mlir.frontend.records import (
+    ANY_ELEMENT_FIX,
+    Element,
+    Record,
+    element_type,
+    record_of,
+    spelling_of,
+)
 from vyre_mlir.frontend.signature import KernelSignature
-from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, Scalar, scalar_type
+from vyre_mlir.frontend.types import Scalar, scalar_type
+from vyre_mlir.frontend.vector_types import VectorType, variable_in
 
 # The dtype of each argument in `KernelSignature.deciding`, by position.
 Dtypes = Mapping[int, np.dtype[Any]]
 
 
-def type_arguments(signature: KernelSignature, dtypes: Dtypes) -> dict[TypeVar | str, Scalar]:
+def type_arguments(signature: KernelSignature, dtypes: Dtypes) -> dict[TypeVar | str, Element]:
     """The type of each variable. An array that names no variable has its own name as one."""
-    found: dict[TypeVar | str, Scalar] = {}
+    found: dict[TypeVar | str, Element] = {}
     first: dict[TypeVar | str, int] = {}
     for at, dtype in dtypes.items():
         variable, name = signature.variables[at], signature.names[at]
-        element = scalar_type(dtype)
-        if element is None or element not in ELEMENTS:
-            raise signature.error(f"`{name}` is {dtype}, which a kernel cannot take", ELEMENT_FIX)
+        element = _element(signature, at, dtype)
         earlier = first.setdefault(variable, at)
         if found.setdefault(variable, element) != element:
             raise signature.error(
@@ -41,14 +48,39 @@ def type_arguments(signature: KernelSignature, dtypes: Dtypes) -> dict[TypeVar |
     return found
 
 
+def _element(signature: KernelSignature, at: int, dtype: np.dtype[Any]) -> Element:
+    name, declared = signature.names[at], getattr(signature.arrays.get(at), "element", None)
+    try:
+        if isinstance(declared, Record):
+            return record_of(declared.cls, dtype)
+        takes_structs = at in signature.arrays and not isinstance(declared, VectorType)
+        element = element_type(dtype) if takes_structs else scalar_type(dtype)
+    except InputError as error:
+        raise signature.error(f"`{name}` does not fit: {error.cause}", error.fix) from None
+    if element is None:
+        raise signature.error(f"`{name}` is {dtype}, which a kernel cannot take", ANY_ELEMENT_FIX)
+    return element
+
+
+def resolved(spelling: Any, types: Mapping[Any, Element]) -> Any:
+    """A type such as `T` or `vl.vec3[T]`, as a call makes it. Any other object is unchanged."""
+    if (variable := variable_in(spelling)) is None or variable not in types:
+        return spelling
+    return spelling_of(types[variable]) if spelling is variable else spelling[types[variable]]
+
+
 def default_dtypes(signature: KernelSignature) -> Dtypes:
     """The dtypes that `specialize` has given, for a program that is asked for without a call."""
     dtypes = {}
     for at in signature.deciding:
         name = _name(signature.variables[at])
-        spelling = signature.default_type(name)
-        if (element := scalar_type(spelling)) is None:
-            raise InputError(f"`{name}` is {spelling!r}, which is no number type", fix=ELEMENT_FIX)
+        declared = getattr(signature.arrays.get(at), "element", None)
+        spelling = signature.default_type(name, declared if isinstance(declared, Record) else None)
+        if not isinstance(element := element_type(spelling), Scalar | Record):
+            raise InputError(
+                f"`{name}` is {spelling!r}, which no dtype gives",
+                fix="choose a number type, a struct or a structured dtype",
+            )
         dtypes[at] = element.dtype
     return dtypes
 

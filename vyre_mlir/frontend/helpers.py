@@ -11,9 +11,10 @@ from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend.annotations import declared_types
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.parameters import Array
+from vyre_mlir.frontend.records import spelling_of
 from vyre_mlir.frontend.source import Source
-from vyre_mlir.frontend.types import scalar_type
-from vyre_mlir.frontend.values import ArrayRef
+from vyre_mlir.frontend.values import ArrayRef, is_vector
+from vyre_mlir.frontend.vector_types import VectorType
 
 
 class Helper:
@@ -26,22 +27,23 @@ class Helper:
             out.refuse(f"cannot inline this call: {error.place}: {error.cause}", error.fix)
         self._signature = self.source.signature()
         self._declared = declared_types(self.source, out.surroundings, out.place)
-        # `int`, `float` and `bool` convert nothing, just as in Python.
-        self.conversions = {
-            name: target
-            for name, spelling in self._declared.items()
-            if (target := scalar_type(spelling))
-            and not any(spelling is each for each in (int, float, bool))
-        }
+
+    def annotation(self, name: str) -> Any:
+        return self._declared.get(name)
 
     def type_arguments(self, arguments: dict[str, Any]) -> dict[Any, Any]:
-        """The types that a call's arrays give to the variables in the helper's annotations."""
+        """The types that a call's arguments give to the variables in the helper's annotations."""
         found: dict[Any, Any] = {}
         for name, value in arguments.items():
-            declared = self._declared.get(name)
-            is_generic = isinstance(declared, Array) and isinstance(declared.element, TypeVar)
-            if is_generic and isinstance(value, ArrayRef):
-                found.setdefault(declared.element, value.element)
+            declared, given = self._declared.get(name), None
+            if isinstance(declared, Array) and isinstance(value, ArrayRef):
+                declared, given = declared.element, spelling_of(value.composite or value.element)
+            elif isinstance(declared, VectorType) and is_vector(value):
+                given = value.of
+            if isinstance(declared, VectorType) and isinstance(given, VectorType):
+                declared, given = declared.element, given.element
+            if isinstance(declared, TypeVar) and given is not None:
+                found.setdefault(declared, given)
         return found
 
     def bind(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.types import ELEMENT_FIX, ELEMENTS, NumberKind, scalar_type
-from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, describe
+from vyre_mlir.frontend.records import ANY_ELEMENT_FIX, element_type, unit_of
+from vyre_mlir.frontend.types import NumberKind, Scalar
+from vyre_mlir.frontend.values import ArrayRef, Intrinsic, Value, array_of, describe, is_sequence
+from vyre_mlir.ir.native import MAX_AXES, MAX_LOCAL_BYTES
 
 _MAX_ELEMENTS = 1 << 24
 
@@ -60,16 +62,16 @@ def global_size(out: Emitter, axis: int = 0) -> Value:
 
 def _new_array(out: Emitter, what: str, shape: Any, dtype: Any) -> ArrayRef:
     shape = shape if isinstance(shape, tuple) else (shape,)
-    constant = 0 < len(shape) <= 8 and all(type(each) is int and each > 0 for each in shape)
+    constant = 0 < len(shape) <= MAX_AXES and all(type(each) is int and each > 0 for each in shape)
     if not constant or math.prod(shape) > _MAX_ELEMENTS:
         out.refuse(
             f"a {what} array needs a constant shape of 1 to {_MAX_ELEMENTS:,} elements",
             "give a number or a tuple of them; a size may be a global or a `vl.Const` parameter",
         )
-    element = scalar_type(dtype)
-    if element is None or element not in ELEMENTS:
-        out.refuse(f"a {what} array cannot hold this type", ELEMENT_FIX)
-    return ArrayRef(out.fresh(out.assigned_name), element, shape, math.prod(shape))
+    element = element_type(dtype)
+    if element is None or not isinstance(unit_of(element), Scalar):
+        out.refuse(f"a {what} array cannot hold this type", ANY_ELEMENT_FIX)
+    return array_of(out.fresh(out.assigned_name), element, shape, math.prod(shape))
 
 
 @Intrinsic
@@ -84,13 +86,18 @@ def shared(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
 def local(out: Emitter, shape: Any, dtype: Any) -> ArrayRef:
     """A new array of zeros that belongs to this thread. Its indices may be run-time values."""
     array = _new_array(out, "local", shape, dtype)
+    if (size := _count(array) * array.element.itemsize) > MAX_LOCAL_BYTES:
+        out.refuse(
+            f"this local array takes {size:,} bytes, and a thread has {MAX_LOCAL_BYTES:,}",
+            "give each thread a row of an array parameter instead",
+        )
     out.emit(ir.Local(array.buffer, array.element.element, _count(array)))
     return replace(array, private=True)
 
 
 def _count(array: ArrayRef) -> int:
     assert isinstance(array.size, int)
-    return array.size
+    return array.size * array.units
 
 
 @Intrinsic
@@ -104,7 +111,7 @@ MAX_UNROLL = 1024
 
 def items_of(out: Emitter, sequence: Any) -> tuple[Any, ...]:
     """The items of a sequence whose length is known at compile time."""
-    if not isinstance(sequence, tuple | range | bytes | str):
+    if not (is_sequence(sequence) or isinstance(sequence, range | bytes | str)):
         out.refuse(
             f"expected a tuple or a constant range, but this is {describe(sequence)}",
             "write a `for` statement over `range(...)`",

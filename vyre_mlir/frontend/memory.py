@@ -1,4 +1,4 @@
-"""Indexing: loads and stores on arrays, and look-ups in constant tables."""
+"""Indexing: loads and stores of a buffer's numbers, rows, and look-ups in constant tables."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.frontend.comparisons import compare
-from vyre_mlir.frontend.constants import identity
 from vyre_mlir.frontend.conversions import narrowed, widened
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import binary, fold, integer, select
-from vyre_mlir.frontend.types import NumberKind, common_kind
-from vyre_mlir.frontend.values import ArrayRef, Value, describe, is_constant
+from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.values import Aggregate, ArrayRef, Value, describe, is_constant, is_sequence
 from vyre_mlir.ir import Expr
 
 MAX_TABLE = 256
@@ -23,7 +22,7 @@ MAX_TABLE = 256
 
 def position(out: Emitter, array: ArrayRef, index: Any, *, checked: bool = True) -> ir.Index:
     """The position of an element in its buffer. Evaluating it faults if it is out of range."""
-    indices = index if isinstance(index, tuple) else (index,)
+    indices = tuple(index) if is_sequence(index) else (index,)
     if len(indices) != len(array.shape):
         name = describe(array).removeprefix("the array ")
         out.refuse(
@@ -39,14 +38,18 @@ def _axes(
     """The index and the extent on each of the buffer's axes, as far as `indices` go."""
     axes = []
     for each, extent in zip(indices, array.shape, strict=False):
-        if isinstance(each, slice):
-            out.refuse("an array cannot be sliced in a kernel", "add the offset to each index")
-        if out.kind(each) is NumberKind.BOOL:
-            out.refuse("NumPy would take a bool index for a mask", "convert it with `int(...)`")
+        require_index(out, each)
         number = _counted(out, array, each, extent) if checked and isinstance(each, int) else each
         shown = out.shown(integer(out, number, "an index"))
         axes.append((shown, out.convert(extent, NumberKind.U32).expr))
     return (*array.outer, *axes)
+
+
+def require_index(out: Emitter, index: Any) -> None:
+    if isinstance(index, slice):
+        out.refuse("an array cannot be sliced in a kernel", "add the offset to each index")
+    if out.kind(index) is NumberKind.BOOL:
+        out.refuse("NumPy would take a bool index for a mask", "convert it with `int(...)`")
 
 
 def _index(array: ArrayRef, axes: tuple[tuple[Expr, Expr], ...], checked: bool) -> ir.Index:
@@ -54,12 +57,9 @@ def _index(array: ArrayRef, axes: tuple[tuple[Expr, Expr], ...], checked: bool) 
     return ir.Index(array.buffer, indices, shape, checked)
 
 
-def item(out: Emitter, array: ArrayRef, index: Any, *, in_range: bool = False) -> Any:
-    """Builds `array[index]`, which is a view of a row if the index leaves some axes out."""
-    indices = index if isinstance(index, tuple) else (index,)
-    if not 0 < len(indices) < len(array.shape):
-        return load(out, array, position(out, array, index, checked=not in_range))
-    outer = _axes(out, array, out.hold(indices), checked=not in_range)
+def row(out: Emitter, array: ArrayRef, indices: tuple[Any, ...], *, in_range: bool) -> ArrayRef:
+    """The view that fixes an array's first axes. No later statement may change the indices."""
+    outer = _axes(out, array, indices, checked=not in_range)
     if not in_range:  # Python raises here, even if the row is never used.
         out.define("row", _index(array, outer, checked=True), NumberKind.U32)
     shape = array.shape[len(indices) :]
@@ -84,16 +84,6 @@ def load(out: Emitter, array: ArrayRef, at: Expr) -> Value:
     return out.define(array.buffer, widened(element, array.element), array.element.kind)
 
 
-def get(out: Emitter, array: ArrayRef, index: Any, default: Any) -> Any:
-    """Builds `array.get(index, default)`, the load that gives `default` out of range."""
-    out.kind(default)  # This refuses a default that is not a number.
-    padded = position(out, array, out.hold(index), checked=False)
-    value = load(out, array, padded)
-    if identity(default) in map(identity, (0, 0.0, False)):  # Out of range, a load gives zero.
-        return out.convert(value, common_kind(value.kind, out.kind(default)))
-    return select(out, Value(padded.ne(ir.U32_MAX), NumberKind.BOOL), value, default)
-
-
 def require_storable(out: Emitter, array: ArrayRef, value: Any) -> None:
     if out.kind(value).is_float and array.element.dtype.kind in "iu":
         out.refuse(
@@ -110,10 +100,9 @@ def store(out: Emitter, array: ArrayRef, at: Expr, value: Any) -> None:
 def look_up(out: Emitter, name: str, table: Any, index: Any) -> Any:
     """Indexes a tuple or another constant. A run-time index becomes a chain of selects."""
     if isinstance(table, Value):
-        out.refuse(
-            f"cannot index {describe(table)}",
-            "for `a[i, j]`, annotate the array with its axes, as in `vl.Array[vl.f32, 2]`",
-        )
+        out.refuse(f"cannot index {describe(table)}", "index an array, a vector or a tuple")
+    if isinstance(table, Aggregate) and not is_sequence(table):
+        out.refuse(f"cannot index {describe(table)}", "name one of its fields, as in `p.x`")
     if is_constant(index) and isinstance(table, tuple | bytes | str | range):
         return fold(out, operator.getitem, table, index)
     if is_constant((table, index)):
@@ -123,10 +112,15 @@ def look_up(out: Emitter, name: str, table: Any, index: Any) -> Any:
             f"cannot index {describe(table)} at run time",
             f"pass it as a `vl.Array` parameter, or use a tuple of 1 to {MAX_TABLE} numbers",
         )
-    checked = ir.Index(name, (out.shown(integer(out, index, "an index")),), (Expr.u32(len(table)),))
-    word = out.define("item", checked, NumberKind.U32).expr
+    word = table_position(out, name, len(table), index)
     result = table[0]
     for number, each in enumerate(table[1:], 1):
         out.step()
         result = select(out, Value(word.eq(number), NumberKind.BOOL), each, result)
     return result
+
+
+def table_position(out: Emitter, name: str, length: int, index: Any) -> Expr:
+    """A run-time index into this many items, checked. It is `U32_MAX` after a fault."""
+    checked = ir.Index(name, (out.shown(integer(out, index, "an index")),), (Expr.u32(length),))
+    return out.define("item", checked, NumberKind.U32).expr

@@ -25,11 +25,13 @@ from vyre_mlir.frontend.values import (
     common_type,
     describe,
     is_constant,
+    is_vector,
     provenance_of,
     tuple_like,
     type_of,
     with_provenance,
 )
+from vyre_mlir.frontend.vector_types import AMBIGUOUS, AMBIGUOUS_FIX
 from vyre_mlir.ir import BinaryOp, Expr
 
 _MAX_CONSTANT_BITS = 4096
@@ -56,6 +58,8 @@ def truth(out: Emitter, value: Any) -> bool | Value:
     """Python's truth test. It gives a bool for a constant, and a run-time value otherwise."""
     if is_constant(value):
         return bool(fold(out, bool, value))
+    if is_vector(value):
+        out.refuse(AMBIGUOUS, AMBIGUOUS_FIX)
     if provenance_of(value) is Provenance.NUMPY and isinstance(value.expr, ir.LitBool):
         return value.expr.value  # A function of NumPy gave this for constants.
     return out.convert(value, NumberKind.BOOL)
@@ -134,8 +138,6 @@ def unary(out: Emitter, op: ast.unaryop, operand: Any) -> Any:
 
 
 def binary(out: Emitter, op: ast.operator, left: Any, right: Any) -> Any:
-    if type(op) not in _BINARY:
-        out.refuse("kernels have no matrix operator", "write the loop over the elements")
     row = _BINARY[type(op)]
     on_floats = has_float(out, left, right)
     if is_constant((left, right)):

@@ -12,8 +12,16 @@ from vyre_mlir import ir
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import fold
+from vyre_mlir.frontend.records import field_names
 from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Value, describe, is_constant
+from vyre_mlir.frontend.values import (
+    Aggregate,
+    Value,
+    describe,
+    is_constant,
+    is_vector,
+    struct_class,
+)
 from vyre_mlir.ir import messages
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -61,8 +69,19 @@ def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
         converted = fold(out, _CONVERSIONS[conversion], value) if conversion > 0 else value
         return Text.literal(fold(out, format, converted, style))
     if isinstance(value, tuple) and not style:
-        items = joined(", ", [_formatted(out, item, ord("r"), "") for item in value])
-        return Text("(") + items + ("," if len(value) == 1 else "") + ")"
+        items = [
+            _formatted(out, tuple(it) if is_vector(value) and is_vector(it) else it, ord("r"), "")
+            for it in value
+        ]
+        if cls := struct_class(value):
+            items = [
+                Text(f"{name}=") + it for name, it in zip(field_names(cls), items, strict=True)
+            ]
+            start = cls.__name__ if issubclass(cls, tuple) else cls.__qualname__
+        else:
+            start = repr(value.of) if isinstance(value, Aggregate) else ""
+        end = ",)" if len(value) == 1 and not start else ")"
+        return Text.literal(f"{start}(") + joined(", ", items) + end
     if not isinstance(value, Value):
         out.refuse(f"cannot write {describe(value)} as text", "write its elements one by one")
     if "{" in style or "}" in style or (style and conversion != _NO_CONVERSION):

@@ -5,21 +5,24 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from vyre_mlir.errors import InputError
 from vyre_mlir.frontend.annotations import annotation_of
 from vyre_mlir.frontend.parameters import Array, Const
 from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.records import Record, element_type, is_struct, leaves
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import NumberKind, scalar_type
+from vyre_mlir.frontend.vector_types import VectorType, variable_in
 
 
 class KernelSignature:
     """A kernel's parameters, sorted into arrays, scalars and constants, and keyed by position.
 
     `variables` gives the type variable of each generic parameter. An array that names none has its
-    own name as one.
+    own name as one, and so has an array of structs, whose layout is its argument's. The numbers in
+    a vector or a struct count as further scalars, with positions after the last parameter's.
     """
 
     def __init__(self, source: Source) -> None:
@@ -30,12 +33,16 @@ class KernelSignature:
         self.scalars: dict[int, Any] = {}
         self.variables: dict[int, TypeVar | str] = {}
         self.constants: list[int] = []
+        self.composites: dict[int, VectorType | Record] = {}
+        self.scalar_names = list(self.names)
         self.python_floats: list[int] = []  # The scalars that are annotated `float`.
         self._read_annotations(source)
         # The arguments whose dtypes choose the program. A scalar takes its type from any array.
         of_arrays = {self.variables.get(at) for at in self.arrays}
         self.deciding = [
-            at for at, each in self.variables.items() if at in self.arrays or each not in of_arrays
+            at
+            for at, each in self.variables.items()
+            if at in self.arrays or (each not in of_arrays and at < len(self.names))
         ]
         self._default_types: dict[str, Any] = {}
         parameters = self._python.parameters.values()
@@ -51,9 +58,13 @@ class KernelSignature:
             annotation = annotation_of(source, node.arg)
             scalar = scalar_type(annotation)
             if annotation is Array or isinstance(annotation, Array):
-                array = self.arrays[at] = Array() if annotation is Array else annotation
-                if array.element is Any or isinstance(array.element, TypeVar):
-                    self.variables[at] = node.arg if array.element is Any else array.element
+                array = self.arrays[at] = annotation if isinstance(annotation, Array) else Array()
+                if array.element is Any or isinstance(array.element, Record):
+                    self.variables[at] = node.arg
+                elif variable := variable_in(array.element):
+                    self.variables[at] = variable
+            elif isinstance(annotation, VectorType) or is_struct(annotation):
+                self._add_composite(at, annotation, Place(source, node))
             elif isinstance(annotation, TypeVar):
                 self.scalars[at] = self.variables[at] = annotation
             elif annotation is Const:
@@ -65,9 +76,30 @@ class KernelSignature:
             else:
                 raise Place(source, node).error(
                     f"`{node.arg}` has no type that a kernel can take",
-                    "annotate it `vl.Array[vl.f32]`, `vl.Const`, `bool`, or a number type of 32 or "
-                    "64 bits such as `vl.f32` or `vl.i64`",
+                    "annotate it `vl.Array[vl.f32]`, `vl.Const`, `bool`, a number type of 32 or "
+                    "64 bits such as `vl.f32` or `vl.i64`, a vector type or a struct",
                 )
+        given = {each for at, each in self.variables.items() if at < len(self.names)}
+        for at, composite in self.composites.items():
+            if (variable := variable_in(composite)) and variable not in given:
+                raise Place(source, source.written[self.names[at]]).error(
+                    f"no array or number gives `{variable.__name__}` its type",
+                    "annotate one with it too, or name the vector's type, as in `vl.vec3[vl.f64]`",
+                )
+
+    def _add_composite(self, at: int, annotation: Any, place: Place) -> None:
+        try:
+            self.composites[at] = cast("VectorType | Record", element_type(annotation))
+        except InputError as error:
+            raise place.error(error.cause, error.fix) from None
+        for name, spelling in leaves(annotation, self.names[at]):
+            leaf = len(self.scalar_names)
+            self.scalar_names.append(name)
+            self.scalars[leaf] = scalar_type(spelling)
+            if spelling is float:
+                self.python_floats.append(leaf)
+            elif isinstance(spelling, TypeVar):
+                self.variables[leaf] = spelling
 
     def error(self, cause: str, fix: str) -> InputError:
         """An error in a call of this kernel."""
@@ -112,10 +144,10 @@ class KernelSignature:
             )
         return self._defaults[name]
 
-    def default_type(self, variable: str) -> Any:
-        if variable not in self._default_types:
+    def default_type(self, variable: str, otherwise: Any = None) -> Any:
+        if variable not in self._default_types and otherwise is None:
             raise InputError(
                 f"{self.name} has a program for each type of `{variable}`",
                 fix=f"choose one, as in `{self.name}.specialize({variable}=vl.f32)`",
             )
-        return self._default_types[variable]
+        return self._default_types.get(variable, otherwise)

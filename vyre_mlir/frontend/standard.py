@@ -13,13 +13,25 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir import ir
-from vyre_mlir.frontend import integers, math_module, maths, numpy_module, rounding
+from vyre_mlir.frontend import (
+    bits,
+    integers,
+    math_module,
+    maths,
+    numpy_module,
+    rounding,
+    structs,
+    subgroups,
+    vectors,
+)
+from vyre_mlir.frontend.algebra import flat
 from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.operators import binary, float_kind, fold, has_float, integer, real, truth
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import (
+    Aggregate,
     ArrayRef,
     Intrinsic,
     Provenance,
@@ -27,16 +39,19 @@ from vyre_mlir.frontend.values import (
     Value,
     describe,
     is_constant,
+    is_sequence,
+    is_vector,
     provenance_of,
     with_provenance,
 )
+from vyre_mlir.frontend.vector_types import AMBIGUOUS, AMBIGUOUS_FIX, REDUCTIONS
 from vyre_mlir.ir import BinaryOp
 
 
 def _len(out: Emitter, array: Any) -> Any:
     if isinstance(array, ArrayRef):
         return array.shape[0]
-    if not isinstance(array, tuple):
+    if not is_sequence(array):
         out.refuse(f"{describe(array)} has no length", "pass an array or a tuple")
     return len(array)
 
@@ -59,6 +74,8 @@ def _abs(out: Emitter, x: Any) -> Any:
 
 def _better(op: BinaryOp, out: Emitter, best: Any, item: Any) -> Any:
     """One step of `min` or `max`, which keep `best` unless `item` is strictly beyond it."""
+    if is_vector(best) or is_vector(item):
+        out.refuse(AMBIGUOUS, AMBIGUOUS_FIX)
     if is_constant((best, item)):
         return fold(out, min if op is BinaryOp.MIN else max, best, item)
     if has_float(out, best, item):
@@ -95,11 +112,13 @@ def _power(out: Emitter, base: Any, exp: Any) -> Any:
 
 
 def _sum(out: Emitter, items: Any, start: Any = 0) -> Any:
-    return functools.reduce(functools.partial(binary, out, ast.Add()), items_of(out, items), start)
+    add = functools.partial(vectors.binary, out, ast.Add())
+    return functools.reduce(add, items_of(out, items), start)
 
 
 def _product(out: Emitter, items: Any, *, start: Any = 1) -> Any:
-    return functools.reduce(functools.partial(binary, out, ast.Mult()), items_of(out, items), start)
+    multiply = functools.partial(vectors.binary, out, ast.Mult())
+    return functools.reduce(multiply, items_of(out, items), start)
 
 
 def _reversed(out: Emitter, items: Any) -> Any:
@@ -163,6 +182,7 @@ _BOUNDED: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     zip: _zip,
     tuple: items_of,
+    **structs.FUNCTIONS,
 }
 _UNBOUNDED = (math.factorial, math.comb, math.perm)  # These can take hours on small arguments.
 _CONSTANT_ONLY = [
@@ -176,6 +196,56 @@ _INTRINSICS = {
     for function, build in (_FOLDING | _BOUNDED).items()
 }
 _FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY) if function not in _BOUNDED}
+
+
+# The functions that take a vector component by component, apart from NumPy's ufuncs.
+_ELEMENTWISE = {
+    *map(id, (abs, pow, np.clip, np.where, np.round, np.around)),
+    *(
+        id(it)
+        for module in (maths, bits, subgroups)
+        for it in vars(module).values()
+        if type(it) is Intrinsic
+    ),
+} - {id(maths.select)}
+_ON_VECTORS = {
+    id(np.matmul): Intrinsic(lambda out, a, b: vectors.binary(out, ast.MatMult(), a, b), "matmul"),
+    id(np.linalg.norm): vectors.norm,
+    id(np.linalg.det): vectors.determinant,
+    **{
+        id(getattr(np, it)): vectors.FUNCTIONS[it]
+        for it in ("dot", "cross", "outer", "transpose", "trace")
+    },
+}
+
+
+def reduction(vector: Aggregate, name: str) -> Intrinsic | None:
+    """The method of a vector that has this name, if it is one such as `sum`."""
+    for function in REDUCTIONS:
+        if function.__name__ == name:
+            build = _BOUNDED[function]
+            return Intrinsic(lambda out: build(out, tuple(flat(vector))), name)  # noqa: B023
+    return None
+
+
+def on_vectors(out: Emitter, function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:
+    """The intrinsic for a call with a vector among its arguments, if that needs another one."""
+    if id(function) in _ON_VECTORS:
+        return _ON_VECTORS[id(function)]
+    chooses_components = function is maths.select and is_vector(arguments[0])
+    if id(function) in _ELEMENTWISE or isinstance(function, np.ufunc) or chooses_components:
+        on_numbers = standard_function(function, arguments) or function
+        mapped = Intrinsic(
+            functools.partial(vectors.elementwise, on_numbers.build), on_numbers.__name__
+        )
+        mapped.__signature__ = on_numbers.__signature__
+        return mapped
+    if id(function) in _FOLDS and function not in (len, bool, range):
+        out.refuse(
+            f"`{function.__name__}` takes one number, but is given a vector",
+            "use a function of `vl` or NumPy, such as `vl.i32(v)`, `vl.sqrt(v)` or `np.round(v)`",
+        )
+    return None
 
 
 def _folded(function: Any, out: Emitter, /, *args: Any, **kwargs: Any) -> Any:

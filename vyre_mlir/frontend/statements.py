@@ -1,4 +1,4 @@
-"""Translates Python statements: assignments, assertions, branches and loops.
+"""Translates Python statements: assertions, branches and loops.
 
 The methods that return a bool say whether control can reach the next statement. Where it cannot, as
 after a `break`, the rest of the block is not translated.
@@ -14,20 +14,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from vyre_mlir import ir
-from vyre_mlir.analysis.effects import effects_of
-from vyre_mlir.frontend import atomics, memory, operators, reports
+from vyre_mlir.frontend import holders, references, reports
+from vyre_mlir.frontend.assignments import AssignmentTranslator
 from vyre_mlir.frontend.carried import SET_IN_A_LOOP, CarriedVariables
 from vyre_mlir.frontend.constants import identity
-from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.expressions import ExpressionTranslator
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.jumps import Exits, Flag, in_sequence, own_jumps
 from vyre_mlir.frontend.liveness import carried_names
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.ranges import loop_bounds
 from vyre_mlir.frontend.source import Source, assigned_names
-from vyre_mlir.frontend.types import NumberKind, i64, scalar_type
+from vyre_mlir.frontend.structs import lifted
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Range,
@@ -44,34 +42,18 @@ _ARMS_DISAGREE = Unset(
 )
 
 
-class StatementTranslator(ExpressionTranslator):
+class StatementTranslator(AssignmentTranslator):
     """Translates the statements of one function. A subclass says what `return` does."""
 
-    def __init__(self, out: Emitter, source: Source, caller: Place | None) -> None:
-        super().__init__(out, source, caller)
+    def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int) -> None:
+        super().__init__(out, source, caller, depth)
         active = Flag(out, "active")
         self._exits = [Exits(active, active)]  # The function's, then each enclosing loop's.
         self._carried: list[CarriedVariables] = []  # Those of each enclosing loop.
-        self._declared: dict[str, Any] = {}  # The variables that have a type annotation.
         self._run_time_nesting = 0  # How many run-time `if`s and loops enclose this statement.
 
     @abc.abstractmethod
     def _return(self, value: Any) -> None: ...
-
-    def _as_declared(self, name: str, value: Any, spelling: Any) -> Value:
-        """Converts a value to the type that is annotated on `name`. It never truncates a float."""
-        kind = self.out.kind(value)
-        # Python's own types have no width, so they narrow nothing.
-        target = i64 if spelling is int and kind.bits == 64 else scalar_type(spelling)
-        assert target is not None
-        if kind.is_float and not target.kind.is_float:
-            self.out.refuse(
-                f"`{name}` is declared {target.name}, but this is a float",
-                "convert it with `int(...)`, or change the annotation",
-            )
-        if spelling is float:
-            return self.out.convert(value, operators.float_kind(self.out, value))
-        return cast(self.out, value, target)
 
     def _block(self, body: list[ast.stmt], *then: Callable[[], bool]) -> bool:
         steps = [functools.partial(self._statement, node) for node in body]
@@ -111,86 +93,6 @@ class StatementTranslator(ExpressionTranslator):
                 case _:
                     raise self.unsupported(node)
             return not isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise)
-
-    def _assignment(self, node: ast.Assign | ast.AnnAssign) -> None:
-        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        name = targets[0].id if isinstance(targets[0], ast.Name) else None
-        declared = isinstance(node, ast.AnnAssign) and self._declared_type(node.annotation)
-        if name and scalar_type(declared):
-            self._declared[name] = declared
-        if node.value is None:
-            return
-        self.out.assigned_name = name or "array"
-        unpacks = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
-        value = self.consumed(node.value) if unpacks else self.evaluate(node.value)
-        if len(targets) > 1 or isinstance(value, tuple):
-            value = self.out.hold(value, name or "t")
-        for target in targets:
-            self._assign(target, value)
-
-    def _declared_type(self, annotation: ast.expr) -> Any:
-        """The value of a variable's annotation, which may be quoted."""
-        value = self.evaluate(annotation)
-        if not isinstance(value, str):
-            return value
-        try:
-            quoted = ast.parse(value.strip(), mode="eval").body
-        except (SyntaxError, ValueError):
-            return None  # It is a description, and Python gives it no meaning either.
-        for node in ast.walk(quoted):
-            ast.copy_location(node, annotation)
-        return self.evaluate(quoted)
-
-    def _assign(self, pattern: ast.expr, whole: Any) -> None:
-        for target, value in self.unpack(pattern, whole):
-            with self.at(target):
-                if isinstance(target, ast.Name):
-                    self._bind(target.id, value)
-                else:
-                    memory.store(self.out, *self._element(target), value)
-
-    def _bind(self, name: str, value: Any) -> None:
-        if name in self._declared:
-            value = self._as_declared(name, value, self._declared[name])
-        self.names[name] = self.out.hold(value, name)
-
-    def _element(self, target: ast.expr) -> tuple[ArrayRef, ir.Expr]:
-        """The array and the position of an assignment's target, such as `a[i, j]`."""
-        if isinstance(target, ast.Starred):
-            raise self.unsupported(target)
-        array = self.evaluate(target.value) if isinstance(target, ast.Subscript) else None
-        if not isinstance(array, ArrayRef) or not isinstance(target, ast.Subscript):
-            self.out.refuse(
-                "only a variable or an array's element can be assigned",
-                "use a variable for each item, or an array such as `vl.local(4, vl.f32)`",
-            )
-        return array, memory.position(self.out, array, self.evaluate(target.slice))
-
-    def _augmented_assignment(self, node: ast.AugAssign) -> None:
-        out = self.out
-        if isinstance(node.target, ast.Name):
-            old = self.evaluate(node.target)
-            self._bind(node.target.id, self.binary(node.op, old, self.evaluate(node.value)))
-            return
-        array, position = self._element(node.target)
-        at = out.define("at", position, NumberKind.U32).expr
-        if array.buffer not in out.contended:
-            old = memory.load(out, array, at)
-            new = operators.binary(out, node.op, old, self.evaluate(node.value))
-            memory.store(out, array, at, new)
-            if not array.private:
-                out.plain_updates.append(out.statements[-1])
-            return
-        start = len(out.statements)
-        value = self.evaluate(node.value)
-        if effects_of(out.statements[start:]).may_write(array.buffer):
-            out.refuse(
-                f"this update of `{array.buffer}` is atomic, but its operand changes that array",
-                "compute the operand in a statement of its own",
-            )
-        target = ast.unparse(node.target)
-        out.emit(ir.Remark(f"the update of `{target}` is atomic, as threads may share its element"))
-        atomics.augment(out, node.op, array, at, value)
 
     def _assert(self, node: ast.Assert) -> bool:
         out = self.out
@@ -249,7 +151,9 @@ class StatementTranslator(ExpressionTranslator):
             first, second = values = [names.get(name, _SET_IN_ONE_ARM) for _, names in arms]
             if first is second or identity(first) == identity(second) or isinstance(first, Unset):
                 merged[name] = first
-            elif (value_type := common_type(type_of(first), type_of(second))) is None:
+                continue
+            values = [lifted(self.out, each) for each in values]
+            if (value_type := common_type(*map(type_of, values))) is None:
                 merged[name] = second if isinstance(second, Unset) else _ARMS_DISAGREE
             else:
                 merged[name] = self.out.variable(name, value_type)
@@ -269,6 +173,12 @@ class StatementTranslator(ExpressionTranslator):
         out, function = self.out, self.source.tree
         assert isinstance(function, ast.FunctionDef)  # A lambda has no statements.
         names = carried_names(function, node) if carries else []
+        if carries:  # To assign a component is to give the variable a new value.
+            names += (
+                name
+                for name in holders.changed_names(node)
+                if name not in assigned_names(node) and type_of(self.names.get(name)) is not None
+            )
         carried = CarriedVariables(
             out, names, self.names, always_runs=always_runs, is_endless=_is_endless(node)
         )
@@ -317,7 +227,7 @@ class StatementTranslator(ExpressionTranslator):
             self.names = self.names | dict.fromkeys(assigned_names(node.target), SET_IN_A_LOOP)
         with self._loop(node, always_runs=always_runs) as exits, out.into([]) as body:
             if array is not None:
-                item = memory.item(out, array, item, in_range=True)
+                item = self.loaded(references.item(out, array, item, in_range=True))
             self._assign(node.target, item)
             self._trip(exits, node.body)
         self._run_time_nesting -= 1

@@ -19,6 +19,7 @@ from vyre_mlir.frontend.constants import WeakConstant, identity, plain
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.types import Scalar
 from vyre_mlir.frontend.values import Intrinsic, is_constant
+from vyre_mlir.frontend.vector_types import Vector
 
 _ABSENT = object()
 
@@ -100,7 +101,7 @@ class Surroundings:
     def constant(self, value: Any) -> Any:
         """Converts an object to a constant, and watches the items of each list that this copies."""
         if not isinstance(value, list | tuple):
-            return plain(value)
+            return plain(value, self._watch_items)
         if self._keeps_lists:
             return value
         if id(value) not in self._tuples:
@@ -135,8 +136,11 @@ class Surroundings:
             watch[:4] = get, weakened(owner), key, found
         self._tuples.clear()
 
-    def _watch_items(self, table: list[Any]) -> None:
-        self.watch(_has_items, table, tuple(table))
+    def _watch_items(self, table: list[Any] | Vector) -> None:
+        if isinstance(table, Vector):
+            self.watch(_has_contents, table, table.contents())
+        else:
+            self.watch(_has_items, table, tuple(table))
 
     def _record(
         self,
@@ -175,6 +179,10 @@ def _is_made_anew(found: Any, get: Callable[[Any, Any], Any], owner: Any, key: A
 
 def _has_layout(array: np.ndarray[Any, Any], layout: tuple[Any, Any]) -> bool:
     return (array.shape, array.dtype) == layout
+
+
+def _has_contents(vector: Vector, contents: Hashable) -> bool:
+    return vector.contents() == contents
 
 
 def _has_items(table: list[Any], items: tuple[Any, ...]) -> bool:

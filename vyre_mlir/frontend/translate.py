@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,16 +17,19 @@ from vyre_mlir.frontend.conversions import cast, widened
 from vyre_mlir.frontend.declarations import declare, drop_unread
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.functions import FunctionTranslator
+from vyre_mlir.frontend.holders import held_by
 from vyre_mlir.frontend.launch import LaunchRule, guards, running_threads
 from vyre_mlir.frontend.ownership import Assumption, prove_ownership
 from vyre_mlir.frontend.packing import TYPED_BUFFERS, Packing
 from vyre_mlir.frontend.places import Place
+from vyre_mlir.frontend.records import unit_of
+from vyre_mlir.frontend.references import assembled
 from vyre_mlir.frontend.signature import KernelSignature
 from vyre_mlir.frontend.source import Source
 from vyre_mlir.frontend.surroundings import Surroundings
 from vyre_mlir.frontend.synchronization import place_barriers
-from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import ArrayRef, Value, ValueType
+from vyre_mlir.frontend.types import NumberKind, Scalar
+from vyre_mlir.frontend.values import CONSTANT, Value, ValueType, array_of
 from vyre_mlir.ir import Access, BufferDecl, DataType, Expr
 from vyre_mlir.program import Program, prepare
 from vyre_mlir.program.bindings import WORDS
@@ -166,7 +171,7 @@ class Definition:
         for _ in range(_MAX_ATTEMPTS):
             out = Emitter(whole, self.workgroup, self.max_trips, value_types)
             out.contended = contended
-            function = FunctionTranslator(out, self.source, None)
+            function = FunctionTranslator(out, self.source, None, 0)
             function.types = packing.types
             try:
                 arguments = self._arguments(out, self._packing(out, packing), aliases)
@@ -187,7 +192,7 @@ class Definition:
         self, out: Emitter, packing: Packing, aliases: Mapping[int, int]
     ) -> dict[int, Any]:
         """Loads the scalars and shapes, and returns what each parameter stands for, by position."""
-        names = self.signature.names
+        names = self.signature.scalar_names
         arguments: dict[int, Any] = {}
         for held, places in packing.typed.items():
             for slot, at in enumerate(places):
@@ -205,17 +210,22 @@ class Definition:
             if at in self.signature.python_floats:
                 value = replace(value, kind=out.settled(NumberKind.FLOAT))
             arguments[at] = out.hold(value, names[at])
+        numbers = (arguments[at] for at in range(len(self.signature.names), len(names)))
+        for at, composite in packing.composites.items():
+            arguments[at] = held_by(assembled(composite, numbers), CONSTANT)
         for at, array in packing.arrays.items():
             buffer = names[aliases.get(at, at)]
             # Reserve the name. A variable with a buffer's name would be valid, but confusing.
             out.fresh(names[at])
             size = Value(Expr.buf_len(buffer), NumberKind.INT)
             shape: tuple[Value, ...] = (size,)
-            if array.axes > 1:
+            if array.has_extents:
                 shape = tuple(
                     out.define("extent", next(words), NumberKind.INT) for _ in range(array.axes)
                 )
-            arguments[at] = ArrayRef(buffer, array.element, shape, size)
+            if not isinstance(array.element, Scalar):
+                size = Value(functools.reduce(operator.mul, (it.expr for it in shape)), size.kind)
+            arguments[at] = array_of(buffer, array.element, shape, size)
         return arguments
 
     def _buffers(
@@ -229,7 +239,7 @@ class Definition:
                 name = signature.names[at]
                 access = Access.READ_WRITE if effects.may_write(name) else Access.READ_ONLY
                 buffers.append(
-                    BufferDecl.storage(name, len(buffers), access, array.element.element)
+                    BufferDecl.storage(name, len(buffers), access, unit_of(array.element).element)
                 )
         for name, element, count in (
             (WORDS, DataType.U32, packing.first_thread_count + 3),

@@ -1,7 +1,7 @@
 """The values that a Python name can stand for while a kernel is translated.
 
-Any object that is not a `Value`, an `ArrayRef`, a `Range` or a `KernelObject`, or a tuple that
-contains one, is a compile-time constant.
+Any object that is not a `Value`, an `Aggregate`, an `ArrayRef`, a `Range` or a `KernelObject`, or a
+tuple that contains one, is a compile-time constant.
 """
 
 from __future__ import annotations
@@ -12,12 +12,15 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from vyre_mlir.errors import InputError
+from vyre_mlir.frontend.algebra import nested
+from vyre_mlir.frontend.records import Element, Record, unit_of
 from vyre_mlir.frontend.types import NumberKind, Scalar, common_kind, constant_kind
+from vyre_mlir.frontend.vector_types import VectorType, promoted
 from vyre_mlir.ir import Expr
 
 
@@ -56,8 +59,59 @@ def with_provenance(value: Any, provenance: Provenance) -> Any:
     return replace(value, provenance=provenance) if isinstance(value, Value) else value
 
 
+class Holder(NamedTuple):
+    """Something that may hold an aggregate in Python: see `holders.py`."""
+
+    name: str  # What an error message calls it.
+    depth: int = -1  # For a variable, the number of calls around its function.
+    path: tuple[int, ...] = ()  # The positions of the fields that lead to the aggregate.
+
+
+CONSTANT = Holder("a value from outside the kernel")
+
+
+class Aggregate(tuple[Any, ...]):
+    """A vector, a matrix or a dataclass, as the tuple of its components, rows or fields.
+
+    As a tuple it goes through variables, branches and loops one number at a time.
+    """
+
+    of: Any  # Its `VectorType` or its class.
+    holders: frozenset[Holder]
+
+    def __new__(cls, of: Any, parts: Iterable[Any], holders: Iterable[Holder] = ()) -> Aggregate:
+        made = super().__new__(cls, parts)
+        made.of, made.holders = of, frozenset(holders)
+        return made
+
+
+def vector_of(of: VectorType, numbers: Iterable[Any], holders: Iterable[Holder] = ()) -> Aggregate:
+    """A vector or a matrix, from its numbers in row-major order."""
+    parts = nested(numbers, of.shape)
+    rows = (Aggregate(of.item, row, holders) for row in parts)
+    return Aggregate(of, rows if of.shape[1:] else parts, holders)
+
+
+def is_vector(value: object) -> bool:
+    return isinstance(value, Aggregate) and isinstance(value.of, VectorType)
+
+
+def is_sequence(value: object) -> TypeGuard[tuple[Any, ...]]:
+    """Whether this is a tuple that has items in Python too, as a dataclass has not."""
+    return is_vector(value) if isinstance(value, Aggregate) else isinstance(value, tuple)
+
+
+def struct_class(value: object) -> Any:
+    """The class of a named tuple or of a dataclass in the kernel. For anything else it is None."""
+    if isinstance(value, Aggregate):
+        return None if is_vector(value) else value.of
+    return type(value) if isinstance(value, tuple) and hasattr(value, "_fields") else None
+
+
 def tuple_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
-    """A tuple of `items`, which has the field names of `model` if that is a named tuple."""
+    """A tuple of `items`, which is the same kind of aggregate or named tuple as `model`."""
+    if isinstance(model, Aggregate):
+        return Aggregate(model.of, items, model.holders)
     return tuple.__new__(type(model), items) if hasattr(model, "_fields") else tuple(items)
 
 
@@ -66,12 +120,23 @@ class ArrayRef:
     """A reference to an array parameter, a workgroup array or a local array, or to a row of one."""
 
     buffer: str
-    element: Scalar
+    element: Scalar  # What the buffer holds.
     shape: tuple[int | Value, ...]
     size: int | Value
     shared: bool = False
     private: bool = False  # Whether each thread has its own.
     outer: tuple[tuple[Expr, Expr], ...] = ()  # A row's index and extent on each earlier axis.
+    composite: VectorType | Record | None = None  # The type of an element that is no number.
+
+    @property
+    def units(self) -> int:
+        """How many of the buffer's elements make up one of the array's."""
+        return (self.composite or self.element).dtype.itemsize // self.element.itemsize
+
+
+def array_of(buffer: str, element: Element, shape: tuple[Any, ...], size: int | Value) -> ArrayRef:
+    composite = None if isinstance(element, Scalar) else element
+    return ArrayRef(buffer, unit_of(element), shape, size, composite=composite)
 
 
 @dataclass(frozen=True)
@@ -144,6 +209,15 @@ class Intrinsic:
             fix="call it from a `@vy.kernel` function or from one of its helpers",
         )
 
+    def bound_to(self, first: Any) -> Intrinsic:
+        """The function as a method of its first argument."""
+        method = Intrinsic(
+            lambda out, /, *args, **kwargs: self.build(out, first, *args, **kwargs), self.__name__
+        )
+        rest = list(self.__signature__.parameters.values())[1:]
+        method.__signature__ = inspect.Signature(rest)
+        return method
+
     def __repr__(self) -> str:
         return f"<kernel function {self.__name__}{self.__signature__}>"
 
@@ -159,6 +233,8 @@ def type_of(value: object) -> ValueType | None:
             return kind
         case bool() | int() | float():
             return constant_kind(value)
+        case Aggregate(of=VectorType() as of):
+            return vector_of(of, [of.element.kind] * of.size, value.holders)
         case tuple():
             return _tuple_type(value, [type_of(item) for item in value])
     return None
@@ -168,10 +244,26 @@ def common_type(first: ValueType | None, second: ValueType | None) -> ValueType 
     """The narrowest type that holds values of both types, or None if there is none."""
     if isinstance(first, NumberKind) and isinstance(second, NumberKind):
         return common_kind(first, second)
+    if isinstance(first, Aggregate) or isinstance(second, Aggregate):
+        return _common_aggregate(first, second)
     if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
         model = first if type(first) is type(second) else ()
         return _tuple_type(model, list(map(common_type, first, second)))
     return None
+
+
+def _common_aggregate(first: Any, second: Any) -> ValueType | None:
+    if not (isinstance(first, Aggregate) and isinstance(second, Aggregate)):
+        return None
+    of, holders = first.of, first.holders | second.holders
+    if not (is_vector(first) and is_vector(second)):
+        parts = list(map(common_type, first, second))
+        return _tuple_type(Aggregate(of, (), holders), parts) if of is second.of else None
+    kinds = of.element.kind, second.of.element.kind
+    if of.shape != second.of.shape or common_kind(*kinds).family is NumberKind.MIXED:
+        return None
+    of = of if of == second.of else of[promoted(kinds)]
+    return vector_of(of, [of.element.kind] * of.size, holders)
 
 
 def _tuple_type(model: tuple[Any, ...], value_types: list[ValueType | None]) -> ValueType | None:
@@ -180,7 +272,7 @@ def _tuple_type(model: tuple[Any, ...], value_types: list[ValueType | None]) -> 
 
 def is_constant(value: object) -> bool:
     if isinstance(value, tuple):
-        return all(map(is_constant, value))
+        return not isinstance(value, Aggregate) and all(map(is_constant, value))
     return not isinstance(value, Value | ArrayRef | Range | KernelObject)
 
 
@@ -195,6 +287,10 @@ def describe(value: object) -> str:
             return "a run-time range"
         case KernelObject():
             return value.description
+        case tuple() if cls := struct_class(value):
+            return f"a `{cls.__name__}`"
+        case Aggregate():
+            return f"a {value.of!r}"
         case tuple():
             return f"a tuple of {len(value)}"
         case Intrinsic() | FunctionType():

@@ -57,16 +57,23 @@ class ArrayParameters:
         on_host = False
         for at, declared in variant.packing.arrays.items():
             name, array = self._signature.names[at], given[at]
-            dtype, axes = declared.element.dtype, declared.axes
+            dtype, sides = declared.element.dtype.base, declared.element.dtype.shape
+            axes = declared.axes
             if not isinstance(array, resident):
                 on_host = True
                 array = self._host_array(variant, name, dtype, array)
             elif array.dtype != dtype:
                 raise self._wrong_dtype(name, dtype, array.dtype)
-            if axes > 1 and len(array.shape) != axes:
+            if sides and tuple(array.shape[-len(sides) :]) != sides:
+                raise self._signature.error(
+                    f"`{name}` holds {declared.element!r}, but its array has the shape "
+                    f"{array.shape}",
+                    f"give it a shape that ends with {sides}",
+                )
+            if axes > 1 and len(array.shape) != axes + len(sides):
                 raise self._signature.error(
                     f"`{name}` has {axes} axes, but its array has the shape {array.shape}",
-                    "reshape it",
+                    f"reshape it to {axes} axes and then {sides}" if sides else "reshape it",
                 )
             arrays[name] = array
         return arrays, on_host

@@ -60,10 +60,13 @@ def _ml_dtype(element: DataType) -> Any:
 def check_dtype(buffer: BufferDecl, dtype: np.dtype[Any]) -> None:
     """Raise `InputError` unless `dtype` is the buffer's, in either byte order.
 
-    NumPy keeps a bool in a byte, so an array of those also fits a buffer of U8.
+    NumPy keeps a bool in a byte, so an array of those also fits a buffer of U8. An array of
+    structs is taken as its bytes, if each struct is a whole number of the buffer's elements.
     """
     wanted = numpy_dtype(buffer.element)
     if dtype == np.bool_ and buffer.element == DataType.U8:
+        return
+    if dtype.names and not dtype.hasobject and dtype.itemsize % wanted.itemsize == 0:
         return
     if (dtype if dtype.isnative else dtype.newbyteorder()) != wanted:
         raise InputError(
@@ -77,7 +80,9 @@ def as_bytes(buffer: BufferDecl, value: object) -> Bytes:
     if isinstance(value, bytes | bytearray | memoryview) and memoryview(value).format in "Bc":
         array = np.asarray(memoryview(value)).view(np.uint8)
     else:
-        array = np.asarray(_typed(buffer, value), numpy_dtype(buffer.element))
+        array = _typed(buffer, value)
+        native = array.dtype.newbyteorder("=") if array.dtype.names else numpy_dtype(buffer.element)
+        array = np.asarray(array, native)
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     data.flags.writeable = False
     return data

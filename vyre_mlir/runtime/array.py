@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,14 @@ def _plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
             fix="use a dtype of real numbers, or a structured dtype of those",
         )
     return found.newbyteorder("=")
+
+
+def _element_dtype(dtype: DTypeLike) -> tuple[np.dtype[Any], Shape]:
+    """A plain dtype, and the axes that the type of a vector or a matrix adds, as in NumPy."""
+    with suppress(TypeError, ValueError):
+        if parts := np.dtype(dtype).subdtype:
+            return _plain_dtype(parts[0]), parts[1]
+    return _plain_dtype(dtype), ()
 
 
 def _plain_array(data: ArrayLike | bytes) -> NDArray[Any]:
@@ -88,8 +97,8 @@ class Array:
         cls, shape: int | Sequence[int], dtype: DTypeLike, device: DeviceLike = "auto"
     ) -> "Array":
         """An array with any contents, for a kernel to fill."""
-        found, dtype = find_device(device), _plain_dtype(dtype)
-        sides = checked_shape(shape, dtype)
+        found, (dtype, inner) = find_device(device), _element_dtype(dtype)
+        sides = checked_shape(checked_shape(shape, dtype) + inner, dtype)
         return wrap(found.pool.take(math.prod(sides) * dtype.itemsize), found, dtype, sides)
 
     @classmethod
