@@ -1,0 +1,265 @@
+"""Takes indices apart into digits, to prove that threads or trips use different elements.
+
+`a[i, j]` has the digits `i` and `j`. So has `a[i * n + j]`, where a loop or a test keeps `j < n`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from vyre_mlir import ir
+from vyre_mlir.analysis import kinds
+from vyre_mlir.analysis.grid import Grid
+from vyre_mlir.analysis.polynomials import ONE, ZERO, Polynomial, Symbol
+from vyre_mlir.autodiff import ssa
+from vyre_mlir.autodiff.code import Code, may_fault
+from vyre_mlir.autodiff.ssa import Branch, Op, Path, Value
+from vyre_mlir.ir import BinaryOp, DataType, Effect, UnaryOp
+
+_WORDS = (kinds.U32, kinds.I32)
+_MOST_TERMS, _MOST_BOUNDS_TRIED = 12, 16
+_ARITHMETIC = {
+    BinaryOp.ADD: Polynomial.__add__,
+    BinaryOp.SUB: Polynomial.__sub__,
+    BinaryOp.MUL: Polynomial.__mul__,
+}
+_OPPOSITES = {BinaryOp.LT: BinaryOp.GE, BinaryOp.LE: BinaryOp.GT, BinaryOp.EQ: BinaryOp.NE}
+_OPPOSITES |= {opposite: op for op, opposite in _OPPOSITES.items()}
+
+
+@dataclass(frozen=True)
+class Threads:
+    """The shape of a launch. Only its `axes` have more than one thread."""
+
+    workgroup: Grid
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a digit stands. It is below `radix`, or else is the leading digit of its axis."""
+
+    axis: int
+    extent: Polynomial
+    weight: Polynomial = ONE
+    radix: Polynomial | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    """A load, a store or an atomic. `pinned` has the symbols that a test fixes where it runs."""
+
+    value: Value
+    path: Path
+    digits: dict[Place, Polynomial]
+    pinned: dict[Symbol, Polynomial]
+
+    def key(self, symbol: Symbol) -> set[object]:
+        """The ways in which a symbol's value follows from the element."""
+        found: set[object] = {self.pinned[symbol]} if symbol in self.pinned else set()
+        for place, digit in self.digits.items():
+            if [monomial for monomial, _ in digit.varying.terms] == [(symbol,)]:
+                found.add((tuple(each.extent for each in self.digits), place, digit))
+        return found
+
+    def avoids(self, other: Access) -> bool:
+        """Whether the two never mean one element, since they differ by a constant in some digit."""
+        return list(self.digits) == list(other.digits) and any(
+            not digit.varying.terms and (digit - other.digits[place]).constant not in (0, None)
+            for place, digit in self.digits.items()
+        )
+
+    def excludes(self, other: Access) -> bool:
+        """Whether the two are in opposite arms of a branch."""
+        pairs = zip(self.path, other.path, strict=False)
+        return any(op is same and arm is not opposite for (op, arm), (same, opposite) in pairs)
+
+
+class Indices:
+    """The accesses of some code, by buffer and in program order."""
+
+    def __init__(self, code: Code, ops: Sequence[Op], threads: Threads) -> None:
+        self._code, self.threads = code, threads
+        self.symbols: dict[Value, Symbol] = {}
+        self._polynomials: dict[Value, Polynomial] = {}
+        self._uniform: dict[Value, bool] = {}
+        self.accesses: dict[str, list[Access]] = defaultdict(list)
+        found = [(op, path) for op, path in ssa.walk(ops) if isinstance(op, Value)]
+        for value, _ in found:  # In this order, the recursion stays shallow.
+            self.is_uniform(value)
+            self.polynomial(value)
+        for value, path in found:
+            if value.reads or value.writes:
+                self.accesses[value.buffer].append(self._access(value, path))
+
+    def is_uniform(self, value: Value) -> bool:
+        """Whether a value is the same throughout the launch, and can be computed anywhere."""
+        if value not in self._uniform:
+            item = value.item
+            self._uniform[value] = (
+                item is not None
+                and not isinstance(item, ir.WorkgroupId)
+                and not item.own_behaviour().effects & (Effect.VARIES | Effect.CROSSES_LANES)
+                and (not value.buffer or value.buffer in self._code.fixed)
+                and not may_fault(item)
+                and all(map(self.is_uniform, value.operands))
+            )
+        return self._uniform[value]
+
+    def symbol(self, value: Value) -> Symbol:
+        if value not in self.symbols:
+            self.symbols[value] = Symbol(not self.is_uniform(value), value)
+        return self.symbols[value]
+
+    def polynomial(self, value: Value) -> Polynomial:
+        if value not in self._polynomials:
+            found = self._expanded(value) if value.kind in _WORDS and value.below is None else None
+            is_small = found is not None and len(found.terms) <= _MOST_TERMS
+            self._polynomials[value] = (
+                found if found and is_small else Polynomial.of(self.symbol(value))
+            )
+        return self._polynomials[value]
+
+    def _expanded(self, value: Value) -> Polynomial | None:
+        parts = [self.polynomial(each) for each in value.operands if each.kind in _WORDS]
+        match value.item:
+            case ir.LitU32(number) | ir.LitI32(number):
+                return Polynomial.of(number)
+            case ir.InvocationId(axis) | ir.LocalId(axis) | ir.WorkgroupId(axis):
+                return None if axis in self.threads.axes else ZERO
+            case ir.Cast(DataType.U32 | DataType.I32) if parts:
+                return parts[0]
+            case ir.BinOp(BinaryOp.SHL) if parts[1].constant in range(16):
+                return parts[0] * Polynomial.of(1 << (parts[1].constant or 0))
+            case ir.BinOp(BinaryOp() as op) if op in _ARITHMETIC:
+                degree = sum(len(monomial) for part in parts for monomial, _ in part.terms)
+                return _ARITHMETIC[op](*parts) if degree <= 2 * _MOST_TERMS else None
+        return None
+
+    def _access(self, value: Value, path: Path) -> Access:
+        bounds: dict[Symbol, list[Polynomial]] = defaultdict(list)
+        pinned = {}
+        for op, left, right in self.comparisons(path):
+            symbol, other = self.polynomial(left).symbol, self.polynomial(right)
+            if symbol is not None and op is not BinaryOp.EQ:
+                bounds[symbol].append(other if op is BinaryOp.LT else other + ONE)
+            elif symbol is not None and not other.varying.terms:
+                pinned[symbol] = other
+        position = value.operands[0]
+        axes = [(position, ssa.leaf(ir.BufLen(value.buffer)))]
+        if isinstance(position.item, ir.Index):
+            rank = len(position.item.shape)
+            indices, shape = position.operands[:rank], position.operands[rank:]
+            axes = (
+                list(zip(indices, shape, strict=True)) if all(map(self.is_uniform, shape)) else axes
+            )
+        digits: dict[Place, Polynomial] = {}
+        for axis, (index, extent) in enumerate(axes):
+            place = Place(axis, self.polynomial(extent))
+            digits.update(self._digits(self.polynomial(index), place, bounds))
+        return Access(value, path, digits, pinned)
+
+    def comparisons(self, path: Path) -> Iterator[tuple[BinaryOp, Value, Value]]:
+        """The unsigned `<`, `<=` and `==` that the branches on a path make true."""
+        tests = [(op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch)]
+        for test, holds in tests:
+            match test.item:
+                case ir.UnOp(UnaryOp.LOGICAL_NOT):
+                    tests.append((test.operands[0], not holds))
+                case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
+                    tests += [(each, holds) for each in test.operands]
+                case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
+                    op, (left, right) = op if holds else _OPPOSITES[op], test.operands
+                    if op in (BinaryOp.GT, BinaryOp.GE):
+                        yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
+                    elif op is not BinaryOp.NE:
+                        yield op, left, right
+
+    def _digits(
+        self, index: Polynomial, place: Place, bounds: dict[Symbol, list[Polynomial]]
+    ) -> Iterator[tuple[Place, Polynomial]]:
+        """Splits off the lowest digit, again and again."""
+        strides = {
+            (tuple(each for each in monomial if not each.varies), abs(scale))
+            for monomial, scale in index.varying.terms
+        }
+        for factors, scale in sorted(strides - {((), 1)}, key=lambda it: (len(it[0]), it[1]))[:1]:
+            stride = Polynomial.sum([(factors, scale)])
+            quotient, remainder = index.divide(factors, scale)
+            if self._is_below(remainder, stride, bounds):
+                higher = Place(place.axis, place.extent, place.weight * stride)
+                yield from self._digits(quotient, higher, bounds)
+                yield Place(place.axis, place.extent, place.weight, stride), remainder
+                return
+        yield place, index
+
+    def _is_below(
+        self, value: Polynomial, bound: Polynomial, bounds: dict[Symbol, list[Polynomial]]
+    ) -> bool:
+        """Whether `0 <= value < bound`."""
+        if any(scale < 0 or len(monomial) > 1 for monomial, scale in value.terms):
+            return False
+        choices = [
+            [(each - ONE) * Polynomial.of(scale) for each in self._limits(monomial[0], bounds)]
+            if monomial
+            else [Polynomial.of(scale)]
+            for monomial, scale in value.terms
+        ]
+        return any(
+            ((bound - functools.reduce(Polynomial.__add__, greatest, ZERO)).constant or 0) > 0
+            for greatest in itertools.islice(itertools.product(*choices), _MOST_BOUNDS_TRIED)
+        )
+
+    def _limits(self, symbol: Symbol, bounds: dict[Symbol, list[Polynomial]]) -> list[Polynomial]:
+        value, found = value_of(symbol), list(bounds.get(symbol, ()))
+        if value.below is not None:
+            found.append(self.polynomial(value.below))
+        if isinstance(value.item, ir.LocalId):
+            found.append(Polynomial.of(self.threads.workgroup[value.item.axis]))
+        return found
+
+    def are_owned(self, accesses: Sequence[Access]) -> bool:
+        """Whether no element is reached by two threads, through any of these accesses."""
+        declared = self._code.buffers[accesses[0].value.buffer]
+
+        def follows(id: ir.Expr) -> bool:
+            symbol = self.symbol(ssa.leaf(id))
+            return bool(set.intersection(*(each.key(symbol) for each in accesses)))
+
+        def by_parts(axis: int) -> bool:
+            return (self.threads.workgroup[axis] == 1 or follows(ir.LocalId(axis))) and (
+                not ssa.is_global(declared) or follows(ir.WorkgroupId(axis))
+            )
+
+        return ssa.is_local(declared) or all(
+            follows(ir.InvocationId(axis)) or by_parts(axis) for axis in self.threads.axes
+        )
+
+    def differs_by_trip(self, access: Access, loops: Collection[ssa.Loop]) -> bool:
+        """Whether each trip of these loops has an element of its own."""
+        return all(access.key(self.symbol(loop.counter)) for loop in loops)
+
+    def are_injective(self, stores: Sequence[Access]) -> bool:
+        """Whether no element is stored twice in a launch."""
+        return all(
+            self.are_owned([each]) and self.differs_by_trip(each, ssa.loops_on(each.path))
+            for each in stores
+        ) and all(
+            one.avoids(other)
+            or (
+                one.excludes(other)
+                and one.digits == other.digits
+                and ssa.loops_on(one.path) == ssa.loops_on(other.path)
+                and one.pinned == other.pinned
+            )
+            for one, other in itertools.combinations(stores, 2)
+        )
+
+
+def value_of(symbol: Symbol) -> Value:
+    assert isinstance(symbol.expr, Value)
+    return symbol.expr

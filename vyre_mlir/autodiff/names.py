@@ -1,0 +1,31 @@
+"""The names of the buffers that an adjoint adds, and of the words that the host gives it."""
+
+WORDS = "adjoint.words"
+LOG = "adjoint.log"
+DEPTH = "adjoint.depth"  # The number of the log's entries for each thread, as a buffer and a word.
+PARTIALS = "adjoint.partials"
+FOLDED = "adjoint.folded"
+
+
+def cotangent(buffer: str) -> str:
+    return f"{buffer}.cotangent"
+
+
+def copy(buffer: str) -> str:
+    """The copy of a written buffer on which the program is run again."""
+    return f"{buffer}.copy"
+
+
+def saved(element: object) -> str:
+    """What the main launch has computed for the gathers."""
+    return f"adjoint.saved.{element}"
+
+
+def groups(axis: int) -> str:
+    """The number of workgroups of the forward launch."""
+    return f"groups {axis}"
+
+
+def threads(axis: int) -> str:
+    """The number of threads in those workgroups."""
+    return f"threads {axis}"

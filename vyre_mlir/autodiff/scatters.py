@@ -1,0 +1,217 @@
+"""Finds the additions to cotangents that a launch of their own can gather instead.
+
+The adjoint of `x[i + k]` adds to an element that other threads add to as well. If the index is
+affine, then a thread for each element can solve it for `i`, loop over `k`, and compute each term
+itself. What is costly to compute again, the adjoint's main launch saves for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from vyre_mlir import ir
+from vyre_mlir.analysis.operators import OPERATORS, Check
+from vyre_mlir.analysis.polynomials import Polynomial
+from vyre_mlir.autodiff import host, names, ssa
+from vyre_mlir.autodiff.code import may_fault
+from vyre_mlir.autodiff.derivation import Derivation
+from vyre_mlir.autodiff.indices import Access, Indices, Place, Threads, value_of
+from vyre_mlir.autodiff.liveness import Dependences
+from vyre_mlir.autodiff.ssa import Branch, Loop, Op, Value
+from vyre_mlir.ir import BinaryOp, Effect, UnaryOp
+
+_MOST_STRIDE = 4  # Of the elements of `x[4 * i + k]`, a quarter have a solution for each `k`.
+_MOST_COST = 24  # A value of a thread that takes more float operations is saved.
+_FUNCTION_COST = 10
+_MOST_THIN = 4
+_CHEAP_FUNCTIONS = (UnaryOp.ABS, UnaryOp.SIGN, UnaryOp.FLOOR)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """An addition, whose *variables* are the thread's ids and the counters of its loops.
+
+    Each digit of `solved` gives one variable, in order. The others are `looped`. `limits` has the
+    bounds that each id is below, and `slice` the values that the addition needs, in order.
+    """
+
+    access: Access
+    solved: dict[Place, Value]
+    looped: tuple[Value, ...]
+    limits: dict[Value, tuple[Value, ...]]
+    loops: dict[Value, Loop]
+    slice: tuple[Value, ...]
+
+    @property
+    def places(self) -> list[Place]:
+        """The places whose digits differ between the elements that it reaches."""
+        return [place for place in self.access.digits if place in self.solved]
+
+    @property
+    def looped_axes(self) -> tuple[int, ...]:
+        return tuple(it.item.axis for it in self.looped if isinstance(it.item, ir.InvocationId))
+
+
+class Scatters:
+    """`found` are to be gathered. They need the `saved` values, and `clears` must follow them."""
+
+    def __init__(self, derivation: Derivation, threads: Threads) -> None:
+        self.code, self.threads, ops = derivation.code, threads, derivation.ops
+        self.indices = Indices(self.code, ops, threads)
+        self._dependences = Dependences(ops, self.code.buffers)
+        self.merges: dict[Value, tuple[Branch, int]] = {}  # The results of branches.
+        self._order: dict[Value, int] = {}
+        self._stable = set(self.code.fixed)
+        clears = {
+            name: [it.value for it in self.indices.accesses.get(name, ()) if it.value.writes]
+            for name in derivation.seeds
+        }
+        for name, stores in clears.items():
+            needed = self._dependences.closure(stores) - set(stores)
+            if all(
+                self._is_repeatable(it)
+                for it in needed
+                if isinstance(it, Value) and it.item is not None
+            ):
+                self._stable.add(name)
+        self._costs: dict[Value, int] = {}
+        self._thinness: dict[Value, int] = {}
+        self._cut: set[Op] = set()
+        self._visit(ops, in_loop=False)
+        self.found = [
+            each
+            for name, accesses in self.indices.accesses.items()
+            if name in derivation.cotangents
+            for each in self._choose(accesses)
+        ]
+        needed_values = dict.fromkeys(value for each in self.found for value in each.slice)
+        self.saved = [each for each in needed_values if each in self._cut]
+        read = {each.buffer for each in needed_values if each not in self._cut}
+        self.clears = [store for name in sorted(read & clears.keys()) for store in clears[name]]
+
+    def _is_repeatable(self, value: Value) -> bool:
+        """Whether another launch can compute an operation, even where the adjoint would not."""
+        item = value.item
+        return not (
+            item is None
+            or (value.buffer and not (value.reads and value.buffer in self._stable))
+            or Effect.CROSSES_LANES in item.own_behaviour().effects
+            or may_fault(item)
+            or any(isinstance(each.item, ir.SubgroupLocalId) for each in value.operands)
+        )
+
+    def _visit(self, ops: Sequence[Op], in_loop: bool) -> None:
+        """Numbers the values, and cuts off those of a whole thread that are not worth repeating."""
+        for op in ops:
+            for block in ssa.blocks_of(op):
+                self._visit(block.ops, in_loop or isinstance(op, Loop))
+            for value, operands in self._results(op):
+                self._order[value] = len(self._order)
+                if not in_loop:
+                    self._weigh(value, operands)
+
+    def _results(self, op: Op) -> Iterator[tuple[Value, Sequence[Value]]]:
+        if isinstance(op, Value):
+            yield op, op.operands
+        elif isinstance(op, Loop):
+            yield from ((each.final, ()) for each in op.carried)
+        elif isinstance(op, Branch):
+            for at, result in enumerate(op.results):
+                self.merges[result] = op, at
+                yield result, [op.condition, *(arm.yields[at] for arm in op.arms)]
+
+    def _weigh(self, value: Value, operands: Sequence[Value]) -> None:
+        """A cheap step from one costly value is *thin*. Saving that value may serve many."""
+        if self.indices.is_uniform(value) or value.adds:
+            return
+        is_repeatable = value in self.merges or self._is_repeatable(value)
+        own = _cost(value) if is_repeatable else _MOST_COST + 1
+        operands = list(dict.fromkeys(operands))
+        total = own + sum(self._costs.get(each, 0) for each in operands)
+        self._costs[value] = min(total, _MOST_COST + 1)
+        if total > _MOST_COST:
+            costly = [each for each in operands if self._costs.get(each, 0) > _MOST_COST]
+            thinness = 1 + self._thinness.get(costly[0], 0) if len(costly) == 1 else _MOST_THIN + 1
+            if own <= 1 and thinness <= _MOST_THIN:
+                self._thinness[value] = thinness
+            else:
+                self._cut.add(value)
+
+    def _choose(self, accesses: Sequence[Access]) -> list[Scatter]:
+        """The additions to one cotangent that are better gathered."""
+        if not all(each.value.adds for each in accesses):
+            return []
+        if not any(ssa.loops_on(it.path) for it in accesses) and self.indices.are_owned(accesses):
+            return []
+        solved = [each for each in map(self._solve, accesses) if each is not None]
+        # A thread may as well add a costly value to its own element as save it.
+        cheap = [it for it in solved if it.loops or it.looped or self._cut.isdisjoint(it.slice)]
+        gathered = {each.access.value for each in cheap}
+        others = [each for each in accesses if each.value not in gathered]
+        return cheap if others and self.indices.are_owned(others) else solved
+
+    def _solve(self, access: Access) -> Scatter | None:
+        indices = self.indices
+        loops = {loop.counter: loop for loop in ssa.loops_on(access.path)}
+        ids = [ssa.leaf(ir.InvocationId(axis)) for axis in self.threads.axes]
+        solved: dict[Place, Value] = {}
+        taken: set[Value] = set()
+        for place, digit in sorted(access.digits.items(), key=lambda it: len(it[1].varying.terms)):
+            scales = scales_of(digit)
+            sizes = place.extent, place.weight, place.radix or place.extent
+            if (
+                scales is None
+                or any(
+                    it not in (*ids, *loops) or abs(n) > _MOST_STRIDE for it, n in scales.items()
+                )
+                or (scales and not all(map(host.is_known_polynomial, sizes)))
+                or (scales and scales.keys() <= taken)
+            ):
+                return None
+            if scales:
+                solved[place] = next(it for it in (*ids, *loops) if it in scales.keys() - taken)
+                taken |= scales.keys()
+        looped = tuple(each for each in (*reversed(ids), *loops) if each not in solved.values())
+        bounds = [it for n in looped if n in loops for it in (loops[n].start, loops[n].stop)]
+        needed = self._dependences.closure([access.value], self._cut) - {access.value}
+        values = [
+            it for it in needed if isinstance(it, Value) and not it.is_leaf and it not in loops
+        ]
+        if (
+            len(solved) > 3
+            or not all(map(indices.is_uniform, bounds))
+            or ssa.leaf(ir.SubgroupLocalId()) in needed
+            or not all(
+                it in self._cut or it in self.merges or self._is_repeatable(it) for it in values
+            )
+        ):
+            return None
+        limits = {
+            it: [ssa.word(names.threads(a))] for it, a in zip(ids, self.threads.axes, strict=True)
+        }
+        for op, left, right in indices.comparisons(access.path):
+            if op is BinaryOp.LT and left in limits and host.is_known(right):
+                limits[left].append(right)
+        ordered = tuple(sorted(values, key=self._order.__getitem__))
+        return Scatter(
+            access, solved, looped, {k: tuple(v) for k, v in limits.items()}, loops, ordered
+        )
+
+
+def scales_of(digit: Polynomial) -> dict[Value, int] | None:
+    """The constant factor of each varying value in a digit, or None if it is not of that form."""
+    terms = digit.varying.terms
+    if any(len(monomial) > 1 for monomial, _ in terms):
+        return None
+    return {value_of(monomial[0]): scale for monomial, scale in terms}
+
+
+def _cost(value: Value) -> int:
+    op = getattr(value.item, "op", None)
+    is_function = (
+        op in OPERATORS and OPERATORS[op].check is Check.FLOAT and op not in _CHEAP_FUNCTIONS
+    )
+    if is_function or op is BinaryOp.DIV or isinstance(value.item, ir.Math):
+        return _FUNCTION_COST
+    return int(value.kind in ssa.FLOATS or value.reads)
