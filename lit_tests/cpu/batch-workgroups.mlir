@@ -1,6 +1,6 @@
 // RUN: vyre-opt %s --vyre-batch-workgroups --canonicalize | FileCheck %s
 
-module attributes {vyre.target = {kind = "cpu", compute_units = 4}} {
+module attributes {vyre.target = {kind = "cpu", max_shared_bytes = 1048576, compute_units = 4}} {
   module @kernel attributes {vyre.kernel} {
     // CHECK-LABEL: func.func @many
     // CHECK-SAME: vyre.x = {most = 128 : i64}

@@ -141,6 +141,27 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
       return
     }
 
+    // Each lane updates three neighbouring words of workgroup memory with one short vector.
+    // CHECK-LABEL: func.func @a_bundle_of_updates
+    // CHECK-NOT: vyre.update
+    // CHECK: arith.addi {{.*}} : vector<4xi32>
+    // CHECK-NOT: vyre.update
+    func.func @a_bundle_of_updates() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c1 = arith.constant 1 : i32
+      %c2 = arith.constant 2 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %bins = "vyre.shared"() {count = 300, dirty} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %first = "vyre.fetch"(%x, %lane, %true) : (!vyre.words, i32, i1) -> i32
+      %second = arith.addi %first, %c1 : i32
+      %third = arith.addi %first, %c2 : i32
+      %a = "vyre.update"(%bins, %third, %true, %lane) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+      %b = "vyre.update"(%bins, %first, %true, %c1) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+      %c = "vyre.update"(%bins, %second, %true, %c2) {kind = "add"} : (!vyre.words, i32, i1, i32) -> i32
+      return
+    }
+
     // CHECK-LABEL: func.func @two_lanes_stay_scalar
     // CHECK-NOT: vector
     func.func @two_lanes_stay_scalar() attributes {vyre.threads = 2} {

@@ -259,7 +259,7 @@ def test_a_long_scalar_loop_runs_in_batches_with_its_sums_in_order():
     assert any("SIMD batches" in remark for remark in kernel.remarks)
 
 
-@pytest.mark.parametrize("count", [1 << 18, 1 << 19], ids=["on the stack", "in scratch"])
+@pytest.mark.parametrize("count", [2 << 20, 3 << 20], ids=["on the stack", "in scratch"])
 def test_large_workgroup_memory_is_private_and_starts_as_zeros(count):
     group = GROUP + 3 * Expr.workgroup_y() + 6 * Expr.workgroup_z()
     entry = [

@@ -197,11 +197,14 @@ def test_a_division_that_needs_f64_is_exact_or_does_not_compile(tmp_path, capfd)
     assert "needs --iree-input-demote-f64-to-f32=false" in capfd.readouterr().err
 
 
+def test_workgroup_memory_may_be_larger_than_the_stack_of_a_thread():
+    body = store("tile", GID * 600, GID), Node.barrier(), store("y", GID, load("tile", 1200))
+    subject = program(*body, change={"y": U32}, shared={"tile": (40000, U32)})
+    check(subject, host_target(), {"y": numbers(64)}, grid=(1, 1, 1))
+
+
 def test_what_stock_iree_cannot_run_is_refused():
     with pytest.raises(vy.CompileError, match="the kernel prints"):
         export.to_iree(subjects.printing.program)
-    body = store("tile", GID, 1), Node.barrier(), store("y", GID, load("tile", load("y", GID)))
-    with pytest.raises(vy.CompileError, match="have room for 98,304"):
-        export.to_iree(program(*body, change={"y": U32}, shared={"tile": (40000, U32)}))
     with pytest.raises(vy.InputError, match="cannot be called 'a b'"):
         export.to_iree(subjects.trapping(), name="a b")

@@ -339,7 +339,7 @@ def launched(axis: int = 0) -> ir.Value:
     return emit("vyre.launched", int_type(), axis=axis)
 
 
-def for_each_word(count: int, threads: int, action: Body) -> None:
+def for_each_word(count: ir.Value | int, threads: int, action: Body) -> None:
     """A loop in which a workgroup's threads share out `count` words, neighbours taking neighbours.
 
     `action` takes a word's index, and a mask that is false past the last word.
@@ -347,7 +347,8 @@ def for_each_word(count: int, threads: int, action: Body) -> None:
 
     def turn(start: ir.Value) -> None:
         index = add(start, lane())
-        action(index, value(count % threads == 0 or less(index, count)))
+        is_even = isinstance(count, int) and count % threads == 0
+        action(index, value(is_even or less(index, count)))
 
     loop(0, count, turn, step=threads)
 

@@ -7,12 +7,11 @@ from vyre_mlir.artifact.options import Options
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import run_passes
-from vyre_mlir.errors import CompileError
 from vyre_mlir.lowering import pipeline
 from vyre_mlir.lowering.compiler import Lowered, check_bindings, finish, open_module, verify
 from vyre_mlir.lowering.iree.function import add_function, refuse_demotion
 from vyre_mlir.lowering.iree.host import wrap_kernel
-from vyre_mlir.lowering.kernel import kernels, plan_of, stages_of, workgroup_bytes
+from vyre_mlir.lowering.kernel import kernels, plan_of
 from vyre_mlir.lowering.targets.vulkan.declared import bind_as_declared, mark_real_grids
 from vyre_mlir.lowering.walk import body, children
 from vyre_mlir.program import Program
@@ -23,7 +22,7 @@ _KEEP_THE_LAUNCH = (
     *("vyre-fold-guards", "vyre-promote-words", "vyre-drop-flushes", "vyre-thread-exits"),
     *("vyre-flatten-branches", "vyre-forward-memory", "vyre-hoist-atomics", "vyre-merge-narrow"),
 )
-_MOST_STACK_BYTES = 96 << 10  # Of the 128 KiB that IREE gives a thread by default.
+_MOST_STACK_BYTES = 64 << 10  # Of the 128 KiB that IREE gives a thread by default.
 
 
 def as_declared(prepared: Program, target: Target, options: Options) -> Lowered:
@@ -44,28 +43,18 @@ def as_declared(prepared: Program, target: Target, options: Options) -> Lowered:
         return finish(module, trail, passes[binding + 1 :], target)
 
 
-def _check_stacks(kernel: ir.Operation) -> None:
-    if (size := max(map(workgroup_bytes, stages_of(kernel)))) > _MOST_STACK_BYTES:
-        raise CompileError(
-            f"a workgroup needs {size:,} bytes for its memory and for values that cross barriers, "
-            f"and the threads of IREE's own runtime have room for {_MOST_STACK_BYTES:,}",
-            fix="use smaller workgroups or less workgroup memory, or a Vulkan target",
-        )
-
-
 def as_function(
     prepared: Program, target: Target, options: Options, name: str, grid: Sequence[int] | None
 ) -> str:
     """The executables of a kernel, and the function on tensors that runs them, as IREE's input."""
     # The code for matrix units must be mended after IREE's compiler, which may not be ours to run.
     target = dataclasses.replace(target, matrix_size=0, matrix_formats=())
-    *passes, to_target, _ = pipeline.pipeline(target.kind, optimize=options.optimize)
+    if not target.is_simt:  # Any more workgroup memory goes in a buffer.
+        target = dataclasses.replace(target, max_shared_bytes=_MOST_STACK_BYTES)
+    *passes, _ = pipeline.pipeline(target.kind, optimize=options.optimize)
     with open_module(prepared, target, options) as (module, trail):
         run_passes(module, passes)
         (kernel,) = kernels(module)
-        if not target.is_simt:
-            _check_stacks(kernel)
-        run_passes(module, [to_target])
         plan = plan_of(kernel)
         check_bindings(plan, target)
         with ir.InsertionPoint(body(module)):

@@ -1,18 +1,21 @@
-"""Privatisation of atomics: each workgroup accumulates into its own copy of a small buffer."""
+"""Privatisation of atomics: each workgroup accumulates into its own copy of a buffer."""
 
-import dataclasses
+import math
+from typing import NamedTuple
 
 from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import MASK, accumulation_kind, word_bytes
+from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
+from vyre_mlir.lowering.analysis.dataflow import LOOPS, dependents
+from vyre_mlir.lowering.analysis.effects import INDEX, MASK, accumulation_kind, word_bytes
 from vyre_mlir.lowering.analysis.ranges import Facts
 from vyre_mlir.lowering.convert.elements import Operator
 from vyre_mlir.lowering.editing import move_here, tidy
 from vyre_mlir.lowering.kernel import (
+    SELDOM_RUN,
     binding_of,
-    extents_of,
     most_groups,
     remark,
     stages,
@@ -20,36 +23,81 @@ from vyre_mlir.lowering.kernel import (
     threads_of,
 )
 from vyre_mlir.lowering.optimize.geometry import (
-    code_of,
-    count_groups,
-    gather_ids,
-    relaunch,
     threads_cooperate,
     threads_to_fill_device,
     total_threads,
 )
 from vyre_mlir.lowering.optimize.guards import fold_stage
-from vyre_mlir.lowering.walk import at_end, at_start, before, body, nested, users
+from vyre_mlir.lowering.optimize.turns import share_among_cores, take_turns
+from vyre_mlir.lowering.walk import (
+    ancestors,
+    at_end,
+    at_start,
+    before,
+    body,
+    definition,
+    nested,
+    results_of,
+    statements,
+    users,
+)
 
 _PASS = "vyre-privatize-atomics"
 _GROUPS_PER_UNIT = 2  # How many workgroups a compute unit needs to stay busy.
 _MERGES_PER_UNIT = 64  # Many more atomics on one word would delay a GPU's loads.
-_GUESSED_BINS = (
-    1024  # For a buffer sized at run time. Later words are updated in the buffer itself.
-)
+_FEW_BINS = 1024  # So many are always worth copying. Later words are updated in the buffer itself.
+_BYTES_PER_CORE = 8 << 20  # So much fits on the stack of a CPU's worker.
+
+
+class _Accumulator(NamedTuple):
+    """A buffer whose first `count` words get a private copy, called its bins.
+
+    A bin is a whole word, so a buffer of narrow elements has bins for each position in its words.
+    If it `is_elastic`, each launch decides how many of the bins it uses.
+    """
+
+    words: ir.Value
+    operators: tuple[Operator, ...]
+    count: int
+    is_elastic: bool
 
 
 def _updates_of(words: ir.Value) -> list[ir.Operation]:
     return [op for op in users(words) if op.name == "vyre.update"]
 
 
-def _bins_for(stage: ir.Operation, binding: ir.Operation) -> int:
-    """How many words at the start of a buffer get a private copy."""
-    facts, unit = Facts(stage), word_bytes(binding.result)
-    declared = binding_of(binding).bytes // unit
-    reach = max(map(facts.reach, _updates_of(binding.result)))
-    room = target_of(stage).max_shared_bytes // 2 // unit
-    return max(min(reach, declared or (reach if reach <= room else _GUESSED_BINS)), 1)
+def _accumulator(stage: ir.Operation, words: ir.Value, room: int) -> _Accumulator | None:
+    """How to privatise a buffer in `room` bytes, if that is possible."""
+    updates, unit = _updates_of(words), word_bytes(words)
+    operators = tuple(dict.fromkeys(map(Operator.of, updates)))
+    most = room // unit // len(operators)
+    declared = binding_of(definition(words)).bytes // unit
+    reach = max(1, min(max(map(Facts(stage).reach, updates)), declared or 2**32))
+    if reach > _FEW_BINS and most and not target_of(stage).is_simt:
+        # An index that all threads share is better served by `vyre-hoist-atomics`.
+        varying = dependents(results_of(stage, "vyre.lane", "vyre.group"))
+        if any(op.operands[INDEX] in varying for op in updates):
+            return _Accumulator(words, operators, min(reach, most), is_elastic=True)
+    count = reach if declared or reach <= most else _FEW_BINS
+    return _Accumulator(words, operators, count, is_elastic=False) if count <= most else None
+
+
+def _accumulators(stage: ir.Operation) -> list[_Accumulator]:
+    target, found = target_of(stage), []
+    room = target.max_shared_bytes // 2
+    if not target.is_simt:
+        room = min(room, _BYTES_PER_CORE)
+    buffers = [it for it in results_of(stage, "vyre.binding") if accumulation_kind(it, stage)]
+    for number, words in enumerate(buffers):
+        # On a CPU any buffer may want all the room that there is.
+        share = room if target.is_simt else room // (len(buffers) - number)
+        if accumulator := _accumulator(stage, words, share):
+            found.append(accumulator)
+            room -= accumulator.count * len(accumulator.operators) * word_bytes(words)
+        else:
+            name = binding_of(definition(words)).name
+            remark(stage, _PASS, f"{name!r} is too long for workgroup memory")
+    return found
 
 
 def _groups_for(stage: ir.Operation, bins: int) -> int:
@@ -66,82 +114,83 @@ def _groups_for(stage: ir.Operation, bins: int) -> int:
     return max(target.compute_units * _GROUPS_PER_UNIT, min(affordable, two_turns_each))
 
 
-def _take_turns(stage: ir.Operation, groups: int) -> None:
-    """Launch only `groups` workgroups, each of which loops over several of the original ones."""
-    extent = extents_of(stage)[0]
-    if most_groups(stage) <= groups or extent.times != 1:
-        return
-    old, code = gather_ids(stage).group, code_of(stage)
+def _worthwhile_bins(stage: ir.Operation, accumulator: _Accumulator, groups: ir.Value) -> ir.Value:
+    """Builds how many bins a core uses while it runs `groups` of the original workgroups.
 
-    def run_group(group: ir.Value) -> None:
-        old.replace_all_uses_with(group)
-        move_here(code)
-
-    with at_end(body(stage)):
-        count = count_groups(extent)
-        if target_of(stage).is_simt:
-            build.loop(build.group(), count, run_group, step=groups)
-        else:  # A CPU core reads memory fastest in order, so it takes consecutive workgroups.
-            share = build.div_up(count, groups)
-            first = build.mul(build.group(), share)
-            end = build.add(build.min_(first, build.sub(count, share)), share)
-            build.loop(first, end, run_group)
-    fewer = dataclasses.replace(extent, least=min(extent.least, groups), most=groups)
-    relaunch(stage, threads_of(stage), fewer)
-
-
-def _privatize(stage: ir.Operation, words: ir.Value, operator: Operator, count: int) -> None:
-    kind, threads = operator.kind, threads_of(stage)
-    identity = build.identity(kind, words)
-    on_bins = Operator(kind, is_partial=kind in FLOAT_KINDS)
-    updates = [op for op in _updates_of(words) if Operator.of(op) == operator]
-
-    def clear(index: ir.Value, exists: ir.Value) -> None:
-        build.write(bins, index, identity, exists)
-
-    def merge(index: ir.Value, exists: ir.Value) -> None:
-        # No bounds check is needed: a bin past the end of the buffer still holds the identity.
-        total = build.read(bins, index, exists)
-        changed = build.and_(exists, build.compare("ne", total, identity))
-        operator.emit(words, index, total, changed)
-
-    with at_start(body(stage)):
-        bins = build.shared(count, dirty=True, wide=build.is_wide(words))
-        build.for_each_word(count, threads, clear)
-        build.sync()
-    for op in updates:
-        _, index, mask, value = op.operands
-        with before(op):
-            private = build.less(index, count)
-            on_bins.emit(bins, index, value, build.and_(mask, private))
-            op.operands[MASK] = build.and_(mask, build.not_(private))
-    with at_end(body(stage)), updates[0].location:
-        build.sync()
-        build.for_each_word(count, threads, merge)
-
-
-def _small_accumulators(stage: ir.Operation) -> list[tuple[ir.Value, Operator, int]]:
-    """The buffers to privatise, each with its operator and its number of bins.
-
-    A bin is a whole word, so a buffer of narrow elements has bins for each position in its words.
+    Each bin must be cleared and merged, which pays only if it gets an update on average.
     """
-    room, found = target_of(stage).max_shared_bytes // 2, []
-    for binding in nested(stage, "vyre.binding"):
-        if accumulation_kind(binding.result, stage):
-            operators = dict.fromkeys(map(Operator.of, _updates_of(binding.result)))
-            count = _bins_for(stage, binding)
-            if (size := count * len(operators) * word_bytes(binding.result)) <= room:
-                found += [(binding.result, operator, count) for operator in operators]
-                room -= size
-            else:
-                name = binding_of(binding).name
-                remark(stage, _PASS, f"{name!r} is too long for workgroup memory")
-    return found
+    words, _, most, _ = accumulator
+    # The outermost loop is the one over those workgroups.
+    nests = ([it for it in ancestors(op)[:-1] if it.name in LOOPS] for op in _updates_of(words))
+    per_thread = sum(math.prod(map(INSTRUCTIONS.trips, loops)) for loops in nests)
+    updates = build.mul(groups, min(per_thread * threads_of(stage), most))
+    length = build.extent(words, word_bytes(words))
+    is_dense = build.less(build.resize(length, 64), updates)
+    return build.min_(length, build.select(is_dense, most, min(most, _FEW_BINS)))
+
+
+def _privatize(stage: ir.Operation, accumulator: _Accumulator, used: ir.Value | int) -> None:
+    """Build the clearing of the first `used` bins here, and send the updates to those."""
+    words, threads = accumulator.words, threads_of(stage)
+
+    def redirect(op: ir.Operation, bins: ir.Value) -> None:
+        _, index, mask, value = op.operands
+        kind, is_private = Operator.of(op).kind, build.less(index, used)
+        on_bins = Operator(kind, is_partial=kind in FLOAT_KINDS)
+        on_bins.emit(bins, index, value, build.and_(mask, is_private))
+        op.operands[MASK] = build.and_(mask, build.not_(is_private))
+        if accumulator.is_elastic:
+            is_partial = build.less(used, build.extent(words, word_bytes(words)))
+            build.branch(is_partial, lambda: move_here([op]))
+            op.parent.attributes[SELDOM_RUN] = ir.UnitAttr.get()
+
+    def give_bins(operator: Operator, updates: list[ir.Operation]) -> None:
+        def merge(index: ir.Value, exists: ir.Value) -> None:
+            # No bounds check is needed: a bin past the end of the buffer still holds the identity.
+            total = build.read(bins, index, exists)
+            changed = build.and_(exists, build.compare("ne", total, identity))
+            operator.emit(words, index, total, changed)
+
+        identity = build.identity(operator.kind, words)
+        bins = build.shared(accumulator.count, dirty=True, wide=build.is_wide(words))
+        build.for_each_word(
+            used, threads, lambda at, exists: build.write(bins, at, identity, exists)
+        )
+        build.sync()
+        with at_end(body(stage)), updates[0].location:
+            build.sync()
+            build.for_each_word(used, threads, merge)
+        for op in updates:
+            with before(op):
+                redirect(op, bins)
+
+    updates = _updates_of(words)
+    for operator in accumulator.operators:
+        give_bins(operator, [op for op in updates if Operator.of(op) == operator])
+
+
+def _privatize_all(stage: ir.Operation, accumulators: list[_Accumulator]) -> None:
+    if any(it.is_elastic for it in accumulators):
+        groups = share_among_cores(stage)
+        loop_over_groups = statements(body(stage))[-1]
+    else:
+        take_turns(
+            stage, _groups_for(stage, sum(it.count * len(it.operators) for it in accumulators))
+        )
+    for it in accumulators:
+        if it.is_elastic:
+            with before(loop_over_groups):
+                _privatize(stage, it, _worthwhile_bins(stage, it, groups))
+            remark(stage, _PASS, f"each core has a copy of up to {it.count:,} accumulators")
+        else:
+            with at_start(body(stage)):
+                _privatize(stage, it, it.count)
+            remark(stage, _PASS, f"{it.count:,} accumulators live in workgroup memory")
 
 
 @named_pass(_PASS)
 def privatize_atomics(module: ir.Operation) -> None:
-    """Gives each workgroup a private copy of a small buffer of accumulators, and merges it once.
+    """Gives each workgroup a private copy of a buffer of accumulators, and merges it once.
 
         atomic_add(bins[k], 1)    =>    private = workgroup memory; barrier
                                         atomic_add(private[k], 1); barrier
@@ -150,15 +199,15 @@ def privatize_atomics(module: ir.Operation) -> None:
     This is right when the stage touches the buffer only through atomics of one commutative kind,
     and uses none of their results. Fewer workgroups are launched, so there is less to merge.
     Floats are added in another order, and as `f32` even if the elements are narrower.
+
+    A GPU has room only for a small buffer. On a CPU each core copies up to 8 MiB, in any launch
+    that gives it more updates than the buffer has words.
     """
     for stage in stages(module):
         is_busy = total_threads(stage) * 8 >= threads_to_fill_device(stage)
         if not is_busy or threads_cooperate(stage) or nested(stage, "vyre.launched"):
             continue
-        if accumulators := _small_accumulators(stage):
-            _take_turns(stage, _groups_for(stage, sum(count for *_, count in accumulators)))
-            for words, operator, count in accumulators:
-                _privatize(stage, words, operator, count)
-                remark(stage, _PASS, f"{count:,} accumulators live in workgroup memory")
+        if accumulators := _accumulators(stage):
+            _privatize_all(stage, accumulators)
             tidy(stage)
             fold_stage(stage)

@@ -18,7 +18,10 @@ _OPERATIONS = {
 _RELAXED = 2
 # These often leave the word unchanged, which a load can find out without owning the cache line.
 _IDEMPOTENT = ("and", "or", "min", "max", "smin", "smax")
-STAGING_ROWS = 4  # For each lane: the result, the index, and up to two operands.
+STAGING_ROWS = 5  # For each lane: an index, and up to four operands or results.
+
+# Gives the workgroup memory through which a vector's lanes pass, with words as wide as those.
+Staging = Callable[[ir.Value], ir.Value]
 
 
 def _unshared(op: ir.Operation, at: ir.Value) -> ir.Value:
@@ -101,12 +104,11 @@ def lane_by_lane(
     words: ir.Value,
     operands: Sequence[ir.Value],
     mask: ir.Value | None,
-    staging: Callable[[ir.Value], ir.Value],
+    staging: Staging,
 ) -> ir.Value:
     """Repeats an atomic for each active lane. `operands` are vectors of its index and values.
 
-    A loop cannot index a register, so they go through workgroup memory. `staging` gives that for a
-    vector, with words as wide as its elements.
+    A loop cannot index a register, so they go through workgroup memory.
     """
     width = simd.width_of(operands[0])
     vectors = [build.constant(0, operands[-1].type), *operands]

@@ -42,6 +42,11 @@ def _on_the_stack(size: int) -> ir.Value:
     return build.emit("llvm.alloca", memory.pointer_type(), lines, elem_type=line)
 
 
+def _with_margins(size: int) -> ir.Value:
+    """An array with a spare cache line on each side, which a bundle of updates may overhang."""
+    return memory.advanced(_on_the_stack(size + 2 * memory.LINE_BYTES), memory.LINE_BYTES)
+
+
 def _get_mxcsr() -> ir.Value:
     cell = _on_the_stack(4)
     build.intrinsic("x86.sse.stmxcsr", cell)
@@ -178,7 +183,7 @@ def _lower_stage(stage: ir.Operation) -> None:
             if is_storage(op.result):
                 pointer = _first_word(interface.binding(setting(op, "slot"), None))
             else:
-                pointer = _on_the_stack(declared_bytes(op))
+                pointer = _with_margins(declared_bytes(op))
         for cast in users(op.result):
             replace(cast, [pointer])
         op.erase()

@@ -63,6 +63,14 @@ def address(words: ir.Value, index: ir.Value) -> ir.Value:
     )
 
 
+def advanced(pointer: ir.Value, size: int) -> ir.Value:
+    """The address `size` bytes further on."""
+    byte, steps = ir.TypeAttr.get(build.int_type(8)), ir.DenseI32ArrayAttr.get([size])
+    return build.emit(
+        "llvm.getelementptr", pointer.type, pointer, elem_type=byte, rawConstantIndices=steps
+    )
+
+
 def load_word(words: ir.Value, index: ir.Value, mask: ir.Value) -> ir.Value:
     """A bounds check nearly always passes, so a branch on it costs less than selects do.
 

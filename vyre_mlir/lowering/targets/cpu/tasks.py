@@ -33,7 +33,7 @@ from vyre_mlir.lowering.walk import (
 )
 
 _TASKS_PER_CORE = 32  # This evens out the load on the cores, at almost no cost.
-_STACK_BYTES = 1 << 20  # This is a small part of the stack that the runtime gives each worker.
+_STACK_BYTES = 10 << 20  # The runtime gives each worker 16 MiB, and LLVM spills registers there.
 _SCRATCH_BYTES = 1 << 30
 
 
@@ -101,7 +101,7 @@ def batch_workgroups(module: ir.Operation) -> None:
     Workgroup memory that is too large for a task's stack moves to a scratch buffer. The stage must
     have been through `vyre-loop-over-lanes`, after which it zeroes its own workgroup memory.
     """
-    cores = target_of(module).compute_units
+    cores = (target := target_of(module)).compute_units
     for stage in stages(module):
         shared, extents = nested(stage, "vyre.shared"), list(extents_of(stage))
         size = sum(map(_padded_bytes, shared))
@@ -112,7 +112,7 @@ def batch_workgroups(module: ir.Operation) -> None:
                 fix="use smaller workgroups or less workgroup memory",
                 place=str(stage.location),
             )
-        fits_stack = size <= _STACK_BYTES
+        fits_stack = size <= min(_STACK_BYTES, target.max_shared_bytes)
         limits = [cores * _TASKS_PER_CORE]
         if not fits_stack:
             limits = [min(cores, _SCRATCH_BYTES // size, extents[0].most), 1, 1]

@@ -12,7 +12,7 @@ from vyre_mlir.lowering.analysis.dataflow import joins
 from vyre_mlir.lowering.analysis.effects import INDEX, MASK, REPORT, STORED, WORDS, unknown_ops
 from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.kernel import ON_INTEGERS, stages, target_of
-from vyre_mlir.lowering.targets.cpu import atomics, memory, simd, widths
+from vyre_mlir.lowering.targets.cpu import accumulating, atomics, memory, simd, widths
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import LANE_LOOP, lane_count
 from vyre_mlir.lowering.targets.cpu.memory import Spacing
@@ -60,17 +60,16 @@ def _unlikely(flag: ir.Value) -> ir.Value:
 class _Vectorizer:
     """Builds the vector form of one lane loop. A value with a shape stays a scalar, for lane 0."""
 
-    def __init__(
-        self, shapes: Shapes, native: int, staging: Callable[[ir.Value], ir.Value]
-    ) -> None:
+    def __init__(self, shapes: Shapes, native: int, staging: atomics.Staging) -> None:
         self.shapes, self.width, self.native = shapes, shapes.width, native
         self.staging = staging
+        self.bundles: dict[ir.Value, accumulating.Bundle] = {}
         self.new: dict[ir.Value, ir.Value] = {}
 
     def run(self, loop: ir.Operation, first: ir.Value) -> None:
         """Builds the loop's body for the vector of lanes that starts at `first`."""
         lane = body(loop).arguments[0]
-        self.new[lane] = first
+        self.new[lane], self.bundles = first, accumulating.bundles_in(loop, self.shapes)
         exists = None if self.shapes.is_full else build.less(self.vector(lane), lane_count(loop))
         self.block(body(loop), exists)
 
@@ -320,7 +319,18 @@ class _Vectorizer:
 
     def atomic(self, op: ir.Operation, mask: Mask) -> Values:
         words, index, _, *values = op.operands
+        if bundle := self.bundles.get(op.result):
+            if accumulating.is_last(op, bundle):
+                first, updates = self.vector(bundle[0].operands[INDEX]), bundle.values()
+                parts = [
+                    (self.vector(it.operands[STORED]), self.guarded(it, mask)) for it in updates
+                ]
+                accumulating.scatter(bundle, self.get(words), first, parts, self.staging)
+            return [op.result]  # Nothing uses it.
         words, active = self.get(words), self.guarded(op, mask)
+        if accumulating.is_one_vector(op, self.shapes):
+            kind, terms = setting(op, "kind"), self.vector(values[0])
+            return [accumulating.side_by_side(kind, words, self.get(index), terms, active)]
         if self.shapes.is_uniform(index) and setting(op, "kind") in build.REDUCTIONS:
             return [atomics.on_one_word(op, words, self.get(index), self.vector(values[0]), active)]
         operands = [self.vector(value) for value in (index, *values)]

@@ -6,6 +6,7 @@ from vyre_mlir.lowering.analysis.cost import OPS, OpCount
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
 from vyre_mlir.lowering.analysis.effects import ACCESSES, ATOMICS, INDEX
 from vyre_mlir.lowering.kernel import is_seldom_run, target_of
+from vyre_mlir.lowering.targets.cpu import accumulating
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import lane_count
 from vyre_mlir.lowering.targets.cpu.shapes import Shapes
@@ -18,6 +19,8 @@ _FEWEST_LANES, _MOST_LANES, _MOST_REGISTERS = 3, 1024, 16
 _MOST_OPS = 600  # The largest loop body, where an op counts once for each register of its result.
 # The cost for each lane, in scalar ops, of a gather or scatter, and of atomics on different words.
 _GATHERED_LANE, _ATOMIC_LANE = 2, 12
+_BUNDLED_LANE = 3  # The same for a bundle of updates to workgroup memory.
+_FEW_BUNDLES = 2  # Beside more, the guards that guesses would remove cost little.
 _LIGHT_BODY = 48  # Beside more ops than this, testing the guesses for each vector costs little.
 _WAITING = 3  # How much longer a loop takes when the lanes wait for the slowest.
 
@@ -28,15 +31,22 @@ Versions = list[Shapes]
 class _VectorCost(OpCount):
     """What one vector of lanes takes, in scalar ops."""
 
-    def __init__(self, shapes: Shapes) -> None:
-        self._shapes = shapes
+    def __init__(self, loop: ir.Operation, shapes: Shapes) -> None:
+        self._shapes, self._bundles = shapes, accumulating.bundles_in(loop, shapes)
+        self.bundle_count = len(set(map(id, self._bundles.values())))
 
     def price(self, op: ir.Operation) -> int:
         if op.name in ATOMICS and not self._shapes.is_uniform(op.operands[INDEX]):
-            return _ATOMIC_LANE * self._shapes.width
+            if bundle := self._bundles.get(op.result):
+                return _BUNDLED_LANE * self._shapes.width // len(bundle)
+            if not accumulating.is_one_vector(op, self._shapes):
+                return _ATOMIC_LANE * self._shapes.width
         if op.name in ACCESSES and self._shapes.of(op.operands[INDEX]) is None:
             return _GATHERED_LANE * self._shapes.width
         return super().price(op)
+
+    def cost(self, op: ir.Operation) -> int:
+        return 1 if op.name == "scf.if" and is_seldom_run(op) else super().cost(op)
 
     def trips(self, loop: ir.Operation) -> int:
         return super().trips(loop) * (_WAITING if self._shapes.diverges(loop) else 1)
@@ -57,9 +67,13 @@ def choose(loop: ir.Operation, stage: ir.Operation) -> Versions:
     width = min(1 << (lanes - 1).bit_length(), target_of(stage).vector_bytes // 4)
     if is_seldom_run(stage) or (not _may_be_large(stage) and OPS.cost(loop) < HOT_WORK):
         return [Shapes(loop, width)]
-    narrow = fixed(loop, width)
-    if not narrow or _VectorCost(narrow[0]).block_cost(body(loop)) * lanes > OPS.cost(loop) * width:
+    if not (narrow := fixed(loop, width)):
         return []
+    model = _VectorCost(loop, narrow[0])
+    if model.block_cost(body(loop)) * lanes > OPS.cost(loop) * width:
+        return []
+    if model.bundle_count > _FEW_BUNDLES:
+        return [Shapes(loop, width)]
     wide = _widest(loop, narrow[0])
     return narrow if wide is None else [wide, *narrow] if wide.may_fail else [wide]
 

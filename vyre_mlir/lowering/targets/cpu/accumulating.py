@@ -1,0 +1,114 @@
+"""Vectors of updates to workgroup memory, which no other task can reach and so needs no lock.
+
+Updates of neighbouring words, such as the parts of `grid[cell] += momentum`, form a *bundle*. Each
+lane makes a whole bundle with one short vector. A word that a lane must leave alone gets the
+operator's identity, which is faster than a test.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from vyre_mlir.dialect.mlir import ir
+from vyre_mlir.lowering import build
+from vyre_mlir.lowering.analysis.affine import Forms
+from vyre_mlir.lowering.analysis.effects import (
+    INDEX,
+    WORDS,
+    accumulation_kind,
+    is_workgroup_memory,
+)
+from vyre_mlir.lowering.convert.elements import Operator
+from vyre_mlir.lowering.targets.cpu import memory, simd
+from vyre_mlir.lowering.targets.cpu.atomics import Staging
+from vyre_mlir.lowering.targets.cpu.memory import Spacing
+from vyre_mlir.lowering.targets.cpu.shapes import Shapes
+from vyre_mlir.lowering.walk import definition, is_unused, nested, setting
+
+_MOST_WORDS = 4  # For a longer bundle, transposing the values would cost what it saves.
+
+# The updates of a bundle, each by the distance of its word from the first.
+Bundle = dict[int, ir.Operation]
+
+
+def _is_plain(op: ir.Operation) -> bool:
+    """Whether an atomic is one arithmetic op with an identity, on workgroup memory."""
+    if op.name != "vyre.update" or not is_workgroup_memory(op.operands[WORDS]):
+        return False
+    operator = Operator.of(op)
+    return operator.kind in build.REDUCTIONS and (operator.is_native or operator.is_partial)
+
+
+def is_one_vector(op: ir.Operation, shapes: Shapes) -> bool:
+    """Whether `side_by_side` can make an atomic."""
+    shape = shapes.of(op.operands[INDEX])
+    return bool(shape and Spacing.of(shape.offsets) is Spacing.CONSECUTIVE and _is_plain(op))
+
+
+def side_by_side(
+    kind: str, words: ir.Value, first: ir.Value, values: ir.Value, mask: ir.Value | None = None
+) -> ir.Value:
+    """Updates consecutive words all at once, and returns what they held."""
+    old = memory.load_lanes(words, first, mask, simd.width_of(values))
+    memory.store_lanes(words, first, mask, build.combine(kind, old, values))
+    return old
+
+
+def bundles_in(loop: ir.Operation, shapes: Shapes) -> dict[ir.Value, Bundle]:
+    """The bundle of each scattered update that can have one, by the update's unused result."""
+    forms, bundles = Forms(), {}
+    families = defaultdict[object, list[tuple[int, ir.Operation]]](list)
+    may_reorder = functools.cache(lambda words: bool(accumulation_kind(words, loop)))
+    for op in filter(_is_plain, nested(loop, "vyre.update")):
+        words, index = op.operands[WORDS], op.operands[INDEX]
+        if is_unused(op.result) and not (shapes.is_uniform(index) or is_one_vector(op, shapes)):
+            family = (op.block, words, forms(index).terms) if may_reorder(words) else op.result
+            families[family].append((forms(index).offset, op))
+    for members in families.values():
+        bundle, start = Bundle(), 0
+        for offset, op in sorted(members, key=lambda member: member[0]):
+            if not bundle or offset - start >= _MOST_WORDS or offset - start in bundle:
+                bundle, start = {}, offset
+            bundle[offset - start] = op
+            bundles[op.result] = bundle
+    return bundles
+
+
+def is_last(op: ir.Operation, bundle: Bundle) -> bool:
+    """A bundle is made at its last update, where all its operands are known."""
+    return not any(op.is_before_in_block(other) for other in bundle.values())
+
+
+def scatter(
+    bundle: Bundle,
+    words: ir.Value,
+    first: ir.Value,
+    operands: Sequence[tuple[ir.Value, ir.Value | None]],
+    staging: Staging,
+) -> None:
+    """Makes a bundle lane by lane. `operands` has the values and the mask of each of its updates.
+
+    A lane's short vector may overhang the array, into the margin that `vyre-to-cpu` leaves.
+    """
+    kind, width, model = setting(bundle[0], "kind"), simd.width_of(first), operands[0][0]
+    span, identity = 1 << max(bundle).bit_length(), build.identity(kind, model)
+    columns = [build.constant(identity, model.type)] * span
+    for offset, (values, mask) in zip(bundle, operands, strict=True):
+        columns[offset] = values if mask is None else build.select(mask, values, identity)
+    masks = [mask for _, mask in operands if mask is not None]
+    if len(masks) == len(bundle):
+        # Idle lanes get different words, so that they need not wait for each other.
+        idle = [lane * span % setting(definition(words), "count") for lane in range(width)]
+        first = build.select(functools.reduce(build.or_, masks), first, simd.numbers(idle))
+    by_lane = [column * width + lane for lane in range(width) for column in range(span)]
+    indices, rows, last_row = staging(first), staging(model), _MOST_WORDS * width
+    memory.store_lanes(
+        rows, build.constant(0), None, simd.shuffle(by_lane, simd.concatenate(columns))
+    )
+    memory.store_lanes(indices, build.constant(last_row), None, first)
+
+    def visit(lane: ir.Value) -> None:
+        values = memory.load_lanes(rows, build.mul(lane, span), None, span)
+        side_by_side(kind, words, build.read(indices, build.add(lane, last_row)), values)
+
+    build.loop(0, width, visit)
