@@ -15,6 +15,7 @@ from vyre_mlir.frontend import KernelSignature
 from vyre_mlir.frontend.types import f32, scalar_type
 from vyre_mlir.jit.variants import Variant
 from vyre_mlir.program.arrays import as_bytes, can_hold_results
+from vyre_mlir.support.tensors import library_of
 
 Sizes = int | Sequence[int]
 
@@ -120,12 +121,10 @@ def three_sizes(option: str, value: Any, least: int) -> Grid:
 
 
 def _view_of(value: Any) -> np.ndarray[Any, Any] | None:
-    """The memory of a NumPy array, of bytes, or of a tensor on the CPU."""
+    """The memory of a NumPy array, of bytes or of a tensor. One on a GPU is copied."""
     if isinstance(value, np.ndarray):
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return np.asarray(memoryview(value))
-    try:
-        return np.from_dlpack(value)
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
-        return None
+    library = library_of(value)
+    return library.on_host(value) if library else None
