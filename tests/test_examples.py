@@ -10,8 +10,9 @@ from PIL import Image
 
 FOLDER = Path(__file__).parents[1] / "examples"
 KERNELS = ["elementwise", "reduction", "matmul", "image_filter", "search", "bfs"]
+NEEDS = {"mpi4py": pytest.mark.mpi, "import torch": pytest.mark.torch}
 OTHERS = [
-    pytest.param(path.stem, marks=[pytest.mark.mpi] if "mpi4py" in path.read_text("utf-8") else [])
+    pytest.param(path.stem, marks=[NEEDS[it] for it in NEEDS if it in path.read_text("utf-8")])
     for path in sorted(FOLDER.glob("*.py"))
     if path.stem not in KERNELS
 ]

@@ -70,6 +70,7 @@ class CompiledGraph:
         if not has_tensors(arrays.values()):
             return self._run(arrays, id)
         with Loans(arrays) as loans:
+            loans.check_device(self.device)
             written = (name for name, slot in self._named.items() if slot.number in self._written)
             loans.will_write({name: loans.arrays.get(name) for name in written})
             return self._run(loans.arrays, elements_of)

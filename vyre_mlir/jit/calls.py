@@ -156,6 +156,7 @@ class Calls:
         """Returns what lets a later call skip the checks, if any can."""
         call = self._resolve(given, options.grid, options.threads, Array)
         variant, arrays, device = call.variant, call.arrays, call.device(options.device)
+        loans.check_device(device)
         if 0 in call.grid:
             return None
         kernel = variant.compiled(device)

@@ -141,6 +141,7 @@ class Kernel:
         from vyre_mlir.runtime.loans import Loans
 
         with Loans(given) as loans:
+            loans.check_device(self.device)
             written = {it.name: loans.arrays.get(it.name) for it in self.bindings.returned}
             loans.will_write({name: it for name, it in written.items() if isinstance(it, Array)})
             results = self.launch(loans.arrays, grid, wait=wait)

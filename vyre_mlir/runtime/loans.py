@@ -104,6 +104,14 @@ class Loans:
         problem = "the tensors are of two libraries, whose current streams differ"
         return _only(streams, problem, "make one stream current in both") or DEFAULT_STREAM
 
+    def check_device(self, device: Device) -> None:
+        """Refuse tensors on CUDA for work on another device, as they would have to be copied."""
+        if self.device not in (None, device):
+            raise InputError(
+                f"tensors on {self.device} cannot be used on {device}",
+                fix=f'compile and run for the device "cuda:{self.gpu}", or move the tensors',
+            )
+
     def will_write(self, arrays: Mapping[str, Any]) -> None:
         """Check that these arrays can change their tensors, and tell the libraries that they do."""
         for library, tensor, own, memory in self._loans:
