@@ -1,4 +1,4 @@
-"""Vyre programs on Vulkan or the CPU, through an MLIR dialect and IREE."""
+"""Vyre programs on Vulkan, CUDA or the CPU, through an MLIR dialect and IREE."""
 
 from contextlib import nullcontext
 from importlib import import_module
@@ -25,7 +25,7 @@ _LAYERS = {
     "reference": ("check_memory", "find_races", "interpret", "interpret_ranks"),
     "dialect": ("from_mlir", "to_mlir"),
     "runtime.array": ("Array",),
-    "runtime.device": ("devices",),
+    "runtime.device": ("devices", "find_device"),
     "runtime.kernel": ("Kernel",),
     "driver.compiling": ("compile", "compile_many"),
     "driver.kernel_ir": ("compile_kernel_ir",),
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from vyre_mlir.program import Program, Registry, validate
     from vyre_mlir.reference import check_memory, find_races, interpret, interpret_ranks
     from vyre_mlir.runtime.array import Array
-    from vyre_mlir.runtime.device import devices
+    from vyre_mlir.runtime.device import devices, find_device
     from vyre_mlir.runtime.kernel import Kernel
 else:
 
@@ -90,6 +90,7 @@ __all__ = [
     "compile_kernel_ir",
     "compile_many",
     "devices",
+    "find_device",
     "find_races",
     "from_mlir",
     "import_graph",

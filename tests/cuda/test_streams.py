@@ -89,7 +89,7 @@ def test_a_fault_on_a_side_stream_is_raised_once_by_the_next_wait(torch, is_capt
         gather(x, at, out)
     if is_captured:
         graph.replay()
-    device = vy.Array.empty(1, np.uint8, "cuda").device
+    device = vy.find_device("cuda")
     with pytest.raises(vy.KernelFault, match="99"):
         device.synchronize()
     device.synchronize()
@@ -113,7 +113,7 @@ def test_an_assertion_is_raised_by_its_call_unless_that_is_captured(torch):
         all_positive(x)
     graph.replay()
     with pytest.raises(vy.KernelFault, match="not positive"):
-        vy.Array.empty(1, np.uint8, "cuda").device.synchronize()
+        vy.find_device("cuda").synchronize()
 
 
 def test_a_fault_that_nothing_raised_fails_the_process(torch):
