@@ -55,7 +55,7 @@ FUNCTIONS = {
     "cosh": Function(np.cosh, mp.cosh, span=720),
     "tanh": Function(np.tanh, mp.tanh, span=21),
     "erf": Function(scipy.special.erf, mp.erf, bound=1.5, span=6.5),
-    "erfc": Function(scipy.special.erfc, lambda x: mp.erfc(max(-99, min(x, 99))), 2.5, span=29),
+    "erfc": Function(scipy.special.erfc, lambda x: mp.erfc(max(-99, min(x, 99))), 1.5, span=29),
     "divide": Function(np.divide, None, bound=0),
     "sqrt": Function(np.sqrt, None, bound=0),
     "fmod": Function(np.fmod, None, bound=0),
@@ -149,9 +149,9 @@ class Judge:
     """The true values of one function, which are worked out once."""
 
     @np.errstate(all="ignore")
-    def __init__(self, name: str, width: int, count: int, seed: int = 0) -> None:
+    def __init__(self, name: str, width: int, count: int) -> None:
         function, limits = FUNCTIONS[name], np.finfo(FLOATS[width])
-        self.arguments = arguments(name, width, count, seed)
+        self.arguments = arguments(name, width, count)
         operands = self.arguments[: function.in_c.nin]
         self._nearest = function.in_c(*operands)
         self._excess = np.full(count, math.nan)  # In ULP. It is NaN where only one result will do.
@@ -224,9 +224,8 @@ def _times(name: str, width: int, device: str) -> str:
     kernel = vy.compile(program([name], width), device)
     ours = kernel.benchmark({"x": x, "y": y, "out": out}, count // THREADS).seconds
     theirs = timeit.repeat(lambda: in_c(*(x, y)[: in_c.nin], out=out), number=1, repeat=15)
-    np.testing.assert_allclose(
-        evaluate(kernel, [np.stack([x, y])])[0], out, 8 * np.finfo(x.dtype).eps
-    )
+    results = evaluate(kernel, [np.stack([x, y])])[0]
+    np.testing.assert_allclose(results, out, 16 * np.finfo(x.dtype).eps)  # SciPy's erfc needs this.
     return f"{ours / count * 1e9:.2f} | {np.median(theirs) / count * 1e9:.2f}"
 
 
@@ -235,21 +234,19 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=1, help="sets of 16,384 arguments to try")
+    parser.add_argument("--count", type=int, default=16, help="times 1,024 arguments a function")
     parser.add_argument("--time", action="store_true", help="also time each function")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if options.count < 1:
+        parser.error("--count must be at least 1")
 
-    worst = dict.fromkeys(itertools.product(FUNCTIONS, FLOATS), 0.0)
+    worst = {}
     for width in FLOATS:
         kernel = vy.compile(program(list(FUNCTIONS), width), options.device)
-        flushes = flushes_doubles(kernel.device)
-        for seed in range(options.rounds):
-            judges = [Judge(name, width, 2**14, seed) for name in FUNCTIONS]
-            results = evaluate(kernel, [judge.arguments for judge in judges])
-            for name, judge, actual in zip(FUNCTIONS, judges, results, strict=True):
-                worst[name, width] = max(worst[name, width], judge.errors(actual, flushes).max())
+        judges = [Judge(name, width, 1024 * options.count) for name in FUNCTIONS]
+        results = evaluate(kernel, [judge.arguments for judge in judges])
+        for name, judge, actual in zip(FUNCTIONS, judges, results, strict=True):
+            worst[name, width] = judge.errors(actual, flushes_doubles(kernel.device)).max()
 
     titles = [f"f{width}, ULP" for width in FLOATS]
     titles += [it for width in FLOATS for it in (f"f{width}, ns", "NumPy") if options.time]

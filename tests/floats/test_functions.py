@@ -1,12 +1,16 @@
 """The functions at both widths, against mpmath, on the model of a GPU and on real devices."""
 
 import functools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import vyre_mlir as vy
 from tests.convert.test_wide_numbers import hard_reals
+from tests.drivers.kit import OLD_LAVAPIPE
 from tests.floats.machine import Machine
 from tests.floats.test_routines import ERRORS, GPUS
 from vyre_mlir.lowering import build
@@ -98,3 +102,12 @@ def test_a_device_is_within_the_bounds(device, width):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_doubles_have_the_cpus_bits_where_fma_is_split_and_division_rough(name):
     assert same_bits(on_model(SPLITS, name, 64), on_device("cpu", 64)[name]).all()
+
+
+@pytest.mark.long
+@pytest.mark.tool(OLD_LAVAPIPE)
+def test_a_driver_that_splits_fma_and_folds_unsoundly_is_within_the_bounds():
+    command = [sys.executable, functions.__file__, "--device", "vulkan", "--count", "1"]
+    environment = os.environ | {"VK_DRIVER_FILES": OLD_LAVAPIPE}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

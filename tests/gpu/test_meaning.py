@@ -58,6 +58,18 @@ def test_an_op_that_would_need_a_library_is_right_at_every_exponent(name):
     Exported(unary(name)).check({"x": x.view(np.float32)})
 
 
+@pytest.mark.tool("cc")
+def test_doubles_need_no_library_either():
+    @vy.kernel
+    def exact(x: vl.Array[vl.f64], out: vl.Array[vl.f64, 2]):
+        i = vl.global_id()
+        out[0, i], out[1, i], out[2, i] = vl.sqrt(x[i]), vl.ceil(x[i]), vl.floor(abs(x[i]) / 3)
+
+    fractions = np.array([0, 1, 2**51, 2**52 - 1], np.uint64)
+    x = (np.arange(4096, dtype=np.uint64)[:, None] << 52 | fractions).view(float).ravel()
+    Exported(exact.program).check(exact.inputs(x, np.zeros((3, x.size))))
+
+
 @each_form
 def test_fast_math_is_close(form):
     @vy.kernel
