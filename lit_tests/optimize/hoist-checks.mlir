@@ -28,6 +28,35 @@ module {
       return
     }
 
+    // A 64-bit index is bounded in 32 bits, if its invariant parts fit there.
+    // CHECK-LABEL: func.func @wide
+    // CHECK-SAME: (%[[START:.*]]: i64,
+    // CHECK: %[[LOW:.*]] = arith.trunci %[[START]]
+    // CHECK: %[[WHOLE:.*]] = arith.extui %[[LOW]]
+    // CHECK: arith.cmpi eq, %[[WHOLE]], %[[START]]
+    // CHECK: scf.if
+    // CHECK-NOT: vyre.report
+    // CHECK: } else {
+    // CHECK: vyre.report
+    func.func @wide(%start: i64, %n: i32) attributes {vyre.threads = 64} {
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 0} : () -> !vyre.words
+      %status = "vyre.binding"() {buffer = "status", role = "status", bytes = 160} : () -> !vyre.words
+      %length = "vyre.extent"(%x) {unit = 4} : (!vyre.words) -> i32
+      %limit = arith.extui %length : i32 to i64
+      %c0 = arith.constant 0 : i32
+      %c1 = arith.constant 1 : i32
+      scf.for unsigned %k = %c0 to %n step %c1 : i32 {
+        %step = arith.extui %k : i32 to i64
+        %index = arith.addi %start, %step : i64
+        %low = arith.trunci %index : i64 to i32
+        %inside = arith.cmpi ult, %index, %limit : i64
+        %outside = arith.cmpi uge, %index, %limit : i64
+        "vyre.report"(%status, %c1, %outside, %low) : (!vyre.words, i32, i1, i32) -> ()
+        "vyre.write"(%x, %low, %inside, %k) : (!vyre.words, i32, i1, i32) -> ()
+      }
+      return
+    }
+
     // Nothing bounds an index that is loaded, and threads could disagree on a barrier's version.
     // CHECK-LABEL: func.func @stays
     // CHECK-NOT: scf.if

@@ -82,7 +82,9 @@ def _test(check: Check, extremes: Extremes) -> ir.Value | None:
     if (fixed := extremes.invariant(flag)) is not None:
         return fixed if truth else build.not_(fixed)
     op = producer(flag)
-    if op is None or op.name != "arith.cmpi" or not is_word(op.operands[0]):
+    if op is None or op.name != "arith.cmpi":
+        return None
+    if not is_word(op.operands[0]) and not build.is_wide(op.operands[0]):
         return None
     predicate = predicate_of(op)
     if not truth:

@@ -9,7 +9,7 @@ from vyre_mlir.lowering.analysis.affine import QUOTIENTS, Forms, divisor_of
 from vyre_mlir.lowering.analysis.dataflow import backward_slice
 from vyre_mlir.lowering.analysis.effects import is_speculatable
 from vyre_mlir.lowering.analysis.loops import is_unsigned_for
-from vyre_mlir.lowering.analysis.ranges import loop_counted_by
+from vyre_mlir.lowering.analysis.ranges import is_word, loop_counted_by
 from vyre_mlir.lowering.editing import Renaming, copy
 from vyre_mlir.lowering.walk import is_inside, producer
 
@@ -20,7 +20,10 @@ CLAMPS = {"arith.minui": "ule", "arith.maxui": "uge", "arith.minsi": "sle", "ari
 
 
 class Interval(NamedTuple):
-    """Bounds on an unsigned word, both included. They hold only if `is_valid` is true."""
+    """Bounds on an unsigned word, both included. They hold only if `is_valid` is true.
+
+    They are words for a 64-bit integer too, and are then valid only if it fits in one.
+    """
 
     least: ir.Value
     most: ir.Value
@@ -53,6 +56,9 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 def _quotient(a: Interval, divisor: int) -> Interval:
     return Interval(build.div(a.least, divisor), build.div(a.most, divisor), a.is_valid)
+
+
+_WIDE_OPS = {"arith.addi": _sum, "arith.subi": _difference, "arith.muli": _product}
 
 
 class Extremes:
@@ -100,8 +106,21 @@ class Extremes:
     def interval(self, value: ir.Value, depth: int = _DEEPEST) -> Interval | None:
         """Bounds on a polynomial in invariants and loop counters, or None for any other value."""
         if value not in self._intervals:
-            self._intervals[value] = self._of_sum(value, depth - 1) if depth else None
+            find = self._of_wide if build.is_wide(value) else self._of_sum
+            self._intervals[value] = find(value, depth - 1) if depth else None
         return self._intervals[value]
+
+    def _of_wide(self, value: ir.Value, depth: int) -> Interval | None:
+        if (fixed := self.invariant(value)) is not None:
+            low = build.resize(fixed, 32)
+            return Interval(low, low, build.equal(build.resize(low, 64), fixed))
+        op = producer(value)
+        if op and op.name == "arith.extui" and is_word(op.operands[0]):
+            return self.interval(op.operands[0], depth)
+        if op and op.name in _WIDE_OPS:
+            a, b = (self.interval(operand, depth) for operand in op.operands)
+            return _WIDE_OPS[op.name](a, b) if a and b else None
+        return None
 
     def _of_sum(self, value: ir.Value, depth: int) -> Interval | None:
         form = self._forms(value)
@@ -128,6 +147,8 @@ class Extremes:
         if op.name == "arith.muli":
             a, b = (self.interval(operand, depth) for operand in op.operands)
             return _product(a, b) if a and b else None
+        if op.name == "arith.trunci" and build.is_wide(op.operands[0]):
+            return self.interval(op.operands[0], depth)
         if op.name in QUOTIENTS and (divisor := divisor_of(op)):
             dividend = self.interval(op.operands[0], depth)
             return _quotient(dividend, divisor) if dividend else None

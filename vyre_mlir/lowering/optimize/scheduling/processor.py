@@ -10,7 +10,14 @@ from collections.abc import Iterator
 
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.lowering.optimize.geometry import THREADS
-from vyre_mlir.lowering.optimize.scheduling.profile import Launch, Loop, Place, Profile, Stream
+from vyre_mlir.lowering.optimize.scheduling.profile import (
+    Launch,
+    Loop,
+    Place,
+    Profile,
+    Stream,
+    has_loaded_bounds,
+)
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, QUAD, Schedule
 from vyre_mlir.lowering.optimize.scheduling.search import WHOLE_AXIS
 from vyre_mlir.lowering.optimize.scheduling.traffic import footprint
@@ -52,6 +59,8 @@ def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iter
                 threads[axis], tile[axis] = count, size
         yield Schedule(tuple(threads), tuple(tile), tuple(tile), jam=jam)
     are_shareable = all(loop.sharing and not loop.needs_own_workgroup for loop in loops)
+    # Rows whose lengths are loaded may be short, and sharing those is many times slower.
+    are_shareable &= not any(loop.axes and has_loaded_bounds(loop.op) for loop in loops)
     # On two axes, neighbouring invocations reuse each other's loads, which sharers cannot.
     if free == [0] and loops and are_shareable and not profile.only_accumulates:
         yield Schedule((QUAD, 1, 1), sharers=_SHARERS, unroll=2)

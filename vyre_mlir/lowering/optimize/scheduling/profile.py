@@ -219,10 +219,14 @@ def _steady_trips(loop: ir.Operation) -> int | None:
     start, stop = loop.operands[:2]
     samples = [Strides(length) for length in _PROBES]
     slides = all(samples[0].stride(start, axis) == samples[0].stride(stop, axis) for axis in AXES)
-    ops = backward_slice([start, stop], lambda _: False)
-    is_loaded = ops is None or any(op.name in LOADS for op in ops)
     widths = {(it.offset(stop) - it.offset(start)) % WORD for it in samples}
-    return widths.pop() if slides and not is_loaded and len(widths) == 1 else None
+    return widths.pop() if slides and not has_loaded_bounds(loop) and len(widths) == 1 else None
+
+
+def has_loaded_bounds(loop: ir.Operation) -> bool:
+    """Whether the bounds of a counted loop may come from memory."""
+    ops = backward_slice(loop.operands[:2], lambda _: False)
+    return ops is None or any(op.name in LOADS for op in ops)
 
 
 def _is_index_arithmetic(value: ir.Value) -> bool:
