@@ -258,6 +258,34 @@ def test_a_wide_index_is_checked_by_value(launch):
             launch(gather, x, np.array([2, index]), out, padded)
 
 
+def test_a_loop_over_wide_bounds_is_checked_ahead_and_still_faults(launch):
+    @vy.kernel
+    def rows(starts: Longs, x: Doubles, sums: Doubles):
+        i, total = vl.global_id(), 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += x[k]
+        sums[i] = total
+
+    x, sums = np.arange(9.0), np.ones(3)
+    launch(rows, np.array([0, 4, 4, 9]), x, sums)
+    assert sums.tolist() == [6, 0, 30]
+    for start in 2**32, 2**32 - 1, 8, -1:
+        with pytest.raises(vy.KernelFault, match=f"index {start + (start == 8)} is out of range"):
+            launch(rows, np.array([start, start + 2]), x, sums[:1])
+
+
+def test_rows_of_loaded_length_are_not_shared_between_lanes_on_the_cpu():
+    @vy.kernel
+    def product(starts: Longs, columns: Longs, values: Doubles, x: Doubles, y: Doubles):
+        i, total = vl.global_id(), 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k] * x[columns[k]]
+        y[i] = total
+
+    remarks = str(product.compile("cpu").remarks)
+    assert "threads for each" not in remarks and "checked once" in remarks
+
+
 def test_arrays_of_bool_mean_what_they_do_in_numpy(launch):
     @vy.kernel(workgroup=32)
     def masks(x: Doubles, keep: Bools, out: vl.Array[bool, 2], seen: Bools, count: Longs):
@@ -430,6 +458,9 @@ def test_a_kernel_is_saved_and_refused_by_the_wire(tmp_path):
         ("w[i] = vl.u64(i) - 1 < 0", "a u64 is never below zero"),
         ("w[i] = i << 40", r"convert it with `vl.u64\(...\)`"),
         ("w[i] = vl.i64(i) << 64", "cannot shift a 64-bit integer by 64"),
+        ("w[i] = vl.u64(i) | 1 << n", r"write `vl.i64\(1\) << k`"),
+        ("mask = (1 << n) - 1\nw[i] = vl.i64(i) & ~mask", "loses the rest before it is widened"),
+        ("b = vl.shared(2, bool)\nw[i] = b[0] + b[1]", "NumPy does not count with two bools"),
         ("w[i] = 2**40", "does not fit in 32 bits"),
         ("w[i] = vl.f64(i)", "this is a float"),
         ("w[i] = vl.subgroup_sum(vl.u64(i) + n)", "mixes a u64 with an i64"),

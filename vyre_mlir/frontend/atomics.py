@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,6 @@ from vyre_mlir.frontend.values import (
     Value,
     describe,
     vector_of,
-    with_provenance,
 )
 from vyre_mlir.frontend.vector_types import VectorType
 from vyre_mlir.frontend.words import signed, unsigned
@@ -73,7 +73,7 @@ def _update_bool(out: Emitter, op: AtomicOp, array: ArrayRef, at: Expr, *operand
     *expected, value = (out.convert(each, NumberKind.U32).expr for each in operands)
     old = ir.Update(op, array.buffer, at, expected[0] if expected else None, value)
     byte = out.define("old", old, NumberKind.U32)
-    return with_provenance(out.convert(byte, NumberKind.BOOL), Provenance.ELEMENT)
+    return replace(out.convert(byte, NumberKind.BOOL), provenance=Provenance.NUMPY)
 
 
 def _comparable(out: Emitter, op: AtomicOp, array: ArrayRef, value: Any) -> Any:

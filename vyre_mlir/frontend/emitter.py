@@ -36,6 +36,7 @@ from vyre_mlir.frontend.words import (
     as_signed,
     converted,
     float_literal,
+    has_shifted_constant,
     has_top_bit,
     literal_value,
     signed,
@@ -87,6 +88,7 @@ class Emitter:
         self._mutable_numbers = itertools.count(1)
         self.source_of = functools.cache(Source.of)
         self._names: Counter[str] = Counter()
+        self._masks: set[Expr] = set()  # The variables for which `has_shifted_constant` holds.
         self._steps = self._emitted = 0
 
     def refuse(self, cause: str, fix: str) -> NoReturn:
@@ -238,6 +240,8 @@ class Emitter:
         self.require_one_sign(kind)
         variable: Value = self.variable(name, kind)
         self.assign(variable, Value(expr, kind))
+        if has_shifted_constant(expr, self._masks):
+            self._masks.add(variable.expr)
         return replace(variable, provenance=Provenance.ELEMENT) if _reads(expr) else variable
 
     def hold(self, value: Any, name: str = "t", changing: Container[str] = ()) -> Any:
@@ -316,6 +320,14 @@ class Emitter:
             return Value(self.literal(value, kind), kind)
         if kind is NumberKind.BOOL:
             return self.value(value.expr.ne(self.literal(0, have)), kind)
+        is_widened = (
+            have in (NumberKind.INT, NumberKind.I32) and kind.bits == 64 and not kind.is_float
+        )
+        if is_widened and has_shifted_constant(value.expr, self._masks):
+            self.refuse(
+                "a shift such as `1 << k` has 32 bits, and loses the rest before it is widened",
+                "write `vl.i64(1) << k`, or `vl.u32(1 << k)` if 32 bits are enough",
+            )
         if have.family is NumberKind.MIXED:
             low, negative = value.expr, is_negative(value)
             have, if_negative = NumberKind.U32.at(have.bits), NumberKind.I32.at(have.bits)

@@ -66,7 +66,8 @@ def _of_one(
 
 
 def _all_finite(*floats: Expr) -> Expr:
-    return functools.reduce(Expr.and_, (each.is_finite() for each in floats))
+    tests: list[Expr] = [each.is_finite() for each in floats]
+    return functools.reduce(Expr.and_, tests)
 
 
 def _finite_from(x: Expr, limit: float) -> Expr:

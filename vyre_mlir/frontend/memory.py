@@ -14,7 +14,15 @@ from vyre_mlir.frontend.conversions import narrowed, widened
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import binary, fold, integer, select
 from vyre_mlir.frontend.types import NumberKind
-from vyre_mlir.frontend.values import Aggregate, ArrayRef, Value, describe, is_constant, is_sequence
+from vyre_mlir.frontend.values import (
+    Aggregate,
+    ArrayRef,
+    Provenance,
+    Value,
+    describe,
+    is_constant,
+    is_sequence,
+)
 from vyre_mlir.ir import Expr
 
 MAX_TABLE = 256
@@ -81,7 +89,9 @@ def _counted(out: Emitter, array: ArrayRef, index: int, extent: int | Value) -> 
 
 def load(out: Emitter, array: ArrayRef, at: Expr) -> Value:
     element = ir.Load(array.buffer, at)
-    return out.define(array.buffer, widened(element, array.element), array.element.kind)
+    value = out.define(array.buffer, widened(element, array.element), array.element.kind)
+    # A bool does not widen as a narrow number does, and so keeps NumPy's operators.
+    return replace(value, provenance=Provenance.NUMPY) if value.kind is NumberKind.BOOL else value
 
 
 def require_storable(out: Emitter, array: ArrayRef, value: Any) -> None:

@@ -121,7 +121,8 @@ class Packing:
                 shown = f"{value!r:.40}" if isinstance(value, int | float) else type(value).__name__
                 return signature.error(
                     f"`{name}` is a scalar {scalar.name}, which cannot hold {shown}",
-                    "pass one number of that type and within its range",
+                    "pass one number within its range, or annotate a type that holds it, such as "
+                    "`vl.i64` or `vl.f64`",
                 )
         return signature.error("an axis has over 2**32 - 1 elements or threads", "split the array")
 

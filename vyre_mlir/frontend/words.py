@@ -6,11 +6,14 @@ At 32 bits these are Vyre's own nodes, so that a kernel without wider numbers ha
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 
 from vyre_mlir import ir
 from vyre_mlir.frontend.conditions import Condition
 from vyre_mlir.frontend.types import SMALLEST_FLOAT, NumberKind
-from vyre_mlir.ir import DataType, Expr
+from vyre_mlir.ir import BinaryOp, DataType, Expr, UnaryOp
+
+_MASKING = (BinaryOp.SUB, BinaryOp.BIT_OR, BinaryOp.BIT_XOR, UnaryOp.BIT_NOT, UnaryOp.NEGATE)
 
 
 def word(number: int, bits: int) -> Expr:
@@ -74,6 +77,18 @@ def has_top_bit(expr: Expr, bits: int) -> Condition:
     if (number := word_value(expr)) is not None:
         return bool(number >> bits - 1)
     return signed(expr, bits).lt(signed(word(0, bits), bits))
+
+
+def has_shifted_constant(expr: Expr, variables: Container[Expr]) -> bool:
+    """Whether a 32-bit word is a mask made from the likes of `1 << k`, or from these variables."""
+    match expr:
+        case ir.Var():
+            return expr in variables
+        case ir.Select(_, ir.BinOp(BinaryOp.SHL, ir.LitU32()), ir.LitU32(0)):
+            return True
+        case ir.BinOp(op) | ir.UnOp(op) if op in _MASKING:
+            return any(has_shifted_constant(each, variables) for each in ir.operands(expr))
+    return False
 
 
 def converted(expr: Expr, have: NumberKind, want: NumberKind) -> Expr:
