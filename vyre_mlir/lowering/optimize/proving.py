@@ -66,6 +66,7 @@ class _Prover:
         if is_decidable and all(self._prove(check, site) for check in checks):
             with before(branch):
                 branch.operands[0] = build.constant(False)
+                _fold_selects(branch, {flag: build.constant(truth) for flag, truth in checks})
 
     def _prove_mask(self, access: ir.Operation, site: Site) -> None:
         checks, is_report = checks_of(access), access.name == REPORT
@@ -100,10 +101,10 @@ def _only_fails(op: ir.Operation) -> bool:
     return len(effects) == 1 and effects[0].name == REPORT and known(effects[0].operands[MASK]) == 1
 
 
-def _fold_selects(report: ir.Operation, proved: dict[ir.Value, ir.Value]) -> None:
+def _fold_selects(check: ir.Operation, proved: dict[ir.Value, ir.Value]) -> None:
     """The code after a check may pick a stand-in where it fails, as for a division by zero."""
-    ops = children(report.block)
-    for op in ops[ops.index(report) :]:
+    ops = children(check.block)
+    for op in ops[ops.index(check) :]:
         for select in nested(op, "arith.select"):
             rename(select, proved)
 
