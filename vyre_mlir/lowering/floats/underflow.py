@@ -10,7 +10,15 @@ from collections.abc import Callable, Sequence
 from vyre_mlir.dialect.base import SideEffect
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
-from vyre_mlir.lowering.analysis.effects import ops_with
+from vyre_mlir.lowering.analysis.effects import (
+    MASK,
+    STORED,
+    WORDS,
+    access_width,
+    is_workgroup_memory,
+    ops_with,
+    unknown_ops,
+)
 from vyre_mlir.lowering.convert.integers import high_product, negative, nonzero
 from vyre_mlir.lowering.editing import add_results, copy
 from vyre_mlir.lowering.floats.bounds import NORMAL, Bounds, bounds_in
@@ -28,16 +36,20 @@ from vyre_mlir.lowering.floats.reals import (
     is_float,
     where,
 )
-from vyre_mlir.lowering.kernel import target_of
+from vyre_mlir.lowering.kernel import target_of, workgroup_bytes
 from vyre_mlir.lowering.walk import (
     Rule,
     after,
     at_end,
+    at_start,
     before,
     body,
     definition,
     nested,
+    producer,
+    replace,
     terminator,
+    users,
 )
 
 _AT_RISK = "vyre.may_underflow"  # Marks each product or Fma that is to be mended.
@@ -63,6 +75,21 @@ def _smallness(factor: ir.Value) -> ir.Value:
     return build.sub(build.shl(build.as_bits(factor), 1), 1)
 
 
+def _is_small(least: ir.Value) -> ir.Value:
+    return build.less(least, (_SMALL_FACTOR << 1) - 1)
+
+
+def _factors_at_risk(loop: ir.Operation) -> list[ir.Value]:
+    marked = (op for op in nested(loop) if _AT_RISK in op.attributes)
+    return list(dict.fromkeys(factor for op in marked for factor in list(op.operands)[:2]))
+
+
+def _leave_unmended(loop: ir.Operation) -> None:
+    for op in nested(loop):
+        if _AT_RISK in op.attributes:
+            del op.attributes[_AT_RISK]
+
+
 def _speculate(loop: ir.Operation) -> None:
     """Runs a loop without mending, and then again with it if any factor was small."""
     with before(loop):
@@ -71,20 +98,56 @@ def _speculate(loop: ir.Operation) -> None:
     with after(quick):
         results = list(quick.results)[:count]
         chosen = build.branch(
-            build.less(quick.results[count], (_SMALL_FACTOR << 1) - 1),
+            _is_small(quick.results[count]),
             lambda: list(copy(quick, {}).results)[:count],
             lambda: results,
             [result.type for result in results],
         )
     for result, value in zip(results, chosen, strict=True):
         result.replace_all_uses_except(value, terminator(body(definition(value), 1)))
-    marked = [op for op in nested(quick) if _AT_RISK in op.attributes]
-    factors = dict.fromkeys(factor for op in marked for factor in list(op.operands)[:2])
-    for op in marked:
-        del op.attributes[_AT_RISK]
     with at_end(body(quick)):
-        least = functools.reduce(build.min_, map(_smallness, factors), body(quick).arguments[-1])
+        measures = map(_smallness, _factors_at_risk(quick))
+        least = functools.reduce(build.min_, measures, body(quick).arguments[-1])
     terminator(body(quick)).operands[count] = least
+    _leave_unmended(quick)
+
+
+def _tile_of(factor: ir.Value) -> ir.Value | None:
+    """The workgroup array of which a factor is a word, if only plain stores fill that."""
+    op = producer(factor)
+    if op and op.name in ("arith.bitcast", "vector.extract", "vyre.flush", "vyre.hide"):
+        return _tile_of(op.operands[0])
+    if op is None or op.name != "vyre.read" or not is_workgroup_memory(op.operands[WORDS]):
+        return None
+    words = op.operands[WORDS]
+    return words if all(it.name in ("vyre.read", "vyre.write") for it in users(words)) else None
+
+
+def _watch_tiles(stage: ir.Operation, tiles: set[ir.Value]) -> ir.Value:
+    """Returns a workgroup word that is set along with the first store of a small factor.
+
+    Whatever barrier shows a thread that factor also shows it the word.
+    """
+    with at_start(body(stage)):
+        alarm = build.shared(1)
+    for store in nested(stage, "vyre.write"):
+        if store.operands[WORDS] in tiles:
+            stored, width = store.operands[STORED], access_width(store)
+            with before(store):
+                words = [build.element(stored, n) for n in range(width)] if width > 1 else [stored]
+                least = functools.reduce(build.min_, map(_smallness, map(build.as_float, words)))
+                build.write(alarm, 0, 1, build.and_(store.operands[MASK], _is_small(least)))
+    return alarm
+
+
+def _mend_on_alarm(loop: ir.Operation, alarm: ir.Value) -> None:
+    def quick() -> Sequence[ir.Value]:
+        _leave_unmended(twin := copy(loop, {}))
+        return list(twin.results)
+
+    with before(loop):
+        is_set, types = nonzero(build.read(alarm, 0)), [result.type for result in loop.results]
+        replace(loop, build.branch(is_set, lambda: list(copy(loop, {}).results), quick, types))
 
 
 def _mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
@@ -95,11 +158,25 @@ def _mark_risks(stage: ir.Operation, names: Sequence[str]) -> None:
     for op in ops:
         if _may_underflow(op, bounds):
             op.attributes[_AT_RISK] = ir.UnitAttr.get()
+    # A tile's words are read far more often than they are stored, so they are tested at the store.
+    tiled, tiles = [], set[ir.Value]()
+    can_watch = workgroup_bytes(stage) < target_of(stage).max_shared_bytes and not unknown_ops(
+        stage
+    )
     for loop in nested(stage, "scf.for"):
         holders = [op.parent.operation for op in nested(loop) if _AT_RISK in op.attributes]
         only_reads = holders and len(loop.results) and not ops_with(loop, ~SideEffect.READ)
         if only_reads and all(holder == loop for holder in holders):
-            _speculate(loop)
+            sources = set(map(_tile_of, _factors_at_risk(loop)))
+            if can_watch and None not in sources:
+                tiled.append(loop)
+                tiles |= sources
+            else:
+                _speculate(loop)
+    if tiled:
+        alarm = _watch_tiles(stage, tiles)
+        for loop in tiled:
+            _mend_on_alarm(loop, alarm)
 
 
 def _significand(x: Real) -> ir.Value:
