@@ -1,9 +1,33 @@
-"""The ops of kernel IR that use a GPU's matrix units. A whole subgroup runs each together."""
+"""The ops of kernel IR for halves, and for the matrix units of a GPU that multiply them.
+
+A whole subgroup runs each op on a matrix together.
+"""
 
 from vyre_mlir.dialect import attributes as forms
 from vyre_mlir.dialect.attributes import Setting
 from vyre_mlir.dialect.base import Converges, Op, Pure, Type
-from vyre_mlir.dialect.kernel_ops import Access, KernelOp, Operand, Result
+from vyre_mlir.dialect.kernel_ops import Access, Float, KernelOp, Operand, Result, Scope, Word
+
+_FORMAT = Setting("format", forms.choice(["f16", "bf16"]))
+_PITCH = Setting("pitch", forms.U32)
+
+
+class Widen(KernelOp, name="widen", traits=[Pure]):
+    """The number that the low 16 bits of a word stand for. The other bits are zeros."""
+
+    uniform_in = Scope.GRID
+    settings = (_FORMAT,)
+    bits: Operand[Word]
+    number: Result[Float]
+
+
+class Narrow(KernelOp, name="narrow", traits=[Pure]):
+    """The bits of the half that is nearest to a number."""
+
+    uniform_in = Scope.GRID
+    settings = (_FORMAT,)
+    number: Operand[Float]
+    bits: Result[Word]
 
 
 class Matrix(Type, name="matrix"):
@@ -27,8 +51,8 @@ class MatrixRead(_MatrixAccess, name="matrix_read"):
     """Loads the left or the right factor of a product, whose elements are packed halves."""
 
     settings = (
-        Setting("pitch", forms.U32),
-        Setting("format", forms.choice(["f16", "bf16"])),
+        _PITCH,
+        _FORMAT,
         Setting("side", forms.choice(["left", "right"])),
         Setting("transposed", forms.FLAG, False),
     )
@@ -47,5 +71,33 @@ class MatrixMultiply(KernelOp, name="matrix_multiply", traits=[Converges]):
 class MatrixWrite(_MatrixAccess, name="matrix_write"):
     """Stores a matrix of `f32`."""
 
-    settings = (Setting("pitch", forms.U32),)
+    settings = (_PITCH,)
     total: Operand[Matrix]
+
+
+class MatrixSpread(_MatrixAccess, name="matrix_spread"):
+    """Loads consecutive `f32`s, and gives the matrix in which each fills one row."""
+
+    rows: Result[Matrix]
+
+
+class MatrixScale(KernelOp, name="matrix_scale", traits=[Converges]):
+    """The product of two matrices of `f32`, element by element."""
+
+    total: Operand[Matrix]
+    factors: Operand[Matrix]
+    scaled: Result[Matrix]
+
+
+class MatrixPack(KernelOp, name="matrix_pack", traits=[Pure]):
+    """Two numbers as the halves of a word. With matrix units, that is one instruction."""
+
+    uniform_in = Scope.GRID
+    settings = (_FORMAT,)
+    low: Operand[Float]
+    high: Operand[Float]
+    word: Result[Word]
+
+
+class MatrixSync(KernelOp, name="matrix_sync", traits=[Converges]):
+    """A barrier for one subgroup, which orders its accesses to workgroup memory."""

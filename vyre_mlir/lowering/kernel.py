@@ -35,7 +35,6 @@ SELDOM_RUN = "vyre.seldom"
 # It fails only if the caller has passed a shape that is larger than the buffer.
 BY_SHAPE = "vyre.by_shape"
 ON_INTEGERS = "vyre.on_integers"  # Marks an op that uses `f64` only to divide 32-bit integers.
-WIDENS = "vyre.widens"  # Names the format of the half that a load has just turned into this `f32`.
 
 
 def attach_target(

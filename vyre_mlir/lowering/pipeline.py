@@ -41,6 +41,7 @@ OPTIMIZE = (
     "vyre-forward-memory",
     "vyre-share-loops",
     "vyre-use-matrix-units",
+    "vyre-multiply-rows",
     "vyre-stage-operands",
     "vyre-coarsen",
     "vyre-privatize-atomics",

@@ -12,8 +12,11 @@ from vyre_mlir.lowering.walk import blocks, children, nested
 
 COSTLY = 16  # The price of a float division or a transcendental function, in instructions.
 _UNFUSED = 40  # How many instructions stand for each Fma where the driver does not fuse it.
-_MENDED = 4  # A GPU's Fma is one instruction, but has a long version for tiny operands beside it.
-_TRANSCENDENTALS = "exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh sqrt rsqrt"
+_MENDED = 2  # A GPU's Fma is one instruction, but has a long version for tiny operands beside it.
+_TRANSCENDENTALS = (
+    "exp exp2 expm1 log log2 log10 log1p powf sqrt rsqrt erf erfc "
+    "sin cos tan asin acos atan atan2 sinh cosh tanh"
+)
 
 
 class CostModel:
@@ -49,7 +52,8 @@ class InstructionCount(CostModel):
         **dict.fromkeys(("arith.constant", "arith.bitcast", "scf.yield", "vyre.binding"), 0),
         **dict.fromkeys(ACCESSES, 4),
         REPORT: 0,  # Its mask is nearly always false, and shares a branch with its neighbours'.
-        "arith.divf": COSTLY,
+        **dict.fromkeys(("arith.divf", "arith.remf", "vyre.length"), COSTLY),
+        **dict.fromkeys(("vyre.widen", "vyre.narrow"), 8),
         **{f"math.{name}": COSTLY for name in _TRANSCENDENTALS.split()},
     }
     usual_trips = 16

@@ -11,6 +11,7 @@ from vyre_mlir.lowering.analysis.effects import (
     observable_buffers,
     unknown_ops,
 )
+from vyre_mlir.lowering.analysis.elements import stored_element
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.analysis.ranges import Facts
 from vyre_mlir.lowering.walk import blocks, body, nested, results_of, stage_of
@@ -20,7 +21,7 @@ def iterations_are_independent(loop: ir.Operation) -> bool:
     """Whether no iteration of a loop that counts by one depends on another through memory.
 
     Each buffer that the loop changes must either be accumulated into, or be accessed at a single
-    index that is different in every iteration.
+    index that is different in every iteration. That may be the index of a byte or a half.
     """
     if unknown_ops(loop):
         return False
@@ -31,16 +32,23 @@ def iterations_are_independent(loop: ir.Operation) -> bool:
     inner = (block for op in nested(loop, *CONTROL_FLOW) for block in blocks(op))
     arguments = [value for block in inner for value in block.arguments]
     changing = dependents([*arguments, *results_of(loop, "vyre.read", *ATOMICS)])
-    _, most_trips = Facts(stage_of(loop)).at(loop).trips(loop)
+    facts = Facts(stage_of(loop))
+    _, most_trips = facts.at(loop).trips(loop)
 
-    def has_a_word_for_each_iteration(words: ir.Value) -> bool:
+    def has_a_place_for_each_iteration(words: ir.Value) -> bool:
         accesses = accesses_to(words, loop)
-        index, *others = (forms(op.operands[INDEX]) for op in accesses)
-        if any(op.name in ATOMICS for op in accesses) or any(it != index for it in others):
+        places, size = [op.operands[INDEX] for op in accesses], 1
+        if any(op.name in ATOMICS for op in accesses):
+            if not (element := stored_element(accesses, facts)):
+                return False
+            places, size = [element[0]], element[1]
+        index, *others = map(forms, places)
+        if any(it != index for it in others):
             return False
         stride, rest = index.weight(counter), index.weights.keys() - {counter}
-        wraps_onto_itself = (stride & -stride) * most_trips > WORD
+        # An element whose offset would wrap is out of bounds.
+        wraps_onto_itself = (stride & -stride) // size * most_trips > WORD
         is_rest_fixed = all(changing.isdisjoint(factors(term)) for term in rest)
-        return stride != 0 and not wraps_onto_itself and is_rest_fixed
+        return stride & -stride >= size and not wraps_onto_itself and is_rest_fixed
 
-    return all(map(has_a_word_for_each_iteration, buffers))
+    return all(map(has_a_place_for_each_iteration, buffers))

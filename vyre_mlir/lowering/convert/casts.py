@@ -24,12 +24,10 @@ from vyre_mlir.lowering.convert.integers import (
 )
 from vyre_mlir.lowering.convert.mixed import by_kind, for_each_kind
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
+from vyre_mlir.lowering.halves import rounded
 from vyre_mlir.lowering.walk import known, setting
 
-HALF_FORMATS = {
-    DataType.F16: (formats.to_f16, formats.from_f16),
-    DataType.BF16: (formats.to_bf16, formats.from_bf16),
-}
+HALF_FORMATS = {DataType.F16: "f16", DataType.BF16: "bf16"}
 _NARROW = (DataType.U8, DataType.U16, DataType.I8, DataType.I16)
 _LARGEST_AS_F64 = int.from_bytes(struct.pack("<d", LARGEST), "little")
 
@@ -165,8 +163,7 @@ def _cast(conversion: Conversion, op: ir.Operation) -> ir.Value | Sequence[ir.Va
     kind = cast_kind(target, datum.kind)
     assert kind, "the verifier has checked the cast"
     if target in HALF_FORMATS:
-        narrow, restore = HALF_FORMATS[target]
-        return restore(narrow(as_float(conversion, datum)))
+        return rounded(HALF_FORMATS[target], as_float(conversion, datum))
     if target in _NARROW:
         return _to_narrow(datum, 8 * target.min_bytes(), signed=kind == I32)
     if kind in (U32, I32):

@@ -14,6 +14,8 @@ from vyre_mlir.lowering.convert.integers import (
     saturating_sub,
     widen,
 )
+from vyre_mlir.lowering.halves import NARROW, WIDEN
+from vyre_mlir.lowering.walk import Rule, setting
 
 NAN = 0x7FC0_0000
 INFINITY = 0x7F80_0000
@@ -74,6 +76,16 @@ def from_bf16(half: ir.Value) -> ir.Value:
 
 def to_bf16(x: ir.Value) -> ir.Value:
     return build.select(is_nan(x), NAN >> 16, _drop_bits(build.as_bits(x), 16))
+
+
+def _spell_out(op: ir.Operation) -> ir.Value:
+    to_half, from_half = {"f16": (to_f16, from_f16), "bf16": (to_bf16, from_bf16)}[
+        setting(op, "format")
+    ]
+    return (to_half if op.name == NARROW else from_half)(op.operands[0])
+
+
+HALF_RULES: dict[str, Rule] = dict.fromkeys((NARROW, WIDEN), _spell_out)
 
 
 def f64_magnitude(wide: ir.Value) -> ir.Value:

@@ -14,7 +14,7 @@ from vyre_mlir.lowering.convert.conversion import Conversion, lowers, refuse
 from vyre_mlir.lowering.convert.copies import copy_bytes, stays_unchanged
 from vyre_mlir.lowering.convert.integers import halves, join, popcount, saturating_sub
 from vyre_mlir.lowering.convert.values import HEAD_WORDS, Datum, Mixed, cases
-from vyre_mlir.lowering.kernel import WIDENS, fast_math
+from vyre_mlir.lowering.halves import narrow, widen
 from vyre_mlir.lowering.walk import at_start, body, definition, setting, users
 
 # The ops that touch only whole elements of a buffer.
@@ -63,13 +63,8 @@ def load(
         return [*(buffer.run(build.add(index, k), saturating_sub(length, k)) for k in head), length]
     words = buffer.element(index, element.min_bytes())
     if kind == F32:
-        value = (
-            HALF_FORMATS[element][1](*words) if element in HALF_FORMATS else build.as_float(*words)
-        )
-        if element in HALF_FORMATS and fast_math(conversion.stage):
-            definition(value).attributes[WIDENS] = build.attribute(
-                "f16" if element == DataType.F16 else "bf16"
-            )
+        format = HALF_FORMATS.get(element)
+        value = widen(format, *words) if format else build.as_float(*words)
         return [value if element == DataType.F16 else conversion.flush(value)]
     return words if kind.is_raw or len(words) == 1 else [join(*words)]
 
@@ -85,9 +80,9 @@ def _stored_words(conversion: Conversion, element: DataType, datum: Datum) -> Se
     if element == DataType.F32:
         fits = datum.kind.is_float or datum.kind == U32
         return [conversion.visible_bits(as_float(conversion, datum)) if fits else build.constant(0)]
-    if element in HALF_FORMATS:
-        narrow, _ = HALF_FORMATS[element]
-        return [narrow(as_float(conversion, datum)) if datum.kind.is_float else build.constant(0)]
+    if format := HALF_FORMATS.get(element):
+        fits = datum.kind.is_float
+        return [narrow(format, as_float(conversion, datum)) if fits else build.constant(0)]
     return as_words(datum, -(-element.min_bytes() // 4))
 
 

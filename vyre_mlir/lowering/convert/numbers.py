@@ -12,6 +12,7 @@ from vyre_mlir.lowering.convert.conversion import Conversion, lowers
 from vyre_mlir.lowering.convert.integers import join, sign_bit
 from vyre_mlir.lowering.convert.mixed import for_each_kind
 from vyre_mlir.lowering.convert.values import Datum
+from vyre_mlir.lowering.halves import rounded
 from vyre_mlir.lowering.walk import setting
 
 _FLOATS, _SIGNED = (F32, DOUBLE), (I32, I64)
@@ -45,14 +46,13 @@ def _to_float(conversion: Conversion, datum: Datum, bits: int) -> ir.Value:
 
 def _to_half(x: ir.Value, target: DataType) -> ir.Value:
     """A double is first rounded to odd, after which a second rounding does no harm."""
-    narrow, restore = HALF_FORMATS[target]
     if build.is_wide(x):
         bits = build.as_bits(x)
         odd = build.or_(bits, build.add(build.and_(bits, _DROPPED), _DROPPED))
         vanishes = build.compare_floats("olt", build.fabs(x), _LEAST_NORMAL)
         kept = build.select(vanishes, build.and_(bits, sign_bit(bits)), build.and_(odd, ~_DROPPED))
         x = build.convert("truncf", build.as_float(kept), build.float_type())
-    return restore(narrow(x))
+    return rounded(HALF_FORMATS[target], x)
 
 
 @lowers("vyre.convert")

@@ -23,9 +23,10 @@ from vyre_mlir.lowering.convert import (  # noqa: F401
 )
 from vyre_mlir.lowering.convert.conversion import Conversion, refuse
 from vyre_mlir.lowering.convert.copies import declare_tags, require_none_pending
+from vyre_mlir.lowering.convert.formats import HALF_RULES
 from vyre_mlir.lowering.convert.survey import Survey
 from vyre_mlir.lowering.kernel import kernels, new_kernel, new_stage
-from vyre_mlir.lowering.walk import before, body, children, terminator
+from vyre_mlir.lowering.walk import before, body, children, rewrite_each, terminator
 
 
 def _require_no_functions(module: ir.Operation) -> None:
@@ -66,6 +67,8 @@ def to_kernel(module: ir.Operation) -> None:
             declare_tags(conversion)
             conversion.lower_block(body(program))
             require_none_pending(conversion)
+        if not conversion.fast_math:
+            rewrite_each(stage, HALF_RULES)
         for name, table in (("vyre.faults", conversion.faults), ("vyre.prints", conversion.prints)):
             if table:
                 stage.parent.attributes[name] = build.attribute([*map(dataclasses.asdict, table)])

@@ -7,6 +7,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
+from vyre_mlir.lowering.convert.formats import HALF_RULES
 from vyre_mlir.lowering.floats import (
     arcs,
     division,
@@ -121,6 +122,7 @@ class _Expansion:
         self.roots: dict[ir.Value, Root] = {}
         self.radicands: dict[ir.Value, Bound] = {}  # For each root, the bound of its operand.
         self.rules: dict[str, Rule] = {**self.flushing.rules, "arith.divf": self.divide}
+        self.rules |= HALF_RULES
         if self.target.is_simt and not self.is_fast:
             self.rules |= {"arith.cmpf": _hide_limit, **mending_rules(stage)}
         if not self.target.fused_fma:

@@ -22,6 +22,7 @@ from vyre_mlir.lowering.optimize import (  # noqa: F401
     promotion,
     proving,
     remainders,
+    row_products,
     sharing,
     slices,
     spread,

@@ -14,6 +14,7 @@ from vyre_mlir.lowering.analysis.affine import Affine, atom
 from vyre_mlir.lowering.analysis.dataflow import backward_slice
 from vyre_mlir.lowering.analysis.effects import INDEX, WORDS
 from vyre_mlir.lowering.editing import copy
+from vyre_mlir.lowering.halves import require_matrix_units
 from vyre_mlir.lowering.kernel import remark, target_of
 from vyre_mlir.lowering.optimize.coarsen import jam_tiles
 from vyre_mlir.lowering.optimize.placement import Placement, mask_stores, unplaced_stages
@@ -58,7 +59,8 @@ class _Panel:
         )
         across, counter = self._length // HALVES_PER_QUAD, body(loop).arguments[0]
         index_ops = backward_slice(
-            [factor.fetch.operands[INDEX]], lambda it: it == counter or it in placement.coordinates
+            [factor.half.load.operands[INDEX]],
+            lambda it: it == counter or it in placement.coordinates,
         )
         for turn in range(self._rows * across // threads):
             number = build.add(placement.lane, turn * threads)
@@ -80,8 +82,8 @@ class _Panel:
                 copy(op, renaming)
             quad_type = ir.VectorType.get([QUAD], build.int_type())
             source = (
-                factor.fetch.operands[WORDS],
-                renaming[factor.fetch.operands[INDEX]],
+                factor.half.load.operands[WORDS],
+                renaming[factor.half.load.operands[INDEX]],
                 build.constant(True),
             )
             quad, exists = build.emit("vyre.fetch", quad_type, *source), build.less(wanted, trips)
@@ -206,7 +208,7 @@ def _use_matrix_units(placement: Placement) -> None:
         replace(product.loop, [build.fadd(product.loop.operands[3], build.as_float(total))])
     placement.finish()
     jam_tiles(stage)
-    stage.attributes["vyre.needs_matrices"] = build.attribute(product.format)
+    require_matrix_units(stage, product.format)
     remark(stage, _PASS, f"a product of {product.format} runs on the matrix units")
 
 

@@ -152,6 +152,20 @@ def _merge_word(pieces: Pieces) -> bool:
     return True
 
 
+def store_whole_words(stage: ir.Operation) -> None:
+    if _split_shifts(body(stage), Polynomials(), {}):
+        tidy(stage)
+    updates, forms = nested(stage, "vyre.update"), Polynomials()
+    holders = dict.fromkeys(op.block for op in updates)
+    groups = [pieces for block in holders for pieces in _group_pieces(block, forms)]
+    for op in updates:
+        if _INVOCATION in op.attributes:
+            del op.attributes[_INVOCATION]
+    if count := sum(map(_merge_word, groups)):
+        remark(stage, _PASS, f"{count} words of narrow elements are stored whole")
+        tidy(stage)
+
+
 @named_pass(_PASS)
 def merge_narrow(module: ir.Operation) -> None:
     """Loads and stores whole words where a thread has all of their bytes or halves.
@@ -163,14 +177,4 @@ def merge_narrow(module: ir.Operation) -> None:
     race. No access of the same invocation that may touch the word can lie between its parts.
     """
     for stage in stages(module):
-        if _split_shifts(body(stage), Polynomials(), {}):
-            tidy(stage)
-        updates, forms = nested(stage, "vyre.update"), Polynomials()
-        holders = dict.fromkeys(op.block for op in updates)
-        groups = [pieces for block in holders for pieces in _group_pieces(block, forms)]
-        for op in updates:
-            if _INVOCATION in op.attributes:
-                del op.attributes[_INVOCATION]
-        if count := sum(map(_merge_word, groups)):
-            remark(stage, _PASS, f"{count} words of narrow elements are stored whole")
-            tidy(stage)
+        store_whole_words(stage)

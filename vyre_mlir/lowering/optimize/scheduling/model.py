@@ -170,7 +170,7 @@ class Estimate:
         execution, place = self._execution, stream.place
         (runs, written), (made, batch) = execution.copies(place), self._requests(stream)
         # Stores of narrow elements are atomics too, unless a thread has whole words of them.
-        is_merged = made.are_whole and any(0 < stride < 1 for stride in stream.strides)
+        is_merged = made.are_whole and any(0 < it < 1 for it in (*stream.strides, *stream.steps))
         weight = runs / batch * (_ATOMIC_COST if stream.kind == "atomic" and not is_merged else 1)
         # Each request for a staged operand has its own clamps to compute.
         each = _FOR_ACCESS * (3 if execution.staged_operand(place) else 1)

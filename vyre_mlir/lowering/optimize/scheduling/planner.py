@@ -24,6 +24,7 @@ from vyre_mlir.lowering.optimize.scheduling.profile import Profile
 from vyre_mlir.lowering.optimize.scheduling.schedule import AXES, ONES, QUAD, Schedule, set_schedule
 from vyre_mlir.lowering.optimize.scheduling.search import Cost, Search, Space
 from vyre_mlir.lowering.optimize.scheduling.selection import Offer, Selection
+from vyre_mlir.lowering.optimize.scheduling.strides import per_quad
 from vyre_mlir.lowering.walk import setting
 
 # The least gains that the model for a GPU, and the coarser one for a CPU, are trusted with.
@@ -31,6 +32,7 @@ _WORTH_A_CHANGE = {True: 1.1, False: 1.5}
 MOST_VERSIONS = 4
 _CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
+_LONG_ROWS = Schedule(sharers=THREADS, unroll=2 * QUAD), 1536
 
 
 def put_contiguous_axis_first(axes: Axes) -> None:
@@ -66,10 +68,10 @@ class Planner:
     def _ranked(self, case: Case, hints: list[Schedule]) -> list[Schedule]:
         """The schedules for one case, from the best. The `hints` were the best for other cases."""
         search, counts = self._searches[case], self._cases.launch(case).counts
-        per_quad = max(self._cases.alignment.counts[0], QUAD)
+        in_quad = max(self._cases.alignment.counts[0], QUAD)
         if not self._target.is_simt:
-            return search.rank(processor.candidates(self._profile, counts, per_quad // QUAD))
-        space = Space(self._profile, counts, per_quad)
+            return search.rank(processor.candidates(self._profile, counts, in_quad // QUAD))
+        space = Space(self._profile, counts, in_quad)
         fixed = [it for it in space.for_accumulation() if search.cost(it) < math.inf]
         return fixed or search.climb(space, filter(space.allows, hints))
 
@@ -92,7 +94,7 @@ class Planner:
             gain = selection.cost(other, other) / selection.cost(case, case)
             return can_use and gain > (1 if self._target.is_simt else _WORTH_A_CHANGE[False])
 
-        special = [*self._on_matrix_units(), *self._rows_in_registers()]
+        special = [*self._on_matrix_units(), *self._for_repeated_rows()]
         room = _CODE_BUDGET * (1 - len(special) / MOST_VERSIONS)
         return special + selection.offers(list(filter(is_useful, best)), most - len(special), room)
 
@@ -115,28 +117,39 @@ class Planner:
         if fits:
             yield offer
 
-    def _rows_in_registers(self) -> Iterator[Offer]:
-        """A version for rows that a warp can hold, if several loops pass over the same row.
+    def _for_repeated_rows(self) -> Iterator[Offer]:
+        """Versions that load a row from memory only once, if several loops pass over it.
 
-        Those loops become straight code, in which a load or a term that they repeat is made once.
+        Where a warp can hold the row, those loops become straight code, in which a load or a term
+        that they repeat is made once. A longer row gets a whole workgroup, so that a compute unit
+        has few rows at a time and they stay in its cache.
         """
         loops, size = self._profile.loops, WARP * _IN_REGISTERS
         loads = (it for it in self._streams(size) if it.kind == "load" and any(it.strides))
-        passes = {(it.buffer, it.place.loop) for it in loads if it.steps == (1,)}
+        along = [it for it in loads if it.steps in ((1,), (1 / 2,))]
+        passes = {(it.buffer, it.place.loop) for it in along}
         is_read_again = len(passes) > len({buffer for buffer, _ in passes})
         are_alike = len({tuple(loop.op.operands[:2]) for loop in loops}) == 1
         are_shareable = all(it.sharing and not (it.axes or it.needs_own_workgroup) for it in loops)
         first = next((case for case in self._searches if case.length), None)
-        if self._target.is_simt and first and is_read_again and are_alike and are_shareable:
-            least = size // 2 + 1
-            case = Case(
-                first.is_aligned, None, Band(f"{least} to {size}-step", least, size, size + 1)
-            )
-            shared = Schedule(sharers=WARP, width=QUAD, unroll=_IN_REGISTERS, is_one_chunk=True)
-            yield Offer(
-                dataclasses.replace(shared, threads=(2, 1, 1), multiple=self._cases.multiple(case)),
+        if not (self._target.is_simt and first and is_read_again and are_alike and are_shareable):
+            return
+
+        width = max(per_quad(*it.steps) for it in along)
+
+        def offer(schedule: Schedule, least: int, most: int = 0) -> Offer:
+            name = f"{least} to {most}-step" if most else "very long"
+            case = Case(first.is_aligned, None, Band(name, least, most or least, most and most + 1))
+            return Offer(
+                dataclasses.replace(schedule, width=width, multiple=self._cases.multiple(case)),
                 case,
             )
+
+        held = Schedule((2, 1, 1), sharers=WARP, unroll=_IN_REGISTERS, is_one_chunk=True)
+        yield offer(held, size // 2 + 1, size)
+        # Sharers would only wait for the one that runs an ordered loop.
+        if not any(it.sharing and it.sharing.terms for it in loops):
+            yield offer(*_LONG_ROWS)
 
     def is_worth_it(self, schedule: Schedule) -> bool:
         """Whether the model expects a clear gain over the workgroups that the program gives."""

@@ -6,18 +6,19 @@ from typing import NamedTuple
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.affine import atom
 from vyre_mlir.lowering.analysis.dataflow import LOOPS
-from vyre_mlir.lowering.analysis.effects import ATOMICS, INDEX, MASK, REPORT, is_pure
+from vyre_mlir.lowering.analysis.effects import INDEX, MASK, REPORT, is_pure
+from vyre_mlir.lowering.analysis.elements import LoadedHalf, loaded_half
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
-from vyre_mlir.lowering.kernel import WIDENS, fast_math, target_of
+from vyre_mlir.lowering.kernel import fast_math, target_of
 from vyre_mlir.lowering.optimize.scheduling.options import Operand, Options
 from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule
 from vyre_mlir.lowering.walk import (
     body,
-    definition,
     known,
+    made_by,
     nested,
     producer,
-    setting,
+    users,
     yielded,
 )
 
@@ -32,7 +33,7 @@ class Factor(NamedTuple):
 
     operand: Operand
     axis: int
-    fetch: ir.Operation
+    half: LoadedHalf
 
 
 class Product(NamedTuple):
@@ -53,13 +54,28 @@ def matrix_schedule(stage: ir.Operation) -> Schedule:
 
 
 def _factor(operand: Operand) -> Factor | None:
-    fetches = [
-        op for op in operand.ops if op.name == "vyre.fetch" and known(op.operands[INDEX]) is None
-    ]
-    axes = operand.axes - {2}  # The third axis counts the products of a batch.
-    if len(fetches) != 1 or len(axes) != 1 or known(fetches[0].operands[MASK]) != 1:
+    half, axes = loaded_half(operand.value), operand.axes - {2}  # The third counts a batch.
+    if half is None or len(axes) != 1 or known(half.load.operands[MASK]) != 1:
         return None
-    return Factor(operand, min(axes), fetches[0]) if operand.along in (None, min(axes)) else None
+    is_gathered = any(
+        op != half.load and op.name == "vyre.fetch" and known(op.operands[INDEX]) is None
+        for op in operand.ops
+    )
+    is_straight = operand.along in (None, min(axes)) and not is_gathered
+    return Factor(operand, min(axes), half) if is_straight else None
+
+
+def added_product(loop: ir.Operation, position: int) -> list[ir.Value]:
+    """The two factors whose product is all that a loop adds to a carried value, or else none."""
+    total, step = body(loop).arguments[position + 1], producer(yielded(body(loop))[position])
+    if step is None or users(total) != [step] or len(users(step.results[0])) != 1:
+        return []
+    if step.name == "math.fma" and step.operands[2] == total:
+        return list(step.operands)[:2]
+    if step.name != "arith.addf":
+        return []
+    term = made_by(step.operands[step.operands[0] == total], "arith.mulf")
+    return list(term.operands) if term else []
 
 
 def find_product(stage: ir.Operation, options: Options) -> Product | None:
@@ -67,7 +83,7 @@ def find_product(stage: ir.Operation, options: Options) -> Product | None:
     loops, target = nested(stage, *LOOPS), target_of(stage)
     if not 0 < target.matrix_size**2 == math.prod(SUBGROUPS) * target.subgroup_size:
         return None  # A workgroup has a thread for each element of a matrix, in whole subgroups.
-    if not fast_math(stage) or len(loops) != 1 or nested(stage, REPORT, *ATOMICS):
+    if not fast_math(stage) or len(loops) != 1 or nested(stage, REPORT):
         return None
     (loop,) = loops
     if (
@@ -77,18 +93,13 @@ def find_product(stage: ir.Operation, options: Options) -> Product | None:
         or not is_pure(loop)
     ):
         return None
-    total, sum_op = body(loop).arguments[1], producer(yielded(body(loop))[0])
-    if sum_op is None or sum_op.name != "arith.addf" or total not in sum_op.operands:
-        return None
-    term = producer(sum_op.operands[sum_op.operands[0] == total])
-    operands = [it for it in options.operands(loop) if term and it.value in term.operands]
+    operands = [it for it in options.operands(loop) if it.value in added_product(loop, 0)]
     found = sorted(filter(None, map(_factor, operands)), key=lambda factor: factor.axis)
-    if term is None or term.name != "arith.mulf" or [factor.axis for factor in found] != [0, 1]:
+    if [factor.axis for factor in found] != [0, 1]:
         return None
     right, left = found
-    kind, other = (setting(definition(it.operand.value), WIDENS) for it in found)
-    is_supported = kind == other and kind in target.matrix_formats
-    return Product(loop, left, right, kind) if is_supported else None
+    is_supported = left.half.format == right.half.format in target.matrix_formats
+    return Product(loop, left, right, left.half.format) if is_supported else None
 
 
 def lies_in_quads(product: Product, coordinates: list[ir.Value], multiple: tuple[int, ...]) -> bool:
@@ -96,11 +107,9 @@ def lies_in_quads(product: Product, coordinates: list[ir.Value], multiple: tuple
     forms, loop = Polynomials(), product.loop
 
     def is_aligned(factor: Factor) -> bool:
-        shift, along = producer(factor.fetch.operands[INDEX]), factor.operand.along
-        if shift is None or shift.name != "arith.shrui" or known(shift.operands[1]) != 2:
-            return False
+        along = factor.operand.along
         moving = body(loop).arguments[0] if along is None else coordinates[along]
-        others = forms(shift.operands[0]) - atom(moving) * 2  # It counts bytes.
+        others = forms(factor.half.offset) - atom(moving) * 2  # It counts bytes.
         count = forms.trips_alignment(loop) if along is None else multiple[along]
         is_apart = not any(moving in factors(term) for term in others.weights)
         return is_apart and forms.alignment(others) >= 4 * QUAD and count >= HALVES_PER_QUAD

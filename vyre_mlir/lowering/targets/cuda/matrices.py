@@ -11,7 +11,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering import build
 from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, defined_by
 from vyre_mlir.lowering.targets.cuda.atomics import Address
-from vyre_mlir.lowering.targets.cuda.instructions import nvvm, register
+from vyre_mlir.lowering.targets.cuda.instructions import assembly, nvvm, register
 from vyre_mlir.lowering.walk import definition, nested, rewrite_each, setting
 
 _SIDE, _BLOCKS = 8, 4
@@ -71,12 +71,33 @@ def _write(op: ir.Operation, address: Address) -> Sequence[ir.Value]:
     return []
 
 
+def _spread(op: ir.Operation, address: Address) -> ir.Value:
+    words, index, _ = op.operands
+    first = build.add(index, build.div(register("laneid"), 4))
+    upper, lower = (
+        build.emit("llvm.load", build.float_type(), address(words, build.add(first, down)))
+        for down in (0, _SIDE)
+    )
+    return build.vector([upper, upper, lower, lower] * 2)
+
+
+def _pack(op: ir.Operation) -> ir.Value:
+    low, high = op.operands
+    return assembly(f"cvt.rn.{setting(op, 'format')}x2.f32", build.int_type(), high, low)
+
+
+def _sync_warp(_: ir.Operation) -> Sequence[ir.Value]:
+    build.intrinsic("nvvm.bar.warp.sync", build.constant(-1))
+    return []
+
+
 def lower_matrices(stage: ir.Operation, address: Address) -> None:
     """Every matrix that crosses a branch or a loop is a total."""
     products = nested(stage, "vyre.matrix_multiply")
     if not products:
         return
-    formats = {op: setting(definition(op.operands[0]), "format") for op in products}
+    for op in products:
+        op.attributes["format"] = definition(op.operands[0]).attributes["format"]
     totals = ir.VectorType.get([2 * _BLOCKS], build.float_type())
     for value in (it for op in nested(stage, *CONTROL_FLOW) for it in defined_by(op)):
         if value.type == Matrix.get():
@@ -84,7 +105,11 @@ def lower_matrices(stage: ir.Operation, address: Address) -> None:
     rules = {
         "vyre.matrix_zero": lambda _: build.constant(0.0, totals),
         "vyre.matrix_read": lambda op: _read(op, address),
-        "vyre.matrix_multiply": lambda op: _multiply(op, formats[op]),
+        "vyre.matrix_multiply": lambda op: _multiply(op, setting(op, "format")),
+        "vyre.matrix_spread": lambda op: _spread(op, address),
+        "vyre.matrix_scale": lambda op: build.emit("llvm.fmul", totals, *op.operands),
+        "vyre.matrix_pack": _pack,
+        "vyre.matrix_sync": _sync_warp,
         "vyre.matrix_write": lambda op: _write(op, address),
     }
     rewrite_each(stage, rules)

@@ -33,6 +33,24 @@ def matrix_features(target: Target) -> list[str]:
     ]
 
 
+def _pack(op: ir.Operation) -> ir.Value:
+    halves = ir.Type.parse(f"vector<2x{setting(op, 'format')}>")
+    pair = build.emit("spirv.FConvert", halves, numbers := build.vector(list(op.operands)))
+    if setting(op, "format") == "f16":
+        return build.emit("spirv.Bitcast", build.int_type(), pair)
+    # MLIR has no bit cast of a `bf16`, but its bits are the upper half of the same number's `f32`.
+    rounded = build.emit("spirv.FConvert", numbers.type, pair)
+    low, high = (build.as_bits(build.element(rounded, n)) for n in (0, 1))
+    return build.or_(build.shr(low, 16), high)
+
+
+def _sync_subgroup(_: ir.Operation) -> list[ir.Value]:
+    scopes = dict.fromkeys(("execution_scope", "memory_scope"), enum("scope", "Subgroup"))
+    ordered = enum("memory_semantics", "AcquireRelease|WorkgroupMemory|MakeAvailable|MakeVisible")
+    build.create("spirv.ControlBarrier", attributes=scopes | {"memory_semantics": ordered})
+    return []
+
+
 def matrix_rules(
     stage: ir.Operation, size: int, pointer: Callable[..., ir.Value]
 ) -> dict[str, Rule]:
@@ -50,17 +68,19 @@ def matrix_rules(
             value.set_type(totals)
 
     def access(op: ir.Operation) -> tuple[ir.Value, ir.Value, dict[str, ir.Attribute]]:
-        layout = "ColumnMajor" if "transposed" in op.attributes else "RowMajor"
+        by_columns = "transposed" in op.attributes or op.name == "vyre.matrix_spread"
+        layout = "ColumnMajor" if by_columns else "RowMajor"
         settings = {
             "matrix_layout": enum("coop_matrix_layout_khr", layout),
             "memory_operand": enum("memory_access", "NonPrivatePointer"),
         }
         first = pointer(*op.operands[:2], ir.VectorType.get([_QUAD], build.int_type()))
-        return first, build.constant(setting(op, "pitch") // _QUAD), settings
+        return first, build.constant(setting(op, "pitch", 0) // _QUAD), settings
 
     def read(op: ir.Operation) -> ir.Value:
         first, pitch, settings = access(op)
-        type = type_of(setting(op, "format"), _USES[setting(op, "side")])
+        side = setting(op, "side")
+        type = type_of(setting(op, "format"), _USES[side]) if side else totals
         return build.emit("spirv.KHR.CooperativeMatrixLoad", type, first, pitch, **settings)
 
     def write(op: ir.Operation) -> list[ir.Value]:
@@ -75,6 +95,10 @@ def matrix_rules(
             "spirv.CompositeConstruct", totals, build.constant(0.0)
         ),
         "vyre.matrix_read": read,
+        "vyre.matrix_spread": read,  # With a pitch of 0, all its columns are the same.
+        "vyre.matrix_scale": lambda op: build.emit("spirv.FMul", totals, *op.operands),
+        "vyre.matrix_pack": _pack,
+        "vyre.matrix_sync": _sync_subgroup,
         "vyre.matrix_multiply": lambda op: build.emit(
             "spirv.KHR.CooperativeMatrixMulAdd", totals, *op.operands
         ),

@@ -228,7 +228,9 @@ class Variables:
         self, op: ir.Operation, name: str, values: list[ir.Value], *orderings: str
     ) -> list[ir.Value]:
         words, index, mask = op.operands[:3]
-        scope = enum("scope", "Workgroup" if is_workgroup_memory(words) else "Device")
+        # Under Vulkan's memory model, the scope of the whole device is an optional feature.
+        widest = "QueueFamily" if self._is_explicit else "Device"
+        scope = enum("scope", "Workgroup" if is_workgroup_memory(words) else widest)
         relaxed = dict.fromkeys(orderings, enum("memory_semantics", "None"))
 
         def apply() -> list[ir.Value]:
