@@ -19,13 +19,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ops_arrays
+import ops_dense
 from ops_case import Case, Data
 from tables import table
 
 import vyre_mlir as vy
 from vyre_mlir.runtime.device import Device, find_device
 
-CASES = [*ops_arrays.CASES]
+CASES = [*ops_arrays.CASES, *ops_dense.CASES]
 BATCHES, BATCH_SECONDS, LONGEST_BATCH = 5, 0.015, 100
 
 

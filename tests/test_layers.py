@@ -18,12 +18,12 @@ PACKAGE = Path(vyre_mlir.__file__).parent
 LAYERS = {
     "": (
         *("errors", "support", "ir", "wire", "analysis", "program", "containers", "reference"),
-        *("frontend", "dialect", "linalg", "artifact", "lowering", "runtime", "driver", "jit"),
-        *("graph", "export", "tools", "lang", "ops"),
+        *("autodiff", "frontend", "dialect", "linalg", "artifact", "lowering", "runtime", "driver"),
+        *("jit", "graph", "export", "tools", "lang", "ops"),
     ),
     "lowering": (
-        *("build", "walk", "kernel", "spill", "analysis", "editing", "reports", "parameters"),
-        *("requirements", "launches", "interfaces"),
+        *("build", "walk", "kernel", "spill", "halves", "analysis", "editing", "reports"),
+        *("parameters", "requirements", "launches", "interfaces"),
         *("iree", "convert", "floats", "optimize", "targets", "pipeline", "points"),
         *("kernel_ir", "own_passes", "named_pipelines"),
         *("compiler", "exports"),
@@ -64,7 +64,7 @@ RELEASED = {
         load_graph load_kernel to_mlir validate""",
     "lang": "Array Const barrier f32 global_id group_id i32 local_id shared u32",
     "ops": """argmax argmin argsort bincount compress cumsum max min nonzero searchsorted sort
-        sum""",
+        sum attention csr_matmul layer_norm matmul rms_norm softmax""",
     "ir": "AllReduce CollectiveOp ExprExtension NodeExtension rewrite walk",
     "program": """Signature duplicate_self_exclusive_regions inline_calls reparent_program_children
         tag_program wrap_anonymous_region wrap_region""",

@@ -1,5 +1,6 @@
 """Operations on whole arrays, with NumPy's names and meanings: see docs/library.md."""
 
+from vyre_mlir.ops.attending import attention
 from vyre_mlir.ops.functions import (
     argmax,
     argmin,
@@ -14,18 +15,26 @@ from vyre_mlir.ops.functions import (
     sort,
     sum,
 )
+from vyre_mlir.ops.normalization import layer_norm, rms_norm, softmax
+from vyre_mlir.ops.products import csr_matmul, matmul
 
 __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "attention",
     "bincount",
     "compress",
+    "csr_matmul",
     "cumsum",
+    "layer_norm",
+    "matmul",
     "max",
     "min",
     "nonzero",
+    "rms_norm",
     "searchsorted",
+    "softmax",
     "sort",
     "sum",
 ]
