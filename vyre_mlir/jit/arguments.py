@@ -97,9 +97,11 @@ class ArrayParameters:
         return data.view(dtype).reshape(np.shape(value)) if array is None else np.asarray(array)
 
     def _wrong_dtype(self, name: str, wanted: np.dtype[Any], found: np.dtype[Any]) -> InputError:
+        element = scalar_type(found)
+        other = f"annotate its elements `{element!r}`" if element else "change the annotation"
         return self._signature.error(
             f"`{name}` holds {wanted}, but its array is {found}",
-            f"convert it with `.astype('{wanted}')`, or change the annotation",
+            f"convert it with `.astype('{wanted}')`, or {other}",
         )
 
 
