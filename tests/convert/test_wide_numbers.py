@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -27,13 +28,13 @@ from vyre_mlir.ir import (
     wide_literal,
     wide_load,
 )
-from vyre_mlir.lowering.convert.floats import _TRANSCENDENTALS
 from vyre_mlir.runtime.device import find_device
 
 U32, I32, F32 = DataType.U32, DataType.I32, DataType.F32
 U64, I64, F64 = DataType.U64, DataType.I64, DataType.F64
 DTYPES = {U64: np.uint64, I64: np.int64, F64: np.float64}
 LEAST_NORMAL, ULP = 2.0**-1022, 2.0**-52
+INEXACT = [op for op in UnaryOp if re.fullmatch("(exp|log)2?|a?(sin|cos|tan)h?", op)]
 INTEGERS = [0, 1, 2, -1, -7, 63, 65, 2**31, 2**32 - 1, 2**53 + 1, -(2**60) - 2**36 - 1, 2**63 - 1]
 REALS = [
     *(0.0, -0.0, 0.5, 1.0, -1.5, 2.5, 0.1, 3.0, 1 - ULP / 2, 1 + ULP, 2.0**52 - 0.5, -(2.0**63)),
@@ -112,7 +113,7 @@ def test_every_exact_operator_on_doubles(device, fast_math):
     zero, third = wide_literal(F64, 0.0), wide_literal(F64, 1 / 3)
     reals = [Expr.fma(a, b, c), a * b + c, Math(MathOp.COPYSIGN, (a, b))]
     reals += [a * zero, a + zero, zero - a, a.div(third), a.div(wide_literal(F64, 4.0))]
-    results = every_operator(kinds.DOUBLE, a, b, without=_TRANSCENDENTALS)
+    results = every_operator(kinds.DOUBLE, a, b, without=INEXACT)
     results += [Bitcast(U64, x) for x in reals]
     edges, hard = pairs_of(REALS, float), hard_reals(4000)
     with np.errstate(all="ignore"):
