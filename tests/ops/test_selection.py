@@ -1,11 +1,13 @@
 """`nonzero`, `compress` and `bincount`, the size of whose results depends on the data."""
 
+import math
+
 import numpy as np
 import pytest
 
 import vyre_mlir as vy
 from tests.ops.interpreting import interpreted
-from tests.ops.kit import FLOATS, INTEGERS, addends, assert_same, check, on_each_device, words
+from tests.ops.kit import FLOATS, INTEGERS, assert_same, check, on_each_device, words
 from vyre_mlir import ops
 
 
@@ -72,7 +74,7 @@ def test_bincount_is_numpys(device):
 
 
 @pytest.mark.long
-def test_weights_are_added_in_the_same_order_on_every_device(device):
+def test_sums_of_weights_have_the_same_bits_on_every_device(device):
     random = np.random.default_rng(0)
     x, weights = random.geometric(0.6, 9000).astype("i4"), random.standard_normal(9000)
     with interpreted():
@@ -81,11 +83,15 @@ def test_weights_are_added_in_the_same_order_on_every_device(device):
     assert_same(ops.bincount(x, weights, device=device), expected)
 
 
-def test_each_weight_is_added_once_wherever_its_bin_starts_and_ends():
-    x = np.repeat(np.arange(9), [0, 63, 1, 64, 0, 130, 3838, 4097, 5])[::-1]
-    weights = addends(len(x), "i1")
+def test_each_bin_sums_its_weights_accurately_at_its_own_scale():
+    finite = [[1e300, 1.0, -1e300 / 3], [5e-324] * 3, [], [1.7e308, -1e308], [1.0] + [1e-17] * 999]
+    others = [[1.0, math.inf], [-math.inf, 1e308], [math.inf, -math.inf], [math.nan], [1e308] * 2]
+    x = np.repeat(np.arange(10), [len(it) for it in finite + others])
     with interpreted():
-        assert_same(ops.bincount(x, weights, size=8), np.bincount(x, weights)[:8])
+        sums = ops.bincount(x, np.concatenate(finite + others), size=10)
+        assert_same(ops.bincount(x, x.astype("i1"), size=9), np.bincount(x, x)[:9])
+    assert sums[:5].tolist() == list(map(math.fsum, finite))
+    assert_same(sums[5:], np.array([math.inf, -math.inf, math.nan, math.nan, math.inf]))
 
 
 def test_a_graph_needs_the_size():

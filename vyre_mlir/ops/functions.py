@@ -129,11 +129,11 @@ def nonzero(
 ) -> Any:
     """For each axis, the positions of the true elements. `size` cuts or pads the results."""
     if size is not None:
-        return selection.nonzero_(a, None, size=size, fill_value=fill_value, device=device)
+        return selection.nonzero_(a, size=size, fill_value=fill_value, device=device)
 
     def exactly(a: Array) -> Any:
-        counted = selection.count_(a)
-        return selection.nonzero_(a, counted, size=int(counted[-1]))
+        masks, ends = selection.find_(a)
+        return selection.nonzero_(a, masks, ends, size=int(ends[-1]))
 
     return _sized_by_data("nonzero", exactly, [a], None, device)
 
@@ -152,15 +152,16 @@ def compress(
     """The elements, or slices, where the condition is true. `size` cuts or pads the result."""
     if size is not None:
         settings = {"axis": axis, "size": size, "fill_value": fill_value}
-        return selection.compress_(condition, a, None, **settings, out=out, device=device)
+        return selection.compress_(condition, a, **settings, out=out, device=device)
 
     def exactly(condition: Array, a: Array) -> Any:
         check_vector("condition", condition.shape)
         length = selection.axis_length(a.shape, axis)
-        if condition.size > length and not selection.count_(condition[length:])[-1]:
+        if condition.size > length and not selection.find_(condition[length:])[-1][-1]:
             condition = condition[:length]
-        counted = selection.count_(condition)
-        return selection.compress_(condition, a, counted, axis=axis, size=int(counted[-1]), out=out)
+        masks, ends = selection.find_(condition)
+        settings = {"axis": axis, "size": int(ends[-1]), "out": out}
+        return selection.compress_(condition, a, masks, ends, **settings)
 
     return _sized_by_data("compress", exactly, [condition, a], out, device)
 

@@ -1,10 +1,10 @@
 """The elements that a condition selects, and their positions.
 
-The true elements of each tile are counted. The running sum of the counts then says where each
-tile's selection ends in the result, so the tiles can be written in any order.
+The condition is packed into masks of 32 bits. The running sum of their counts says where each
+mask's selection ends in the result, so the elements can be written in any order.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from vyre_mlir.ops.keys import order_of, word_of
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.ops.scans import running_counts
 
-_TILE = 1024
-_BATCH = 8 * vl.SUBGROUP_SIZE  # A subgroup loads this many elements before it uses any.
+_BITS = 32
 
 
 class SelectionError(InputError, IndexError):
@@ -27,54 +26,49 @@ class SelectionError(InputError, IndexError):
 
 
 @vy.kernel
-def _count(condition: vl.Array, counts: vl.Array[vl.u32], order: vl.Const) -> None:
-    tile, count, per_word = vl.global_id(), 0, max(32 // order.bits, 1)
-    for word in range(_TILE // per_word):
-        first = tile * _TILE + word * per_word
-        count += sum(int(order.is_true(condition.get(first + k, 0))) for k in range(per_word))
-    counts[tile] = count
-
-
-@vy.kernel(workgroup=1)
-def _select_by_thread(
-    condition: vl.Array,
-    ends: vl.Array[vl.u32],
-    x: vl.Array,
-    out: vl.Array,
-    order: vl.Const,
-    gives_positions: vl.Const,
+def _pack(
+    condition: vl.Array, masks: vl.Array[vl.u32], counts: vl.Array[vl.u32], order: vl.Const
 ) -> None:
-    """It stores every element, and moves on only after a true one, so it has no branch to guess."""
-    stay_scalar()
-    tile = vl.group_id()
-    place, end = ends.get(tile - 1, 0), min(ends[tile], len(out))
-    for i in range(tile * _TILE, min((tile + 1) * _TILE, len(condition))):
-        if place < end:
-            out[place] = i if gives_positions else x.get(i, 0)
-        place += int(order.is_true(condition[i]))
+    i, mask = vl.global_id(), vl.u32(0)
+    for bit in vl.unroll(range(_BITS)):
+        mask |= vl.select(order.is_true(condition.get(_BITS * i + bit, 0)), 1 << bit, 0)
+    masks[i], counts[i] = mask, vl.popcount(mask)
+
+
+def _put(x: Any, i: Any, out: Any, place: Any, gives_positions: bool) -> None:
+    if place < len(out):
+        out[place] = i if gives_positions else x.get(i, 0)
 
 
 @vy.kernel
-def _select_by_subgroup(
-    condition: vl.Array,
+def _select_by_element(
+    masks: vl.Array[vl.u32],
     ends: vl.Array[vl.u32],
     x: vl.Array,
     out: vl.Array,
-    order: vl.Const,
     gives_positions: vl.Const,
 ) -> None:
-    tile, lane = vl.global_id() // vl.SUBGROUP_SIZE, vl.lane_id()
-    first, earlier_lanes = ends.get(tile - 1, 0), (vl.u32(1) << lane) - 1
-    for batch in range(0, _TILE, _BATCH):
-        own = [tile * _TILE + batch + k + lane for k in range(0, _BATCH, vl.SUBGROUP_SIZE)]
-        truths = [order.is_true(condition.get(i, 0)) for i in own]
-        values = own if gives_positions else [x.get(i, 0) for i in own]
-        for is_true, value in zip(truths, values, strict=True):
-            votes = vl.subgroup_ballot(is_true)
-            place = first + vl.popcount(votes & earlier_lanes)
-            if is_true and place < len(out):
-                out[place] = value
-            first += vl.popcount(votes)
+    word, bit = divmod(vl.global_id(), _BITS)
+    rest, end = masks[word] >> bit, ends[word]
+    if rest & 1:
+        _put(x, vl.global_id(), out, end - vl.popcount(rest), gives_positions)
+
+
+@vy.kernel(workgroup=1)
+def _select_by_mask(
+    masks: vl.Array[vl.u32],
+    ends: vl.Array[vl.u32],
+    x: vl.Array,
+    out: vl.Array,
+    gives_positions: vl.Const,
+) -> None:
+    """It visits only the set bits, so a core has no branch to guess for each element."""
+    stay_scalar()
+    word = vl.global_id()
+    mask, end = masks[word], ends[word]
+    for place in range(vl.u32(end - vl.popcount(mask)), end):
+        _put(x, _BITS * word + vl.ctz(mask), out, place, gives_positions)
+        mask &= mask - 1
 
 
 @vy.kernel
@@ -88,22 +82,23 @@ def _unravel(flat: vl.Array[vl.u32], stride: vl.u32, side: vl.u32, out: vl.Array
     out[vl.global_id()] = flat[vl.global_id()] // stride % side
 
 
-def _ends(plan: Plan, condition: Operand) -> Operand:
-    """How many elements are true up to the end of each tile. There is at least one tile."""
-    counts = plan.empty(-(-condition.size // _TILE) or 1, np.uint32)
-    plan.launch(_count, condition.words, counts, order_of(condition.dtype))
-    return running_counts(plan, counts)
+class _Selection(NamedTuple):
+    masks: Operand  # There is at least one.
+    ends: Operand  # How many elements are true up to the end of each mask.
+
+    def write(self, plan: Plan, x: Operand | None, out: Operand) -> None:
+        """Write the selected elements of `x`, or else their positions, as far as they fit."""
+        kernel, share = (_select_by_element, _BITS) if plan.is_simt else (_select_by_mask, 1)
+        source = (x or self.masks).words
+        plan.launch(kernel, *self, source, out.words, x is None, threads=self.masks.size * share)
 
 
-def _select(plan: Plan, condition: Operand, ends: Operand, x: Operand | None, out: Operand) -> None:
-    """Write the selected elements of `x`, or without one their positions, as far as they fit."""
-    given = condition.words, ends, (x or condition).words, out.words
-    kernel, threads = (
-        (_select_by_subgroup, ends.size * vl.SUBGROUP_SIZE)
-        if plan.is_simt
-        else (_select_by_thread, ends.size)
-    )
-    plan.launch(kernel, *given, order_of(condition.dtype), x is None, threads=threads)
+def _selection(plan: Plan, condition: Operand, found: tuple[Operand, ...] = ()) -> _Selection:
+    if found:
+        return _Selection(*found)
+    masks, counts = (plan.empty(-(-condition.size // _BITS) or 1, np.uint32) for _ in range(2))
+    plan.launch(_pack, condition.words, masks, counts, order_of(condition.dtype))
+    return _Selection(masks, running_counts(plan, counts))
 
 
 def _fill(plan: Plan, out: Operand, axis: int, ends: Operand, fill_value: Any) -> None:
@@ -117,26 +112,27 @@ def _fill(plan: Plan, out: Operand, axis: int, ends: Operand, fill_value: Any) -
 
 
 @operation
-def count_(plan: Plan, condition: Operand) -> Operand:
-    return _ends(plan, condition)
+def find_(plan: Plan, condition: Operand) -> tuple[Operand, ...]:
+    """The first half of a selection. The last element of its last result is the size."""
+    return _selection(plan, condition)
 
 
 @operation
 def nonzero_(
-    plan: Plan, x: Operand, counted: Operand | None, *, size: int, fill_value: Any = 0
+    plan: Plan, x: Operand, *found: Operand, size: int, fill_value: Any = 0
 ) -> tuple[Operand, ...]:
-    """If `counted` is given, it is the result of `count_`, and `size` is its last element."""
+    """`found` may be the results of `find_`, if `size` is the size that they give."""
     if x.ndim == 0:
         raise ShapeError("a scalar has no positions", fix="give an array with at least one axis")
-    size, ends = checked_size("size", size), counted or _ends(plan, x)
+    size, selection = checked_size("size", size), _selection(plan, x, found)
     flat = plan.empty(size, np.int64 if x.ndim == 1 else np.uint32)
-    _select(plan, x, ends, None, flat)
+    selection.write(plan, None, flat)
     results = [flat] if x.ndim == 1 else [plan.empty(size, np.int64) for _ in x.shape]
     for axis, out in enumerate(results):
         if x.ndim > 1:
             plan.launch(_unravel, flat, *(it or 1 for it in x.around(axis).shape[:0:-1]), out)
-        if not counted:
-            _fill(plan, out, 0, ends, fill_value)
+        if not found:
+            _fill(plan, out, 0, selection.ends, fill_value)
     return tuple(results)
 
 
@@ -151,13 +147,12 @@ def compress_(
     plan: Plan,
     condition: Operand,
     x: Operand,
-    counted: Operand | None,
-    *,
+    *found: Operand,
     axis: int | None,
     size: int,
     fill_value: Any = 0,
 ) -> Operand:
-    """`counted` is as for `nonzero_`."""
+    """`found` is as for `nonzero_`."""
     check_vector("condition", condition.shape)
     x = x.ravel() if axis is None or x.ndim == 0 else x
     axis = 0 if axis is None else checked_axis(axis, x.ndim)
@@ -166,12 +161,12 @@ def compress_(
             f"the condition has {condition.size:,} elements, and the axis {x.shape[axis]:,}",
             fix="shorten the condition",
         )
-    size, ends = checked_size("size", size), counted or _ends(plan, condition)
+    size, selection = checked_size("size", size), _selection(plan, condition, found)
     if x.ndim == 1:
-        _select(plan, condition, ends, x, out := plan.empty(size, x.dtype))
+        selection.write(plan, x, out := plan.empty(size, x.dtype))
     else:
-        _select(plan, condition, ends, None, chosen := plan.empty(size, np.uint32))
+        selection.write(plan, None, chosen := plan.empty(size, np.uint32))
         out = taken(plan, x, chosen, axis)
-    if not counted:
-        _fill(plan, out, axis, ends, fill_value)
+    if not found:
+        _fill(plan, out, axis, selection.ends, fill_value)
     return out
