@@ -61,6 +61,12 @@ CASES = [
     alike("max of rows", matrix, lambda _, x: x.amax(1), axis=1),
     alike("argmin", vector, lambda _, x: x.argmin()),
     alike("argmax of rows", matrix, lambda _, x: x.argmax(1), axis=1),
+    alike(
+        "dot",
+        lambda data: (data.uniform(many(data)), data.uniform(many(data), seed=1)),
+        lambda _, x, y: x.dot(y),
+        1e-4,
+    ),
     # NumPy adds floats strictly in order, which by the end loses about this much.
     alike("cumsum", vector, lambda _, x: x.cumsum(0), 1e-3),
     alike("cumsum of rows", matrix, lambda _, x: x.cumsum(1), 1e-5, axis=1),

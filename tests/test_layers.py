@@ -63,7 +63,7 @@ RELEASED = {
         compile compile_many devices find_races from_mlir interpret interpret_ranks kernel load
         load_graph load_kernel to_mlir validate""",
     "lang": "Array Const barrier f32 global_id group_id i32 local_id shared u32",
-    "ops": """argmax argmin argsort bincount compress cumsum max min nonzero searchsorted sort
+    "ops": """argmax argmin argsort bincount compress cumsum dot max min nonzero searchsorted sort
         sum attention csr_matmul layer_norm matmul rms_norm softmax""",
     "ir": "AllReduce CollectiveOp ExprExtension NodeExtension rewrite walk",
     "program": """Signature duplicate_self_exclusive_regions inline_calls reparent_program_children

@@ -33,6 +33,7 @@ def interpreter():
 def test_every_dtype_gives_numpys_values_and_dtype(interpreter, dtype):
     x = addends(300, dtype)
     check("sum", x)
+    check("dot", x, x[::-1])
     check("cumsum", x[:200])
     for name in EXTREMA:
         check(name, numbers(300, dtype))
@@ -81,6 +82,17 @@ def test_a_sum_is_made_in_a_wider_out():
     out = np.zeros(())
     assert ops.sum(np.float32([2**24, 1]), out=out, device="cpu") is out
     assert out == 2**24 + 1
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        *([(), ()], [(), (2, 3)], [(4,), ()], [(0,), (0,)], [(3,), (4,)], [(2, 3), (3,)]),
+        *([(3,), (2, 3, 4)], [(2, 5, 3), (4, 3, 2)], [(2, 3), (2, 3)], [(2, 0), (0, 3)]),
+    ],
+)
+def test_dot_takes_any_number_of_axes(interpreter, shapes):
+    check("dot", addends(shapes[0], "i2"), addends(shapes[1], "f4", seed=1))
 
 
 def test_a_long_float_sum_is_accurate():

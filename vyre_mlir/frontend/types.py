@@ -139,7 +139,7 @@ class Scalar:
         if isinstance(other, Scalar):
             return (self.element, self.kind) == (other.element, other.kind)
         try:
-            return bool(self.dtype == other)
+            return other is not None and bool(self.dtype == other)  # To NumPy, None is an f64.
         except (TypeError, ValueError):
             return False
 

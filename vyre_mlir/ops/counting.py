@@ -43,7 +43,7 @@ def _find_exponents(x: vl.Array, weights: vl.Array, exponents: vl.Array[vl.u32])
 
 
 def _scales(exponent: Any) -> tuple[Any, Any]:
-    """A normal power of two that brings all numbers up to this exponent below 4, and its inverse."""
+    """A normal power of two that brings numbers up to this exponent below 4, and its inverse."""
     biased = vl.u64(vl.clamp(exponent, 1, 2 * _BIAS - 1))
     return tuple(vl.bitcast(it << _FRACTION_BITS, vl.f64) for it in (2 * _BIAS - biased, biased))
 

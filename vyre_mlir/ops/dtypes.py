@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vyre_mlir.frontend.types import ELEMENTS, scalar_type
+from vyre_mlir.frontend.types import scalar_type
 from vyre_mlir.ops.checks import DtypeError
 
 
@@ -15,7 +15,7 @@ def checked_dtype(spelling: DTypeLike) -> np.dtype[Any]:
         dtype = np.dtype(spelling)
     except (TypeError, ValueError):
         raise DtypeError(f"{spelling!r:.40} is no dtype", fix=fix) from None
-    if scalar_type(dtype) not in ELEMENTS:
+    if scalar_type(dtype) is None:
         raise DtypeError(f"the library takes no arrays of {dtype}", fix=fix)
     return dtype
 

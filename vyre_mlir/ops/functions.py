@@ -12,6 +12,7 @@ from vyre_mlir.errors import InputError
 from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ops import counting, reductions, scans, selection, sorting
 from vyre_mlir.ops.checks import ShapeError, check_vector, checked_size
+from vyre_mlir.ops.contraction import dot_
 from vyre_mlir.ops.dtypes import asked_dtype, checked_dtype
 from vyre_mlir.ops.frame import AnyArray, as_array, device_for, on_device, on_host, takes_tensors
 from vyre_mlir.ops.reductions import Axes
@@ -82,6 +83,11 @@ def argmax(
 ) -> Any:
     """The position of the first NaN, or else of the first greatest element."""
     return reductions.argmax_(a, axis=axis, keepdims=keepdims, out=out, device=device)
+
+
+def dot(a: AnyArray, b: AnyArray, out: AnyArray = None, *, device: Where = None) -> Any:
+    """The sums of products over the last axis of `a` and the last but one, or only, of `b`."""
+    return dot_(a, b, out=out, device=device)
 
 
 @takes_tensors

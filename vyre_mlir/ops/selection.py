@@ -30,8 +30,12 @@ def _pack(
     condition: vl.Array, masks: vl.Array[vl.u32], counts: vl.Array[vl.u32], order: vl.Const
 ) -> None:
     i, mask = vl.global_id(), vl.u32(0)
-    for bit in vl.unroll(range(_BITS)):
-        mask |= vl.select(order.is_true(condition.get(_BITS * i + bit, 0)), 1 << bit, 0)
+    if i < len(condition) // _BITS:  # Without guards, the loads of one word's bytes merge.
+        for bit in vl.unroll(range(_BITS)):
+            mask |= vl.u32(order.is_true(condition[_BITS * i + bit])) << bit
+    else:
+        for bit in range(len(condition) % _BITS):
+            mask |= vl.u32(order.is_true(condition[_BITS * i + bit])) << bit
     masks[i], counts[i] = mask, vl.popcount(mask)
 
 
