@@ -11,7 +11,7 @@ import numpy as np
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.ops.plan import Operand, Plan
-from vyre_mlir.ops.scans import running_counts
+from vyre_mlir.ops.scans import scan
 
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS  # A GPU's workgroup has a thread for each.
@@ -168,7 +168,7 @@ def radix_sorted(
         else (_count_by_thread, _scatter_by_thread, _CPU_TILE)
     )
     tiles, has_items = -(-length // tile_length), items is not None
-    table = plan.empty((rows, _DIGITS, tiles), np.uint32)
+    table, ends = (plan.empty((rows, _DIGITS, tiles), np.uint32) for _ in range(2))
     shapes = keys.shape, keys.shape if has_items else (1, 1)
     items = items or plan.empty(shapes[1], np.uint32)
     # The passes write these in turn. The first pass reads the arguments, which it must not change.
@@ -177,7 +177,8 @@ def radix_sorted(
         if number < 2:
             targets.append((plan.empty(shapes[0], keys.dtype), plan.empty(shapes[1], np.uint32)))
         plan.launch(count, keys, table, shift, tile_length, grid=rows * tiles)
-        arrays = keys, items, running_counts(plan, table), *targets[number % 2]
+        scan(plan, table.ravel().around(0), ends)
+        arrays = keys, items, ends, *targets[number % 2]
         plan.launch(scatter, *arrays, tiles, shift, tile_length, has_items, grid=rows * tiles)
         keys, items = targets[number % 2]
     return keys, items

@@ -15,9 +15,9 @@ from numpy.typing import DTypeLike
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.ops.checks import ShapeError, checked_axes, checked_axis
-from vyre_mlir.ops.dtypes import Addition, addition_in, sum_dtype
+from vyre_mlir.ops.dtypes import addition_in, sum_dtype
 from vyre_mlir.ops.frame import operation
-from vyre_mlir.ops.keys import Order, order_of
+from vyre_mlir.ops.keys import order_of
 from vyre_mlir.ops.plan import Operand, Plan
 
 Axes = int | tuple[int, ...] | None
@@ -72,7 +72,7 @@ def _passes(rows: int, length: int, inner: int) -> Iterator[_Pass]:
     yield _Pass(rows, length, inner, 1, length, inner)
 
 
-def _own_run(x: Any, parts: Any, steps: Any, lanes: Any, is_whole_row: bool) -> tuple[Any, ...]:
+def _own_run(x: Any, parts: Any, steps: Any, lanes: Any, is_whole_row: Any) -> tuple[Any, ...]:
     """This thread's row; the start, stride and length of its run; and the place of one more."""
     if is_whole_row:
         return vl.global_id(), 0, 1, x.shape[1], x.shape[1]
@@ -81,7 +81,7 @@ def _own_run(x: Any, parts: Any, steps: Any, lanes: Any, is_whole_row: bool) -> 
     return row, part * steps * lanes + lane, lanes, steps, (parts * steps + part) * lanes + lane
 
 
-def _term(addition: Addition, x: Any, y: Any, at: Any) -> Any:
+def _term(addition: Any, x: Any, y: Any, at: Any) -> Any:
     return addition.of(x[at]) if y is None else addition.of(x[at]) * addition.of(y[at])
 
 
@@ -138,7 +138,7 @@ def _keep_greatest(
     out[vl.global_id()] = order.word(best)
 
 
-def _better(held: Any, order: Order, x: Any, origins: Any, row: Any, at: Any) -> Any:
+def _better(held: Any, order: Any, x: Any, origins: Any, row: Any, at: Any) -> Any:
     """The rank and the origin that are held, or those of this element if it beats them."""
     (best, origin), rank = held, order.rank(x[row, at])
     position = at if origins is None else origins[row, at]
@@ -237,6 +237,8 @@ def _positions(plan: Plan, x: Operand, axis: int | None, keepdims: bool, is_leas
             words = plan.empty(each.size, words.dtype)
             origins = plan.empty(each.size, np.int64 if each.is_last else np.uint32)
             settings = each.arguments() | {"order": order, "is_first": number == 0}
+            # A core would put its lanes along a whole row, and a short one leaves most of them idle.
+            settings["is_whole_row"] &= plan.is_simt or each.length > 2 * _FEWEST_LANES
             plan.launch(_find_greatest, *sources, words, origins, each.inner, **settings)
         return origins
 

@@ -7,7 +7,6 @@ of the tiles are scanned in the same way. So the bits depend only on the shape.
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 import vyre_mlir as vy
@@ -107,9 +106,9 @@ def _scan_by_workgroup(
                 out[row * x.shape[1] + at] = result
 
 
-def scanned(plan: Plan, x: Operand, dtype: DTypeLike) -> Operand:
-    """The running sums along the middle one of three axes."""
-    (rows, length, inner), addition = x.shape, addition_in(dtype)
+def scan(plan: Plan, x: Operand, result: Operand) -> None:
+    """Write the running sums along the middle one of three axes."""
+    (rows, length, inner), addition = x.shape, addition_in(result.dtype)
     tile_length = _TILE if inner == 1 else _SHORT_TILE
     tiles, lines = -(-length // tile_length), x.reshape(rows, length * inner)
 
@@ -124,20 +123,14 @@ def scanned(plan: Plan, x: Operand, dtype: DTypeLike) -> Operand:
 
     sums = plan.empty(1, addition.total.dtype)
     if tiles > 1:
-        totals = plan.empty((rows, tiles, inner), sums.dtype)
-        launch(sums, totals, gives_totals=True)
-        sums = scanned(plan, totals, sums.dtype)
-    result = plan.empty(x.shape, dtype)
+        launch(sums, totals := plan.empty((rows, tiles, inner), sums.dtype), gives_totals=True)
+        scan(plan, totals, sums := plan.empty(totals.shape, totals.dtype))
     launch(sums, result, gives_totals=False)
-    return result
-
-
-def running_counts(plan: Plan, counts: Operand) -> Operand:
-    return scanned(plan, counts.ravel().around(0), np.uint32).ravel()
 
 
 @operation
 def cumsum_(plan: Plan, x: Operand, *, axis: int | None, dtype: DTypeLike) -> Operand:
     x = x.ravel() if axis is None or x.ndim == 0 else x
     along = x.around(0 if axis is None else checked_axis(axis, x.ndim))
-    return scanned(plan, along, sum_dtype(x.dtype, dtype)).reshape(*x.shape)
+    scan(plan, along, result := plan.empty(x.shape, sum_dtype(x.dtype, dtype)))
+    return result

@@ -16,7 +16,7 @@ from vyre_mlir.ops.elements import stay_scalar, taken
 from vyre_mlir.ops.frame import operation
 from vyre_mlir.ops.keys import order_of, word_of
 from vyre_mlir.ops.plan import Operand, Plan
-from vyre_mlir.ops.scans import running_counts
+from vyre_mlir.ops.scans import scan
 
 _BITS = 32
 
@@ -100,9 +100,10 @@ class _Selection(NamedTuple):
 def _selection(plan: Plan, condition: Operand, found: tuple[Operand, ...] = ()) -> _Selection:
     if found:
         return _Selection(*found)
-    masks, counts = (plan.empty(-(-condition.size // _BITS) or 1, np.uint32) for _ in range(2))
+    masks, counts, ends = (plan.empty(-(-condition.size // _BITS) or 1, np.uint32) for _ in range(3))
     plan.launch(_pack, condition.words, masks, counts, order_of(condition.dtype))
-    return _Selection(masks, running_counts(plan, counts))
+    scan(plan, counts.around(0), ends)
+    return _Selection(masks, ends)
 
 
 def _fill(plan: Plan, out: Operand, axis: int, ends: Operand, fill_value: Any) -> None:

@@ -16,7 +16,7 @@ from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.ops.radix import radix_sorted
 
 _SLOTS = 1024  # A workgroup merges this many elements, of one row or of several.
-_LONGEST_ON_CPU = 64  # From here on, a core is faster at a radix sort.
+_LONGEST_ON_CPU = 256  # A core sorts any longer row faster by radix.
 
 
 @vy.kernel(workgroup=_SLOTS)
