@@ -43,4 +43,5 @@ def dot_(plan: Plan, a: Operand, b: Operand) -> Operand:
     rows, outer, inner = math.prod(a.shape[:-1]), *b.around(axis).shape[::2]
     columns = b.reshape(length, inner) if outer == 1 else _side_by_side(plan, b.around(axis))
     product = matmul_.plan(plan, a.reshape(rows, length), columns)
+    assert isinstance(product, Operand)
     return product.reshape(*a.shape[:-1], *b.shape[:axis], *b.shape[axis + 1 :])

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -111,7 +111,7 @@ def _bytes_of(host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return host.reshape(-1).view(np.uint8)
 
 
-def _kind_of(setting: object) -> Hashable:
+def _kind_of(setting: object) -> object:
     """Tells 1 from 1.0 and True, which are equal to it but are not the same axis."""
     return tuple(map(type, setting)) if type(setting) is tuple else type(setting)
 
@@ -121,7 +121,7 @@ class Operation:
 
     def __init__(self, plan: Planner) -> None:
         self.plan, self.name = plan, plan.__name__.strip("_")
-        self._runners: dict[Hashable, Runner] = {}
+        self._runners: dict[object, Runner] = {}
 
     @takes_tensors
     def __call__(

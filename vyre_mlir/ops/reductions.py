@@ -237,7 +237,7 @@ def _positions(plan: Plan, x: Operand, axis: int | None, keepdims: bool, is_leas
             words = plan.empty(each.size, words.dtype)
             origins = plan.empty(each.size, np.int64 if each.is_last else np.uint32)
             settings = each.arguments() | {"order": order, "is_first": number == 0}
-            # A core would put its lanes along a whole row, and a short one leaves most of them idle.
+            # A core puts its lanes along a whole row, and a short one leaves most of them idle.
             settings["is_whole_row"] &= plan.is_simt or each.length > 2 * _FEWEST_LANES
             plan.launch(_find_greatest, *sources, words, origins, each.inner, **settings)
         return origins

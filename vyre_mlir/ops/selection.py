@@ -100,7 +100,9 @@ class _Selection(NamedTuple):
 def _selection(plan: Plan, condition: Operand, found: tuple[Operand, ...] = ()) -> _Selection:
     if found:
         return _Selection(*found)
-    masks, counts, ends = (plan.empty(-(-condition.size // _BITS) or 1, np.uint32) for _ in range(3))
+    masks, counts, ends = (
+        plan.empty(-(-condition.size // _BITS) or 1, np.uint32) for _ in range(3)
+    )
     plan.launch(_pack, condition.words, masks, counts, order_of(condition.dtype))
     scan(plan, counts.around(0), ends)
     return _Selection(masks, ends)
