@@ -43,13 +43,21 @@ def test_any_lengths_give_the_same_bits_on_every_device(device):
 
 def test_batches_broadcast_and_wide_values_are_computed_in_parts():
     with interpreted(races=True):
-        check(operands((2, 2, 3, 4), (2, 1, 19, 4), (2, 19, 3)), 1e-6, scale=-0.7)
+        check(operands((2, 2, 5, 4), (2, 1, 19, 4), (2, 19, 3)), 1e-6, scale=-0.7)
     with interpreted():
-        assert check(operands((3, 4), (5, 4), (5, 70), dtype=float), 1e-14).dtype == np.float64
+        assert check(operands((6, 4), (5, 4), (5, 70), dtype=float), 1e-14).dtype == np.float64
 
 
-def test_large_scores_do_not_overflow_and_nans_stay_in_their_rows():
-    q, k, v = operands((4, 8), (19, 8), (19, 3))
+@pytest.mark.parametrize(("dtype", "tolerance"), [("e", 1e-3), ("f", 1e-6), ("d", 1e-14)])
+def test_a_few_queries_broadcast_too(dtype, tolerance):
+    arrays = operands((2, 3, 2, 4), (2, 1, 19, 4), (19, 3), dtype=dtype)
+    with interpreted(is_simt=False):
+        assert check(arrays, tolerance, scale=0.3).dtype == dtype
+
+
+@pytest.mark.parametrize("queries", [4, 5])
+def test_large_scores_do_not_overflow_and_nans_stay_in_their_rows(queries):
+    q, k, v = operands((queries, 8), (19, 8), (19, 3))
     q[0] *= 1e6
     q[1, 2], v[-1, 0] = np.nan, np.inf
     with interpreted():

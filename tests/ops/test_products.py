@@ -53,8 +53,10 @@ def test_halves_are_padded_for_matrix_units_and_summed_in_f32():
     assert _multiply_on_matrix_units in [
         it.kernel for it in matmul_.trace([a, b], {}, True).plan.steps
     ]
+    for is_simt in True, False:
+        with interpreted(is_simt):
+            np.testing.assert_array_equal(ops.matmul(a, b), (a @ b).astype(bfloat16), strict=True)
     with interpreted():
-        np.testing.assert_array_equal(ops.matmul(a, b), (a @ b).astype(bfloat16), strict=True)
         assert ops.matmul(np.float16([2048, 1, 1]), np.ones(3, np.float16)) == 2050
 
 

@@ -55,3 +55,47 @@ def test_only_fast_math_uses_them_and_every_module_is_valid(fast_math):
         if b"Invalid capability operand: 6022" in done.stderr:
             pytest.skip("this spirv-val is older than cooperative matrices")
         assert done.returncode == 0, done.stderr
+
+
+@vy.kernel(workgroup=32, fast_math=True)
+def layers(x: Halves, weights: Halves, out: Matrix, run: vl.Const[int] = 2):
+    """Multiplies each row by each square of weights. `sums` decays, and `last` is made afresh."""
+    i, tile, row = vl.global_id(), vl.shared((16, 16), vl.f16), vl.local(16, vl.f16)
+    for k in range(16):
+        row[k] = x[i, k]
+    sums, last = [0.0 for _ in range(16)], [0.0 for _ in range(16)]
+    for step in range(weights.shape[0] // 16):
+        for turn in vl.unroll(range(0, 256 // run, 32)):
+            k, place = divmod(turn + vl.local_id(), 16 // run)
+            for n in vl.unroll(range(run)):
+                tile[k, place * run + n] = weights[16 * step + k, place * run + n]
+        vl.barrier()
+        sums, last = [it * (i % 3) for it in sums], [1.0 for _ in range(16)]
+        for k in range(16):
+            sums = [it + row[k] * tile[k, n] for n, it in enumerate(sums)]
+        for k in range(16):
+            last = [it + vl.f16(row[k] + step) * tile[n, k] for n, it in enumerate(last)]
+        vl.barrier()
+    for n in vl.unroll(range(16)):
+        out[i, n] = sums[n] + last[n]
+
+
+@pytest.mark.vulkan
+def test_each_threads_row_is_multiplied_by_a_tile(entries):
+    if "f16" not in find_device("vulkan").target.matrix_formats:
+        pytest.skip("the device has no matrix units")
+    random, out = np.random.default_rng(0), np.zeros((64, 16), np.float32)
+    x, (first, second) = random.integers(-4, 5, (64, 16)), random.integers(-4, 5, (2, 16, 16))
+    layers(np.float16(x), np.float16([*first, *second]), out, device="vulkan")
+    decays = np.arange(64)[:, None] % 3
+    assert np.array_equal(out, x @ first * decays + x @ second + 1 + (x + 1) @ second.T)
+    assert [entry.endswith("_matrices") for entry in entries] == [True]
+    remarks = [it for it in layers.compile("vulkan").remarks if "tile of 16 by 16" in it]
+    assert ["where its totals stay" in it for it in remarks] == [True, False]
+
+
+@pytest.mark.long
+def test_a_tile_that_is_stored_half_a_word_at_a_time_is_left_alone():
+    kernel = layers.specialize(run=1).compile(target="nvidia-hopper")
+    assert any("stores only a part of a word" in it for it in kernel.remarks)
+    assert not any("runs on the matrix units" in it for it in kernel.remarks)

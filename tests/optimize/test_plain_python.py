@@ -136,3 +136,30 @@ def count_own_key(keys: Words, bins: Words):
 def test_a_search_for_each_threads_key_is_one_scan_on_any_grid(device, size):
     _, bins = check(count_own_key, device, "search for each thread's key", KEYS, KEYS[:size])
     assert bins.tolist() == np.bincount(KEYS, minlength=size)[:size].tolist()
+
+
+@vy.kernel
+def below_peak(x: vl.Array[vl.u16, 2], out: vl.Array[vl.u16, 2], pairs: vl.Const[bool] = False):
+    row, peak = vl.global_id(), 0
+    for k in range(x.shape[1]):
+        peak = max(peak, x[row, k])
+    for k in range(x.shape[1]):
+        out[row, k // 2 if pairs else k] = peak - x[row, k]
+
+
+@pytest.mark.parametrize(("length", "is_shared"), [(5, False), (101, True)])
+def test_threads_share_a_long_loop_that_stores_halves(length, is_shared, entries):
+    x = RANDOM.integers(1 << 16, size=(7, length), dtype=np.uint16)
+    check(below_peak, "cpu", "threads divide a loop", x, 0 * x)
+    assert [entry.endswith("general") for entry in entries] == [not is_shared]
+
+
+def test_a_loop_that_stores_a_half_twice_keeps_its_order():
+    x = RANDOM.integers(1 << 16, size=(7, 101), dtype=np.uint16)
+    check(below_peak.specialize(pairs=True), "cpu", "", x, 0 * x)
+
+
+def test_rows_of_halves_that_are_read_twice_are_stored_in_whole_words_on_a_gpu():
+    remarks = "\n".join(below_peak.compile(target="nvidia-hopper").remarks)
+    assert "256 threads for each, unrolled by 8; for round sizes, very long loops" in remarks
+    assert "stage0_v1: 4 words of narrow elements are stored whole" in remarks

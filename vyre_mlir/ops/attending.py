@@ -20,13 +20,17 @@ from vyre_mlir.ops.dense import (
     working_type,
 )
 from vyre_mlir.ops.dtypes import common_dtype
+from vyre_mlir.ops.elements import converted
 from vyre_mlir.ops.frame import AnyArray, operation
+from vyre_mlir.ops.normalization import softmax_
 from vyre_mlir.ops.plan import Operand, Plan
+from vyre_mlir.ops.products import matmul_
 from vyre_mlir.runtime.device import DeviceLike
 
 Real = TypeVar("Real", vl.f32, vl.f64)
 
 _QUERIES = 128  # Those of a workgroup.
+_FEW_QUERIES = 4  # So few would leave it idle, and their scores take little room.
 _RUN = 8  # The elements that a thread copies at once. Padding by as many spreads rows over banks.
 _ROUND = 16  # Widths are padded to multiples of this, as matrix units need.
 _WIDEST, _TILE_BYTES, _SUM_BYTES = 2048, 24 << 10, 512
@@ -79,6 +83,8 @@ def _attention(
     if not (keys and math.prod(shape := (*batch, queries, columns))):
         return plan.zeros((*batch, queries, columns), dtype)
     on_matrix_units = plan.is_simt and is_half(dtype) and q.dtype == k.dtype == v.dtype
+    if queries <= _FEW_QUERIES and not (is_causal or on_matrix_units):
+        return converted(plan, _attend_by_products(plan, q, k, v, scale, dtype), dtype)
     tiling = _tiling(width, columns, dtype, on_matrix_units=on_matrix_units)
     widths = tiling.width, tiling.width, rounded_up(columns, tiling.columns)
     stacks, repeats = zip(*(stacked(plan, it, batch) for it in (q, k, v)), strict=True)
@@ -94,6 +100,21 @@ def _attention(
         grid=(-(-queries // _QUERIES), result.shape[0], parts),
     )
     return resized(plan, result, queries, columns).reshape(*shape)
+
+
+def _attend_by_products(
+    plan: Plan, q: Operand, k: Operand, v: Operand, scale: float, dtype: np.dtype[Any]
+) -> Operand:
+    """Each query is a column, by which the matrix of keys is multiplied."""
+    columns = plan.empty((*q.shape, 1), working_type(dtype).dtype)
+    plan.launch(_scale, q, columns.dtype.type(scale), columns)
+    scores = matmul_.plan(plan, k.reshape(*k.shape[:-2], 1, *k.shape[-2:]), columns)
+    return matmul_.plan(plan, softmax_.plan(plan, scores.reshape(*scores.shape[:-1]), axis=-1), v)
+
+
+@vy.kernel
+def _scale(x: vl.Array, factor: Real, out: vl.Array[Real]) -> None:
+    out[vl.global_id()] = Real(x[vl.global_id()]) * factor
 
 
 def _tiling(width: int, columns: int, dtype: np.dtype[Any], *, on_matrix_units: bool) -> _Tiling:

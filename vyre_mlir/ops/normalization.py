@@ -22,7 +22,7 @@ def softmax(
     x: AnyArray, axis: int | None = -1, *, out: AnyArray = None, device: DeviceLike | None = None
 ) -> Any:
     """`exp(x) / sum(exp(x))` along an axis, or over all elements if that is None."""
-    return _softmax(x, axis=axis, out=out, device=device)
+    return softmax_(x, axis=axis, out=out, device=device)
 
 
 def layer_norm(
@@ -57,7 +57,7 @@ def rms_norm(
 
 
 @operation
-def _softmax(plan: Plan, x: Operand, *, axis: int | None) -> Operand:
+def softmax_(plan: Plan, x: Operand, *, axis: int | None) -> Operand:
     result = plan.empty(x.shape, float_dtype(x.dtype))
     lines = x.reshape(1, x.size, 1) if axis is None else x.around(checked_axis(axis, x.ndim))
     outer, length, inner = lines.shape

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.ops.checks import DtypeError, ShapeError
@@ -15,6 +17,7 @@ from vyre_mlir.ops.dense import (
     working_type,
 )
 from vyre_mlir.ops.dtypes import common_dtype
+from vyre_mlir.ops.elements import converted
 from vyre_mlir.ops.frame import AnyArray, operation
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.runtime.device import DeviceLike
@@ -84,6 +87,9 @@ def _stacked_product(plan: Plan, a: Operand, b: Operand, repeats: tuple[int, int
         depth, width = (rounded_up(it, _HALVES_PER_LOAD) for it in (depth, columns))
         a, b = resized(plan, a, rows, depth), resized(plan, b, depth, width)
         kernel = _multiply_on_matrix_units
+    elif is_half(dtype) and not plan.is_simt and min(rows, columns) >= _LEAST_SIDE:
+        a, b = (converted(plan, it, np.float32) for it in (a, b))  # Once, and not for each use.
+        return converted(plan, _stacked_product(plan, a, b, repeats), dtype)
     result = plan.empty((count, rows, b.shape[2]), dtype)
     parts = _parts(result, depth)
     length = depth // parts // _HALVES_PER_LOAD * _HALVES_PER_LOAD if parts > 1 else depth

@@ -172,6 +172,12 @@ class Cases:
 
         return tuple(map(of, AXES)) if self._profile.loops else ONES
 
+    def require_trips(self, formulas: Formulas, least: int) -> None:
+        """Keep shorter loops from a copy of the stage, if all its loops have one open length."""
+        is_plain = all(not (it.axes or it.trips or it.outer) for it in self._profile.loops)
+        if is_plain and (length := self.length(formulas)) is not None:
+            formulas.require_at_least(length, min(least, _LENGTHS[0].beyond))
+
     def require(self, formulas: Formulas, case: Case) -> None:
         """Limit a copy of the stage to the launches of one case."""
         sizes = _product(formulas, formulas.grid), self.length(formulas)

@@ -29,6 +29,7 @@ from vyre_mlir.lowering.walk import setting
 
 # The least gains that the model for a GPU, and the coarser one for a CPU, are trusted with.
 _WORTH_A_CHANGE = {True: 1.1, False: 1.5}
+_MOST_IDLE = {True: 8, False: 1}  # How many times longer than its loop a shared chunk may be.
 MOST_VERSIONS = 4
 _CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
@@ -173,6 +174,9 @@ class Planner:
             # On a short axis most threads would idle, and the program's own workgroups do better.
             if axis in self._cases.open_axes and len(self._profile.options.used_axes) > 1:
                 formulas.require_at_least(count, schedule.block[axis] // QUAD)
+        if schedule.sharers > 1:  # The same goes for a short loop and its sharers.
+            chunk = schedule.sharers * schedule.unroll
+            self._cases.require_trips(formulas, chunk // _MOST_IDLE[self._target.is_simt])
         self._cases.require(formulas, offer.case)
         formulas.store()
         set_schedule(version, schedule)

@@ -11,6 +11,8 @@ from vyre_mlir.lowering.targets.vulkan.threads import enum
 from vyre_mlir.lowering.walk import Rule, nested, setting
 
 _QUAD = 4
+# The accesses that address their array in quads.
+MATRIX_WORDS = dict.fromkeys(("vyre.matrix_read", "vyre.matrix_spread", "vyre.matrix_write"), _QUAD)
 _USES = {"left": "MatrixA", "right": "MatrixB"}
 _FEATURES = {
     "f16": ("cap:Float16",),

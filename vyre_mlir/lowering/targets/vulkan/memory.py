@@ -20,7 +20,7 @@ from vyre_mlir.lowering.kernel import stage_plan
 from vyre_mlir.lowering.targets.masks import masked
 from vyre_mlir.lowering.targets.updates import expand_updates
 from vyre_mlir.lowering.targets.vulkan.declared import UNIFORM, WRITABLE
-from vyre_mlir.lowering.targets.vulkan.matrices import has_matrices
+from vyre_mlir.lowering.targets.vulkan.matrices import MATRIX_WORDS, has_matrices
 from vyre_mlir.lowering.targets.vulkan.threads import enum
 from vyre_mlir.lowering.walk import Rule, definition, known, nested, setting, users
 
@@ -50,7 +50,8 @@ def _bytes(type: ir.Type) -> int:
 
 
 def _access_widths(words: ir.Value) -> set[int]:
-    return {access_width(op) for op in users(words) if op.name != "vyre.extent"}
+    accesses = (op for op in users(words) if op.name != "vyre.extent")
+    return {MATRIX_WORDS.get(op.name) or access_width(op) for op in accesses}
 
 
 def _crossing_barriers(stage: ir.Operation) -> set[ir.Value]:
