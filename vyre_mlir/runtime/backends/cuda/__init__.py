@@ -22,6 +22,17 @@ def _none(reason: str, fix: str = 'use the device "vulkan" or "cpu"') -> DeviceE
     return DeviceError(f"there is no CUDA device: {reason}", fix=fix)
 
 
+def _usable() -> list[Adapter]:
+    from vyre_mlir.runtime.backends.cuda.driver import find_gpus
+
+    version, gpus = find_gpus()
+    return [
+        Adapter(f"cuda:{n}", cuda_target(*gpu), functools.partial(_open, ordinal=n), version, True)
+        for n, gpu in enumerate(gpus)
+        if gpu.compute_capability >= CUDA_CAPABILITIES[0]
+    ]
+
+
 def adapters() -> list[Adapter]:
     """The usable devices, with the numbers that CUDA gives them and that tensors use."""
     try:
@@ -29,19 +40,12 @@ def adapters() -> list[Adapter]:
     except OSError:
         raise _none("NVIDIA's driver is not installed") from None
     try:
-        from vyre_mlir.runtime.backends.cuda import driver
+        found = _usable()
     except ImportError as missing:
         raise _none(str(missing), fix="install this package's extra `cuda`") from None
-    try:
-        version, gpus = driver.find_gpus()
-    except driver.Failure as failure:
-        fix = 'update the driver, and after any use of CUDA start processes with the "spawn" method'
+    except Exception as failure:  # Broken bindings must not take the other devices away.
+        fix = 'update the driver and `cuda-bindings`, and start processes with the "spawn" method'
         raise _none(str(failure), fix) from None
-    found = [
-        Adapter(f"cuda:{n}", cuda_target(*gpu), functools.partial(_open, ordinal=n), version, True)
-        for n, gpu in enumerate(gpus)
-        if gpu.compute_capability >= CUDA_CAPABILITIES[0]
-    ]
     if not found:
         raise _none(f"no GPU has compute capability {CUDA_CAPABILITIES[0] / 10} or later")
     return found

@@ -11,6 +11,11 @@ from cuda.bindings import driver as cu
 __all__ = ["Context", "Failure", "Owned", "checked", "cu", "find_gpus"]
 
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_ATTRIBUTES = (
+    cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+    cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+)
 
 
 class Failure(Exception):
@@ -36,10 +41,7 @@ class Gpu(NamedTuple):
 
 def _gpu(ordinal: int) -> Gpu:
     device = checked(cu.cuDeviceGet(ordinal))
-    major, minor, units = (
-        checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{it}"], device))
-        for it in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
-    )
+    major, minor, units = (checked(cu.cuDeviceGetAttribute(it, device)) for it in _ATTRIBUTES)
     name = checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(errors="replace")
     return Gpu(name.strip(), 10 * major + minor, units)
 
