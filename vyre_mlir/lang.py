@@ -20,6 +20,7 @@ from vyre_mlir.frontend.bits import (
     rotate_left,
     rotate_right,
 )
+from vyre_mlir.frontend.gradients import with_gradient
 from vyre_mlir.frontend.intrinsics import (
     barrier,
     global_id,
@@ -207,4 +208,5 @@ __all__ = [
     "vec3",
     "vec4",
     "vector",
+    "with_gradient",
 ]

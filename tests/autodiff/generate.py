@@ -23,7 +23,7 @@ FUNCTIONS = """
     (# % (1.7 + vl.sin(#))); np.fmod(#, 1.7 + vl.cos(#)); (vl.floor(# + 0.37) * #)
     vl.clamp(#, -0.8, 0.9); np.maximum(#, #); (# if ? else #); vl.select(?, #, #); helper(#, #)
     vl.select(@ > 0.2, vl.sqrt(@), #); vl.select(@ > 0.3, vl.log(@), #)
-    vl.sqrt(max(#, 0.0)); vl.hypot(#, 0.4 + abs(#))
+    vl.sqrt(max(0.0, #)); vl.hypot(#, 0.4 + abs(#))
 """
 FUNCTIONS = [each.strip() for each in re.split("[;\n]", FUNCTIONS) if each.strip()]
 

@@ -43,7 +43,7 @@ class Flow:
                         self._add([each.inside], each.final)
                 case Custom():
                     for result in op.results:
-                        self._add([*op.arguments, *op.loads], result)
+                        self._add([*op.arguments, *op.others], result)
         self.varied = _reach(inputs, self._into)
 
     def _add(self, sources: Iterable[Vertex], target: Vertex) -> None:
@@ -73,11 +73,13 @@ class Flow:
             if isinstance(op, Value):
                 _check(op, active, self._code)
             elif isinstance(op, Custom) and not active.isdisjoint(op.results):
-                for name in sorted(op.loads & active):
+                for other in filter(active.__contains__, op.others):
+                    what = f"the array {other!r}" if isinstance(other, str) else "a number"
                     raise ssa.refusal(
                         op.origin,
-                        f"a function with its own gradient with respect to the array {name!r}",
-                        "load the elements first, and pass them to it as numbers",
+                        f"a function with its own gradient with respect to {what}, for which its "
+                        "pullback gives none",
+                        "pass the numbers that it needs as arguments",
                     )
         return active
 

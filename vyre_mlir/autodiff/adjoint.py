@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import effects_of
@@ -15,12 +17,14 @@ from vyre_mlir.autodiff.activity import Flow, Inputs
 from vyre_mlir.autodiff.derivation import derive
 from vyre_mlir.autodiff.host import Host
 from vyre_mlir.autodiff.indices import Threads
-from vyre_mlir.autodiff.launches import Launch, Planner, Tuning, launch
+from vyre_mlir.autodiff.launches import Launch, Planner, launch
 from vyre_mlir.autodiff.machines import Machine
 from vyre_mlir.autodiff.reading import read
+from vyre_mlir.autodiff.threads import ThreadRule
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
 from vyre_mlir.program import Program, Registry, prepare
+from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.program.bindings import WORDS
 
 Input = str | tuple[str, int]  # A buffer, or one scalar of a buffer.
@@ -47,7 +51,8 @@ def dependents(
 ) -> list[str]:
     """The written buffers whose contents after a run change with small changes of `inputs`."""
     program = prepare(program, registry, lower_collectives=True)
-    code = read(program)
+    with _refusing_depth():
+        code = read(program)
     varied = Flow(code, _inputs(program, inputs)).varied
     written = (each for each in program.buffers() if each.name not in code.fixed)
     return [each.name for each in written if each.name in varied and each.is_returned()]
@@ -63,21 +68,17 @@ class Adjoint:
         self._buffers = {
             it.name: it for it in program.buffers() if it.access is not ir.Access.WORKGROUP
         }
-        self._source, self._inputs, self._workgroup = (
-            read(program),
-            inputs,
-            program.workgroup_size(),
-        )
+        with _refusing_depth():
+            self._source, self._inputs = read(program), inputs
         # What a run leaves of an input that it writes is an output too.
         effects = effects_of(program.entry())
         self._outputs = [*outputs, *filter(effects.may_write, inputs)]
         self.cotangents = {name: self._cotangent_element(name) for name in (*inputs, *outputs)}
-        ids = (ir.InvocationId, ir.WorkgroupId)
-        self._axes = {it.axis for it in ir.walk(program.entry()) if isinstance(it, ids)}
-        self._axes |= {axis for axis, size in enumerate(self._workgroup) if size > 1}
+        self._rule = ThreadRule(self._source, program.workgroup_size())
         self._planner = functools.cache(self._make_planner)
-        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
-        whole = self._planner_for((1, 1, 1)).whole
+        self._setting = functools.lru_cache(_PLANS_KEPT)(self._make_setting)
+        self._plan = functools.lru_cache(_PLANS_KEPT)(Planner.plan)
+        whole = self._planner(self._rule.usual).whole
         self.program = whole.program
         self.needs = tuple(
             name
@@ -93,25 +94,19 @@ class Adjoint:
     def _cotangent_element(self, name: str) -> DataType:
         return ssa.TYPES[ssa.FLOAT_ELEMENTS[self._buffers[name].element]]
 
-    def _planner_for(self, grid: Grid) -> Planner:
-        return self._planner(tuple(it for it in range(3) if it in self._axes or grid[it] > 1))
+    def _make_planner(self, threads: Threads) -> Planner:
+        with _refusing_depth():
+            return Planner(derive(self._source, self._inputs, self._outputs, threads), threads)
 
-    def _make_planner(self, axes: tuple[int, ...]) -> Planner:
-        threads = Threads(self._workgroup, axes)
-        return Planner(derive(self._source, self._inputs, self._outputs, threads), threads)
-
-    def _host(self, grid: Grid, lengths: Sequence[int], scalars: bytes, depth: int) -> Host:
+    def _make_setting(
+        self, grid: Grid, lengths: Sequence[int], scalars: bytes
+    ) -> tuple[Planner, Host]:
         by_name = dict(zip(self._buffers, lengths, strict=True))
         by_name |= {derived: by_name[name] for derived, name in self._originals.items()}
-        words = {names.DEPTH: depth}
-        for axis, (count, size) in enumerate(zip(grid, self._workgroup, strict=True)):
-            words |= {names.groups(axis): count, names.threads(axis): min(count * size, ir.U32_MAX)}
-        return Host(by_name, scalars, words)
-
-    def _make_plan(
-        self, grid: Grid, lengths: Sequence[int], scalars: bytes, depth: int, tuning: Tuning
-    ) -> list[Launch]:
-        return self._planner_for(grid).plan(self._host(grid, lengths, scalars, depth), grid, tuning)
+        host = Host(by_name, scalars, {names.groups(axis): it for axis, it in enumerate(grid)})
+        counts = self._rule.counts(grid, host)
+        host = host.given({names.threads(axis): it for axis, it in enumerate(counts)})
+        return self._planner(self._rule.threads(counts, host)), host
 
     def run(
         self,
@@ -131,19 +126,20 @@ class Adjoint:
         """
         x, y, z = (*grid, 1, 1)[:3]
         grid, lengths = (x, y, z), self._lengths(values, cotangents)
-        planner = self._planner_for(grid)
-        if 0 in grid or not planner.derivation.ops:
-            return
         scalars = values.get(WORDS, b"")
         scalars = scalars if isinstance(scalars, bytes) else machine.read(scalars).tobytes()
-        given = {name: values[name] for name in self.needs}
-        given |= {names.cotangent(name): cotangents[name] for name in self.cotangents}
-        arrays, log, depth = dict(given), planner.derivation.log, 0
-        if log is not None and not log.is_local:
-            depth = log.depth or self._measure(machine, planner, given, grid, lengths, scalars)
-            arrays[names.LOG] = machine.empty(self._log_length(grid, depth), log.element)
-        for each in self._plan(grid, lengths, scalars, depth, machine.tuning):
-            self._launch(machine, each, arrays, lengths)
+        planner, host = self._setting(grid, lengths, scalars)
+        if not host.threads or not planner.derivation.ops:
+            return
+        arrays = {name: values[name] for name in self.needs}
+        arrays |= {names.cotangent(name): cotangents[name] for name in self.cotangents}
+        log, depth = planner.derivation.log, 0
+        if log is not None and log.depth is None:
+            measured = arrays | {names.DEPTH: machine.zeros(1, DataType.U32)}
+            self._launch(machine, launch(planner.measuring, host, grid), measured, host)
+            depth = int(machine.read(measured.pop(names.DEPTH))[0])
+        for each in self._plan(planner, host, grid, machine.tuning, depth):
+            self._launch(machine, each, arrays, host)
 
     def _lengths(self, values: Mapping[str, Any], cotangents: Mapping[str, Any]) -> tuple[int, ...]:
         """The number of elements of each buffer. Raises `InputError` if the arrays do not fit."""
@@ -165,38 +161,12 @@ class Adjoint:
             raise InputError("two buffers have the same cotangent array", fix="give each its own")
         return tuple(lengths.values())
 
-    def _measure(
-        self,
-        machine: Machine,
-        planner: Planner,
-        given: Mapping[str, Any],
-        grid: Grid,
-        lengths: Sequence[int],
-        scalars: bytes,
-    ) -> int:
-        arrays = {**given, names.DEPTH: machine.zeros(1, DataType.U32)}
-        counting = launch(planner.measuring, self._host(grid, lengths, scalars, 0), grid)
-        self._launch(machine, counting, arrays, lengths)
-        return int(machine.read(arrays[names.DEPTH])[0])
-
-    def _log_length(self, grid: Grid, depth: int) -> int:
-        length = depth * math.prod(grid) * math.prod(self._workgroup)
-        if length > ir.U32_MAX:
-            raise InputError(
-                f"the gradient must log {length:,} loads of what the launch itself wrote, which is "
-                "more than one array can hold",
-                fix="split the launch, or write its results to another array than it reads",
-            )
-        return max(length, 1)
-
-    def _launch(
-        self, machine: Machine, launch: Launch, arrays: dict[str, Any], lengths: Sequence[int]
-    ) -> None:
+    def _launch(self, machine: Machine, launch: Launch, arrays: dict[str, Any], host: Host) -> None:
         for name, (count, element) in launch.scratch.items():
             arrays[name] = machine.empty(count, element)
         for name in launch.stage.buffers:
             if name not in arrays:
-                arrays[name] = self._start(machine, name, arrays, lengths)
+                arrays[name] = self._start(machine, name, arrays, host)
         buffers = {name: arrays[name] for name in launch.stage.buffers}
         if launch.words:
             buffers[names.WORDS] = launch.words
@@ -204,18 +174,29 @@ class Adjoint:
         if names.FOLDED in launch.scratch:
             arrays[names.PARTIALS] = arrays.pop(names.FOLDED)
 
-    def _start(
-        self, machine: Machine, name: str, arrays: Mapping[str, Any], lengths: Sequence[int]
-    ) -> Any:
+    def _start(self, machine: Machine, name: str, arrays: Mapping[str, Any], host: Host) -> Any:
         """A written buffer's copy, an intermediate one's cotangent, or an output's zeros."""
         original = self._originals.get(name, name)
         if name == names.copy(original) and original in self.needs:
-            return machine.copy(arrays[original])
+            array, dtype = arrays[original], numpy_dtype(self._buffers[original].element)
+            return machine.copy(np.frombuffer(array, dtype) if isinstance(array, bytes) else array)
         is_cotangent = name == names.cotangent(original)
         element = (
             self._cotangent_element(original) if is_cotangent else self._buffers[original].element
         )
-        return machine.zeros(lengths[list(self._buffers).index(original)], element)
+        return machine.zeros(host.lengths[original], element)
+
+
+@contextlib.contextmanager
+def _refusing_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ssa.refusal(
+            None,
+            "a program with so many nested branches and early returns",
+            "join their conditions, or split it into several launches",
+        ) from None
 
 
 def _length(element: DataType, value: Any) -> int:

@@ -30,22 +30,9 @@ _WORKGROUPS: list[Grid] = [(1, 1, 1), (256, 1, 1), (32, 8, 1), (32, 8, 1)]  # By
 Slot = tuple[str, tuple[tuple[Place, Polynomial | None], ...]]
 
 
-def count(axis: int) -> str:
-    """The word for the number of threads on an axis of a gather's grid."""
-    return f"count {axis}"
-
-
-def first(axis: int) -> str:
-    """The word for the digit that the first thread on an axis has."""
-    return f"first {axis}"
-
-
-PARTS, STEPS, WIDTH = "parts", "steps", "width"  # The words of the partial sums.
-
-
 def saved_position(scatters: Scatters, value: Value, ids: Sequence[Expr]) -> tuple[str, Expr]:
     """Where the thread with these ids saves a value."""
-    element, axes = element_for(value.kind), scatters.threads.axes[::-1]
+    element, axes = element_for(value.kind), (2, 1, 0)
     alike = [each for each in scatters.saved if element_for(each.kind) == element]
     indices = constant(alike.index(value)), *(ids[axis] for axis in axes)
     shape = constant(len(alike)), *(word(names.threads(axis)) for axis in axes)
@@ -98,7 +85,7 @@ class Gather:
             totals = builder.totals()
             if variant.has_parts:
                 ids = [ir.InvocationId(axis) for axis in reversed(range(axes))]
-                shape = constant(len(totals)), *(word(count(it.axis)) for it in ids)
+                shape = constant(len(totals)), *(word(names.count(it.axis)) for it in ids)
                 for at, total in enumerate(totals):
                     position = ir.Index(names.PARTIALS, (constant(at), *ids), shape, checked=False)
                     code(ir.Store(names.PARTIALS, position, total))
@@ -110,8 +97,12 @@ class Gather:
         builder = _Builder(self, variant)
         with builder.launch(self.rank) as code:
             ids = [ir.InvocationId(axis) for axis in reversed(range(self.rank))]
-            shape = constant(len(self.slots)), word(PARTS), *(word(count(it.axis)) for it in ids)
-            with code.loop(0, word(PARTS)) as loop:
+            shape = (
+                constant(len(self.slots)),
+                word(names.PARTS),
+                *(word(names.count(it.axis)) for it in ids),
+            )
+            with code.loop(0, word(names.PARTS)) as loop:
                 for at in range(len(self.slots)):
                     indices = constant(at), loop.counter, *ids
                     term = ir.Load(names.PARTIALS, ir.Index(names.PARTIALS, indices, shape, False))
@@ -135,11 +126,11 @@ def folding(element: DataType) -> Stage:
     }
     code = Code(buffers, {names.PARTIALS})
     at, slot = ir.InvocationId(0), ir.InvocationId(1)
-    width, slots = word(count(0)), word(count(1))
+    width, slots = word(names.count(0)), word(names.count(1))
     with code.when(at.lt(width)):
-        with code.loop(0, word(STEPS)) as loop:
+        with code.loop(0, word(names.STEPS)) as loop:
             indices = slot, loop.counter * width + at
-            position = ir.Index(names.PARTIALS, indices, (slots, word(WIDTH)), checked=False)
+            position = ir.Index(names.PARTIALS, indices, (slots, word(names.WIDTH)), checked=False)
             total = loop.carry(constant(0, ssa.FLOAT_ELEMENTS[element]))
             total.next = code(total.inside + ir.Load(names.PARTIALS, position))
         position = ir.Index(names.FOLDED, (slot, at), (slots, width), checked=False)
@@ -163,7 +154,9 @@ class _Builder:
     def launch(self, axes: int) -> Iterator[Code]:
         with contextlib.ExitStack() as stack:
             for axis in range(axes):
-                stack.enter_context(self._code.when(ir.InvocationId(axis).lt(word(count(axis)))))
+                stack.enter_context(
+                    self._code.when(ir.InvocationId(axis).lt(word(names.count(axis))))
+                )
             yield self._code
 
     def stage(self, axes: int, verb: str) -> Stage:
@@ -180,7 +173,7 @@ class _Builder:
         """The digits of this thread's element, where they vary."""
         digits = {}
         for axis, place in enumerate(reversed(scatter.places)):
-            start = word(first(axis)) if self._variant.has_offsets else 0
+            start = word(names.first(axis)) if self._variant.has_offsets else 0
             digits[place] = self._code(ir.InvocationId(axis) + start)
         return digits
 
@@ -267,7 +260,7 @@ class _Builder:
             bounds = constant(0), limit
             if self._variant.has_parts and axis in gather.part_axes:
                 part = ir.InvocationId(gather.rank + gather.part_axes.index(axis))
-                bounds = constant(0), word(STEPS)
+                bounds = constant(0), word(names.STEPS)
                 if axis != gather.part_axes[-1]:
                     counts = code(counts.and_(part.lt(limit)))
                     return self._nest(
@@ -277,9 +270,11 @@ class _Builder:
             value = loop.counter
             if part is not None:
                 # Neighbours on the first axis read neighbouring elements, so they take turns.
-                parts = word(count(part.axis))
+                parts = word(names.count(part.axis))
                 value = code(
-                    value * parts + part if axis == 0 == gather.rank else part * word(STEPS) + value
+                    value * parts + part
+                    if axis == 0 == gather.rank
+                    else part * word(names.STEPS) + value
                 )
                 counts = code(counts.and_(value.lt(limit)))
             carried = [

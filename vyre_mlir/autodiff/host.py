@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
 from vyre_mlir import ir
 from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.polynomials import Polynomial
+from vyre_mlir.autodiff import names
 from vyre_mlir.autodiff.code import may_fault
 from vyre_mlir.autodiff.indices import value_of
 from vyre_mlir.autodiff.ssa import Value
@@ -40,8 +42,17 @@ def is_known_polynomial(polynomial: Polynomial) -> bool:
 class Host:
     """The numbers of one run. `scalars` is the contents of a Python kernel's integer scalars."""
 
-    def __init__(self, lengths: Mapping[str, int], scalars: bytes, words: dict[str, int]) -> None:
-        self._lengths, self._scalars, self.words = lengths, np.frombuffer(scalars, "<u4"), words
+    def __init__(
+        self, lengths: Mapping[str, int], scalars: bytes, words: Mapping[str, int]
+    ) -> None:
+        self.lengths, self._scalars, self._words = lengths, scalars, words
+
+    def given(self, words: Mapping[str, int]) -> Host:
+        return Host(self.lengths, self._scalars, {**self._words, **words})
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(self._words[names.threads(axis)] for axis in range(3))
 
     def __call__(self, value: Value) -> int:
         return int(self._evaluate(value)[0])
@@ -55,7 +66,7 @@ class Host:
         return sum(products) % 2**32
 
     def word(self, item: ir.BufLen | ir.Var) -> int:
-        return self._lengths[item.buffer] if isinstance(item, ir.BufLen) else self.words[item.name]
+        return self.lengths[item.buffer] if isinstance(item, ir.BufLen) else self._words[item.name]
 
     def _evaluate(self, value: Value) -> Array:
         operands = [self._evaluate(each) for each in value.operands]
@@ -70,7 +81,7 @@ class Host:
                 case ir.Select():
                     return operators.select(*operands)
                 case ir.Load():
-                    number = self._scalars[operands[0][0]]
+                    number = np.frombuffer(self._scalars, "<u4")[operands[0][0]]
                 case ir.BufLen() | ir.Var() as item:
                     number = self.word(item)
                 case ir.LitU32(number) | ir.LitI32(number) | ir.LitBool(number):

@@ -9,7 +9,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vyre_mlir import ir
 from vyre_mlir.analysis import kinds
@@ -19,6 +19,7 @@ from vyre_mlir.autodiff import ssa
 from vyre_mlir.autodiff.code import Code, may_fault
 from vyre_mlir.autodiff.ssa import Branch, Op, Path, Value
 from vyre_mlir.ir import BinaryOp, DataType, Effect, UnaryOp
+from vyre_mlir.program.bindings import WORDS
 
 _WORDS = (kinds.U32, kinds.I32)
 _MOST_TERMS, _MOST_BOUNDS_TRIED = 12, 16
@@ -33,10 +34,14 @@ _OPPOSITES |= {opposite: op for op, opposite in _OPPOSITES.items()}
 
 @dataclass(frozen=True)
 class Threads:
-    """The shape of a launch. Only its `axes` have more than one thread."""
+    """The shape of a launch. Only its `axes` have more than one thread that does anything.
+
+    `bounds` has the strides, as `stride_of` gives them, that the ids on each axis are below.
+    """
 
     workgroup: Grid
     axes: tuple[int, ...]
+    bounds: frozenset[tuple[int, ir.Expr]] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,14 @@ class Access:
         return any(op is same and arm is not opposite for (op, arm), (same, opposite) in pairs)
 
 
+@dataclass(frozen=True)
+class _Facts:
+    """What the branches around an access say of some symbols."""
+
+    bounds: dict[Symbol, list[Polynomial]] = field(default_factory=lambda: defaultdict(list))
+    least: dict[Symbol, int] = field(default_factory=lambda: defaultdict(int))
+
+
 class Indices:
     """The accesses of some code, by buffer and in program order."""
 
@@ -92,9 +105,18 @@ class Indices:
         for value, _ in found:  # In this order, the recursion stays shallow.
             self.is_uniform(value)
             self.polynomial(value)
+        self._launch_bounds = [
+            list(dict.fromkeys(self._bounds_on(axis))) if threads.bounds else []
+            for axis in range(3)
+        ]
         for value, path in found:
             if value.reads or value.writes:
                 self.accesses[value.buffer].append(self._access(value, path))
+
+    def _bounds_on(self, axis: int) -> Iterator[Polynomial]:
+        for value, polynomial in self._polynomials.items():
+            if (axis, stride_of(value)) in self.threads.bounds:
+                yield polynomial
 
     def is_uniform(self, value: Value) -> bool:
         """Whether a value is the same throughout the launch, and can be computed anywhere."""
@@ -141,14 +163,16 @@ class Indices:
         return None
 
     def _access(self, value: Value, path: Path) -> Access:
-        bounds: dict[Symbol, list[Polynomial]] = defaultdict(list)
-        pinned = {}
-        for op, left, right in self.comparisons(path):
+        facts, pinned = _Facts(), {}
+        for op, left, right in comparisons(path):
             symbol, other = self.polynomial(left).symbol, self.polynomial(right)
-            if symbol is not None and op is not BinaryOp.EQ:
-                bounds[symbol].append(other if op is BinaryOp.LT else other + ONE)
-            elif symbol is not None and not other.varying.terms:
-                pinned[symbol] = other
+            if op is BinaryOp.EQ:
+                pinned |= {symbol: other} if symbol and not other.varying.terms else {}
+            elif symbol is not None:
+                bound = self.polynomial(_unclamped(right)) if op is BinaryOp.LT else other + ONE
+                facts.bounds[symbol].append(bound)
+            elif left.number is not None and other.symbol is not None:
+                facts.least[other.symbol] = left.number + (op is BinaryOp.LT)
         position = value.operands[0]
         axes = [(position, ssa.leaf(ir.BufLen(value.buffer)))]
         if isinstance(position.item, ir.Index):
@@ -160,27 +184,11 @@ class Indices:
         digits: dict[Place, Polynomial] = {}
         for axis, (index, extent) in enumerate(axes):
             place = Place(axis, self.polynomial(extent))
-            digits.update(self._digits(self.polynomial(index), place, bounds))
+            digits.update(self._digits(self.polynomial(index), place, facts))
         return Access(value, path, digits, pinned)
 
-    def comparisons(self, path: Path) -> Iterator[tuple[BinaryOp, Value, Value]]:
-        """The unsigned `<`, `<=` and `==` that the branches on a path make true."""
-        tests = [(op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch)]
-        for test, holds in tests:
-            match test.item:
-                case ir.UnOp(UnaryOp.LOGICAL_NOT):
-                    tests.append((test.operands[0], not holds))
-                case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
-                    tests += [(each, holds) for each in test.operands]
-                case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
-                    op, (left, right) = op if holds else _OPPOSITES[op], test.operands
-                    if op in (BinaryOp.GT, BinaryOp.GE):
-                        yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
-                    elif op is not BinaryOp.NE:
-                        yield op, left, right
-
     def _digits(
-        self, index: Polynomial, place: Place, bounds: dict[Symbol, list[Polynomial]]
+        self, index: Polynomial, place: Place, facts: _Facts
     ) -> Iterator[tuple[Place, Polynomial]]:
         """Splits off the lowest digit, again and again."""
         strides = {
@@ -190,21 +198,21 @@ class Indices:
         for factors, scale in sorted(strides - {((), 1)}, key=lambda it: (len(it[0]), it[1]))[:1]:
             stride = Polynomial.sum([(factors, scale)])
             quotient, remainder = index.divide(factors, scale)
-            if self._is_below(remainder, stride, bounds):
+            if self._is_below(remainder, stride, facts):
                 higher = Place(place.axis, place.extent, place.weight * stride)
-                yield from self._digits(quotient, higher, bounds)
+                yield from self._digits(quotient, higher, facts)
                 yield Place(place.axis, place.extent, place.weight, stride), remainder
                 return
         yield place, index
 
-    def _is_below(
-        self, value: Polynomial, bound: Polynomial, bounds: dict[Symbol, list[Polynomial]]
-    ) -> bool:
+    def _is_below(self, value: Polynomial, bound: Polynomial, facts: _Facts) -> bool:
         """Whether `0 <= value < bound`."""
-        if any(scale < 0 or len(monomial) > 1 for monomial, scale in value.terms):
+        if any(len(monomial) > 1 or (monomial and scale < 0) for monomial, scale in value.terms):
+            return False
+        if sum(scale * (facts.least[it[0]] if it else 1) for it, scale in value.terms) < 0:
             return False
         choices = [
-            [(each - ONE) * Polynomial.of(scale) for each in self._limits(monomial[0], bounds)]
+            [(each - ONE) * Polynomial.of(scale) for each in self._limits(monomial[0], facts)]
             if monomial
             else [Polynomial.of(scale)]
             for monomial, scale in value.terms
@@ -214,12 +222,14 @@ class Indices:
             for greatest in itertools.islice(itertools.product(*choices), _MOST_BOUNDS_TRIED)
         )
 
-    def _limits(self, symbol: Symbol, bounds: dict[Symbol, list[Polynomial]]) -> list[Polynomial]:
-        value, found = value_of(symbol), list(bounds.get(symbol, ()))
+    def _limits(self, symbol: Symbol, facts: _Facts) -> list[Polynomial]:
+        value, found = value_of(symbol), list(facts.bounds[symbol])
         if value.below is not None:
-            found.append(self.polynomial(value.below))
+            found.append(self.polynomial(_unclamped(value.below)))
         if isinstance(value.item, ir.LocalId):
             found.append(Polynomial.of(self.threads.workgroup[value.item.axis]))
+        if isinstance(value.item, ir.InvocationId):
+            found += self._launch_bounds[value.item.axis]
         return found
 
     def are_owned(self, accesses: Sequence[Access]) -> bool:
@@ -263,3 +273,37 @@ class Indices:
 def value_of(symbol: Symbol) -> Value:
     assert isinstance(symbol.expr, Value)
     return symbol.expr
+
+
+def comparisons(path: Path) -> Iterator[tuple[BinaryOp, Value, Value]]:
+    """The unsigned `<`, `<=` and `==` that the branches on a path make true."""
+    tests = [(op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch)]
+    for test, holds in tests:
+        match test.item:
+            case ir.UnOp(UnaryOp.LOGICAL_NOT):
+                tests.append((test.operands[0], not holds))
+            case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
+                tests += [(each, holds) for each in test.operands]
+            case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
+                op, (left, right) = op if holds else _OPPOSITES[op], test.operands
+                if op in (BinaryOp.GT, BinaryOp.GE):
+                    yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
+                elif op is not BinaryOp.NE:
+                    yield op, left, right
+
+
+def stride_of(value: Value) -> ir.Expr | None:
+    """A literal or an integer scalar of a Python kernel, in a form that is the same in any code."""
+    while isinstance(value.item, ir.Cast) and value.kind in _WORDS:
+        value = value.operands[0]
+    if value.reads and value.buffer == WORDS and (slot := value.operands[0].number) is not None:
+        return ir.Load(WORDS, ir.LitU32(slot))
+    return None if value.number is None else ir.LitU32(value.number)
+
+
+def _unclamped(bound: Value) -> Value:
+    """What is below `max(n, 0)`, and is not negative, is below `n`."""
+    match bound.item:
+        case ir.Cast(_, Value(item=ir.BinOp(BinaryOp.MAX, Value() as n, Value(item=ir.LitI32(0))))):
+            return n
+    return bound

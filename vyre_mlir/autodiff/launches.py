@@ -6,7 +6,7 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from vyre_mlir import ir
@@ -22,7 +22,10 @@ from vyre_mlir.autodiff.liveness import prune, writes_to
 from vyre_mlir.autodiff.scatters import Scatter, Scatters, scales_of
 from vyre_mlir.autodiff.ssa import Branch, Loop, Op, Value
 from vyre_mlir.autodiff.writing import Stage, write
+from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
+
+Scratch = Mapping[str, tuple[int, DataType]]  # Buffers, with their lengths and elements.
 
 _MOST_WASTE = 8  # A gather may look at this many times the terms that there are.
 _UNKNOWN_TRIPS = 1000
@@ -32,12 +35,12 @@ _FOLD, _MOST_TO_FINISH = 128, 1024
 
 @dataclass(frozen=True)
 class Launch:
-    """`scratch` has the buffers to allocate first, with their lengths and elements."""
+    """`scratch` has the buffers to allocate first."""
 
     stage: Stage
     grid: Grid
     words: bytes
-    scratch: Mapping[str, tuple[int, DataType]] = field(default_factory=dict)
+    scratch: Scratch
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,9 @@ class Tuning:
     atomics: int  # About this many atomics on shared elements take as long as a few launches.
 
 
-def launch(stage: Stage, host: Host, grid: Grid, **scratch: tuple[int, DataType]) -> Launch:
+def launch(stage: Stage, host: Host, grid: Grid, scratch: Scratch | None = None) -> Launch:
     words = struct.pack(f"<{len(stage.words)}I", *map(host.word, stage.words))
-    return Launch(stage, grid, words, scratch)
+    return Launch(stage, grid, words, scratch or {})
 
 
 class Planner:
@@ -97,18 +100,33 @@ class Planner:
         ops = prune(self.derivation.ops, clears, code.buffers)
         return write(code, ops, self._threads, "clears cotangents") if clears else None
 
-    def plan(self, host: Host, grid: Grid, tuning: Tuning) -> list[Launch]:
-        threads = math.prod(host.words[names.threads(axis)] for axis in range(3))
+    def plan(self, host: Host, grid: Grid, tuning: Tuning, depth: int) -> list[Launch]:
+        """`depth` is what `measuring` has found, if the log's own is unknown."""
+        log, scratch = self.derivation.log, {}
+        if log is not None and not log.is_local:
+            depth = log.depth or depth
+            host = host.given({names.DEPTH: depth})
+            scratch[names.LOG] = _log_length(depth * host.threads), log.element
         terms = sum(_terms(each, host) for each in self._scatters.found)
         boxes = [_box(each, host) for each in self._gathers] if terms > tuning.atomics else []
         saved = Counter(element_for(each.kind) for each in self._scatters.saved)
-        if not boxes or None in boxes or threads * max(saved.values(), default=0) > ir.U32_MAX:
-            return [launch(self.whole, host, grid)]
-        scratch = {names.saved(element): (threads * n, element) for element, n in saved.items()}
-        launches = [launch(self._main, host, grid, **scratch)] if self._main else []
+        if not boxes or None in boxes or host.threads * max(saved.values(), default=0) > ir.U32_MAX:
+            return [launch(self.whole, host, grid, scratch)]
+        scratch |= {names.saved(it): (host.threads * count, it) for it, count in saved.items()}
+        launches = [launch(self._main, host, grid, scratch)] if self._main else []
         for gather, box in zip(self._gathers, boxes, strict=True):
             launches += _gathering(gather, box or [], host, tuning)
         return launches + ([launch(self._clearing, host, grid)] if self._clearing else [])
+
+
+def _log_length(entries: int) -> int:
+    if entries > ir.U32_MAX:
+        raise InputError(
+            f"the gradient must log {entries:,} loads of what the launch itself wrote, which is "
+            "more than one array can hold",
+            fix="split the launch, or write its results to another array than it reads",
+        )
+    return max(entries, 1)
 
 
 class _Saver(Copier):
@@ -180,47 +198,39 @@ def _gathering(
     # Threads that start at 0 have aligned accesses, which is worth some that have nothing to do.
     has_offsets = any(4 * each.start > len(each) for each in box)
     counts = [len(each) if has_offsets else each.stop for each in box]
-    words = host.words
-    words |= {gathers.first(axis): each.start for axis, each in enumerate(box)}
-    words |= {name: min(map(host, limits)) for limits, name in gather.limits.items()}
-    extents = [
-        max(
-            words[gather.limits[it.limits[ssa.leaf(ir.InvocationId(axis))]]]
-            for it in gather.members
-        )
-        for axis in gather.part_axes
-    ]
-    if 0 in counts or 0 in extents:
+    host = host.given({names.first(axis): each.start for axis, each in enumerate(box)})
+    host = host.given({name: min(map(host, limits)) for limits, name in gather.limits.items()})
+    ids = [ssa.leaf(ir.InvocationId(axis)) for axis in gather.part_axes]
+    parts = [max(min(map(host, each.limits[it])) for each in gather.members) for it in ids]
+    if 0 in counts or 0 in parts:
         return
     elements, slots = math.prod(counts), len(gather.slots)
-
-    def covering(stage: Stage, threads: Sequence[int], **scratch: tuple[int, DataType]) -> Launch:
-        words.update({gathers.count(axis): each for axis, each in enumerate(threads)})
-        sides = zip((*threads, 1, 1, 1), stage.program.workgroup_size(), strict=False)
-        x, y, z = (-(-each // size) for each, size in sides)
-        return launch(stage, host, (x, y, z), **scratch)
-
-    parts = 1
-    if extents:
-        wanted = tuning.threads // (elements * math.prod(extents[:-1]))
-        words[gathers.STEPS] = _steps(extents[-1], wanted)
-        extents[-1] = -(-extents[-1] // words[gathers.STEPS])
-        parts = math.prod(extents)
-    variant = Variant(parts > 2, has_offsets)
+    if parts:
+        steps = _steps(parts[-1], tuning.threads // (elements * math.prod(parts[:-1])))
+        host, parts[-1] = host.given({names.STEPS: steps}), -(-parts[-1] // steps)
+    left = math.prod(parts)
+    variant = Variant(left > 2, has_offsets)
     if not variant.has_parts:
-        yield covering(gather.summing(variant), counts)
+        yield _covering(gather.summing(variant), host, counts)
         return
-    partials = {names.PARTIALS: (slots * parts * elements, gather.element)}
-    yield covering(gather.summing(variant), [*counts, *extents], **partials)
-    while parts > _FOLD or (parts > 32 and parts * slots > _MOST_TO_FINISH):
-        if parts <= _MOST_TO_FINISH // slots and tuning.threads <= _MOST_TO_FINISH:
-            break
-        words[gathers.WIDTH], words[gathers.STEPS] = parts * elements, min(parts, _FOLD)
-        parts = -(-parts // _FOLD)
-        folded = {names.FOLDED: (slots * parts * elements, gather.element)}
-        yield covering(gathers.folding(gather.element), [parts * elements, slots], **folded)
-    words[gathers.PARTS] = parts
-    yield covering(gather.finishing(variant), counts)
+    partials = {names.PARTIALS: (slots * left * elements, gather.element)}
+    yield _covering(gather.summing(variant), host, [*counts, *parts], partials)
+    while left > max(_MOST_TO_FINISH // slots, _LEAST_STEPS):
+        words = {names.WIDTH: left * elements, names.STEPS: min(left, _FOLD)}
+        left = -(-left // _FOLD)
+        folded = {names.FOLDED: (slots * left * elements, gather.element)}
+        stage = gathers.folding(gather.element)
+        yield _covering(stage, host.given(words), [left * elements, slots], folded)
+    yield _covering(gather.finishing(variant), host.given({names.PARTS: left}), counts)
+
+
+def _covering(
+    stage: Stage, host: Host, threads: Sequence[int], scratch: Scratch | None = None
+) -> Launch:
+    host = host.given({names.count(axis): each for axis, each in enumerate(threads)})
+    sides = zip((*threads, 1, 1, 1), stage.program.workgroup_size(), strict=False)
+    x, y, z = (-(-each // size) for each, size in sides)
+    return launch(stage, host, (x, y, z), scratch)
 
 
 def _steps(extent: int, parts: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from vyre_mlir import ir
 from vyre_mlir.autodiff import ssa
-from vyre_mlir.autodiff.ssa import Block, Branch, Loop, Op, Value
+from vyre_mlir.autodiff.ssa import Block, Branch, Custom, Loop, Op, Value
 
 
 class Dependences:
@@ -31,6 +31,9 @@ class Dependences:
                     needs.append(condition)
                     for at, result in enumerate(results):
                         self._needs[result] += [op, *(arm.yields[at] for arm in arms)]
+                case Custom(arguments, primals, results):
+                    for result, primal in zip(results, primals, strict=True):
+                        self._needs[result] += [primal, *arguments]
                 case Loop():
                     needs += [op.start, op.stop, *([op.running.inside] if op.running else [])]
                     self._needs[op.counter].append(op)

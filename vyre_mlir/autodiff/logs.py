@@ -152,11 +152,12 @@ class _Recall(_WithCursor):
             pullback.yields = self.block(custom.pullback)
         results = [Value(each.kind, depth=code.depth) for each in custom.results]
         self.bind(custom.results, results)
+        others = [each if isinstance(each, str) else self[each] for each in custom.others]
         arguments, primals = (
             self.block(Block([], it)) for it in (custom.arguments, custom.primals)
         )
         code.append(
-            Custom(arguments, primals, results, cotangents, pullback, custom.loads, custom.origin)
+            Custom(arguments, primals, results, cotangents, pullback, others, custom.origin)
         )
 
 

@@ -48,11 +48,11 @@ class Interpreter:
         return np.full(count * dtype.itemsize, 0xFF, np.uint8).view(dtype)
 
     def copy(self, array: Any) -> NDArray[Any]:
-        return np.frombuffer(array, np.uint8).copy() if type(array) is bytes else np.array(array)
+        return np.array(array)
 
     def read(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
     def launch(self, program: Program, buffers: Mapping[str, Any], grid: Grid) -> None:
         for name, result in interpret(program, buffers, grid).items():
-            buffers[name][...] = result.view(buffers[name].dtype).reshape(buffers[name].shape)
+            buffers[name][...] = result.reshape(buffers[name].shape)

@@ -99,12 +99,13 @@ class Memory:
         if loads and max(map(position, writes)) >= min(map(position, loads)):
             return None
         # Workgroup memory keeps what the block's last run left, so each run must replace just that.
+        # A barrier shows that all threads take part in each.
         loops = ssa.loops_on(home)
-        if name not in self._declarations and not all(
+        block = home[-1][1] if home else self._code.top
+        is_replaced = (not loops or ssa.has_barrier(block.ops)) and all(
             _repeats(each, len(home), loops[0] if loops else None) for each in writes
-        ):
-            return None
-        return home[-1][1] if home else self._code.top
+        )
+        return block if is_replaced or name in self._declarations else None
 
     def _check_extrema(self, name: str, writes: Sequence[Access]) -> None:
         """The winner of an atomic extremum is known by the element's last value."""

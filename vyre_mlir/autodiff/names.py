@@ -5,6 +5,8 @@ LOG = "adjoint.log"
 DEPTH = "adjoint.depth"  # The number of the log's entries for each thread, as a buffer and a word.
 PARTIALS = "adjoint.partials"
 FOLDED = "adjoint.folded"
+# The number of partial sums of an element, of terms in each, and of all partial sums of a slot.
+PARTS, STEPS, WIDTH = "parts", "steps", "width"
 
 
 def cotangent(buffer: str) -> str:
@@ -27,5 +29,15 @@ def groups(axis: int) -> str:
 
 
 def threads(axis: int) -> str:
-    """The number of threads in those workgroups."""
+    """The number of threads in those workgroups, up to the last that does anything."""
     return f"threads {axis}"
+
+
+def count(axis: int) -> str:
+    """The word for the number of threads on an axis of a gather's grid."""
+    return f"count {axis}"
+
+
+def first(axis: int) -> str:
+    """The word for the digit that the first thread on an axis has."""
+    return f"first {axis}"

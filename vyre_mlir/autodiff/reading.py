@@ -317,31 +317,35 @@ class _Reader:
 
     def _custom(self, own: OwnGradient, run: Callable[[Sequence[Node]], None]) -> None:
         code, origin = self.code, self.code.origin
-        effects, backward = effects_of(own.primal), effects_of(own.pullback)
-        private = ir.local_arrays([*own.primal, *own.pullback]).keys()
-        changed = effects.writes | effects.updates | backward.writes | backward.updates
-        unsafe = (changed | (backward.reads - set(code.fixed))) - private
-        if unsafe or backward.has(Effect.SYNCHRONIZES) or effects.has(Effect.RETURNS):
+        both = [*own.primal, *own.pullback]
+        effects, private = effects_of(both), ir.local_arrays(both).keys()
+        changing = effects_of(own.pullback).reads.difference(code.fixed)
+        if (effects.writes | effects.updates | changing) - private or effects.has(Effect.RETURNS):
             raise ssa.refusal(
                 origin,
-                "a function with its own gradient that writes an array, or whose gradient has a "
-                "barrier or reads an array that changes",
+                "a function with its own gradient that writes an array, or whose pullback reads "
+                "one that changes",
                 "pass numbers to it, and store its results outside it",
             )
         arguments = [self._variables[name] for name in own.gradients]
+        named = {each.name for each in ir.walk(own.primal) if isinstance(each, ir.Var)}
+        named -= {*own.gradients, *own.results}
+        others: list[Value | str] = [
+            it for name, it in self._variables.items() if name in named and it.kind in ssa.FLOATS
+        ]
         with self._scope():
             run(own.primal)
-        primals = [self._variables[name] for name in own.cotangents.values()]
-        outer, self._variables = self._variables, self._variables | {_ALIVE: TRUE}
+        outer, primals = self._variables, [self._variables[name] for name in own.results]
         with code.block() as pullback, self._elements.scope():
             cotangents = [Value(each.kind, depth=code.depth) for each in primals]
-            self._variables.update(zip(own.cotangents, cotangents, strict=True))
-            self.sequence(own.pullback, TRUE)
+            self._variables = outer | dict(zip(own.results, cotangents, strict=True))
+            run(own.pullback)
             pullback.yields = [self._expression(each) for each in own.gradients.values()]
         results = [Value(each.kind, depth=code.depth) for each in primals]
-        loads = frozenset(self._arrays.get(name, name) for name in effects.reads - private)
-        code.append(Custom(arguments, primals, results, cotangents, pullback, loads, origin))
-        self._variables = outer | dict(zip(own.cotangents.values(), results, strict=True))
+        read = sorted(effects_of(own.primal).reads - private)
+        others += [self._arrays.get(name, name) for name in read]
+        code.append(Custom(arguments, primals, results, cotangents, pullback, others, origin))
+        self._variables = outer | dict(zip(own.results, results, strict=True))
 
     # Expressions
 

@@ -178,7 +178,9 @@ def pull_back(
         case ir.SubgroupShuffle():
             return Cotangent.of(code, _unshuffle(code, given.settled(code), b))
     rule = _RULES[getattr(item, "op", type(item))][at]
-    is_finite = rule in (_same, _negated)
+    if rule is _same:
+        return given
+    is_finite = rule is _negated
     if not is_finite and getattr(item, "op", BinaryOp.MUL) is BinaryOp.MUL:
         is_finite = _is_safe_factor(code, operands[1 - at], given)
     value = code(rule(Point(a, b, result, given.value)))
@@ -204,7 +206,7 @@ def _share_of_reduction(
         with code.loop(0, _LANES) as loop:
             others = loop.carry(one)
             counts = ((present >> loop.counter) & 1).ne(0).and_(loop.counter.ne(lane))
-            factor = Expr.select(counts, own.subgroup_shuffle(loop.counter), one)
+            factor = Expr.select(counts, ir.SubgroupShuffle(own, loop.counter), one)
             others.next = code(others.inside * factor)
         return Cotangent(code(total.value * others.final), total.gate, False)
     winner = code(Expr.select(own.eq(result), lane, _LANES)).subgroup_min()

@@ -16,7 +16,7 @@ from vyre_mlir.analysis.polynomials import Polynomial
 from vyre_mlir.autodiff import host, names, ssa
 from vyre_mlir.autodiff.code import may_fault
 from vyre_mlir.autodiff.derivation import Derivation
-from vyre_mlir.autodiff.indices import Access, Indices, Place, Threads, value_of
+from vyre_mlir.autodiff.indices import Access, Indices, Place, Threads, comparisons, value_of
 from vyre_mlir.autodiff.liveness import Dependences
 from vyre_mlir.autodiff.ssa import Branch, Loop, Op, Value
 from vyre_mlir.ir import BinaryOp, Effect, UnaryOp
@@ -190,7 +190,7 @@ class Scatters:
         limits = {
             it: [ssa.word(names.threads(a))] for it, a in zip(ids, self.threads.axes, strict=True)
         }
-        for op, left, right in indices.comparisons(access.path):
+        for op, left, right in comparisons(access.path):
             if op is BinaryOp.LT and left in limits and host.is_known(right):
                 limits[left].append(right)
         ordered = tuple(sorted(values, key=self._order.__getitem__))

@@ -153,7 +153,7 @@ class Custom:
     """`results` equal `primals`, but are differentiated by `pullback`.
 
     That block is given `cotangents`, one for each result, and yields one for each of `arguments`.
-    `loads` are those that went into the primals, by another way than the arguments.
+    `others` are the floats and buffers that went into the primals without being arguments.
     """
 
     arguments: list[Value]
@@ -161,7 +161,7 @@ class Custom:
     results: list[Value]
     cotangents: list[Value]
     pullback: Block
-    loads: frozenset[str]
+    others: list[Value | str]
     origin: ir.Origin | None
 
 

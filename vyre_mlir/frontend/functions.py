@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import traceback
 from types import FunctionType, MethodType
@@ -15,6 +16,7 @@ from vyre_mlir.frontend.annotations import local_annotation
 from vyre_mlir.frontend.constants import WeakConstant
 from vyre_mlir.frontend.emitter import Emitter, MutableVariable
 from vyre_mlir.frontend.generics import resolved
+from vyre_mlir.frontend.gradients import call_with_gradient, pullback_of
 from vyre_mlir.frontend.helpers import Helper
 from vyre_mlir.frontend.places import Place
 from vyre_mlir.frontend.reach import is_library
@@ -38,6 +40,7 @@ class FunctionTranslator(StatementTranslator):
         self._kernel = source
         self.types: dict[Any, Any] = {}  # What each type variable stands for.
         self._helpers: dict[FunctionType, Helper] = {}  # The kernel shares these with its helpers.
+        self._in_pullback = False  # A pullback may call its own helper, which then brings none.
         self._result: Any = None  # The result, if only one `return` can be reached.
         self._result_variable: MutableVariable | None = None  # The result, if several can.
         self._results: list[Any] = []  # What each of those returns.
@@ -119,10 +122,24 @@ class FunctionTranslator(StatementTranslator):
         if inner not in self._helpers:
             self._helpers[inner] = Helper(out, self._kernel, inner)
         helper = self._helpers[inner]
+        arguments = helper.bind(args, kwargs)
+        pullback = pullback_of(inner)
+        if pullback is None or self._in_pullback:
+            return self._inline(helper, arguments)
+        inside = copy.copy(self)
+        inside._in_pullback = True
+        return call_with_gradient(
+            out,
+            list(arguments.values()),
+            lambda values: self._inline(helper, dict(zip(arguments, values, strict=True))),
+            lambda values, cotangent: inside.inline(pullback, [*values, cotangent], {}),
+        )
+
+    def _inline(self, helper: Helper, arguments: dict[str, Any]) -> Any:
+        out = self.out
         callee = FunctionTranslator(out, helper.source, out.place, self.depth + 1)
         callee._kernel, callee._helpers = self._kernel, self._helpers
-
-        arguments = helper.bind(args, kwargs)
+        callee._in_pullback = self._in_pullback
         callee.types = self.types | helper.type_arguments(arguments)
 
         def converted(name: str, value: Any) -> Any:

@@ -87,7 +87,9 @@ def modulo(out: Emitter, x: Expr, y: Expr, kind: NumberKind = F32) -> Expr:
     """Builds `%`, whose result has the sign of `y`."""
     x, y = out.let(x, kind), out.let(y, kind)
     b = _magnitude(out, y, kind)
-    rest = _remainder(out, _magnitude(out, x, kind), b, kind)
+    # `abs` has the slope 0 at 0, where `%` has the slope 1. The sum turns -0.0 into 0.0.
+    a = out.let(pick(below_zero(x, kind), -x, x) + out.literal(0, kind), kind)
+    rest = _remainder(out, a, b, kind)
     wraps = both(differ(below_zero(x, kind), below_zero(y, kind)), rest.ne(out.literal(0, kind)))
     size = out.let(pick(wraps, b - rest, rest), kind)
     return pick(below_zero(y, kind), -size, size)

@@ -15,6 +15,7 @@ from vyre_mlir import ir
 from vyre_mlir.frontend import maths
 from vyre_mlir.frontend.conversions import from_bits, to_bits
 from vyre_mlir.frontend.emitter import Emitter
+from vyre_mlir.frontend.gradients import call_with_gradient
 from vyre_mlir.frontend.operators import binary, integer
 from vyre_mlir.frontend.types import NumberKind, scalar_of
 from vyre_mlir.frontend.values import Intrinsic, Value
@@ -60,6 +61,32 @@ def _across_lanes(
 
 def _shuffled(out: Emitter, value: Value, source: Expr, otherwise: float = 0) -> Value:
     """The value of another lane. Only a 64-bit one may have an `otherwise` for an inactive lane."""
+    if value.kind.bits == 32 or not value.kind.is_float:
+        return _shuffled_bits(out, value, source, otherwise)
+    found: Value = call_with_gradient(
+        out,
+        [value],
+        lambda values: _shuffled_bits(out, values[0], source, otherwise),
+        lambda _, cotangent: _unshuffled(out, cotangent, source),
+    )
+    return found
+
+
+def _unshuffled(out: Emitter, cotangent: Value, source: Expr) -> Value:
+    """The gradient of a shuffle: the sum of the cotangents of the lanes that read from this one."""
+    total: Value = out.variable("total", cotangent.kind)
+    out.assign(total, 0.0)
+    counter = out.fresh("reader")
+    with out.into([]) as body:
+        reader = _in_every_lane(out, Value(ir.Var(counter), U32), 0).expr
+        is_mine = _shuffled_bits(out, Value(source, U32), reader).expr.eq(ir.SubgroupLocalId())
+        more = total.expr + _shuffled_bits(out, cotangent, reader).expr
+        out.assign(total, Value(Expr.select(is_mine, more, total.expr), total.kind))
+    out.emit(ir.Node.loop_for(counter, 0, SUBGROUP_SIZE, body))
+    return total
+
+
+def _shuffled_bits(out: Emitter, value: Value, source: Expr, otherwise: float = 0) -> Value:
     kind = value.kind
     if kind.bits == 32:
         return _across_lanes(out, value, 0, lambda each: ir.SubgroupShuffle(each, source), kind)
@@ -68,7 +95,7 @@ def _shuffled(out: Emitter, value: Value, source: Expr, otherwise: float = 0) ->
     mask = word(int(element(otherwise).view("u8")), 64)
     bits = out.let(to_bits(out, value, element).expr ^ mask, NumberKind.U64)
     low, high = (
-        _shuffled(out, Value(ir.Convert(ir.DataType.U32, half), U32), source).expr
+        _shuffled_bits(out, Value(ir.Convert(ir.DataType.U32, half), U32), source).expr
         for half in (bits, bits >> word(32, 64))
     )
     joined = unsigned(low, 64) | unsigned(high, 64) << word(32, 64)

@@ -1,0 +1,29 @@
+"""A sample of the generated kernels. `python -m tests.autodiff.driver` checks any number."""
+
+import pytest
+
+from tests.autodiff.driver import trial
+from vyre_mlir.autodiff import rules
+from vyre_mlir.ir import UnaryOp
+
+
+def problems(seeds, device=None):
+    verdicts = {seed: trial(seed, device) for seed in seeds}
+    return [f"seed {seed} {it}: {why}" for seed, (it, why) in verdicts.items() if it != "agrees"]
+
+
+@pytest.mark.parametrize("first", [0, pytest.param(60, marks=pytest.mark.long)])
+def test_adjoints_agree_with_central_differences(first):
+    assert not problems(range(first, 60 + 2 * first))
+
+
+@pytest.mark.long
+def test_adjoints_agree_on_a_device(device):
+    assert not problems(range(200, 204), device)
+
+
+def test_the_judge_notices_a_derivative_that_is_off_by_a_hundredth(monkeypatch):
+    [right] = rules._RULES[UnaryOp.SIN]
+    wrong = (lambda p: right(p) * p(1.01),)
+    monkeypatch.setitem(rules._RULES, UnaryOp.SIN, wrong)
+    assert any(trial(seed)[0] == "wrong" for seed in range(6))
