@@ -162,6 +162,47 @@ module attributes {vyre.target = {kind = "cpu", vector_bytes = 32}} {
       return
     }
 
+    // CHECK-LABEL: func.func @pairs_are_interleaved
+    // CHECK: llvm.load {{.*}} -> !llvm.struct<packed (vector<16xi32>)>
+    // CHECK-NOT: llvm.load
+    // CHECK: llvm.store {{.*}} : !llvm.struct<packed (vector<16xi32>)>
+    // CHECK-NOT: llvm.masked
+    func.func @pairs_are_interleaved() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c1 = arith.constant 1 : i32
+      %c2 = arith.constant 2 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 512} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %even = arith.muli %lane, %c2 : i32
+      %odd = arith.addi %even, %c1 : i32
+      %a = "vyre.read"(%x, %even, %true) : (!vyre.words, i32, i1) -> i32
+      %b = "vyre.read"(%x, %odd, %true) : (!vyre.words, i32, i1) -> i32
+      "vyre.write"(%x, %odd, %true, %a) : (!vyre.words, i32, i1, i32) -> ()
+      "vyre.write"(%x, %even, %true, %b) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
+    // Neither the second load nor the first store may cross the access between.
+    // CHECK-LABEL: func.func @a_store_between_the_loads
+    // CHECK: "llvm.masked.gather"
+    // CHECK: "llvm.masked.scatter"
+    // CHECK: "llvm.masked.gather"
+    // CHECK: "llvm.masked.scatter"
+    func.func @a_store_between_the_loads() attributes {vyre.threads = 64} {
+      %true = arith.constant true
+      %c1 = arith.constant 1 : i32
+      %c2 = arith.constant 2 : i32
+      %x = "vyre.binding"() {buffer = "x", role = "input", bytes = 512} : () -> !vyre.words
+      %lane = "vyre.lane"() : () -> i32
+      %even = arith.muli %lane, %c2 : i32
+      %odd = arith.addi %even, %c1 : i32
+      %a = "vyre.read"(%x, %even, %true) : (!vyre.words, i32, i1) -> i32
+      "vyre.write"(%x, %odd, %true, %a) : (!vyre.words, i32, i1, i32) -> ()
+      %b = "vyre.read"(%x, %odd, %true) : (!vyre.words, i32, i1) -> i32
+      "vyre.write"(%x, %even, %true, %b) : (!vyre.words, i32, i1, i32) -> ()
+      return
+    }
+
     // CHECK-LABEL: func.func @two_lanes_stay_scalar
     // CHECK-NOT: vector
     func.func @two_lanes_stay_scalar() attributes {vyre.threads = 2} {

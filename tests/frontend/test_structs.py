@@ -99,6 +99,26 @@ def test_threads_may_update_the_fields_of_one_element(launch):
     assert cells["momentum"].tolist() == [[380, 20], [400, 20]]
 
 
+@vy.kernel
+def brake(cells: vl.Array[Cell], turns: vl.Array[vl.mat3[vl.f64]]):
+    i = vl.global_id()
+    if cells[i].mass > 0:
+        cells[i].momentum = cells[i].momentum.yx / 2
+    cells[i].count += 1
+    turns[i] = turns[i].T
+
+
+def test_whole_vectors_of_threads_leave_the_other_fields_alone(launch):
+    random, cells = np.random.default_rng(0), np.zeros(2500, vl.dtype(Cell))
+    cells["mass"], cells["momentum"] = random.normal(size=2500), random.normal(size=(2500, 2))
+    turns, expected = random.normal(size=(2500, 3, 3)), cells.copy()
+    moving, turned = cells["mass"] > 0, turns.transpose(0, 2, 1).copy()
+    expected["momentum"][moving], expected["count"] = cells["momentum"][moving, ::-1] / 2, 1
+    launch(brake, cells, turns)
+    np.testing.assert_array_equal(cells, expected)
+    np.testing.assert_array_equal(turns, turned)
+
+
 def test_a_field_is_read_and_written_alone():
     @vy.kernel(workgroup=4)
     def pass_on(tags: vl.Array[Tag], cells: vl.Array[Cell]):

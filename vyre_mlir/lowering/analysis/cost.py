@@ -75,3 +75,12 @@ class OpCount(CostModel):
 
 
 INSTRUCTIONS, OPS = InstructionCount(), OpCount()
+
+
+def can_interleave(fields: int, stride: float, lanes: int) -> bool:
+    """Whether a CPU does better than a gather on this many fields of records of `stride` words.
+
+    Records with gaps need masked stores, which are slow on processors with fewer than 16 lanes.
+    """
+    is_dense = fields == stride or (lanes >= 16 and stride <= 3 * fields)
+    return is_dense and stride in range(2, 33)

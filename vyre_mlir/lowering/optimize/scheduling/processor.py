@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 from vyre_mlir.artifact.target import Target
+from vyre_mlir.lowering.analysis.cost import can_interleave
 from vyre_mlir.lowering.optimize.geometry import THREADS
 from vyre_mlir.lowering.optimize.scheduling.profile import (
     Launch,
@@ -169,6 +170,9 @@ class _AcrossInvocations:
         count = len(set(map(int, addresses)) if step % 1 == 0 else addresses) / self._tile(axes)
         is_atomic = stream.kind == "atomic" and step % 1 != 0
         each = 1 / self._rate if step in (0, 1) else _Core.GATHERED_LANE * self._width
+        has_records = stream.kind != "atomic" and self._axis is not None and run[self._axis] == 1
+        if has_records and can_interleave(len(stream.offsets), step, self._width):
+            each = step  # A shuffle for each vector that the records take.
         return self._runs(stream.place) * count * each * (_Core.START if is_atomic else 1)
 
     def _memory_cycles(self, stream: Stream) -> float:

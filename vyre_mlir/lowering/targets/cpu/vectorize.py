@@ -12,7 +12,7 @@ from vyre_mlir.lowering.analysis.dataflow import joins
 from vyre_mlir.lowering.analysis.effects import INDEX, MASK, REPORT, STORED, WORDS, unknown_ops
 from vyre_mlir.lowering.editing import rebuild
 from vyre_mlir.lowering.kernel import ON_INTEGERS, stages, target_of
-from vyre_mlir.lowering.targets.cpu import accumulating, atomics, memory, simd, widths
+from vyre_mlir.lowering.targets.cpu import accumulating, atomics, interleaving, memory, simd, widths
 from vyre_mlir.lowering.targets.cpu.guesses import Guesses
 from vyre_mlir.lowering.targets.cpu.lanes import LANE_LOOP, lane_count
 from vyre_mlir.lowering.targets.cpu.memory import Spacing
@@ -64,12 +64,14 @@ class _Vectorizer:
         self.shapes, self.width, self.native = shapes, shapes.width, native
         self.staging = staging
         self.bundles: dict[ir.Value, accumulating.Bundle] = {}
+        self.records: dict[ir.Operation, interleaving.Record] = {}
         self.new: dict[ir.Value, ir.Value] = {}
 
     def run(self, loop: ir.Operation, first: ir.Value) -> None:
         """Builds the loop's body for the vector of lanes that starts at `first`."""
         lane = body(loop).arguments[0]
         self.new[lane], self.bundles = first, accumulating.bundles_in(loop, self.shapes)
+        self.records = interleaving.records_in(loop, self.shapes, self.native)
         exists = None if self.shapes.is_full else build.less(self.vector(lane), lane_count(loop))
         self.block(body(loop), exists)
 
@@ -291,10 +293,28 @@ class _Vectorizer:
             for (lanes, spacing), start in zip(runs, starts, strict=True)
         ]
 
+    def record_runs(self, op: ir.Operation, mask: Mask) -> list[tuple[range, ir.Value, Mask]]:
+        """Splits the access to a record by registers, each with its lanes, first index and mask."""
+        record, mask, size = self.records[op], self.guarded(op, mask), min(self.native, self.width)
+        first = build.sub(self.get(op.operands[INDEX]), record.distance(op))
+        runs = (range(start, start + size) for start in range(0, self.width, size))
+        return [
+            (lanes, build.add(first, lanes.start * record.stride), mask and simd.part(mask, lanes))
+            for lanes in runs
+        ]
+
     def load(self, op: ir.Operation, mask: Mask) -> Values:
         if self.shapes.of(op.result):
             return self.copy(op, map(self.get, op.operands))
         words, parts = self.get(op.operands[WORDS]), []
+        if record := self.records.get(op):
+            loads = list(record.fields.values())
+            if op == loads[0]:
+                runs = self.record_runs(op, mask)
+                fields = (record.load(words, at, active, len(lanes)) for lanes, at, active in runs)
+                vectors = map(simd.concatenate, zip(*fields, strict=True))
+                self.bind((it.result for it in loads), vectors)
+            return [self.new[op.result]]
         for lanes, spacing, index, active in self.pieces(op, mask):
             if spacing is Spacing.SAME:
                 word = build.read(words, index, simd.any_lane(active))
@@ -310,6 +330,15 @@ class _Vectorizer:
             is_alike = self.shapes.is_uniform(guard)
             is_wanted = self.get(guard) if is_alike else simd.any_lane(self.guarded(op, mask))
             build.write(self.get(words), self.get(index), self.get(value), is_wanted)
+            return []
+        if record := self.records.get(op):
+            stores = list(record.fields.values())
+            if op == stores[-1]:
+                fields = [self.vector(it.operands[STORED]) for it in stores]
+                for lanes, at, active in self.record_runs(op, mask):
+                    record.store(
+                        self.get(words), at, active, [simd.part(it, lanes) for it in fields]
+                    )
             return []
         values = self.vector(value)
         for lanes, spacing, at, active in self.pieces(op, mask):
@@ -437,9 +466,10 @@ def vectorize_lanes(module: ir.Operation, *, width: int = 0) -> None:
         for t: y[t] = x[t] + 1    =>    for t in steps of 8: y[t .. t + 7] = x[t .. t + 7] + 1
 
     A value stays scalar if its lanes are equal, or a known distance apart. Consecutive words take
-    one load or store, and others take a gather or a scatter. Where lanes diverge, each path runs
-    under a mask, and is skipped if no lane takes it. A loop with much work also gets faster
-    versions, for the vectors that straddle neither a bound nor the end of a row.
+    one load or store, as do the fields of consecutive records together. Others take a gather or a
+    scatter. Where lanes diverge, each path runs under a mask, and is skipped if no lane takes it. A
+    loop with much work also gets faster versions, for the vectors that straddle neither a bound nor
+    the end of a row.
     """
     if width.bit_count() > 1 or not 0 <= width <= 1024:
         raise CompileError(
