@@ -1,4 +1,4 @@
-"""The element-wise and reduction examples beside the same kernels in Triton, in device time.
+"""The element-wise example and two sums beside the same kernels in Triton, in device time.
 
     python benchmarks/versus_triton.py
 
@@ -21,12 +21,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import reduction
 
 import vyre_mlir as vy
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import elementwise
-import reduction
 
 Arrays = dict[str, np.ndarray]
 
@@ -38,7 +38,7 @@ def partial_counts(size: int) -> Iterator[int]:
 
 
 def graphs(size: int) -> dict[str, vy.Graph]:
-    """Each example's launches, from the array `x` to the array `y`."""
+    """Each kernel's launches, from the array `x` to the array `y`."""
     saxpy, integers, floats = vy.Graph(), vy.Graph(), vy.Graph()
     saxpy.launch(elementwise.saxpy, 2.0, *(saxpy.array(name, size, np.float32) for name in "xy"))
     x, y = integers.array("x", size, np.uint32), integers.array("y", 1, np.uint32)

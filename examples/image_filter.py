@@ -4,12 +4,10 @@ Usage: python examples/image_filter.py [DEVICE]
 """
 
 import math
-import struct
 import sys
-import zlib
-from pathlib import Path
 
 import numpy as np
+from matplotlib.image import imsave
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
@@ -55,23 +53,13 @@ def sobel_in_numpy(image):
     return np.minimum(255, 2 * np.sqrt(across**2 + down**2)).astype(np.uint8)
 
 
-def write_png(path, grey):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = struct.pack(">2I5B", *grey.shape[::-1], 8, 0, 0, 0, 0)
-    rows = zlib.compress(np.pad(grey, ((0, 0), (1, 0))).tobytes())  # A row starts with a zero.
-    chunks = map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"])
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
-
-
 def main(device="auto"):
     image, edges = (vy.Array.zeros((450, 550), np.uint8, device) for _ in range(2))
     draw(image)
     sobel(image, edges)
 
     np.testing.assert_array_equal(edges.numpy(), sobel_in_numpy(image.numpy()))
-    write_png(Path("edges.png"), np.hstack([image.numpy(), edges.numpy()]))
+    imsave("edges.png", np.hstack([image.numpy(), edges.numpy()]), cmap="gray")
     print("Wrote edges.png, whose edges match NumPy's.")
 
 

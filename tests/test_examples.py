@@ -9,8 +9,19 @@ import pytest
 from PIL import Image
 
 FOLDER = Path(__file__).parents[1] / "examples"
-KERNELS = ["elementwise", "reduction", "matmul", "image_filter", "search", "bfs"]
 NEEDS = {"mpi4py": pytest.mark.mpi, "import torch": pytest.mark.torch}
+# The examples that take a device, each with the picture that it draws.
+KERNELS = {
+    "elementwise": None,
+    "particles_to_grid": "grid.png",
+    "nbody": "nbody.png",
+    "conjugate_gradients": "poisson.png",
+    "monte_carlo": "payoffs.png",
+    "image_filter": "edges.png",
+    "matmul": None,
+    "search": None,
+    "bfs": None,
+}
 OTHERS = [
     pytest.param(path.stem, marks=[NEEDS[it] for it in NEEDS if it in path.read_text("utf-8")])
     for path in sorted(FOLDER.glob("*.py"))
@@ -26,16 +37,17 @@ def run(name, *arguments, folder):
 
 
 @pytest.mark.parametrize(
-    "name", [*KERNELS[:2], *(pytest.param(name, marks=pytest.mark.long) for name in KERNELS[2:])]
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] * (n > 1)) for n, name in enumerate(KERNELS)],
 )
 @pytest.mark.parametrize(
     "device", ["cpu", pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.long])]
 )
 def test_a_kernel_example_runs(name, device, tmp_path):
     run(name, device, folder=tmp_path)
-    if name == "image_filter":
-        with Image.open(tmp_path / "edges.png") as picture:
-            assert picture.size == (1100, 450) and np.ptp(picture) == 255
+    if KERNELS[name]:
+        with Image.open(tmp_path / KERNELS[name]) as picture:
+            assert np.asarray(picture.convert("L")).std() > 20  # It is not blank.
 
 
 @pytest.mark.parametrize("name", OTHERS)

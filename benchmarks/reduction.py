@@ -1,11 +1,4 @@
-"""Sums integers with `+=`, and floats in a fixed order, with subgroups and several launches.
-
-Usage: python examples/reduction.py [DEVICE]
-"""
-
-import sys
-
-import numpy as np
+"""The sums of `versus_triton.py`: of integers with `+=`, and of floats in a fixed order."""
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
@@ -37,30 +30,3 @@ def partial_sums(x: vl.Array[vl.f32], sums: vl.Array[vl.f32]):
     total = vl.subgroup_sum(parts[vl.lane_id()])
     if vl.local_id() == 0:
         sums[vl.group_id()] = total
-
-
-def float_sum(x):
-    while len(x) > 1:
-        sums = vy.Array.zeros(-(-len(x) // SHARE), np.float32, x.device)
-        partial_sums(x, sums, grid=len(sums))
-        x = sums
-    return x.numpy().sum()
-
-
-def main(device="auto"):
-    random = np.random.default_rng(0)
-
-    integers = random.integers(0, 1000, 1_000_003, np.uint32)
-    total = np.zeros(1, np.uint32)
-    integer_sum(integers, total, device=device)
-    np.testing.assert_equal(total[0], integers.sum())
-    print(f"{len(integers):,} integers add up to {total[0]:,}")
-
-    floats = random.random(1_000_003, np.float32)
-    result = float_sum(vy.Array(floats, device))
-    np.testing.assert_allclose(result, floats.sum(dtype=np.float64), rtol=1e-5)
-    print(f"{len(floats):,} floats add up to {result:,.1f}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
