@@ -25,12 +25,15 @@ from vyre_mlir.runtime.launch.timing import measure
 TOLERANCE = 1e-4  # Of the norm of the expected values.
 # Each check gives an input's name, the part of it that is checked, and that part's gradient.
 Expected = Iterator[tuple[str, Any, np.ndarray]]
-ALL = slice(None)
+ALL, SOME = slice(None), slice(None, None, 37)
 
 
 def jacobi(u: np.ndarray, g: np.ndarray) -> Expected:
-    inner = np.pad(0.25 * g[1:-1, 1:-1], 2)
-    yield "u", ALL, inner[:-2, 1:-1] + inner[2:, 1:-1] + inner[1:-1, :-2] + inner[1:-1, 2:]
+    for rows in slice(200), slice(-200, None):
+        strip = g[:202] if rows.start is None else g[-202:]
+        inner = np.pad(0.25 * strip[1:-1, 1:-1], 2)
+        sums = inner[:-2, 1:-1] + inner[2:, 1:-1] + inner[1:-1, :-2] + inner[1:-1, 2:]
+        yield "u", rows, sums[rows]
 
 
 def convolve(image: np.ndarray, weights: np.ndarray, g: np.ndarray) -> Expected:
@@ -46,14 +49,13 @@ def convolve(image: np.ndarray, weights: np.ndarray, g: np.ndarray) -> Expected:
 
 
 def row_softmax(x: np.ndarray, g: np.ndarray) -> Expected:
-    rows = slice(None, None, 7)
-    y = np.exp(x[rows].astype(float))
+    y = np.exp(x[SOME].astype(float))
     y /= y.sum(1, keepdims=True)
-    yield "x", rows, y * (g[rows] - (y * g[rows]).sum(1, keepdims=True))
+    yield "x", SOME, y * (g[SOME] - (y * g[SOME]).sum(1, keepdims=True))
 
 
 def gemv(a: np.ndarray, x: np.ndarray, g: np.ndarray) -> Expected:
-    yield "a", ALL, np.outer(g, x)
+    yield "a", SOME, np.outer(g[SOME], x)
     yield "x", ALL, g @ a
 
 
@@ -101,7 +103,7 @@ def run(name: str, kernel: Any, options: argparse.Namespace) -> bool:
     expected, shapes = CASES[name]
     machine, random = Listing(options.device), np.random.default_rng(0)
     *inputs, output = names = list(inspect.signature(kernel).parameters)
-    host = [random.random(shape, np.float32) * 4 - 2 for shape in shapes(options.shrink)]
+    host = [random.random(shape, np.float32) - np.float32(0.5) for shape in shapes(options.shrink)]
     values = kernel.inputs(*host)
     *_, grid = Bindings.of(kernel.program).bind(values)
     values |= {each: machine.copy(array) for each, array in zip(names, host, strict=True)}

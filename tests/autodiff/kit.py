@@ -11,7 +11,7 @@ from vyre_mlir.program import Bindings, prepare
 from vyre_mlir.program.arrays import numpy_dtype
 
 # The first never gathers. The others always do, without partial sums and with them.
-TUNINGS = Tuning(1, 2**62), Tuning(1, 0), Tuning(2**20, 0)
+TUNINGS = Tuning(1, 2**62), Tuning(1, 0), Tuning(2**20, 0, serial=2, side=2)
 
 
 def machine_for(device=None, tuning=None):

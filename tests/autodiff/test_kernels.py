@@ -219,6 +219,27 @@ def test_affine_scatters_need_no_atomics(tuning):
     assert len(programs) > 3 and not any(count(vy.ir.Update, each) for each in programs)
 
 
+@pytest.mark.parametrize("shape", [(64, 8), (131, 517)])
+def test_the_weights_of_a_filter_are_summed_in_blocks_and_parts(shape):
+    @vy.kernel(workgroup=(8, 4))
+    def blur(image: F2, weights: F2, out: F2):
+        x, y, total = vl.global_id(0), vl.global_id(1), 0.0
+        for j in range(2):
+            for i in range(2):
+                total += image[y + j, x + i] * weights[j, i]
+        out[y, x] = total
+
+    random, (height, width) = np.random.default_rng(0), shape
+    image = random.integers(-3, 4, (height + 2, width + 3)).astype("f4")
+    g, weights = random.integers(-3, 4, shape).astype("f4"), f32([1, 2], [3, 4])
+    image[-1] = math.nan  # No thread reads this row.
+    found = gradients(blur, image, weights, g, out=g, machine=machine_for(tuning=TUNINGS[2]))
+    for j, i in np.ndindex(2, 2):
+        assert found["weights"][j, i] == np.vdot(image[j : j + height, i : i + width], g)
+        found["image"][j : j + height, i : i + width] -= weights[j, i] * g
+    assert not found["image"].any()
+
+
 def test_a_stencil_on_a_flat_array_is_gathered_if_the_launch_keeps_it_in_its_rows():
     @vy.kernel(workgroup=(4, 4))
     def flat(u: F, width: vl.u32, out: F):

@@ -162,8 +162,8 @@ class Adjoint:
         return tuple(lengths.values())
 
     def _launch(self, machine: Machine, launch: Launch, arrays: dict[str, Any], host: Host) -> None:
-        for name, (count, element) in launch.scratch.items():
-            arrays[name] = machine.empty(count, element)
+        for name, (length, element, is_zeroed) in launch.scratch.items():
+            arrays[name] = (machine.zeros if is_zeroed else machine.empty)(length, element)
         for name in launch.stage.buffers:
             if name not in arrays:
                 arrays[name] = self._start(machine, name, arrays, host)

@@ -25,10 +25,9 @@ _ON_WORDS: dict[object, Callable[[int, int], int]] = {
     BinaryOp.SUB: operator.sub,
     BinaryOp.MUL: operator.mul,
     BinaryOp.MAX: max,
-    BinaryOp.SATURATING_SUB: lambda a, b: max(a - b, 0),
 }
 # The right operand with which an operator on words gives its left one.
-_NEUTRAL = {BinaryOp.ADD: 0, BinaryOp.SUB: 0, BinaryOp.SATURATING_SUB: 0, BinaryOp.MUL: 1}
+_NEUTRAL: dict[object, int] = {BinaryOp.ADD: 0, BinaryOp.SUB: 0, BinaryOp.MUL: 1}
 
 
 @dataclass
@@ -173,8 +172,14 @@ class Code:
                     return constant(_ON_WORDS[op](a.number, b.number) % 2**32)
                 if b.number == _NEUTRAL.get(op, -1):
                     return a
+                if op is BinaryOp.MUL and 0 in (a.number, b.number):
+                    return constant(0)
                 if op is BinaryOp.ADD and a.number == 0:
                     return b
+                if op is BinaryOp.ADD and b.number is not None:
+                    match a.item:
+                        case ir.BinOp(BinaryOp.ADD, inner, Value(number=int(number))):
+                            return self(inner + (number + b.number) % 2**32)
             case ir.Cast(target, Value() as a) | ir.Convert(target, Value() as a):
                 if a.kind in ssa.FLOATS and ssa.TYPES[a.kind] == target:
                     return a

@@ -28,14 +28,14 @@ class Elements:
 
     def note_checked(self, position: Value) -> Value:
         """Notes that a position is in range, since the run would otherwise have faulted."""
-        self._checked.update(_axes(position))
+        self._checked.update(ssa.axes_of(position))
         return position
 
     def _is_in_range(self, position: Value) -> bool:
         return isinstance(position.item, ir.Index) and all(
             (index, extent) in self._checked
             or (index.number is not None and index.number < (extent.number or 0))
-            for index, extent in _axes(position)
+            for index, extent in ssa.axes_of(position)
         )
 
     @contextlib.contextmanager
@@ -83,11 +83,6 @@ class Elements:
             case ir.BinOp(BinaryOp.SUB, a, b) if a is old and new.kind in ssa.FLOATS:
                 return self._code(-b)
         return None
-
-
-def _axes(position: Value) -> Iterator[tuple[Value, Value]]:
-    rank = len(position.operands) // 2
-    return zip(position.operands[:rank], position.operands[rank:], strict=True)
 
 
 def _before_rounding(value: Value, element: DataType) -> Value:

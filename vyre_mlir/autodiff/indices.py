@@ -90,6 +90,7 @@ class _Facts:
 
     bounds: dict[Symbol, list[Polynomial]] = field(default_factory=lambda: defaultdict(list))
     least: dict[Symbol, int] = field(default_factory=lambda: defaultdict(int))
+    pinned: dict[Symbol, Polynomial] = field(default_factory=dict)
 
 
 class Indices:
@@ -163,11 +164,11 @@ class Indices:
         return None
 
     def _access(self, value: Value, path: Path) -> Access:
-        facts, pinned = _Facts(), {}
+        facts = _Facts()
         for op, left, right in comparisons(path):
             symbol, other = self.polynomial(left).symbol, self.polynomial(right)
             if op is BinaryOp.EQ:
-                pinned |= {symbol: other} if symbol and not other.varying.terms else {}
+                facts.pinned.update({symbol: other} if symbol and not other.varying.terms else {})
             elif symbol is not None:
                 bound = self.polynomial(_unclamped(right)) if op is BinaryOp.LT else other + ONE
                 facts.bounds[symbol].append(bound)
@@ -176,16 +177,13 @@ class Indices:
         position = value.operands[0]
         axes = [(position, ssa.leaf(ir.BufLen(value.buffer)))]
         if isinstance(position.item, ir.Index):
-            rank = len(position.item.shape)
-            indices, shape = position.operands[:rank], position.operands[rank:]
-            axes = (
-                list(zip(indices, shape, strict=True)) if all(map(self.is_uniform, shape)) else axes
-            )
+            own = list(ssa.axes_of(position))
+            axes = own if all(self.is_uniform(extent) for _, extent in own) else axes
         digits: dict[Place, Polynomial] = {}
         for axis, (index, extent) in enumerate(axes):
             place = Place(axis, self.polynomial(extent))
             digits.update(self._digits(self.polynomial(index), place, facts))
-        return Access(value, path, digits, pinned)
+        return Access(value, path, digits, facts.pinned)
 
     def _digits(
         self, index: Polynomial, place: Place, facts: _Facts

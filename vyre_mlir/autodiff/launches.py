@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.grid import Grid
@@ -15,7 +16,7 @@ from vyre_mlir.autodiff import gathers, names, ssa
 from vyre_mlir.autodiff.code import Code, element_for, to_bits
 from vyre_mlir.autodiff.copying import Copier
 from vyre_mlir.autodiff.derivation import Derivation, measuring
-from vyre_mlir.autodiff.gathers import Gather, Variant, saved_position
+from vyre_mlir.autodiff.gathers import Gather, Variant
 from vyre_mlir.autodiff.host import Host, is_known, is_known_polynomial
 from vyre_mlir.autodiff.indices import Place, Threads
 from vyre_mlir.autodiff.liveness import prune, writes_to
@@ -25,12 +26,16 @@ from vyre_mlir.autodiff.writing import Stage, write
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
 
-Scratch = Mapping[str, tuple[int, DataType]]  # Buffers, with their lengths and elements.
-
 _MOST_WASTE = 8  # A gather may look at this many times the terms that there are.
 _UNKNOWN_TRIPS = 1000
-_LEAST_STEPS = 32  # The fewest threads of the forward launch in a part.
-_FOLD, _MOST_TO_FINISH = 128, 1024
+_LEAST_IDS = 32  # A part takes no fewer values of the id along which it steps.
+_FOLD = 256  # The partial sums that one thread adds up, where there are many.
+
+
+class Scratch(NamedTuple):
+    length: int
+    element: DataType
+    is_zeroed: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Launch:
     stage: Stage
     grid: Grid
     words: bytes
-    scratch: Scratch
+    scratch: Mapping[str, Scratch]
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,13 @@ class Tuning:
 
     threads: int  # About this many threads keep it busy.
     atomics: int  # About this many atomics on shared elements take as long as a few launches.
+    serial: int = 32  # One thread adds up this many numbers in the time of a launch.
+    side: int = 1  # A thread does best to read this many neighbouring elements.
 
 
-def launch(stage: Stage, host: Host, grid: Grid, scratch: Scratch | None = None) -> Launch:
+def launch(
+    stage: Stage, host: Host, grid: Grid, scratch: Mapping[str, Scratch] | None = None
+) -> Launch:
     words = struct.pack(f"<{len(stage.words)}I", *map(host.word, stage.words))
     return Launch(stage, grid, words, scratch or {})
 
@@ -106,13 +115,13 @@ class Planner:
         if log is not None and not log.is_local:
             depth = log.depth or depth
             host = host.given({names.DEPTH: depth})
-            scratch[names.LOG] = _log_length(depth * host.threads), log.element
+            scratch[names.LOG] = Scratch(_log_length(depth * host.threads), log.element)
         terms = sum(_terms(each, host) for each in self._scatters.found)
         boxes = [_box(each, host) for each in self._gathers] if terms > tuning.atomics else []
         saved = Counter(element_for(each.kind) for each in self._scatters.saved)
         if not boxes or None in boxes or host.threads * max(saved.values(), default=0) > ir.U32_MAX:
             return [launch(self.whole, host, grid, scratch)]
-        scratch |= {names.saved(it): (host.threads * count, it) for it, count in saved.items()}
+        scratch |= {names.saved(it): Scratch(host.threads * n, it) for it, n in saved.items()}
         launches = [launch(self._main, host, grid, scratch)] if self._main else []
         for gather, box in zip(self._gathers, boxes, strict=True):
             launches += _gathering(gather, box or [], host, tuning)
@@ -144,7 +153,7 @@ class _Saver(Copier):
             if isinstance(value, Value) and value in self._saved:
                 ids = [ir.InvocationId(axis) for axis in range(3)]
                 bits = to_bits(self.code, self[value], element_for(value.kind))
-                self.code(ir.Store(*saved_position(self._scatters, value, ids), bits))
+                self.code(ir.Store(*self._scatters.saved_position(value, ids), bits))
 
 
 def _range(scatter: Scatter, variable: Value, host: Host) -> range | None:
@@ -198,34 +207,59 @@ def _gathering(
     # Threads that start at 0 have aligned accesses, which is worth some that have nothing to do.
     has_offsets = any(4 * each.start > len(each) for each in box)
     counts = [len(each) if has_offsets else each.stop for each in box]
+    limits = {bounds: min(map(host, bounds)) for bounds in gather.limits}
     host = host.given({names.first(axis): each.start for axis, each in enumerate(box)})
-    host = host.given({name: min(map(host, limits)) for limits, name in gather.limits.items()})
-    ids = [ssa.leaf(ir.InvocationId(axis)) for axis in gather.part_axes]
-    parts = [max(min(map(host, each.limits[it])) for each in gather.members) for it in ids]
-    if 0 in counts or 0 in parts:
+    host = host.given({name: limits[bounds] for bounds, name in gather.limits.items()})
+    is_padded = all(
+        host(extent) <= limits[each.limits[id]]
+        for each in gather.members
+        for id, extent in each.padding.items()
+    )
+    ends = [{limits[each.limits[id]] for each in gather.members} for id in gather.part_ids]
+    if 0 in counts or {0} in ends:
         return
-    elements, slots = math.prod(counts), len(gather.slots)
+    block = gather.block(tuning.side)
+    parts = [-(-max(each) // side) for each, side in zip(ends, block, strict=True)]
+    lengths = list(block)
     if parts:
-        steps = _steps(parts[-1], tuning.threads // (elements * math.prod(parts[:-1])))
+        wanted = tuning.threads // (math.prod(counts) * math.prod(parts[:-1]) * block[0])
+        steps = _steps(parts[-1], wanted, _LEAST_IDS // block[-1])
         host, parts[-1] = host.given({names.STEPS: steps}), -(-parts[-1] // steps)
-    left = math.prod(parts)
-    variant = Variant(left > 2, has_offsets)
-    if not variant.has_parts:
-        yield _covering(gather.summing(variant), host, counts)
+        lengths[-1] *= steps
+    if math.prod(parts) <= 2:
+        yield _covering(gather.summing(Variant(has_offsets, is_padded)), host, counts)
         return
-    partials = {names.PARTIALS: (slots * left * elements, gather.element)}
-    yield _covering(gather.summing(variant), host, [*counts, *parts], partials)
-    while left > max(_MOST_TO_FINISH // slots, _LEAST_STEPS):
-        words = {names.WIDTH: left * elements, names.STEPS: min(left, _FOLD)}
-        left = -(-left // _FOLD)
-        folded = {names.FOLDED: (slots * left * elements, gather.element)}
+    is_even = all(
+        each == {n * length} for each, n, length in zip(ends, parts, lengths, strict=True)
+    )
+    variant = Variant(has_offsets, is_padded, block, is_even)
+    yield from _in_parts(gather, variant, host, counts, parts, tuning)
+
+
+def _in_parts(
+    gather: Gather,
+    variant: Variant,
+    host: Host,
+    counts: Sequence[int],
+    parts: Sequence[int],
+    tuning: Tuning,
+) -> Iterator[Launch]:
+    rows, left = len(gather.slots) * math.prod(counts), math.prod(parts)
+    pitch = left + -left % _FOLD if left > 4 * _FOLD else left
+    partials = {names.PARTIALS: Scratch(rows * pitch, gather.element, is_zeroed=pitch > left)}
+    summing, finishing = gather.summing(variant), gather.finishing(Variant(variant.has_offsets))
+    yield _covering(summing, host.given({names.PITCH: pitch}), [*counts, *parts], partials)
+    while pitch > tuning.serial:
+        run = _FOLD if pitch > 4 * _FOLD and pitch % _FOLD == 0 else pitch
+        pitch //= run
+        folded = {names.FOLDED: Scratch(rows * pitch, gather.element)}
         stage = gathers.folding(gather.element)
-        yield _covering(stage, host.given(words), [left * elements, slots], folded)
-    yield _covering(gather.finishing(variant), host.given({names.PARTS: left}), counts)
+        yield _covering(stage, host.given({names.PITCH: run}), [rows * pitch], folded)
+    yield _covering(finishing, host.given({names.PITCH: pitch}), counts)
 
 
 def _covering(
-    stage: Stage, host: Host, threads: Sequence[int], scratch: Scratch | None = None
+    stage: Stage, host: Host, threads: Sequence[int], scratch: Mapping[str, Scratch] | None = None
 ) -> Launch:
     host = host.given({names.count(axis): each for axis, each in enumerate(threads)})
     sides = zip((*threads, 1, 1, 1), stage.program.workgroup_size(), strict=False)
@@ -233,9 +267,8 @@ def _covering(
     return launch(stage, host, (x, y, z), scratch)
 
 
-def _steps(extent: int, parts: int) -> int:
-    """The length of a part. One that divides the extent leaves every index in range."""
-    least = max(-(-extent // max(parts, 1)), _LEAST_STEPS)
-    return next(
-        (each for each in range(least, least + min(least, 256)) if extent % each == 0), least
-    )
+def _steps(blocks: int, parts: int, least: int) -> int:
+    """The steps of a part. A number that divides the blocks leaves every index in range."""
+    least = max(-(-blocks // max(parts, 1)), least)
+    near = range(least, least + min(least, _FOLD))
+    return next((each for each in near if blocks % each == 0), least)

@@ -125,7 +125,7 @@ class Rehearsal(_WithCursor):
         if value.buffer and value.buffer not in source.fixed:
             name = names.copy(value.buffer)
             code.buffers[name] = replace(source.buffers[value.buffer], name=name)
-            item = replace(item, buffer=name)  # type: ignore[call-arg]
+            item = replace(item, buffer=name)
         copy = self.copies[value] = code(item)
         if isinstance(item, ir.Update | ir.Atomic):
             self.atomics.append(copy)

@@ -5,8 +5,8 @@ LOG = "adjoint.log"
 DEPTH = "adjoint.depth"  # The number of the log's entries for each thread, as a buffer and a word.
 PARTIALS = "adjoint.partials"
 FOLDED = "adjoint.folded"
-# The number of partial sums of an element, of terms in each, and of all partial sums of a slot.
-PARTS, STEPS, WIDTH = "parts", "steps", "width"
+STEPS = "steps"  # The word for the number of steps in a part.
+PITCH = "pitch"  # The word for the length of a row of partial sums.
 
 
 def cotangent(buffer: str) -> str:

@@ -81,8 +81,10 @@ class _Reader:
         elif isinstance(node, ir.Block | ir.Region):
             with self._scope():
                 self.sequence(node.body, mask)
-        elif isinstance(node, ir.If | ir.Loop) and not self._is_uniform(node, mask):
-            (self._both_arms if isinstance(node, ir.If) else self._lock_step)(node, mask)
+        elif isinstance(node, ir.If) and not self._is_uniform(node, mask):
+            self._both_arms(node, mask)
+        elif isinstance(node, ir.Loop) and not self._is_uniform(node, mask):
+            self._lock_step(node, mask)
         else:
             self._statement(node, lambda body: self.sequence(body, TRUE))
 

@@ -14,7 +14,7 @@ from vyre_mlir import ir
 from vyre_mlir.analysis.operators import OPERATORS, Check
 from vyre_mlir.analysis.polynomials import Polynomial
 from vyre_mlir.autodiff import host, names, ssa
-from vyre_mlir.autodiff.code import may_fault
+from vyre_mlir.autodiff.code import element_for, may_fault
 from vyre_mlir.autodiff.derivation import Derivation
 from vyre_mlir.autodiff.indices import Access, Indices, Place, Threads, comparisons, value_of
 from vyre_mlir.autodiff.liveness import Dependences
@@ -25,6 +25,7 @@ _MOST_STRIDE = 4  # Of the elements of `x[4 * i + k]`, a quarter have a solution
 _MOST_COST = 24  # A value of a thread that takes more float operations is saved.
 _FUNCTION_COST = 10
 _MOST_THIN = 4
+_MOST_RANK = 3  # A grid has no more axes.
 _CHEAP_FUNCTIONS = (UnaryOp.ABS, UnaryOp.SIGN, UnaryOp.FLOOR)
 
 
@@ -42,6 +43,7 @@ class Scatter:
     limits: dict[Value, tuple[Value, ...]]
     loops: dict[Value, Loop]
     slice: tuple[Value, ...]
+    padding: dict[Value, Value]  # For a solved id, a number from which on the term is zero anyway.
 
     @property
     def places(self) -> list[Place]:
@@ -49,8 +51,8 @@ class Scatter:
         return [place for place in self.access.digits if place in self.solved]
 
     @property
-    def looped_axes(self) -> tuple[int, ...]:
-        return tuple(it.item.axis for it in self.looped if isinstance(it.item, ir.InvocationId))
+    def looped_ids(self) -> tuple[Value, ...]:
+        return tuple(each for each in self.limits if each in self.looped)
 
 
 class Scatters:
@@ -152,51 +154,73 @@ class Scatters:
         return cheap if others and self.indices.are_owned(others) else solved
 
     def _solve(self, access: Access) -> Scatter | None:
-        indices = self.indices
         loops = {loop.counter: loop for loop in ssa.loops_on(access.path)}
-        ids = [ssa.leaf(ir.InvocationId(axis)) for axis in self.threads.axes]
-        solved: dict[Place, Value] = {}
-        taken: set[Value] = set()
-        for place, digit in sorted(access.digits.items(), key=lambda it: len(it[1].varying.terms)):
-            scales = scales_of(digit)
-            sizes = place.extent, place.weight, place.radix or place.extent
-            if (
-                scales is None
-                or any(
-                    it not in (*ids, *loops) or abs(n) > _MOST_STRIDE for it, n in scales.items()
-                )
-                or (scales and not all(map(host.is_known_polynomial, sizes)))
-                or (scales and scales.keys() <= taken)
-            ):
-                return None
-            if scales:
-                solved[place] = next(it for it in (*ids, *loops) if it in scales.keys() - taken)
-                taken |= scales.keys()
-        looped = tuple(each for each in (*reversed(ids), *loops) if each not in solved.values())
+        limits: dict[Value, tuple[Value, ...]] = {
+            ssa.leaf(ir.InvocationId(axis)): (ssa.word(names.threads(axis)),)
+            for axis in self.threads.axes
+        }
+        solved = _solution(access, [*limits, *loops])
+        if solved is None or len(solved) > _MOST_RANK:
+            return None
+        looped = tuple(each for each in (*reversed(limits), *loops) if each not in solved.values())
         bounds = [it for n in looped if n in loops for it in (loops[n].start, loops[n].stop)]
-        needed = self._dependences.closure([access.value], self._cut) - {access.value}
-        values = [
-            it for it in needed if isinstance(it, Value) and not it.is_leaf and it not in loops
-        ]
+        needed = self._dependences.closure([access.value], self._cut) - {access.value, *loops}
+        values = [each for each in needed if isinstance(each, Value) and not each.is_leaf]
+        recomputed = (each for each in values if each not in self._cut and each not in self.merges)
         if (
-            len(solved) > 3
-            or not all(map(indices.is_uniform, bounds))
-            or ssa.leaf(ir.SubgroupLocalId()) in needed
-            or not all(
-                it in self._cut or it in self.merges or self._is_repeatable(it) for it in values
-            )
+            ssa.leaf(ir.SubgroupLocalId()) in needed
+            or not all(map(self.indices.is_uniform, bounds))
+            or not all(map(self._is_repeatable, recomputed))
         ):
             return None
-        limits = {
-            it: [ssa.word(names.threads(a))] for it, a in zip(ids, self.threads.axes, strict=True)
-        }
         for op, left, right in comparisons(access.path):
             if op is BinaryOp.LT and left in limits and host.is_known(right):
-                limits[left].append(right)
-        ordered = tuple(sorted(values, key=self._order.__getitem__))
-        return Scatter(
-            access, solved, looped, {k: tuple(v) for k, v in limits.items()}, loops, ordered
-        )
+                limits[left] += (right,)
+        values.sort(key=self._order.__getitem__)
+        padding = self._padding(access.value.operands[-1])
+        padding = {it: padding[it] for it in solved.values() if it in limits and it in padding}
+        return Scatter(access, solved, looped, limits, loops, tuple(values), padding)
+
+    def _padding(self, term: Value) -> dict[Value, Value]:
+        """If a term is a multiple of a load, the extents from which on its indices make it zero."""
+        if term in self._cut:
+            return {}
+        varying = [each for each in term.operands if not self.indices.is_uniform(each)]
+        match term.item:
+            case ir.UnOp(UnaryOp.NEGATE) | ir.BinOp(BinaryOp.MUL) if len(varying) == 1:
+                return self._padding(varying[0])
+            case ir.Load(_, Value(item=ir.Index()) as position):
+                return {index: it for index, it in ssa.axes_of(position) if host.is_known(it)}
+        return {}
+
+    def saved_position(self, value: Value, ids: Sequence[ir.Expr]) -> tuple[str, ir.Expr]:
+        """Where the thread with these ids saves a value."""
+        element = element_for(value.kind)
+        alike = [each for each in self.saved if element_for(each.kind) == element]
+        indices = ssa.constant(alike.index(value)), *reversed(ids)
+        shape = ssa.constant(len(alike)), *(ssa.word(names.threads(axis)) for axis in (2, 1, 0))
+        name = names.saved(element)
+        return name, ir.Index(name, indices, shape, checked=False)
+
+
+def _solution(access: Access, variables: Sequence[Value]) -> dict[Place, Value] | None:
+    """For each digit that varies, the first of the variables that no earlier digit has."""
+    solved: dict[Place, Value] = {}
+    free = list(variables)
+    for place, digit in sorted(access.digits.items(), key=lambda it: len(it[1].varying.terms)):
+        if not digit.varying.terms:
+            continue
+        scales = scales_of(digit) or {}
+        sizes = place.extent, place.weight, place.radix or place.extent
+        if (
+            scales.keys().isdisjoint(free)
+            or any(it not in variables or abs(n) > _MOST_STRIDE for it, n in scales.items())
+            or not all(map(host.is_known_polynomial, sizes))
+        ):
+            return None
+        solved[place] = next(each for each in free if each in scales)
+        free = [each for each in free if each not in scales]
+    return solved
 
 
 def scales_of(digit: Polynomial) -> dict[Value, int] | None:

@@ -188,6 +188,12 @@ def values_in(ops: Sequence[Op]) -> Iterator[Value]:
     return (op for op, _ in walk(ops) if isinstance(op, Value))
 
 
+def axes_of(position: Value) -> Iterator[tuple[Value, Value]]:
+    """Each index of an `Index`, with its extent."""
+    rank = len(position.operands) // 2
+    return zip(position.operands[:rank], position.operands[rank:], strict=True)
+
+
 def loops_on(path: Path) -> list[Loop]:
     return [op for op, _ in path if isinstance(op, Loop)]
 

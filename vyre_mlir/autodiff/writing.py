@@ -41,7 +41,7 @@ def write(
     ]
     writer = _Writer(code, indices.accesses.keys(), shared)
     body = list(writer.statements(ops))
-    buffers = []
+    buffers: list[ir.BufferDecl] = []
     for name, accesses in indices.accesses.items():
         old = code.buffers[name]
         access = Access.READ_WRITE if any(it.value.writes for it in accesses) else Access.READ_ONLY
