@@ -69,6 +69,7 @@ SHARED = [
     ("t = [v for _ in range(2)]\nt[0].x = 0", "`v`"),
     ("for w in (v, v + 1):\n  w.x = 0", "`v`"),
     ("v.x, w = 0, v", "a value that this statement assigns"),
+    ("column = m[:, 0]\ncolumn.x = 0", "`m`"),
     ("row = m[0]\nm[0, 0] = 5", "`row`"),
     ("m[0], m[1] = m[1], m[0]", "a value that this statement assigns"),
     ("p = P(v)\np.at.x = 0", "`v`"),
@@ -118,7 +119,11 @@ REFUSED = [
     ("w = vl.norm(n)", "`norm` takes small vectors or matrices"),
     ("w = v.z", "a vl.vec2 has no attribute `z`"),
     ("w = v[2]", "index 2 is out of range for a vector of 2"),
-    ("w = v[:1]", "cannot be indexed in this way"),
+    ("w = v[:1]", "a constant from 2 to 16"),
+    ("w = v[:n]", "needs constant bounds"),
+    ("w = v[0, 0]", "has no such part"),
+    ("m[:, 0] = v", "a slice can only be read"),
+    ("w = v + (1, (2, 3))", "make no vector"),
     ("w = v['x']", "expected a number"),
     ("w = v[0.5]", "an index must be an integer"),
     ("v.xy = v", "has no component `xy`"),
@@ -132,7 +137,10 @@ REFUSED = [
     ("a[0].z = 1", "has no component `z`"),
     ("a[n] @= m", "no atomic makes this update"),
     ("grid[0, 0] = v", "expected a number, but this is a vl.vec2"),
-    ("grid[0] = v", "a row of `grid`, which cannot be assigned as a whole"),
+    ("grid[0] += v", "a row of `grid`, which cannot be updated as a whole"),
+    ("grid[:] = grid[1], grid[0]", "assign each row alone"),
+    ("grid[:] = grid[0]", "may overlap"),
+    ("x, y = vl.local(3, vl.f32)", "has 3 items, where 2 are needed"),
     ("w = grid[0][0, 0]", "a row of `grid` is 1-D, but this index is 2-D"),
     ("w = typed(m)", "`v` is a vl.vec2, but this is a vl.mat2"),
     ("w = 0\nfor _ in range(n):  # here\n  w += v\na[0] = w", "`w` is a vl.vec2 here"),
@@ -155,7 +163,7 @@ def test_misuse_is_refused_at_its_line(body, message):
 
 
 def test_a_helper_cannot_change_its_callers_vector():
-    with pytest.raises(vy.CompileError, match=r"may also change `v`(?s:.*)v\.y = 0"):
+    with pytest.raises(vy.CompileError, match=r"may also change the caller's `v`(?s:.*)v\.y = 0"):
         defined("a[0] = flatten(v)")["k"].program  # noqa: B018
 
 

@@ -41,7 +41,7 @@ REFUSED = [
     ("if n:\n  t = 1\ny[i] = t", "only one arm"),
     ("for k in range(n):\n  t = 1\ny[i] = t", "only inside a loop"),
     ("y += 1", "this is the array `y`"),
-    ("y[:] = 0", "cannot be sliced"),
+    ("y[1:] = 0", "cannot be sliced"),
     ("y[i] = x[i, 0]", "`x` is 1-D, but this index is 2-D"),
     ("y[i] = x[i][0]", "`a[i, j]`"),
     ("y[i] = x[i > 0]", "bool index"),

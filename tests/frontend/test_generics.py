@@ -109,3 +109,38 @@ X = np.zeros(4, np.float32)
 def test_arguments_that_do_not_fit_the_type_variables_are_refused(kernel, arguments, message):
     with pytest.raises(vy.InputError, match=message):
         kernel.interpret(*arguments)
+
+
+def heading(v: vl.vec2[T]):
+    return vl.normalize(vl.vec2[T](-v.y, v.x))
+
+
+@vy.kernel
+def steer(pull: vl.vec2[T], velocity: vl.Array[vl.vec2[T]]):
+    i = vl.global_id()
+    total: vl.vec2[T] = vl.vec2(0)
+    total += pull + velocity.dtype(heading(velocity[i]))
+    velocity[i] = total
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_vector_takes_the_type_of_its_array(dtype):
+    velocity = np.array([[3, 4]], dtype)
+    steer.interpret((0.1, 0), velocity)
+    assert velocity.tolist() == [[dtype(0.1) - dtype(4) / 5, dtype(3) / 5]]
+    assert steer.specialize(T=dtype).program.buffers()[0].element.size_bytes() == velocity.itemsize
+
+
+def test_a_type_variable_may_stand_for_a_struct():
+    @vy.kernel
+    def reverse(source: vl.Array[T], target: vl.Array[T]):
+        i = vl.global_id()
+        kept = vl.local(1, T)
+        kept[0] = source[len(source) - 1 - i]
+        target[i] = kept[0]
+
+    source = np.array([(1, 0.5), (2, 1.5)], [("key", "u1"), ("value", "f8")])
+    reverse.interpret(source, target := np.zeros_like(source))
+    assert target.tolist() == source[::-1].tolist()
+    with pytest.raises(vy.InputError, match="`a` would be a struct"):
+        axpy.interpret(1, source, target)

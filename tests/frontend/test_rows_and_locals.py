@@ -67,10 +67,32 @@ def test_an_update_through_a_row_is_atomic_only_where_threads_share_it():
     assert [it.buffer for it in updates] == ["common"]
 
 
+@vy.kernel(workgroup=4)
+def wholes(points: vl.Array[vl.f32, 2], blocks: vl.Array[vl.f32, 3], out: vl.Array[vl.vec3]):
+    i = vl.global_id()
+    x, y, z = points[i]
+    kept = vl.local(3, vl.f32)
+    kept[:] = points[i]
+    points[i] = vl.vec3(points[i]).zyx * 2
+    blocks[i] = kept
+    blocks[i, 1] = x + y
+    blocks[i, 2] = (z, 0, 1)
+    out[i] = blocks[i][0]
+
+
+def test_a_whole_row_is_unpacked_copied_and_filled(launch):
+    start = np.arange(15, dtype=np.float32).reshape(5, 3)
+    points, blocks, out = start.copy(), np.zeros((5, 4, 3), np.float32), np.zeros(5, vl.vec3)
+    launch(wholes, points, blocks, out)
+    assert points.tolist() == (2 * start[:, ::-1]).tolist() and out.tolist() == start.tolist()
+    assert blocks.tolist() == [[[x, y, z], [x + y] * 3, [z, 0, 1], [x, y, z]] for x, y, z in start]
+    with pytest.raises(vy.KernelFault, match="a row of `blocks` has 2 items, where 3 are needed"):
+        launch(wholes, points, np.zeros((5, 4, 2), np.float32), out)
+
+
 @vy.kernel
 def reach(row: int, column: int, slot: int, a: vl.Array[vl.f32, 2]):
-    stack = vl.local(3, vl.f32)
-    view = a[row]
+    stack, view = vl.local(3, vl.f32), a[row]
     stack[slot] = 1
     if column:
         view[column] = stack[0]

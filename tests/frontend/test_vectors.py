@@ -36,6 +36,8 @@ def algebra(a, b, m, k):
         (vl.diag(a) + vl.identity(3) * m)[-1],
         turned @ UP + turned.T[k],
         bent,
+        m[:, k] * (1, 0.5, k) + vl.vec3(*m[1:, ::2][0], np.sum(b[:2])),
+        sum(a * m[i, j] * (j - i) for i, j in np.ndindex(3, 2)),
         np.where(a < b, abs(a), np.minimum(b, 0.25)),
         vl.vec3(a.sum(), m.max(), (a > 0).any() and not (a == b).all()),
         (a * 10).astype(vl.i32) // 3 + vl.vec3[vl.i32](k, 1, -2) * 0.5,
@@ -58,7 +60,7 @@ def operands(count=13):
 
 def test_a_kernel_gives_the_bits_of_plain_python(launch):
     a, b, m = operands()
-    out = np.zeros((len(a), 16), vl.vec3)
+    out = np.zeros((len(a), 18), vl.vec3)
     launch(sample, a, b, m, out)
     expected = [algebra(vl.vec3(a[i]), vl.vec3(b[i]), vl.mat3(m[i]), i % 3) for i in range(len(a))]
     np.testing.assert_array_equal(out, np.array(expected))

@@ -22,7 +22,9 @@ _LARGEST_INVERTED = 4  # The work of expanding by cofactors grows as the factori
 
 
 def shape_of(items: Any) -> Shape:
-    return (len(items), *shape_of(items[0])) if isinstance(items, tuple) else ()
+    if not isinstance(items, tuple):
+        return ()
+    return (len(items), *shape_of(items[0])) if items else (0,)
 
 
 def flat(items: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import effects_of
-from vyre_mlir.frontend import atomics, holders, references, structs, vectors
+from vyre_mlir.frontend import atomics, holders, references, rows, structs, vectors
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.expressions import ExpressionTranslator
 from vyre_mlir.frontend.places import Place
@@ -81,7 +81,7 @@ class AssignmentTranslator(ExpressionTranslator):
                 if isinstance(target, ast.Name):
                     self._bind(target.id, value)
                 elif reference := self._target(target):
-                    references.store(self.out, reference, value)
+                    rows.assign(self.out, reference, value)
                 else:
                     self._change(target, value, pending=tuple(it for _, it in pairs[done:]))
 
@@ -94,7 +94,7 @@ class AssignmentTranslator(ExpressionTranslator):
             self.names = {n: holders.forgetting(it, variable) for n, it in self.names.items()}
         self.names[name] = self.out.hold(holders.assigned_to(value, variable), name)
 
-    def _target(self, target: ast.expr) -> Reference | None:
+    def _target(self, target: ast.expr) -> Reference | ArrayRef | None:
         """Evaluates a target's operands. It gives None unless the target is in an array."""
         if not isinstance(target, _Part):
             raise self.unsupported(target)
@@ -106,14 +106,8 @@ class AssignmentTranslator(ExpressionTranslator):
             return references.part(self.out, owner, key)
         if not isinstance(owner, ArrayRef) or isinstance(key, Attribute):
             return None
-        found = references.item(self.out, owner, key)
-        if not isinstance(found, Reference):
-            self.out.refuse(
-                f"this is {describe(found)}, which cannot be assigned as a whole",
-                "give one index for each axis, or annotate the array as one of vectors, as in "
-                "`vl.Array[vl.vec3]`",
-            )
-        return found
+        is_everything = isinstance(key, slice) and key == slice(None)
+        return owner if is_everything else references.item(self.out, owner, key)
 
     def _operands(self, part: _Part) -> tuple[Any, Any]:
         """The values that the owner and the key of `owner.key` or `owner[key]` have just had."""
@@ -168,12 +162,13 @@ class AssignmentTranslator(ExpressionTranslator):
             stored = holders.overwritten_elements(self.source.tree, target, name, self.names)
             others = {each for each in others if each._replace(path=()) not in stored}
         if others:
+            other = min(others)
+            whose = "the caller's " if 0 <= other.depth < self.depth else ""
             how = "v.copy()" if is_vector(owner) else "copy.deepcopy(p)"
             self.out.refuse(
-                f"in Python this may also change {min(each.name for each in others)}, which may "
-                "hold the same object",
-                f"share a copy, as `{how}` makes; or assign the part where it belongs, as in "
-                "`a[i].x = 0`",
+                f"in Python this may also change {whose}{other.name}, which can be the same object",
+                f"work on a copy, as `{how}` makes, and return or store that; or assign the part "
+                "where it belongs, as in `a[i].x = 0`",
             )
 
     def _with_part(self, part: _Part, value: Any) -> Any:
@@ -206,8 +201,13 @@ class AssignmentTranslator(ExpressionTranslator):
     def _updated(self, node: ast.AugAssign, old: Any) -> Any:
         return self.binary(node.op, old, self.evaluate(node.value), in_place=True)
 
-    def _update(self, node: ast.AugAssign, reference: Reference) -> None:
+    def _update(self, node: ast.AugAssign, reference: Reference | ArrayRef) -> None:
         """Translates `+=` and its kin on an array."""
+        if isinstance(reference, ArrayRef):
+            self.out.refuse(
+                f"this is {describe(reference)}, which cannot be updated as a whole",
+                "loop over its elements, or annotate the array as in `vl.Array[vl.vec3]`",
+            )
         out, array = self.out, reference.array
         if array.composite is None:
             at = out.define("at", reference.at, NumberKind.U32).expr

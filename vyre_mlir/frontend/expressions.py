@@ -22,6 +22,7 @@ from vyre_mlir.frontend import (
     operators,
     references,
     reports,
+    rows,
     standard,
     structs,
     vectors,
@@ -35,6 +36,7 @@ from vyre_mlir.frontend.references import Reference
 from vyre_mlir.frontend.source import Source, assigned_names
 from vyre_mlir.frontend.types import NumberKind, scalar_type
 from vyre_mlir.frontend.values import (
+    Aggregate,
     ArrayRef,
     Holder,
     Intrinsic,
@@ -66,7 +68,7 @@ _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Delete,): ("`del`", "remove it"),
     (ast.NamedExpr,): ("`:=`", "assign in a statement of its own"),
     (ast.Dict, ast.Set, ast.DictComp, ast.SetComp): ("a dict or set", "use a tuple or an array"),
-    (ast.Starred,): ("`*` unpacking", "name each item"),
+    (ast.Starred,): ("`*` unpacking here", "name each item"),
     (ast.Yield, ast.YieldFrom, ast.Await): ("a generator", "store the results in an array"),
 }
 _CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator"
@@ -179,7 +181,7 @@ class ExpressionTranslator(abc.ABC):
             case ast.Attribute(owner, name):
                 return self.part_of(node, self.locate(owner), Attribute(name))
             case ast.Tuple(items) | ast.List(items):
-                return tuple(map(self.evaluate, items))
+                return tuple(self._spread(items, self.evaluate))
             case ast.Slice(lower, upper, step):
                 parts = [part and self.evaluate(part) for part in (lower, upper, step)]
                 return slice(*parts)
@@ -217,6 +219,16 @@ class ExpressionTranslator(abc.ABC):
                     )
                 return messages.fill(text.template, ())
         raise self.unsupported(node)
+
+    def _spread(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> list[Any]:
+        """The values of a tuple's items or a call's arguments, some of which may be `*items`."""
+        values: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += items_of(self.out, self.consumed(node.value))
+            else:
+                values.append(evaluate(node))
+        return values
 
     def _unary(self, op: ast.unaryop, operand: Any) -> Any:
         if isinstance(op, ast.Not):
@@ -262,7 +274,7 @@ class ExpressionTranslator(abc.ABC):
         """Builds `owner.key` or `owner[key]`, whichever `node` is."""
         out, is_by_name = self.out, isinstance(key, Attribute)
         if isinstance(owner, Reference):
-            if not is_by_name or references.names_a_part(owner, key):
+            if references.names_a_part(owner, key) if is_by_name else not vectors.has_slice(key):
                 return references.part(out, owner, key)
             owner = self.loaded(owner)
         cls = struct_class(owner)
@@ -300,8 +312,9 @@ class ExpressionTranslator(abc.ABC):
             if (found := owner.attribute(self.out, name)) is not NotImplemented:
                 return found
         elif is_vector(owner):
-            found = standard.reduction(owner, name) or vectors.attribute(self.out, owner, name)
-            if found is not NotImplemented:
+            if name in standard.REDUCTIONS:
+                return standard.REDUCTIONS[name].bound_to(owner)
+            if (found := vectors.attribute(self.out, owner, name)) is not NotImplemented:
                 return found
         elif name == "_replace" and struct_class(owner) is type(owner):
             return structs.replace.bound_to(owner)
@@ -315,8 +328,9 @@ class ExpressionTranslator(abc.ABC):
                 return self._member(owner, cls, name)
         is_named = isinstance(owner, ModuleType | type)
         what = f"`{owner.__name__}`" if is_named else describe(owner)
+        page = "aggregates" if isinstance(owner, Aggregate | VectorType) else "language"
         raise self.out.place.error(
-            f"{what} has no attribute `{name}`", "see docs/language.md for the names"
+            f"{what} has no attribute `{name}`", f"see docs/{page}.md for the names"
         )
 
     def _member(self, owner: Any, cls: type, name: str) -> Any:
@@ -446,6 +460,8 @@ class ExpressionTranslator(abc.ABC):
         if not isinstance(target, ast.Tuple | ast.List):
             yield target, value
             return
+        if isinstance(value, ArrayRef):
+            value = rows.unpacked(self.out, value, (len(target.elts),))
         if not is_sequence(value) or len(value) != len(target.elts):
             self.out.refuse(
                 f"cannot unpack {describe(value)} into {len(target.elts)} targets",
@@ -467,9 +483,9 @@ class ExpressionTranslator(abc.ABC):
         elif isinstance(function, FunctionType | MethodType) or any(
             function is it for it in _INTERLEAVING
         ):
-            args = list(map(self.evaluate, node.args))
+            args = self._spread(node.args, self.evaluate)
         else:
-            args = list(map(self.consumed, node.args))
+            args = self._spread(node.args, self.consumed)
         kwargs = {}
         for keyword in node.keywords:
             if keyword.arg is None:
@@ -483,6 +499,8 @@ class ExpressionTranslator(abc.ABC):
     def _apply(self, name: str, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         out, arguments = self.out, (*args, *kwargs.values())
         if isinstance(function, VectorType):
+            if len(args) == 1 and isinstance(args[0], ArrayRef):
+                args = [rows.unpacked(out, args[0], function.shape)]
             function = Intrinsic(functools.partial(vectors.construct, function), repr(function))
         function = getattr(function, "__intrinsic__", function)
         if any(map(is_vector, arguments)):

@@ -221,4 +221,6 @@ def get(out: Emitter, array: ArrayRef, index: Any, default: Any) -> Any:
             return value
         return out.convert(value, common_kind(value.kind, out.kind(default)))
     is_inside = Value(padded.at.ne(ir.U32_MAX), NumberKind.BOOL)
+    if isinstance(array.composite, VectorType):
+        return vectors.elementwise(select, out, is_inside, value, default)
     return select(out, is_inside, value, structs.lifted(out, default))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,16 +23,16 @@ from vyre_mlir.frontend import (
     rounding,
     structs,
     subgroups,
+    vector_types,
     vectors,
 )
 from vyre_mlir.frontend.algebra import flat
 from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
-from vyre_mlir.frontend.intrinsics import items_of
+from vyre_mlir.frontend.intrinsics import MAX_UNROLL, items_of
 from vyre_mlir.frontend.operators import binary, float_kind, fold, has_float, integer, real, truth
 from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import (
-    Aggregate,
     ArrayRef,
     Intrinsic,
     Provenance,
@@ -44,7 +45,7 @@ from vyre_mlir.frontend.values import (
     provenance_of,
     with_provenance,
 )
-from vyre_mlir.frontend.vector_types import AMBIGUOUS, AMBIGUOUS_FIX, REDUCTIONS
+from vyre_mlir.frontend.vector_types import AMBIGUOUS, AMBIGUOUS_FIX
 from vyre_mlir.ir import BinaryOp
 
 
@@ -135,6 +136,19 @@ def _zip(out: Emitter, *sequences: Any, strict: Any = False) -> Any:
     return fold(out, tuple, zip(*(items_of(out, each) for each in sequences), strict=strict))
 
 
+def _combinations(out: Emitter, *sequences: Any, repeat: Any = 1) -> tuple[Any, ...]:
+    pools = [out.hold(items_of(out, each)) for each in sequences]
+    pools = [pool for _ in items_of(out, fold(out, range, repeat)) for pool in pools]
+    return items_of(out, tuple(itertools.islice(itertools.product(*pools), MAX_UNROLL + 1)))
+
+
+def _positions(out: Emitter, *shape: Any) -> tuple[Any, ...]:
+    sides = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    if not is_constant(sides):
+        out.refuse("`np.ndindex` is unrolled, and so takes constants", "nest loops over `range`")
+    return _combinations(out, *(fold(out, range, side) for side in sides))
+
+
 def _giving(provenance: Provenance, functions: dict[Any, Callable[..., Any]]) -> dict[Any, Any]:
     """Makes each builder treat its run-time arguments and its result as having this provenance."""
 
@@ -181,6 +195,8 @@ _BOUNDED: dict[Any, Callable[..., Any]] = {
     reversed: _reversed,
     enumerate: _enumerate,
     zip: _zip,
+    itertools.product: _combinations,
+    np.ndindex: _positions,
     tuple: items_of,
     **structs.FUNCTIONS,
 }
@@ -198,6 +214,12 @@ _INTRINSICS = {
 _FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY) if function not in _BOUNDED}
 
 
+def _reduction(build: Callable[..., Any], name: str) -> Intrinsic:
+    return Intrinsic(lambda out, a, /: build(out, tuple(flat(a))), name)
+
+
+REDUCTIONS = {name: _reduction(_BOUNDED[it], name) for name, it in vector_types.REDUCTIONS.items()}
+
 # The functions that take a vector component by component, apart from NumPy's ufuncs.
 _ELEMENTWISE = {
     *map(id, (abs, pow, np.clip, np.where, np.round, np.around)),
@@ -207,33 +229,24 @@ _ELEMENTWISE = {
         for it in vars(module).values()
         if type(it) is Intrinsic
     ),
-} - {id(maths.select)}
+}
+_MATMUL = Intrinsic(lambda out, a, b: vectors.binary(out, ast.MatMult(), a, b), "matmul")
 _ON_VECTORS = {
-    id(np.matmul): Intrinsic(lambda out, a, b: vectors.binary(out, ast.MatMult(), a, b), "matmul"),
+    **dict.fromkeys(map(id, (np.matmul, np.dot)), _MATMUL),
     id(np.linalg.norm): vectors.norm,
-    id(np.linalg.det): vectors.determinant,
     **{
         id(getattr(np, it)): vectors.FUNCTIONS[it]
-        for it in ("dot", "cross", "outer", "transpose", "trace")
+        for it in ("cross", "outer", "transpose", "trace")
     },
+    **{id(getattr(np, name)): function for name, function in REDUCTIONS.items()},
 }
-
-
-def reduction(vector: Aggregate, name: str) -> Intrinsic | None:
-    """The method of a vector that has this name, if it is one such as `sum`."""
-    for function in REDUCTIONS:
-        if function.__name__ == name:
-            build = _BOUNDED[function]
-            return Intrinsic(lambda out: build(out, tuple(flat(vector))), name)  # noqa: B023
-    return None
 
 
 def on_vectors(out: Emitter, function: Any, arguments: tuple[Any, ...]) -> Intrinsic | None:
     """The intrinsic for a call with a vector among its arguments, if that needs another one."""
     if id(function) in _ON_VECTORS:
         return _ON_VECTORS[id(function)]
-    chooses_components = function is maths.select and is_vector(arguments[0])
-    if id(function) in _ELEMENTWISE or isinstance(function, np.ufunc) or chooses_components:
+    if id(function) in _ELEMENTWISE or isinstance(function, np.ufunc):
         on_numbers = standard_function(function, arguments) or function
         mapped = Intrinsic(
             functools.partial(vectors.elementwise, on_numbers.build), on_numbers.__name__

@@ -293,6 +293,8 @@ def describe(value: object) -> str:
             return f"a {value.of!r}"
         case tuple():
             return f"a tuple of {len(value)}"
+        case VectorType():
+            return f"the type {value!r}"
         case Intrinsic() | FunctionType():
             return f"the function `{value.__name__}`"
         case None:

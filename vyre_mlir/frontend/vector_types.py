@@ -30,7 +30,8 @@ from vyre_mlir.frontend.types import (
 )
 
 COMPONENT_NAMES = "xyzw"
-REDUCTIONS = (sum, min, max, any, all)  # Each is a method too, over all the components.
+# The methods that apply one of Python's functions to all the components.
+REDUCTIONS: dict[str, Any] = {each.__name__: each for each in (sum, min, max, any, all)}
 _LONGEST_SIDE = 16
 
 
@@ -198,12 +199,16 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in algebra.FUNCTIONS:
             return functools.partial(evaluate, algebra.FUNCTIONS[name], self)
-        for reduce in REDUCTIONS:
-            if name == reduce.__name__:
-                return lambda: reduce(algebra.flat(_items(self, promoted([_kind(self)]))))
+        if name in REDUCTIONS:
+            return functools.partial(self._reduced, name)
         if name != "_array" and (positions := swizzle(self.shape, name)):
             return Vector(self._array[positions]) if positions[1:] else self[positions[0]]
         raise AttributeError(f"a vector has no attribute {name!r}")
+
+    def _reduced(self, name: str, **options: Any) -> Any:
+        if any(each is not None for each in options.values()):  # `np.sum(v)` passes only Nones.
+            return getattr(self._array, name)(**options)
+        return REDUCTIONS[name](algebra.flat(_items(self, promoted([_kind(self)]))))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if len(name) == 1 and (positions := swizzle(self.shape, name)):
@@ -233,6 +238,7 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(each, Vector) for each in options.get("out", ())):
             del options["out"]  # This is how the mixin spells `+=`.
+        inputs = tuple(_as_vector(it) if type(it) in (tuple, list) else it for it in inputs)
         if method != "__call__" or options or ufunc.nout > 1 or None in map(_kind, inputs):
             arrays = (each._array if isinstance(each, Vector) else each for each in inputs)
             return getattr(ufunc, method)(*arrays, **options)

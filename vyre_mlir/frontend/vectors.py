@@ -24,6 +24,7 @@ from vyre_mlir.frontend.values import (
     Provenance,
     Value,
     describe,
+    is_constant,
     is_sequence,
     is_vector,
     vector_of,
@@ -82,13 +83,25 @@ def _has_shape(value: Any, shape: algebra.Shape) -> bool:
     return (len(value),) == shape[:1] and all(_has_shape(each, shape[1:]) for each in value)
 
 
+def as_vector(out: Emitter, value: Any) -> Any:
+    """The vector that a tuple of numbers stands for beside another. Anything else is unchanged."""
+    if type(value) is not tuple:
+        return value
+    shape = algebra.shape_of(value)
+    if len(shape) > 2 or not _has_shape(value, shape):
+        out.refuse("these tuples make no vector or matrix", "give rows of one length")
+    element = promoted([NumberKind.BOOL, *map(out.kind, flat(value))])
+    return _made_of(out, vector_type(shape, element), flat(value))
+
+
 def elementwise(build: Callable[..., Any], out: Emitter, /, *args: Any, **kwargs: Any) -> Any:
     """Builds a function of numbers for each component. A number stands for all the components."""
     operands = (*args, *kwargs.values())
     vectors = [each for each in operands if is_vector(each)]
     if not vectors:
         return build(out, *args, **kwargs)
-    vector_types.check_same_shape(each.of.shape for each in vectors)
+    operands = tuple(as_vector(out, each) for each in operands)
+    vector_types.check_same_shape(each.of.shape for each in operands if is_vector(each))
     shape, size = vectors[0].of.shape, vectors[0].of.size
     # Components are NumPy's numbers, whose bools and divisions differ from Python's.
     operands = with_provenance(out.hold(operands), Provenance.NUMPY)
@@ -148,11 +161,12 @@ class _Term:
 
 def apply(formula: Formula, out: Emitter, /, *operands: Any) -> Any:
     """Builds a formula of linear algebra."""
+    operands = tuple(as_vector(out, each) for each in operands)
     for each in operands:
         if not is_vector(each):
             out.refuse(
                 f"`{formula.name}` takes small vectors or matrices, but this is {describe(each)}",
-                "make a vector with `vl.vec3(x, y, z)`, or write the loop over the elements",
+                "convert it, as with `vl.mat3(...)`, or write the loop over the elements",
             )
     formula.check(*(each.of.shape for each in operands))
     element = vector_types.operand_type(formula, (each.of.element.kind for each in operands))
@@ -217,7 +231,7 @@ def identity(side: int, dtype: Any = f32) -> Vector:
 
 
 def attribute(out: Emitter, owner: Aggregate, name: str) -> Any:
-    """Builds `owner.name`. It gives `NotImplemented` for the name of a reduction."""
+    """Builds `owner.name`. It gives `NotImplemented` for any other name, such as `sum`."""
     of = owner.of
     if positions := swizzle(of.shape, name):
         parts = [owner[at] for at in positions]
@@ -250,10 +264,10 @@ def component_indices(out: Emitter, shape: algebra.Shape, key: Any) -> tuple[Any
             )
         return indices
     indices = tuple(key) if is_sequence(key) else (key,)
-    if not 0 < len(indices) <= len(shape) or any(isinstance(each, slice) for each in indices):
+    if not 0 < len(indices) <= len(shape) or has_slice(indices):
         out.refuse(
-            f"{algebra.shape_in_words(shape)} cannot be indexed in this way",
-            "write `v[k]`, `v.xy`, `m[row]` or `m[row, column]`",
+            f"{algebra.shape_in_words(shape)} has no such part to read or assign",
+            "write `v[k]`, `m[row]` or `m[row, column]`; a slice can only be read",
         )
     for index, side in zip(indices, shape, strict=False):
         memory.require_index(out, index)
@@ -266,12 +280,28 @@ def component_indices(out: Emitter, shape: algebra.Shape, key: Any) -> tuple[Any
     return indices
 
 
+def has_slice(key: Any) -> bool:
+    return any(isinstance(each, slice) for each in (key if type(key) is tuple else (key,)))
+
+
 def item(out: Emitter, name: str, owner: Aggregate, key: Any) -> Any:
     """Builds `owner[key]`. `name` is what a fault calls the vector."""
-    found = owner
-    for index in component_indices(out, owner.of.shape, key):
-        found = found[index] if isinstance(index, int) else memory.look_up(out, name, found, index)
-    return found
+    indices = tuple(key) if is_sequence(key) else (key,)
+    component_indices(out, owner.of.shape, tuple(0 if has_slice(it) else it for it in indices))
+
+    def chosen(items: Any, index: Any, *rest: Any) -> Any:
+        if isinstance(index, slice) and not is_constant((index.start, index.stop, index.step)):
+            out.refuse("a vector's slice needs constant bounds", "index each component")
+        found = memory.look_up(out, name, items, index)
+        if rest and isinstance(index, slice):
+            return tuple(chosen(row, *rest) for row in found)
+        return chosen(found, *rest) if rest else found
+
+    found = chosen(owner, *out.hold(indices))
+    if type(found) is not tuple:
+        return found
+    of = vector_type(algebra.shape_of(found), owner.of.element)
+    return vector_of(of, flat(found), owner.holders)  # In Python, a slice is a view.
 
 
 def with_item(out: Emitter, name: str, owner: Aggregate, key: Any, value: Any) -> Aggregate:
