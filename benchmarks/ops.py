@@ -13,7 +13,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,20 +21,22 @@ import numpy as np
 import ops_arrays
 import ops_dense
 from ops_case import Case, Data
-from tables import table
+from tables import Row, Rows, table
 
 import vyre_mlir as vy
 from vyre_mlir.runtime.device import Device, find_device
 
 CASES = [*ops_arrays.CASES, *ops_dense.CASES]
 BATCHES, BATCH_SECONDS, LONGEST_BATCH = 5, 0.015, 100
+WARM_UP_SECONDS = 1.2
+
+Timed = tuple[Callable[[], Any], Callable[[], object]]  # A call, and how to wait for its end.
 
 
 class Peer(NamedTuple):
     name: str
     module: Any
     upload: Callable[[np.ndarray], Any]
-    download: Callable[[Any], np.ndarray]
     wait: Callable[[], object]
 
     def call(self, case: Case, inputs: tuple[np.ndarray, ...]) -> Callable[[], Any] | None:
@@ -48,7 +50,7 @@ class Peer(NamedTuple):
 
 def peers_of(device: Device) -> list[Peer]:
     if not device.target.is_simt:
-        return [Peer("numpy", np, np.asarray, np.asarray, lambda: None)]
+        return [Peer("numpy", np, np.asarray, lambda: None)]
     try:
         torch, cupy = map(importlib.import_module, ("torch", "cupy"))
     except ImportError as error:
@@ -59,12 +61,9 @@ def peers_of(device: Device) -> list[Peer]:
             return torch.from_numpy(array.view(np.int16)).cuda().view(torch.bfloat16)
         return torch.from_numpy(array).cuda()
 
-    def from_torch(tensor: Any) -> np.ndarray:
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
-
     return [
-        Peer("torch", torch, to_torch, from_torch, torch.cuda.synchronize),
-        Peer("cupy", cupy, cupy.asarray, cupy.asnumpy, cupy.cuda.runtime.deviceSynchronize),
+        Peer("torch", torch, to_torch, torch.cuda.synchronize),
+        Peer("cupy", cupy, cupy.asarray, cupy.cuda.runtime.deviceSynchronize),
     ]
 
 
@@ -89,31 +88,43 @@ def parts(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple) else (result,)
 
 
-def agrees(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:
-    if tolerance == 0 or ours.shape != theirs.shape:
-        return np.array_equal(ours, theirs)
-    ours, theirs = (it.astype(np.float32) if it.itemsize < 4 else it for it in (ours, theirs))
-    return bool(np.abs(ours - theirs).max() <= tolerance * np.abs(theirs).max())
+def agrees(ours: Any, theirs: Any, tolerance: float) -> bool:
+    """Compares two of a peer's arrays, where they lie."""
+    if ours.shape != theirs.shape:
+        return False
+    if tolerance == 0:
+        return bool((ours == theirs).all())
+    return float(abs(ours - theirs).max()) <= tolerance * float(abs(theirs).max())
 
 
-def measure(case: Case, device: Device, peers: list[Peer]) -> dict[str, Any]:
-    """Each library's time. Our result is checked against that of the first peer that takes part."""
+def prepare(case: Case, device: Device, peers: list[Peer]) -> tuple[bool, dict[str, Timed]]:
+    """Whether our result is that of the first peer that takes part, and each library's call."""
     inputs = case.inputs(Data(device.target.is_simt))
     arrays = [vy.Array(it, device) for it in inputs]
-    ours = [np.asarray(it) for it in parts(case.ours(*arrays))]
-    row: dict[str, Any] = {}
-    for peer in peers:
-        if call := peer.call(case, inputs):
-            if "is_right" not in row:
-                pairs = zip(ours, map(peer.download, parts(call())), strict=True)
-                row["is_right"] = all(agrees(*pair, case.tolerance) for pair in pairs)
-            row[peer.name] = microseconds(call, peer.wait)
-    row["ours"] = microseconds(lambda: case.ours(*arrays), device.synchronize)
-    row["ratio"] = row["ours"] / min(row[peer.name] for peer in peers if peer.name in row)
-    return row
+    calls = {peer: call for peer in peers if (call := peer.call(case, inputs))}
+    judge = next(iter(calls))
+    ours = (judge.upload(np.asarray(it)) for it in parts(case.ours(*arrays)))
+    pairs = zip(ours, parts(calls[judge]()), strict=True)
+    is_right = all(agrees(*pair, case.tolerance) for pair in pairs)
+    timed = {peer.name: (call, peer.wait) for peer, call in calls.items()}
+    return is_right, timed | {"ours": (lambda: case.ours(*arrays), device.synchronize)}
 
 
-def report(rows: dict[str, dict[str, Any]], cases: list[Case], peers: list[Peer]) -> None:
+def measure(cases: list[Case], device: Device, peers: list[Peer]) -> Iterator[tuple[str, Row]]:
+    """Times the cases without a pause, since an idle GPU takes a second to regain its clock."""
+    prepared = {case.name: prepare(case, device, peers) for case in cases}
+    if device.target.is_simt:
+        _, first = prepared[cases[0].name]
+        warm = time.perf_counter() + WARM_UP_SECONDS
+        while time.perf_counter() < warm:
+            microseconds(*next(iter(first.values())))
+    for name, (is_right, timed) in prepared.items():
+        *theirs, ours = times = [microseconds(*each) for each in timed.values()]
+        row = dict(zip(timed, times, strict=True))
+        yield name, row | {"ratio": ours / min(theirs), "is_right": is_right}
+
+
+def report(rows: Rows, cases: list[Case], peers: list[Peer]) -> None:
     names = [*(peer.name for peer in peers), "ours"]
     heads = " | ".join(["case", *(f"{name} µs" for name in names), "ratio"])
     lines = ([name, *map(row.get, names), f"{row['ratio']:.2f}"] for name, row in rows.items())
@@ -145,9 +156,10 @@ def main() -> int:
         parser.error(f"no case starts with {' or '.join(given.names)}")
     device = find_device(given.device)
     peers, rows = peers_of(device), {}
-    for case in cases:
-        row = rows[case.name] = measure(case, device, peers)
-        print(f"{case.name}: {row['ours']:,.1f} µs, {row['ratio']:.2f}", file=sys.stderr)
+    groups = [cases] if device.target.is_simt else [[case] for case in cases]
+    for name, row in (each for group in groups for each in measure(group, device, peers)):
+        rows[name] = row
+        print(f"{name}: {row['ours']:,.1f} µs, {row['ratio']:.2f}", file=sys.stderr)
         if given.json:  # A run on borrowed time may be cut short.
             given.json.write_text(json.dumps({"device": str(device), "cases": rows}, indent=1))
     print(f"{device}\n")

@@ -39,7 +39,7 @@ def dot_(plan: Plan, a: Operand, b: Operand) -> Operand:
             fix=f"make the last axis of the first as long as axis {axis} of the second",
         )
     if a.ndim == b.ndim == 1:
-        return summed(plan, a.around(0), dtype, dtype, b).reshape()
+        return summed(plan, [a.around(0), b], dtype, dtype).reshape()
     rows, outer, inner = math.prod(a.shape[:-1]), *b.around(axis).shape[::2]
     columns = b.reshape(length, inner) if outer == 1 else _side_by_side(plan, b.around(axis))
     product = matmul_.plan(plan, a.reshape(rows, length), columns)

@@ -61,9 +61,10 @@ class Order(NamedTuple):
         """A key under which the two zeros are equal, and so are all NaNs."""
         if not self.infinity:
             return self.key(word)
-        magnitude = word & self.sign - 1
-        key = self.key(vl.select(magnitude == 0, 0, word))
-        return vl.select(magnitude > self.infinity, self.greatest, key)
+        magnitude, zero = self.type(word) & self.sign - 1, self.type(self.sign)
+        is_below = word < self.sign if self.is_descending else word >= self.sign
+        rank = vl.select(is_below, zero - magnitude, zero + magnitude)
+        return vl.select(magnitude > self.infinity, self.greatest, rank)
 
     def is_true(self, word: Any) -> Any:
         return (word & self.sign - 1 if self.infinity else word) != 0

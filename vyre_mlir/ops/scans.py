@@ -75,35 +75,36 @@ def _scan_by_workgroup(
     The tile passes through workgroup memory, so that neighbouring threads access neighbouring
     elements of the arrays. The spare column puts the runs in different banks.
     """
-    values = vl.shared((_RUNS, _RUN + 1), addition.total)
+    values, totals = vl.shared((_RUNS, _RUN + 1), addition.total), vl.shared(_RUNS, addition.total)
     run, (row, tile) = vl.local_id(), divmod(vl.group_id(), tiles)
     first = tile * _TILE
-    for k in vl.unroll(range(0, _TILE, _RUNS)):
-        term = addition.of(x.get((row, first + k + run), addition.zero))
-        values[k // _RUN + run // _RUN, run % _RUN] = term
+    length = min(x.shape[1] - first, _TILE)
+    base = addition.total(addition.zero)
+    if not gives_totals and tile > 0:
+        base = addition.total(sums[vl.group_id() - 1])
+    for k in range(run, length, _RUNS):
+        values[k // _RUN % _RUNS, k % _RUN] = addition.of(x[row, first + k])
     vl.barrier()
     total = addition.total(addition.zero)
     for k in vl.unroll(range(_RUN)):
         total += values[run, k]
-        if not gives_totals:
-            values[run, k] = total
-    values[run, _RUN] = total
+    totals[run] = total
     vl.barrier()
-    if run == 0:
-        base = addition.total(addition.zero)
-        if not gives_totals and tile > 0:
-            base = addition.total(sums[vl.group_id() - 1])
-        for k in range(_RUNS):
-            values[k, _RUN], base = base, base + values[k, _RUN]
-        if gives_totals:
+    if gives_totals:
+        if run == 0:
+            for k in range(_RUNS):
+                base += totals[k]
             out[vl.group_id()] = base
-    if not gives_totals:
+    else:
+        for k in range(run):
+            base += totals[k]
+        total = addition.total(addition.zero)
+        for k in vl.unroll(range(_RUN)):
+            total += values[run, k]
+            values[run, k] = base + total
         vl.barrier()
-        for k in vl.unroll(range(0, _TILE, _RUNS)):
-            line, at = k // _RUN + run // _RUN, first + k + run
-            result = out.dtype(values[line, _RUN] + values[line, run % _RUN])
-            if at < x.shape[1]:
-                out[row * x.shape[1] + at] = result
+        for k in range(run, length, _RUNS):
+            out[row * x.shape[1] + first + k] = out.dtype(values[k // _RUN % _RUNS, k % _RUN])
 
 
 def scan(plan: Plan, x: Operand, result: Operand) -> None:

@@ -18,7 +18,8 @@ from vyre_mlir.ops.keys import order_of, word_of
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.ops.scans import scan
 
-_BITS = 32
+_LOG_BITS = 5
+_BITS = 1 << _LOG_BITS
 
 
 class SelectionError(InputError, IndexError):
@@ -52,7 +53,7 @@ def _select_by_element(
     out: vl.Array,
     gives_positions: vl.Const,
 ) -> None:
-    word, bit = divmod(vl.global_id(), _BITS)
+    word, bit = vl.global_id() >> _LOG_BITS, vl.global_id() & _BITS - 1  # Shifts make no axis.
     rest, end = masks[word] >> bit, ends[word]
     if rest & 1:
         _put(x, vl.global_id(), out, end - vl.popcount(rest), gives_positions)
