@@ -109,3 +109,14 @@ def reach(row: int, column: int, slot: int, a: vl.Array[vl.f32, 2]):
 def test_each_index_is_checked(launch, indices, cause):
     with pytest.raises(vy.KernelFault, match=cause):
         launch(reach, *indices, np.zeros((2, 4), np.float32))
+
+
+def test_two_shapes_of_one_array_do_not_make_a_row_the_threads_own():
+    @vy.kernel(workgroup=4)
+    def both(pairs: vl.Array[vl.vec2], wide: vl.Array[vl.f32, 2]):
+        i = vl.global_id()
+        pairs[i] += 1
+        wide[i, 0] += 1
+
+    a = np.zeros((8, 2), np.float32)
+    assert not both.find_races(a, a.reshape(4, 4), threads=4)

@@ -47,7 +47,8 @@ class _Recovery:
         self._accesses, self._access, self._may_assume = accesses, access, may_assume
         self.found: Recovered = {}
         for axis, index in enumerate(access.indices):
-            self._recover(index, (len(access.indices), axis), frozenset())
+            # One array may be passed with two shapes, and an axis then has two meanings.
+            self._recover(index, (access.shape[1:], axis), frozenset())
         for fact in access.facts:
             if fact.is_exact and not fact.value.varying.terms:
                 self.found[fact.symbol, (fact.value,)] = frozenset()
