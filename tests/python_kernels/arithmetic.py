@@ -14,92 +14,29 @@ import operator
 
 import numpy as np
 
+from tests.python_kernels.number_types import (
+    Natural,
+    RunTime,
+    Signed,
+    Single,
+    Truth,
+    Unsigned,
+    Yielding,
+    at_run_time,
+    at_width,
+    float_type,
+    integer_candidates,
+    near,
+    range_of,
+    single,
+)
+
 MAX_COMBINATIONS = 1000
 MAX_CONSTANT = 2**256
-I32_RANGE, U32_RANGE = range(-(2**31), 2**31), range(2**32)
 
 
 class Undecided(Exception):
     """The manual allows more than one outcome, and the judge cannot follow them all."""
-
-
-class RunTime:
-    pass
-
-
-class Single(RunTime, float):
-    def __str__(self):
-        return str(np.float32(self))
-
-
-class Truth(RunTime, int):
-    def __str__(self):
-        return str(bool(self))
-
-
-class Signed(RunTime, int):
-    """Certainly an `i32`."""
-
-
-class Unsigned(RunTime, int):
-    """Certainly a `u32`."""
-
-
-class Natural(RunTime, int):
-    """A natural, unless a branch has made it an `i32`."""
-
-
-class Mixed(RunTime, int):
-    """Made from a `u32` and another run-time integer."""
-
-
-def single(value):
-    """Rounds to f32, and flushes a subnormal."""
-    rounded = float(np.float32(value))
-    return Single(math.copysign(0.0, rounded) if abs(rounded) < 2.0**-126 else rounded)
-
-
-def near(value, ulps):
-    """The f32s within `ulps` of a value. A value that is an f32 must come out exactly."""
-    middle = single(value)
-    if not ulps or middle == value or not middle or not math.isfinite(middle):
-        return [middle]
-    bits = np.float32(middle).view(np.int32) + np.arange(-ulps, ulps + 1, dtype=np.int32)
-    return [single(each) for each in bits.view(np.float32) if not math.isnan(each)]
-
-
-def wrap(value, bits, is_signed):
-    bias = 2 ** (bits - 1) if is_signed else 0
-    return (value + bias) % 2**bits - bias
-
-
-def at_run_time(constant):
-    """The candidate that a constant becomes when a branch or a loop makes it a run-time value."""
-    if isinstance(constant, float):
-        return single(constant)
-    if isinstance(constant, bool):
-        return Truth(constant)
-    if constant < 0:
-        return Signed(wrap(constant, 32, True))
-    return Natural(constant) if constant in I32_RANGE else Unsigned(wrap(constant, 32, False))
-
-
-def integer_candidates(exact, operands, keeps_sign):
-    """Python's exact result if it fits, and otherwise the readings of its low 32 bits."""
-    signed, unsigned = wrap(exact, 32, True), wrap(exact, 32, False)
-    kinds = set()
-    for each in operands:
-        if isinstance(each, RunTime) or not 0 <= each < 2**31:
-            kinds.add(type(each if isinstance(each, RunTime) else at_run_time(each)))
-    if kinds == {Unsigned}:
-        return [Unsigned(unsigned)]
-    if kinds & {Unsigned, Mixed}:
-        has_sign = Signed in kinds or min(operands) < 0
-        fits = exact in U32_RANGE or (has_sign and exact in I32_RANGE)
-        return [Mixed(exact)] if fits else [Mixed(signed), Mixed(unsigned)]
-    if Signed in kinds and keeps_sign:
-        return [Signed(signed)]
-    return [Natural(exact)] if exact in I32_RANGE else [Natural(signed), Natural(unsigned)]
 
 
 def candidates(value):
@@ -130,7 +67,13 @@ def _plain(value):
     if isinstance(value, np.generic | np.ndarray):
         return value.item()
     if isinstance(value, RunTime):
-        return {Single: float, Truth: bool}.get(type(value), int)(value)
+        return (
+            bool(value)
+            if type(value) is Truth
+            else value + 0
+            if isinstance(value, int)
+            else float(value)
+        )
     return value
 
 
@@ -157,22 +100,28 @@ def lifted(function, *, on_floats=None, on_integers=None, ulps=0, keeps_sign=Fal
         if not has_float:
             result = _plain((on_integers or function)(*map(_plain, operands)))
         if has_float or isinstance(result, float):
-            result = _plain((on_floats or function)(*(float(single(each)) for each in operands)))
-            if isinstance(result, float):
-                return near(result, ulps(result) if callable(ulps) else ulps)
-            if result not in I32_RANGE:
-                raise OverflowError("the float is outside the range of i32")
-            return [Truth(result) if isinstance(result, bool) else Signed(result)]
+            return on_reals(float_type(operands), operands)
         if isinstance(result, bool):
             return [Truth(result)]
-        return integer_candidates(result, operands[:typed_by], keeps_sign)
+        bits = max(at_run_time(each).bits for each in operands)
+        return integer_candidates(result, operands[:typed_by], keeps_sign, bits)
+
+    def on_reals(convert, operands):
+        result = _plain((on_floats or function)(*(float(convert(each)) for each in operands)))
+        bits = convert(0).bits
+        if isinstance(result, float):
+            return near(result, ulps(result, bits) if callable(ulps) else ulps, convert)
+        if result not in range_of(bits, True):
+            raise OverflowError(f"the float is outside the range of i{bits}")
+        return [Truth(result) if isinstance(result, bool) else at_width(Signed, bits)(result)]
 
     return lambda *operands: combine(rule, *operands)
 
 
 def _comparison(function):
     def operand(value, other):
-        if type(value) is float and isinstance(other, Single) and 0 < abs(single(value)) < math.inf:
+        gives_way = type(value) in (float, Yielding) and isinstance(other, Single)
+        if gives_way and (type(value) is Yielding or 0 < abs(single(value)) < math.inf):
             return single(value)
         return value
 
@@ -191,11 +140,11 @@ def _ieee(function):
 def _integer_power(base, exponent):
     if exponent < 0:
         raise ValueError("a negative exponent at run time")
-    return base**exponent if exponent < 64 or abs(base) < 2 else pow(base, exponent, 2**32) + 2**32
+    return base**exponent if exponent < 64 or abs(base) < 2 else pow(base, exponent, 2**64) + 2**64
 
 
-def quotient_ulps(quotient):
-    return int(abs(quotient) > 2**24)
+def quotient_ulps(quotient, bits):
+    return int(abs(quotient) > 2 ** (24 if bits == 32 else 53))
 
 
 BINARY = {
@@ -265,8 +214,15 @@ class Number:
         return other // self, other % self
 
 
+def _unless_with_vector(function):
+    """A vector on the right must get its turn."""
+    return lambda *operands: (
+        NotImplemented if hasattr(operands[-1], "numbers") else function(*operands)
+    )
+
+
 for _name, _function in (BINARY | COMPARISONS | UNARY).items():
-    setattr(Number, f"__{_name}__", _function)
+    setattr(Number, f"__{_name}__", _unless_with_vector(_function))
 for _name, _function in BINARY.items():
     setattr(Number, f"__r{_name}__", lambda right, left, function=_function: function(left, right))
 
@@ -274,7 +230,7 @@ for _name, _function in BINARY.items():
 def perhaps_unsigned(value):
     """A natural that a loop turns into a `u32` is one from the start."""
     found = candidates(value)
-    naturals = [each for each in found if type(each) in (int, Natural) and each in U32_RANGE]
+    naturals = [each for each in found if type(each) in (int, Natural) and 0 <= each < 2**32]
     return Number([*found, *map(Unsigned, naturals)]) if naturals else value
 
 
@@ -283,3 +239,10 @@ def perhaps_run_time(value):
     found = candidates(value)
     constants = [each for each in found if type(each) in (int, float, bool)]
     return Number([*found, *map(at_run_time, constants)]) if constants else value
+
+
+def perhaps_narrowed(value):
+    """One of Python's own floats becomes an `f32` if it shares a variable or a choice with one."""
+    found = candidates(value := perhaps_run_time(value))
+    yielding = [each for each in found if type(each) is Yielding]
+    return Number([*found, *map(single, yielding)]) if yielding else value

@@ -2,16 +2,21 @@
 
 import re
 
-from tests.python_kernels import grammar
-from tests.python_kernels.module import LENGTH, MATRIX, literal
-from tests.python_kernels.scope import ELEMENTS, EXACT_SORTS, NAMES
+from tests.python_kernels import further_grammar, grammar
+from tests.python_kernels.module import LENGTH, MATRIX, literal, named, spelling
+from tests.python_kernels.scope import ELEMENTS, EXACT_SORTS, FURTHER_SORTS, NAMES, WIDE_SORTS
 
 ANNOTATIONS = {
     "signed": ("int", "vl.i32"),
     "unsigned": ("vl.u32",),
     "float": ("float", "vl.f32"),
     "bool": ("bool",),
+    **{sort: (spelling(element),) for sort, element in FURTHER_SORTS.items()},
 }
+FORMS = grammar.FORMS | further_grammar.FORMS
+PARTS = grammar.PARTS | further_grammar.PARTS
+_AGGREGATES = ("vector", "ivector", "dvector", "matrix", "struct")
+_LAUNCH_FUNCTIONS = "global_id", "local_id", "group_id", "group_size", "global_size", "group_count"
 # A call of this appends a digit to the thread's log, which shows the order of evaluation.
 _NOTE = """\
 def note(log, index, digit, value):
@@ -26,14 +31,25 @@ def pick(scope, weights):
 
 def expression(scope, sort, depth):
     """An expression of this sort, in which operators nest about `depth` deep."""
-    is_exact = sort in EXACT_SORTS
+    is_exact = sort in (*EXACT_SORTS, *FURTHER_SORTS)
     if depth <= 0:
         return _leaf(scope, sort)
     is_plain = scope.leaves != "any" or not is_exact or scope.chance(0.8)
-    form = pick(scope, grammar.FORMS[sort] if is_plain else grammar.RUN_TIME_FORMS)
-    if form[1:] in grammar.FORMS:
+    forms = FORMS[sort] if is_plain else grammar.RUN_TIME_FORMS
+    if sort in _AGGREGATES and not is_plain:
+        forms = further_grammar.RUN_TIME_FORMS
+    elif is_plain and scope.leaves == "any" and scope.chance(0.2):
+        forms = further_grammar.FROM_FURTHER_SORTS.get(sort, forms)
+    form = pick(scope, possible(scope, forms))
+    if form[1:] in FORMS:
         return expression(scope, form[1:], depth)
     return f"({fill(scope, form, sort, depth - 1)})"
+
+
+def possible(scope, forms):
+    """The forms, without those that would bring a 64-bit number into a module that has none."""
+    wide = "|".join(["64", r"\$any", *(rf"\${sort}" for sort in WIDE_SORTS)])
+    return {it: n for it, n in forms.items() if scope.module.is_wide or not re.search(wide, it)}
 
 
 def fill(scope, form, sort, depth):
@@ -41,10 +57,10 @@ def fill(scope, form, sort, depth):
 
     def replace(match):
         name = sort if match[1] == "same" else match[1]
-        if name in grammar.FORMS:
+        if name in FORMS:
             return expression(scope, name, depth - scope.chance(0.3))
-        if name in grammar.PARTS:
-            return fill(scope, pick(scope, grammar.PARTS[name]), sort, depth)
+        if name in PARTS:
+            return fill(scope, pick(scope, PARTS[name]), sort, depth)
         return FILLERS[name](scope, sort, depth)
 
     return re.sub(r"\$([a-z]+)", replace, form)
@@ -54,19 +70,59 @@ def _leaf(scope, sort):
     names = scope.readable(sort)
     if scope.leaves == "any" and names and scope.chance(0.6):
         return scope.random.choice(names)
-    if sort not in EXACT_SORTS:
+    if sort in _AGGREGATES:
+        return pick(scope, {_input: 5, _own_element: 1, _built: 2})(scope, sort)
+    if sort not in (*EXACT_SORTS, *FURTHER_SORTS):
         inside = ("signed", "signed", "unsigned", *(("float",) * 3 if sort == "number" else ()))
         sort = scope.random.choice(inside)
     if scope.leaves != "any":
         return {"literals": _constant, "parameters": _scalar}[scope.leaves](scope, sort)
     weights = {_input: 10, _constant: 3, _scalar: 1.5, _named_constant: 1.5, _own_element: 1}
+    if any(held == sort for held, _ in scope.arrays.values()):
+        weights[local_element] = 12
     return pick(scope, weights | ({_id: 2.5, _extent: 0.7} if sort == "signed" else {}))(
         scope, sort
     )
 
 
 def _number(scope, sort):
-    return scope.chance(0.5) if sort == "bool" else scope.module.number(ELEMENTS[sort][0])
+    return scope.module.number(FURTHER_SORTS.get(sort) or ELEMENTS.get(sort, ["bool"])[0])
+
+
+def _typed(sort, text):
+    """A bare number takes the type of what it meets, so some sorts need a conversion."""
+    return f"{ANNOTATIONS[sort][0] if sort in ('unsigned', *WIDE_SORTS) else ''}({text})"
+
+
+def _built(scope, sort, depth=0):
+    if sort != "struct":
+        item = {"vector": "$float", "ivector": "$signed", "dvector": "$double"}.get(sort, "$vector")
+        return fill(scope, f"{ANNOTATIONS[sort][0]}({item}, {item}, {item})", sort, depth)
+    scope.module.define_struct()
+    values = [further_grammar.FIELDS[name] for name in scope.module.fields]
+    return fill(scope, f"Body({', '.join(values)})", sort, depth)
+
+
+def _replaced(scope, sort, depth):
+    name = scope.random.choice([*scope.module.fields])
+    form = (
+        "dataclasses.replace($struct, @)" if scope.module.has_dataclass else "$struct._replace(@)"
+    )
+    return fill(scope, form.replace("@", f"{name}={further_grammar.FIELDS[name]}"), sort, depth)
+
+
+def local_element(scope, sort, depth=0):
+    name = scope.random.choice([it for it, (held, _) in scope.arrays.items() if held == sort])
+    without = scope.fork()
+    without.arrays = {}
+    indices = [_index(without, extent, depth) for extent in scope.arrays[name][1]]
+    return f"{name}[{scope.random.choice((', ', '][')).join(indices)}]"
+
+
+def _draw(scope, sort, _):
+    fresh = fill(scope, pick(scope, possible(scope, further_grammar.GENERATORS)), None, 0)
+    generator = scope.random.choice([*scope.generators * 5, fresh])
+    return f"{generator}.{fill(scope, pick(scope, further_grammar.DRAWS[sort]), sort, 0)}"
 
 
 def _literal(scope, sort, _=None):
@@ -74,13 +130,11 @@ def _literal(scope, sort, _=None):
 
 
 def _constant(scope, sort):
-    """A bare literal takes the type of what it meets, so an unsigned one is converted."""
-    return ("vl.u32" if sort == "unsigned" else "") + _literal(scope, sort)
+    return _typed(sort, literal(_number(scope, sort)))
 
 
 def _nonzero(scope, sort, _):
-    text = f"({literal(_number(scope, sort) or 3)})"
-    return {"unsigned": "vl.u32", "float": "float"}.get(sort, "") + text
+    return "float" * (sort == "float") + _typed(sort, literal(_number(scope, sort) or 3))
 
 
 def _scalar(scope, sort):
@@ -94,13 +148,13 @@ def _named_constant(scope, sort):
         name = scope.need(scope.module.scalar("vl.Const", number))
     else:
         name = scope.module.constant(literal(number))
-    return f"vl.u32({name})" if sort == "unsigned" else name
+    return _typed(sort, name)
 
 
 def _id(scope, *_):
     if scope.chance(0.8):
         return scope.need(scope.random.choice(scope.module.own))
-    function = scope.random.choice(("global_id", "local_id", "group_id", "group_size"))
+    function = scope.random.choice(_LAUNCH_FUNCTIONS)
     return f"vl.{function}({scope.random.randrange(len(scope.module.threads))})"
 
 
@@ -110,27 +164,29 @@ def _extent(scope, _):
 
 
 def _element_type(scope, sort):
-    return scope.random.choice(ELEMENTS.get(sort, ELEMENTS["signed"]))
+    if sort == "bool" and scope.chance(0.5):
+        return "bool"
+    return FURTHER_SORTS.get(sort) or scope.random.choice(ELEMENTS.get(sort, ELEMENTS["signed"]))
 
 
 def _array(scope, sort, _=None):
     element = _element_type(scope, sort)
-    name = f"{scope.random.choice('xy')}_{element}"
+    name = named(scope.random.choice("xy"), element)
     return scope.need(scope.module.array(name, element, (LENGTH,)))
 
 
 def _matrix(scope, sort):
     element = _element_type(scope, sort)
-    return scope.need(scope.module.array(f"m_{element}", element, MATRIX))
+    return scope.need(scope.module.array(named("m", element), element, MATRIX))
 
 
 def own_array(scope, sort):
     element = _element_type(scope, sort)
-    return scope.need(scope.module.array(f"own_{element}", element, scope.module.own_shape))
+    return scope.need(scope.module.array(named("own", element), element, scope.module.own_shape))
 
 
 def _as_sort(sort, load):
-    return f"({load} > 2)" if sort == "bool" else load
+    return f"({load} > 2)" if sort == "bool" and "_bool[" not in load[:9] else load
 
 
 def _input(scope, sort, _=None):
@@ -152,18 +208,24 @@ def _index(scope, extent, depth):
 def _gather(scope, sort, depth):
     array, extents = scope.random.choice(((_array, (LENGTH,)), (_matrix, MATRIX)))
     name = array(scope, sort)
-    if sort != "bool" and scope.chance(0.4):
+    if sort not in ("bool", "struct") and scope.chance(0.4):
         index = ", ".join(fill(scope, "$id + $signed % 9 - 4", None, depth) for _ in extents)
         index = index if len(extents) == 1 else f"({index})"
         return f"{name}.get({index}, {expression(scope, sort, 0)})"
-    return _as_sort(sort, f"{name}[{', '.join(_index(scope, each, depth) for each in extents)}]")
+    indices = [_index(scope, each, depth) for each in extents]
+    separator = ", " if sort == "struct" else scope.random.choice((", ", "]["))
+    return _as_sort(sort, f"{name}[{separator.join(indices)}]")
+
+
+def _row(scope, sort, depth):
+    return f"{_matrix(scope, sort)}[{_index(scope, MATRIX[0], depth)}]"
 
 
 def _table(scope, sort, depth):
     items = ", ".join(literal(_number(scope, sort)) for _ in range(4))
     name = scope.module.constant(scope.random.choice(("({})", "[{}]")).format(items))
     index = fill(scope, pick(scope, {"$integer % 4": 8, "-1": 1, "$id": 0.5}), None, depth)
-    return f"{'vl.u32' if sort == 'unsigned' else ''}({name}[{index}])"
+    return _typed(sort, f"{name}[{index}]")
 
 
 def _flag(scope, *_):
@@ -205,8 +267,13 @@ FILLERS = {
     "id": _id,
     "flag": _flag,
     "array": _array,
+    "signedarray": lambda scope, *_: _array(scope, "signed"),
     "input": _input,
     "gather": _gather,
+    "row": _row,
+    "built": _built,
+    "replaced": _replaced,
+    "draw": _draw,
     "table": _table,
     "note": _note,
     "comprehension": _comprehension,

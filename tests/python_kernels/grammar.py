@@ -11,16 +11,16 @@ def each(form, names, weight=1):
     return {form.replace("@", name): weight / len(names) for name in names}
 
 
-_TRIGONOMETRY = "sin cos tan sinh cosh tanh"
-_COMPARISONS = "< <= > >= == !="
+TRIGONOMETRY = "sin cos tan sinh cosh tanh"
+COMPARISONS = "< <= > >= == !="
 
 # These have the sort of their operands, whichever that is.
-_ANY_SORT = {
+ANY_SORT = {
     "$same if $condition else $same": 4,
     **each("$same @ $same", "and or", 2),
     **each("@($bool, $same, $same)", "np.where vl.select", 1.5),
 }
-_ARITHMETIC = {
+ARITHMETIC = {
     **each("$same @ $same", "+ - *", 14),
     **each("$same @ $literal", "+ - *", 4),
     **each("$same @ $divisor", "// %", 6),
@@ -38,7 +38,7 @@ _ARITHMETIC = {
     **each("$same ** @", "0 1 2 3", 1),
     **each("@(($same, $same, $same))", "sum math.prod min max", 1),
 }
-_BITWISE = {
+BITWISE = {
     **each("$same @ $same", "& | ^", 4),
     **each("$same @ $amount", "<< >>", 4),
     **each("np.@($same, $same)", "bitwise_and bitwise_or bitwise_xor", 0.5),
@@ -51,9 +51,9 @@ _BITWISE = {
 
 FORMS = {
     "signed": {
-        **_ANY_SORT,
-        **_ARITHMETIC,
-        **_BITWISE,
+        **ANY_SORT,
+        **ARITHMETIC,
+        **BITWISE,
         **each("@($signed)", "- - np.negative int round math.floor", 3),
         **each("$signed @ $bool", "+ - *", 1.5),
         **each("int($bool) @ $bool", "+ -", 0.5),
@@ -62,18 +62,20 @@ FORMS = {
         **each("vl.@($number)", "i32 i32 i16 i8 u16 u8", 4),
         **each("np.@($number)", "int32 int16 int8 uint16 uint8", 1),
         **each("vl.@($integer)", "popcount clz ctz", 1.5),
+        **each("vl.bitcast($unsigned, vl.@)", "i32 i16 u8", 0.5),
     },
     "unsigned": {
-        **_ANY_SORT,
-        **_ARITHMETIC,
-        **_BITWISE,
+        **ANY_SORT,
+        **ARITHMETIC,
+        **BITWISE,
         **each("@($number)", "vl.u32 vl.u32 np.uint32", 6),
         "vl.reverse_bits($integer)": 1,
+        **each("vl.bitcast(@, vl.u32)", "vl.f32($float) $signed", 1),
         **each("vl.@($integer, $integer)", "rotate_left rotate_right mul_high", 2),
     },
     "float": {
-        **_ANY_SORT,
-        **_ARITHMETIC,
+        **ANY_SORT,
+        **ARITHMETIC,
         **each("@($float)", "- - np.negative", 2),
         **each("$float @ $integer", "+ - *", 2),
         **each("$integer @ $float", "+ - *", 2),
@@ -81,11 +83,11 @@ FORMS = {
         "$integer / ($integer or 3)": 2,
         "np.divide($number, $number)": 0.5,
         **each("@($number)", "float float vl.f32 vl.f16 vl.bf16 np.float32 np.float16", 4),
-        **each("np.@($number)", f"{_TRIGONOMETRY} arcsin arccos arctan sqrt exp exp2 log log2", 3),
+        **each("np.@($number)", f"{TRIGONOMETRY} arcsin arccos arctan sqrt exp exp2 log log2", 3),
         **each("np.@($number)", "log10 fabs rint degrees radians rad2deg deg2rad", 1.5),
-        **each("vl.@($number)", f"{_TRIGONOMETRY} asin acos atan sqrt exp exp2 log log2", 2),
+        **each("vl.@($number)", f"{TRIGONOMETRY} asin acos atan sqrt exp exp2 log log2", 2),
         **each("vl.@($float)", "rsqrt floor ceil trunc rint sign", 2),
-        **each("math.@($tame)", f"{_TRIGONOMETRY} exp exp2", 2),
+        **each("math.@($tame)", f"{TRIGONOMETRY} exp exp2", 2),
         **each("math.@($number)", "atan fabs degrees radians", 1),
         **each("math.@($positive)", "sqrt log log2 log10", 2),
         **each("math.@($unit)", "asin acos", 0.5),
@@ -97,13 +99,17 @@ FORMS = {
         **each("$positive ** @", "0.5 -1 -2 1.5 7", 1),
         **each("@($float, $digits)", "round np.round", 1),
         "vl.fma($float, $float, $float)": 1,
+        **each("@($float, $float)", "np.arctan2 vl.atan2 math.atan2 np.hypot vl.hypot", 1),
+        **each("@.copysign($float, $number)", "np vl math", 0.7),
+        **each("@($number)", "np.expm1 np.log1p vl.expm1 vl.log1p vl.erf vl.erfc math.erf", 1.5),
+        "vl.bitcast($unsigned, vl.f32)": 0.5,
     },
     "bool": {
-        **_ANY_SORT,
-        **each("$signed @ $signed", _COMPARISONS, 8),
-        **each("$float @ $float", _COMPARISONS, 5),
-        **each("$number @ $number", _COMPARISONS, 6),
-        **each("$number @ $number <= $number", _COMPARISONS, 2),
+        **ANY_SORT,
+        **each("$signed @ $signed", COMPARISONS, 8),
+        **each("$float @ $float", COMPARISONS, 5),
+        **each("$number @ $number", COMPARISONS, 6),
+        **each("$number @ $number <= $number", COMPARISONS, 2),
         "$signed < $signed != $signed >= $signed": 0.5,
         **each(
             "np.@($number, $number)", "equal not_equal less less_equal greater greater_equal", 1
@@ -204,6 +210,7 @@ ITERABLES = {
     ("range(vl.u32(4294967290) + vl.u32($signed % 5), 4294967295, 2)", ("integer",), False): 0.4,
     ("range(-1, vl.u32($signed % 3))", ("integer",), False): 0.4,
     ("$array", ("same",), False): 1.5,
+    ("$row", ("same",), False): 1,
     ("($same, $same)", ("same",), True): 2,
     ("reversed([$same, $same])", ("same",), True): 0.5,
     ("enumerate(($same, $same), 1)", ("signed", "same"), True): 1,
@@ -224,28 +231,28 @@ UNPACKINGS = {
     ("{}, {}", "({}, {}, 0)[:2]"): 0.5,
 }
 
-_INTEGER_UPDATES = {
+INTEGER_UPDATES = {
     **each("@= $same", "+ + + - * & | ^", 8),
     **each("@= $divisor", "// %", 1.5),
     **each("@= $amount", "<< >>", 1),
 }
 AUGMENTED = {
-    "signed": _INTEGER_UPDATES,
-    "unsigned": _INTEGER_UPDATES,
+    "signed": INTEGER_UPDATES,
+    "unsigned": INTEGER_UPDATES,
     "float": {**each("@= $float", "+ + + - *", 8), **each("@= $divisor", "/ / // %", 2)},
     "bool": each("@= $bool", "& | ^"),
 }
 
 # In an atomic's form, `{0}` is the array and `{1}` the index. A value is first made to fit.
-_INTEGER_ATOMICS = {
+INTEGER_ATOMICS = {
     **each("vl.atomic_@({0}, {1}, $same)", "add and or xor exchange", 5),
     **each("vl.atomic_@({0}, {1}, {0}.dtype.type($same))", "min max", 2),
     "vl.atomic_compare_exchange({0}, {1}, {0}.dtype.type($same % 3), $same)": 1,
     "vl.atomic_compare_exchange({0}, {1}, {0}[{1}], $same)": 1,
 }
 OWN_ATOMICS = {
-    "signed": _INTEGER_ATOMICS,
-    "unsigned": _INTEGER_ATOMICS,
+    "signed": INTEGER_ATOMICS,
+    "unsigned": INTEGER_ATOMICS,
     "float": each("vl.atomic_@({0}, {1}, $same)", "add exchange"),
 }
 _EXTREMES = {

@@ -13,6 +13,9 @@ def call(scope, sort, depth):
     random, name = scope.random, scope.module.fresh("helper")
     names = random.sample(NAMES, random.randint(0, 3))
     sorts = {each: random.choice(EXACT_SORTS) for each in names}
+    if scope.chance(0.3):
+        further = scope.further_sort()
+        sorts[f"{further}_a"] = further
     inside = Scope(scope.module, dict(sorts), returns=sort, calls_left=scope.calls_left - 1)
     is_lambda = scope.chance(0.2)
     body = [] if is_lambda else block(inside, random.randint(0, 2), 1)

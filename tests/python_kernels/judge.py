@@ -1,7 +1,9 @@
 """Has CPython run a case's source once for each thread. It imports nothing of the product."""
 
 import ast
+import copy
 import functools
+import importlib
 import io
 import itertools
 from dataclasses import dataclass, field
@@ -10,20 +12,24 @@ import numpy as np
 
 from tests.python_kernels.arithmetic import (
     Number,
-    Truth,
     Undecided,
+    perhaps_narrowed,
     perhaps_run_time,
     perhaps_unsigned,
 )
-from tests.python_kernels.arrays import ELEMENT_TYPES, Array
+from tests.python_kernels.arrays import Array, StructArray
+from tests.python_kernels.elements import ELEMENT_TYPES
 from tests.python_kernels.library import BUILTINS, MATH, NUMPY, Launch, TooLong
+from tests.python_kernels.number_types import KERNEL, Circumstances, own_float
+from tests.python_kernels.vectors import VectorType
 
 MAX_STEPS = 100_000
 _SCALAR_TYPES = {f"vl.{name}": each for name, each in ELEMENT_TYPES.items()} | {
     "int": ELEMENT_TYPES["i32"],
-    "float": ELEMENT_TYPES["f32"],
-    "bool": lambda value: Number([Truth(value)]),
+    "float": lambda value: Number([own_float(value)]),
+    "bool": ELEMENT_TYPES["bool"],
 }
+_NEVER_CHOOSE = ("float(", "math.", "np.sqrt(", "vl.sqrt(")
 _PYTHON_ERRORS = ArithmeticError, AssertionError, IndexError, NameError, TypeError, ValueError
 
 
@@ -33,16 +39,25 @@ class Verdict:
     printed: str = ""
     errors: list = field(default_factory=list)  # What the threads raised.
     doubts: list = field(default_factory=list)  # Why some threads could not be followed.
+    circumstances: Circumstances | None = None
 
 
 class _Instrument(ast.NodeTransformer):
     """Passes through `_seen` each value that may be a constant or not, and applies annotations."""
 
     def _seen(self, node):
-        self.generic_visit(node)
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+        if is_target and isinstance(inner := getattr(node, "value", None), ast.Subscript):
+            self.generic_visit(inner)
+            node.value = _call("_place", inner.value, inner.slice)
+            if isinstance(node, ast.Subscript):
+                node.slice = self.visit(node.slice)
             return node
-        return _call("_seen", node)
+        is_choice = not ast.unparse(node).startswith(_NEVER_CHOOSE) or not isinstance(
+            node, ast.Call
+        )
+        self.generic_visit(node)
+        return node if is_target else _call("_seen", node, ast.Constant(is_choice))
 
     visit_Name = visit_Subscript = visit_Attribute = visit_Call = _seen
     visit_IfExp = visit_BoolOp = visit_Compare = _seen
@@ -54,11 +69,22 @@ class _Instrument(ast.NodeTransformer):
         """Each trip counts as a step, even in `while True: pass`."""
         entry = _loop_entry(node)
         self.generic_visit(node)
-        node.test = _call("_seen", node.test)
+        node.test = _call("_seen", node.test, ast.Constant(False))
         return [*entry, node]
 
     def visit_For(self, node):
         return [*_loop_entry(node), self.generic_visit(node)]
+
+    def visit_Expr(self, node):
+        is_barrier = ast.unparse(node) == "vl.barrier()"
+        return (
+            ast.Expr(ast.Yield(ast.Constant(node.lineno)))
+            if is_barrier
+            else self.generic_visit(node)
+        )
+
+    def visit_ClassDef(self, node):
+        return node
 
     def visit_AnnAssign(self, node):
         annotation = ast.copy_location(ast.Constant(_spelling(node.annotation)), node)
@@ -90,48 +116,83 @@ def _spelling(annotation):
     return ast.unparse(annotation).strip("'")
 
 
-def _argument(value, annotation):
-    if isinstance(value, np.ndarray):
-        return Array(value)
-    return value if annotation.startswith("vl.Const") else _SCALAR_TYPES[annotation](value)
+def _argument(value, spelling, annotation):
+    if not isinstance(value, np.ndarray):
+        return value if spelling.startswith("vl.Const") else _SCALAR_TYPES[spelling](value)
+    if value.dtype.names:
+        return StructArray(value, annotation)
+    return Array(value, len(annotation.shape) if isinstance(annotation, VectorType) else 0)
 
 
-def _load(tree, launch, output):
+def _load(tree, launch, texts):
     """Runs the module with the stand-ins, and returns its kernel."""
     modules, steps = {"math": MATH, "numpy": NUMPY, "vyre_mlir": launch}, itertools.count()
 
-    def seen(value):
+    def seen(value, is_choice):
         if next(steps) > MAX_STEPS:
             raise TooLong("too many steps")
-        return perhaps_run_time(value)
+        return perhaps_narrowed(value) if is_choice else perhaps_run_time(value)
+
+    def load_module(name, *_):
+        return modules.get(name) or importlib.import_module(name)
 
     names = {
-        "__builtins__": BUILTINS | {"__import__": lambda name, *_: modules[name]},
-        "print": functools.partial(print, file=output),
+        "__builtins__": BUILTINS | {"__import__": load_module},
+        "__name__": __name__,
+        "print": lambda *items, **options: print(*items, **options, file=texts[launch.thread]),
         "_seen": seen,
         "_perhaps_unsigned": perhaps_unsigned,
+        "_place": lambda owner, at: owner.place(at) if hasattr(owner, "place") else owner[at],
         "_declared": lambda annotation, value: _SCALAR_TYPES[annotation](value),
     }
-    exec(compile(_Instrument().visit(tree), "<judged>", "exec"), names)
+    exec(compile(ast.fix_missing_locations(_Instrument().visit(tree)), "<judged>", "exec"), names)
     return names["kernel"]
 
 
-def judge(case):
-    tree, launch, output = ast.parse(case.source), Launch(), io.StringIO()
-    annotations = {each.arg: _spelling(each.annotation) for each in tree.body[-1].args.args}
-    with np.errstate(all="ignore"):
-        arguments = {
-            name: _argument(value, annotations[name]) for name, value in case.arguments.items()
-        }
-        verdict = Verdict({name: x for name, x in arguments.items() if isinstance(x, Array)})
-        kernel = _load(tree, launch, output)
-        for ids in itertools.product(*map(range, reversed(case.threads))):
-            launch.thread = (*reversed(ids), 0, 0)
+def _run_workgroup(threads, start, launch, verdict):
+    """Takes the threads from one barrier to the next. With a barrier, a kernel is a generator."""
+
+    def steps():
+        yield from start() or ()
+
+    waiting = {thread: steps() for thread in threads}
+    while waiting:
+        lines = set()
+        for launch.thread, running in list(waiting.items()):
             try:
-                kernel(**arguments)
+                lines.add(next(running))
+                continue
+            except StopIteration:
+                pass
             except Undecided as doubt:
                 verdict.doubts.append(doubt)
             except _PYTHON_ERRORS as error:
                 verdict.errors.append(error)
-    verdict.printed = output.getvalue()
+            del waiting[launch.thread]
+        if lines and (verdict.doubts or verdict.errors):
+            return  # What the others would now read is unknown.
+        if len(lines) > 1:
+            verdict.errors.append(RuntimeError("the threads wait at different barriers"))
+            return
+
+
+def judge(case, make_random, *, is_wide):
+    """`make_random` is `vl.Random`, as plain Python has it. `is_wide` is as in `Circumstances`."""
+    vars(KERNEL).update(vars(Circumstances(is_wide)))
+    tree, launch = ast.parse(case.source), Launch(case.threads, make_random)
+    spellings = {each.arg: _spelling(each.annotation) for each in tree.body[-1].args.args}
+    threads = [(*ids[::-1], 0, 0) for ids in itertools.product(*map(range, case.threads[::-1]))]
+    texts = {thread: io.StringIO() for thread in threads}
+    with np.errstate(all="ignore"):
+        kernel = _load(tree, launch, texts)
+        arguments = {
+            name: _argument(value, spellings[name], kernel.__annotations__[name])
+            for name, value in case.arguments.items()
+        }
+        verdict = Verdict({name: x for name, x in arguments.items() if hasattr(x, "differences")})
+        for group in dict.fromkeys(map(launch.group_of, threads)):
+            members = [each for each in threads if launch.group_of(each) == group]
+            _run_workgroup(members, functools.partial(kernel, **arguments), launch, verdict)
+    verdict.printed = "".join(text.getvalue() for text in texts.values())
+    verdict.circumstances = copy.copy(KERNEL)
     return verdict

@@ -2,6 +2,7 @@
 
 A *sort* is a set of types. "signed", "unsigned", "float" and "bool" are exact. "integer" is any of
 them but a float and "number" is any of them, as for a variable whose type depends on a branch.
+Each of the `FURTHER_SORTS` is one type, and has variables of its own.
 """
 
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,17 @@ ELEMENTS = {
     "unsigned": ("u32",),
     "float": ("f32", "f32", "f32", "f16", "bf16"),
 }
+WIDE_SORTS = {"double": "f64", "long": "i64", "ulong": "u64", "dvector": "vec3[f64]"}
+FURTHER_SORTS = {
+    **{"vector": "vec3[f32]", "ivector": "vec3[i32]", "matrix": "mat3[f32]", "struct": "Body"},
+    **WIDE_SORTS,
+}
 NAMES = ("a", "b", "c", "k", "t")  # There are few, so that they are often reused and shadowed.
 
 
 def covers(wide, narrow):
+    if narrow in FURTHER_SORTS:
+        return wide == narrow
     return wide in (narrow, "number") or (wide == "integer" and narrow not in ("float", "number"))
 
 
@@ -34,6 +42,8 @@ class Scope:
     unsure: set = field(default_factory=set)  # The names that have one on only some paths.
     limits: dict = field(default_factory=dict)  # The sorts that enclosing loops rely on.
     needs: dict = field(default_factory=dict)  # The kernel's names that a helper must be passed.
+    arrays: dict = field(default_factory=dict)  # The sort and the shape of each local array.
+    generators: tuple = ()  # The names of the random generators.
     jumps: list | None = None  # Those that leave the innermost loop, if there is one.
     returns: str | None = None  # The sort of a helper's result.
     calls_left: int = 2  # How much deeper helpers may nest.
@@ -49,7 +59,7 @@ class Scope:
 
     def fork(self, **changes):
         """A scope for a nested block, whose assignments do not change this one."""
-        return replace(self, variables=dict(self.variables), **changes)
+        return replace(self, variables=dict(self.variables), arrays=dict(self.arrays), **changes)
 
     def need(self, name):
         self.needs[name] = None
@@ -59,17 +69,25 @@ class Scope:
         """The index of this thread's own element."""
         return ", ".join(map(self.need, self.module.own))
 
+    def further_sort(self, *among):
+        """One of the further sorts. Only a module that is meant to have 64-bit numbers gets any."""
+        sorts = [it for it in among or FURTHER_SORTS if self.module.is_wide or it not in WIDE_SORTS]
+        return self.random.choice(sorts + [it for it in sorts if it in ("double", "long")] * 2)
+
     def readable(self, sort):
         return [name for name, held in self.variables.items() if covers(sort, held)]
 
     def assignable(self, sort):
+        if sort in FURTHER_SORTS:
+            return [f"{sort}_a", f"{sort}_b"]
         return [name for name in NAMES if covers(self.limits.get(name, "number"), sort)]
 
     def bind(self, sort):
         """Picks a name for a value of this sort, and records that it holds one."""
         name = self.random.choice(self.assignable(sort) or ["spare"])
         self.variables[name] = sort
-        self.unsure.add(name)
+        if sort not in FURTHER_SORTS:
+            self.unsure.add(name)
         return name
 
     def merge(self, arms):

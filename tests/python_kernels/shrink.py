@@ -4,6 +4,8 @@ import ast
 import re
 from dataclasses import replace
 
+from tests.python_kernels.module import WIDENING
+
 
 def shrink(case, still_fails, attempts):
     """Tries at most `attempts` smaller cases, and returns the last for which `still_fails`."""
@@ -22,7 +24,8 @@ def shrink(case, still_fails, attempts):
             number, has_shrunk = 0, False
             continue
         attempts -= 1
-        if len(smaller.source) < len(case.source) and still_fails(smaller):
+        keeps_width = smaller.source.count(WIDENING) == case.source.count(WIDENING)
+        if len(smaller.source) < len(case.source) and keeps_width and still_fails(smaller):
             case, has_shrunk = smaller, True
         else:
             number += 1
@@ -95,14 +98,14 @@ def _simpler(node):
 def _drop_unused(tree):
     """Drops the definitions and the parameters that the kernel no longer needs."""
     *others, kernel = tree.body
-    words, kept = _words(*kernel.body), []
+    kernel.args.args = [each for each in kernel.args.args if each.arg in _words(*kernel.body)]
+    words, kept = _words(kernel), []
     for node in reversed(others):
         is_import = isinstance(node, ast.Import | ast.ImportFrom)
         if is_import or (getattr(node, "name", None) or node.targets[0].id) in words:
             words |= _words(node)
             kept.insert(0, node)
     tree.body = [*kept, kernel]
-    kernel.args.args = [each for each in kernel.args.args if each.arg in _words(*kernel.body)]
 
 
 def _words(*nodes):

@@ -2,8 +2,8 @@
 
 from tests.python_kernels import grammar
 from tests.python_kernels.expressions import expression, fill, own_array, pick
-from tests.python_kernels.module import BINS, DTYPES, indented
-from tests.python_kernels.scope import ELEMENTS, EXACT_SORTS, NAMES, covers
+from tests.python_kernels.module import BINS, NARROW_TYPES, indented
+from tests.python_kernels.scope import ELEMENTS, EXACT_SORTS, FURTHER_SORTS, NAMES, covers
 
 
 def value(scope, sort):
@@ -15,14 +15,18 @@ def block(scope, size, nesting):
     lines = []
     for _ in range(size):
         if scope.is_reached:
-            lines += pick(scope, _SIMPLE | _COMPOUND if nesting else _SIMPLE)(scope, nesting - 1)
+            lines += pick(scope, SIMPLE | _COMPOUND if nesting else SIMPLE)(scope, nesting - 1)
     return lines or ["pass"]
 
 
 def result(scope, sort, text):
     """Stores a value in an element of its own, where the trial compares it."""
-    if scope.chance(0.2):
-        element = scope.random.choice(ELEMENTS["float"] if covers(sort, "float") else [*DTYPES])
+    if sort in FURTHER_SORTS:
+        element = FURTHER_SORTS[sort]
+    elif sort == "bool" and scope.chance(0.5):
+        element = "bool"
+    elif scope.chance(0.2):
+        element = scope.random.choice(ELEMENTS["float"] if covers(sort, "float") else NARROW_TYPES)
     else:
         element = "f32" if covers(sort, "float") else "u32" if sort == "unsigned" else "i32"
     name, slot = scope.module.new_slot(element)
@@ -194,7 +198,7 @@ def _accumulation(scope, _):
     return [f"{name} = 0", *loop]
 
 
-_SIMPLE = {
+SIMPLE = {
     output: 14,
     twins: 2,
     assignment: 20,

@@ -15,7 +15,9 @@ from typing import NamedTuple
 import vyre_mlir as vy
 from tests.python_kernels.judge import judge
 from tests.python_kernels.library import TooLong
+from vyre_mlir import lang as vl
 from vyre_mlir.errors import InternalError
+from vyre_mlir.runtime.device import find_device
 
 SECONDS_ALLOWED = 120
 
@@ -48,16 +50,35 @@ def launch(case, device):
 
 def run(case, device):
     """The outcome of a case. A hang ends the process."""
-    verdict = judge(case)
+    verdict = judge(case, vl.Random, is_wide=case.is_wide)
     if too_long := [doubt for doubt in verdict.doubts if isinstance(doubt, TooLong)]:
         return Outcome("undecided", str(too_long[0]))
     signal.alarm(SECONDS_ALLOWED)
     try:
-        arguments, printed = launch(case, device)
+        result = launch(case, device)
     except Exception as error:
-        return _outcome_of_error(verdict, error)
+        result = error
     finally:
         signal.alarm(0)
+    outcome = _compare(verdict, result)
+    if outcome.kind == "failed" and verdict.circumstances.met_wide_constant and not case.is_wide:
+        # The manual leaves open whether that constant became a run-time number.
+        verdict = judge(case, vl.Random, is_wide=True)
+        outcome = _compare(verdict, result)
+    is_excused = verdict.circumstances.met_subnormal_double and _flushes_doubles(device)
+    if outcome.kind == "failed" and is_excused:
+        return Outcome("undecided", "a subnormal double, on Vulkan in software")
+    return outcome
+
+
+def _flushes_doubles(device):
+    return device.startswith("vulkan") and not find_device(device).is_gpu
+
+
+def _compare(verdict, result):
+    if isinstance(result, Exception):
+        return _outcome_of_error(verdict, result)
+    arguments, printed = result
     if verdict.errors:
         error = verdict.errors[0]
         return Outcome("failed", f"no error for {type(error).__name__}", repr(error))

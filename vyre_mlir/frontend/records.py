@@ -42,7 +42,8 @@ def annotation_of_field(cls: type, name: str) -> Any:
             with suppress(Exception):
                 # Each is evaluated alone, so that one name out of reach does not hide the others.
                 alone = type(name, (), {"__annotations__": {name: found}})
-                scope = vars(sys.modules[base.__module__])
+                # A file that `runpy` or `exec` has run is not among the modules.
+                scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
                 return typing.get_type_hints(alone, scope, {})[name]
             break
     return None
