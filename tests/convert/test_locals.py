@@ -19,6 +19,7 @@ from tests.convert.kit import (
     var,
     when,
 )
+from vyre_mlir import lang as vl
 from vyre_mlir.ir import Convert, DataType, Expr, GridSize, Local, wide_load
 
 U32, F64 = DataType.U32, DataType.F64
@@ -78,3 +79,40 @@ def test_the_size_of_the_grid_is_the_programs_own(device):
     for groups in (1, 5000):
         got = kernel.run({"out": np.zeros(64 * groups, np.uint32)}, groups)["out"]
         assert np.array_equal(got, np.arange(64 * groups) + groups * 7 + 1)
+
+
+@vy.kernel
+def solve(a: vl.Array[vl.f64, 3], b: vl.Array[vl.f64, 2], steps: int):
+    """Eliminates below the diagonal, and then substitutes backward `steps` times."""
+    i = vl.global_id()
+    m, x = vl.local((3, 3), vl.f64), vl.local(3, vl.f64)
+    for row in range(3):
+        x[row] = b[i, row]
+        for column in range(3):
+            m[row, column] = a[i, row, column]
+    for pivot in range(3):
+        for row in range(pivot + 1, 3):
+            factor = m[row, pivot] / m[pivot, pivot]
+            if factor != 0:
+                x[row] -= factor * x[pivot]
+                for column in range(pivot, 3):
+                    m[row, column] -= factor * m[pivot, column]
+    for _ in range(steps):
+        for row in range(2, -1, -1):
+            for column in range(row + 1, 3):
+                x[row] -= m[row, column] * x[column]
+            x[row] /= m[row, row]
+    for row in range(3):
+        b[i, row] = x[row]
+
+
+def test_arrays_whose_indices_follow_short_loops_become_variables(device):
+    random = np.random.default_rng(0)
+    a, b = random.integers(-2, 3, (100, 3, 3)) + 9 * np.eye(3), random.random((100, 3))
+    b[0, 1] = -np.nan
+    got, interpreted = b.copy(), b.copy()
+    solve(a, got, 1, device=device)
+    solve.interpret(a, interpreted, 1)
+    assert got.tobytes() == interpreted.tobytes()
+    np.testing.assert_allclose(got, np.linalg.solve(a, b[..., None])[..., 0], atol=1e-14)
+    assert any("2 local arrays became variables" in it for it in solve.compile(device).remarks)

@@ -21,6 +21,7 @@ from vyre_mlir.program.bindings import Bindings
 _KEEP_THE_LAUNCH = (
     *("vyre-fold-guards", "vyre-promote-words", "vyre-drop-flushes", "vyre-thread-exits"),
     *("vyre-flatten-branches", "vyre-forward-memory", "vyre-hoist-atomics", "vyre-merge-narrow"),
+    "vyre-scalarize-locals",
 )
 _MOST_STACK_BYTES = 64 << 10  # Of the 128 KiB that IREE gives a thread by default.
 

@@ -25,6 +25,7 @@ KEEP_INTERFACES = (TO_KERNELS[0], "vyre-note-interfaces")
 
 OPTIMIZE = (
     "vyre-fold-guards",
+    "vyre-scalarize-locals",
     "vyre-promote-words",
     "vyre-drop-flushes",
     "vyre-thread-exits",

@@ -14,6 +14,7 @@ from vyre_mlir.lowering.optimize import (  # noqa: F401
     guards,
     hoisting,
     idle,
+    local_arrays,
     matrices,
     narrow,
     operands,

@@ -1,6 +1,6 @@
 """Carries new values through the loops and branches around some ops, like local variables."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.editing import add_results
@@ -11,7 +11,7 @@ Step = Callable[[ir.Operation, Sequence[ir.Value]], Sequence[ir.Value]]
 
 
 def carry_through(
-    op: ir.Operation, values: Sequence[ir.Value], stops: Collection[ir.Operation], step: Step
+    op: ir.Operation, values: Sequence[ir.Value], stops: Container[ir.Operation], step: Step
 ) -> Sequence[ir.Value]:
     """Pass `values` through `op`, with a `step` at each of the `stops`, and return what comes out.
 

@@ -52,7 +52,7 @@ _PASS = "vyre-promote-words"
 _MOST_CARRIED = 32  # More values than this would leave a thread short of registers.
 
 
-def _stored_float(store: ir.Operation) -> ir.Value | float | None:
+def stored_float(store: ir.Operation) -> ir.Value | float | None:
     """The float that a store writes, if it is a store of one of Vyre's floats."""
     word = store.operands[STORED]
     if (bits := known(word)) is not None and build.is_wide(word):
@@ -217,7 +217,7 @@ def _promote(word: _Word) -> None:
         common = word.common_mask() or build.constant(True)
     hoist([word.index, common], loop)
     earlier = word.earlier_store(common)
-    floats = [_stored_float(op) for op in (*word.writes, *filter(None, [earlier]))]
+    floats = [stored_float(op) for op in (*word.writes, *filter(None, [earlier]))]
     are_loads_floats = all(_loaded_floats(op) is not None for op in word.reads)
     # A constant may be an integer. With `fast_math`, a float that is only copied stays a word.
     are_stores_floats = all(it is not None for it in floats) and any(
@@ -229,7 +229,7 @@ def _promote(word: _Word) -> None:
     def stored_by(op: ir.Operation) -> ir.Value:
         if not is_float:
             return op.operands[STORED]
-        real = _stored_float(op)
+        real = stored_float(op)
         if real is None:
             return build.as_float(op.operands[STORED])
         return build.value(real, build.float_type(build.bit_width(word.words)))

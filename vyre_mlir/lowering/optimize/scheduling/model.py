@@ -22,6 +22,7 @@ from vyre_mlir.lowering.optimize.scheduling.traffic import (
     footprint,
     requests,
 )
+from vyre_mlir.lowering.spill import word_count
 
 
 class _Unit:
@@ -84,7 +85,9 @@ class Estimate:
         execution, ordered = self._execution, run.trips
         copies = execution.tile(loop.axes)  # Loops of different lengths cannot be fused.
         if run.is_shared and loop.sharing and loop.sharing.terms:
-            self._add_terms(len(loop.sharing.terms), run, is_ragged=bool(loop.axes))
+            # If one term has 64 bits, all the words that sharers pass each other do.
+            size = max(word_count(term.type) for term in loop.sharing.terms)
+            self._add_terms(size * len(loop.sharing.terms), run, is_ragged=bool(loop.axes))
         elif run.is_shared:
             ordered, merges = run.padded / self._schedule.sharers, math.log2(self._schedule.sharers)
             self._instructions += _FOR_MERGE * merges * len(loop.carried)
@@ -130,9 +133,8 @@ class Estimate:
         lanes = min(schedule.threads[0], WARP) if 0 in operand.axes else 1
         self._instructions += reads + writes
         self._lookups += reads * max(lanes * length / LINE, width) + 2 * writes
-        self._workgroup_words += (execution.values_of(operand) + QUAD) * (
-            schedule.chunk + QUAD * (length == 1)
-        )
+        size, row = word_count(operand.value.type), schedule.chunk + QUAD * (length == 1)
+        self._workgroup_words += size * (execution.values_of(operand) + QUAD) * row
         self._registers[loop] += own * (QUAD if length == 1 else 1)
         self.code += 3 * share
 
