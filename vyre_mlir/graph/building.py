@@ -104,7 +104,9 @@ class Graph:
         if target is None:
             device = find_device_to_run(device, programs_for)
         whole = self._whole(find_device(device).target if target is None else find_target(target))
-        return compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
+        compiled = compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
+        compiled.steps = tuple(self._launches)
+        return compiled
 
     def _whole(self, target: Target) -> Graph:
         """A copy in which each part has added its launches."""
@@ -152,7 +154,7 @@ class Graph:
         for name, value in arrays.items():
             self._check_array(label, name, value)
         program, fast_math = call.variant.program, call.variant.fast_math
-        return Launch(label, program, arrays, call.scalars, call.grid, fast_math)
+        return Launch(label, program, arrays, call.scalars, call.grid, fast_math, call=call)
 
     def _program_launch(self, program: Program, given: Any, grid: Sizes | None) -> Launch:
         """Outputs that a run would create are arrays of the graph too, zeroed before the launch.

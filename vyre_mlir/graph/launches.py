@@ -17,6 +17,7 @@ from vyre_mlir.analysis.effects import element_index, own_effects
 from vyre_mlir.frontend.types import ELEMENTS
 from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ir import Access, BinaryOp, BufferDecl, DataType, Effect, Expr, Node, UnaryOp
+from vyre_mlir.jit.calls import ResolvedCall
 from vyre_mlir.program import Program
 
 _MOST_RETURNS = 16
@@ -47,6 +48,7 @@ class Launch:
     fast_math: bool = False
     clears: frozenset[GraphArray] = frozenset()  # The arrays to zero before it.
     copies: tuple[tuple[GraphArray, GraphArray], ...] = ()  # Sources and targets, after the clears.
+    call: ResolvedCall | None = None  # That of a Python kernel, which a tape needs.
 
     @functools.cached_property
     def accesses(self) -> Accesses | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vyre_mlir.errors import InputError
+from vyre_mlir.graph.launches import Launch
 from vyre_mlir.graph.script import GraphArray, Script, graph_to_bytes
 from vyre_mlir.program.arrays import can_hold_results, numpy_dtype
 from vyre_mlir.runtime.array import Array, elements_of, storage_of, wrap
@@ -17,6 +18,7 @@ from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.timing import Benchmark, measure
 from vyre_mlir.runtime.loans import Loans, has_tensors
+from vyre_mlir.runtime.recorder import recorder
 from vyre_mlir.support.files import PathLike, write_file
 
 _RECORDINGS_KEPT = 4  # Enough for a few sets of arrays that take turns.
@@ -45,6 +47,24 @@ class CompiledGraph:
     def device(self) -> Device:
         """Where it runs. It is found on first use, since the target may be another machine's."""
         return self.kernels[0].device if self.kernels else find_device(self._wanted_device)
+
+    @functools.cached_property
+    def steps(self) -> tuple[Any, ...]:
+        """What a tape runs in its place. `Graph.compile` sets the steps from before fusion."""
+        slots = self._script.slots
+        return tuple(
+            Launch(
+                f"launch {number} of the graph",
+                self.kernels[step.kernel].prepared,
+                {name: slots[slot] for name, slot in step.arrays},
+                {name: bytes.fromhex(text) for name, text in step.constants},
+                step.grid,
+                self.kernels[step.kernel].artifact.source.options.fast_math,
+                frozenset(slots[slot] for slot in step.clears),
+                tuple((slots[source], slots[target]) for source, target in step.copies),
+            )
+            for number, step in enumerate(self._script.steps)
+        )
 
     @property
     def launches(self) -> int:
@@ -76,6 +96,12 @@ class CompiledGraph:
             return self._run(loans.arrays, elements_of)
 
     def _run(self, arrays: Mapping[str, Any], key_of: Callable[[Array], Hashable]) -> None:
+        if tape := recorder.get():
+            self._check_all(arrays)
+            given = {slot.number: arrays[name] for name, slot in self._named.items()}
+            self._check_apart({n: it for n, it in given.items() if isinstance(it, Array)})
+            tape.graph(self.steps, given, self.device)
+            return
         with self._lock:
             resident = self._resident(arrays)
             key = tuple(map(key_of, resident.values()))
@@ -113,12 +139,7 @@ class CompiledGraph:
         """Check the given arrays, and return each one on the device, by its number."""
         if self._pool is not self.device.pool:  # On first use, or after a fork.
             self._pool, self._own, self._recordings = self.device.pool, {}, {}
-        if arrays.keys() != self._named.keys():
-            raise InputError(
-                f"the graph was given {sorted(arrays)}", fix=f"give exactly {list(self._named)}"
-            )
-        for name, slot in self._named.items():
-            self._check(slot, arrays[name], arrays)
+        self._check_all(arrays)
         resident = {}
         for name, slot in self._named.items():
             array = arrays[name]
@@ -126,6 +147,14 @@ class CompiledGraph:
             if not isinstance(array, Array):
                 resident[slot.number].assign(array)
         return resident
+
+    def _check_all(self, arrays: Mapping[str, Any]) -> None:
+        if arrays.keys() != self._named.keys():
+            raise InputError(
+                f"the graph was given {sorted(arrays)}", fix=f"give exactly {list(self._named)}"
+            )
+        for name, slot in self._named.items():
+            self._check(slot, arrays[name], arrays)
 
     def _check(self, slot: GraphArray, array: Any, arrays: Mapping[str, Any]) -> None:
         if not isinstance(array, Array | np.ndarray):
@@ -158,13 +187,16 @@ class CompiledGraph:
             self._own[slot.number] = Array.zeros(slot.shape, slot.dtype, self.device)
         return self._own[slot.number]
 
-    def _recording(self, resident: Mapping[int, Array]) -> Recording:
-        # Fusion has assumed that a write to one array changes no other.
+    def _check_apart(self, resident: Mapping[int, Array]) -> None:
+        """Fusion has assumed that a write to one array changes no other."""
         memory = {slot: storage_of(array, self.device) for slot, array in resident.items()}
         for slot in self._written.intersection(memory):
             for other, storage in memory.items():
                 if other != slot and storage.overlaps(memory[slot]):
                     raise _aliased(self._script.slots[slot], self._script.slots[other])
+
+    def _recording(self, resident: Mapping[int, Array]) -> Recording:
+        self._check_apart(resident)
         recording = Recording(self.device.pool)
         self._record(recording, resident)
         return recording

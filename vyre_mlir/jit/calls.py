@@ -22,6 +22,7 @@ from vyre_mlir.jit.variants import Variant
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, find_device
 from vyre_mlir.runtime.loans import Loans
+from vyre_mlir.runtime.recorder import recorder
 from vyre_mlir.support.tensors import library_of
 
 if TYPE_CHECKING:
@@ -42,11 +43,23 @@ class ResolvedCall(NamedTuple):
     grid: Grid
     threads: Grid  # Exactly those that run.
     on_host: bool  # Whether any of the arrays is NumPy's.
+    arguments: Sequence[Any]  # One for each parameter.
 
     def device(self, chosen: Device | None) -> Device:
         """Where the call runs, given its `device=`."""
         resident = (each.device for each in self.arrays.values() if isinstance(each, Array))
         return chosen or next(resident, None) or self.variant.best_device
+
+    def start(self, device: Device) -> dict[str, Any]:
+        """Launch it, and return what the compiled kernel was given. It must have threads."""
+        kernel, arrays = self.variant.compiled(device), self.arrays
+        hosts = [name for name in self.variant.written if not isinstance(arrays[name], Array)]
+        copies = {name: Array(arrays[name], device) for name in hosts}
+        values = arrays | copies | self.scalars
+        kernel.launch(values, self.grid)
+        for name, array in copies.items():
+            array.numpy(out=arrays[name])
+        return values
 
 
 class _Options(NamedTuple):
@@ -119,7 +132,7 @@ class Calls:
             key += tuple(map(identity, self._constants(given).values()))
         if self._typed_scalars:
             key += tuple([type(given[at]) for at in self._typed_scalars])
-        setup = self._setups.get(key)
+        setup = None if recorder.get() else self._setups.get(key)
         if isinstance(setup, TensorSetup):
             if setup.repeat(given, arrays):
                 return
@@ -157,20 +170,16 @@ class Calls:
         call = self._resolve(given, options.grid, options.threads, Array)
         variant, arrays, device = call.variant, call.arrays, call.device(options.device)
         loans.check_device(device)
-        if 0 in call.grid:
-            return None
-        kernel = variant.compiled(device)
-        if loans:
+        if loans and 0 not in call.grid:
             loans.will_write({name: arrays[name] for name in variant.written})
-        hosts = [name for name in variant.written if not isinstance(arrays[name], Array)]
-        copies = {name: Array(arrays[name], device) for name in hosts}
-        values = arrays | copies | call.scalars
-        kernel.launch(values, call.grid)
-        for name, array in copies.items():
-            array.numpy(out=arrays[name])
+        if tape := recorder.get():
+            tape.call(call, device)
+        if tape or 0 in call.grid:
+            return None
+        values = call.start(device)
         if call.on_host or not variant.may_assume or len(arrays) < len(self.signature.arrays):
             return None
-        launcher = cast("Launcher", kernel.launcher)
+        launcher = cast("Launcher", variant.compiled(device).launcher)
         if loans:
             library = loans.sole_library
             are_words = all(arrays[name].nbytes % 4 == 0 for name in variant.written)
@@ -216,12 +225,17 @@ class Calls:
         scalars = variant.packing.pack(given, words, counts)
         if not variant.launch.allows(counts, arrays, words):
             variant = self._variant(dtypes, constants, aliases, may_assume=False)
-        return ResolvedCall(variant, arrays, scalars, grid, counts, on_host)
+        return ResolvedCall(variant, arrays, scalars, grid, counts, on_host, given)
+
+    def variant_for(self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any) -> Variant:
+        """The program for the types and the constants among these arguments."""
+        given = self.signature.bind(args, kwargs)
+        return self._variant(self._arrays.dtypes(given, resident), self._constants(given))
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         threads = self._sizes("threads", args, kwargs)
         given = self.signature.bind(args, kwargs)
-        variant = self._variant(self._arrays.dtypes(given, Array), self._constants(given))
+        variant = self.variant_for(args, kwargs, Array)
         arrays, _ = self._arrays.checked(variant, given, Array)
         words = variant.packing.words_of(given, arrays)
         if threads is None and variant.launch.unsized_axes:

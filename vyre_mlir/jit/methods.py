@@ -37,6 +37,9 @@ class BoundCalls:
     def resolve(self, args: Sequence[Any], kwargs: dict[str, Any], *rest: Any) -> ResolvedCall:
         return self._calls.resolve((self._instance, *args), kwargs, *rest)
 
+    def variant_for(self, args: Sequence[Any], kwargs: dict[str, Any], resident: Any) -> Variant:
+        return self._calls.variant_for((self._instance, *args), kwargs, resident)
+
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         return self._calls.inputs((self._instance, *args), kwargs)
 

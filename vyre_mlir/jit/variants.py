@@ -31,7 +31,7 @@ class Variant:
         self.program, self.surroundings = translation.program, translation.surroundings
         self.accesses, self.launch = translation.accesses, translation.launch
         self.cooperates, self.fast_math = translation.cooperates, definition.fast_math
-        self.may_assume = may_assume
+        self.definition, self.aliases, self.may_assume = definition, aliases, may_assume
         self.buffers = {each.name: each for each in self.program.buffers()}
         self.written = frozenset(name for name, each in self.buffers.items() if each.is_returned())
         self._compiled: dict[Device, Kernel] = {}

@@ -24,18 +24,19 @@ import numpy as np
 from vyre_mlir.artifact.target import Target
 from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.errors import InputError
-from vyre_mlir.graph.building import graph_of
+from vyre_mlir.graph.building import add_part, graph_of
 from vyre_mlir.graph.script import GraphArray
 from vyre_mlir.ops.checks import DtypeError, ShapeError
 from vyre_mlir.ops.dtypes import checked_dtype
 from vyre_mlir.ops.plan import Operand, Plan
-from vyre_mlir.ops.running import Runner, Traced, join
+from vyre_mlir.ops.running import Joined, Runner, Traced
 from vyre_mlir.program import Program
 from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.device import Device, DeviceLike
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.loans import Loans, has_tensors
+from vyre_mlir.runtime.recorder import recorder
 
 AnyArray = Any  # What NumPy takes for an array, a `vy.Array`, or a graph's array.
 Planner = Callable[..., Operand | tuple[Operand, ...]]
@@ -95,6 +96,8 @@ def on_device(array: AnyArray, device: Device) -> Array:
     """The array, for reading. Host data is copied unless the device can use it where it lies."""
     if isinstance(array, Array):
         return array if storage_of(array, device).can_bind(is_written=False) else array.copy()
+    if recorder.get():  # A tape can follow this copy, and not one that NumPy makes.
+        return Array(array, device)
     host = np.asarray(array, order="C")
     if device.adapter.uses_host_memory and (shared := device.pool.borrow(_bytes_of(host))):
         return wrap(shared, device, host.dtype, host.shape)
@@ -138,6 +141,8 @@ class Operation:
                 return self._join_graph(arrays, settings, out, device)
             programs_for = functools.partial(self.programs, arrays, settings)
             found = device_for([*arrays, out], device, programs_for)
+            if tape := recorder.get():
+                return tape.operation(self, given, settings, out, found)
             return self._run(arrays, settings, out, found)
         except InputError as error:
             raise (error if error.place else error.within(self.name)) from None
@@ -224,16 +229,15 @@ class Operation:
             raise InputError("the arrays belong to two graphs", fix="declare them in one")
         if device is not None:
             raise InputError("a graph has no device yet", fix="give it to `graph.compile`")
-        inputs = [it for it in arrays if it is not None]
         traced = self.trace(arrays, settings, True)
         if out is not None:
             _check_out(out, traced.results[0])
-            if out in inputs:
+            if out in arrays:
                 return self._through_copy(arrays, settings, out, None)
         results = [] if out is None else [out]
         for it in traced.results[len(results) :]:
             results.append(graph.temporary(it.shape, it.dtype, zeroed=False))
-        join(graph, lambda is_simt: self.trace(arrays, settings, is_simt), inputs, results)
+        add_part(graph, Joined(self, arrays, settings, results))
         return tuple(results) if traced.is_tuple else results[0]
 
     def _through_copy(

@@ -1,10 +1,10 @@
 """Carries out a plan: on a device, as one submission, or as a part of a graph."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vyre_mlir.artifact.target import Target
-from vyre_mlir.graph.building import Graph, add_part
+from vyre_mlir.graph.building import Graph
 from vyre_mlir.graph.replay import as_buffer
 from vyre_mlir.graph.script import GraphArray, GraphView
 from vyre_mlir.jit.calls import ResolvedCall
@@ -55,18 +55,18 @@ class Runner:
         return memory
 
 
-def join(
-    graph: Graph,
-    trace: Callable[[bool], Traced],
-    inputs: Sequence[GraphArray],
-    results: Sequence[GraphArray],
-) -> None:
-    """Add an operation to a graph. Its plan is made when the graph knows its target."""
+class Joined(NamedTuple):
+    """An operation as a part of a graph. Its plan is made when the graph knows its target."""
 
-    def part(whole: Graph, target: Target) -> None:
-        traced = trace(target.is_simt)
-        arrays = dict(enumerate(inputs))
-        arrays |= {it.number: array for it, array in zip(traced.results, results, strict=True)}
+    operation: Any
+    inputs: Sequence[GraphArray | None]
+    settings: dict[str, Any]
+    results: Sequence[GraphArray]
+
+    def __call__(self, whole: Graph, target: Target) -> None:
+        traced: Traced = self.operation.trace(self.inputs, self.settings, target.is_simt)
+        arrays = dict(enumerate(it for it in self.inputs if it is not None))
+        arrays |= {it.number: own for it, own in zip(traced.results, self.results, strict=True)}
         for it in traced.plan.arrays:
             if it.number not in arrays:
                 arrays[it.number] = whole.temporary(it.shape, it.dtype, zeroed=False)
@@ -77,5 +77,3 @@ def join(
 
         for kernel, args, kwargs in traced.plan.steps:
             whole.launch(kernel, *map(view, args), **{n: view(it) for n, it in kwargs.items()})
-
-    add_part(graph, part)

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,6 +16,7 @@ from vyre_mlir.runtime.indexing import Shape, checked_shape, reshaped, select
 from vyre_mlir.runtime.launch.memory import Storage
 from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.runtime.launch.transfer import read, upload
+from vyre_mlir.runtime.recorder import recorder
 from vyre_mlir.support import dlpack, tensors
 
 _DLPACK_TYPES = {"cpu": dlpack.CPU, "cuda": dlpack.CUDA, "vulkan": dlpack.VULKAN}
@@ -67,6 +68,10 @@ def _plain_array(data: ArrayLike | bytes) -> NDArray[Any]:
     return np.asarray(host, _plain_dtype(host.dtype), order="C")
 
 
+def _form(array: Any) -> tuple[Shape, np.dtype[Any]]:
+    return array.shape, array.dtype
+
+
 def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
     return host.reshape(-1).view(np.uint8)
 
@@ -87,10 +92,17 @@ class Array:
 
     def __init__(self, data: ArrayLike | bytes, device: DeviceLike = "auto") -> None:
         """A copy of `data` on the device."""
+        if tape := recorder.get():
+            tape.copy(data, None, lambda: self._start_with(data, device))
+        else:
+            self._start_with(data, device)
+
+    def _start_with(self, data: ArrayLike | bytes, device: DeviceLike) -> "Array":
         host = _plain_array(data)
         self.device, self.dtype, self.shape = find_device(device), host.dtype, host.shape
         self._storage, self._views = self.device.pool.take(host.nbytes), {}
         self.assign(host)
+        return self
 
     @classmethod
     def empty(
@@ -169,6 +181,8 @@ class Array:
 
     def copy(self) -> "Array":
         """An array with memory of its own, on the same device."""
+        if tape := recorder.get():
+            return cast("Array", tape.copy(self, None, self.copy))
         twin = Array.empty(self.shape, self.dtype, self.device)
         recording = Recording(self.device.pool)
         recording.copy(storage_of(self, self.device), twin._storage, self.nbytes)
@@ -185,6 +199,9 @@ class Array:
 
     def assign(self, data: ArrayLike) -> None:
         """Replace the contents with host data of the same shape and dtype."""
+        if tape := recorder.get():
+            tape.copy(data, self, lambda: self.assign(data))
+            return
         host = _plain_array(data)
         self._check_alike(host)
         recording = Recording(self.device.pool)
@@ -197,6 +214,8 @@ class Array:
             if not isinstance(out, np.ndarray) or not out.flags.writeable:
                 raise InputError("`out` cannot be written", fix="pass a writable NumPy array")
             self._check_alike(out)
+        if tape := recorder.get():
+            return cast("NDArray[Any]", tape.copy(self, out, lambda: self.numpy(out)))
         direct = out is not None and out.flags.c_contiguous and out.dtype.isnative
         result = out if direct and out is not None else np.empty(self.shape, self.dtype)
         read(storage_of(self, self.device), _bytes_of(result))
@@ -233,6 +252,8 @@ class Array:
             return dlpack.capsule_of(array._shared(), own, max_version, is_copy=bool(copy))
         if stream != dlpack.NO_STREAM:
             backend.hand_over(stream or dlpack.DEFAULT_STREAM)
+        if tape := recorder.get():
+            tape.share(array)
         storage = array._storage
         storage.expose()
         return dlpack.capsule_of(
@@ -258,6 +279,9 @@ class Array:
     def __setitem__(self, index: object, data: ArrayLike) -> None:
         """Convert and broadcast the data as NumPy would, and put it in contiguous elements."""
         first, shape, _ = select(self.shape, index)
+        if type(data) in (Array, np.ndarray) and _form(data) == (shape, self.dtype):
+            self._part(first, self.dtype, shape).assign(data)
+            return
         host = np.empty(shape, self.dtype)
         try:
             host[...] = data
@@ -317,6 +341,9 @@ class Array:
             raise DeviceError(
                 f"the host cannot share memory with {self.device}", fix="copy it, with numpy()"
             )
+        if tape := recorder.get():
+            tape.share(self)
+        (self._storage.whole or self._storage).is_shared = True
         return np.asarray(self._storage).view(self.dtype).reshape(self.shape)
 
     def _check_alike(self, host: NDArray[Any]) -> None:

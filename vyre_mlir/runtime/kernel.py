@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from vyre_mlir.artifact import ptx
 from vyre_mlir.artifact.options import Options
@@ -15,6 +15,7 @@ from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.program import Program
 from vyre_mlir.program.collectives import collectives
 from vyre_mlir.runtime.device import Device, DeviceLike, find_device_for
+from vyre_mlir.runtime.recorder import recorder
 from vyre_mlir.support.files import PathLike, write_file
 
 # What only a run needs is imported on first use, since it would double the time of a cache hit.
@@ -112,6 +113,8 @@ class Kernel:
 
     def run(self, inputs: Mapping[str, Any], grid: GridArgument = None) -> dict[str, NDArray[Any]]:
         """Run on arrays or bytes, by buffer name, and return the results. No input is changed."""
+        if tape := recorder.get():
+            return cast("dict[str, NDArray[Any]]", tape.run(self, inputs, grid))
         return self.launcher.run(self.bindings.with_thread_counts(inputs, grid), grid)
 
     def launch(
@@ -125,6 +128,8 @@ class Kernel:
         """
         if isinstance(arrays, dict | Mapping) and self._has_tensors(arrays.values()):
             return self._launch_on_tensors(arrays, grid, wait)
+        if tape := recorder.get():
+            return cast("dict[str, Array]", tape.launch(self, arrays, grid, wait))
         return self.launcher.launch(self.bindings.with_thread_counts(arrays, grid), grid, wait)
 
     @functools.cached_property

@@ -10,6 +10,7 @@ from vyre_mlir.runtime.array import Array, adopted, storage_of
 from vyre_mlir.runtime.backends.interface import Caller, StreamBackend
 from vyre_mlir.runtime.device import Device, find_device
 from vyre_mlir.runtime.launch.memory import Storage
+from vyre_mlir.runtime.recorder import recorder
 from vyre_mlir.support.dlpack import DEFAULT_STREAM
 from vyre_mlir.support.tensors import GpuMemory, Library, Tensor, library_of
 
@@ -65,6 +66,8 @@ class Loans:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._loans and (tape := recorder.get()):
+            tape.hold(self._loans)
         if self._before:
             caller, stream, is_capturing = self._before
             caller.stream, caller.is_capturing = stream, is_capturing

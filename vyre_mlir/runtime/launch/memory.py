@@ -35,11 +35,12 @@ class Storage:
     submissions so far, or None if the host does not know them. See `transfer.read_head`.
 
     Memory `is_exposed` if another library may use it, at times that the queue knows nothing of.
+    It `is_shared` if NumPy may. `version` counts the submissions that have written it.
     """
 
     __slots__ = (
         *("_allocation", "_is_borrowed", "handle", "known_head", "mapped", "pool", "size"),
-        *("is_exposed", "start", "whole"),
+        *("__weakref__", "is_exposed", "is_shared", "start", "version", "whole"),
     )
 
     def __init__(
@@ -50,7 +51,8 @@ class Storage:
         self._is_borrowed = self.is_exposed = is_borrowed
         self.known_head: bytes | None = None
         self.whole: Storage | None = None
-        self.start = 0
+        self.start = self.version = 0
+        self.is_shared = False
 
     def part(self, start: int, size: int) -> "Storage":
         """Some of these bytes, which keep all of them alive."""

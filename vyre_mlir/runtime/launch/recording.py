@@ -110,8 +110,7 @@ class Recording:
 
     def will_write(self, storage: Storage, head: bytes | None = None) -> None:
         """Note that the commands so far change `storage`, and its new first bytes if known."""
-        if storage.mapped is None:
-            self._heads[storage.whole or storage] = None if storage.whole else head
+        self._heads[storage.whole or storage] = None if storage.whole else head
 
     def barrier(self) -> None:
         """Later commands see what earlier ones wrote."""
@@ -189,6 +188,7 @@ class Recording:
         with self._queue.lock:  # No thread may see the heads and the submissions out of step.
             for storage, head in self._heads.items():
                 storage.known_head = head
+                storage.version += 1
             return self._queue.submit(encoded, self._mapped, watch)
 
     def _run(self, encoded: Handle) -> int:
@@ -210,7 +210,8 @@ class Recording:
                 fix="capture no call that prints, uses NumPy's arrays, or reads a size from data",
             )
         for storage in self._heads:
-            storage.expose()
+            if storage.mapped is None:
+                storage.expose()
         self._queue.capture(self._commands, self, self._statuses)
         return 0
 
