@@ -2,8 +2,10 @@
 
 import pytest
 
+import vyre_mlir as vy
 from tests.autodiff.driver import trial
-from vyre_mlir.autodiff import rules
+from vyre_mlir import lang as vl
+from vyre_mlir.autodiff import differentiate, rules
 from vyre_mlir.ir import UnaryOp
 
 
@@ -20,6 +22,18 @@ def test_adjoints_agree_with_central_differences(first):
 @pytest.mark.long
 def test_adjoints_agree_on_a_device(device):
     assert not problems(range(200, 204), device)
+
+
+def test_the_scheduler_takes_a_tape_in_a_loop_whose_length_differs_between_threads():
+    @vy.kernel
+    def ragged(x: vl.Array[vl.f32], lengths: vl.Array[vl.u32], out: vl.Array[vl.f32]):
+        i, t = vl.global_id(), vl.local(40, vl.f32)
+        for k in range(lengths[i]):
+            t[k] = x[i] * k
+        out[i] = t[lengths[0]] * t[1]
+
+    program = differentiate(ragged.program, ["x"], ["out"]).program
+    assert vy.compile(program, target="nvidia-hopper").remarks
 
 
 def test_the_judge_notices_a_derivative_that_is_off_by_a_hundredth(monkeypatch):

@@ -219,7 +219,7 @@ def test_affine_scatters_need_no_atomics(tuning):
     assert len(programs) > 3 and not any(count(vy.ir.Update, each) for each in programs)
 
 
-@pytest.mark.parametrize("shape", [(64, 8), (131, 517)])
+@pytest.mark.parametrize("shape", [(64, 8), (131, 517), (70, 6)])
 def test_the_weights_of_a_filter_are_summed_in_blocks_and_parts(shape):
     @vy.kernel(workgroup=(8, 4))
     def blur(image: F2, weights: F2, out: F2):
@@ -230,7 +230,7 @@ def test_the_weights_of_a_filter_are_summed_in_blocks_and_parts(shape):
         out[y, x] = total
 
     random, (height, width) = np.random.default_rng(0), shape
-    image = random.integers(-3, 4, (height + 2, width + 3)).astype("f4")
+    image = random.integers(-3, 4, (height + 2, width + 2)).astype("f4")
     g, weights = random.integers(-3, 4, shape).astype("f4"), f32([1, 2], [3, 4])
     image[-1] = math.nan  # No thread reads this row.
     found = gradients(blur, image, weights, g, out=g, machine=machine_for(tuning=TUNINGS[2]))

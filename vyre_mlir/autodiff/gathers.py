@@ -18,6 +18,7 @@ from vyre_mlir.analysis.grid import Grid
 from vyre_mlir.analysis.polynomials import Polynomial
 from vyre_mlir.autodiff import names, ssa
 from vyre_mlir.autodiff.code import Code
+from vyre_mlir.autodiff.host import is_known
 from vyre_mlir.autodiff.indices import Place, Threads
 from vyre_mlir.autodiff.liveness import prune, writes_to
 from vyre_mlir.autodiff.scatters import Scatter, Scatters
@@ -76,12 +77,20 @@ class Gather:
         self.summing = functools.cache(lambda variant: _Builder(self, variant).summing())
         self.finishing = functools.cache(lambda variant: _Builder(self, variant).finishing())
 
-    def block(self, side: int) -> tuple[int, ...]:
+    @functools.cached_property
+    def pitches(self) -> list[Value]:
+        """The lengths of the rows that its terms load from, as far as the host knows them."""
+        is_uniform = self.scatters.indices.is_uniform
+        values = (it for each in self.members for it in each.slice if not is_uniform(it))
+        lengths = (it.operands[-1] for it in values if isinstance(it.item, ir.Index))
+        return [each for each in dict.fromkeys(lengths) if each.reads and is_known(each)]
+
+    def block(self, side: int, is_aligned: bool) -> tuple[int, ...]:
         """The ids that a step takes. Those of a filter's weights share most of their loads."""
         block = [1] * len(self.part_ids)
         size = len({value for each in self.members for value in each.slice})
         if self.rank == 0 and len(self.slots) >= _LEAST_SLOTS_IN_BLOCKS:
-            for axis in range(min(len(block), 2)):
+            for axis in range(not is_aligned, min(len(block), 2)):
                 if (size := size * side) <= _MOST_BLOCK_SIZE:
                     block[axis] = side
         return tuple(block)
@@ -122,7 +131,9 @@ class _Builder:
         buffers[names.PARTIALS] = ir.BufferDecl.read_write(names.PARTIALS, 0, gather.element)
         self._targets = list(dict.fromkeys(name for name, _ in gather.slots))
         self._code = Code(buffers, buffers.keys() - self._targets)
-        self._terms = Terms(self._code, gather.scatters, gather.limits)
+        # A block along the first axis needs wide loads, so the optimiser must see that rows align.
+        multiples = dict.fromkeys(gather.pitches if variant.block else (), (*variant.block, 1)[0])
+        self._terms = Terms(self._code, gather.scatters, gather.limits, multiples)
         # The rows of partial sums that this thread's slots have, and the shape of all rows.
         axes = range(gather.rank)[::-1]
         slots = range(len(gather.slots))

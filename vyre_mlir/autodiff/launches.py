@@ -218,7 +218,7 @@ def _gathering(
     ends = [{limits[each.limits[id]] for each in gather.members} for id in gather.part_ids]
     if 0 in counts or {0} in ends:
         return
-    block = gather.block(tuning.side)
+    block = gather.block(tuning.side, all(host(each) % tuning.side == 0 for each in gather.pitches))
     parts = [-(-max(each) // side) for each, side in zip(ends, block, strict=True)]
     lengths = list(block)
     if parts:

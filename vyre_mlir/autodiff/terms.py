@@ -22,13 +22,20 @@ Copies = dict[Value, Value]
 
 
 class Terms:
-    """`limits` has the word for the least of each tuple of bounds."""
+    """`limits` has the word for the least of each tuple of bounds.
+
+    `multiples` has values that are known to be multiples of some power of two.
+    """
 
     def __init__(
-        self, code: Code, scatters: Scatters, limits: Mapping[tuple[Value, ...], str]
+        self,
+        code: Code,
+        scatters: Scatters,
+        limits: Mapping[tuple[Value, ...], str],
+        multiples: Mapping[Value, int],
     ) -> None:
         self._code, self._scatters, self._limits = code, scatters, limits
-        self._saved = set(scatters.saved)
+        self._saved, self._multiples = set(scatters.saved), multiples
         self._order = {symbol: at for at, symbol in enumerate(scatters.indices.symbols.values())}
 
     def limit(self, scatter: Scatter, id: Value) -> Value:
@@ -120,6 +127,8 @@ class Terms:
                 copies[value] = code(ir.Select(*map(copy, operands)))
             else:
                 copies[value] = code(ir.map_operands(value.item, copy))
+            if (multiple := self._multiples.get(value, 1)) > 1:
+                copies[value] = code(copies[value] & 2**32 - multiple)
 
     def _conditions(self, scatter: Scatter, copies: Copies) -> Iterator[Expr]:
         """The tests that the adjoint would have reached the scatter."""

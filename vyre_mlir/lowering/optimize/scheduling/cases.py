@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vyre_mlir.artifact.plan import Role
 from vyre_mlir.artifact.versions import Leaf
+from vyre_mlir.lowering.analysis.effects import is_storage
 from vyre_mlir.lowering.analysis.formulas import Formula, Formulas, Site
 from vyre_mlir.lowering.kernel import binding_of, target_of
 from vyre_mlir.lowering.optimize.scheduling.alignment import Alignment
@@ -94,6 +95,7 @@ class Cases:
             and stream.place.loop.axes
             and not stream.place.loop.trips
             and stream.steps == (1,)
+            and is_storage(stream.buffer)
         ]
 
     def __iter__(self) -> Iterator[Case]:
