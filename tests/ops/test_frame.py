@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -78,6 +79,19 @@ def test_a_call_is_one_submission_and_a_new_shape_compiles_nothing(device, monke
     result = _flip(x, times=4)
     assert queue._submitted == before + 1
     assert result.numpy().tolist() == list(range(4, 1004))
+
+
+def test_a_repeated_call_reuses_its_commands_until_memory_is_freed(device):
+    x = vy.Array(X, device)
+    pool = x.device.pool
+    with mock.patch.object(pool.backend, "encode", wraps=pool.backend.encode) as encode:
+        for _ in range(20):
+            _flip(x, times=3)
+    assert 1 <= encode.call_count <= 6
+    x.assign(-X)
+    np.testing.assert_array_equal(_flip(x, times=3).numpy(), 4 - FLIPPED)
+    pool.free([])
+    assert not pool.encodings
 
 
 def test_a_call_keeps_no_array_alive():

@@ -124,7 +124,7 @@ class Storage:
         if self._is_borrowed or self.whole or is_finalizing():
             return
         if self.is_exposed:  # Only freeing waits for the other library's streams.
-            self.pool.backend.free([self._allocation])
+            self.pool.free([self._allocation])
         else:
             self.pool.give_back(self._allocation)
 
@@ -153,6 +153,9 @@ class Pool:
         # deadlock. Each change is one atomic step instead, and the count of bytes is only a guide.
         self._idle: dict[tuple[int, Placement], list[Allocation]] = collections.defaultdict(list)
         self._idle_bytes = 0
+        # Commands that are kept for when the same memory comes round again. They refer to it, so
+        # all are dropped before any is freed.
+        self.encodings: dict[object, Any] = {}
 
     def take(self, size: int, placement: Placement = Placement.DEVICE) -> Storage:
         """Memory with any contents."""
@@ -208,11 +211,15 @@ class Pool:
             self._idle[allocation.capacity, allocation.placement].append(allocation)
             self._idle_bytes += allocation.capacity
         else:
-            self.backend.free([allocation])
+            self.free([allocation])
+
+    def free(self, allocations: list[Allocation]) -> None:
+        self.encodings.clear()
+        self.backend.free(allocations)
 
     def _free_idle(self) -> None:
         idle, self._idle, self._idle_bytes = self._idle, collections.defaultdict(list), 0
-        self.backend.free([allocation for group in list(idle.values()) for allocation in group])
+        self.free([allocation for group in list(idle.values()) for allocation in group])
 
     def _capacity(self, size: int) -> int:
         """Rounds up by at most an eighth, so that requests of nearly one size share memory."""

@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Sequence
 
-from vyre_mlir.runtime.backends.commands import Dispatch
+from vyre_mlir.runtime.backends.commands import Command, Dispatch
 from vyre_mlir.runtime.backends.interface import Allocation, Placement
 from vyre_mlir.runtime.launch.memory import Pool, Storage
 from vyre_mlir.runtime.launch.recording import Recording
+
+_MOST_ENCODINGS = 256
 
 
 class _Number(int):
@@ -28,8 +30,25 @@ class Template(Recording):
 
     def submit_on(self, storages: Sequence[Storage]) -> None:
         """Start the commands, with each stand-in replaced by the storage of its number."""
-        filled = copy.copy(self)
-        filled._commands = [
+        filled, encodings = copy.copy(self), self.pool.encodings
+        # Encoding is slow, and the pool hands out the same memory again and again.
+        key = (self, *[id(it.handle) for it in storages])
+        filled._commands, filled._encoded = encodings.get(key) or (self._filled(storages), None)
+        is_new = filled._encoded is None
+        filled._used = [*self._used, *storages]
+        filled._mapped = self._mapped + [it for it in storages if it.mapped is not None]
+        filled._heads = {}
+        for written in self._heads:
+            if type(written) is StandIn:
+                filled.will_write(storages[written.handle])
+        filled.submit()
+        if is_new and not any(it.whole or it.is_exposed for it in storages):
+            if len(encodings) >= _MOST_ENCODINGS:
+                encodings.clear()
+            encodings[key] = filled._commands, filled._encoded
+
+    def _filled(self, storages: Sequence[Storage]) -> list[Command]:
+        return [
             Dispatch(
                 *command[:3],
                 [storages[it].handle if type(it) is _Number else it for it in command[3]],
@@ -38,10 +57,3 @@ class Template(Recording):
             else command
             for command in self._commands
         ]
-        filled._used = [*self._used, *storages]
-        filled._mapped = self._mapped + [it for it in storages if it.mapped is not None]
-        filled._heads = {}
-        for written in self._heads:
-            if type(written) is StandIn:
-                filled.will_write(storages[written.handle])
-        filled.submit()
