@@ -116,6 +116,7 @@ def test_the_formulas_are_numpys(side):
         "np.sqrt(n * n)",
         "np.floor(d)",
         "np.isnan(f / 0)",
+        "vl.vec2(np.isnan((f / (1, 0) * 0).max()), (n > -9).sum() + byte.sum())",
         "vl.normalize(n)",
         "vl.outer(n, vl.vec3[vl.i64](1, 2, 2**40))",
         "vl.mat2[vl.i32]((1, 2), n) @ n",

@@ -6,52 +6,40 @@ instance of a class in `values.py`. Loads and other effects are emitted as state
 
 from __future__ import annotations
 
-import abc
 import ast
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.errors import CompileError
 from vyre_mlir.frontend import (
     holders,
-    memory,
     operators,
-    references,
     reports,
     rows,
-    standard,
     structs,
     vectors,
 )
-from vyre_mlir.frontend.conversions import cast
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import items_of
 from vyre_mlir.frontend.places import Place
-from vyre_mlir.frontend.records import NumPyRecord, field_names, is_struct, spelling_of
+from vyre_mlir.frontend.protocols import ValueTranslator
 from vyre_mlir.frontend.references import Reference
 from vyre_mlir.frontend.source import Source, assigned_names
-from vyre_mlir.frontend.types import NumberKind, scalar_type
+from vyre_mlir.frontend.types import NumberKind
 from vyre_mlir.frontend.values import (
-    Aggregate,
     ArrayRef,
     Holder,
-    Intrinsic,
-    KernelObject,
     Unset,
     Value,
     common_type,
     describe,
-    is_constant,
     is_sequence,
-    is_vector,
-    struct_class,
     type_of,
 )
-from vyre_mlir.frontend.vector_types import VectorType
 from vyre_mlir.frontend.vectors import Attribute
 from vyre_mlir.ir import messages
 
@@ -71,34 +59,21 @@ _UNSUPPORTED: dict[tuple[type, ...], tuple[str, str]] = {
     (ast.Starred,): ("`*` unpacking here", "name each item"),
     (ast.Yield, ast.YieldFrom, ast.Await): ("a generator", "store the results in an array"),
 }
-_CALLABLE = "call a function of `vyre_mlir.lang`, or a plain Python function with no decorator"
 # These take a generator's items one at a time, with other code in between.
 _INTERLEAVING = (zip, enumerate)
-_SPECIAL_METHODS: dict[type[ast.AST], str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.MatMult: "matmul"},
-    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
-    **{ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
-}
 
 
-class ExpressionTranslator(abc.ABC):
-    """Translates the expressions of one function. A subclass says how a helper is inlined."""
+class ExpressionTranslator(ValueTranslator):
+    """Translates the expressions of one function."""
 
     def __init__(self, out: Emitter, source: Source, caller: Place | None, depth: int) -> None:
-        self.out = out
+        super().__init__(out)
         self.source = source
         self.caller = caller
         self.depth = depth  # The number of calls around this function.
         self.names: dict[str, Any] = {}  # What each local name stands for at this point.
         self.result_names: dict[ast.expr, str] = {}  # The variable that a call's result goes to.
         self._evaluated: dict[ast.expr, tuple[Any, list[ir.Node]]] = {}  # See `_explained`.
-
-    @abc.abstractmethod
-    def inline(
-        self, function: FunctionType | MethodType, args: list[Any], kwargs: dict[str, Any]
-    ) -> Any: ...
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
@@ -130,9 +105,6 @@ class ExpressionTranslator(abc.ABC):
             value = self._evaluate(node)
             self._evaluated[node] = value, self.out.statements
             return value
-
-    def loaded(self, found: Any) -> Any:
-        return references.load(self.out, found) if isinstance(found, Reference) else found
 
     def last_value(self, node: ast.expr) -> Any:
         """What an expression of the current statement has evaluated to."""
@@ -230,34 +202,6 @@ class ExpressionTranslator(abc.ABC):
                 values.append(evaluate(node))
         return values
 
-    def _unary(self, op: ast.unaryop, operand: Any) -> Any:
-        if isinstance(op, ast.Not):
-            return operators.unary(self.out, op, operand)
-        if method := self._special_method(operand, _SPECIAL_METHODS[type(op)]):
-            return self.inline(method, [], {})
-        return vectors.unary(self.out, op, operand)
-
-    def binary(self, op: ast.operator, left: Any, right: Any, *, in_place: bool = False) -> Any:
-        for each in left, right:
-            if isinstance(each, KernelObject):
-                result = each.operate(self.out, op, left, right)
-                if result is not NotImplemented:
-                    return result
-        for prefix, owner, other in ("i", left, right), ("", left, right), ("r", right, left):
-            if in_place or prefix != "i":
-                method = self._special_method(owner, prefix + _SPECIAL_METHODS[type(op)])
-                if method and (result := self.inline(method, [other], {})) is not NotImplemented:
-                    return result
-        return vectors.binary(self.out, op, left, right)
-
-    def _special_method(self, owner: Any, name: str) -> MethodType | None:
-        """The method by which a struct's class defines an operator."""
-        if is_struct(cls := struct_class(owner) or type(owner)):
-            method = self.out.surroundings.watch(_class_attribute, cls, f"__{name}__")
-            if isinstance(method, FunctionType):
-                return MethodType(method, owner)
-        return None
-
     def _name(self, name: str) -> Any:
         """Looks a name up as Python would: among the locals, closure, globals and built-ins."""
         if name in self.names:
@@ -269,78 +213,6 @@ class ExpressionTranslator(abc.ABC):
             with suppress(NameError):
                 return self.out.surroundings.name(self.source, name)
         raise self.out.place.error(f"`{name}` is not defined", "give it a value before this line")
-
-    def part_of(self, node: ast.Attribute | ast.Subscript, owner: Any, key: Any) -> Any:
-        """Builds `owner.key` or `owner[key]`, whichever `node` is."""
-        out, is_by_name = self.out, isinstance(key, Attribute)
-        if isinstance(owner, Reference):
-            if references.names_a_part(owner, key) if is_by_name else not vectors.has_slice(key):
-                return references.part(out, owner, key)
-            owner = self.loaded(owner)
-        cls = struct_class(owner)
-        if is_by_name or (cls and issubclass(cls, NumPyRecord) and isinstance(key, str)):
-            return self._attribute(owner, str(key))
-        if isinstance(owner, ArrayRef):
-            return references.item(out, owner, key)
-        if isinstance(owner, KernelObject):
-            if (found := owner.item(out, key)) is NotImplemented:
-                out.refuse(f"cannot index {describe(owner)}", "call one of its methods")
-            return found
-        if isinstance(owner, VectorType):
-            return owner[key]
-        name = ast.unparse(node.value)
-        if is_vector(owner):
-            return vectors.item(out, name, owner, key)
-        is_table = isinstance(owner, tuple) and not is_constant(key)
-        return memory.look_up(out, name, structs.lifted(out, owner) if is_table else owner, key)
-
-    def _attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, ArrayRef):
-            facts = {
-                "shape": owner.shape,
-                "size": owner.size,
-                "dtype": spelling_of(owner.composite or owner.element),
-                "ndim": len(owner.shape),
-                "get": Intrinsic(
-                    lambda out, index, default=0: references.get(out, owner, index, default), "get"
-                ),
-            }
-            if name not in facts:
-                self.out.refuse(f"an array has no `{name}` here", f"use one of {', '.join(facts)}")
-            return facts[name]
-        if isinstance(owner, KernelObject):
-            if (found := owner.attribute(self.out, name)) is not NotImplemented:
-                return found
-        elif is_vector(owner):
-            if name in standard.REDUCTIONS:
-                return standard.REDUCTIONS[name].bound_to(owner)
-            if (found := vectors.attribute(self.out, owner, name)) is not NotImplemented:
-                return found
-        elif name == "_replace" and struct_class(owner) is type(owner):
-            return structs.replace.bound_to(owner)
-        elif is_constant(owner):
-            with suppress(AttributeError):
-                return self.out.surroundings.read(getattr, owner, name)
-        elif cls := struct_class(owner):
-            if name in field_names(cls):
-                return owner[field_names(cls).index(name)]
-            with suppress(AttributeError):
-                return self._member(owner, cls, name)
-        is_named = isinstance(owner, ModuleType | type)
-        what = f"`{owner.__name__}`" if is_named else describe(owner)
-        page = "aggregates" if isinstance(owner, Aggregate | VectorType) else "language"
-        raise self.out.place.error(
-            f"{what} has no attribute `{name}`", f"see docs/{page}.md for the names"
-        )
-
-    def _member(self, owner: Any, cls: type, name: str) -> Any:
-        """A method, a property or a constant that a struct has from its class."""
-        found = self.out.surroundings.watch(_class_attribute, cls, name)
-        if isinstance(found, FunctionType):
-            return MethodType(found, owner)
-        if isinstance(found, property) and isinstance(found.fget, FunctionType):
-            return self.inline(found.fget, [owner], {})
-        return self.out.surroundings.read(getattr, cls, name)
 
     def _compare(self, node: ast.Compare) -> Any:
         """Translates a chain such as `a < b < c`, which evaluates `b` once and short-circuits."""
@@ -495,35 +367,3 @@ class ExpressionTranslator(abc.ABC):
             return reports.print_(out, args, kwargs)
         out.assigned_name = self.result_names.get(node, "array")
         return self._apply(ast.unparse(node.func), function, args, kwargs)
-
-    def _apply(self, name: str, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        out, arguments = self.out, (*args, *kwargs.values())
-        if isinstance(function, VectorType):
-            if len(args) == 1 and isinstance(args[0], ArrayRef):
-                args = [rows.unpacked(out, args[0], function.shape)]
-            function = Intrinsic(functools.partial(vectors.construct, function), repr(function))
-        function = getattr(function, "__intrinsic__", function)
-        if any(map(is_vector, arguments)):
-            function = standard.on_vectors(out, function, arguments) or function
-        function = standard.standard_function(function, arguments) or function
-        if isinstance(function, Intrinsic):
-            try:
-                function.__signature__.bind(*args, **kwargs)
-            except TypeError as error:
-                out.refuse(str(error), f"call `{function.__name__}{function.__signature__}`")
-            return function.build(out, *args, **kwargs)
-        if target := scalar_type(function):
-            if len(args) != 1 or kwargs:
-                out.refuse("a conversion takes one number", f"write `{target!r}(x)`")
-            return vectors.elementwise(cast, out, args[0], target)
-        if is_struct(function):
-            default = functools.partial(self._apply, "default_factory", args=[], kwargs={})
-            return structs.construct(out, function, args, kwargs, default)
-        if not isinstance(function, FunctionType | MethodType):
-            out.refuse(f"a kernel cannot call `{name}`", _CALLABLE)
-        return self.inline(function, args, kwargs)
-
-
-def _class_attribute(cls: type, name: str) -> Any:
-    """An attribute as the class's body defines it, or None."""
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)

@@ -9,7 +9,7 @@ import keyword
 import math
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -118,8 +118,9 @@ def dtype(struct: Any, *, align: bool = True) -> np.dtype[Any]:
 def record_of(cls: type, given: np.dtype[Any]) -> Record:
     """Finds each field of a struct by its name in a structured dtype."""
     fields = []
+    stored: Mapping[str, Any] = given.fields or {}
     for name, declared in _declared(cls).items():
-        found, offset = (given.fields or {}).get(name, (None, 0))[:2]
+        found, offset = stored.get(name, (None, 0))[:2]
         if isinstance(declared, Record) and found is not None:
             declared = record_of(declared.cls, found)
         elif found is None or found != declared.dtype:

@@ -10,6 +10,7 @@ from typing import Any
 
 from vyre_mlir import ir
 from vyre_mlir.errors import InputError
+from vyre_mlir.frontend.algebra import flat, nested
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.operators import fold
 from vyre_mlir.frontend.records import field_names
@@ -69,19 +70,7 @@ def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
         converted = fold(out, _CONVERSIONS[conversion], value) if conversion > 0 else value
         return Text.literal(fold(out, format, converted, style))
     if isinstance(value, tuple) and not style:
-        items = [
-            _formatted(out, tuple(it) if is_vector(value) and is_vector(it) else it, ord("r"), "")
-            for it in value
-        ]
-        if cls := struct_class(value):
-            items = [
-                Text(f"{name}=") + it for name, it in zip(field_names(cls), items, strict=True)
-            ]
-            start = cls.__name__ if issubclass(cls, tuple) else cls.__qualname__
-        else:
-            start = repr(value.of) if isinstance(value, Aggregate) else ""
-        end = ",)" if len(value) == 1 and not start else ")"
-        return Text.literal(f"{start}(") + joined(", ", items) + end
+        return _listed(out, value)
     if not isinstance(value, Value):
         out.refuse(f"cannot write {describe(value)} as text", "write its elements one by one")
     if "{" in style or "}" in style or (style and conversion != _NO_CONVERSION):
@@ -89,6 +78,19 @@ def _formatted(out: Emitter, value: Any, conversion: int, style: str) -> Text:
             "a run-time number cannot be formatted in this way", "use a format such as `.3f`"
         )
     return Text(f"{{:{style}}}" if style else "{}", (out.hold(value),))
+
+
+def _listed(out: Emitter, value: tuple[Any, ...]) -> Text:
+    """The text of a tuple, a vector or a struct."""
+    parts, start = value, ""
+    if isinstance(value, Aggregate) and is_vector(value):
+        parts, start = nested(flat(value), value.of.shape), repr(value.of)
+    items = [_formatted(out, part, ord("r"), "") for part in parts]
+    if cls := struct_class(value):
+        items = [Text(f"{name}=") + it for name, it in zip(field_names(cls), items, strict=True)]
+        start = cls.__name__ if issubclass(cls, tuple) else cls.__qualname__
+    end = ",)" if len(value) == 1 and not start else ")"
+    return Text.literal(f"{start}(") + joined(", ", items) + end
 
 
 def _python_type(kind: NumberKind) -> type[messages.Number]:

@@ -31,7 +31,7 @@ from vyre_mlir.frontend.constants import plain
 from vyre_mlir.frontend.emitter import Emitter
 from vyre_mlir.frontend.intrinsics import MAX_UNROLL, items_of
 from vyre_mlir.frontend.operators import binary, float_kind, fold, has_float, integer, real, truth
-from vyre_mlir.frontend.types import NumberKind
+from vyre_mlir.frontend.types import NumberKind, common_kind
 from vyre_mlir.frontend.values import (
     ArrayRef,
     Intrinsic,
@@ -214,11 +214,16 @@ _INTRINSICS = {
 _FOLDS = {id(function) for function in (*_FOLDING, *_CONSTANT_ONLY) if function not in _BOUNDED}
 
 
-def _reduction(build: Callable[..., Any], name: str) -> Intrinsic:
-    return Intrinsic(lambda out, a, /: build(out, tuple(flat(a))), name)
+def _reduction(name: str, combine: np.ufunc) -> Intrinsic:
+    def build(out: Emitter, a: Any, /) -> Any:
+        kind = common_kind(a.of.element.kind, NumberKind.INT)  # A sum counts bools.
+        numbers = (out.convert(each, kind) for each in flat(a))
+        return functools.reduce(functools.partial(_FOLDING[combine], out), numbers)
+
+    return Intrinsic(build, name)
 
 
-REDUCTIONS = {name: _reduction(_BOUNDED[it], name) for name, it in vector_types.REDUCTIONS.items()}
+REDUCTIONS = {name: _reduction(name, it) for name, it in vector_types.REDUCTIONS.items()}
 
 # The functions that take a vector component by component, apart from NumPy's ufuncs.
 _ELEMENTWISE = {

@@ -30,8 +30,14 @@ from vyre_mlir.frontend.types import (
 )
 
 COMPONENT_NAMES = "xyzw"
-# The methods that apply one of Python's functions to all the components.
-REDUCTIONS: dict[str, Any] = {each.__name__: each for each in (sum, min, max, any, all)}
+# The methods that combine all the components, from left to right.
+REDUCTIONS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "any": np.logical_or,
+    "all": np.logical_and,
+}
 _LONGEST_SIDE = 16
 
 
@@ -208,7 +214,9 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def _reduced(self, name: str, **options: Any) -> Any:
         if any(each is not None for each in options.values()):  # `np.sum(v)` passes only Nones.
             return getattr(self._array, name)(**options)
-        return REDUCTIONS[name](algebra.flat(_items(self, promoted([_kind(self)]))))
+        numbers = _items(self, promoted([_kind(self), NumberKind.INT]))
+        with np.errstate(all="ignore"):
+            return functools.reduce(REDUCTIONS[name], algebra.flat(numbers))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if len(name) == 1 and (positions := swizzle(self.shape, name)):
