@@ -34,7 +34,7 @@ U32, I32, F32 = DataType.U32, DataType.I32, DataType.F32
 U64, I64, F64 = DataType.U64, DataType.I64, DataType.F64
 DTYPES = {U64: np.uint64, I64: np.int64, F64: np.float64}
 LEAST_NORMAL, ULP = 2.0**-1022, 2.0**-52
-INEXACT = [op for op in UnaryOp if re.fullmatch("(exp|log)2?|a?(sin|cos|tan)h?", op)]
+INEXACT = [op for op in UnaryOp if re.fullmatch("(exp|log)2?|a?(sin|cos|tan)h?", str(op))]
 INTEGERS = [0, 1, 2, -1, -7, 63, 65, 2**31, 2**32 - 1, 2**53 + 1, -(2**60) - 2**36 - 1, 2**63 - 1]
 REALS = [
     *(0.0, -0.0, 0.5, 1.0, -1.5, 2.5, 0.1, 3.0, 1 - ULP / 2, 1 + ULP, 2.0**52 - 0.5, -(2.0**63)),
