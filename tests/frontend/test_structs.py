@@ -148,6 +148,38 @@ def test_structs_go_through_device_arrays_graphs_and_any_view():
     assert swapped["mass"].tolist() == [1.5, 3, 1, 1.5]
 
 
+@vy.kernel
+def push(cells: vl.Array[Cell], pulls: vl.Array[vl.vec2]):
+    i = vl.global_id()
+    cells[i].momentum += pulls[i]
+
+
+@vy.kernel
+def pull(cells: vl.Array[Cell], pulls: vl.Array[vl.vec2], reverse: vl.Const = False):
+    i = vl.global_id()
+    pulls[i] = cells[len(cells) - 1 - i if reverse else i].momentum * 2
+
+
+@vy.kernel
+def halve(numbers: vl.Array[vl.f32]):
+    numbers[vl.global_id()] /= 2
+
+
+def test_launches_fuse_only_if_each_thread_keeps_to_its_own_vector_or_struct():
+    graph, dtype = vy.Graph(), vl.dtype(Cell)
+    cells, pulls = graph.array("cells", 300, dtype), graph.array("pulls", 300, vl.vec2)
+    graph.launch(push, cells, pulls)
+    graph.launch(pull, cells, pulls)
+    graph.launch(push, cells, pulls)
+    graph.launch(pull, cells, pulls, True)
+    graph.launch(halve, pulls, threads=300)
+    compiled = graph.compile("cpu")
+    assert compiled.launches == 3
+    start = np.arange(600, dtype=np.float32).reshape(300, 2)
+    compiled.run(cells=np.zeros(300, dtype), pulls=(result := start.copy()))
+    assert result.tolist() == (start[::-1] * np.repeat([[3], [6]], 150, 0)).tolist()
+
+
 def test_a_structured_dtype_needs_no_class():
     @vy.kernel
     def swap(points: vl.Array):

@@ -3,7 +3,7 @@
 Between two launches, every invocation of the first ends before any of the second starts. Fusion
 keeps that order only within an invocation. So it is sound when no invocation sees another's
 writes: an array that one launch writes and another uses must be accessed only at the invocation's
-own index.
+own index, or its own vector or struct.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,8 @@ def _obstacle(group: Sequence[Launch], launch: Launch) -> str | None:
     later = accesses_of(launch)
     for earlier in map(accesses_of, group):
         shared = later.written & (earlier.read | earlier.written) | later.read & earlier.written
-        if crossed := shared & (later.scattered | earlier.scattered):
+        rows = {array: later.rows[array] | earlier.rows[array] for array in shared}
+        if crossed := [array for array, it in rows.items() if None in it or len(it) > 1]:
             return f"{min(crossed, key=lambda array: array.number)} passes between threads"
     if any(launch.clears & set(each.arrays.values()) for each in group):
         return "an output must be zeroed between them"

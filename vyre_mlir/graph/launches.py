@@ -7,7 +7,7 @@ launches are analysed and fused.
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,14 +62,18 @@ class Launch:
         for buffer in self.program.buffers():
             if buffer.access is Access.WORKGROUP or buffer.element not in _SCALARS:
                 return None
-            array = self.arrays.get(buffer.name)
-            if array and array.dtype.itemsize != buffer.element.size_bytes():
-                return None  # The buffer's indices do not count the array's elements.
         for item in ir.walk(entry):
             is_scalar = isinstance(item, ir.Threads) or self.scalar(item) is not None
             if not is_scalar and self.constants.keys() & ir.named_buffers(item):
                 return None
-        return Accesses(self, entry)
+        accesses = Accesses(self, entry)
+        for buffer in self.program.buffers():
+            array = self.arrays.get(buffer.name)
+            # A flat index or a length would not count the elements of such an array.
+            is_recast = array and array.dtype.itemsize != buffer.element.size_bytes()
+            if is_recast and array in accesses.counted:
+                return None
+        return accesses
 
     def scalar(self, item: ir.Item) -> bytes | None:
         """The bytes that `item` loads, if it is a load from constant contents at a fixed index."""
@@ -93,7 +97,8 @@ class Accesses:
 
     An array is `scattered` if it is updated atomically, or accessed anywhere but at the
     invocation's own index. It is `filled` if every element is surely stored to, unless the run
-    fails. `entry` is the program's body without its Returns.
+    fails. It is `counted` if its length or a flat index is used. `entry` is the program's body
+    without its Returns.
     """
 
     def __init__(self, launch: Launch, entry: tuple[Node, ...]) -> None:
@@ -102,13 +107,22 @@ class Accesses:
         self.read: set[GraphArray] = set()
         self.written: set[GraphArray] = set()
         self.scattered: set[GraphArray] = set()
+        self.counted: set[GraphArray] = set()
+        # For each access, the length of the invocation's own row if it stays in that, or else None.
+        self.rows: dict[GraphArray, set[int | None]] = defaultdict(set)
         for item in ir.walk(entry):
             effects, index = own_effects(item), element_index(item)
+            position = None if index is None else self._resolved(index)
+            if not (isinstance(position, ir.Index) and position.indices[1:]):
+                named = launch.arrays.keys() & ir.named_buffers(item)
+                self.counted.update(launch.arrays[name] for name in named)
             for name in launch.arrays.keys() & (effects.reads | effects.writes | effects.updates):
                 if effects.may_read(name):
                     self.read.add(launch.arrays[name])
                 if effects.may_write(name):
                     self.written.add(launch.arrays[name])
+                is_plain = name not in effects.updates and position is not None
+                self.rows[launch.arrays[name]].add(self._own_row(position) if is_plain else None)
                 if name in effects.updates or index is None or not self._is_own(index):
                     self.scattered.add(launch.arrays[name])
         invocations = launch.grid[0] * launch.program.workgroup_size()[0]
@@ -138,6 +152,13 @@ class Accesses:
                         return self.is_id(word)
                 return self.is_id(inner)
         return self.is_id(index)
+
+    def _own_row(self, position: Any) -> int | None:
+        """The length of the row, if this is the invocation's own element, vector or struct."""
+        match position:
+            case ir.Index(name, (first, _), (rows, ir.LitU32(length))):
+                return length if self._is_own(ir.Index(name, (first,), (rows,))) else None
+        return 1 if self._is_own(position) else None
 
     def _fills(self, body: Sequence[Node], array: GraphArray) -> bool:
         """Whether every invocation that has an element in the array stores to it."""

@@ -188,7 +188,7 @@ class Merger:
         Equal counts get one expression, which lets the compiler drop checks that a guard implies.
         """
         for array, name in self._names.items():
-            if array.size == size:
+            if array.size == size and array.dtype.itemsize == self._elements[array].size_bytes():
                 return Expr.buf_len(name)
         return self._scalar(DataType.U32, size, size.to_bytes(4, "little"))
 
