@@ -14,8 +14,16 @@ from vyre_mlir.program.arrays import numpy_dtype
 TUNINGS = Tuning(1, 2**62), Tuning(1, 0), Tuning(2**20, 0, serial=2, side=2)
 
 
+class RaceChecker(Interpreter):
+    """The interpreter runs threads in lockstep, so a missing barrier would change no result."""
+
+    def launch(self, program, buffers, grid):
+        assert not vy.find_races(program, buffers, grid)
+        super().launch(program, buffers, grid)
+
+
 def machine_for(device=None, tuning=None):
-    machine = DeviceMachine(device) if device else Interpreter()
+    machine = DeviceMachine(device) if device else RaceChecker()
     machine.tuning = tuning or machine.tuning
     return machine
 

@@ -78,18 +78,18 @@ class Adjoint:
         self._planner = functools.cache(self._make_planner)
         self._setting = functools.lru_cache(_PLANS_KEPT)(self._make_setting)
         self._plan = functools.lru_cache(_PLANS_KEPT)(Planner.plan)
-        whole = self._planner(self._rule.usual).whole
-        self.program = whole.program
-        self.needs = tuple(
-            name
-            for name, buffer in self._buffers.items()
-            if buffer.is_supplied() and {name, names.copy(name)} & set(whole.buffers)
-        )
+        usual = self._planner(self._rule.usual)
+        self.program, self.needs = usual.whole.program, self._needs_of(usual)
         self._originals = {
             derived(name): name
             for name in self._buffers
             for derived in (names.copy, names.cotangent)
         }
+
+    def _needs_of(self, planner: Planner) -> tuple[str, ...]:
+        used = set(planner.whole.buffers)
+        supplied = (name for name, buffer in self._buffers.items() if buffer.is_supplied())
+        return tuple(name for name in supplied if name in used or names.copy(name) in used)
 
     def _cotangent_element(self, name: str) -> DataType:
         return ssa.TYPES[ssa.FLOAT_ELEMENTS[self._buffers[name].element]]
@@ -106,7 +106,13 @@ class Adjoint:
         host = Host(by_name, scalars, {names.groups(axis): it for axis, it in enumerate(grid)})
         counts = self._rule.counts(grid, host)
         host = host.given({names.threads(axis): it for axis, it in enumerate(counts)})
-        return self._planner(self._rule.threads(counts, host)), host
+        threads = self._rule.threads(counts, host)
+        if not set(self._needs_of(self._planner(threads))).issubset(self.needs):
+            # Knowing more has split two indices in different ways, and so called for a log.
+            threads = Threads(
+                threads.workgroup, tuple(sorted({*threads.axes, *self._rule.usual.axes}))
+            )
+        return self._planner(threads), host
 
     def run(
         self,
@@ -181,6 +187,7 @@ class Adjoint:
             array, dtype = arrays[original], numpy_dtype(self._buffers[original].element)
             return machine.copy(np.frombuffer(array, dtype) if isinstance(array, bytes) else array)
         is_cotangent = name == names.cotangent(original)
+        assert is_cotangent or not self._buffers[original].is_supplied()
         element = (
             self._cotangent_element(original) if is_cotangent else self._buffers[original].element
         )

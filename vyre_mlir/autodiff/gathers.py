@@ -10,7 +10,7 @@ import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
@@ -28,6 +28,7 @@ from vyre_mlir.autodiff.writing import Stage, write
 from vyre_mlir.ir import AtomicOp, DataType, Expr
 
 _WORKGROUPS: list[Grid] = [(1, 1, 1), (256, 1, 1), (32, 8, 1), (32, 8, 1)]  # By the number of axes.
+_MOST_SLOTS = 64
 _LEAST_SLOTS_IN_BLOCKS, _MOST_BLOCK_SIZE = 4, 2000
 
 # An element that each thread adds to: its buffer, and the digits that are the same for all threads.
@@ -55,7 +56,17 @@ def group(scatters: Scatters) -> list[Gather]:
         variables = (each.solved[place] for place in each.places)
         extents = tuple(each.loops[it].stop if it in each.loops else it for it in variables)
         groups[form, extents, each.looped_ids, each.access.value.kind].append(each)
-    return [Gather(scatters, members) for members in groups.values()]
+    return [Gather(scatters, some) for members in groups.values() for some in _batches(members)]
+
+
+def _batches(members: Sequence[Scatter]) -> Iterable[list[Scatter]]:
+    """Divides scatters evenly among launches whose sums all fit in a thread's registers."""
+    numbers = {slot: at for at, slot in enumerate(dict.fromkeys(map(_slot, members)))}
+    launches = -(-len(numbers) // _MOST_SLOTS)
+    batches: dict[int, list[Scatter]] = defaultdict(list)
+    for each in members:
+        batches[numbers[_slot(each)] * launches // len(numbers)].append(each)
+    return batches.values()
 
 
 class Gather:

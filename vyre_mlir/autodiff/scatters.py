@@ -7,6 +7,7 @@ itself. What is costly to compute again, the adjoint's main launch saves for it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ from vyre_mlir.ir import BinaryOp, Effect, UnaryOp
 _MOST_STRIDE = 4  # Of the elements of `x[4 * i + k]`, a quarter have a solution for each `k`.
 _MOST_COST = 24  # A value of a thread that takes more float operations is saved.
 _FUNCTION_COST = 10
-_MOST_THIN = 4
+_MOST_THIN, _MANY_USES = 4, 4
 _MOST_RANK = 3  # A grid has no more axes.
 _CHEAP_FUNCTIONS = (UnaryOp.ABS, UnaryOp.SIGN, UnaryOp.FLOOR)
 
@@ -77,6 +78,7 @@ class Scatters:
                 if isinstance(it, Value) and it.item is not None
             ):
                 self._stable.add(name)
+        self._uses = Counter(it for each in ssa.values_in(ops) for it in each.operands)
         self._costs: dict[Value, int] = {}
         self._thinness: dict[Value, int] = {}
         self._cut: set[Op] = set()
@@ -124,7 +126,10 @@ class Scatters:
                 yield result, [op.condition, *(arm.yields[at] for arm in op.arms)]
 
     def _weigh(self, value: Value, operands: Sequence[Value]) -> None:
-        """A cheap step from one costly value is *thin*. Saving that value may serve many."""
+        """A cheap step that would take no more room to save than its operands is *thin*.
+
+        It is recomputed, since saving those may serve many others as well.
+        """
         if self.indices.is_uniform(value) or value.adds:
             return
         is_repeatable = value in self.merges or self._is_repeatable(value)
@@ -134,8 +139,14 @@ class Scatters:
         self._costs[value] = min(total, _MOST_COST + 1)
         if total > _MOST_COST:
             costly = [each for each in operands if self._costs.get(each, 0) > _MOST_COST]
-            thinness = 1 + self._thinness.get(costly[0], 0) if len(costly) == 1 else _MOST_THIN + 1
-            if own <= 1 and thinness <= _MOST_THIN:
+            rare = [each for each in costly if self._uses[each] < _MANY_USES]
+            thinness = 1 + max((self._thinness.get(each, 0) for each in rare), default=0)
+            if (
+                own <= 1
+                and len(rare) <= 1
+                and thinness <= _MOST_THIN
+                and self._uses[value] < _MANY_USES
+            ):
                 self._thinness[value] = thinness
             else:
                 self._cut.add(value)

@@ -54,6 +54,6 @@ class ThreadRule:
             (axis, stride)
             for axis in (axes if len(axes) > 1 else ())
             for stride, value in self._strides.items()
-            if counts[axis] <= host(value)
+            if counts[axis] <= host(value) < 2**31  # A greater one may be a negative number.
         )
         return Threads(self._workgroup, axes, bounds)
