@@ -1,5 +1,6 @@
 """Python kernels as people first write them: each is rewritten, and keeps its results."""
 
+import dataclasses
 import zlib
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
+from vyre_mlir.runtime.device import find_device
 
 Words, Floats, Matrix = vl.Array[vl.u32], vl.Array[vl.f32], vl.Array[vl.f32, 2]
 RANDOM = np.random.default_rng(7)
@@ -161,5 +163,40 @@ def test_a_loop_that_stores_a_half_twice_keeps_its_order():
 
 def test_rows_of_halves_that_are_read_twice_are_stored_in_whole_words_on_a_gpu():
     remarks = "\n".join(below_peak.compile(target="nvidia-hopper").remarks)
-    assert "256 threads for each, unrolled by 8; for round sizes, very long loops" in remarks
-    assert "stage0_v1: 4 words of narrow elements are stored whole" in remarks
+    assert "256 threads for each, unrolled by 16; for round sizes, very long loops" in remarks
+    assert "stage0_v0: 16 words of narrow elements are stored whole" in remarks
+
+
+@vy.kernel
+def in_two_runs(x: vl.Array[vl.u16], out: vl.Array[vl.u16], n: vl.u32, overlap: vl.Const[int] = 0):
+    first, total = vl.global_id() * 2 * n, 0
+    for k in range(n):
+        total += x[first + k] + x[first + n + k]
+    for k in range(n):
+        out[first + k] = total - x[first + k]
+        out[first + n - overlap + k] = total + x[first + n + k]
+
+
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_stores_may_be_a_whole_run_of_their_loop_apart(overlap):
+    kernel, x = in_two_runs.specialize(overlap=overlap), np.uint16(KEYS[:1400])
+    got, want = 0 * x, 0 * x
+    kernel(x, got, 100, threads=7, device="cpu")
+    kernel.interpret(x, want, 100, threads=7)
+    assert np.array_equal(got, want)
+    divided = [it for it in kernel.compile("cpu").remarks if "threads divide a loop" in it]
+    assert len(divided) < 2 if overlap else len(divided) >= 2
+
+
+@pytest.mark.long
+@pytest.mark.vulkan
+def test_rows_of_each_length_are_held_by_a_team_of_their_own(entries):
+    # With subgroups of any width, the planner does not take lavapipe for a CPU.
+    target = dataclasses.replace(find_device("vulkan").target, subgroup_size=0)
+    kernel = in_two_runs.compile("vulkan", target=target)
+    for n in 24, 136, 520, 2056, 101:
+        x = RANDOM.integers(1 << 16, size=(3, 2, n), dtype=np.uint16)
+        out = kernel.run(in_two_runs.inputs(x, 0 * x, n, threads=3))["out"]
+        totals = x.sum((1, 2), keepdims=True, dtype=np.int64)
+        assert np.array_equal(out.ravel(), (totals + [[-1], [1]] * x).astype(np.uint16).ravel())
+    assert entries == [f"stage0_v{number}" for number in range(5)]

@@ -6,6 +6,7 @@ from vyre_mlir.lowering.analysis.dataflow import CONTROL_FLOW, dependents
 from vyre_mlir.lowering.analysis.effects import (
     ATOMICS,
     INDEX,
+    MASK,
     accesses_to,
     accumulation_kind,
     observable_buffers,
@@ -14,14 +15,15 @@ from vyre_mlir.lowering.analysis.effects import (
 from vyre_mlir.lowering.analysis.elements import stored_element
 from vyre_mlir.lowering.analysis.polynomials import Polynomials, factors
 from vyre_mlir.lowering.analysis.ranges import Facts
-from vyre_mlir.lowering.walk import blocks, body, nested, results_of, stage_of
+from vyre_mlir.lowering.walk import blocks, body, known, nested, results_of, stage_of
 
 
 def iterations_are_independent(loop: ir.Operation) -> bool:
     """Whether no iteration of a loop that counts by one depends on another through memory.
 
-    Each buffer that the loop changes must either be accumulated into, or be accessed at a single
-    index that is different in every iteration. That may be the index of a byte or a half.
+    Each buffer that the loop changes must either be accumulated into, or be accessed at an index
+    that is different in every iteration. That may be the index of a byte or a half, and others may
+    follow it by whole runs of the loop, as `k + n` follows `k` in a loop of `n` iterations.
     """
     if unknown_ops(loop):
         return False
@@ -37,18 +39,24 @@ def iterations_are_independent(loop: ir.Operation) -> bool:
 
     def has_a_place_for_each_iteration(words: ir.Value) -> bool:
         accesses = accesses_to(words, loop)
-        places, size = [op.operands[INDEX] for op in accesses], 1
+        places, sizes = [op.operands[INDEX] for op in accesses], {1}
         if any(op.name in ATOMICS for op in accesses):
-            if not (element := stored_element(accesses, facts)):
+            elements = [
+                stored_element(accesses[n : n + 2], facts) for n in range(0, len(places), 2)
+            ]
+            places, sizes = [it[0] for it in elements if it], {it[1] for it in elements if it}
+            if not all(elements):
                 return False
-            places, size = [element[0]], element[1]
-        index, *others = map(forms, places)
-        if any(it != index for it in others):
-            return False
+        (index, *others), size = map(forms, places), max(sizes)
         stride, rest = index.weight(counter), index.weights.keys() - {counter}
+        # An index that needs no mask in any iteration cannot have wrapped onto another run.
+        is_sure = all(known(op.operands[MASK]) == 1 and op.block == body(loop) for op in accesses)
+        run = (forms(loop.operands[1]) - forms(loop.operands[0])) * stride
+        starts = [index + run * number for number in range(len(places) if is_sure else 1)]
         # An element whose offset would wrap is out of bounds.
         wraps_onto_itself = (stride & -stride) // size * most_trips > WORD
         is_rest_fixed = all(changing.isdisjoint(factors(term)) for term in rest)
-        return stride & -stride >= size and not wraps_onto_itself and is_rest_fixed
+        is_regular = is_rest_fixed and all(it in starts for it in others)
+        return is_regular and stride & -stride >= size and not wraps_onto_itself
 
     return all(map(has_a_place_for_each_iteration, buffers))

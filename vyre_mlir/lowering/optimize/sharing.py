@@ -14,6 +14,8 @@ from vyre_mlir.lowering.analysis.effects import (
     MASK,
     REPORT,
     STORES,
+    WORDS,
+    accesses_to,
     is_speculatable,
     observable_buffers,
 )
@@ -89,6 +91,26 @@ def _make_idle(root: ir.Operation, exists: ir.Value) -> None:
                 op.operands[0] = build.and_(exists, op.operands[0])
             elif op.name.startswith(("arith.div", "arith.rem")) and not is_speculatable(op):
                 op.operands[1] = build.select(exists, op.operands[1], 1)
+
+
+def _gather_stores(
+    accesses: list[ir.Operation],
+    parallel: list[ir.Operation],
+    copied: list[ir.Operation],
+    width: int,
+) -> None:
+    """Put side by side the copies that one turn has of each store, so that they can be merged.
+
+    `accesses` are all that a loop has of one buffer. Each iteration's stores keep their order.
+    """
+    words, count = accesses[0].operands[WORDS], len(accesses)
+    twins = [op for op in copied if op.name in STORES and op.operands[WORDS] == words]
+    are_plain = all(op.name in STORES and all(map(is_unused, op.results)) for op in accesses)
+    if are_plain and all(op in parallel for op in accesses):
+        for first in range(0, len(twins), count * width):
+            *others, last = (op for n in range(count) for op in twins[first + n :: count][:width])
+            for op in others:
+                op.move_before(last)
 
 
 def _pitch(schedule: Schedule) -> int:
@@ -178,10 +200,17 @@ class _Team:
                 slots.append(start + step)
                 counters.append(build.add(build.add(first, chunks.start), step))
                 exist.append(exists)
-        absence = Absence(exist, _make_idle if sharing.is_ragged else _drop_stores)
+        copied: list[ir.Operation] = []
+
+        def switch_off(twin: ir.Operation, exists: ir.Value) -> None:
+            (_make_idle if sharing.is_ragged else _drop_stores)(twin, exists)
+            copied.append(twin)
+
         results, renamings = run_iterations(
-            chunks.loop, counters, carried, ops=sharing.parallel, absence=absence
+            chunks.loop, counters, carried, ops=sharing.parallel, absence=Absence(exist, switch_off)
         )
+        for words in observable_buffers(chunks.loop):
+            _gather_stores(accesses_to(words, chunks.loop), sharing.parallel, copied, width)
         return results, list(zip(slots, renamings, strict=True))
 
     def _term_address(self, number: int, slot: Affine) -> list[Address]:

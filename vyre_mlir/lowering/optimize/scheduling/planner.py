@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -33,7 +34,7 @@ _MOST_IDLE = {True: 8, False: 1}  # How many times longer than its loop a shared
 MOST_VERSIONS = 4
 _CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
-_LONG_ROWS = Schedule(sharers=THREADS, unroll=2 * QUAD), 1536
+_TEAMS = (WARP // QUAD, WARP, WARP * QUAD)  # The numbers of sharers that hold rows of some length.
 
 
 def put_contiguous_axis_first(axes: Axes) -> None:
@@ -96,6 +97,8 @@ class Planner:
             return can_use and gain > (1 if self._target.is_simt else _WORTH_A_CHANGE[False])
 
         special = [*self._on_matrix_units(), *self._for_repeated_rows()]
+        if len(special) >= MOST_VERSIONS:  # They serve all round sizes.
+            return special + selection.offers([it for it in best if not it.is_aligned], 1, 0)
         room = _CODE_BUDGET * (1 - len(special) / MOST_VERSIONS)
         return special + selection.offers(list(filter(is_useful, best)), most - len(special), room)
 
@@ -121,12 +124,12 @@ class Planner:
     def _for_repeated_rows(self) -> Iterator[Offer]:
         """Versions that load a row from memory only once, if several loops pass over it.
 
-        Where a warp can hold the row, those loops become straight code, in which a load or a term
-        that they repeat is made once. A longer row gets a whole workgroup, so that a compute unit
-        has few rows at a time and they stay in its cache.
+        Where its sharers can hold the row, those loops become straight code, in which a load or a
+        term that they repeat is made once. A longer row gets a whole workgroup, so that a compute
+        unit has few rows at a time and they stay in its cache.
         """
-        loops, size = self._profile.loops, WARP * _IN_REGISTERS
-        loads = (it for it in self._streams(size) if it.kind == "load" and any(it.strides))
+        loops, streams = self._profile.loops, self._streams(WARP * _IN_REGISTERS)
+        loads = (it for it in streams if it.kind == "load" and any(it.strides))
         along = [it for it in loads if it.steps in ((1,), (1 / 2,))]
         passes = {(it.buffer, it.place.loop) for it in along}
         is_read_again = len(passes) > len({buffer for buffer, _ in passes})
@@ -137,20 +140,24 @@ class Planner:
             return
 
         width = max(per_quad(*it.steps) for it in along)
+        held = max(_IN_REGISTERS >> (max(len(it.offsets) for it in along) - 1).bit_length(), width)
 
-        def offer(schedule: Schedule, least: int, most: int = 0) -> Offer:
+        def offer(sharers: int, unroll: int, least: int, most: int = 0) -> Offer:
             name = f"{least} to {most}-step" if most else "very long"
             case = Case(first.is_aligned, None, Band(name, least, most or least, most and most + 1))
-            return Offer(
-                dataclasses.replace(schedule, width=width, multiple=self._cases.multiple(case)),
-                case,
-            )
+            rows, multiple = (max(2 * WARP // sharers, 1), 1, 1), self._cases.multiple(case)
+            shared = Schedule(rows, multiple=multiple, sharers=sharers, width=width, unroll=unroll)
+            return Offer(dataclasses.replace(shared, is_one_chunk=bool(most)), case)
 
-        held = Schedule((2, 1, 1), sharers=WARP, unroll=_IN_REGISTERS, is_one_chunk=True)
-        yield offer(held, size // 2 + 1, size)
-        # Sharers would only wait for the one that runs an ordered loop.
-        if not any(it.sharing and it.sharing.terms for it in loops):
-            yield offer(*_LONG_ROWS)
+        # More sharers than a warp would only wait for the one that runs an ordered loop.
+        if any(it.sharing and it.sharing.terms for it in loops):
+            yield offer(WARP, held, WARP * held // 2 + 1, WARP * held)
+            return
+        for fewer, sharers in itertools.pairwise((1, *_TEAMS)):
+            yield offer(sharers, held, fewer * held + 1, sharers * held)
+        yield offer(
+            min(THREADS, self._target.max_threads), max(held // 2, width), _TEAMS[-1] * held + 1
+        )
 
     def is_worth_it(self, schedule: Schedule) -> bool:
         """Whether the model expects a clear gain over the workgroups that the program gives."""
