@@ -1,7 +1,6 @@
 """`attention`, with a thread for each query and a softmax that is updated as the keys go by."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from vyre_mlir.ops.dense import (
     batch_shape,
     float_dtype,
     is_half,
+    pairwise,
     real_number,
     resized,
     rounded_up,
@@ -41,6 +41,14 @@ class _Tiling(NamedTuple):
     columns: int  # The columns of the result that a thread sums.
     keys: int  # How many are in workgroup memory at once, with their values.
     element: Any  # The type in which they lie there.
+
+
+class _Repeats(NamedTuple):
+    """How many consecutive members of the batch share one matrix of each operand."""
+
+    q: vl.u32
+    k: vl.u32
+    v: vl.u32
 
 
 def attention(
@@ -80,21 +88,26 @@ def _attention(
         )
     scale = 1 / math.sqrt(width or 1) if scale is None else real_number("scale", scale)
     batch, dtype = batch_shape(q, k, v), float_dtype(common_dtype(q.dtype, k.dtype, v.dtype))
-    if not (keys and math.prod(shape := (*batch, queries, columns))):
-        return plan.zeros((*batch, queries, columns), dtype)
+    shape = (*batch, queries, columns)
+    if not (keys and math.prod(shape)):
+        return plan.zeros(shape, dtype)
     on_matrix_units = plan.is_simt and is_half(dtype) and q.dtype == k.dtype == v.dtype
     if queries <= _FEW_QUERIES and not (is_causal or on_matrix_units):
         return converted(plan, _attend_by_products(plan, q, k, v, scale, dtype), dtype)
     tiling = _tiling(width, columns, dtype, on_matrix_units=on_matrix_units)
-    widths = tiling.width, tiling.width, rounded_up(columns, tiling.columns)
+    parts = -(-columns // tiling.columns)
+    widths = tiling.width, tiling.width, parts * tiling.columns
     stacks, repeats = zip(*(stacked(plan, it, batch) for it in (q, k, v)), strict=True)
     padded = (resized(plan, it, it.shape[1], to) for it, to in zip(stacks, widths, strict=True))
     result = plan.empty((math.prod(batch), queries, widths[2]), dtype)
     plan.launch(
         _attend_on_matrix_units if on_matrix_units else _attend,
         *(it.ravel() for it in (*padded, result)),
-        *(queries, keys, parts := widths[2] // tiling.columns, *repeats),
-        working_type(dtype).dtype.type(scale / math.log(2)),
+        queries=queries,
+        keys=keys,
+        parts=parts,
+        repeats=_Repeats(*repeats),
+        scale=working_type(dtype).dtype.type(scale / math.log(2)),
         tiling=tiling,
         is_causal=bool(is_causal),
         grid=(-(-queries // _QUERIES), result.shape[0], parts),
@@ -124,7 +137,7 @@ def _tiling(width: int, columns: int, dtype: np.dtype[Any], *, on_matrix_units: 
     columns = rounded_up(-(-columns // parts), _ROUND)
     element = (vl.f16 if dtype == np.float16 else vl.bf16) if on_matrix_units else real
     fitting = _TILE_BYTES // ((width + columns + 2 * _RUN) * element.itemsize)
-    keys = min(1 << fitting.bit_length() - 1, 64 if on_matrix_units else 16)
+    keys = min(1 << fitting.bit_length() - 1, 32 if on_matrix_units else 16)
     return _Tiling(width, columns, keys, element)
 
 
@@ -132,22 +145,15 @@ def _zeros(count: int, real: Any) -> list[Any]:
     return [real(0) for _ in range(count)]
 
 
-def _pairwise(combine: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return combine(_pairwise(combine, values[:half]), _pairwise(combine, values[half:]))
-
-
-def _copy_rows(tile: Any, source: Any, start: int, pitch: int, count: int) -> None:
-    """The workgroup fills a tile with `count` rows. Any further ones repeat the last of those."""
+def _copy_rows(tile: Any, source: Any, start: int, pitch: int, first: int, last: int) -> None:
+    """The workgroup fills a tile with a matrix's rows from `first` on, and repeats the `last`."""
     rows, runs = tile.shape[0], tile.shape[1] // _RUN - 1
     for turn in vl.unroll(range(0, rows * runs, _QUERIES)):
         row, run = divmod(turn + vl.local_id(), runs)
         if turn + _QUERIES <= rows * runs or row < rows:
-            first = start + min(row, count - 1) * pitch + run * _RUN
+            place = start + min(first + row, last) * pitch + run * _RUN
             for n in vl.unroll(range(_RUN)):
-                tile[row, run * _RUN + n] = source[first + n]
+                tile[row, run * _RUN + n] = source[place + n]
 
 
 def _clear_rows(tile: Any, first: int) -> None:
@@ -166,32 +172,31 @@ def _attend_to_keys(
     queries: vl.u32,
     keys: vl.u32,
     parts: vl.u32,
-    q_repeats: vl.u32,
-    k_repeats: vl.u32,
-    v_repeats: vl.u32,
+    repeats: _Repeats,
     scale: Real,
     tiling: vl.Const[_Tiling],
     is_causal: vl.Const[bool],
 ) -> None:
     """Computes one of the `parts` of a row of the result. `scale` is for powers of two."""
-    width, columns, block, element = tiling
+    width, columns, block, element = tiling.width, tiling.columns, tiling.keys, tiling.element
     batch, first_row, pitch = vl.group_id(1), vl.group_id() * _QUERIES, parts * columns
     row, first_column = min(vl.global_id(), queries - 1), vl.group_id(2) * columns
     key_tile = vl.shared((block, width + _RUN), element)
     value_tile = vl.shared((block, columns + _RUN), element)
     query, weights = vl.local(width, element), vl.local(block, Real)
     for c in range(width):
-        query[c] = q[(batch // q_repeats * queries + row) * width + c]
+        query[c] = q[(batch // repeats.q * queries + row) * width + c]
 
     # A hidden key gets the lowest score, and so a weight of 0. `fast_math` rules out an infinity.
     lowest = float(np.finfo(Real.dtype).min)
     top, total, sums = Real(lowest / 2), Real(0), _zeros(columns, Real)
     end = min(first_row + _QUERIES, keys) if is_causal else keys
-    first_key, first_value = batch // k_repeats * keys, batch // v_repeats * keys
+    key_start = batch // repeats.k * keys * width
+    value_start = batch // repeats.v * keys * pitch + first_column
     for step in range((end + block - 1) // block):
-        done = min(step * block, keys - 1)
-        _copy_rows(key_tile, k, (first_key + done) * width, width, keys - done)
-        _copy_rows(value_tile, v, (first_value + done) * pitch + first_column, pitch, keys - done)
+        done = step * block
+        _copy_rows(key_tile, k, key_start, width, done, keys - 1)
+        _copy_rows(value_tile, v, value_start, pitch, done, keys - 1)
         if done + block > keys:  # Even a weight of 0 would make a NaN of an infinite value.
             _clear_rows(value_tile, keys - done)
         vl.barrier()
@@ -205,9 +210,9 @@ def _attend_to_keys(
             scores = [vl.select(done + n > last, lowest, it) for n, it in enumerate(scores)]
 
         # Weights are relative to the top score so far. When that rises, the earlier ones decay.
-        earlier, top = top, max(top, _pairwise(max, scores))
+        earlier, top = top, max(top, pairwise(max, scores))
         decay, powers = vl.exp2(earlier - top), [vl.exp2(it - top) for it in scores]
-        total, sums = total * decay + _pairwise(np.add, powers), [it * decay for it in sums]
+        total, sums = total * decay + pairwise(np.add, powers), [it * decay for it in sums]
         for n, it in enumerate(powers):
             weights[n] = it
         for n in range(block):
@@ -220,5 +225,5 @@ def _attend_to_keys(
             out[(batch * queries + row) * pitch + first_column + c] = it * inverse
 
 
-_attend = vy.kernel(_attend_to_keys, workgroup=_QUERIES)
-_attend_on_matrix_units = vy.kernel(_attend_to_keys, workgroup=_QUERIES, fast_math=True)
+_attend = vy.kernel(workgroup=_QUERIES)(_attend_to_keys)
+_attend_on_matrix_units = vy.kernel(workgroup=_QUERIES, fast_math=True)(_attend_to_keys)

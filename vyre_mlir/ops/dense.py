@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,14 @@ def real_number(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise DtypeError(f"`{name}` is {value!r:.40}", fix="give a number")
     return float(value)
+
+
+def pairwise(combine: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
+    """In a kernel, combines values in a balanced tree."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return combine(pairwise(combine, values[:half]), pairwise(combine, values[half:]))
 
 
 def rounded_up(size: int, multiple: int) -> int:

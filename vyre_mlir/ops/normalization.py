@@ -2,20 +2,43 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.ops.checks import ShapeError, checked_axis
-from vyre_mlir.ops.dense import float_dtype, real_number, working_type
+from vyre_mlir.ops.dense import float_dtype, pairwise, real_number, working_type
+from vyre_mlir.ops.elements import transposed
 from vyre_mlir.ops.frame import AnyArray, operation
 from vyre_mlir.ops.plan import Operand, Plan
 from vyre_mlir.runtime.device import DeviceLike
 
 Real = TypeVar("Real", vl.f32, vl.f64)
-Line = tuple[int, ...]  # The indices of a row or a column. Its elements lie along the second axis.
+# A row or a column: its first index, the distance between its elements, and a strand's length.
+Line = tuple[int, int, int]
+
+_STRANDS = 4
+_LONGEST_COLUMN = 256  # On a GPU, longer ones are worth turning into rows.
+
+
+class _Reading(NamedTuple):
+    """A line is cut into equal *strands*, and each step of a loop takes an element of each."""
+
+    strands: int
+    real: Any  # The type of the arithmetic.
+
+    def places(self, line: Line, k: int) -> list[int]:
+        first, stride, steps = line
+        return [first + (strand * steps + k) * stride for strand in range(self.strands)]
+
+    def elements(self, x: Any, line: Line, k: int) -> list[Any]:
+        return [self.real(x[place]) for place in self.places(line, k)]
+
+
+def _reading(length: int, dtype: np.dtype[Any]) -> _Reading:
+    return _Reading(1 if length % _STRANDS else _STRANDS, working_type(float_dtype(dtype)))
 
 
 def softmax(
@@ -58,15 +81,15 @@ def rms_norm(
 
 @operation
 def softmax_(plan: Plan, x: Operand, *, axis: int | None) -> Operand:
-    result = plan.empty(x.shape, float_dtype(x.dtype))
     lines = x.reshape(1, x.size, 1) if axis is None else x.around(checked_axis(axis, x.ndim))
     outer, length, inner = lines.shape
-    kernel, shape = (
-        (_softmax_rows, (outer, length)) if inner == 1 else (_softmax_columns, lines.shape)
-    )
+    if inner > 1 and length > _LONGEST_COLUMN and plan.is_simt:
+        rows = softmax_.plan(plan, transposed(plan, lines), axis=-1)
+        return transposed(plan, rows).reshape(*x.shape)
+    result, reading = plan.empty(x.shape, float_dtype(x.dtype)), _reading(length, x.dtype)
     if x.size:
-        real = working_type(result.dtype)
-        plan.launch(kernel, x.reshape(*shape), result.reshape(*shape), real, threads=outer * inner)
+        steps, threads = length // reading.strands, outer * inner
+        plan.launch(_softmax, x, result, steps, inner, reading, inner > 1, threads=threads)
     return result
 
 
@@ -104,51 +127,56 @@ def _normalized(
                 fix=f"give it the shape of the last axes of `x`, such as {row}",
             )
     result = plan.empty(x.shape, float_dtype(x.dtype))
-    offset = working_type(result.dtype).dtype.type(real_number("eps", eps))
+    reading = _reading(length := math.prod(row), x.dtype)
+    offset = reading.real.dtype.type(real_number("eps", eps))
     if x.size:
-        rows = x.size // math.prod(row), math.prod(row)
         plan.launch(
-            _normalize_rows,
-            x.reshape(*rows),
-            *((it or plan.empty(0, result.dtype)).ravel() for it in (weight, bias)),
+            _normalize,
+            x,
+            *(it or plan.empty(0, result.dtype) for it in (weight, bias)),
+            result,
+            length // reading.strands,
             offset,
-            result.reshape(*rows),
+            reading=reading,
             is_centred=is_centred,
             has_weight=weight is not None,
             has_bias=bias is not None,
+            threads=x.size // length,
         )
     return result
 
 
-def _at(line: Line, k: int) -> tuple[int, ...]:
-    return (line[0], k, line[1]) if len(line) > 1 else (line[0], k)
-
-
-def _sum(term: Callable[..., Any], x: Any, line: Line, origin: Any, bound: Any, real: Any) -> Any:
+def _sum(
+    term: Callable[..., Any], x: Any, line: Line, origin: Any, bound: Any, reading: _Reading
+) -> Any:
     """The sum of `term(element, origin)` along a line. No term may be far above 4 times `bound`.
 
-    An f32 is added as a whole number of tiny units. That sum is exact, so it has the same bits
-    however the optimiser divides it among threads. An f64 has too many digits, and goes in order.
+    The steps of an f32 sum are added as whole numbers of a tiny unit. That is exact, so the bits do
+    not depend on how the optimiser divides the loop. An f64 has too many digits, and goes in order.
     """
-    count = x.shape[1]
-    if real is vl.f64:
+    _, _, steps = line
+    if reading.real is vl.f64:
         total = vl.f64(0)
-        for k in range(count):
-            total += term(real(x[_at(line, k)]), origin)
+        for k in range(steps):
+            total += sum(term(it, origin) for it in reading.elements(x, line, k))
         return total
     unit = min(bound, vl.f32(2.0**126))  # The inverse of a larger number would be flushed.
-    inverse, steps = 1 / unit, vl.exp2(vl.f32(26 + vl.clz(count)))  # The total stays below 2⁶³.
+    inverse, parts = 1 / unit, vl.exp2(vl.f32(24 + vl.clz(steps)))  # The total is below 2⁶³.
     whole = vl.i64(0)
-    for k in range(count):
-        whole += vl.i64(term(real(x[_at(line, k)]), origin) * inverse * steps)
-    return vl.f32(whole) / steps * unit if vl.isfinite(bound) else bound
+    for k in range(steps):
+        step = pairwise(np.add, [term(it, origin) for it in reading.elements(x, line, k)])
+        whole += vl.i64(step * inverse * parts)
+    return vl.f32(whole) / parts * unit if vl.isfinite(bound) else bound
 
 
-def _farthest(x: Any, line: Line, origin: Any) -> Any:
-    """The largest distance of an element from `origin`. The bits of a NaN are larger than any."""
-    bits = vl.u32(0)
-    for k in range(x.shape[1]):
-        bits = max(bits, vl.bitcast(vl.f32(x[_at(line, k)] - origin), vl.u32) & 0x7FFF_FFFF)
+def _farthest(x: Any, line: Line, origin: Any, reading: _Reading) -> Any:
+    """A bound on the elements' distances from `origin`, which is NaN if any of those is."""
+    (_, _, steps), bits = line, vl.u32(0)
+    for k in range(steps):
+        distances = pairwise(
+            np.add, [abs(_distance(it, origin)) for it in reading.elements(x, line, k)]
+        )
+        bits = max(bits, vl.bitcast(vl.f32(distances), vl.u32))  # Those of a NaN are the largest.
     return vl.bitcast(bits, vl.f32)
 
 
@@ -167,49 +195,57 @@ def _square(element: Any, origin: tuple[Any, ...]) -> Any:
     return np.square(_distance(element, origin))
 
 
-def _softmax_line(x: Any, out: Any, line: Line, real: Any) -> None:
-    top, nans = real(-math.inf), 0
-    for k in range(x.shape[1]):
-        element = real(x[_at(line, k)])
-        top, nans = max(top, element), nans + int(vl.isnan(element))
-    total = _sum(_power, x, line, top, real(1), real)
-    inverse = real(math.nan) if nans or vl.isinf(top) else 1 / total
-    for k in range(x.shape[1]):
-        out[_at(line, k)] = _power(real(x[_at(line, k)]), top) * inverse
+@vy.kernel
+def _softmax(
+    x: vl.Array,
+    out: vl.Array,
+    steps: vl.u32,
+    inner: vl.u32,
+    reading: vl.Const,
+    has_inner: vl.Const[bool],
+) -> None:
+    """`inner` is the size of the axes behind that of the softmax."""
+    stride = inner if has_inner else 1
+    row, column = divmod(vl.global_id(), stride) if has_inner else (vl.global_id(), 0)
+    line = row * reading.strands * steps * stride + column, stride, steps
+    top, nans = reading.real(-math.inf), 0
+    for k in range(steps):
+        greatest = pairwise(np.maximum, reading.elements(x, line, k))
+        top, nans = max(top, greatest), nans + int(vl.isnan(greatest))
+    total = _sum(_power, x, line, top, reading.real(1), reading)
+    inverse = reading.real(math.nan) if nans or vl.isinf(top) else 1 / total
+    for k in range(steps):
+        for place in vl.unroll(reading.places(line, k)):
+            out[place] = _power(reading.real(x[place]), top) * inverse
 
 
 @vy.kernel
-def _softmax_rows(x: vl.Array[Any, 2], out: vl.Array[Any, 2], real: vl.Const) -> None:
-    _softmax_line(x, out, (vl.global_id(),), real)
-
-
-@vy.kernel
-def _softmax_columns(x: vl.Array[Any, 3], out: vl.Array[Any, 3], real: vl.Const) -> None:
-    _softmax_line(x, out, divmod(vl.global_id(), x.shape[2]), real)
-
-
-@vy.kernel
-def _normalize_rows(
-    x: vl.Array[Any, 2],
+def _normalize(
+    x: vl.Array,
     weight: vl.Array,
     bias: vl.Array,
+    out: vl.Array,
+    steps: vl.u32,
     eps: Real,
-    out: vl.Array[Any, 2],
+    reading: vl.Const,
     is_centred: vl.Const[bool],
     has_weight: vl.Const[bool],
     has_bias: vl.Const[bool],
 ) -> None:
-    row, count = vl.global_id(), x.shape[1]
+    count = reading.strands * steps
+    line = vl.global_id() * count, 1, steps
     # Distances from one of its elements stay accurate in a row that lies far from zero.
-    first = Real(x[row, 0] if is_centred else 0)
-    spread = _farthest(x, (row,), first)
-    mean = (first, _sum(_distance, x, (row,), (first,), spread, Real) / count) if is_centred else ()
-    variance = _sum(_square, x, (row,), mean, spread * spread, Real) / count
+    mean = (Real(x[line[0]]),) if is_centred else ()
+    spread = _farthest(x, line, mean, reading)
+    if is_centred:
+        mean = mean[0], _sum(_distance, x, line, mean, spread, reading) / count
+    variance = _sum(_square, x, line, mean, spread * spread, reading) / count
     scale = 1 / vl.sqrt(variance + eps)
-    for k in range(count):
-        value = _distance(Real(x[row, k]), mean) * scale
-        if has_weight:
-            value *= Real(weight[k])
-        if has_bias:
-            value += Real(bias[k])
-        out[row, k] = value
+    for k in range(steps):
+        for column in vl.unroll(reading.places((0, 1, steps), k)):
+            value = _distance(Real(x[line[0] + column]), mean) * scale
+            if has_weight:
+                value *= Real(weight[column])
+            if has_bias:
+                value += Real(bias[column])
+            out[line[0] + column] = value

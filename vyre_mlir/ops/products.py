@@ -1,12 +1,13 @@
 """`matmul` and `csr_matmul`, each as a thread for each element of the result."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
+from vyre_mlir.jit.function import KernelFunction
 from vyre_mlir.ops.checks import DtypeError, ShapeError
 from vyre_mlir.ops.dense import (
     batch_shape,
@@ -26,6 +27,19 @@ _HALVES_PER_LOAD = 8  # Matrix units take rows of whole loads.
 _LEAST_SIDE = 32  # A smaller matrix would leave most of those units idle.
 _ENOUGH_SUMS, _SHORTEST_PART, _MOST_PARTS = 1 << 18, 256, 4096
 _ENOUGH_ROWS = 1024  # Of a matrix by a vector, in which many threads share the loads of each row.
+
+
+class _Sizes(NamedTuple):
+    """Those of a stack of products, in elements."""
+
+    rows: vl.u32
+    columns: vl.u32
+    depth: vl.u32  # The length of a row of `a`.
+    length: vl.u32  # That of a sum.
+    a_step: vl.u32  # The distance from one factor to the next.
+    b_step: vl.u32
+    a_repeats: vl.u32  # How many consecutive products share a factor.
+    b_repeats: vl.u32
 
 
 def matmul(
@@ -58,10 +72,8 @@ def csr_matmul(
 def matmul_(plan: Plan, a: Operand, b: Operand) -> Operand:
     if not (a.ndim and b.ndim):
         raise ShapeError("an operand has no axes", fix="multiply by a scalar element by element")
-    left, right = (
-        a if a.ndim > 1 else a.reshape(1, a.size),
-        b if b.ndim > 1 else b.reshape(b.size, 1),
-    )
+    left = a if a.ndim > 1 else a.reshape(1, a.size)
+    right = b if b.ndim > 1 else b.reshape(b.size, 1)
     (rows, depth), (height, columns) = left.shape[-2:], right.shape[-2:]
     if depth != height:
         raise ShapeError(
@@ -72,92 +84,94 @@ def matmul_(plan: Plan, a: Operand, b: Operand) -> Operand:
     shape = (*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
     if not (depth and math.prod(shape)):
         return plan.zeros(shape, dtype)
-    (left, left_repeats), (right, right_repeats) = (
-        stacked(plan, it, batch) for it in (left, right)
-    )
+    left, left_repeats = stacked(plan, left, batch)
+    right, right_repeats = stacked(plan, right, batch)
     if left_repeats == 1:  # The matrices that meet the same one are as good as one tall matrix.
         left, right_repeats = left.reshape(right.shape[0], right_repeats * rows, depth), 1
     return _stacked_product(plan, left, right, (left_repeats, right_repeats)).reshape(*shape)
 
 
 def _stacked_product(plan: Plan, a: Operand, b: Operand, repeats: tuple[int, int]) -> Operand:
-    count, rows, depth, columns = a.shape[0] * repeats[0], *a.shape[1:], b.shape[2]
-    dtype, kernel = common_dtype(a.dtype, b.dtype), _multiply
-    if plan.is_simt and is_half(dtype) and a.dtype == b.dtype and min(rows, columns) >= _LEAST_SIDE:
-        depth, width = (rounded_up(it, _HALVES_PER_LOAD) for it in (depth, columns))
-        a, b = resized(plan, a, rows, depth), resized(plan, b, depth, width)
-        kernel = _multiply_on_matrix_units
-    elif is_half(dtype) and not plan.is_simt and min(rows, columns) >= _LEAST_SIDE:
-        a, b = (converted(plan, it, np.float32) for it in (a, b))  # Once, and not for each use.
-        return converted(plan, _stacked_product(plan, a, b, repeats), dtype)
-    result = plan.empty((count, rows, b.shape[2]), dtype)
-    parts = _parts(result, depth)
-    length = depth // parts // _HALVES_PER_LOAD * _HALVES_PER_LOAD if parts > 1 else depth
-    number = working_type(dtype)
-    sums = plan.empty((depth // length, *result.shape[1:]), number.dtype) if parts > 1 else result
-    steps = (length, length * b.shape[2]) if parts > 1 else (rows * depth, depth * b.shape[2])
+    """A large product of halves is first put in the form that the device is quickest with."""
+    (rows, depth), columns = a.shape[1:], b.shape[2]
+    if not (is_half(a.dtype) and a.dtype == b.dtype and min(rows, columns) >= _LEAST_SIDE):
+        return _product(plan, _multiply, a, b, repeats)
+    if not plan.is_simt:
+        left, right = (converted(plan, it, np.float32) for it in (a, b))
+        return converted(plan, _product(plan, _multiply, left, right, repeats), a.dtype)
+    depth, width = (rounded_up(it, _HALVES_PER_LOAD) for it in (depth, columns))
+    left, right = resized(plan, a, rows, depth), resized(plan, b, depth, width)
+    padded = _product(plan, _multiply_on_matrix_units, left, right, repeats)
+    return resized(plan, padded, rows, columns)
+
+
+def _product(
+    plan: Plan, kernel: KernelFunction, a: Operand, b: Operand, repeats: tuple[int, int]
+) -> Operand:
+    (rows, depth), columns = a.shape[1:], b.shape[2]
+    result = plan.empty((a.shape[0] * repeats[0], rows, columns), common_dtype(a.dtype, b.dtype))
+    number, length = working_type(result.dtype), _part_length(result, depth)
+    out, steps = result, (rows * depth, depth * columns)
+    if length < depth:  # The parts of the sums are a stack of products too.
+        out, steps = (
+            plan.empty((depth // length, rows, columns), number),
+            (length, length * columns),
+        )
     plan.launch(
         kernel,
-        *(it.ravel() for it in (a, b, sums)),
-        *(rows, b.shape[2], depth, length, *steps, *repeats),
+        *(it.ravel() for it in (a, b, out)),
+        sizes=_Sizes(rows, columns, depth, length, *steps, *repeats),
         number=number,
-        has_axis=tuple(size > 1 for size in sums.shape),
-        repeats=tuple(it > 1 for it in repeats),
-        threads=sums.size,
+        has_axis=tuple(size > 1 for size in out.shape),
+        is_repeated=tuple(it > 1 for it in repeats),
+        threads=out.size,
     )
-    if parts > 1:
+    if length < depth:
         matrices = (it.reshape(*it.shape[1:]) for it in (a, b, result))
-        plan.launch(_add_parts, sums, length, *matrices, threads=result.size)
-    return resized(plan, result, rows, columns)
+        plan.launch(_add_parts, out, length, *matrices, threads=result.size)
+    return result
 
 
-def _parts(result: Operand, depth: int) -> int:
-    """Into how many parts each sum is cut, if there are too few sums to fill a GPU.
+def _part_length(result: Operand, depth: int) -> int:
+    """Sums are cut into parts if there are too few of them to fill a GPU.
 
     Only the shapes decide, so that the result is the same on every device.
     """
     count, rows, columns = result.shape
-    if count > 1 or (columns == 1 and rows >= _ENOUGH_ROWS):
-        return 1
-    return max(min(_ENOUGH_SUMS // result.size, depth // _SHORTEST_PART, _MOST_PARTS), 1)
+    parts = min(_ENOUGH_SUMS // result.size, depth // _SHORTEST_PART, _MOST_PARTS)
+    if parts < 2 or count > 1 or (columns == 1 and rows >= _ENOUGH_ROWS):
+        return depth
+    return depth // parts // _HALVES_PER_LOAD * _HALVES_PER_LOAD
 
 
 def _product_element(
     a: vl.Array,
     b: vl.Array,
     out: vl.Array,
-    rows: vl.u32,
-    columns: vl.u32,
-    depth: vl.u32,
-    length: vl.u32,
-    a_step: vl.u32,
-    b_step: vl.u32,
-    a_repeats: vl.u32,
-    b_repeats: vl.u32,
+    sizes: _Sizes,
     number: vl.Const,
-    has_axis: vl.Const[tuple],
-    repeats: vl.Const[tuple],
+    has_axis: vl.Const,
+    is_repeated: vl.Const,
 ) -> None:
-    """Computes an element of a stack of products, whose factors start a step after the last ones.
-
-    An axis of length 1 is left out, so that the optimiser schedules only the others.
-    """
-    width = columns if has_axis[2] else 1
-    rest, column = divmod(vl.global_id(), columns) if has_axis[2] else (vl.global_id(), 0)
-    batch, row = (rest, 0) if not has_axis[1] else divmod(rest, rows) if has_axis[0] else (0, rest)
-    left = (batch // a_repeats if repeats[0] else batch) * a_step + row * depth
-    right = (batch // b_repeats if repeats[1] else batch) * b_step + column
+    """An axis of length 1 is left out, so that the optimiser schedules only the others."""
+    i, (has_batch, has_rows, has_columns) = vl.global_id(), has_axis
+    rest, column = divmod(i, sizes.columns) if has_columns else (i, 0)
+    batch, row = (divmod(rest, sizes.rows) if has_batch else (0, rest)) if has_rows else (rest, 0)
+    left = (
+        batch // sizes.a_repeats if is_repeated[0] else batch
+    ) * sizes.a_step + row * sizes.depth
+    right = (batch // sizes.b_repeats if is_repeated[1] else batch) * sizes.b_step + column
     # With a vector memory is the limit, and threads that share a sum pass on whole products.
-    is_fused = has_axis[1] and has_axis[2] and number in (vl.f32, vl.f64)
-    total = number(0)
-    for k in range(length):
-        x, y = number(a[left + k]), number(b[right + k * width])
+    is_fused = has_rows and has_columns and number in (vl.f32, vl.f64)
+    total, pitch = number(0), sizes.columns if has_columns else 1
+    for k in range(sizes.length):
+        x, y = number(a[left + k]), number(b[right + k * pitch])
         total = vl.fma(x, y, total) if is_fused else total + x * y
-    out[vl.global_id()] = out.dtype(total)
+    out[i] = out.dtype(total)
 
 
 _multiply = vy.kernel(_product_element)
-_multiply_on_matrix_units = vy.kernel(_product_element, fast_math=True)
+_multiply_on_matrix_units = vy.kernel(fast_math=True)(_product_element)
 
 
 @vy.kernel
@@ -196,13 +210,11 @@ def _csr_matmul(
             fix=f"give a vector or a matrix with {columns or 'enough'} rows",
         )
     result = plan.empty((indptr.size - 1, *x.shape[1:]), common_dtype(data.dtype, x.dtype))
-    arrays = data, indices, indptr
+    arrays, number = (data, indices, indptr), working_type(result.dtype)
     if result.size == indptr.size - 1:
-        plan.launch(_csr_by_vector, *arrays, x.ravel(), result.ravel(), working_type(result.dtype))
+        plan.launch(_csr_by_vector, *arrays, x.ravel(), result.ravel(), number)
     else:
-        plan.launch(
-            _csr_by_matrix, *arrays, x, result, working_type(result.dtype), threads=result.size
-        )
+        plan.launch(_csr_by_matrix, *arrays, x, result, number, threads=result.size)
     return result
 
 
