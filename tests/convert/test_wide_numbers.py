@@ -188,12 +188,14 @@ def test_messages_show_wide_values_in_full(device, capsys):
     subject = program(
         Print("{} {} {} {}\n", (whole, GID, real, Convert(U64, whole))),
         store("out", Index("out", (whole,), (Expr.u32(4),)), load("out", 1)),
-        size=1,
+        size=2,
         read={"a": I64, "b": F64},
         change={"out": U32},
     )
     kernel, out = vy.compile(subject, device), np.arange(4, dtype=np.uint32)
-    assert kernel.run({"a": np.int64([3]), "b": np.r_[0.1 + 0.2], "out": out}, 1)["out"][3] == 1
-    assert capsys.readouterr().out == "3 0 0.30000000000000004 3\n"
+    assert (
+        kernel.run({"a": np.int64([3, 2]), "b": np.r_[0.1 + 0.2, 1], "out": out}, 1)["out"][3] == 1
+    )
+    assert capsys.readouterr().out == "3 0 0.30000000000000004 3\n2 1 1.0 2\n"
     with pytest.raises(vy.KernelFault, match=f"{2 - 2**40}"):
         kernel.run({"a": np.int64([2 - 2**40]), "b": np.r_[0.0], "out": out}, 1)

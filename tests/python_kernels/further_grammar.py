@@ -214,6 +214,12 @@ SHARED_UPDATES = {
     **dict.fromkeys(("i64", "u64"), _SHARED_LONGS),
 }
 
+PRINTS = {
+    "print($id, $long, $ulong)": 2,
+    "print(f'{$double} and {$long:#x} at {$id}')": 2,
+    "assert $long != 3, f'got {$double:.3e} and {$ulong}'": 1,
+}
+
 # What may stand around a barrier. In the last, the threads may disagree.
 AROUND_BARRIERS = {
     "for _ in range(($uniform) % 3):": 4,

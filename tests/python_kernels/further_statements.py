@@ -30,6 +30,12 @@ def _any_width(scope, _):
     return result(scope, sort, fill(scope, form, None, 1))
 
 
+def _print(scope, _):
+    if not scope.module.is_wide:
+        return output(scope)
+    return [fill(scope, pick(scope, further_grammar.PRINTS), None, 0)]
+
+
 def assignment(scope, _=None):
     text = value(scope, sort := scope.further_sort())
     return [f"{scope.bind(sort)} = {text}"]
@@ -139,6 +145,7 @@ def exchange(scope, nesting=1):
 statements.SIMPLE |= {
     output: 8,
     _any_width: 2,
+    _print: 1,
     assignment: 8,
     _changed_variable: 6,
     _changed_element: 4,

@@ -89,7 +89,7 @@ def _up_to_last_open_loop(ops: list[ir.Operation]) -> list[ir.Operation]:
 
 
 def _printed_words(op: ir.Operation) -> int:
-    return sum(2 if kind_of(value.type) in (U64, *NATIVE) else 1 for value in op.operands)
+    return sum(2 if kind_of(value.type) in (U64, *NATIVE) else 1 for value in op.opview.values)
 
 
 class Survey:

@@ -15,7 +15,7 @@ from vyre_mlir.lowering.analysis.effects import (
     LOADS,
     WORDS,
     accessed_buffers,
-    is_workgroup_memory,
+    is_storage,
     ops_with,
     written_buffers,
 )
@@ -109,9 +109,7 @@ def _describe_code(stage: ir.Operation) -> tuple[object, ...] | None:
     """
 
     def storage(buffers: set[ir.Value]) -> set[object]:
-        return {
-            binding_of(definition(words)) for words in buffers if not is_workgroup_memory(words)
-        }
+        return {binding_of(definition(words)) for words in buffers if is_storage(words)}
 
     loaded = storage(accessed_buffers(stage, *LOADS))
     if any(loaded & storage(written_buffers(other)) for other in stages_of(stage.parent)):
