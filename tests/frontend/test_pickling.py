@@ -103,6 +103,28 @@ if __name__ == "__main__":
     assert done.stdout == f"{EXPECTED}\n", done.stderr
 
 
+def test_cloudpickle_carries_the_source_of_a_structs_methods(tmp_path):
+    names = run_cell("""
+        from typing import NamedTuple
+        class Length(NamedTuple):
+            metres: float
+            def __neg__(self):
+                return self._replace(metres=-self.metres)
+            @property
+            def doubled(self):
+                return 2 * self.metres
+        class Rod(NamedTuple):
+            length: Length
+        @vy.kernel
+        def k(rods: vl.Array[Rod]):
+            rods[0].length.metres = (-rods[0].length).doubled
+        rods = np.ones(1, vl.dtype(Rod))
+    """)
+    (tmp_path / "k").write_bytes(cloudpickle.dumps((names["k"], names["rods"])))
+    script = "import pickle; k, a = pickle.load(open('k', 'rb')); k.interpret(a); print(a.item())"
+    assert python("-c", script, cwd=tmp_path).stdout == "((-2.0,),)\n"
+
+
 def test_cloudpickle_carries_the_source_of_a_kernel_and_of_its_helpers(tmp_path):
     source = "from __future__ import annotations\nSECRET = 'unrelated'\n" + KERNELS + FACTORY
     names = run_cell(source, run_cell("__name__ = '__main__'"))

@@ -12,11 +12,14 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from vyre_mlir.frontend.bytecode import nested_code
+from vyre_mlir.frontend.parameters import Array
+from vyre_mlir.frontend.records import Record, is_struct
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "vyre_mlir"}
 _MOST_OBJECTS = 2000
 _MOST_FUNCTIONS = 200
 _MOST_ITEMS = 1024
+_LEADS_TO: dict[type, str] = {Array: "element", Record: "cls", property: "fget"}
 
 
 def is_library(module: object) -> bool:
@@ -53,9 +56,13 @@ def functions_reached(roots: Iterable[Any]) -> list[FunctionType]:
                 pending += _used_by(value, own)
             elif kind in (MethodType, staticmethod, classmethod):
                 pending += value.__func__, getattr(value, "__self__", None)
+            elif kind in _LEADS_TO:
+                pending.append(getattr(value, _LEADS_TO[kind]))
             elif kind is not ModuleType or not _is_foreign(vars(value), home):
                 pending += itertools.islice(_items(value), _MOST_ITEMS)
                 holders.append((value, _attribute_names(value)))
+                if issubclass(kind, type) and is_struct(value):
+                    pending += _struct_members(value)
         for holder, unasked in holders:
             pending += (_attribute(holder, name) for name in names & unasked)
             unasked -= names
@@ -72,9 +79,18 @@ def _used_by(function: FunctionType, names: set[str]) -> Iterator[Any]:
     module = function.__globals__
     yield from (module[name] for name in names & module.keys())
     yield function.__defaults__, function.__kwdefaults__
+    with suppress(Exception):  # From Python 3.14, this is when they are evaluated.
+        yield function.__annotations__
     for cell in function.__closure__ or ():
         with suppress(ValueError):
             yield cell.cell_contents
+
+
+def _struct_members(cls: type) -> Iterator[Any]:
+    """What a kernel may use without naming it: a struct's operators, and its fields' types."""
+    for base in cls.__mro__:
+        yield vars(base).get("__annotations__")
+        yield from (it for name, it in vars(base).items() if name.startswith("__") and callable(it))
 
 
 def _items(value: Any) -> Iterable[Any]:
