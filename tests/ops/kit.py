@@ -63,10 +63,11 @@ def assert_same(ours, theirs):
 
 def check(name, *args, device=None, **kwargs):
     """Our function gives what NumPy's does, or raises an error of the same kind."""
+    if name == "argsort":
+        kwargs["stable"] = True
     try:
         with warnings.catch_warnings(action="ignore"):
-            stable = {"stable": True} if name == "argsort" else {}
-            theirs = getattr(np, name)(*args, **kwargs, **stable)
+            theirs = getattr(np, name)(*args, **kwargs)
     except (ValueError, TypeError, IndexError) as error:
         with pytest.raises(type(error), match=f"^{name}: .*Fix") as raised:
             getattr(ops, name)(*args, **kwargs, device=device)

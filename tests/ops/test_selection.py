@@ -94,6 +94,13 @@ def test_each_bin_sums_its_weights_accurately_at_its_own_scale():
     assert_same(sums[5:], np.array([math.inf, -math.inf, math.nan, math.nan, math.inf]))
 
 
+@pytest.mark.parametrize("name", ["sum", "sort", "nonzero", "bincount"])
+def test_what_holds_no_numbers_is_refused(name):
+    for wrong in None, "text", [1j], [[1], [2, 3]], {}:
+        with pytest.raises(vy.InputError, match="Fix"):
+            getattr(ops, name)(wrong, device="cpu")
+
+
 def test_a_graph_needs_the_size():
     graph = vy.Graph()
     x = graph.array("x", 5, np.int32)

@@ -8,14 +8,16 @@
 
     _scale(array, factor=2.0, out=None, device=None)
 
-The positional arguments are arrays or None, and the others are settings. The function sees only
-shapes and dtypes, so it runs once for each combination of those and of the settings.
+The positional arguments are arrays, or None if so annotated, and the others are settings. The
+function sees only shapes and dtypes, so it runs once for each combination of those and of the
+settings.
 """
 
 from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -124,6 +126,7 @@ class Operation:
 
     def __init__(self, plan: Planner) -> None:
         self.plan, self.name = plan, plan.__name__.strip("_")
+        _, *self._parameters = inspect.signature(plan).parameters.values()
         self._runners: dict[object, Runner] = {}
 
     @takes_tensors
@@ -150,6 +153,9 @@ class Operation:
     def trace(self, arrays: Sequence[AnyArray], settings: dict[str, Any], is_simt: bool) -> Traced:
         plan = Plan(is_simt)
         operands = [None if it is None else plan.empty(it.shape, it.dtype) for it in arrays]
+        for it, parameter in zip(operands, self._parameters, strict=False):
+            if it is None and "None" not in str(parameter.annotation):
+                raise DtypeError("None is given for an array", fix="give an array")
         for it in plan.arrays:
             checked_dtype(it.dtype)
         taken = set(range(inputs := len(plan.arrays)))

@@ -33,7 +33,7 @@ def sum(
     device: Where = None,
 ) -> Any:
     """The sum of all elements, or along some axes. A float sum has the same bits everywhere."""
-    dtype = dtype if out is None else asked_dtype(as_array(a).dtype, dtype, out)
+    dtype = dtype if out is None or a is None else asked_dtype(as_array(a).dtype, dtype, out)
     return reductions.sum_(a, axis=axis, dtype=dtype, keepdims=keepdims, out=out, device=device)
 
 
@@ -100,19 +100,33 @@ def cumsum(
     device: Where = None,
 ) -> Any:
     """The running sums of all elements, or along an axis. Floats have the same bits everywhere."""
-    dtype = dtype if out is None else asked_dtype(as_array(a).dtype, dtype, out)
+    dtype = dtype if out is None or a is None else asked_dtype(as_array(a).dtype, dtype, out)
     return scans.cumsum_(a, axis=axis, dtype=dtype, out=out, device=device)
 
 
-def sort(a: AnyArray, axis: int | None = -1, *, out: AnyArray = None, device: Where = None) -> Any:
-    """A sorted copy, with −0.0 before 0.0 and NaNs at the end."""
+def sort(
+    a: AnyArray,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    out: AnyArray = None,
+    device: Where = None,
+) -> Any:
+    """A sorted copy, with −0.0 before 0.0 and NaNs at the end, whatever the `kind`."""
     return sorting.sort_(a, axis=axis, out=out, device=device)
 
 
 def argsort(
-    a: AnyArray, axis: int | None = -1, *, out: AnyArray = None, device: Where = None
+    a: AnyArray,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    out: AnyArray = None,
+    device: Where = None,
 ) -> Any:
-    """The positions that would sort the array. Equal elements keep their order."""
+    """The positions that would sort the array. It is stable, whatever the `kind`."""
     return sorting.argsort_(a, axis=axis, out=out, device=device)
 
 
@@ -189,7 +203,7 @@ def bincount(
     if size is not None:
         return counting.bincount_(x, weights, size=size, out=out, device=device)
 
-    def exactly(x: Array, weights: Array | None) -> Any:
+    def exactly(x: Array, weights: Array | None = None) -> Any:
         counting.check_values(x.shape, x.dtype)
         # As unsigned words, negative values are the greatest, so one pass also finds those.
         greatest = int(max(x.view(f"u{x.dtype.itemsize}"))) if x.size else -1
@@ -198,11 +212,12 @@ def bincount(
         length = builtins.max(greatest + 1, checked_size("minlength", minlength))
         return counting.bincount_(x, weights, size=length, out=out)
 
+    arrays = [as_array(x)]
     if weights is not None:  # Their sums need f64, which not every device has.
-        arrays = [as_array(x), as_array(weights)]
+        arrays.append(as_array(weights))
         programs = functools.partial(counting.bincount_.programs, arrays, {"size": 1})
         device = device_for([*arrays, out], device, programs)
-    return _sized_by_data("bincount", exactly, [x, weights], out, device)
+    return _sized_by_data("bincount", exactly, arrays, out, device)
 
 
 def _sized_by_data(
@@ -217,10 +232,9 @@ def _sized_by_data(
                 fix="give `size=`",
             )
         for it in arrays:
-            if it is not None:
-                checked_dtype(it.dtype)
+            checked_dtype(getattr(it, "dtype", object))
         home = device_for([*arrays, out], device)
-        result = run(*(None if it is None else on_device(it, home) for it in arrays))
+        result = run(*(on_device(it, home) for it in arrays))
     except InputError as error:
         raise (error if error.place else error.within(name)) from None
     if out is not None or any(isinstance(it, Array) for it in arrays):

@@ -137,7 +137,7 @@ def searchsorted_(
     plan: Plan, x: Operand, values: Operand, sorter: Operand | None, *, side: str
 ) -> Operand:
     check_vector("a", x.shape)
-    if side not in ("left", "right"):
+    if str(side) not in ("left", "right"):
         raise ShapeError(f"`side` is {side!r:.40}", fix="give 'left' or 'right'")
     if sorter is not None:
         fix = "give the result of `argsort(a)`"
