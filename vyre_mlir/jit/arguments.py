@@ -48,7 +48,8 @@ class ArrayParameters:
                 f"{type(value).__name__}",
                 "pass a NumPy array or a `vy.Array`",
             )
-        return array.dtype
+        dtype: np.dtype[Any] = array.dtype
+        return dtype
 
     def checked(
         self, variant: Variant, given: Sequence[Any], resident: Any
