@@ -107,8 +107,6 @@ def scatter(
     )
     memory.store_lanes(indices, build.constant(last_row), None, first)
 
-    def visit(lane: ir.Value) -> None:
-        values = memory.load_lanes(rows, build.mul(lane, span), None, span)
-        side_by_side(kind, words, build.read(indices, build.add(lane, last_row)), values)
-
-    build.loop(0, width, visit)
+    for lane in range(width):  # A loop's own instructions would cost as much as an update does.
+        values = memory.load_lanes(rows, build.constant(lane * span), None, span)
+        side_by_side(kind, words, build.read(indices, last_row + lane), values)

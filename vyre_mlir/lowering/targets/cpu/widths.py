@@ -20,7 +20,6 @@ _MOST_OPS = 600  # The largest loop body, where an op counts once for each regis
 # The cost for each lane, in scalar ops, of a gather or scatter, and of atomics on different words.
 _GATHERED_LANE, _ATOMIC_LANE = 2, 12
 _BUNDLED_LANE = 3  # The same for a bundle of updates to workgroup memory.
-_FEW_BUNDLES = 2  # Beside more, the guards that guesses would remove cost little.
 _LIGHT_BODY = 48  # Beside more ops than this, testing the guesses for each vector costs little.
 _WAITING = 3  # How much longer a loop takes when the lanes wait for the slowest.
 
@@ -33,7 +32,6 @@ class _VectorCost(OpCount):
 
     def __init__(self, loop: ir.Operation, shapes: Shapes) -> None:
         self._shapes, self._bundles = shapes, accumulating.bundles_in(loop, shapes)
-        self.bundle_count = len(set(map(id, self._bundles.values())))
 
     def price(self, op: ir.Operation) -> int:
         if op.name in ATOMICS and not self._shapes.is_uniform(op.operands[INDEX]):
@@ -72,8 +70,6 @@ def choose(loop: ir.Operation, stage: ir.Operation) -> Versions:
     model = _VectorCost(loop, narrow[0])
     if model.block_cost(body(loop)) * lanes > OPS.cost(loop) * width:
         return []
-    if model.bundle_count > _FEW_BUNDLES:
-        return [Shapes(loop, width)]
     wide = _widest(loop, narrow[0])
     return narrow if wide is None else [wide, *narrow] if wide.may_fail else [wide]
 
