@@ -7,6 +7,7 @@ import pytest
 import vyre_mlir as vy
 from tests.cuda.kit import axpy, double, plus_twice, row_sums
 from tests.runtime.kit import accumulate, compiled
+from vyre_mlir import ops
 
 pytestmark = pytest.mark.torch
 
@@ -110,6 +111,19 @@ def test_an_operation_gives_tensors(torch, device):
     assert plus_twice(x, y, out=x, device=device) is x
     assert x.tolist() == [1, 3, 5, 7, 9, 11, 13]
     assert plus_twice(x[:0], y[:0], device=device).shape == (0,)
+
+
+def test_the_library_agrees_with_pytorch(torch, device):
+    x = torch.randint(0, 4, (33, 7)).float()
+    flat, on = x.ravel(), {"device": device}
+    for found, expected in [
+        (ops.sum(x, **on), x.sum()),
+        (ops.compress(flat > 1, flat, **on), flat[flat > 1]),
+        (ops.matmul(x, x.T, **on), x @ x.T),
+        (ops.matmul(x.bfloat16(), x.T.bfloat16(), **on), (x @ x.T).bfloat16()),
+    ]:
+        assert (found.dtype, found.device) == (expected.dtype, expected.device)
+        assert torch.equal(found, expected)
 
 
 def test_a_graph_and_the_checkers_take_tensors(torch, device):
