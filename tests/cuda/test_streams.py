@@ -167,7 +167,7 @@ def test_threads_launch_on_streams_of_their_own(torch):
     for thread in threads:
         thread.join()
     torch.cuda.synchronize()
-    assert totals.mean(1).tolist() == [0, 200, 400, 600]
+    assert totals.tolist() == [[200 * number] * 1000 for number in range(4)]
 
 
 def test_cupy_runs_on_its_stream_and_in_its_graph():

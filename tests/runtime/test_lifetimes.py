@@ -80,3 +80,12 @@ def test_rounds_of_compile_run_and_drop_leave_memory_and_descriptors_flat(device
     memory, descriptors, threads = map(int, run_python(script, device, ROUNDS).split())
     print(f"{ROUNDS} rounds added {memory:,} bytes")
     assert memory < 8 << 20 and descriptors == threads == 0
+
+
+def test_memory_is_sound_after_the_collector_took_its_array(device):
+    for _ in range(3):
+        cycle = [vy.Array(words(1 << 19), device)]
+        assert np.array_equal(cycle[0], words(1 << 19))
+        cycle.append(cycle)
+        del cycle
+        gc.collect()

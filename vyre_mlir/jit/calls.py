@@ -126,15 +126,20 @@ class Calls:
             options = _Options(self.device(args, kwargs), grid, threads)
         given = signature.bind(args, kwargs)
         arrays = [*itertools.compress(given, self._is_array)]
-        library = library_of(arrays[0]) if arrays else None
-        key: tuple[Any, ...] = (options, *map(library.layout if library else id, arrays))
+        key: tuple[Any, ...]
+        layouts: list[Hashable] = []
+        if arrays and type(arrays[0]) is not Array and (library := library_of(arrays[0])):
+            layouts, addresses = library.describe(arrays)
+            key = (options, *layouts)
+        else:
+            key = (options, *map(id, arrays))
         if signature.constants:
             key += tuple(map(identity, self._constants(given).values()))
         if self._typed_scalars:
             key += tuple([type(given[at]) for at in self._typed_scalars])
         setup = None if recorder.get() else self._setups.get(key)
         if isinstance(setup, TensorSetup):
-            if setup.repeat(given, arrays):
+            if setup.repeat(given, addresses):
                 return
         elif setup and self._repeat(setup, given):
             return
@@ -143,7 +148,7 @@ class Calls:
             if loans:
                 given = [loans.arrays.get(*each) for each in zip(names, given, strict=True)]
             setup = self._launch_anew(given, options, loans)
-        if setup:
+        if setup and (layouts or not loans):
             if len(self._setups) >= _MOST_SETUPS:
                 self._setups.clear()
             self._setups[key] = setup

@@ -35,36 +35,40 @@ class TensorSetup:
         self._variant, self._direct, self._threads = variant, direct, threads
         self._arrays, self._library, self._gpu = arrays, library, gpu
         sizes = [array.nbytes for array in arrays.values()]
-        self._written = [at for at, name in enumerate(arrays) if name in variant.written]
+        written = [at for at, name in enumerate(arrays) if name in variant.written]
+        self._written = [[*variant.packing.arrays][at] for at in written]  # Among the arguments.
+        # With no integer scalar, the words are the same in every call.
+        self._words = None if variant.packing.words else variant.packing.words_of((), arrays)
         # Two tensors overlap if the distance between their addresses lies between these bounds.
         self._pairs = [
-            (written, other, -sizes[other], sizes[written])
-            for written in self._written
+            (one, other, -sizes[other], sizes[one])
+            for one in written
             for other in range(len(sizes))
-            if other > written or other not in self._written
+            if other > one or other not in written
         ]
 
-    def repeat(self, given: Sequence[Any], tensors: Sequence[Tensor]) -> bool:
+    def repeat(self, given: Sequence[Any], addresses: list[int]) -> bool:
         """Launch, and say so, unless these arguments need the checks and copies of a first call."""
-        variant, library = self._variant, self._library
-        addresses = [*map(library.address, tensors)]
         for address in addresses:
             if address % ALIGNMENT or not address:
                 return False
         for written, other, low, high in self._pairs:
             if low < addresses[other] - addresses[written] < high:
                 return False
+        variant, library, words = self._variant, self._library, self._words
         if variant.surroundings.changed():
             return False
-        words = variant.packing.words_of(given, self._arrays)
+        if words is None:
+            words = variant.packing.words_of(given, self._arrays)
         scalars = variant.packing.pack(given, words, self._threads)
-        if variant.packing.words and not variant.launch.allows(self._threads, self._arrays, words):
+        if self._words is None and not variant.launch.allows(self._threads, self._arrays, words):
             return False
         stream = library.stream(self._gpu)
         assert stream
         if not self._direct.start(addresses, scalars, stream, self._allocate):
             return False
-        library.mark_written([tensors[at] for at in self._written])
+        for at in self._written:
+            library.mark_written(given[at])
         return True
 
     def _allocate(self, size: int) -> tuple[int, Tensor]:

@@ -124,7 +124,7 @@ class Loans:
                 else:
                     is_written = isinstance(array, Array) and _may_write(name, array, own, memory)
                 if is_written:
-                    library.mark_written([tensor])
+                    library.mark_written(tensor)
                     break
 
     def new_storage(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Storage | None:

@@ -92,9 +92,12 @@ class Library:
         """The current stream on that device, if the library has such a thing."""
         return None
 
-    def layout(self, tensor: Tensor) -> Hashable:
-        """All that decides how a launch uses it, but for its address. None says nothing."""
-        return None
+    def describe(self, tensors: Sequence[Tensor]) -> tuple[list[Hashable], list[int]]:
+        """All that decides how a launch uses these tensors, and their addresses.
+
+        Both lists are empty if a launch must look closer, as at a value that is no such tensor.
+        """
+        return [], []
 
     def address(self, tensor: Tensor) -> int:
         """Only a library with a current stream is asked for this, or for the next two."""
@@ -121,8 +124,8 @@ class Library:
             return model.__array_namespace__().from_dlpack(array)
         return array
 
-    def mark_written(self, tensors: Sequence[Tensor]) -> None:
-        """Tell the library that they change."""
+    def mark_written(self, tensor: Tensor) -> None:
+        """Tell the library that it changes."""
 
 
 class _Opaque:
@@ -176,14 +179,19 @@ class _Torch(Library):
         stream: int = self._torch._C._cuda_getCurrentRawStream(gpu)
         return stream or dlpack.DEFAULT_STREAM
 
-    def layout(self, tensor: Tensor) -> Hashable:
+    def describe(self, tensors: Sequence[Tensor]) -> tuple[list[Hashable], list[int]]:
+        layouts: list[Hashable] = []
+        addresses = []
         try:
-            if tensor.is_neg() or (tensor.requires_grad and self._tracks_gradients()):
-                return None
-            place = tensor.is_contiguous() and tensor.is_cuda, tensor.get_device()
-            return tensor.__class__, tensor.shape, tensor.dtype, place
+            for it in tensors:
+                is_plain = it.is_cuda and it.is_contiguous() and not it.is_neg()
+                if not is_plain or (it.requires_grad and self._tracks_gradients()):
+                    return [], []
+                layouts += it.shape, it.dtype, it.get_device()
+                addresses.append(it.data_ptr())
         except (AttributeError, RuntimeError):
-            return None
+            return [], []
+        return layouts, addresses
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: int) -> Tensor:
         return self._torch.empty(shape, dtype=self._dtype(dtype), device=f"cuda:{gpu}")
@@ -231,10 +239,15 @@ class _CuPy(Library):
     def stream(self, gpu: int) -> int:
         return int(self._cupy.cuda.get_current_stream(gpu).ptr) or dlpack.DEFAULT_STREAM
 
-    def layout(self, tensor: Tensor) -> Hashable:
-        if not isinstance(tensor, self._cupy.ndarray):
-            return None
-        return tensor.shape, tensor.strides, tensor.dtype, tensor.data.device_id
+    def describe(self, tensors: Sequence[Tensor]) -> tuple[list[Hashable], list[int]]:
+        layouts: list[Hashable] = []
+        addresses = []
+        for it in tensors:
+            if not isinstance(it, self._cupy.ndarray):
+                return [], []
+            layouts += it.shape, it.strides, it.dtype, it.data.device_id
+            addresses.append(it.data.ptr)
+        return layouts, addresses
 
     def address(self, tensor: Tensor) -> int:
         address: int = tensor.data.ptr

@@ -30,6 +30,10 @@ class Dispatch(NamedTuple):
     buffers: Sequence[Handle]
 
 
+class Late(int):
+    """Stands for a buffer or a constant that each launch gives anew, at this offset in a block."""
+
+
 class Barrier:
     """Later commands see what earlier ones wrote. Commands between two barriers may overlap."""
 

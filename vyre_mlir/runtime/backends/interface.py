@@ -18,9 +18,11 @@ from vyre_mlir.artifact.target import Target
 from vyre_mlir.errors import DeviceError
 
 if TYPE_CHECKING:  # Listing the devices needs none of these.
+    from struct import Struct
+
     from vyre_mlir.artifact.saved import Artifact
     from vyre_mlir.program.arrays import Bytes
-    from vyre_mlir.runtime.backends.commands import Command, Handle
+    from vyre_mlir.runtime.backends.commands import Command, Dispatch, Handle
 
 
 class Adapter(NamedTuple):
@@ -170,15 +172,11 @@ class StreamBackend(Backend):
         """Put commands on the stream of `caller`, with no ticket."""
 
     @abstractmethod
-    def launch(
-        self,
-        stage: Handle,
-        workgroups: Sequence[int],
-        constants: Sequence[int],
-        buffers: Sequence[int],
-        stream: int,
-    ) -> None:
-        """Put one dispatch on a stream, with no ticket. The runtime holds its lock."""
+    def launcher(self, dispatches: Sequence[Dispatch], layout: Struct) -> Callable[..., None]:
+        """A function `(stream, *values)` that puts the dispatches on a stream, with no ticket.
+
+        It packs the values into the block for their `Late` arguments. Its caller holds the lock.
+        """
 
     @abstractmethod
     def hand_over(self, stream: int) -> None:

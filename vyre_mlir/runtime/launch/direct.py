@@ -3,21 +3,20 @@
 They use no memory of the pool but a status, so they need no ticket, and wait for no other stream.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 
-from vyre_mlir.artifact.plan import Plan, Role, Stage
-from vyre_mlir.runtime.backends.commands import Handle
+from vyre_mlir.artifact.plan import Plan, Quantity, Role, Stage
+from vyre_mlir.runtime.backends.commands import Dispatch, Handle, Late
 from vyre_mlir.runtime.backends.interface import StreamBackend
 from vyre_mlir.runtime.launch.binding import Binder, Setup
 from vyre_mlir.runtime.launch.choosing import Choice
 from vyre_mlir.runtime.launch.memory import Pool
-from vyre_mlir.runtime.launch.sizing import PushedWords
 from vyre_mlir.runtime.launch.statuses import Statuses
 
 Allocate = Callable[[int], tuple[int, object]]  # From a size, to an address and what holds it.
-# A dispatch: its code and workgroups, where each of its buffers stands among the addresses, its
-# constants, and which of those come from the scalars.
-_Step = tuple[Handle, Sequence[int], list[int], Sequence[int], Sequence[PushedWords]]
+_Prepared = tuple[Callable[..., None], list[int]]  # A launcher, and the size of each temporary.
 
 _MOST_CHOICES = 64
 
@@ -30,7 +29,8 @@ class DirectKernel:
     ) -> None:
         self.pool, self.binder, self.code_of = pool, binder, code_of
         self.statuses = Statuses(pool)
-        self.status = self.statuses.buffer_for(plan.faults).handle
+        status = self.statuses.buffer_for(plan.faults)
+        self.status, self.status_words = status.handle, status.view().cast("I")
         self.is_replaced = False  # By tuning.
         pool.queue.keep_for_callers(self, self.statuses if plan.faults else None)
 
@@ -53,56 +53,51 @@ class DirectLaunch:
         backend = kernel.pool.backend
         assert isinstance(backend, StreamBackend)
         self._kernel, self._setup, self._backend = kernel, setup, backend
-        self._queue = kernel.pool.queue
-        self._keys = [*((Role.INPUT, name) for name in names), (Role.STATUS, "status")]
-        self._prepared: dict[Choice, tuple[list[_Step], Collection[int]]] = {}
-        self._latest: tuple[object, list[_Step], Collection[int]] = None, [], ()
+        self._names, self._queue = names, kernel.pool.queue
+        self._choose = setup.chooser.choose if setup.chooser.reads_words else None
+        self._prepared: dict[Choice | None, _Prepared] = {}
 
     def start(
         self, addresses: list[int], scalars: Mapping[str, bytes], stream: int, allocate: Allocate
     ) -> bool:
         """Launch, unless this call needs the queue, and say whether. It may raise an old fault."""
-        kernel, backend = self._kernel, self._backend
+        kernel = self._kernel
         if kernel.is_replaced:
             return False
-        if kernel.statuses.has_fault() and not backend.is_capturing(stream):
+        if kernel.status_words[0] and not self._backend.is_capturing(stream):
             self._queue.faults.raise_any()
-        known, steps, temporaries = self._latest
-        if scalars != known:
-            _, steps, temporaries = self._latest = scalars, *self._steps(scalars)
-        addresses.append(kernel.status)
+        choice = self._choose(scalars) if self._choose else None
+        launch, temporaries = self._prepared.get(choice) or self._prepare(choice, scalars)
         if temporaries:
-            if backend.is_capturing(stream):  # CuPy would give the memory out again.
+            if self._backend.is_capturing(stream):  # CuPy would give the memory out again.
                 return False
             held = list(map(allocate, temporaries))
             addresses += [address for address, _ in held]
         with self._queue.lock:
-            for code, workgroups, places, constants, _ in steps:
-                buffers = [addresses[it] for it in places]
-                backend.launch(code, workgroups, constants, buffers, stream)
+            launch(stream, *addresses, *scalars.values())
         return True
 
-    def _steps(self, scalars: Mapping[str, bytes]) -> tuple[list[_Step], Collection[int]]:
-        """The dispatches for these scalars, and the size of each temporary."""
-        choice = self._setup.chooser.choose(scalars)
-        if (prepared := self._prepared.get(choice)) is None:
-            if len(self._prepared) >= _MOST_CHOICES:
-                self._prepared.clear()
-            prepared = self._prepared[choice] = self._prepare(choice)
-        steps: list[_Step] = []
-        for code, workgroups, places, fixed, pushed in prepared[0]:
-            constants = [*fixed]
-            for name, slots, unpack in pushed:
-                constants[slots] = unpack(scalars[name])
-            steps.append((code, workgroups, places, constants, pushed))
-        return steps, prepared[1]
-
-    def _prepare(self, choice: Choice) -> tuple[list[_Step], Collection[int]]:
-        sized = self._kernel.binder.sized(self._setup, choice)
-        keys = [*self._keys, *sized.temporaries]
-        steps: list[_Step] = []
-        for stage, dispatches, pushed, _ in sized.stages:
-            places = [keys.index(it.key) for it in stage.bindings]
-            code = self._kernel.code_of(stage)
-            steps += [(code, groups, places, fixed, pushed) for groups, fixed in dispatches]
-        return steps, sized.temporaries.values()
+    def _prepare(self, key: Choice | None, scalars: Mapping[str, bytes]) -> _Prepared:
+        """Lays out the arrays' addresses, those of the temporaries, and then the scalars."""
+        kernel, setup = self._kernel, self._setup
+        sized = kernel.binder.sized(setup, setup.chooser.choose(scalars))
+        given = [*((Role.INPUT, name) for name in self._names), *sized.temporaries]
+        buffers = {key: Late(8 * at) for at, key in enumerate(given)}
+        sizes = list(map(len, scalars.values()))
+        starts = dict(zip(scalars, accumulate(sizes, initial=8 * len(given)), strict=False))
+        dispatches = []
+        for stage, parts, _, _ in sized.stages:
+            bound = [buffers.get(it.key, kernel.status) for it in stage.bindings]
+            for workgroups, fixed in parts:
+                constants = [
+                    Late(starts[str(it.subject)] + 4 * it.index)
+                    if it.source is Quantity.WORD
+                    else word
+                    for it, word in zip(stage.constants, fixed, strict=True)
+                ]
+                dispatches.append(Dispatch(kernel.code_of(stage), workgroups, constants, bound))
+        layout = struct.Struct(f"{len(given)}Q" + "".join(f"{size}s" for size in sizes))
+        if len(self._prepared) >= _MOST_CHOICES:
+            self._prepared.clear()
+        prepared = self._backend.launcher(dispatches, layout), [*sized.temporaries.values()]
+        return self._prepared.setdefault(key, prepared)

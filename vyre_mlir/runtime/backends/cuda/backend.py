@@ -1,16 +1,18 @@
 """The CUDA back end. A handle for memory is its address, and one for code is a `Function`."""
 
 import contextlib
+import ctypes
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from struct import Struct
 
 from vyre_mlir.artifact import ptx
 from vyre_mlir.artifact.plan import ALIGNMENT, Stage
 from vyre_mlir.artifact.saved import Artifact
 from vyre_mlir.errors import DeviceError
 from vyre_mlir.program.arrays import Bytes
-from vyre_mlir.runtime.backends.commands import Barrier, Command, Handle
-from vyre_mlir.runtime.backends.cuda.code import Function, Replayable, enqueue
+from vyre_mlir.runtime.backends.commands import Barrier, Command, Dispatch, Handle
+from vyre_mlir.runtime.backends.cuda.code import Function, LateCall, Replayable, enqueue
 from vyre_mlir.runtime.backends.cuda.driver import Context, Failure, Owned, checked, cu
 from vyre_mlir.runtime.backends.cuda.timeline import Timeline, stream_handle
 from vyre_mlir.runtime.backends.interface import Adapter, Allocation, Placement, StreamBackend
@@ -25,21 +27,17 @@ _FATAL = frozenset({700, 702, 709, 710, *range(714, 720)})
 
 
 class _Pointer(int):
-    """An address that keeps its memory alive."""
+    """An address that keeps another library's memory alive."""
 
     owner: object
-
-
-def _pointer(address: int, owner: object) -> _Pointer:
-    pointer = _Pointer(address)
-    pointer.owner = owner
-    return pointer
 
 
 class CudaBackend(StreamBackend):
     def __init__(self, adapter: Adapter, ordinal: int) -> None:
         super().__init__(adapter)
         self._timeline = Timeline()
+        # The collector would free what only a dropped array holds, even as the pool takes it back.
+        self._allocated: dict[int, Owned | Piece] = {}
         self._slabs = Slabs(self._pin, _SLAB_BYTES, _SLAB_BYTES)
         try:
             self._context = Context(ordinal)
@@ -74,46 +72,48 @@ class CudaBackend(StreamBackend):
         )
 
     def allocate(self, capacity: int, placement: Placement) -> Allocation:
+        owner: Owned | Piece
         if placement is Placement.DEVICE:
-            pointer = self._take(lambda: cu.cuMemAlloc(capacity), cu.cuMemFree)
-            return Allocation(pointer, None, capacity, placement, int(pointer))
-        if capacity > _SLAB_BYTES // 2:
-            return self._pin(capacity)._replace(placement=placement)
-        piece = self._slabs.take(capacity)
-        whole, start = piece.slab.memory, piece.start
-        assert whole.mapped is not None
-        pointer, mapped = _pointer(whole.address + start, piece), whole.mapped[start:][:capacity]
-        return Allocation(pointer, mapped, capacity, placement, int(pointer))
+            owner = self._take(lambda: cu.cuMemAlloc(capacity), cu.cuMemFree)
+            address = int(owner.handle)
+        elif capacity > _SLAB_BYTES // 2:
+            owner, *_, address = self._pin(capacity)
+        else:
+            owner = self._slabs.take(capacity)
+            address = owner.slab.memory.address + owner.start
+        self._allocated[address] = owner
+        mapped = None if placement is Placement.DEVICE else bytes_at(address, capacity, owner)
+        return Allocation(address, mapped, capacity, placement, address)
 
     def _pin(self, capacity: int) -> Allocation:
-        """Host memory, which the GPU reaches at the same address."""
+        """Host memory, which the GPU reaches at the same address. Its handle is what owns it."""
         flags = cu.CU_MEMHOSTALLOC_DEVICEMAP
-        pointer = self._take(lambda: cu.cuMemHostAlloc(capacity, flags), cu.cuMemFreeHost)
-        mapped = bytes_at(int(pointer), capacity, owner=pointer)
-        return Allocation(pointer, mapped, capacity, Placement.HOST, int(pointer))
+        owner = self._take(lambda: cu.cuMemHostAlloc(capacity, flags), cu.cuMemFreeHost)
+        return Allocation(owner, None, capacity, Placement.HOST, int(owner.handle))
 
     def _take(
         self, allocate: Callable[[], tuple[Handle, ...]], free: Callable[[Handle], object]
-    ) -> _Pointer:
+    ) -> Owned:
         with self._calling():
             if (returned := allocate())[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                 raise MemoryError("the driver has no more memory")
-            memory = checked(returned)
-        return _pointer(int(memory), Owned(self._context, memory, free))
+            return Owned(self._context, checked(returned), free)
 
     def borrow(self, data: Bytes) -> Allocation | None:
         return None
 
     def adopt(self, address: int, capacity: int, owner: object) -> Allocation:
-        return Allocation(_pointer(address, owner), None, capacity, Placement.DEVICE, address)
+        pointer = _Pointer(address)
+        pointer.owner = owner
+        return Allocation(pointer, None, capacity, Placement.DEVICE, address)
 
     def bind_part(self, allocation: Allocation, start: int, size: int) -> Handle | None:
         return None if start % ALIGNMENT else allocation.address + start
 
     def free(self, allocations: Iterable[Allocation]) -> None:
-        """The rest goes with its last pointer. The driver then waits for the device's work."""
+        """Before the driver frees memory, it waits for the work of every stream."""
         for allocation in allocations:
-            if isinstance(piece := allocation.handle.owner, Piece):
+            if isinstance(piece := self._allocated.pop(allocation.address), Piece):
                 self._slabs.give_back(piece)
 
     def trim(self) -> None:
@@ -203,21 +203,19 @@ class CudaBackend(StreamBackend):
                 state = checked(cu.cuStreamIsCapturing(stream))
         return bool(state)
 
-    def launch(
-        self,
-        stage: Handle,
-        workgroups: Sequence[int],
-        constants: Sequence[int],
-        buffers: Sequence[int],
-        stream: int,
-    ) -> None:
-        if not self._context.is_current():
-            with self._calling():
-                return self.launch(stage, workgroups, constants, buffers, stream)
-        try:
-            stage.launch(workgroups, constants, buffers, stream_handle(stream))
-        except Failure as failure:
-            raise self._error(failure) from None
+    def launcher(self, dispatches: Sequence[Dispatch], layout: Struct) -> Callable[..., None]:
+        block, pack = ctypes.create_string_buffer(layout.size), layout.pack_into
+        calls = [LateCall(it, ctypes.addressof(block)) for it in dispatches]
+
+        def launch(stream: int, *values: object) -> None:
+            pack(block, 0, *values)
+            for call in calls:
+                # The context is nearly always current, and asking costs more than trying.
+                if cu.cuLaunchKernel(*call.shape, stream_handle(stream), call.pointers, 0)[0]:
+                    with self._calling():
+                        checked(cu.cuLaunchKernel(*call.shape, stream, call.pointers, 0))
+
+        return launch
 
     def capture(self, commands: Sequence[Command]) -> None:
         with self._calling():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vyre_mlir.artifact.plan import Stage
-from vyre_mlir.runtime.backends.commands import Command, Copy, Dispatch, Zero
+from vyre_mlir.runtime.backends.commands import Command, Copy, Dispatch, Late, Zero
 from vyre_mlir.runtime.backends.cuda.driver import Context, Failure, Owned, checked, cu
 
 
@@ -16,8 +16,8 @@ class Function:
 
     def __init__(self, context: Context, ptx: bytes, stage: Stage) -> None:
         self._module = Owned(context, checked(cu.cuModuleLoadData(ptx + b"\0")), cu.cuModuleUnload)
-        self._handle = checked(cu.cuModuleGetFunction(self._module.handle, stage.entry.encode()))
-        self._threads = stage.threads
+        self.handle = checked(cu.cuModuleGetFunction(self._module.handle, stage.entry.encode()))
+        self.threads = stage.threads
         codes = "Q" * len(stage.bindings) + "i" * len(stage.constants)
         layout = struct.Struct(codes)
         self._pack, self._arguments = layout.pack_into, ctypes.create_string_buffer(layout.size)
@@ -32,10 +32,27 @@ class Function:
         x, y, z = groups
         self._pack(self._arguments, 0, *buffers, *constants)
         (status,) = cu.cuLaunchKernel(
-            self._handle, x, y, z, self._threads, 1, 1, 0, stream, self._first_pointer, 0
+            self.handle, x, y, z, self.threads, 1, 1, 0, stream, self._first_pointer, 0
         )
         if status:
             raise Failure(status)
+
+
+class LateCall:
+    """The arguments of `cuLaunchKernel` for a dispatch whose `Late` values lie in a block."""
+
+    def __init__(self, dispatch: Dispatch, block: int) -> None:
+        self._code, workgroups, constants, buffers = dispatch
+        self.shape = (self._code.handle, *workgroups, self._code.threads, 1, 1, 0)
+        values = [*buffers, *constants]
+        # The machine is little-endian, so a word can be read from the start of 64 bits.
+        self._fixed = (ctypes.c_int64 * len(values))(*values)
+        places = (
+            block + value if type(value) is Late else ctypes.addressof(self._fixed) + 8 * at
+            for at, value in enumerate(values)
+        )
+        self._pointers = (ctypes.c_void_p * len(values))(*places)
+        self.pointers = ctypes.addressof(self._pointers)
 
 
 def enqueue(commands: Sequence[Command], stream: Any) -> None:
