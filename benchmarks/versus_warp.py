@@ -1,4 +1,4 @@
-"""The four simulations among the examples beside the same programs in Warp, on the CPU.
+"""The simulations among the examples beside the same programs in Warp, on the CPU.
 
     python benchmarks/versus_warp.py [NAME ...]
 
@@ -28,6 +28,8 @@ SIZES = {
     "particles_to_grid": {"particles": 4_000_000},
     "conjugate_gradients": {"side": 512},
     "monte_carlo": {"paths": 1_000_000},
+    "fit_cloth": {},
+    "fit_cloth, larger": {"side": 128},
 }
 SAMPLES = 5
 
@@ -70,7 +72,8 @@ def main() -> None:
     warp.config.enable_backward = False
     rows = []
     for name in names:
-        sides = [importlib.import_module(it) for it in (name, f"warp_twins.{name}")]
+        module = name.partition(",")[0]
+        sides = [importlib.import_module(it) for it in (module, f"warp_twins.{module}")]
         ours, theirs = measure(*sides, SIZES[name])
         lengths = (f"{a} / {b}" for a, b in zip(*map(length, sides), strict=True))
         rows.append([name, ours, theirs, f"{theirs / ours:.2f}", *lengths])

@@ -17,6 +17,7 @@ KERNELS = {
     "nbody": "nbody.png",
     "conjugate_gradients": "poisson.png",
     "monte_carlo": "payoffs.png",
+    "fit_cloth": "fit.png",
     "image_filter": "edges.png",
     "matmul": None,
     "search": None,

@@ -19,7 +19,7 @@ LAYERS = {
     "": (
         *("errors", "support", "ir", "wire", "analysis", "program", "containers", "reference"),
         *("autodiff", "frontend", "dialect", "linalg", "artifact", "lowering", "runtime", "driver"),
-        *("jit", "graph", "export", "tools", "lang", "ops"),
+        *("jit", "graph", "export", "tools", "lang", "ops", "tape"),
     ),
     "lowering": (
         *("build", "walk", "kernel", "spill", "halves", "analysis", "editing", "reports"),
@@ -59,9 +59,9 @@ HOMES = {
 # The names that the manual shows under each released import path.
 RELEASED = {
     "": """Array BufferDecl CompileError DataType DeviceError Expr Graph InputError Kernel
-        KernelFault Node Origin Program Registry ValidationError VyreError WireError check_memory
-        compile compile_many devices find_races from_mlir interpret interpret_ranks kernel load
-        load_graph load_kernel to_mlir validate""",
+        KernelFault Node Origin Program Registry Tape ValidationError VyreError WireError
+        check_memory compile compile_many devices find_races from_mlir interpret interpret_ranks
+        kernel load load_graph load_kernel to_mlir torch_op validate""",
     "lang": "Array Const barrier f32 global_id group_id i32 local_id shared u32",
     "ops": """argmax argmin argsort bincount compress cumsum dot max min nonzero searchsorted sort
         sum attention csr_matmul layer_norm matmul rms_norm softmax""",
@@ -129,6 +129,7 @@ def test_independent_parts_do_not_import_each_other(part):
 
 def test_no_modules_import_each_other_in_a_cycle():
     graph = {module: imports(module) & MODULES.keys() for module in MODULES}
+    graph["vyre_mlir"] = set()  # It names its layers only for type checkers, and loads them on use.
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 

@@ -33,6 +33,8 @@ _LAYERS = {
     "jit.function": ("kernel",),
     "graph.building": ("Graph",),
     "graph.loading": ("import_graph", "load_graph"),
+    "tape.tape": ("Tape",),
+    "tape.pytorch": ("torch_op",),
 }
 _HOMES = {name: layer for layer, names in _LAYERS.items() for name in names}
 
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from vyre_mlir.runtime.array import Array
     from vyre_mlir.runtime.device import devices, find_device
     from vyre_mlir.runtime.kernel import Kernel
+    from vyre_mlir.tape.pytorch import torch_op
+    from vyre_mlir.tape.tape import Tape
 else:
 
     def __getattr__(name: str) -> object:
@@ -82,6 +86,7 @@ __all__ = [
     "Program",
     "ProgramGraph",
     "Registry",
+    "Tape",
     "ValidationError",
     "VyreError",
     "WireError",
@@ -101,5 +106,6 @@ __all__ = [
     "load_graph",
     "load_kernel",
     "to_mlir",
+    "torch_op",
     "validate",
 ]

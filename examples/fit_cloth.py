@@ -1,0 +1,111 @@
+"""Finds a cloth's stiffness, its drag and the wind from the path of one corner: see fit.png.
+
+Usage: python examples/fit_cloth.py [DEVICE]
+"""
+
+import sys
+
+import numpy as np
+
+import vyre_mlir as vy
+from vyre_mlir import lang as vl
+
+Sheet = vl.Array[vl.vec3, 2]
+DT, GRAVITY, STEPS_PER_SAMPLE = 0.02, 2.0, 5
+TRUTH, GUESS = np.float32([200, 0.8, 1.5]), np.float32([90, 2.0, 0.6])
+
+
+@vy.kernel(workgroup=(32, 8))
+def pull(position: Sheet, velocity: Sheet, unknowns: vl.vec3):
+    """Springs of length 1 join each point to its four neighbours. The first row is pinned."""
+    row, column = vl.global_id(1), vl.global_id(0)
+    stiffness, drag, wind = unknowns
+    force = vl.vec3(0.3 * wind, -GRAVITY, wind) - drag * velocity[row, column]
+    for r, c in (row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1):
+        if 0 <= r < position.shape[0] and 0 <= c < position.shape[1]:
+            offset = position[r, c] - position[row, column]
+            force += stiffness * (1 - 1 / vl.norm(offset)) * offset
+    if row > 0:
+        velocity[row, column] += DT * force
+
+
+@vy.kernel
+def drift(position: vl.Array[vl.f32], velocity: vl.Array[vl.f32]):
+    position[vl.global_id()] += DT * velocity[vl.global_id()]
+
+
+def corner_path(unknowns, start, samples, device):
+    position, velocity = vy.Array(start, device), vy.Array.zeros(start.shape, np.float32, device)
+    path = vy.Array.zeros(samples, vl.vec3, device)
+    for sample in range(samples):
+        for _ in range(STEPS_PER_SAMPLE):
+            pull(position, velocity, unknowns)
+            drift(position, velocity)
+        path[sample] = position[-1, -1]
+    return path
+
+
+def simulate(unknowns, start, observed, device):
+    """The squared distance from the observed path, and its gradient."""
+    with vy.Tape() as tape:
+        path = corner_path(unknowns, start, len(observed), device)
+    miss = path.numpy() - observed
+    [gradient] = tape.vjp([path], [2 * miss], [unknowns])
+    return np.sum(miss**2), gradient
+
+
+def problem(side=12, samples=30):
+    rows, columns = np.indices((side, side), np.float32)
+    start = np.stack([columns, -rows, np.zeros_like(rows)], axis=-1)
+    return GUESS, start, corner_path(TRUTH, start, samples, "cpu").numpy()
+
+
+def check(result, unknowns, start, observed):
+    def loss(factors):
+        path = corner_path(np.float32(unknowns * factors), start, len(observed), "cpu")
+        return np.sum((path.numpy() - observed) ** 2, dtype=np.float64)
+
+    slopes = [(loss(1 + step) - loss(1 - step)) / 0.02 for step in 0.01 * np.eye(3)]
+    np.testing.assert_allclose(result[0], loss(1), rtol=1e-3)
+    np.testing.assert_allclose(result[1] * unknowns, slopes, rtol=0.01, atol=1e-3 * result[0])
+
+
+def fit(unknowns, start, observed, device):
+    """BFGS on the logarithms, with steps that change no unknown by more than about a third."""
+    inverse, step, before = np.eye(3), None, None
+    for _ in range(40):
+        loss, gradient = simulate(unknowns, start, observed, device)
+        if loss < 1e-5:
+            break
+        slope = gradient * unknowns
+        if step is not None and (curvature := step @ (change := slope - before)) > 0:
+            mix = np.eye(3) - np.outer(step, change) / curvature
+            inverse = mix @ inverse @ mix.T + np.outer(step, step) / curvature
+        step, before = -inverse @ slope, slope
+        step *= min(1, 0.3 / np.abs(step).max())
+        unknowns = np.float32(unknowns * np.exp(step))
+    return unknowns
+
+
+def main(device="auto"):
+    from matplotlib.figure import Figure
+
+    guess, start, observed = given = problem()
+    check(simulate(*given, device), *given)
+    found = fit(*given, device)
+    np.testing.assert_allclose(found, TRUTH, rtol=0.01)
+
+    figure = Figure((7, 5), layout="constrained")
+    axes = figure.subplots()
+    for label, unknowns in {"first guess": guess, "fitted": found}.items():
+        path = corner_path(unknowns, start, len(observed), device).numpy()
+        axes.plot(path[:, 2], path[:, 1], label=label, linewidth=3)
+    axes.plot(observed[:, 2], observed[:, 1], "ko", label="observed")
+    axes.set(title="The path of the cloth's corner", xlabel="downwind", ylabel="height")
+    axes.legend()
+    figure.savefig("fit.png")
+    print("Wrote fit.png. Stiffness {:.1f}, drag {:.3f}, wind {:.3f}.".format(*found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

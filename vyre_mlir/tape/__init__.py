@@ -1,0 +1,1 @@
+"""`vy.Tape`, which differentiates what ran under it, and kernels as operations of PyTorch."""

@@ -1,0 +1,169 @@
+"""What a tape knows of the contents of its blocks: copies, and enough to notice a change.
+
+A write to a device's memory raises its version. NumPy's writes leave no trace, so visible memory
+is compared with a *mirror* of what the tape last saw there.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vyre_mlir.runtime.array import Array, storage_of, wrap
+from vyre_mlir.runtime.device import Device
+from vyre_mlir.tape.windows import HOST, Block, Dtype, Window, address_of
+
+_MOST_VALUES = 16
+
+
+class News(enum.Enum):
+    """What a look at a window shows."""
+
+    NOTHING = enum.auto()
+    FIRST_SIGHT = enum.auto()
+    CHANGE = enum.auto()
+
+
+def flat(array: Array, dtype: Dtype) -> Array:
+    storage = storage_of(array, array.device)
+    return wrap(storage, array.device, dtype, (storage.size // dtype.itemsize,))
+
+
+def copy_on(device: Device, array: Any, dtype: Dtype) -> Array:
+    """A flat copy. For the host's own memory, NumPy starts far sooner than a submission."""
+    source: Any = storage_of(array, array.device).mapped if isinstance(array, Array) else array
+    is_plain = (
+        isinstance(source, np.ndarray) and source.flags.c_contiguous and source.dtype.isnative
+    )
+    if is_plain and device.adapter.uses_host_memory:
+        copy = device.pool.take(array.nbytes)
+        assert copy.mapped is not None
+        copy.mapped[: copy.size] = source.reshape(-1).view(np.uint8)[: copy.size]
+        return wrap(copy, device, dtype, (copy.size // dtype.itemsize,))
+    is_there = isinstance(array, Array) and array.device is device
+    return flat(array.copy() if is_there else Array(array, device), dtype)
+
+
+def _are_equal(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
+    unit = np.uint8 if first.shape[-1] % 4 else np.uint32
+    return bool((first.view(unit) == second.view(unit)).all())
+
+
+class _Mirror:
+    """The system gives it memory only where it is used, so a slice of a huge array is cheap."""
+
+    def __init__(self, block: Block) -> None:
+        self.low = block.low
+        self.data = np.empty(block.high - block.low, np.uint8)
+        self.is_seen = np.zeros(self.data.size, np.uint8)
+        self.views: dict[Window, NDArray[np.uint8]] = {}
+        self.nbytes = 0
+
+    def _part(self, array: NDArray[np.uint8], window: Window) -> NDArray[np.uint8]:
+        return window.bytes_from(address_of(array) + window.address - self.low)
+
+    def update(self, window: Window, now: NDArray[np.uint8]) -> News:
+        if (known := self.views.get(window)) is not None:
+            if _are_equal(known, now):
+                return News.NOTHING
+            known[...] = now
+            return News.CHANGE
+        known = self.views[window] = self._part(self.data, window)
+        is_seen = self._part(self.is_seen, window)
+        seen = int(np.count_nonzero(is_seen)) if self.nbytes else 0
+        is_changed = seen and ((known != now) & is_seen).any()
+        known[...], is_seen[...] = now, 1
+        self.nbytes = min(self.nbytes + 2 * (known.size - seen), 2 * self.data.size)
+        return (
+            News.CHANGE if is_changed else News.FIRST_SIGHT if seen < known.size else News.NOTHING
+        )
+
+    def take_over(self, other: _Mirror) -> None:
+        part = slice(other.low - self.low, other.low - self.low + other.data.size)
+        self.data[part], self.is_seen[part] = other.data, other.is_seen
+        self.nbytes += other.nbytes
+
+
+class Contents:
+    """`values` holds copies of some windows as they are now, or ways to compute those again.
+
+    `doubted` has the windows that the host filled between launches, and `written` those that a
+    launch wrote.
+    """
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._mirror: _Mirror | None = None
+        self._version = self._version_now()
+        self.values: dict[Window, Any] = {}
+        self.doubted: dict[Window, Any] = {}
+        self.written: set[Window] = set()
+
+    @property
+    def nbytes(self) -> int:
+        return self._mirror.nbytes if self._mirror else 0
+
+    def _version_now(self) -> int:
+        return getattr(self._block.owner(), "version", 0)
+
+    def bytes_of(self, window: Window, array: Any) -> NDArray[np.uint8]:
+        """The caller must keep the window's memory alive."""
+        if self._block.space == HOST:
+            return window.bytes_from(window.address)
+        return np.asarray(array).reshape(-1).view(np.uint8)
+
+    def look(self, window: Window, array: Any) -> News:
+        """Unless the block is visible, a change may lie anywhere in it."""
+        if self._block.is_visible:
+            self._mirror = self._mirror or _Mirror(self._block)
+            news = self._mirror.update(window, self.bytes_of(window, array))
+        else:
+            version, self._version = self._version, self._version_now()
+            news = News.NOTHING if version == self._version else News.CHANGE
+        if news is News.CHANGE:
+            self.values.clear()
+        return news
+
+    def wrote(self, window: Window, array: Any) -> None:
+        is_visible = self._block.is_visible
+        if not is_visible:
+            self._version = self._version_now()
+        elif self._mirror and window in self._mirror.views:
+            self._mirror.views[window][...] = self.bytes_of(window, array)
+        else:
+            self._mirror = self._mirror or _Mirror(self._block)
+            self._mirror.update(window, self.bytes_of(window, array))
+        self.written.add(window)
+        self.doubted.pop(window, None)
+        self.values.pop(window, None)
+        is_full = len(self.values) > _MOST_VALUES
+        self.values = {
+            w: it for w, it in self.values.items() if not (is_full or w.may_overlap(window))
+        }
+
+    def take_over(self, other: Contents) -> None:
+        """Adds what is known of a block that has become a part of this one."""
+        if other._mirror:
+            self._mirror = self._mirror or _Mirror(self._block)
+            self._mirror.take_over(other._mirror)
+        self.written |= other.written
+
+
+class Copies:
+    """Makes a tape's copies, and counts the bytes of those that are still alive."""
+
+    def __init__(self) -> None:
+        self._alive: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    def of(self, array: Any, dtype: Dtype, device: Device) -> Array:
+        copy = copy_on(device, array, dtype)
+        self._alive[id(copy)] = copy
+        return copy
+
+    @property
+    def nbytes(self) -> int:
+        return sum(copy.nbytes for copy in self._alive.values())
