@@ -28,7 +28,7 @@ from vyre_mlir.runtime.device import Device, find_device
 
 CASES = [*ops_arrays.CASES, *ops_dense.CASES]
 BATCHES, BATCH_SECONDS, LONGEST_BATCH = 5, 0.015, 100
-WARM_UP_SECONDS = 1.2
+CASES_AT_ONCE, WARM_UP_SECONDS = 8, 1.2  # On a GPU.
 
 Timed = tuple[Callable[[], Any], Callable[[], object]]  # A call, and how to wait for its end.
 
@@ -156,7 +156,8 @@ def main() -> int:
         parser.error(f"no case starts with {' or '.join(given.names)}")
     device = find_device(given.device)
     peers, rows = peers_of(device), {}
-    groups = [cases] if device.target.is_simt else [[case] for case in cases]
+    count = CASES_AT_ONCE if device.target.is_simt else 1
+    groups = (cases[first : first + count] for first in range(0, len(cases), count))
     for name, row in (each for group in groups for each in measure(group, device, peers)):
         rows[name] = row
         print(f"{name}: {row['ours']:,.1f} µs, {row['ratio']:.2f}", file=sys.stderr)
