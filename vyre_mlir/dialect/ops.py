@@ -4,7 +4,7 @@ import os
 import threading
 
 # Declaring an op adds it to the dialect.
-from vyre_mlir.dialect import expression_ops, kernel_ops, matrix_ops, native_ops  # noqa: F401
+from vyre_mlir.dialect import expression_ops, fault_ops, kernel_ops, matrix_ops, native_ops  # noqa: F401
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.mlir import ir, register_model_dialects
 from vyre_mlir.dialect.operator_ops import OPERATORS
