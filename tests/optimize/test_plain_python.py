@@ -194,9 +194,9 @@ def test_rows_of_each_length_are_held_by_a_team_of_their_own(entries):
     # With subgroups of any width, the planner does not take lavapipe for a CPU.
     target = dataclasses.replace(find_device("vulkan").target, subgroup_size=0)
     kernel = in_two_runs.compile("vulkan", target=target)
-    for n in 24, 136, 520, 2056, 101:
+    for n in 24, 136, 520, 2056, 4104, 101:
         x = RANDOM.integers(1 << 16, size=(3, 2, n), dtype=np.uint16)
         out = kernel.run(in_two_runs.inputs(x, 0 * x, n, threads=3))["out"]
         totals = x.sum((1, 2), keepdims=True, dtype=np.int64)
         assert np.array_equal(out.ravel(), (totals + [[-1], [1]] * x).astype(np.uint16).ravel())
-    assert entries == [f"stage0_v{number}" for number in range(5)]
+    assert entries == [f"stage0_v{number}" for number in (0, 1, 3, 5, 6, 7)]

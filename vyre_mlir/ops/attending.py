@@ -122,7 +122,10 @@ def _attend_by_products(
     columns = plan.empty((*q.shape, 1), working_type(dtype).dtype)
     plan.launch(_scale, q, columns.dtype.type(scale), columns)
     scores = matmul_.plan(plan, k.reshape(*k.shape[:-2], 1, *k.shape[-2:]), columns)
-    return matmul_.plan(plan, softmax_.plan(plan, scores.reshape(*scores.shape[:-1]), axis=-1), v)
+    assert isinstance(scores, Operand)
+    result = matmul_.plan(plan, softmax_.plan(plan, scores.reshape(*scores.shape[:-1]), axis=-1), v)
+    assert isinstance(result, Operand)
+    return result
 
 
 @vy.kernel

@@ -235,7 +235,7 @@ def _normalize(
     count = reading.strands * steps
     line = vl.global_id() * count, 1, steps
     # Distances from one of its elements stay accurate in a row that lies far from zero.
-    mean = (Real(x[line[0]]),) if is_centred else ()
+    mean: tuple[Any, ...] = (Real(x[line[0]]),) if is_centred else ()
     spread = _farthest(x, line, mean, reading)
     if is_centred:
         mean = mean[0], _sum(_distance, x, line, mean, spread, reading) / count

@@ -154,7 +154,7 @@ def _product_element(
     is_repeated: vl.Const,
 ) -> None:
     """An axis of length 1 is left out, so that the optimiser schedules only the others."""
-    i, (has_batch, has_rows, has_columns) = vl.global_id(), has_axis
+    i, has_batch, has_rows, has_columns = vl.global_id(), has_axis[0], has_axis[1], has_axis[2]
     rest, column = divmod(i, sizes.columns) if has_columns else (i, 0)
     batch, row = (divmod(rest, sizes.rows) if has_batch else (0, rest)) if has_rows else (rest, 0)
     left = (

@@ -186,15 +186,16 @@ class _Team:
         """Run this sharer's iterations of a chunk, `width` consecutive ones in each turn.
 
         In place of an iteration past the end, a sharer runs one of the first without its stores.
-        A ragged loop may have none, so there it idles. Returns the carried values, and each
-        iteration's place in the chunk with its renaming.
+        A ragged loop may have none, so there it idles, as it does on a CPU to keep the lanes'
+        accesses consecutive. Returns the carried values, and each iteration's place in the chunk
+        with its renaming.
         """
         schedule, left = self._schedule, chunks.left(done)
-        slots, counters, exist = [], [], []
+        slots, counters, exist, idles = [], [], [], sharing.is_ragged or not self._is_simt
         for turn in range(schedule.unroll // width):
             start = atom(self._placement.sharer) * width + turn * schedule.sharers * width
             exists, first = build.less(start.emit(), left), build.add(start.emit(), done)
-            if not sharing.is_ragged:
+            if not idles:
                 first = build.select(exists, first, 0)
             for step in range(width):
                 slots.append(start + step)
@@ -203,7 +204,7 @@ class _Team:
         copied: list[ir.Operation] = []
 
         def switch_off(twin: ir.Operation, exists: ir.Value) -> None:
-            (_make_idle if sharing.is_ragged else _drop_stores)(twin, exists)
+            (_make_idle if idles else _drop_stores)(twin, exists)
             copied.append(twin)
 
         results, renamings = run_iterations(

@@ -150,9 +150,13 @@ class Cases:
         """Sizes that are typical of a case. The open axes share its invocations evenly."""
         counts = [count or 1 for count in self._axes.expected]
         total = case.invocations.typical if case.invocations else _STREAM
+        # Ragged rows are many, and any other axis is then narrow.
+        wide = sorted(self._profile.ragged_axes.intersection(self.open_axes)) or self.open_axes
+        for axis in set(self.open_axes).difference(wide):
+            counts[axis] = _SHORTEST_AXIS
         left = max(total // math.prod(counts), _SHORTEST_AXIS)
-        for done, axis in enumerate(reversed(self.open_axes)):
-            counts[axis] = 1 << (left.bit_length() - 1) // (len(self.open_axes) - done)
+        for done, axis in enumerate(reversed(wide)):
+            counts[axis] = 1 << (left.bit_length() - 1) // (len(wide) - done)
             left //= counts[axis]
         length = (
             case.length.typical if case.length else self._fixed_length() or _LENGTHS[0].typical * 2

@@ -94,7 +94,7 @@ def _schedule(stage: ir.Operation) -> None:
 
 @named_pass(_PASS)
 def choose_schedules(module: ir.Operation) -> None:
-    """Decides how each stage's invocations map to threads, in up to five versions of it.
+    """Decides how each stage's invocations map to threads, in a few versions of it.
 
         if x < w and y < h: body    =>    version 1, if w % 4 == 0: body {schedule = 4 by 4}
                                           version 2: body {schedule = 1 by 4}

@@ -34,7 +34,7 @@ _MOST_IDLE = {True: 8, False: 1}  # How many times longer than its loop a shared
 MOST_VERSIONS = 4
 _CODE_BUDGET = 3600  # The instructions of all versions, which must compile in a few seconds.
 _IN_REGISTERS = 32  # The elements of a row that each sharer can hold.
-_TEAMS = (WARP // QUAD, WARP, WARP * QUAD)  # The numbers of sharers that hold rows of some length.
+_TEAMS = (8, 16, 32, 64, 128, 256)  # The numbers of sharers that hold rows of some length.
 
 
 def put_contiguous_axis_first(axes: Axes) -> None:
@@ -78,7 +78,7 @@ class Planner:
         return fixed or search.climb(space, filter(space.allows, hints))
 
     def offers(self, most: int) -> list[Offer]:
-        """At most this many versions, in the order in which the host tries them."""
+        """The versions in the host's order. Only those for rows of each length exceed `most`."""
         best: dict[Case, Schedule] = {}
         winners: list[Schedule] = []
         for case in reversed(self._searches):
@@ -153,11 +153,10 @@ class Planner:
         if any(it.sharing and it.sharing.terms for it in loops):
             yield offer(WARP, held, WARP * held // 2 + 1, WARP * held)
             return
-        for fewer, sharers in itertools.pairwise((1, *_TEAMS)):
+        teams = [it for it in _TEAMS if it <= self._target.max_threads]
+        for fewer, sharers in itertools.pairwise((1, *teams)):
             yield offer(sharers, held, fewer * held + 1, sharers * held)
-        yield offer(
-            min(THREADS, self._target.max_threads), max(held // 2, width), _TEAMS[-1] * held + 1
-        )
+        yield offer(teams[-1], max(held // 2, width), teams[-1] * held + 1)
 
     def is_worth_it(self, schedule: Schedule) -> bool:
         """Whether the model expects a clear gain over the workgroups that the program gives."""

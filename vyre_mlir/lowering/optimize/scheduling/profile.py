@@ -129,6 +129,13 @@ class Profile:
         self._addresses = {op.result for op in addressing}
         self._visit(body(stage), None, frozenset(), False)
 
+    @property
+    def ragged_axes(self) -> set[int]:
+        """Those along which a loop's length is loaded, as it is for the rows of a sparse matrix."""
+        return {
+            axis for it in self.loops if it.axes and has_loaded_bounds(it.op) for axis in it.axes
+        }
+
     def _new_loop(self, op: ir.Operation, outer: Loop | None) -> Loop:
         options, block = self.options, body(op)
         loop = Loop(

@@ -77,6 +77,8 @@ class Space:
         """`per_quad` invocations on the first axis fill whole quads."""
         self._profile, self._counts, self._per_quad = profile, counts, per_quad
         self._free = [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
+        # Beside another axis, a tile of ragged rows shares nothing and only lengthens the thread.
+        self._untiled = profile.ragged_axes.intersection(self._free) if self._free[1:] else set()
 
     def allows(self, it: Schedule) -> bool:
         sizes = (*it.threads, *it.tile, *it.run, it.sharers, it.width, it.unroll, it.jam)
@@ -84,6 +86,7 @@ class Space:
             min(sizes) >= 1
             and all(tile % run == 0 for tile, run in zip(it.tile, it.run, strict=True))
             and all(it.block[axis] < 2 * self._counts[axis] for axis in self._free)
+            and all(it.tile[axis] == 1 for axis in self._untiled)
             and it.workgroup <= (_LARGEST_TEAM if it.sharers > THREADS else THREADS)
             and max(*it.run, it.jam) <= _LONGEST_RUN
             and it.width <= it.unroll <= _MOST_UNROLLED
@@ -113,7 +116,8 @@ class Space:
             for axis, wanted in zip(
                 free, (across if free[1:] else total, total // across, 1), strict=False
             ):
-                tiles[axis] = tile if wanted > 1 and counts[axis] >= WARP else 1
+                is_tiled = wanted > 1 and counts[axis] >= WARP and axis not in self._untiled
+                tiles[axis] = tile if is_tiled else 1
                 threads[axis] = min(wanted, 1 << (counts[axis] // tiles[axis]).bit_length() - 1)
             run = tuple(min(tiles[a], runs) if a in free else tiles[a] for a in AXES)
             return dataclasses.replace(base, threads=tuple(threads), tile=tuple(tiles), run=run)
@@ -122,7 +126,7 @@ class Space:
         yield shaped(THREADS // 2, WARP, 1, 1)
         yield shaped(THREADS // 2, WARP, QUAD, QUAD)
         yield shaped(THREADS // 2, WARP, QUAD, 1)
-        if free[:1] == [0]:
+        if free[:1] == [0] and 0 not in self._untiled:
             row = (self._per_quad, *(plain := shaped(THREADS // 2, WARP, 1, 1)).tile[1:])
             yield dataclasses.replace(plain, tile=row, run=row)
         if any(loop.operands for loop in loops):
