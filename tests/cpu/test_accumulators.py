@@ -79,3 +79,19 @@ def test_an_index_out_of_range_still_faults():
     keys = np.arange(9000, dtype=np.uint32) % 2001
     with pytest.raises(vy.KernelFault, match="index 2000 is out of range"):
         weigh(keys, np.zeros((2000, 3)), device="cpu")
+
+
+@vy.kernel
+def tally(keys: vl.Array[vl.u32], counts: vl.Array[vl.u8], sums: vl.Array[vl.f16]):
+    key = keys[vl.global_id()]
+    counts[key] += 1
+    sums[key] += 0.5
+
+
+@pytest.mark.parametrize("bins", [3, 2001])
+def test_narrow_elements_count_in_a_last_word_that_they_do_not_fill(bins):
+    keys = np.arange(3000, dtype=np.uint32) % bins
+    counts, sums = np.zeros(bins, np.uint8), np.zeros(bins, np.float16)
+    tally(keys, counts, sums, device="cpu")
+    assert np.array_equal(counts, np.bincount(keys) % 256)
+    assert np.array_equal(sums, np.bincount(keys) / 2)

@@ -67,7 +67,7 @@ class _Deciders:
 
 def _candidates(stage: ir.Operation) -> dict[ir.Value, frozenset[ir.Value]]:
     """The arrays that can become variables, each with the counters on which its indices depend."""
-    deciders, found = _Deciders(), {}
+    deciders, found = _Deciders(), dict[ir.Value, frozenset[ir.Value]]()
     for words in results_of(stage, "vyre.private"):
         accesses = users(words)
         # No value can be carried through an `scf.while`.

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from vyre_mlir.artifact.plan import Role
 from vyre_mlir.dialect.kernel_ops import FLOAT_KINDS
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.passes import named_pass
@@ -50,7 +51,7 @@ _BYTES_PER_CORE = 8 << 20  # So much fits on the stack of a CPU's worker.
 
 
 class _Accumulator(NamedTuple):
-    """A buffer whose first `count` words get a private copy, called its bins.
+    """A buffer whose first `length` words get a private copy, called its bins.
 
     A bin is a whole word, so a buffer of narrow elements has bins for each position in its words.
     If it `is_elastic`, each launch decides how many of the bins it uses.
@@ -58,7 +59,7 @@ class _Accumulator(NamedTuple):
 
     words: ir.Value
     operators: tuple[Operator, ...]
-    count: int
+    length: int
     is_elastic: bool
 
 
@@ -71,9 +72,11 @@ def _accumulator(stage: ir.Operation, words: ir.Value, room: int) -> _Accumulato
     updates, unit = _updates_of(words), word_bytes(words)
     operators = tuple(dict.fromkeys(map(Operator.of, updates)))
     most = room // unit // len(operators)
-    declared = binding_of(definition(words)).bytes // unit
+    binding = binding_of(definition(words))
+    declared = -(-binding.bytes // unit)
     reach = max(1, min(max(map(Facts(stage).reach, updates)), declared or 2**32))
-    if reach > _FEW_BINS and most and not target_of(stage).is_simt:
+    is_measurable = binding.role is not Role.SPILL  # Its size follows the grid.
+    if reach > _FEW_BINS and most and is_measurable and not target_of(stage).is_simt:
         # An index that all threads share is better served by `vyre-hoist-atomics`.
         varying = dependents(results_of(stage, "vyre.lane", "vyre.group"))
         if any(op.operands[INDEX] in varying for op in updates):
@@ -93,7 +96,7 @@ def _accumulators(stage: ir.Operation) -> list[_Accumulator]:
         share = room if target.is_simt else room // (len(buffers) - number)
         if accumulator := _accumulator(stage, words, share):
             found.append(accumulator)
-            room -= accumulator.count * len(accumulator.operators) * word_bytes(words)
+            room -= accumulator.length * len(accumulator.operators) * word_bytes(words)
         else:
             name = binding_of(definition(words)).name
             remark(stage, _PASS, f"{name!r} is too long for workgroup memory")
@@ -114,6 +117,11 @@ def _groups_for(stage: ir.Operation, bins: int) -> int:
     return max(target.compute_units * _GROUPS_PER_UNIT, min(affordable, two_turns_each))
 
 
+def _whole_length(words: ir.Value) -> ir.Value:
+    """Builds a buffer's length in words. The last may be only partly filled with elements."""
+    return build.div_up(build.extent(words, unit=1), word_bytes(words))
+
+
 def _worthwhile_bins(stage: ir.Operation, accumulator: _Accumulator, groups: ir.Value) -> ir.Value:
     """Builds how many bins a core uses while it runs `groups` of the original workgroups.
 
@@ -124,7 +132,7 @@ def _worthwhile_bins(stage: ir.Operation, accumulator: _Accumulator, groups: ir.
     nests = ([it for it in ancestors(op)[:-1] if it.name in LOOPS] for op in _updates_of(words))
     per_thread = sum(math.prod(map(INSTRUCTIONS.trips, loops)) for loops in nests)
     updates = build.mul(groups, min(per_thread * threads_of(stage), most))
-    length = build.extent(words, word_bytes(words))
+    length = _whole_length(words)
     is_dense = build.less(build.resize(length, 64), updates)
     return build.min_(length, build.select(is_dense, most, min(most, _FEW_BINS)))
 
@@ -140,7 +148,7 @@ def _privatize(stage: ir.Operation, accumulator: _Accumulator, used: ir.Value | 
         on_bins.emit(bins, index, value, build.and_(mask, is_private))
         op.operands[MASK] = build.and_(mask, build.not_(is_private))
         if accumulator.is_elastic:
-            is_partial = build.less(used, build.extent(words, word_bytes(words)))
+            is_partial = build.less(used, _whole_length(words))
             build.branch(is_partial, lambda: move_here([op]))
             op.parent.attributes[SELDOM_RUN] = ir.UnitAttr.get()
 
@@ -152,7 +160,7 @@ def _privatize(stage: ir.Operation, accumulator: _Accumulator, used: ir.Value | 
             operator.emit(words, index, total, changed)
 
         identity = build.identity(operator.kind, words)
-        bins = build.shared(accumulator.count, dirty=True, wide=build.is_wide(words))
+        bins = build.shared(accumulator.length, dirty=True, wide=build.is_wide(words))
         build.for_each_word(
             used, threads, lambda at, exists: build.write(bins, at, identity, exists)
         )
@@ -174,18 +182,17 @@ def _privatize_all(stage: ir.Operation, accumulators: list[_Accumulator]) -> Non
         groups = share_among_cores(stage)
         loop_over_groups = statements(body(stage))[-1]
     else:
-        take_turns(
-            stage, _groups_for(stage, sum(it.count * len(it.operators) for it in accumulators))
-        )
+        bins = sum(it.length * len(it.operators) for it in accumulators)
+        take_turns(stage, _groups_for(stage, bins))
     for it in accumulators:
         if it.is_elastic:
             with before(loop_over_groups):
                 _privatize(stage, it, _worthwhile_bins(stage, it, groups))
-            remark(stage, _PASS, f"each core has a copy of up to {it.count:,} accumulators")
+            remark(stage, _PASS, f"each core has a copy of up to {it.length:,} accumulators")
         else:
             with at_start(body(stage)):
-                _privatize(stage, it, it.count)
-            remark(stage, _PASS, f"{it.count:,} accumulators live in workgroup memory")
+                _privatize(stage, it, it.length)
+            remark(stage, _PASS, f"{it.length:,} accumulators live in workgroup memory")
 
 
 @named_pass(_PASS)
