@@ -50,6 +50,11 @@ class Code:
     def depth(self) -> int:
         return len(self._scopes) - 1
 
+    @property
+    def in_loop(self) -> bool:
+        """Whether the innermost open block is the body of a loop."""
+        return self._scopes[-1].is_loop
+
     def fresh(self, name: str) -> str:
         """A name that no buffer has."""
         taken = self.buffers
@@ -84,6 +89,12 @@ class Code:
         self._scopes[value.depth].known[key] = value
         return value
 
+    def access(self, item: ir.Item, in_range: bool) -> Value:
+        """Adds an access. `in_range` holds only here, and so not if the access is hoisted."""
+        value = self(item)
+        value.in_range |= in_range and value.depth == self.depth
+        return value
+
     def _place(self, item: ir.Item, kind: Kind, depth: int) -> Value:
         # A branch or a loop is appended when it is complete, so this comes before any that is open.
         value = Value(kind, item, depth, self.origin)
@@ -99,7 +110,7 @@ class Code:
     def _depth_for(self, item: ir.Item) -> int:
         """Where a pure operation goes: outside the loops around it that do not change it."""
         depth = self.depth
-        if self._scopes[depth].is_loop and not may_fault(item):
+        if self.in_loop and not may_fault(item):
             least = max((each.depth for each in _operands(item)), default=0)
             while depth > least and self._scopes[depth].is_loop:
                 depth -= 1

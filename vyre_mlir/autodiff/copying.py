@@ -44,7 +44,9 @@ class Copier:
 
     def value(self, value: Value) -> None:
         assert value.item is not None
-        self.copies[value] = self.code(ir.map_operands(value.item, self.__getitem__))
+        self.copies[value] = self.code.access(
+            ir.map_operands(value.item, self.__getitem__), value.in_range
+        )
         if value.below is not None:
             self.copies[value].below = self[value.below]
 

@@ -63,7 +63,7 @@ def _derive(
         has_stages = bool(memory.extrema) or any(map(ssa.ends_stage, source.top.ops))
         atomics = []
         if log is not None or memory.extrema:
-            atomics = Rehearsal(code, log or Log(source, (), outlives_stages=True)).atomics
+            atomics = Rehearsal(code, log or Log(source, (), threads, outlives_stages=True)).atomics
         if memory.extrema:
             code(ir.Barrier(ir.MemoryOrdering.GRID_SYNC))
         reverser = Reverser(code, subject, active, memory, inputs, bits)
@@ -79,7 +79,7 @@ def _derive(
         if not needed:
             return Derivation(code, ops, cotangents, set(map(names.cotangent, memory.seeds)), log)
         assert log is None
-        log = Log(source, set(needed), outlives_stages=has_stages)
+        log = Log(source, set(needed), threads, outlives_stages=has_stages)
         subject = with_logged_loads(log)
 
 

@@ -31,6 +31,10 @@ class Elements:
         self._checked.update(ssa.axes_of(position))
         return position
 
+    def add(self, item: ir.Item, at: Value) -> Value:
+        """Adds an access to the element `at`."""
+        return self._code.access(item, self._is_in_range(at))
+
     def _is_in_range(self, position: Value) -> bool:
         return isinstance(position.item, ir.Index) and all(
             (index, extent) in self._checked
@@ -55,9 +59,9 @@ class Elements:
 
     def load(self, buffer: str, at: Value) -> Value:
         if buffer in self._code.fixed:
-            return self._code(ir.Load(buffer, at))
+            return self.add(ir.Load(buffer, at), at)
         if (buffer, at) not in self._known:
-            self._known[buffer, at] = self._code(ir.Load(buffer, at))
+            self._known[buffer, at] = self.add(ir.Load(buffer, at), at)
         return self._known[buffer, at]
 
     def store(self, buffer: str, at: Value, value: Value) -> None:
@@ -67,9 +71,9 @@ class Elements:
             value = code(ir.Convert(element, value))
         term = self._term(self._known.get((buffer, at)), _before_rounding(value, element))
         if term is not None and term.kind == ssa.FLOAT_ELEMENTS.get(element):
-            code(ir.Update(ir.AtomicOp.ADD, buffer, at, None, term))
+            self.add(ir.Update(ir.AtomicOp.ADD, buffer, at, None, term), at)
         else:
-            code(ir.Store(buffer, at, value))
+            self.add(ir.Store(buffer, at, value), at)
         self._known = {
             key: it for key, it in self._known.items() if key[0] != buffer or _differ(key[1], at)
         }

@@ -1,7 +1,7 @@
 """Builds the launches that gather scatters: a thread for each element, which adds up its terms.
 
 Where the elements are too few to fill the device, the threads of the forward launch are divided
-into *parts*. Each element then has a row of partial sums, which later launches add up in order.
+into *parts*. Each element then has a partial sum for each, which later launches add up in order.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vyre_mlir import ir
@@ -39,9 +39,12 @@ Sums = dict[Slot, Value]
 @dataclass(frozen=True)
 class Variant:
     has_offsets: bool  # Whether the threads start at `names.first`, and not at the digit 0.
+    has_margin: bool = False  # Whether they start at 0, and do nothing below `names.first`.
+    is_inner: bool = False  # Whether the solved variables are in their ranges in every term.
     is_padded: bool = False  # Whether the scatters' `padding` may stand for their limits.
     # For each part axis, the neighbouring ids that a step takes. There are no parts if it is empty.
     block: tuple[int, ...] = ()
+    in_rows: bool = False  # Whether an element's partial sums lie side by side, as a fold needs.
     is_even: bool = False  # Whether the parts end just where the ids do.
 
 
@@ -120,16 +123,17 @@ def folding(element: DataType) -> Stage:
     code = Code({it: ir.BufferDecl.read_write(it, 0, element) for it in used}, {names.PARTIALS})
     row, shape = ir.InvocationId(0), (word(names.count(0)), word(names.PITCH))
     with code.when(row.lt(shape[0])):
-        [total] = _row_sums(code, [[row]], shape)
-        code(ir.Store(names.FOLDED, row, total))
+        [total] = _sums(code, lambda part: [ir.Index(names.PARTIALS, (row, part), shape, False)])
+        position = ir.Index(names.FOLDED, (row,), shape[:1], checked=False)
+        code.access(ir.Store(names.FOLDED, position, total), in_range=True)
     return write(code, code.top.ops, Threads(_WORKGROUPS[1], (0,)), "adds up partial sums")
 
 
-def _row_sums(code: Code, rows: Sequence[Sequence[Expr]], shape: tuple[Expr, ...]) -> list[Value]:
-    with code.loop(0, shape[-1]) as loop:
-        for row in rows:
-            position = ir.Index(names.PARTIALS, (*row, loop.counter), shape, checked=False)
-            term = code(ir.Load(names.PARTIALS, position))
+def _sums(code: Code, positions: Callable[[Expr], Sequence[Expr]]) -> list[Value]:
+    """Adds up the partial sums at some positions, over `names.PITCH` parts."""
+    with code.loop(0, word(names.PITCH)) as loop:
+        for position in positions(loop.counter):
+            term = code.access(ir.Load(names.PARTIALS, position), in_range=True)
             total = loop.carry(constant(0, term.kind))
             total.next = code(total.inside + term)
     return [each.final for each in loop.carried]
@@ -144,13 +148,21 @@ class _Builder:
         self._code = Code(buffers, buffers.keys() - self._targets)
         # A block along the first axis needs wide loads, so the optimiser must see that rows align.
         multiples = dict.fromkeys(gather.pitches if variant.block else (), (*variant.block, 1)[0])
-        self._terms = Terms(self._code, gather.scatters, gather.limits, multiples)
-        # The rows of partial sums that this thread's slots have, and the shape of all rows.
-        axes = range(gather.rank)[::-1]
-        slots = range(len(gather.slots))
-        self._rows = [(constant(at), *map(ir.InvocationId, axes)) for at in slots]
-        counts = (word(names.count(axis)) for axis in axes)
-        self._shape = constant(len(slots)), *counts, word(names.PITCH)
+        is_certain = variant.is_inner and (variant.is_even or not variant.block)
+        self._terms = Terms(self._code, gather.scatters, gather.limits, multiples, is_certain)
+
+    def _partials(self, part: Expr) -> list[Expr]:
+        """Where each of this thread's slots has its partial sum for a part."""
+        axes, slots = range(self._gather.rank)[::-1], len(self._gather.slots)
+        pairs: list[tuple[Expr, Expr]] = [
+            (ir.InvocationId(it), word(names.count(it))) for it in axes
+        ]
+        pairs.insert(len(pairs) if self._variant.in_rows else 0, (part, word(names.PITCH)))
+        indices, shape = zip(*pairs, strict=True)
+        return [
+            ir.Index(names.PARTIALS, (constant(at), *indices), (constant(slots), *shape), False)
+            for at in range(slots)
+        ]
 
     def summing(self) -> Stage:
         code, rank = self._code, self._gather.rank
@@ -162,14 +174,14 @@ class _Builder:
                 part = part * word(names.count(axis)) + ir.InvocationId(axis)
             if axes == rank:
                 self._add(totals)
-            for row, total in zip(self._rows, totals, strict=True) if axes > rank else ():
-                position = ir.Index(names.PARTIALS, (*row, part), self._shape, checked=False)
-                code(ir.Store(names.PARTIALS, position, total))
+            else:
+                for position, total in zip(self._partials(part), totals, strict=True):
+                    code.access(ir.Store(names.PARTIALS, position, total), in_range=True)
         return self._stage(axes, "gathers")
 
     def finishing(self) -> Stage:
         with self._in_grid(self._gather.rank):
-            self._add(_row_sums(self._code, self._rows, self._shape))
+            self._add(_sums(self._code, self._partials))
         return self._stage(self._gather.rank, "adds up the partial sums of")
 
     @contextlib.contextmanager
@@ -177,6 +189,8 @@ class _Builder:
         with contextlib.ExitStack() as stack:
             for axis in range(axes):
                 is_needed = ir.InvocationId(axis).lt(word(names.count(axis)))
+                if self._variant.has_margin and axis < self._gather.rank:
+                    is_needed = is_needed.and_(ir.InvocationId(axis).ge(word(names.first(axis))))
                 stack.enter_context(self._code.when(is_needed))
             yield
 
@@ -209,7 +223,7 @@ class _Builder:
             name = scatter.access.value.buffer
             at = ir.Index(name, tuple(indices.values()), tuple(shape.values()), checked=False)
             with contextlib.nullcontext() if exists is TRUE else code.when(exists):
-                code(ir.Update(AtomicOp.ADD, name, at, None, total))
+                code.access(ir.Update(AtomicOp.ADD, name, at, None, total), self._variant.is_inner)
 
     def _totals(self) -> list[Value]:
         """The sum for each slot. Scatters that loop over the same variables share their loops."""
@@ -265,8 +279,14 @@ class _Builder:
         variant = self._variant
         uneven = self._gather.part_ids if variant.block and not variant.is_even else ()
         for values, each in itertools.product(itertools.product(*bound.values()), members):
-            padded = each.padding if variant.is_padded else ()
-            untested = frozenset((*bound, *padded)).difference(uneven)
+            safe = (
+                each.solved.values()
+                if variant.is_inner
+                else each.padding
+                if variant.is_padded
+                else ()
+            )
+            untested = frozenset((*bound, *safe)).difference(uneven)
             looped = dict(zip(bound, values, strict=True))
             term, slot = self._terms.term(each, self._digits(each), looped, untested), _slot(each)
             sums[slot] = self._code(sums[slot] + term) if slot in sums else term

@@ -42,6 +42,13 @@ class Threads:
     workgroup: Grid
     axes: tuple[int, ...]
     bounds: frozenset[tuple[int, ir.Expr]] = frozenset()
+    used: tuple[int, ...] = ()  # The axes on which the program tells its threads apart.
+
+    @property
+    def ids(self) -> list[ir.Expr]:
+        """A thread's ids. Asking for one that is always 0 would mislead the optimiser."""
+        present = *self.axes, *self.used
+        return [ir.InvocationId(it) if it in present else ssa.constant(0) for it in range(3)]
 
 
 @dataclass(frozen=True)

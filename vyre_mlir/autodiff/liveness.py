@@ -97,13 +97,13 @@ def prune(ops: Sequence[Op], roots: Iterable[Op], given: Collection[str] = ()) -
     return keep(ops, Dependences(ops, given).closure(roots))
 
 
-def used_values(ops: Sequence[Op]) -> set[Value]:
+def used_values(ops: Sequence[Op], *, with_checked_positions: bool = True) -> set[Value]:
     """The values that some operation takes."""
     used: set[Value] = set()
     for op, _ in ssa.walk(ops):
         match op:
             case Value():
-                used.update(op.operands)
+                used.update(op.operands[op.in_range and not with_checked_positions :])
             case Branch(condition, (then, otherwise)):
                 used.update([condition], then.yields, otherwise.yields)
             case Loop():

@@ -14,6 +14,7 @@ from vyre_mlir import ir
 from vyre_mlir.autodiff import names, ssa
 from vyre_mlir.autodiff.code import Code, from_bits, is_wide, to_bits, trips_of
 from vyre_mlir.autodiff.copying import Copier
+from vyre_mlir.autodiff.indices import Threads
 from vyre_mlir.autodiff.ssa import Block, Branch, Custom, Loop, Op, Value, constant
 from vyre_mlir.ir import DataType, Expr
 
@@ -24,8 +25,10 @@ _MOST_LOCAL = 256
 class Log:
     """`depth` is the number of entries that a thread needs, or None if only a run can tell."""
 
-    def __init__(self, source: Code, loads: Collection[Value], *, outlives_stages: bool) -> None:
-        self.source, self.loads = source, loads
+    def __init__(
+        self, source: Code, loads: Collection[Value], threads: Threads, *, outlives_stages: bool
+    ) -> None:
+        self.source, self.loads, self._threads = source, loads, threads
         self._sizes: dict[Op, int | None] = {}
         self.depth = self.size(source.top.ops)
         self.element = DataType.U64 if any(is_wide(it.kind) for it in loads) else DataType.U32
@@ -58,7 +61,7 @@ class Log:
     def position(self, cursor: Value) -> Expr:
         if self.is_local:
             return cursor
-        ids = [ir.InvocationId(axis) for axis in (2, 1, 0)]
+        ids = reversed(self._threads.ids)
         shape = [ssa.word(names.threads(axis)) for axis in (2, 1, 0)]
         return ir.Index(names.LOG, (cursor, *ids), (ssa.word(names.DEPTH), *shape), checked=False)
 
@@ -126,7 +129,7 @@ class Rehearsal(_WithCursor):
             name = names.copy(value.buffer)
             code.buffers[name] = replace(source.buffers[value.buffer], name=name)
             item = replace(item, buffer=name)
-        copy = self.copies[value] = code(item)
+        copy = self.copies[value] = code.access(item, value.in_range)
         if isinstance(item, ir.Update | ir.Atomic):
             self.atomics.append(copy)
         if value in self.log.loads:

@@ -6,7 +6,7 @@ DEPTH = "adjoint.depth"  # The number of the log's entries for each thread, as a
 PARTIALS = "adjoint.partials"
 FOLDED = "adjoint.folded"
 STEPS = "steps"  # The word for the number of steps in a part.
-PITCH = "pitch"  # The word for the length of a row of partial sums.
+PITCH = "pitch"  # The word for the number of partial sums that are added up together.
 
 
 def cotangent(buffer: str) -> str:

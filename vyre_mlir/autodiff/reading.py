@@ -390,7 +390,8 @@ class _Reader:
                 test = self._truth(self._expression(condition))
                 return code(ir.Select(test, self._expression(a), self._expression(b)))
             case ir.Atomic() | ir.Update():
-                value = code(ir.map_operands(expr, self._expression))
+                update = ir.map_operands(expr, self._expression)
+                value = self._elements.add(update, self._expression(update.index))
                 self._elements.forget([expr])
                 return value
         if Effect.UNKNOWN in expr.own_behaviour().effects:

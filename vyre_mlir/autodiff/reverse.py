@@ -130,7 +130,10 @@ class Reverser(Copier):
             self._add(found, value.operands[-1], self._take(value, operands[0], operands[-1]))
         elif given is not None and value.reads:
             name = names.cotangent(value.buffer)
-            code(ir.Update(AtomicOp.ADD, name, operands[0], None, given.settled(code)))
+            code.access(
+                ir.Update(AtomicOp.ADD, name, operands[0], None, given.settled(code)),
+                value.in_range,
+            )
         elif given is not None:
             first = 1 if isinstance(item, ir.Select) else 0
             for at, operand in enumerate(rules.sources(value), first):
@@ -150,11 +153,11 @@ class Reverser(Copier):
             wins = code(last.eq(ir.Convert(code.buffers[write.buffer].element, written)))
             [taken] = code.or_zeros(wins, lambda: [code(exchange)])
         elif write.adds or write.buffer in self._memory.seeds:
-            taken = code(ir.Load(name, at))
+            taken = code.access(ir.Load(name, at), write.in_range)
             if not write.adds and write.buffer in self._inputs:
-                code(ir.Store(name, at, zero))
+                code.access(ir.Store(name, at, zero), write.in_range)
         else:
-            taken = code(exchange)
+            taken = code.access(exchange, write.in_range)
         return Cotangent.of(code, taken, is_given=write.buffer in self._memory.seeds)
 
     def _reverse_branch(
@@ -258,7 +261,7 @@ class Reverser(Copier):
             if cotangent is not None:
                 self.copies[parameter], gate = (
                     cotangent.settled(code),
-                    code(gate.or_(cotangent.gate)),
+                    code(gate.or_(cotangent.gate(code))),
                 )
         crosses_lanes = any(
             isinstance(each.item, ir.SubgroupShuffle | ir.SubgroupReduce)
@@ -266,7 +269,9 @@ class Reverser(Copier):
         )
         for argument, gradient in zip(custom.arguments, self.block(custom.pullback), strict=True):
             share = (
-                Cotangent.of(code, gradient) if crosses_lanes else Cotangent(gradient, gate, False)
+                Cotangent.of(code, gradient)
+                if crosses_lanes
+                else Cotangent(gradient, (gate,), False)
             )
             self._add(found, argument, share)
 

@@ -19,35 +19,41 @@ _LANES = 32
 
 @dataclass(frozen=True)
 class Cotangent:
-    """`value` where `gate` holds, and exactly zero elsewhere.
+    """`value` where one of the `gates` holds, and exactly zero elsewhere.
 
-    The gate is how an infinite derivative in code whose result was not used does no harm. It passes
-    through a chain of products for free, and costs a select only where cotangents are added.
+    Gates are how an infinite derivative in code whose result was not used does no harm. They pass
+    through a chain of products for free, and cost a select only where cotangents are added.
     """
 
     value: Value
-    gate: Value
-    is_settled: bool  # Whether `value` itself is zero where the gate does not hold.
-    is_given: bool = False  # Whether it is the caller's, scaled. Then a zero in it is only data.
+    gates: tuple[Value, ...]
+    is_settled: bool  # Whether `value` itself is zero where no gate holds.
+    is_given: bool = (
+        False  # Whether its gates only test the caller's data, which may be taken as is.
+    )
 
     @staticmethod
     def of(code: Code, value: Value, *, is_given: bool = False) -> Cotangent:
-        return Cotangent(value, code(value.ne(constant(0, value.kind))), True, is_given)
+        return Cotangent(value, (code(value.ne(constant(0, value.kind))),), True, is_given)
+
+    def gate(self, code: Code) -> Value:
+        return functools.reduce(lambda a, b: code(a.or_(b)), self.gates)
 
     def settled(self, code: Code) -> Value:
         zero = constant(0, self.value.kind)
-        return self.value if self.is_settled else code(ir.Select(self.gate, self.value, zero))
+        return self.value if self.is_settled else code(ir.Select(self.gate(code), self.value, zero))
 
     def only_if(self, code: Code, condition: Expr) -> Cotangent:
-        return Cotangent(self.value, code(self.gate.and_(condition)), False)
+        return Cotangent(self.value, (code(self.gate(code).and_(condition)),), False)
 
     def plus(self, code: Code, other: Cotangent) -> Cotangent:
-        if self.gate is other.gate:
+        is_given = self.is_given and other.is_given
+        if is_given or set(self.gates) == set(other.gates):
             total, is_settled = self.value + other.value, self.is_settled and other.is_settled
         else:
             total, is_settled = self.settled(code) + other.settled(code), True
-        gate = code(self.gate.or_(other.gate))
-        return Cotangent(code(total), gate, is_settled, self.is_given and other.is_given)
+        longer, shorter = sorted([self.gates, other.gates], key=len, reverse=True)
+        return Cotangent(code(total), tuple(dict.fromkeys(longer + shorter)), is_settled, is_given)
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Point:
     b: Value
     y: Value
     g: Value
+    in_loop: bool
 
     def __call__(self, number: float) -> Value:
         return constant(number, self.y.kind)
@@ -81,6 +88,11 @@ def _over_square(p: Point, numerator: Expr) -> Expr:
     return numerator / length / length
 
 
+def _over(numerator: Value, p: Point) -> Expr:
+    """`numerator / b`. A divisor that a loop does not change is inverted once, before the loop."""
+    return numerator * (p(1) / p.b) if p.b.depth < p.y.depth and p.in_loop else numerator / p.b
+
+
 def _unless(condition: Expr, p: Point, otherwise: Expr) -> Expr:
     return Expr.select(condition, p(0), otherwise)
 
@@ -102,7 +114,7 @@ _RULES: dict[object, Sequence[Rule]] = {
     BinaryOp.ADD: (_same, _same),
     BinaryOp.SUB: (_same, _negated),
     BinaryOp.MUL: (lambda p: p.g * p.b, lambda p: p.g * p.a),
-    BinaryOp.DIV: (lambda p: p.g / p.b, lambda p: -(p.g / p.b * p.y)),
+    BinaryOp.DIV: (lambda p: _over(p.g, p), lambda p: -(_over(p.g, p) * _over(p.a, p))),
     ir.Fma: (lambda p: p.g * p.b, lambda p: p.g * p.a, _same),
     UnaryOp.NEGATE: (_negated,),
     UnaryOp.ABS: (lambda p: p.g * p.a.sign(),),
@@ -171,7 +183,7 @@ def pull_back(
             return given.only_if(code, result.eq(a) if at == 0 else result.ne(a))
         case ir.Cast() | ir.Convert():  # Rounding to a narrower float counts as exact.
             value = code(ir.Convert(ssa.TYPES[a.kind], given.value))
-            return Cotangent(value, given.gate, given.is_settled, given.is_given)
+            return Cotangent(value, given.gates, given.is_settled, given.is_given)
         case ir.SubgroupReduce(op):
             total = Cotangent.of(code, code(given.settled(code).subgroup_add()))
             return _share_of_reduction(code, op, a, result, total)
@@ -183,8 +195,8 @@ def pull_back(
     is_finite = rule is _negated
     if not is_finite and getattr(item, "op", BinaryOp.MUL) is BinaryOp.MUL:
         is_finite = _is_safe_factor(code, operands[1 - at], given)
-    value = code(rule(Point(a, b, result, given.value)))
-    return Cotangent(value, given.gate, given.is_settled and is_finite, given.is_given)
+    value = code(rule(Point(a, b, result, given.value, code.in_loop)))
+    return Cotangent(value, given.gates, given.is_settled and is_finite, given.is_given)
 
 
 def _is_safe_factor(code: Code, factor: Value, given: Cotangent) -> bool:
@@ -208,7 +220,7 @@ def _share_of_reduction(
             counts = ((present >> loop.counter) & 1).ne(0).and_(loop.counter.ne(lane))
             factor = Expr.select(counts, ir.SubgroupShuffle(own, loop.counter), one)
             others.next = code(others.inside * factor)
-        return Cotangent(code(total.value * others.final), total.gate, False)
+        return Cotangent(code(total.value * others.final), total.gates, False)
     winner = code(Expr.select(own.eq(result), lane, _LANES)).subgroup_min()
     return total.only_if(code, winner.eq(lane))
 

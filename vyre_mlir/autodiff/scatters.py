@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.operators import OPERATORS, Check
@@ -51,6 +52,20 @@ class Scatter:
         """The places whose digits differ between the elements that it reaches."""
         return [place for place in self.access.digits if place in self.solved]
 
+    @cached_property
+    def conditions(self) -> list[tuple[Value, bool]]:
+        """The tests around it, apart from those of its limits, each with the outcome it needs."""
+        path = self.access.path
+        tests = ((op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch))
+        return [each for each in tests if not self._is_limit(*each)]
+
+    def _is_limit(self, test: Value, holds: bool) -> bool:
+        op = getattr(test.item, "op", None)
+        if op is UnaryOp.LOGICAL_NOT:
+            return self._is_limit(test.operands[0], not holds)
+        is_less = op is (BinaryOp.LT if holds else BinaryOp.GE)
+        return is_less and test.operands[1] in self.limits.get(test.operands[0], ())
+
     @property
     def looped_ids(self) -> tuple[Value, ...]:
         return tuple(each for each in self.limits if each in self.looped)
@@ -78,6 +93,7 @@ class Scatters:
                 if isinstance(it, Value) and it.item is not None
             ):
                 self._stable.add(name)
+        self._paths = {it.value: it.path for each in self.indices.accesses.values() for it in each}
         self._uses = Counter(it for each in ssa.values_in(ops) for it in each.operands)
         self._costs: dict[Value, int] = {}
         self._thinness: dict[Value, int] = {}
@@ -203,6 +219,11 @@ class Scatters:
             case ir.Load(_, Value(item=ir.Index()) as position):
                 return {index: it for index, it in ssa.axes_of(position) if host.is_known(it)}
         return {}
+
+    def is_in_range(self, load: Value, scatter: Scatter) -> bool:
+        """Whether a load is in range wherever a scatter is reached."""
+        path = self._paths.get(load)
+        return load.in_range and path == scatter.access.path[: len(path or ())]
 
     def saved_position(self, value: Value, ids: Sequence[ir.Expr]) -> tuple[str, ir.Expr]:
         """Where the thread with these ids saves a value."""

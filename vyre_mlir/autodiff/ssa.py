@@ -66,6 +66,7 @@ class Value(ir.Expr):
         self.buffer: str = getattr(item, "buffer", "") if type(item) is not ir.BufLen else ""
         self.is_leaf = False  # A leaf, such as a literal or an id, belongs to no block.
         self.below: Value | None = None  # For a counter, the bound of its loop.
+        self.in_range = False  # Whether it is an access whose `Index` is never out of range.
         self.logged: Value | None = None  # For a load, its value as the log has it.
 
     def __eq__(self, other: object) -> bool:

@@ -15,8 +15,8 @@ from vyre_mlir.analysis.polynomials import Polynomial
 from vyre_mlir.autodiff.code import Code, from_bits
 from vyre_mlir.autodiff.indices import Place, value_of
 from vyre_mlir.autodiff.scatters import Scatter, Scatters, scales_of
-from vyre_mlir.autodiff.ssa import TRUE, Branch, Value, constant, word
-from vyre_mlir.ir import BinaryOp, Expr, UnaryOp
+from vyre_mlir.autodiff.ssa import TRUE, Value, constant, word
+from vyre_mlir.ir import Expr
 
 Copies = dict[Value, Value]
 
@@ -24,7 +24,8 @@ Copies = dict[Value, Value]
 class Terms:
     """`limits` has the word for the least of each tuple of bounds.
 
-    `multiples` has values that are known to be multiples of some power of two.
+    `multiples` has values that are known to be multiples of some power of two. If every term
+    `is_certain` to exist, then the loads that were in range in the forward launch are so here too.
     """
 
     def __init__(
@@ -33,9 +34,11 @@ class Terms:
         scatters: Scatters,
         limits: Mapping[tuple[Value, ...], str],
         multiples: Mapping[Value, int],
+        is_certain: bool,
     ) -> None:
         self._code, self._scatters, self._limits = code, scatters, limits
         self._saved, self._multiples = set(scatters.saved), multiples
+        self._is_certain = is_certain
         self._order = {symbol: at for at, symbol in enumerate(scatters.indices.symbols.values())}
 
     def limit(self, scatter: Scatter, id: Value) -> Value:
@@ -77,14 +80,17 @@ class Terms:
         looped: Copies,
         untested: frozenset[Value],
     ) -> Value:
-        """The term for an element and the looped variables. `untested` ids need no test."""
+        """The term for an element and the looped variables. `untested` ones are in their ranges."""
         code, copies = self._code, dict(looped)
         code.origin = scatter.access.value.origin
         tests = list(self._solve(scatter, digits, copies))
         for id in scatter.limits:
             tests += [] if id in untested else [copies[id].lt(self.limit(scatter, id))]
         self._copy_slice(scatter, copies)
-        tests += self._conditions(scatter, copies)
+        tests += () if untested.issuperset(scatter.loops) else self._ranges(scatter, copies)
+        for condition, holds in scatter.conditions:
+            copy = copies.get(condition, condition)
+            tests.append(copy if holds else copy.not_())
         exists = functools.reduce(lambda a, b: code(a.and_(b)), tests, TRUE)
         value = scatter.access.value.operands[-1]
         return code(ir.Select(exists, copies.get(value, value), constant(0, value.kind)))
@@ -119,37 +125,25 @@ class Terms:
 
         for value in scatter.slice:
             if value in self._saved:
-                saved = code(ir.Load(*scatters.saved_position(value, ids)))
+                saved = code.access(ir.Load(*scatters.saved_position(value, ids)), self._is_certain)
                 copies[value] = from_bits(code, saved, value.kind)
             elif value.item is None:
                 branch, at = scatters.merges[value]
                 operands = branch.condition, *(arm.yields[at] for arm in branch.arms)
                 copies[value] = code(ir.Select(*map(copy, operands)))
             else:
-                copies[value] = code(ir.map_operands(value.item, copy))
+                in_range = self._is_certain and scatters.is_in_range(value, scatter)
+                copies[value] = code.access(ir.map_operands(value.item, copy), in_range)
             if (multiple := self._multiples.get(value, 1)) > 1:
                 copies[value] = code(copies[value] & 2**32 - multiple)
 
-    def _conditions(self, scatter: Scatter, copies: Copies) -> Iterator[Expr]:
-        """The tests that the adjoint would have reached the scatter."""
-        for op, block in scatter.access.path:
-            if isinstance(op, Branch):
-                condition, holds = copies.get(op.condition, op.condition), block is op.arms[0]
-                if not _is_limit(scatter, op.condition, holds):
-                    yield condition if holds else condition.not_()
-            elif op.counter in scatter.solved.values():
+    def _ranges(self, scatter: Scatter, copies: Copies) -> Iterator[Expr]:
+        """The tests that each solved counter is one that its loop has."""
+        for variable in scatter.solved.values():
+            if (loop := scatter.loops.get(variable)) is not None:
                 counter, start, stop = (
-                    copies.get(it, it) for it in (op.counter, op.start, op.stop)
+                    copies.get(it, it) for it in (variable, loop.start, loop.stop)
                 )
                 yield counter.lt(stop)
                 if start.number != 0:
                     yield counter.ge(start)
-
-
-def _is_limit(scatter: Scatter, test: Value, holds: bool) -> bool:
-    """Whether a test only compares an id with one of its limits."""
-    op = getattr(test.item, "op", None)
-    if op is UnaryOp.LOGICAL_NOT:
-        return _is_limit(scatter, test.operands[0], not holds)
-    is_less = op is (BinaryOp.LT if holds else BinaryOp.GE)
-    return is_less and test.operands[1] in scatter.limits.get(test.operands[0], ())

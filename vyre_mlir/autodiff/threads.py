@@ -21,12 +21,12 @@ class ThreadRule:
         found = [(op, path) for op, path in ssa.walk(source.top.ops) if isinstance(op, Value)]
         needed = Dependences(source.top.ops).closure(it for it, _ in found if it.writes)
         ids = {each.item for each in needed if isinstance(each, Value) and each.is_leaf}
-        axes = (
+        axes = tuple(
             axis
             for axis, size in enumerate(workgroup)
             if size > 1 or not ids.isdisjoint([ir.InvocationId(axis), ir.WorkgroupId(axis)])
         )
-        self.usual = Threads(workgroup, tuple(axes))
+        self.usual = Threads(workgroup, axes, used=axes)
         # A thread that fails one of these tests has no part in any gradient.
         guards = [
             {(left, right) for op, left, right in comparisons(path) if op is BinaryOp.LT}
@@ -56,4 +56,4 @@ class ThreadRule:
             for stride, value in self._strides.items()
             if counts[axis] <= host(value) < 2**31  # A greater one may be a negative number.
         )
-        return Threads(self._workgroup, axes, bounds)
+        return Threads(self._workgroup, axes, bounds, self.usual.used)

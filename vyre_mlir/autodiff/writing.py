@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from vyre_mlir import ir
 from vyre_mlir.analysis import kinds
 from vyre_mlir.autodiff import names, ssa
 from vyre_mlir.autodiff.code import Code
 from vyre_mlir.autodiff.indices import Indices, Threads
+from vyre_mlir.autodiff.liveness import used_values
 from vyre_mlir.autodiff.ssa import Branch, Loop, Op, Value, constant
 from vyre_mlir.ir import Access, AtomicOp, DataType, Expr, Node
 from vyre_mlir.program import Program
@@ -39,7 +41,7 @@ def write(
     shared = [
         it for it in updated if it not in owned and not indices.are_owned(indices.accesses[it])
     ]
-    writer = _Writer(code, indices.accesses.keys(), shared)
+    writer = _Writer(code, ops, indices.accesses.keys(), shared)
     body = list(writer.statements(ops))
     buffers: list[ir.BufferDecl] = []
     for name, accesses in indices.accesses.items():
@@ -59,8 +61,12 @@ def write(
 
 
 class _Writer:
-    def __init__(self, code: Code, accessed: Collection[str], shared: Collection[str]) -> None:
+    def __init__(
+        self, code: Code, ops: Sequence[Op], accessed: Collection[str], shared: Collection[str]
+    ) -> None:
         self._buffers, self._accessed, self._shared = code.buffers, accessed, shared
+        positions = {each.operands[0] for each in ssa.values_in(ops) if each.in_range}
+        self._inlined = positions - used_values(ops, with_checked_positions=False)
         self._names: dict[Value, str] = defaultdict(lambda: f"v{len(self._names)}")
         self.words: dict[ir.BufLen | ir.Var, int] = defaultdict(lambda: len(self.words))
 
@@ -88,6 +94,8 @@ class _Writer:
 
     def statements(self, ops: Sequence[Op]) -> Iterator[Node]:
         for op in ops:
+            if op in self._inlined:
+                continue
             if isinstance(op, Branch):
                 nodes = self._branch(op)
             elif isinstance(op, Loop):
@@ -101,6 +109,12 @@ class _Writer:
     def _value(self, value: Value) -> Iterator[Node]:
         assert value.item is not None
         item, name = ir.map_operands(value.item, self._operand), self._names[value]
+        if value.in_range:
+            # The check never fails, and the optimiser does more for it than for a padded access.
+            position = cast("ir.Index", value.operands[0].item)
+            item = replace(
+                item, index=replace(ir.map_operands(position, self._operand), checked=True)
+            )
         match item:
             case ir.Load(buffer, at):
                 yield ir.Let(name, self._load(buffer, at))

@@ -19,7 +19,7 @@ from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import DeviceLike, find_device
 from vyre_mlir.runtime.kernel import Kernel
 
-_GPU = Tuning(threads=2**17, atomics=1024, serial=32, side=4)
+_GPU = Tuning(threads=2**19, atomics=1024, serial=32, side=4)
 _CPU = Tuning(threads=256, atomics=4096, serial=1024, side=1)
 
 
