@@ -20,6 +20,15 @@ def stay_scalar() -> None:
         vl.barrier()
 
 
+def outer_divmod(index: Any, length: Any) -> tuple[Any, Any]:
+    """`divmod`, for an outer axis that often has only one element.
+
+    The optimiser makes an axis of each division of an id, and a schedule that tiles that axis
+    cannot run if it is short. The clamp changes no id, but keeps the two axes one.
+    """
+    return divmod(min(index, 2**32 - 2), length)
+
+
 @vy.kernel
 def _convert(x: vl.Array, out: vl.Array) -> None:
     out[vl.global_id()] = out.dtype(x[vl.global_id()])
@@ -67,7 +76,7 @@ def transposed(plan: Plan, x: Operand) -> Operand:
 def _take(x: vl.Array[Any, 3], chosen: vl.Array[Any], out: vl.Array) -> None:
     i = vl.global_id()
     line, column = divmod(i, x.shape[2])
-    matrix, row = divmod(line, len(chosen))
+    matrix, row = outer_divmod(line, len(chosen))
     out[i] = x.get((matrix, chosen[row], column), 0)
 
 

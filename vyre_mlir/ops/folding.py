@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import vyre_mlir as vy
 from vyre_mlir import lang as vl
+from vyre_mlir.ops.elements import outer_divmod
 from vyre_mlir.ops.plan import Operand, Plan
 
 State = tuple[Any, ...]
@@ -106,7 +107,7 @@ def passes(rows: int, length: int, inner: int) -> Iterator[Pass]:
 def _fold_column(
     fold: Any, x: Any, y: Any, block: Any, lane: Any, parts: Any, steps: Any, lanes: Any
 ) -> State:
-    row, part = divmod(block, parts)
+    row, part = outer_divmod(block, parts)
     first, extra = part * steps * lanes + lane, (parts * steps + part) * lanes + lane
     state: State = fold.start(first)
     for k in range(steps):

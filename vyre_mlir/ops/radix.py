@@ -16,8 +16,8 @@ from vyre_mlir.ops.scans import scan
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS  # A GPU's workgroup has a thread for each.
 _SUBGROUPS = _DIGITS // vl.SUBGROUP_SIZE
-_GPU_TILE_BYTES = 16 << 10  # With the counters, this fits in the workgroup memory of any device.
-_CPU_TILE = 1 << 16
+# Eight keys for each thread are as fast as more, and fit in the workgroup memory of any GPU.
+_GPU_TILE, _CPU_TILE = 8 * _DIGITS, 1 << 16
 
 
 def _digit(key: Any, shift: Any) -> Any:
@@ -163,7 +163,7 @@ def radix_sorted(
     """Rows of keys in the order of their lowest bits, and `u32` items that have moved with them."""
     rows, length = keys.shape
     count, scatter, tile_length = (
-        (_count_by_workgroup, _scatter_by_workgroup, _GPU_TILE_BYTES // keys.dtype.itemsize)
+        (_count_by_workgroup, _scatter_by_workgroup, _GPU_TILE)
         if plan.is_simt
         else (_count_by_thread, _scatter_by_thread, _CPU_TILE)
     )

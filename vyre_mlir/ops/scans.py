@@ -13,7 +13,7 @@ import vyre_mlir as vy
 from vyre_mlir import lang as vl
 from vyre_mlir.ops.checks import checked_axis
 from vyre_mlir.ops.dtypes import addition_in, sum_dtype
-from vyre_mlir.ops.elements import stay_scalar
+from vyre_mlir.ops.elements import outer_divmod, stay_scalar
 from vyre_mlir.ops.frame import operation
 from vyre_mlir.ops.plan import Operand, Plan
 
@@ -40,7 +40,7 @@ def _scan(
     stay_scalar()
     i, stride = vl.global_id(), 1 if is_last_axis else inner
     block, column = divmod(i, stride)
-    row, tile = divmod(block, tiles)
+    row, tile = outer_divmod(block, tiles)
     first = tile * tile_length
     length = min(tile_length, x.shape[1] // stride - first)
     base = addition.total(addition.zero)

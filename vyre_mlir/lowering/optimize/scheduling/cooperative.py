@@ -3,7 +3,7 @@
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.lowering.analysis.affine import Forms
 from vyre_mlir.lowering.analysis.cost import INSTRUCTIONS
-from vyre_mlir.lowering.analysis.dataflow import LOOPS, control_values
+from vyre_mlir.lowering.analysis.dataflow import LOOPS, control_values, dependents
 from vyre_mlir.lowering.analysis.effects import (
     ACCESSES,
     INDEX,
@@ -11,6 +11,7 @@ from vyre_mlir.lowering.analysis.effects import (
     WORDS,
     is_workgroup_memory,
 )
+from vyre_mlir.lowering.analysis.loops import is_in_loop
 from vyre_mlir.lowering.analysis.uniformity import varying_data
 from vyre_mlir.lowering.kernel import remark, target_of, threads_of, workgroup_bytes
 from vyre_mlir.lowering.optimize.geometry import (
@@ -23,6 +24,7 @@ from vyre_mlir.lowering.optimize.scheduling.schedule import QUAD, Schedule
 from vyre_mlir.lowering.walk import nested, results_of
 
 _LARGEST_STAGE = 400  # Several copies of more instructions than this would run out of registers.
+_MANY_LOADS = 8  # So many in a row hide their own latency, and copies of them only take registers.
 _SHARED_BYTES_PER_THREAD = 128  # With more, workgroup memory limits how many threads a GPU holds.
 
 
@@ -32,6 +34,10 @@ def _obstacle(stage: ir.Operation) -> str | None:
         return "subgroup operations need a thread for each"
     if INSTRUCTIONS.size(stage) > _LARGEST_STAGE:
         return "the code is too long"
+    moving = dependents(results_of(stage, "vyre.lane"))
+    loads = [op for op in nested(stage, "vyre.fetch") if op.result in moving]
+    if sum(not is_in_loop(op) for op in loads) >= _MANY_LOADS:
+        return "each already has many loads in flight"
     data = varying_data(stage)
     loops = nested(stage, *LOOPS)
     if any(op.name == "scf.while" or not data.isdisjoint(control_values(op)) for op in loops):
