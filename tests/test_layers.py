@@ -24,7 +24,7 @@ LAYERS = {
     "lowering": (
         *("build", "walk", "kernel", "spill", "halves", "analysis", "editing", "reports"),
         *("parameters", "requirements", "launches", "interfaces"),
-        *("iree", "convert", "floats", "optimize", "targets", "pipeline", "points"),
+        *("iree", "convert", "floats", "optimize", "targets", "large_locals", "pipeline", "points"),
         *("kernel_ir", "own_passes", "named_pipelines"),
         *("compiler", "exports"),
     ),

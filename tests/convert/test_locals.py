@@ -116,3 +116,17 @@ def test_arrays_whose_indices_follow_short_loops_become_variables(device):
     assert got.tobytes() == interpreted.tobytes()
     np.testing.assert_allclose(got, np.linalg.solve(a, b[..., None])[..., 0], atol=1e-14)
     assert any("2 local arrays became variables" in it for it in solve.compile(device).remarks)
+
+
+def test_arrays_too_large_for_a_thread_of_a_gpu(device):
+    """There are more workgroups, on two axes, than have room for their arrays at once."""
+    own, key = GID + Expr.gid_y() * 64 * 9, load("x", GID + Expr.gid_y())
+    entry = [
+        *(Local("words", U32, 9000), store("words", key % 9000, own)),
+        *(Local("doubles", F64, 3000), store("doubles", key % 2, Convert(F64, own))),
+        *(store("tile", LID, load("tile", LID) + load("words", key % 9000)), barrier),
+        let("mine", Convert(U32, wide_load(F64, "doubles", Expr.u32(1))) + load("words", LID)),
+        store("out", own, load("tile", 63 - LID) + var("mine") + GridSize(1)),
+    ]
+    subject = program(*entry, read={"x": U32}, change={"out": U32}, shared={"tile": (64, U32)})
+    agree(subject, device, {"x": KEYS, "out": np.zeros(64 * 9 * 11, np.uint32)}, grid=(9, 11))

@@ -1,7 +1,7 @@
 """The passes that lead from the `vyre` dialect to IREE's input, in order."""
 
 # Importing a package registers its passes.
-from vyre_mlir.lowering import convert, floats, parameters, reports  # noqa: F401
+from vyre_mlir.lowering import convert, floats, large_locals, parameters, reports  # noqa: F401
 from vyre_mlir.lowering import optimize as _optimize  # noqa: F401
 from vyre_mlir.lowering.iree import host  # noqa: F401
 from vyre_mlir.lowering.targets import cpu, cuda, gpu, subgroups, vulkan  # noqa: F401
@@ -57,6 +57,7 @@ OPTIMIZE = (
 TO_TARGET = {
     "vulkan": (
         "vyre-emulate-subgroups",
+        "vyre-move-large-locals",
         "vyre-hide-constants",
         "vyre-expand-floats",
         "vyre-expand-reports",

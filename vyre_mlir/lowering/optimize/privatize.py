@@ -29,7 +29,7 @@ from vyre_mlir.lowering.optimize.geometry import (
     total_threads,
 )
 from vyre_mlir.lowering.optimize.guards import fold_stage
-from vyre_mlir.lowering.optimize.turns import share_among_cores, take_turns
+from vyre_mlir.lowering.optimize.turns import share_grid, take_turns
 from vyre_mlir.lowering.walk import (
     ancestors,
     at_end,
@@ -179,7 +179,7 @@ def _privatize(stage: ir.Operation, accumulator: _Accumulator, used: ir.Value | 
 
 def _privatize_all(stage: ir.Operation, accumulators: list[_Accumulator]) -> None:
     if any(it.is_elastic for it in accumulators):
-        groups = share_among_cores(stage)
+        groups = share_grid(stage, target_of(stage).compute_units)
         loop_over_groups = statements(body(stage))[-1]
     else:
         bins = sum(it.length * len(it.operators) for it in accumulators)

@@ -48,12 +48,12 @@ def take_turns(stage: ir.Operation, groups: int) -> None:
     relaunch(stage, threads_of(stage), _at_most(extent, groups))
 
 
-def share_among_cores(stage: ir.Operation) -> ir.Value:
-    """Launch a workgroup for each core, which runs a share of the original ones on all three axes.
+def share_grid(stage: ir.Operation, groups: int) -> ir.Value:
+    """Launch at most `groups` workgroups, each of which runs a share of those on all three axes.
 
-    Returns how many workgroups a share has, as an `i64` that is built at the stage's start.
+    A barrier ends each turn. Returns how many turns a share has, built at the stage's start.
     """
-    extents, cores = extents_of(stage), target_of(stage).compute_units
+    extents, bits = extents_of(stage), 64 if target_of(stage).int64 else 32
     old_ids, code = nested(stage, "vyre.group"), code_of(stage)
 
     def run_group(number: ir.Value) -> None:
@@ -62,16 +62,16 @@ def share_among_cores(stage: ir.Operation) -> ir.Value:
         for op in old_ids:
             op.result.replace_all_uses_with(build.resize(ids[setting(op, "axis")], 32))
         move_here(code)
-        build.sync()  # Otherwise each vector of threads would make its own pass over the memory.
+        build.sync()  # On a CPU, each vector of threads would otherwise make its own pass.
 
     with at_start(body(stage)):
-        counts = [build.resize(count_groups(it, axis), 64) for axis, it in enumerate(extents)]
+        counts = [build.resize(count_groups(it, axis), bits) for axis, it in enumerate(extents)]
         total = functools.reduce(build.mul, counts)
-        share = build.add(build.div(build.sub(total, 1), build.resize(build.launched(), 64)), 1)
+        share = build.add(build.div(build.sub(total, 1), build.resize(build.launched(), bits)), 1)
     with at_end(body(stage)):
-        first = build.mul(build.resize(build.group(), 64), share)
+        first = build.mul(build.resize(build.group(), bits), share)
         build.loop(first, build.min_(build.add(first, share), total), run_group)
     is_flat = extents[0].times == 1 and not any(setting(op, "axis") for op in old_ids)
-    along_x = _at_most(extents[0], cores) if is_flat else exactly(cores)
+    along_x = _at_most(extents[0], groups) if is_flat else exactly(groups)
     set_launch(stage, threads_of(stage), (along_x, ONCE, ONCE))
     return share
