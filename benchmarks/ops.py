@@ -29,6 +29,7 @@ from vyre_mlir.runtime.device import Device, find_device
 CASES = [*ops_arrays.CASES, *ops_dense.CASES]
 BATCHES, BATCH_SECONDS, LONGEST_BATCH = 5, 0.015, 100
 CASES_AT_ONCE, WARM_UP_SECONDS = 8, 1.2  # On a GPU.
+SETTLING_SECONDS = 0.15  # On a CPU, where the threads of BLAS spin for a while after a call.
 
 Timed = tuple[Callable[[], Any], Callable[[], object]]  # A call, and how to wait for its end.
 
@@ -119,8 +120,12 @@ def measure(cases: list[Case], device: Device, peers: list[Peer]) -> Iterator[tu
         while time.perf_counter() < warm:
             microseconds(*next(iter(first.values())))
     for name, (is_right, timed) in prepared.items():
-        *theirs, ours = times = [microseconds(*each) for each in timed.values()]
-        row = dict(zip(timed, times, strict=True))
+        row = {}
+        for library, each in timed.items():
+            if not device.target.is_simt:
+                time.sleep(SETTLING_SECONDS)
+            row[library] = microseconds(*each)
+        *theirs, ours = row.values()
         yield name, row | {"ratio": ours / min(theirs), "is_right": is_right}
 
 
