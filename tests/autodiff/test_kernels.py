@@ -259,6 +259,39 @@ def test_a_stencil_on_a_flat_array_is_gathered_if_the_launch_keeps_it_in_its_row
     assert found["u"].tolist() == [1, 2, 3]
 
 
+def sparse(starts: U, x: F, out: F):
+    i = vl.global_id()
+    for k in range(starts[i], starts[i + 1]):
+        out[i] += x[k]
+
+
+def one_thread(starts: U, x: F, out: F):
+    if vl.global_id() == 0:
+        for k in range(len(x)):
+            out[vl.global_id()] += x[k]
+
+
+def window(starts: U, x: F, out: F):
+    i = vl.global_id()
+    for k in range(i, i + starts[1]):
+        out[i] += x[k]
+
+
+def triangle(starts: U, x: F, out: F):
+    i = vl.global_id()
+    for k in range(i + 1):
+        out[i] += x[k]
+
+
+@pytest.mark.parametrize("function", [sparse, one_thread, window, triangle])
+def test_no_gather_searches_all_threads_for_the_few_that_reach_an_element(function):
+    (machine, programs), ones = listing(TUNINGS[1]), np.ones(100, "f4")
+    starts = np.arange(101, dtype="u4")
+    found = gradients(vy.kernel(function), starts, ones, ones, out=ones, machine=machine)
+    assert (found["x"] == (np.arange(100, 0, -1) if function is triangle else 1)).all()
+    assert any("gathers `x" in str(each) for each in programs) == (function is triangle)
+
+
 def test_only_the_chosen_scalars_and_arrays_are_differentiated():
     @vy.kernel
     def two(a: vl.f32, b: vl.f32, x: F, y: F, z: F):

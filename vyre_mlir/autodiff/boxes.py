@@ -61,13 +61,15 @@ def reach(gather: Gather, host: Host) -> Box | None:
     for axis in range(gather.rank):
         reached = [_reached(each, each.places[-1 - axis], host) for each in gather.members]
         box.append(range(min(it.start for it in reached), max(it.stop for it in reached)))
-    for each in gather.members:
-        ranges = [_range(each, variable, host) for variable in each.solved.values()]
-        if each.looped and None not in ranges:
-            solutions = math.prod(len(it or ()) for it in ranges)
-            if math.prod(map(len, box)) > _MOST_WASTE * solutions:
-                return None
-    return box
+    solutions = (_solutions(each, host) for each in gather.members if each.looped)
+    return None if any(math.prod(map(len, box)) > _MOST_WASTE * it for it in solutions) else box
+
+
+def _solutions(scatter: Scatter, host: Host) -> int:
+    """At most how many values the solved variables take, for any values of the others."""
+    trips = ((_ends(scatter, each, host) or (0, 0))[1] for each in scatter.trips.values())
+    ids = (_range(scatter, each, host) for each in scatter.limits if each not in scatter.looped)
+    return math.prod(max(each, 0) for each in trips) * math.prod(len(each or ()) for each in ids)
 
 
 def _certain(scatter: Scatter, place: Place, host: Host) -> range:

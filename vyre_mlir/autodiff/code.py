@@ -189,8 +189,8 @@ class Code:
                     return b
                 if op is BinaryOp.ADD and b.number is not None:
                     match a.item:
-                        case ir.BinOp(BinaryOp.ADD, inner, Value(number=int(number))):
-                            return self(inner + (number + b.number) % 2**32)
+                        case ir.BinOp(BinaryOp.ADD, base, Value(number=int(number))):
+                            return self(base + (number + b.number) % 2**32)
             case ir.Cast(target, Value() as a) | ir.Convert(target, Value() as a):
                 if a.kind in ssa.FLOATS and ssa.TYPES[a.kind] == target:
                     return a

@@ -177,7 +177,7 @@ class Indices:
             if op is BinaryOp.EQ:
                 facts.pinned.update({symbol: other} if symbol and not other.varying.terms else {})
             elif symbol is not None:
-                bound = self.polynomial(_unclamped(right)) if op is BinaryOp.LT else other + ONE
+                bound = self.polynomial(unclamped(right)) if op is BinaryOp.LT else other + ONE
                 facts.bounds[symbol].append(bound)
             elif left.number is not None and other.symbol is not None:
                 facts.least[other.symbol] = left.number + (op is BinaryOp.LT)
@@ -230,7 +230,7 @@ class Indices:
     def _limits(self, symbol: Symbol, facts: _Facts) -> list[Polynomial]:
         value, found = value_of(symbol), list(facts.bounds[symbol])
         if value.below is not None:
-            found.append(self.polynomial(_unclamped(value.below)))
+            found.append(self.polynomial(unclamped(value.below)))
         if isinstance(value.item, ir.LocalId):
             found.append(Polynomial.of(self.threads.workgroup[value.item.axis]))
         if isinstance(value.item, ir.InvocationId):
@@ -281,20 +281,26 @@ def value_of(symbol: Symbol) -> Value:
 
 
 def comparisons(path: Path) -> Iterator[tuple[BinaryOp, Value, Value]]:
-    """The unsigned `<`, `<=` and `==` that the branches on a path make true."""
-    tests = [(op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch)]
-    for test, holds in tests:
-        match test.item:
-            case ir.UnOp(UnaryOp.LOGICAL_NOT):
-                tests.append((test.operands[0], not holds))
-            case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
-                tests += [(each, holds) for each in test.operands]
-            case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
-                op, (left, right) = op if holds else _OPPOSITES[op], test.operands
-                if op in (BinaryOp.GT, BinaryOp.GE):
-                    yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
-                elif op is not BinaryOp.NE:
-                    yield op, left, right
+    """What the branches on a path imply."""
+    for op, arm in path:
+        if isinstance(op, Branch):
+            yield from implied(op.condition, arm is op.arms[0])
+
+
+def implied(test: Value, holds: bool) -> Iterator[tuple[BinaryOp, Value, Value]]:
+    """The unsigned `<`, `<=` and `==` that are true if a test has this outcome."""
+    match test.item:
+        case ir.UnOp(UnaryOp.LOGICAL_NOT):
+            yield from implied(test.operands[0], not holds)
+        case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
+            for each in test.operands:
+                yield from implied(each, holds)
+        case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
+            op, (left, right) = op if holds else _OPPOSITES[op], test.operands
+            if op in (BinaryOp.GT, BinaryOp.GE):
+                yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
+            elif op is not BinaryOp.NE:
+                yield op, left, right
 
 
 def stride_of(value: Value) -> ir.Expr | None:
@@ -306,7 +312,7 @@ def stride_of(value: Value) -> ir.Expr | None:
     return None if value.number is None else ir.LitU32(value.number)
 
 
-def _unclamped(bound: Value) -> Value:
+def unclamped(bound: Value) -> Value:
     """What is below `max(n, 0)`, and is not negative, is below `n`."""
     match bound.item:
         case ir.Cast(_, Value(item=ir.BinOp(BinaryOp.MAX, Value() as n, Value(item=ir.LitI32(0))))):

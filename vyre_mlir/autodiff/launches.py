@@ -28,8 +28,8 @@ from vyre_mlir.autodiff.writing import Stage, write
 from vyre_mlir.errors import InputError
 from vyre_mlir.ir import DataType
 
-_MANY_ROWS, _SHARERS = 1024, 16
-_MOST_TRIED = 256
+_MANY_ROWS, _MANY_ROWS_FACTOR = 1024, 16
+_MOST_STEPS_TRIED = 256
 _LEAST_IDS = 32  # A part takes no fewer values of the id along which it steps.
 _FOLD = 64  # The partial sums that one thread adds up, where there are many.
 
@@ -203,21 +203,21 @@ def _in_parts(
 ) -> Iterator[Launch]:
     rows, left = len(gather.slots) * math.prod(counts), math.prod(parts)
     # Many elements keep the device busy while each adds up its own.
-    serial = tuning.serial * (_SHARERS if rows >= _MANY_ROWS else 1)
+    serial = tuning.serial * (_MANY_ROWS_FACTOR if rows >= _MANY_ROWS else 1)
     folds = next(each for each in itertools.count() if left <= serial * _FOLD**each)
     variant = replace(variant, in_rows=folds > 0 or not counts)
     pitch = left + -left % _FOLD**folds
     partials = {names.PARTIALS: Scratch(rows * pitch, gather.element, is_zeroed=pitch > left)}
-    summing, finishing = (
-        gather.summing(variant),
-        gather.finishing(Variant(variant.has_offsets, variant.has_margin, in_rows=variant.in_rows)),
-    )
+    summing = gather.summing(variant)
     yield _covering(summing, host.given({names.PITCH: pitch}), [*counts, *parts], partials)
     for _ in range(folds):
         pitch //= _FOLD
         folded = {names.FOLDED: Scratch(rows * pitch, gather.element)}
         stage = gathers.folding(gather.element)
         yield _covering(stage, host.given({names.PITCH: _FOLD}), [rows * pitch], folded)
+    finishing = gather.finishing(
+        Variant(variant.has_offsets, variant.has_margin, in_rows=variant.in_rows)
+    )
     yield _covering(finishing, host.given({names.PITCH: pitch}), counts)
 
 
@@ -233,5 +233,5 @@ def _covering(
 def _steps(blocks: int, parts: int, least: int) -> int:
     """The steps of a part. A number that divides the blocks leaves every index in range."""
     least = max(-(-blocks // max(parts, 1)), least)
-    near = range(least, least + min(least, _MOST_TRIED))
+    near = range(least, least + min(least, _MOST_STEPS_TRIED))
     return next((each for each in near if blocks % each == 0), least)

@@ -18,7 +18,16 @@ from vyre_mlir.analysis.polynomials import Polynomial
 from vyre_mlir.autodiff import host, names, ssa
 from vyre_mlir.autodiff.code import element_for, may_fault
 from vyre_mlir.autodiff.derivation import Derivation
-from vyre_mlir.autodiff.indices import Access, Indices, Place, Threads, comparisons, value_of
+from vyre_mlir.autodiff.indices import (
+    Access,
+    Indices,
+    Place,
+    Threads,
+    comparisons,
+    implied,
+    unclamped,
+    value_of,
+)
 from vyre_mlir.autodiff.liveness import Dependences
 from vyre_mlir.autodiff.ssa import Branch, Loop, Op, Value
 from vyre_mlir.ir import BinaryOp, Effect, UnaryOp
@@ -27,6 +36,7 @@ _MOST_STRIDE = 4  # Of the elements of `x[4 * i + k]`, a quarter have a solution
 _MOST_COST = 24  # A value of a thread that takes more float operations is saved.
 _FUNCTION_COST = 10
 _MOST_THIN, _MANY_USES = 4, 4
+_MARGINS = range(64)
 _MOST_RANK = 3  # A grid has no more axes.
 _CHEAP_FUNCTIONS = (UnaryOp.ABS, UnaryOp.SIGN, UnaryOp.FLOOR)
 
@@ -44,6 +54,7 @@ class Scatter:
     looped: tuple[Value, ...]
     limits: dict[Value, tuple[Value, ...]]
     loops: dict[Value, Loop]
+    trips: dict[Value, Polynomial]  # For each solved counter, the number of its loop's trips.
     slice: tuple[Value, ...]
     padding: dict[Value, Value]  # For a solved id, a number from which on the term is zero anyway.
 
@@ -206,7 +217,43 @@ class Scatters:
         values.sort(key=self._order.__getitem__)
         padding = self._padding(access.value.operands[-1])
         padding = {it: padding[it] for it in solved.values() if it in limits and it in padding}
-        return Scatter(access, solved, looped, limits, loops, tuple(values), padding)
+        polynomial = self.indices.polynomial
+        trips = {
+            it: polynomial(unclamped(loop.stop)) - polynomial(loop.start)
+            for it, loop in loops.items()
+            if it in solved.values()
+        }
+        scatter = Scatter(access, solved, looped, limits, loops, trips, tuple(values), padding)
+        return scatter if not looped or self._is_dense(scatter) else None
+
+    def _is_dense(self, scatter: Scatter) -> bool:
+        """Whether the host can tell that a gather does about as much work as the adjoint would.
+
+        It cannot if data decide how long a loop is, or whether a thread runs it. A search of all
+        rows of a sparse matrix for each of its entries would take quadratic time.
+        """
+        path, variables = list(scatter.access.path), {*scatter.limits, *scatter.loops}
+        while path and isinstance(path[-1][0], Branch):
+            path.pop()
+        tests = ((op.condition, arm is op.arms[0]) for op, arm in path if isinstance(op, Branch))
+        return all(self._is_broad(*each, scatter) for each in tests) and all(
+            (scales := scales_of(each)) is not None
+            and variables.issuperset(scales)
+            and host.is_known_polynomial(each - each.varying)
+            for each in scatter.trips.values()
+        )
+
+    def _is_broad(self, test: Value, holds: bool, scatter: Scatter) -> bool:
+        """Whether a test only leaves out the threads at the edges."""
+        op = getattr(test.item, "op", None)
+        if op in (UnaryOp.LOGICAL_NOT, BinaryOp.AND if holds else BinaryOp.OR):
+            holds ^= op is UnaryOp.LOGICAL_NOT
+            return all(self._is_broad(each, holds, scatter) for each in test.operands)
+        return self.indices.is_uniform(test) or any(
+            (op is BinaryOp.LT and right in scatter.limits.get(left, ()))
+            or (op is not BinaryOp.EQ and right in scatter.limits and left.number in _MARGINS)
+            for op, left, right in implied(test, holds)
+        )
 
     def _padding(self, term: Value) -> dict[Value, Value]:
         """If a term is a multiple of a load, the extents from which on its indices make it zero."""
