@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vyre_mlir.analysis.grid import Grid
@@ -67,7 +68,11 @@ class Packing:
         self.first_thread_count = len(codes)  # Its position among the words.
         self._pack_words = struct.Struct("<" + "".join(codes) + "3I").pack
         self._pack_typed = [
-            (TYPED_BUFFERS[held], struct.Struct("<" + _struct_code(held) * len(ats)).pack, ats)
+            (
+                TYPED_BUFFERS[held],
+                struct.Struct("<" + _struct_code(held) * len(ats)).pack,
+                _picker(ats),
+            )
             for held, ats in self.typed.items()
         ]
 
@@ -90,8 +95,8 @@ class Packing:
             arguments = self._numbers(arguments)
         try:
             packed = {WORDS: self._pack_words(*words, *threads)}
-            for name, pack, places in self._pack_typed:
-                packed[name] = pack(*[arguments[at] for at in places])
+            for name, pack, pick in self._pack_typed:
+                packed[name] = pack(*pick(arguments))
         except (struct.error, ArithmeticError, TypeError, ValueError):
             raise self._packing_error(arguments) from None
         return packed
@@ -125,6 +130,12 @@ class Packing:
                     "`vl.i64` or `vl.f64`",
                 )
         return signature.error("an axis has over 2**32 - 1 elements or threads", "split the array")
+
+
+def _picker(places: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Takes the items at these places, as a sequence even if there is only one."""
+    first, *others = places
+    return operator.itemgetter(*places) if others else operator.itemgetter(slice(first, first + 1))
 
 
 def _struct_code(scalar: Scalar) -> str:

@@ -19,6 +19,7 @@ from vyre_mlir.jit.aliases import check_overlaps, merge_aliases
 from vyre_mlir.jit.arguments import ArrayParameters, three_sizes
 from vyre_mlir.jit.tensors import TensorSetup
 from vyre_mlir.jit.variants import Variant
+from vyre_mlir.program.bindings import WORDS
 from vyre_mlir.runtime.array import Array
 from vyre_mlir.runtime.device import Device, find_device
 from vyre_mlir.runtime.loans import Loans
@@ -188,7 +189,10 @@ class Calls:
         if loans:
             library = loans.sole_library
             are_words = all(arrays[name].nbytes % 4 == 0 for name in variant.written)
-            if library and are_words and (direct := launcher.direct(values, call.grid, [*arrays])):
+            fixed = () if variant.packing.words else (WORDS,)
+            if not (library and are_words):
+                return None
+            if direct := launcher.direct(values, call.grid, [*arrays], fixed):
                 return TensorSetup(variant, direct, call.threads, arrays, library, loans.gpu)
         elif series := launcher.series(values, call.grid):
             shapes = variant.packing.words_of(given, arrays)[len(variant.packing.words) :]

@@ -55,14 +55,16 @@ class TensorSetup:
         for written, other, low, high in self._pairs:
             if low < addresses[other] - addresses[written] < high:
                 return False
-        variant, library, words = self._variant, self._library, self._words
+        variant, library = self._variant, self._library
         if variant.surroundings.changed():
             return False
-        if words is None:
+        if self._words is not None:
+            scalars = variant.packing.pack(given, self._words, self._threads)
+        else:
             words = variant.packing.words_of(given, self._arrays)
-        scalars = variant.packing.pack(given, words, self._threads)
-        if self._words is None and not variant.launch.allows(self._threads, self._arrays, words):
-            return False
+            scalars = variant.packing.pack(given, words, self._threads)
+            if not variant.launch.allows(self._threads, self._arrays, words):
+                return False
         stream = library.stream(self._gpu)
         assert stream
         if not self._direct.start(addresses, scalars, stream, self._allocate):

@@ -119,7 +119,7 @@ def devices() -> list[Device]:
 
 def _first_gpu() -> Device | None:
     """Later kinds are not listed, since starting CUDA takes time and spoils it for a fork."""
-    for kind in backends.KINDS[:2]:
+    for kind in backends.KINDS:
         with _lock:
             found = _listed(kind)
         if isinstance(found, tuple) and found[0].is_gpu:
@@ -132,7 +132,7 @@ def find_device(name: DeviceLike) -> Device:
     if isinstance(name, Device):
         return name
     if name == "auto":
-        return _first_gpu() or next(it for it in devices() if it.target.kind != "cuda")
+        return _first_gpu() or devices()[0]
     kind = name.partition(":")[0] if isinstance(name, str) else None
     if kind not in backends.KINDS:
         kinds = ", ".join(f'"{kind}"' for kind in backends.KINDS)

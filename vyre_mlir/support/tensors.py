@@ -184,8 +184,9 @@ class _Torch(Library):
         addresses = []
         try:
             for it in tensors:
-                is_plain = it.is_cuda and it.is_contiguous() and not it.is_neg()
-                if not is_plain or (it.requires_grad and self._tracks_gradients()):
+                if it.is_neg() or not it.is_contiguous():
+                    return [], []
+                if it.requires_grad and self._tracks_gradients():
                     return [], []
                 layouts += it.shape, it.dtype, it.get_device()
                 addresses.append(it.data_ptr())

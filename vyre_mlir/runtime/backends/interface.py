@@ -173,7 +173,7 @@ class StreamBackend(Backend):
 
     @abstractmethod
     def launcher(self, dispatches: Sequence[Dispatch], layout: Struct) -> Callable[..., None]:
-        """A function `(stream, *values)` that puts the dispatches on a stream, with no ticket.
+        """A function `(stream, values)` that puts the dispatches on a stream, with no ticket.
 
         It packs the values into the block for their `Late` arguments. Its caller holds the lock.
         """

@@ -6,6 +6,7 @@ They use no memory of the pool but a status, so they need no ticket, and wait fo
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 from vyre_mlir.artifact.plan import Plan, Quantity, Role, Stage
 from vyre_mlir.runtime.backends.commands import Dispatch, Handle, Late
@@ -49,23 +50,28 @@ class DirectKernel:
 class DirectLaunch:
     """Launches with one grid, on arrays of these names. Threads may share it."""
 
-    def __init__(self, kernel: DirectKernel, setup: Setup, names: Sequence[str]) -> None:
+    def __init__(
+        self, kernel: DirectKernel, setup: Setup, names: Sequence[str], has_fixed_choice: bool
+    ) -> None:
         backend = kernel.pool.backend
         assert isinstance(backend, StreamBackend)
         self._kernel, self._setup, self._backend = kernel, setup, backend
-        self._names, self._queue = names, kernel.pool.queue
-        self._choose = setup.chooser.choose if setup.chooser.reads_words else None
+        self._names, self._lock = names, kernel.pool.queue.lock
+        self._choose = None if has_fixed_choice else setup.chooser.choose
         self._prepared: dict[Choice | None, _Prepared] = {}
 
     def start(
-        self, addresses: list[int], scalars: Mapping[str, bytes], stream: int, allocate: Allocate
+        self, addresses: list[Any], scalars: Mapping[str, bytes], stream: int, allocate: Allocate
     ) -> bool:
-        """Launch, unless this call needs the queue, and say whether. It may raise an old fault."""
+        """Launch, unless this call needs the queue, and say whether. It may raise an old fault.
+
+        It uses `addresses` up.
+        """
         kernel = self._kernel
         if kernel.is_replaced:
             return False
         if kernel.status_words[0] and not self._backend.is_capturing(stream):
-            self._queue.faults.raise_any()
+            kernel.pool.queue.faults.raise_any()
         choice = self._choose(scalars) if self._choose else None
         launch, temporaries = self._prepared.get(choice) or self._prepare(choice, scalars)
         if temporaries:
@@ -73,8 +79,9 @@ class DirectLaunch:
                 return False
             held = list(map(allocate, temporaries))
             addresses += [address for address, _ in held]
-        with self._queue.lock:
-            launch(stream, *addresses, *scalars.values())
+        addresses += scalars.values()
+        with self._lock:
+            launch(stream, addresses)
         return True
 
     def _prepare(self, key: Choice | None, scalars: Mapping[str, bytes]) -> _Prepared:

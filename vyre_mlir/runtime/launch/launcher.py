@@ -97,14 +97,21 @@ class Launcher:
         found = self._repeats.find(arrays, grid)
         return found[0] if found else None
 
-    def direct(self, values: Values, grid: Grid, names: Sequence[str]) -> DirectLaunch | None:
-        """What can repeat a launch on CUDA with other memory for the named arrays."""
+    def direct(
+        self, values: Values, grid: Grid, names: Sequence[str], fixed: Collection[str]
+    ) -> DirectLaunch | None:
+        """What can repeat a launch on CUDA with other memory for the named arrays.
+
+        The scalars may change too, except those in the `fixed` buffers.
+        """
         plan = self._artifact.plan
         if not DirectKernel.suits(plan, names):
             return None
         if self._direct is None:
             self._direct = DirectKernel(self.loaded_pool(), plan, self.binder, self._code_of)
-        return DirectLaunch(self._direct, self.binder.setup_for(values, grid), names)
+        has_fixed_choice = all(name in fixed for name in plan.deciding_words())
+        setup = self.binder.setup_for(values, grid)
+        return DirectLaunch(self._direct, setup, names, has_fixed_choice)
 
     def forget_repeats(self) -> None:
         """End every `series` and `direct`, so that whoever holds one asks its kernel again."""

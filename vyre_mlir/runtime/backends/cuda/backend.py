@@ -207,13 +207,13 @@ class CudaBackend(StreamBackend):
         block, pack = ctypes.create_string_buffer(layout.size), layout.pack_into
         calls = [LateCall(it, ctypes.addressof(block)) for it in dispatches]
 
-        def launch(stream: int, *values: object) -> None:
+        def launch(stream: int, values: Sequence[object]) -> None:
             pack(block, 0, *values)
             for call in calls:
                 # The context is nearly always current, and asking costs more than trying.
-                if cu.cuLaunchKernel(*call.shape, stream_handle(stream), call.pointers, 0)[0]:
+                if call.start(stream_handle(stream), call.pointers, 0)[0]:
                     with self._calling():
-                        checked(cu.cuLaunchKernel(*call.shape, stream, call.pointers, 0))
+                        checked(call.start(stream, call.pointers, 0))
 
         return launch
 

@@ -1,6 +1,7 @@
 """Loads PTX, and puts commands on a stream, one by one or as a CUDA graph."""
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections.abc import Sequence
@@ -39,11 +40,12 @@ class Function:
 
 
 class LateCall:
-    """The arguments of `cuLaunchKernel` for a dispatch whose `Late` values lie in a block."""
+    """Most arguments of `cuLaunchKernel`, for a dispatch whose `Late` values lie in a block."""
 
     def __init__(self, dispatch: Dispatch, block: int) -> None:
         self._code, workgroups, constants, buffers = dispatch
-        self.shape = (self._code.handle, *workgroups, self._code.threads, 1, 1, 0)
+        shape = *workgroups, self._code.threads, 1, 1
+        self.start = functools.partial(cu.cuLaunchKernel, self._code.handle, *shape, 0)
         values = [*buffers, *constants]
         # The machine is little-endian, so a word can be read from the start of 64 bits.
         self._fixed = (ctypes.c_int64 * len(values))(*values)
