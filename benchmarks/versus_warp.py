@@ -29,7 +29,7 @@ SIZES = {
     "conjugate_gradients": {"side": 512},
     "monte_carlo": {"paths": 1_000_000},
     "fit_cloth": {},
-    "fit_cloth, larger": {"side": 128},
+    "fit_cloth, tiny": {"side": 16},
 }
 SAMPLES = 5
 

@@ -1,4 +1,4 @@
-"""Finds a cloth's stiffness, its drag and the wind from the path of one corner: see fit.png.
+"""Finds a cloth's stiffness, its drag and the wind from the path of one point: see fit.png.
 
 Usage: python examples/fit_cloth.py [DEVICE]
 """
@@ -12,11 +12,11 @@ from vyre_mlir import lang as vl
 
 Sheet = vl.Array[vl.vec3, 2]
 DT, GRAVITY, STEPS_PER_SAMPLE = 0.02, 2.0, 5
-TRUTH, GUESS = np.float32([200, 0.8, 1.5]), np.float32([90, 2.0, 0.6])
+TRUTH, GUESS = np.float32([600, 0.8, 1.5]), np.float32([300, 1.5, 0.8])
 
 
 @vy.kernel(workgroup=(32, 8))
-def pull(position: Sheet, velocity: Sheet, unknowns: vl.vec3):
+def advance(position: Sheet, velocity: Sheet, unknowns: vl.vec3, moved: Sheet):
     """Springs of length 1 join each point to its four neighbours. The first row is pinned."""
     row, column = vl.global_id(1), vl.global_id(0)
     stiffness, drag, wind = unknowns
@@ -27,42 +27,38 @@ def pull(position: Sheet, velocity: Sheet, unknowns: vl.vec3):
             force += stiffness * (1 - 1 / vl.norm(offset)) * offset
     if row > 0:
         velocity[row, column] += DT * force
+    moved[row, column] = position[row, column] + DT * velocity[row, column]
 
 
-@vy.kernel
-def drift(position: vl.Array[vl.f32], velocity: vl.Array[vl.f32]):
-    position[vl.global_id()] += DT * velocity[vl.global_id()]
-
-
-def corner_path(unknowns, start, samples, device):
-    position, velocity = vy.Array(start, device), vy.Array.zeros(start.shape, np.float32, device)
+def follow_point(unknowns, start, samples, device):
+    position, velocity, moved = (vy.Array(it, device) for it in (start, 0 * start, start))
     path = vy.Array.zeros(samples, vl.vec3, device)
     for sample in range(samples):
         for _ in range(STEPS_PER_SAMPLE):
-            pull(position, velocity, unknowns)
-            drift(position, velocity)
-        path[sample] = position[-1, -1]
+            advance(position, velocity, unknowns, moved)
+            position, moved = moved, position
+        path[sample] = position[len(start) // 3, -1]
     return path
 
 
 def simulate(unknowns, start, observed, device):
     """The squared distance from the observed path, and its gradient."""
     with vy.Tape() as tape:
-        path = corner_path(unknowns, start, len(observed), device)
+        path = follow_point(unknowns, start, len(observed), device)
     miss = path.numpy() - observed
     [gradient] = tape.vjp([path], [2 * miss], [unknowns])
     return np.sum(miss**2), gradient
 
 
-def problem(side=12, samples=30):
+def problem(side=128, samples=40):
     rows, columns = np.indices((side, side), np.float32)
     start = np.stack([columns, -rows, np.zeros_like(rows)], axis=-1)
-    return GUESS, start, corner_path(TRUTH, start, samples, "cpu").numpy()
+    return GUESS, start, follow_point(TRUTH, start, samples, "cpu").numpy()
 
 
 def check(result, unknowns, start, observed):
     def loss(factors):
-        path = corner_path(np.float32(unknowns * factors), start, len(observed), "cpu")
+        path = follow_point(np.float32(unknowns * factors), start, len(observed), "cpu")
         return np.sum((path.numpy() - observed) ** 2, dtype=np.float64)
 
     slopes = [(loss(1 + step) - loss(1 - step)) / 0.02 for step in 0.01 * np.eye(3)]
@@ -98,10 +94,10 @@ def main(device="auto"):
     figure = Figure((7, 5), layout="constrained")
     axes = figure.subplots()
     for label, unknowns in {"first guess": guess, "fitted": found}.items():
-        path = corner_path(unknowns, start, len(observed), device).numpy()
+        path = follow_point(unknowns, start, len(observed), device).numpy()
         axes.plot(path[:, 2], path[:, 1], label=label, linewidth=3)
     axes.plot(observed[:, 2], observed[:, 1], "ko", label="observed")
-    axes.set(title="The path of the cloth's corner", xlabel="downwind", ylabel="height")
+    axes.set(title="The path of a point on the cloth's edge", xlabel="downwind", ylabel="height")
     axes.legend()
     figure.savefig("fit.png")
     print("Wrote fit.png. Stiffness {:.1f}, drag {:.3f}, wind {:.3f}.".format(*found))

@@ -33,7 +33,7 @@ def step(
 
 @wp.kernel
 def observe(position: Sheet, sample: int, path: wp.array[wp.vec3]):
-    path[sample] = position[position.shape[0] - 1, position.shape[1] - 1]
+    path[sample] = position[position.shape[0] // 3, position.shape[1] - 1]
 
 
 def simulate(unknowns, start, observed, device):

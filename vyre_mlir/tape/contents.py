@@ -18,6 +18,7 @@ from vyre_mlir.runtime.device import Device
 from vyre_mlir.tape.windows import HOST, Block, Dtype, Window, address_of
 
 _MOST_VALUES = 16
+_FEW_BYTES = 1 << 14  # Up to here, copying is faster than starting NumPy's comparison.
 
 
 class News(enum.Enum):
@@ -49,6 +50,8 @@ def copy_on(device: Device, array: Any, dtype: Dtype) -> Array:
 
 
 def _are_equal(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
+    if first.size <= _FEW_BYTES:
+        return first.tobytes() == second.tobytes()
     unit = np.uint8 if first.shape[-1] % 4 else np.uint32
     return bool((first.view(unit) == second.view(unit)).all())
 

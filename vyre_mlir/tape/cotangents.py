@@ -57,7 +57,7 @@ class Cotangents:
     def __init__(self, windows: Iterable[Window]) -> None:
         """`windows` are all those that will be used."""
         self._bounds: dict[Place, tuple[int, int]] = {}
-        for window in windows:
+        for window in set(windows):
             (low, high), place = window.bounds, place_of(window)
             least, most = self._bounds.get(place, (low, high))
             self._bounds[place] = min(low, least), max(high, most)

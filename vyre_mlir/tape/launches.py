@@ -111,7 +111,7 @@ class Launches:
         if (library := library_of(value)) and library.gpu_of(value) is None:
             value = library.on_host(value)
         if (window := self._recording.blocks.window(value)) and window.is_float:
-            return [window.element(at) for at in range(window.size)]
+            return [*window.elements()]
         if isinstance(kind, VectorType):
             return [n for part in value for n in self._numbers_in(kind.item, part)]
         return [float(value)]

@@ -30,6 +30,7 @@ from vyre_mlir.program import Bindings, Program, prepare
 from vyre_mlir.program.arrays import numpy_dtype
 from vyre_mlir.runtime.array import Array, storage_of, wrap
 from vyre_mlir.runtime.device import Device
+from vyre_mlir.tape.batches import Batches
 from vyre_mlir.tape.contents import copy_on, flat
 from vyre_mlir.tape.cotangents import add_to, clear
 from vyre_mlir.tape.windows import COTANGENTS, Dtype
@@ -89,7 +90,8 @@ class Analysis:
         self.reads = [it.name for it in bindings.supplied if effects.may_read(it.name)]
         self.writes = [it.name for it in bindings.returned]
         self.replaces = [it.name for it in bindings.returned if not it.is_supplied()]
-        self._uniforms = [it.name for it in bindings.supplied if it.access is ir.Access.UNIFORM]
+        self.uniforms = {it.name for it in bindings.supplied if it.access is ir.Access.UNIFORM}
+        self.batches = Batches()
         self.dependents = functools.cache(functools.partial(dependents, self.program))
         self.adjoint = functools.cache(self._differentiate)
 
@@ -105,7 +107,7 @@ class Analysis:
             needs = self.adjoint(frozenset(inputs), frozenset(outputs)).needs if outputs else ()
         except GradientError:  # Fewer inputs may still have a gradient.
             needs = (*self.reads, *self.writes)
-        return {*needs, *self._uniforms}.difference(self.replaces)
+        return {*needs, *self.uniforms}.difference(self.replaces)
 
 
 _analyses: dict[int, Analysis] = {}  # By the identity of a program that is alive.
@@ -175,8 +177,11 @@ class Launch(Rule):
 
     def pull_back(self, values: Arrays, cotangents: Arrays, inputs: Names, outputs: Names) -> None:
         adjoint = self._analysis.adjoint(self._inputs(inputs), outputs)
-        given = self._lengths | self._with_empty(values) | self.constants
-        adjoint.run(self._machine, given, cotangents, self._grid)
+        others, values = self._lengths | self.constants, self._with_empty(values)
+        if self._analysis.uniforms <= self.constants.keys():
+            self._analysis.batches.run(adjoint, self._machine, others, values, cotangents, self._grid)
+        else:
+            adjoint.run(self._machine, others | values, cotangents, self._grid)
 
 
 class Call(Launch):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
+import itertools
 import math
 import operator
 import weakref
@@ -100,10 +101,11 @@ class Window(NamedTuple):
         form |= {"data": (address, False), "typestr": "|u1", "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__=form))
 
-    def element(self, number: int) -> Window:
-        place = np.unravel_index(number, self.shape)
-        address = self.address + int(sum(map(operator.mul, place, self.strides)))
-        return Window(self.block, address, (1,), (self.dtype.itemsize,), self.dtype)
+    def elements(self) -> list[Window]:
+        places = itertools.product(*map(range, self.shape))
+        offsets = (sum(map(operator.mul, place, self.strides)) for place in places)
+        form = (1,), (self.dtype.itemsize,), self.dtype
+        return [Window(self.block, self.address + offset, *form) for offset in offsets]
 
 
 @functools.cache
