@@ -29,6 +29,7 @@ SIZES = {
     "conjugate_gradients": {"side": 512},
     "monte_carlo": {"paths": 1_000_000},
     "fit_cloth": {},
+    "fit_cloth, large": {"side": 256},
     "fit_cloth, tiny": {"side": 16},
 }
 SAMPLES = 5

@@ -58,6 +58,7 @@ def blurring(torch):
     return function
 
 
+@pytest.mark.long
 def test_gradcheck_passes_for_arrays_views_and_scalars(torch, leaves):
     x, taps, gain = leaves((4, 3), (2,), (2,))
     assert torch.autograd.gradcheck(blurring(torch), (x.T, taps, gain), nondet_tol=1e-12)
@@ -72,7 +73,8 @@ def test_no_argument_changes_though_the_kernel_writes_it(torch, leaves):
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 3 * before**2)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_it_compiles_into_one_graph(torch, leaves, backend):
     blurred, swung = blurring(torch), vy.torch_op(swing)
 

@@ -176,6 +176,18 @@ def test_vectors_and_structs_have_gradients_in_arrays_and_as_scalars():
     assert (found[2].tolist(), found[3], found[4].tolist()) == ([27, 36], 7740, [210, 540])
 
 
+@vy.kernel
+def momentum(body: Body, out: vl.Array[vl.f32]):
+    out[0] = body.mass * body.position[1]
+
+
+def test_a_struct_from_an_array_passes_its_gradient_to_that():
+    bodies = np.array([((1, 2), 3), ((4, 5), 6)], vl.dtype(Body))
+    with vy.Tape() as tape:
+        momentum(bodies[1], out := singles(0))
+    assert tape.vjp([out], [1], [bodies])[0].view(np.float32).tolist() == [0, 0, 0, 0, 6, 5]
+
+
 def test_a_scalar_may_be_a_view_or_the_result_of_an_operation():
     def function(x, settings):
         y, z = np.zeros((2, 4))
@@ -252,6 +264,29 @@ def test_graphs_are_recorded(is_loaded, tmp_path):
         return y
 
     assert_agrees_with_differences(function, doubles(5), doubles(5, seed=3))
+
+
+def test_a_loaded_graph_that_has_lost_its_gradients_is_refused(tmp_path):
+    built_graph(has_operations=True).save(tmp_path / "graph")
+    with vy.Tape(), pytest.raises(vy.InputError, match="lacks the gradients of `ops`"):
+        vy.load_graph(tmp_path / "graph").run(x=doubles(5), y=doubles(5))
+
+
+@vy.kernel
+def smooth_in_place(rows: vl.Array[vl.f64, 2], out: vl.Array[vl.f64]):
+    i = vl.global_id()
+    for k in range(1, rows.shape[1]):
+        rows[i, k] = vl.sin(rows[i, k - 1]) * rows[i, k]
+    out[i] = rows[i, -1] * out[i]
+
+
+def test_an_adjoint_that_needs_a_log_can_be_repeated():
+    def function(rows, out):
+        for _ in range(3):
+            smooth_in_place(rows, out)
+        return out
+
+    assert_agrees_with_differences(function, doubles(3, 4), doubles(3))
 
 
 def straight_through(x, step, out, cotangent):

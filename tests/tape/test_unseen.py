@@ -206,12 +206,14 @@ def test_a_mistake_is_named(mistake, message):
         mistake(tape, x)
 
 
-def test_a_failed_launch_or_a_second_tape_leaves_the_recording_usable(arrays):
+def test_a_fault_or_a_refusal_leaves_the_recording_usable(arrays):
     x, y, _ = arrays
     with vy.Tape() as tape:
         with pytest.raises(vy.KernelFault):
             multiply(x, x[:1], y)
         with pytest.raises(vy.InputError, match="another tape"), vy.Tape():
             pass
+        with pytest.raises(vy.InputError, match="cannot record the interpreter"):
+            square.interpret(x)
         multiply(x, x, y)
     assert (tape.launches, gradient(tape, y, x)) == (1, [4, 6])

@@ -46,6 +46,7 @@ def compile_launches(
     device: DeviceLike,
     *,
     fuse: bool,
+    has_own_gradients: bool = False,
 ) -> CompiledGraph:
     """`compile` is given one launch of each distinct kernel, and returns those kernels."""
     launches, remarks = fusion.fuse(launches) if fuse else (launches, [])
@@ -66,5 +67,5 @@ def compile_launches(
                 tuple((source.number, target.number) for source, target in launch.copies),
             )
         )
-    script = Script(FORMAT_VERSION, tuple(arrays), tuple(steps), tuple(remarks))
+    script = Script(FORMAT_VERSION, tuple(arrays), tuple(steps), tuple(remarks), has_own_gradients)
     return CompiledGraph(script, compile(distinct), device)

@@ -46,6 +46,10 @@ def add_part(graph: Graph, part: Part) -> None:
     graph._launches.append(part)
 
 
+def _has_own_gradient(step: Launch | Part) -> bool:
+    return not isinstance(step, Launch) or bool(step.call and step.call.variant.pullback)
+
+
 class Graph:
     """Launches on arrays that are declared here and given only when the compiled graph is run."""
 
@@ -104,7 +108,14 @@ class Graph:
         if target is None:
             device = find_device_to_run(device, programs_for)
         whole = self._whole(find_device(device).target if target is None else find_target(target))
-        compiled = compile_launches(whole._arrays, whole._with_clears(), kernels, device, fuse=fuse)
+        compiled = compile_launches(
+            whole._arrays,
+            whole._with_clears(),
+            kernels,
+            device,
+            fuse=fuse,
+            has_own_gradients=any(map(_has_own_gradient, self._launches)),
+        )
         compiled.steps = tuple(self._launches)
         return compiled
 

@@ -51,6 +51,11 @@ class CompiledGraph:
     @functools.cached_property
     def steps(self) -> tuple[Any, ...]:
         """What a tape runs in its place. `Graph.compile` sets the steps from before fusion."""
+        if self._script.has_own_gradients:
+            raise InputError(
+                "a graph's file lacks the gradients of `ops`, and those that kernels bring",
+                fix="under a tape, run the graph that `Graph.compile` returned",
+            )
         slots = self._script.slots
         return tuple(
             Launch(

@@ -108,6 +108,7 @@ class Script:
     slots: tuple[GraphArray, ...]
     steps: tuple[ScriptedLaunch, ...]
     remarks: tuple[str, ...]
+    has_own_gradients: bool = False  # Whether the gradient of a launch is not its program's.
 
 
 def graph_to_bytes(script: Script, artifacts: Sequence[bytes]) -> bytes:

@@ -29,6 +29,7 @@ from vyre_mlir.runtime.device import DeviceLike
 from vyre_mlir.runtime.kernel import Kernel
 from vyre_mlir.runtime.launch.timing import Benchmark
 from vyre_mlir.runtime.loans import Loans
+from vyre_mlir.runtime.recorder import recorder
 
 if TYPE_CHECKING:  # A launch does not need the interpreter, so that loads on first use.
     from vyre_mlir.reference import MemoryReport, Race
@@ -84,6 +85,8 @@ class KernelFunction(abc.ABC):
         """As a call, but on the reference interpreter, which needs no compiler."""
         from vyre_mlir.reference import interpret
 
+        if recorder.get():
+            raise InputError("a tape cannot record the interpreter", fix="call the kernel itself")
         with self._resolved(args, kwargs) as (call, loans):
             loans.will_write({name: call.arrays[name] for name in call.variant.written})
             results = interpret(call.variant.program, call.arrays | call.scalars, call.grid)

@@ -7,6 +7,7 @@ from typing import Any
 from vyre_mlir.driver import compiling
 from vyre_mlir.driver.placing import find_device_to_run
 from vyre_mlir.frontend import Definition
+from vyre_mlir.frontend.gradients import pullback_of
 from vyre_mlir.frontend.packing import Packing
 from vyre_mlir.runtime.device import Device
 from vyre_mlir.runtime.kernel import Kernel
@@ -32,6 +33,7 @@ class Variant:
         self.accesses, self.launch = translation.accesses, translation.launch
         self.cooperates, self.fast_math = translation.cooperates, definition.fast_math
         self.definition, self.aliases, self.may_assume = definition, aliases, may_assume
+        self.pullback = pullback_of(definition.source.function)
         self.buffers = {each.name: each for each in self.program.buffers()}
         self.written = frozenset(name for name, each in self.buffers.items() if each.is_returned())
         self._compiled: dict[Device, Kernel] = {}

@@ -104,7 +104,9 @@ class Batches:
             stand_ins = iter([batch.stand_in(it.nbytes, it.dtype) for it in arrays])
             given = {**others, **{name: next(stand_ins) for name in values}}
             try:
-                adjoint.run(batch, given, dict(zip(adjoint.cotangents, stand_ins, strict=True)), grid)
+                adjoint.run(
+                    batch, given, dict(zip(adjoint.cotangents, stand_ins, strict=True)), grid
+                )
             except _NeedsDataError:
                 batch = False
             self._known[key] = batch

@@ -106,7 +106,9 @@ class Launches:
 
     def _numbers_in(self, kind: Any, value: Any) -> list[Window | float]:
         if isinstance(kind, Record):
-            get = value.__getitem__ if isinstance(value, np.void) else value.__getattribute__
+            # A field of an array is a view, whereas that of one of its structs is a copy.
+            is_element = isinstance(value, np.void)
+            get = np.asarray(value).__getitem__ if is_element else value.__getattribute__
             return [n for it in kind.fields for n in self._numbers_in(it.type, get(it.name))]
         if (library := library_of(value)) and library.gpu_of(value) is None:
             value = library.on_host(value)

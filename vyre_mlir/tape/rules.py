@@ -17,10 +17,9 @@ import numpy as np
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import effects_of
 from vyre_mlir.analysis.grid import Grid
-from vyre_mlir.autodiff import Adjoint, GradientError, dependents, differentiate
+from vyre_mlir.autodiff import Adjoint, dependents, differentiate
 from vyre_mlir.driver.gradients import DeviceMachine
-from vyre_mlir.errors import InputError
-from vyre_mlir.frontend.gradients import pullback_of
+from vyre_mlir.errors import InputError, VyreError
 from vyre_mlir.frontend.packing import TYPED_BUFFERS
 from vyre_mlir.frontend.records import numbers_of
 from vyre_mlir.jit.calls import ResolvedCall
@@ -105,7 +104,7 @@ class Analysis:
         inputs, outputs = floats.difference(self.replaces), floats.intersection(self.writes)
         try:
             needs = self.adjoint(frozenset(inputs), frozenset(outputs)).needs if outputs else ()
-        except GradientError:  # Fewer inputs may still have a gradient.
+        except VyreError:  # Fewer inputs may still have a gradient.
             needs = (*self.reads, *self.writes)
         return {*needs, *self.uniforms}.difference(self.replaces)
 
@@ -179,7 +178,9 @@ class Launch(Rule):
         adjoint = self._analysis.adjoint(self._inputs(inputs), outputs)
         others, values = self._lengths | self.constants, self._with_empty(values)
         if self._analysis.uniforms <= self.constants.keys():
-            self._analysis.batches.run(adjoint, self._machine, others, values, cotangents, self._grid)
+            self._analysis.batches.run(
+                adjoint, self._machine, others, values, cotangents, self._grid
+            )
         else:
             adjoint.run(self._machine, others | values, cotangents, self._grid)
 
@@ -317,7 +318,7 @@ def leaves_of(scalar_names: Collection[str], parameter: str) -> list[str]:
 
 
 def rule_of(call: ResolvedCall, device: Device) -> Call:
-    pullback = pullback_of(call.variant.definition.source.function)
+    pullback = call.variant.pullback
     return CallWithGradient(call, device, pullback) if pullback else Call(call, device)
 
 
