@@ -5,6 +5,7 @@ import pytest
 from scripts.update_docs import DOCS, PAGES
 from vyre_mlir.dialect.base import Vyre
 from vyre_mlir.dialect.passes import PASSES, PIPELINES
+from vyre_mlir.tools.explaining import explain, summary
 
 TOOLS = [pytest.mark.tool("spirv-val"), pytest.mark.tool("spirv-dis")]
 NEEDS = {"walkthrough.md": [*TOOLS, pytest.mark.long], "mlir.md": [pytest.mark.long]}
@@ -17,5 +18,8 @@ def test_the_page_is_current(name):
 
 
 def test_every_op_type_and_pass_says_what_it_does():
-    declared = [*Vyre.operations, *Vyre.types, *PASSES.values(), *PIPELINES.values()]
-    assert [each for each in declared if not each.__doc__] == []
+    declared = {op.OPERATION_NAME: op for op in Vyre.operations}
+    declared |= {f"!{type_.type_name}": type_ for type_ in Vyre.types}
+    for name, each in (declared | PASSES | PIPELINES).items():
+        assert summary(each), name
+        assert summary(each) in explain(name).replace("\n", " ")

@@ -7,8 +7,7 @@ from vyre_mlir.dialect.passes import named_pass
 
 @named_pass("vyre-import-functions")
 def import_functions(module: ir.Operation) -> None:
-    """Replaces each public `func.func` on tensors with the programs that
-    [importing](importing.md) it gives, in the order in which they run.
+    """Replaces each public `func.func` on tensors with its programs, in the order that they run.
 
     A program's name says which values it writes and reads, as in `main 1: result0 from t0, arg2`.
     Those are its buffers `out`, `in0`, `in1` and so on.

@@ -51,7 +51,7 @@ def to_vulkan(
 ) -> Sequence[str]:
     """From the `vyre` dialect to what `iree-compile` takes for a Vulkan device.
 
-    `start` and `stop` cut it at [named points](mlir.md#passes-in-a-compilation).
+    `start` and `stop` cut it at the points `dialect`, `kernel`, `optimized` and `lowered`.
     """
     return _for_target("vulkan", target, fast_math, optimize, start, stop)
 
@@ -92,7 +92,7 @@ def to_gpu(
 ) -> Sequence[str]:
     """From the `vyre` dialect to upstream's `gpu` dialect, with a host function for each program.
 
-    Stock `mlir-opt` [takes the result on](to-gpu.md) to PTX or ROCDL, or with `spirv` to SPIR-V.
+    Stock `mlir-opt` takes the result on to PTX or ROCDL, or with `spirv` to SPIR-V.
     """
     passes = pipeline.gpu_pipeline("spirv" if spirv else "llvm", optimize=optimize)
     return (_attach("vulkan", target, fast_math), *passes)

@@ -36,6 +36,7 @@ from vyre_mlir.support.mlir_syntax import is_bytecode
 from vyre_mlir.support.reproducers import Reproducing, read_reproducer
 from vyre_mlir.tools import opt_reports
 from vyre_mlir.tools.diagnostics import Diagnostic, diagnostics_in, surprises
+from vyre_mlir.tools.explaining import explain
 from vyre_mlir.tools.mlir_command import (
     STANDARD_STREAM,
     Input,
@@ -59,6 +60,7 @@ def _parser() -> Parser:
     parser.add_argument("input", nargs="?", default=STANDARD_STREAM, help="MLIR text or bytecode")
     parser.add_argument("--pass-pipeline", "--p", metavar="TEXT", help="builtin.module(a,b{x=1})")
     parser.switch("--list-passes", "list the passes and pipelines, with their options")
+    parser.add_argument("--explain", metavar="NAME", help="describe a pass, an op or a type")
     parser.switch("--show-dialects", "list the dialects")
     parser.add_argument(
         "--load-pass-plugin",
@@ -101,6 +103,9 @@ def _main(arguments: Sequence[str] | None) -> bool:
     plugins = [Input(path) for path in options.load_pass_plugin]
     if not all(_load(path, plugins, options) for path in options.load_pass_plugin):
         return False
+    if options.explain is not None:
+        write_output(options.output, explain(options.explain).encode())
+        return True
     if options.list_passes or options.show_dialects:
         listing = opt_reports.pass_list if options.list_passes else opt_reports.dialect_list
         write_output(options.output, listing().encode())

@@ -1,7 +1,6 @@
 """The lists and reports that `vyre-opt` prints."""
 
 import collections
-import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -9,6 +8,7 @@ from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import PASSES, PIPELINES, option_type, options_of
 from vyre_mlir.lowering.walk import nested
+from vyre_mlir.tools.explaining import summary
 
 # The bindings run any upstream pass but cannot list them. These are the ones that bear on our IR.
 _UPSTREAM = (
@@ -59,8 +59,7 @@ def statistics_report(changes: Mapping[str, Mapping[str, int]]) -> str:
 def pass_list() -> str:
     def ours(registry: Mapping[str, Callable[..., object]]) -> Iterator[str]:
         for name, function in sorted(registry.items()):
-            summary = (inspect.getdoc(function) or "").partition("\n\n")[0].replace("\n", " ")
-            yield f"  --{name:<32} {summary}"
+            yield f"  --{name:<32} {summary(function)}"
             for option, parameter in options_of(function).items():
                 yield f"      {option}=<{option_type(parameter).__name__}>"
 
