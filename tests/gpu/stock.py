@@ -10,7 +10,7 @@ from vyre_mlir.dialect.modules import build_module
 from vyre_mlir.dialect.passes import run_passes
 from vyre_mlir.lowering import named_pipelines  # noqa: F401
 
-MANUAL = Path(__file__).parents[2] / "docs" / "to-gpu.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "exporting.md"
 _ESCAPE = re.compile(r"\\([0-9A-F]{2}|.)")
 
 

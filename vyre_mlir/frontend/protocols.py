@@ -27,7 +27,6 @@ from vyre_mlir.frontend.records import NumPyRecord, field_names, is_struct, spel
 from vyre_mlir.frontend.references import Reference
 from vyre_mlir.frontend.types import scalar_type
 from vyre_mlir.frontend.values import (
-    Aggregate,
     ArrayRef,
     Intrinsic,
     KernelObject,
@@ -149,9 +148,8 @@ class ValueTranslator(abc.ABC):
                 return self._member(owner, cls, name)
         is_named = isinstance(owner, ModuleType | type)
         what = f"`{owner.__name__}`" if is_named else describe(owner)
-        page = "aggregates" if isinstance(owner, Aggregate | VectorType) else "language"
         raise self.out.place.error(
-            f"{what} has no attribute `{name}`", f"see docs/{page}.md for the names"
+            f"{what} has no attribute `{name}`", "see docs/language.md for the names"
         )
 
     def _member(self, owner: Any, cls: type, name: str) -> Any:

@@ -1,7 +1,26 @@
 """The shape of a kernel in MLIR, and how a plan for the runtime is read from it.
 
 A kernel is a `builtin.module` marked `vyre.kernel`, inside the top module. Each `func.func` in it
-is a stage, with no arguments and no results. The top module names the target.
+is a stage, with no arguments and no results. Attributes carry all that the host must know, and any
+`vyre.` attribute that is not listed here is a note from one pass to a later one.
+
+On the top module:
+    vyre.target, vyre.fast_math   The device's limits, and whether floats are relaxed
+    vyre.ranked                   The kernel runs on several ranks of MPI
+    vyre.choice                   How many of the best schedules to pass over, for tuning
+    vyre.uniforms                 The uniform buffers, whose words may become push constants
+On a kernel:
+    vyre.faults, vyre.prints      Each way to fault, as a `Fault`, and the template of each print
+    vyre.remarks                  What the optimiser did, or why it did not
+    vyre.overwritten              Outputs that need no zeroing, each with the least grid for that
+On a stage, where `Stage` explains those that the host reads:
+    vyre.threads                  The number of threads in a workgroup, which has one dimension
+    vyre.x, vyre.y, vyre.z        Its `Extent` on that axis. By default it has the program's grid
+    vyre.version                  What it requires of a launch, and its own grid. A stage that
+                                  requires anything is followed by another version
+    vyre.schedule                 How its invocations map to threads
+    vyre.bindings                 Its buffers, in the order of their slots
+    vyre.constants, vyre.overflow, vyre.needs_matrices, vyre.executable, vyre.section
 """
 
 import dataclasses

@@ -98,7 +98,7 @@ def to_gpu(module: ir.Operation, *, spirv: bool = False) -> None:
         vyre.read(x, i, mask)    =>    scf.if mask { memref.load x[i] } else { 0 }
 
     With `spirv`, whatever stock MLIR cannot convert to SPIR-V, or would convert to something
-    weaker, is written in the `spirv` dialect. [The manual](to-gpu.md) describes the result.
+    weaker, is written in the `spirv` dialect. See docs/exporting.md for the result.
     """
     names, found = _Names(module), kernels(module)
     interfaces = list(map(interface_of, found))
