@@ -102,6 +102,9 @@ def test_a_sparse_product_runs_on_devices_and_checks_its_indices(device):
         np.testing.assert_array_equal(ops.csr_matmul(sparse(dense), x, device=device), dense @ x)
     with pytest.raises(vy.KernelFault, match="out of range for `x`"):
         ops.csr_matmul(sparse(dense), whole(49), device=device)
+    for end in -1, 2**31 - 1:
+        with pytest.raises(vy.KernelFault, match="out of range for `data`"):
+            ops.csr_matmul(([1.0], np.int32([0]), np.int32([0, end])), whole(1), device=device)
 
 
 def test_a_sparse_matrix_may_be_empty_or_have_wide_indices():

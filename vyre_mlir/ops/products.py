@@ -218,6 +218,11 @@ def _csr_matmul(
     return result
 
 
+def _start(indptr: Any, row: int, data: Any) -> Any:
+    """A start beyond the data still faults, but after a short loop."""
+    return vl.u32(min(vl.u64(indptr[row]), len(data) + 1))
+
+
 @vy.kernel
 def _csr_by_vector(
     data: vl.Array,
@@ -228,7 +233,7 @@ def _csr_by_vector(
     number: vl.Const,
 ) -> None:
     row, total = vl.global_id(), number(0)
-    for k in range(indptr[row], indptr[row + 1]):
+    for k in range(_start(indptr, row, data), _start(indptr, row + 1, data)):
         total += number(data[k]) * number(x[indices[k]])
     out[row] = out.dtype(total)
 
@@ -243,6 +248,6 @@ def _csr_by_matrix(
     number: vl.Const,
 ) -> None:
     (row, column), total = divmod(vl.global_id(), out.shape[1]), number(0)
-    for k in range(indptr[row], indptr[row + 1]):
+    for k in range(_start(indptr, row, data), _start(indptr, row + 1, data)):
         total += number(data[k]) * number(x[indices[k], column])
     out[row, column] = out.dtype(total)

@@ -65,6 +65,8 @@ class Strides:
             return self._sizes.get(value, self._length)
         if (number := known(value)) is not None:
             return number
+        if op and op.name in ("arith.extui", "arith.extsi", "arith.trunci"):
+            return sample(op.operands[0])
         if op and op.name in CHOICES:
             return self._of_choice(op, moved, depth)
         if op and op.name in _ARITHMETIC:
