@@ -1,5 +1,6 @@
 """`vyre-mlir run`, and the files that it reads and writes."""
 
+import gzip
 import os
 import subprocess
 from pathlib import Path
@@ -215,3 +216,13 @@ def test_a_python_kernel_takes_its_threads_from_its_inputs(command):
     assert output.startswith("bumped 0\nbumped 1\n") and "[1 2 2 3]" in output
     np.save("four.npy", words(4))
     assert "[1 2 3 4]" in command("run bump.vyk -i x=four.npy").succeeded()
+
+
+def test_a_compressed_file_may_not_expand_past_its_limit(command, monkeypatch):
+    monkeypatch.setattr("vyre_mlir.tools.data._MOST_BYTES", 10_000)
+    monkeypatch.setattr("vyre_mlir.tools.corpus.MAX_FILE_BYTES", 10_000)
+    Path("square.vir").write_bytes(square().to_wire())
+    np.savez_compressed("data.npz", x=np.zeros(10_000, np.uint32))
+    Path("library.jsonl.gz").write_bytes(gzip.compress(b" " * 10_001))
+    for flag in "-i data.npz", "--library library.jsonl.gz":
+        assert "expands past the limit" in command(f"check square.vir {flag}").refused()

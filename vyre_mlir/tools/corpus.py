@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from vyre_mlir.artifact.records import parse_json
 from vyre_mlir.errors import InputError
-from vyre_mlir.support.files import read_file
+from vyre_mlir.support.files import MAX_FILE_BYTES, read_file
 
 Record = dict[str, Any]
 
@@ -18,7 +19,13 @@ def read_records(folder: Path, name: str) -> list[Record]:
     """The records of one file, such as `catalog`, that hold a program's bytes."""
     path = folder / f"{name}.jsonl.gz"
     try:
-        lines = gzip.decompress(read_file(path)).split(b"\n")
+        with gzip.open(io.BytesIO(read_file(path))) as stream:
+            text = stream.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} expands past the limit of {MAX_FILE_BYTES:,} bytes", fix="split it up"
+            )
+        lines = text.splitlines()
         records: list[Any] = [parse_json(line) for line in lines if line.strip()]
         return [record for record in records if record.get("wire") is not None]
     except (OSError, EOFError, zlib.error, ValueError, AttributeError) as error:

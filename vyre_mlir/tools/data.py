@@ -62,6 +62,10 @@ def _read_arrays(path: str, name: str | None) -> dict[str, NDArray[Any]]:
         if name is not None:
             return {name: np.lib.format.read_array(stream, allow_pickle=False)}
         with zipfile.ZipFile(stream) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+                raise InputError(
+                    f"{path} expands past the limit of {_MOST_BYTES:,} bytes", fix="use less data"
+                )
             return {
                 member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
                 for member in archive.namelist()
