@@ -158,3 +158,11 @@ def test_importing_loads_no_mlir_in_the_callers_process():
     script = """import sys, vyre_mlir as vy
 assert vy.load_graph(sys.argv[1]).programs and "torch_mlir" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script, SAMPLES / "stablehlo.mlir"], check=True)
+
+
+@pytest.mark.long
+def test_an_upstream_pass_that_never_ends_on_wrong_shapes_is_stopped(monkeypatch):
+    monkeypatch.delenv("VYRE_ISOLATE", raising=False)
+    text = (SAMPLES / "torch.mlir").read_text().replace(",6,6]", ",1,1]")
+    with pytest.raises(vy.CompileError, match=r"the pass .* check that the shape"):
+        vy.import_graph(text)

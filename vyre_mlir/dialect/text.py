@@ -77,13 +77,17 @@ def _read(data: bytes, file: str) -> tuple[bytes, ir.Module]:
         return text, _parse(text, file)
 
 
+def reading_seconds(size: int) -> float:
+    """How long MLIR may take to read an input of that many bytes."""
+    return min(compile_timeout(), _READING_SECONDS + size / _BYTES_PER_SECOND)
+
+
 @contextlib.contextmanager
 def _reading(file: str, size: int, locate: bytes | None) -> Iterator[None]:
     """In a worker, limit the block's time and memory, and have a crash blamed on `file`."""
-    seconds = min(compile_timeout(), _READING_SECONDS + size / _BYTES_PER_SECOND)
     tell(reading=file, locate=locate)
     try:
-        with time_limit(seconds), size_limit("RLIMIT_DATA", MAX_READING_MEMORY):
+        with time_limit(reading_seconds(size)), size_limit("RLIMIT_DATA", MAX_READING_MEMORY):
             yield
     finally:
         tell(reading=None, locate=None)

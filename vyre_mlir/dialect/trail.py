@@ -19,8 +19,8 @@ def reproducible_text(module: ir.Operation) -> str:
 class Trail:
     """The IR as it once was, and the steps of pipelines that have started on it since."""
 
-    def __init__(self, op: ir.Operation, how: Reproducing) -> None:
-        self.how, self.last_pass = how, ""
+    def __init__(self, op: ir.Operation, how: Reproducing, seconds: float | None) -> None:
+        self.how, self.last_pass, self._seconds = how, "", seconds
         self._home, self._is_in_a_pass = "", False
         self.start_at(op)
 
@@ -40,7 +40,7 @@ class Trail:
 
     def announce(self) -> None:
         """Make this the trail that explains a crash of the worker."""
-        tell(text=self._text, reproducing=self.how)
+        tell(text=self._text, reproducing=self.how, seconds=self._seconds)
         self._tell_progress()
 
     def _tell_progress(self) -> None:
@@ -68,7 +68,7 @@ class Trail:
         self.last_pass, self._home, self._is_in_a_pass = step.name, home, True
         self._tell_progress()
         try:
-            with time_limit(compile_timeout()):
+            with time_limit(self._seconds or compile_timeout()):
                 yield
         finally:
             self._is_in_a_pass = False
@@ -86,10 +86,14 @@ current_trail: ContextVar[Trail | None] = ContextVar("current_trail", default=No
 
 @contextlib.contextmanager
 def leaving_a_trail(
-    op: ir.Operation, how: Reproducing | None = None, *, way_round: str = ""
+    op: ir.Operation,
+    how: Reproducing | None = None,
+    *,
+    way_round: str = "",
+    seconds: float | None = None,
 ) -> Iterator[Trail]:
-    """Follow the pipelines that run on `op` in this block."""
-    trail = Trail(op, how or Reproducing(way_round=way_round))
+    """Follow the pipelines that run on `op` in this block. Each pass may take `seconds`."""
+    trail = Trail(op, how or Reproducing(way_round=way_round), seconds)
     token = current_trail.set(trail)
     try:
         yield trail

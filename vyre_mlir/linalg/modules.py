@@ -3,12 +3,13 @@
 import re
 
 from vyre_mlir.containers.dataflow import Dataflow
+from vyre_mlir.dialect.crashes import MAX_READING_MEMORY
 from vyre_mlir.dialect.diagnostics import verify
 from vyre_mlir.dialect.locations import origin_of
 from vyre_mlir.dialect.mlir import ir
 from vyre_mlir.dialect.ops import new_context
 from vyre_mlir.dialect.passes import run_passes
-from vyre_mlir.dialect.text import parse_module
+from vyre_mlir.dialect.text import parse_module, reading_seconds
 from vyre_mlir.dialect.trail import leaving_a_trail
 from vyre_mlir.errors import CompileError, InputError, InternalError, ValidationError
 from vyre_mlir.linalg import code
@@ -16,6 +17,7 @@ from vyre_mlir.linalg.function import import_function
 from vyre_mlir.linalg.regions import nested, ops_in
 from vyre_mlir.linalg.scalars import reals
 from vyre_mlir.support.mlir_syntax import STRING_OR_COMMENT, is_bytecode
+from vyre_mlir.support.serving import size_limit
 
 _TO_LINALG = {
     "torch": (
@@ -35,6 +37,10 @@ _TO_GENERIC = (
     "canonicalize",
 )
 
+# Upstream's passes trust a function's shapes. Wrong ones can make them loop and fill the memory, so
+# they get the same limits as MLIR's reader.
+_CHECK_THE_SHAPES = "check that the shape of each result follows from the op's operands"
+
 _LOCATION_TOKEN = re.compile(STRING_OR_COMMENT + rb"|=\s*+loc\(|(?<![\w$.@%#!^-])loc\(|[()]")
 
 
@@ -43,8 +49,11 @@ def import_source(data: bytes, file: str, name: str | None, fast_math: bool) -> 
     mode = reals.F64Mode.NARROWED if fast_math else reals.F64Mode.EXACT
     with new_context(), ir.Location.unknown():
         module = parse_module(data if is_bytecode(data) else _without_locations(data), file)
+        trail = leaving_a_trail(
+            module.operation, way_round=_CHECK_THE_SHAPES, seconds=reading_seconds(len(data))
+        )
         try:
-            with leaving_a_trail(module.operation), reals.computing_f64(mode):
+            with trail, reals.computing_f64(mode):
                 return import_module(module.operation, _entry(module.operation, name, file))
         except CompileError as error:
             raise (error if error.place.startswith(file) else error.within(file)) from None
@@ -132,5 +141,6 @@ def _lower(module: ir.Operation) -> None:
         names.add("stablehlo")
     passes = [each for dialect, steps in _TO_LINALG.items() if dialect in names for each in steps]
     for step in ("inline", *passes, *_TO_GENERIC):
-        run_passes(module, [step])
+        with size_limit("RLIMIT_DATA", MAX_READING_MEMORY):
+            run_passes(module, [step])
         verify(module)

@@ -7,6 +7,7 @@ caller what it is about to do, and so the caller can say what a crash was due to
     running, home     The pass that is running or that ran last, and where a user has defined it
     text, pipeline    The IR before the first pass, and the passes that take it as far as that one
     reproducing       How to save those two as a reproducer
+    seconds           The time that each pass may take, if it is not the usual one
 """
 
 import atexit
@@ -156,7 +157,7 @@ def _explain(death: WorkerDied, processes: Processes) -> VyreError:
             place=f"{file}:{place}" if place else file,
         )
     if name := facts.get("running"):
-        cause = f"the pass {name} {describe_timeout() if is_late else how}"
+        cause = f"the pass {name} {describe_timeout(facts['seconds']) if is_late else how}"
         how_to_save: Reproducing = facts["reproducing"]
         return how_to_save.error(cause, facts["text"], facts["pipeline"], facts["home"])
     return InternalError(f"the compiler's process {how}", fix="report it, with the input")

@@ -41,7 +41,9 @@ def compile_timeout() -> float:
     raise InputError(f"VYRE_COMPILE_TIMEOUT is {text!r}", fix="set it to a number of seconds")
 
 
-def describe_timeout() -> str:
+def describe_timeout(seconds: float | None = None) -> str:
+    if seconds and seconds < compile_timeout():
+        return f"took more than {seconds:.0f} s"
     return f"took more than {compile_timeout():g} s, the limit set by VYRE_COMPILE_TIMEOUT"
 
 
