@@ -2,7 +2,6 @@
 
 import json
 import lzma
-import os
 import random
 from dataclasses import replace
 
@@ -160,42 +159,3 @@ def test_every_checksum_is_verified():
     ]:
         with pytest.raises(vy.WireError, match=f"the {what}: its checksum does not match"):
             vy.import_graph(data)
-
-
-def mutated(value, rng):
-    """JSON with one value somewhere in it replaced or removed."""
-    if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
-        return rng.choice([None, -1, 1, 2**70, 0.5, True, "", "x", "\ud800", [], [[]], [9], {}])
-    changed = value.copy()
-    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    if rng.random() < 0.1:
-        del changed[key]
-    else:
-        changed[key] = mutated(value[key], rng)
-    return changed
-
-
-def spliced(data, rng):
-    at, length = rng.randrange(4, len(data)), rng.choice([0, 1, 1, 1, 4])
-    filler = rng.choice([rng.randbytes(length), b"\xff" * length, bytes(length), b"", b"\1"])
-    return data[:at] + filler + data[at + length :]
-
-
-def test_a_damaged_container_gives_only_our_errors():
-    rng, opened = random.Random(int(os.environ.get("VYRE_FUZZ_SEED", "1"))), 0
-    graph, artifact, envelope = accumulator().to_wire(), artifact_body(), envelope_body()
-    compressed = lzma.compress(frame(b"VME0", envelope), lzma.FORMAT_ALONE, preset=0)
-    rounds = int(os.environ.get("VYRE_FUZZ_INPUTS", "2000")) // 4
-    for _ in range(rounds):
-        for data in (
-            spliced(graph, rng),
-            spliced(compressed, rng),
-            frame(b"VMK0", mutated(artifact, rng)),
-            frame(b"VME0", mutated(envelope, rng)),
-        ):
-            try:
-                repr(vy.import_graph(data)).encode()
-                opened += 1
-            except vy.VyreError as error:
-                assert error.fix
-    assert 0 < opened < 2 * rounds

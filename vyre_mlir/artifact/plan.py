@@ -132,6 +132,16 @@ class Stage:
     needs_matrices: str = ""  # A device that cannot multiply this format skips the version.
     executable: str = ""  # The end of the name of the executable that holds its code.
 
+    def check(self) -> None:
+        """Raise ValueError if a stage from a file could not be sized."""
+        self.version.check()
+        if not all(extent.divide for extent in self.extents):
+            raise ValueError(f"{self.entry!r} divides its grid by 0")
+        for it in (*self.constants, *self.overflow):
+            is_of_a_buffer = it.source in (Quantity.BYTES, Quantity.WORD)
+            if not (isinstance(it.subject, str) if is_of_a_buffer else it.subject in range(3)):
+                raise ValueError(f"{self.entry!r} asks for the {it.source} of {it.subject!r}")
+
 
 @dataclass(frozen=True)
 class Message:
@@ -210,7 +220,7 @@ class Plan:
         if Role.LOG in roles and not self.prints:
             raise ValueError("it has a log, but nothing to print")
         for stage, following in itertools.zip_longest(self.stages, self.stages[1:]):
-            stage.version.check()
+            stage.check()
             if stage.version.requires and (not following or following.section != stage.section):
                 raise ValueError(f"no version follows {stage.entry!r}, which has requirements")
         if any(4 * it.number >= MAX_PUSHED_BYTES for it in self.leaves(Leaf.UNIFORM)):
@@ -247,6 +257,16 @@ class Plan:
         constants = (it for stage in self.stages for it in stage.constants)
         pushed = {str(it.subject) for it in constants if it.source is Quantity.WORD}
         return pushed | self.deciding_words().keys()
+
+    def needed_bytes(self) -> dict[str, int]:
+        """The buffers whose size or words the host looks up, with the bytes that it reads."""
+        parameters = [it for stage in self.stages for it in (*stage.constants, *stage.overflow)]
+        sizes = [it.subject for it in parameters if it.source is Quantity.BYTES]
+        sizes += [it.buffer for it in self.leaves(Leaf.BYTES)]
+        words = [(str(it.subject), it.index) for it in parameters if it.source is Quantity.WORD]
+        words += [(it.buffer, it.number) for it in self.leaves(Leaf.UNIFORM)]
+        ends = {name: 4 * (index + 1) for name, index in sorted(words)}
+        return dict.fromkeys(map(str, sizes), 0) | ends
 
     def bound_inputs(self) -> set[str]:
         """The inputs that some stage needs in the device's memory."""

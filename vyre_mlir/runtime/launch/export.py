@@ -7,9 +7,12 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vyre_mlir import ir
 from vyre_mlir.artifact import spirv
-from vyre_mlir.artifact.plan import ALIGNMENT, Binding, BufferKey, Role, Stage
+from vyre_mlir.artifact.plan import ALIGNMENT, STATUS_WORDS, Binding, BufferKey, Role, Stage
 from vyre_mlir.artifact.saved import Artifact, require_spirv
 from vyre_mlir.errors import InputError, KernelFault
 from vyre_mlir.program.arrays import as_bytes, returned_range
@@ -37,6 +40,13 @@ class LaunchPlan:
     def __init__(self, artifact: Artifact, bindings: Bindings) -> None:
         require_spirv(artifact.target)
         self._artifact, self._plan, self._bindings = artifact, artifact.plan, bindings
+        self._declared = {it.name: it.static_byte_len() or 0 for it in bindings.buffers}
+        for name, needed in self._plan.needed_bytes().items():
+            if needed > self._declared.get(name, -1):
+                raise InputError(
+                    f"the kernel's plan reads more of {name!r} than its program declares",
+                    fix="compile the program again",
+                )
         self._numbers = {Binding.of(buffer).key: buffer.binding for buffer in bindings.buffers}
         free = itertools.filterfalse({*self._numbers.values()}.__contains__, itertools.count())
         self._extra: dict[BufferKey, int] = {}  # The size of each buffer that the compiler added.
@@ -70,9 +80,8 @@ class LaunchPlan:
         """The plan for any launch, as docs/exporting.md describes it."""
         self._check_alone()
         bindings, rule = self._bindings, self._bindings.rule
-        declared = {it.name: it.static_byte_len() or 0 for it in bindings.buffers}
         buffers = [
-            self._buffer(Binding.of(it).key, declared[it.name])
+            self._buffer(Binding.of(it).key, self._declared[it.name])
             | {"element": str(it.element), "returned": it.is_returned()}
             | {"range": it.output_byte_range}
             for it in bindings.buffers
@@ -193,9 +202,18 @@ class LaunchPlan:
             found.append(self._stage(sized.stage) | numbers | {"overflow": overflow})
         return found
 
-    def raise_fault(self, status: bytes) -> None:
+    def raise_fault(self, status: bytes | bytearray | memoryview | NDArray[Any]) -> None:
         """Raise `KernelFault` if a launch has left a fault in its status buffer, given here."""
-        number, *values = struct.unpack_from(f"<{len(status) // 4}I", status)
+        try:
+            words = np.frombuffer(status, "<u4").tolist()
+        except (TypeError, ValueError, BufferError):
+            words = []
+        if not words or (words[0] and len(words) < STATUS_WORDS):
+            raise InputError(
+                f"the status is not {STATUS_WORDS} words in one piece",
+                fix="pass all of the status buffer, as bytes or as an array",
+            )
+        number, *values = words
         if number > len(self._plan.faults):
             raise KernelFault("the driver ended a loop early", fix="use another driver")
         if number:
