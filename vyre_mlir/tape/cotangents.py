@@ -14,6 +14,8 @@ from vyre_mlir.runtime.launch.recording import Recording
 from vyre_mlir.tape.contents import copy_on
 from vyre_mlir.tape.windows import COTANGENTS, Block, Dtype, Window
 
+_FEW_BYTES = 1 << 16
+
 Place = tuple[Block, Dtype]  # The numbers of one type in a block.
 Slots = tuple[tuple[int, Window], ...]  # Places in a uniform buffer, and where each came from.
 
@@ -37,8 +39,21 @@ def _put(whole: vl.Array, indices: vl.Array[vl.u32], part: vl.Array, adds: vl.Co
         whole[indices[i]] = part[i]
 
 
+def _small_on_host(array: Array) -> np.ndarray | None:
+    """A view of the array, if NumPy can be done with it before a launch would start."""
+    storage = storage_of(array, array.device)
+    if storage.size > _FEW_BYTES or not array.device.adapter.uses_host_memory:
+        return None
+    return np.asarray(storage).view(array.dtype)
+
+
 def add_to(target: Array, source: Array) -> None:
-    _add(target, source)
+    total, term = _small_on_host(target), _small_on_host(source)
+    if total is None or term is None:
+        _add(target, source)
+    else:
+        with np.errstate(all="ignore"):
+            total += term
 
 
 def clear(array: Array) -> None:
