@@ -25,6 +25,7 @@ def assembled(kernel):
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert text.count(".entry") == len(kernel.artifact.plan.stages)
+    assert '.pragma "nounroll";' in text
     return text
 
 
@@ -106,6 +107,19 @@ def test_the_gpu_gives_the_interpreter_s_results():
     subjects = [*conformance.driver_suite(), *conformance.generated_suite(range(70))]
     outcomes = conformance.run_bundle(conformance.compile_suite(subjects, "cuda-sm80"), "cuda")
     assert [str(outcome) for outcome in outcomes if outcome.problem] == []
+
+
+@vy.kernel
+def fold_remainders(x: vl.Array[vl.u32], out: vl.Array[vl.u32]):
+    i = vl.global_id()
+    for k in range(x[i] % 5):
+        out[i] = out[i] * 31 + k
+
+
+def test_a_loop_ends_if_llvm_counts_it_from_a_multiple_near_the_sign_bit(device):
+    x, out = np.arange(2**31 - 8, 2**31 + 8, dtype=np.uint32), np.zeros(16, np.uint32)
+    fold_remainders(x, out, device=device)
+    assert out.tolist() == [[0, 0, 1, 33, 1026][it % 5] for it in x.tolist()]
 
 
 def test_code_runs_on_its_own_generation_and_on_later_ones():
