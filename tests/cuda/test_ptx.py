@@ -15,6 +15,7 @@ from vyre_mlir import lang as vl
 from vyre_mlir.artifact import ptx
 from vyre_mlir.artifact.profiles import PROFILES
 from vyre_mlir.artifact.saved import read_artifact
+from vyre_mlir.reference.generate import generate
 from vyre_mlir.tools import conformance
 
 
@@ -101,10 +102,19 @@ def test_generated_programs_assemble(seeds):
         assembled(vy.compile(subject.program, target="cuda-sm90"))
 
 
+def test_a_loop_that_threads_leave_at_different_times_keeps_one_copy_of_each_barrier():
+    kernel = vy.compile(generate(433).program, target="cuda-sm90")
+    written = kernel.ir("vyre-to-cuda").count("nvvm.barrier")
+    assert written and "".join(kernel.ptx()).count("bar.sync") == written
+
+
 @pytest.mark.cuda
 @pytest.mark.long
 def test_the_gpu_gives_the_interpreter_s_results():
-    subjects = [*conformance.driver_suite(), *conformance.generated_suite(range(70))]
+    subjects = [
+        *conformance.driver_suite(),
+        *conformance.generated_suite([*range(70), 153, 181, 365, 401, 433, 441, 641]),
+    ]
     outcomes = conformance.run_bundle(conformance.compile_suite(subjects, "cuda-sm80"), "cuda")
     assert [str(outcome) for outcome in outcomes if outcome.problem] == []
 

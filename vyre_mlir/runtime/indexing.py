@@ -33,7 +33,7 @@ def checked_shape(shape: int | Sequence[int], dtype: np.dtype[Any]) -> Shape:
 def reshaped(size: int, shape: Any) -> Shape:
     """The shape for `size` elements that `shape` stands for. One of its sides may be -1."""
     try:
-        return np.broadcast_to(False, size).reshape(shape).shape
+        return tuple(np.broadcast_to(False, size).reshape(shape).shape)
     except (TypeError, ValueError) as error:
         raise InputError(str(error), fix=f"give a shape of {size:,} elements") from None
 

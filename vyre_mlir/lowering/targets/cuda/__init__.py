@@ -16,8 +16,11 @@ from vyre_mlir.lowering.targets.workgroups import check_limits, zero_workgroup_m
 from vyre_mlir.lowering.walk import body, nested, rewrite_each, setting
 
 _TO_LLVM = (
+    # This one also merges blocks that look alike, so it must see no branches. It would make one
+    # loop into two that the threads leave at different times, and they would miss their barriers.
+    "convert-vector-to-llvm",
     "convert-scf-to-cf",
-    *(f"convert-{name}-to-llvm" for name in ("vector", "math", "arith", "ub", "func", "cf")),
+    *(f"convert-{name}-to-llvm" for name in ("math", "arith", "ub", "func", "cf")),
     "reconcile-unrealized-casts",
 )
 

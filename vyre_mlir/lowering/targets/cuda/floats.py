@@ -48,7 +48,10 @@ def _approximate_quotient(op: ir.Operation) -> ir.Value:
 def _contracted(op: ir.Operation) -> ir.Value | None:
     """A sum with a product, as an Fma. IREE cannot parse the flag that would ask LLVM for this."""
     left, right = op.operands
-    signed = build.fneg if op.name == "arith.subf" else lambda term: term
+
+    def signed(term: ir.Value) -> ir.Value:
+        return build.fneg(term) if op.name == "arith.subf" else term
+
     if product := made_by(right, "arith.mulf"):
         return build.fma(signed(product.operands[0]), product.operands[1], left)
     if product := made_by(left, "arith.mulf"):
