@@ -10,7 +10,8 @@ from importlib import import_module
 from vyre_mlir.runtime.backends.interface import Adapter
 
 # "auto" takes the first GPU that these list, and otherwise their first device.
-KINDS = ("cpu", "vulkan", "cuda")
+AUTOMATIC = ("cpu", "vulkan")
+KINDS = (*AUTOMATIC, "cuda")
 
 
 def adapters(kind: str) -> list[Adapter]:
