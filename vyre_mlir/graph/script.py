@@ -36,7 +36,7 @@ def _dtype_named(name: str) -> np.dtype[Any]:
     if name in ELEMENTS:
         return numpy_dtype(ELEMENTS[name])
     try:
-        description = name if name == "bool" else list(ast.literal_eval(name))
+        description: Any = name if name == "bool" else list(ast.literal_eval(name))
         dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(description)
     except (LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         dtype = np.dtype(object)

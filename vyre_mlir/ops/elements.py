@@ -26,7 +26,8 @@ def outer_divmod(index: Any, length: Any) -> tuple[Any, Any]:
     The optimiser makes an axis of each division of an id, and a schedule that tiles that axis
     cannot run if it is short. The clamp changes no id, but keeps the two axes one.
     """
-    return divmod(min(index, 2**32 - 2), length)
+    outer, rest = divmod(min(index, 2**32 - 2), length)
+    return outer, rest
 
 
 @vy.kernel
