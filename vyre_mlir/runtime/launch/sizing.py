@@ -57,6 +57,14 @@ def check_grid(grid: tuple[int, ...], workgroup_size: Grid) -> None:
         )
 
 
+def _check_total(grid: tuple[int, ...], workgroups: int) -> None:
+    if workgroups > UNBOUNDED:
+        raise InputError(
+            f"the grid {grid} needs {workgroups:,} workgroups, past the limit of {UNBOUNDED:,}",
+            fix="use a smaller grid",
+        )
+
+
 def _pushed_words(stage: Stage) -> Iterator[PushedWords]:
     """A buffer's words are adjacent among the constants, in the order of their indices."""
     slots = [slot for slot, it in enumerate(stage.constants) if it.source is Quantity.WORD]
@@ -71,12 +79,7 @@ def _size_stage(
 ) -> SizedStage:
     check_grid(grid, (1, 1, 1))  # A version's own grid counts invocations.
     launched = [extent.of(count) for extent, count in zip(stage.extents, grid, strict=True)]
-    if math.prod(launched) > UNBOUNDED:
-        raise InputError(
-            f"the grid {grid} needs {math.prod(launched):,} workgroups, past the limit of "
-            f"{UNBOUNDED:,}",
-            fix="use a smaller grid",
-        )
+    _check_total(grid, math.prod(launched))
 
     def signed_word(parameter: Parameter, offsets: tuple[int, ...] = (0, 0, 0)) -> int:
         if parameter.source is Quantity.WORD:
@@ -111,6 +114,7 @@ def size_plan(
     """`limits` are the most workgroups that one dispatch can have on each axis."""
     if 0 in grid:
         return SizedPlan((), {}, frozenset())
+    _check_total(grid, math.prod(grid))  # A stage that launches fewer still counts through these.
     temporaries: dict[tuple[Role, str], int] = {}
     for place, _ in choice:
         for binding in plan.stages[place].bindings:
