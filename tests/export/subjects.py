@@ -84,7 +84,8 @@ def with_wide_numbers():
         *(store("tile", LID, wide_load(f64, "own", load("keys", GID ^ 1) % 2 + key % 40)), barrier),
         store("x", GID, Expr.sqrt(Expr.abs(x)) + Expr.floor(wide_load(f64, "tile", 63 - LID))),
         let("most", Update(AtomicOp.MAX, "most", key % 3, None, Convert(i64, x))),
-        let("sum", Update(AtomicOp.ADD, "sums", key % 3, None, x)),
+        # Whole numbers have the same sum in any order.
+        let("sum", Update(AtomicOp.ADD, "sums", key % 3, None, Expr.floor(x))),
     )
     arrays = {"x": f64, "most": i64, "sums": f64}
     subject = program(*body, read={"keys": U32}, change=arrays, shared={"tile": (64, f64)})
