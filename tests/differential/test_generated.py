@@ -50,6 +50,7 @@ QUICK_SLICE = {
 FIRE_ELSEWHERE = {
     *(pattern.partition(":")[0] for patterns in REMARKS.values() for pattern in patterns),
     "vyre-use-matrix-units",
+    "vyre-multiply-rows",  # This one fires in `tests/ops/test_attention.py`.
     "vyre-scalarize-locals",  # No Vyre program has a local array.
 }
 

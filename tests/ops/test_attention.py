@@ -1,5 +1,7 @@
 """`attention` gives what the formula gives with the whole matrix of scores."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -74,6 +76,13 @@ def test_halves_are_summed_in_f32(device, dtype, tolerance):
     arrays = operands((2, 150, 16), (2, 139, 16), (2, 139, 16), dtype=dtype)
     arrays[0][1, 7, 3] = np.nan
     assert check(arrays, tolerance, device, is_causal=True).dtype == dtype
+
+
+def test_halves_run_on_matrix_units():
+    graph = vy.Graph()
+    ops.attention(*(graph.array(name, (256, 16), np.float16) for name in "qkv"))
+    remarks = [it for k in graph.compile(target="nvidia-hopper").kernels for it in k.remarks]
+    assert any(re.match(r"vyre-multiply-rows: .*on the matrix units", it) for it in remarks), remarks
 
 
 def test_no_keys_give_zeros():
