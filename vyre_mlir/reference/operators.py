@@ -159,7 +159,7 @@ def _through_binary64(function: Unary) -> dict[tuple[Dtype, ...], Any]:
     return {_FLOATS: lambda x: flush(function(x.astype(F64))), _DOUBLES: _on_doubles(function)}
 
 
-def _unrounded(function: Callable[..., Value], *others: Dtype) -> dict[tuple[Dtype, ...], Any]:
+def _unrounded(function: Callable[..., Any], *others: Dtype) -> dict[tuple[Dtype, ...], Any]:
     """An operator that never rounds, and that NumPy also computes on the kinds `others`."""
     return {(F32, *others): function, _DOUBLES: _on_doubles(function)}
 

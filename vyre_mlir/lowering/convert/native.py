@@ -102,11 +102,6 @@ def _threads(_: Conversion, __: ir.Operation) -> None:
     """Build nothing, since the host reads the counts before the kernel starts."""
 
 
-@lowers("vyre.converge")
-def _converge(_: Conversion, __: ir.Operation) -> None:
-    """Build nothing, since every lane reaches a subgroup op anyway."""
-
-
 @lowers("vyre.remark")
 def _remark(conversion: Conversion, op: ir.Operation) -> None:
     kernel, text = conversion.stage.parent, f"{describe(op.location)}: {setting(op, 'text')}"
