@@ -82,7 +82,9 @@ def test_halves_run_on_matrix_units():
     graph = vy.Graph()
     ops.attention(*(graph.array(name, (256, 16), np.float16) for name in "qkv"))
     remarks = [it for k in graph.compile(target="nvidia-hopper").kernels for it in k.remarks]
-    assert any(re.match(r"vyre-multiply-rows: .*on the matrix units", it) for it in remarks), remarks
+    assert any(re.match(r"vyre-multiply-rows: .*on the matrix units", it) for it in remarks), (
+        remarks
+    )
 
 
 def test_no_keys_give_zeros():
