@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation, from a `Program` to its adjoint. See `docs/adjoints.md`."""
+"""Reverse-mode differentiation, from a `Program` to its adjoint. See `docs/gradients.md`."""
 
 from vyre_mlir.autodiff.adjoint import Adjoint, dependents, differentiate
 from vyre_mlir.autodiff.launches import Tuning
