@@ -154,6 +154,8 @@ class Operation:
         plan = Plan(is_simt)
         operands = [None if it is None else plan.empty(it.shape, it.dtype) for it in arrays]
         for it, parameter in zip(operands, self._parameters, strict=False):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                break
             if it is None and "None" not in str(parameter.annotation):
                 raise DtypeError("None is given for an array", fix="give an array")
         for it in plan.arrays:

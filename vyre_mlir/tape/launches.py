@@ -150,7 +150,11 @@ class Launches:
             whole, part = values[buffer.name], results[buffer.name]
             if part is not whole:
                 start, end = returned_range(buffer, whole.nbytes)
-                self.copy(flat(whole, BYTE)[start:end].view(part.dtype), None, lambda it=part: it)
+                self.copy(
+                    flat(whole, BYTE)[start:end].view(part.dtype),
+                    None,
+                    functools.partial(results.get, buffer.name),
+                )
         return results
 
     @unrecorded

@@ -107,11 +107,11 @@ class Tape:
             f"{name}[{at}]": it for name, given in lists.items() for at, it in enumerate(given)
         }
         with Loans(named) as loans:
-            arrays = (
+            ends, seeds, starts = (
                 {f"{name}[{at}]": loans.arrays[f"{name}[{at}]"] for at in range(len(given))}
                 for name, given in lists.items()
             )
-            found = self._vjp(*arrays, allow_unused)
+            found = self._vjp(ends, seeds, starts, allow_unused)
             return [
                 gradient
                 if loans.arrays[f"inputs[{at}]"] is inputs[at]

@@ -49,7 +49,7 @@ def _map(
     spans: vl.Const[tuple],
 ) -> None:
     arrays = (a, b, c, d, e)
-    numbers = [out.dtype(_element(arrays[n], it, length, inner)) for n, it in enumerate(spans)]
+    numbers = [out.dtype(_element(arrays[n], spans[n], length, inner)) for n in range(len(spans))]
     out[vl.global_id()] = function(*numbers)
 
 
