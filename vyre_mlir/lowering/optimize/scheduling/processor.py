@@ -31,6 +31,7 @@ class _Core:
     GATHERED_LANE = 2.5
     WORD = 0.25  # To bring a word from outside the core's own caches.
     STREAMS = 16  # The rows that it can prefetch from at once.
+    ROW_START = 48  # What the partly written cache lines at a stored row's ends cost, in words.
     REGISTERS, VECTORS = 24, 4  # For running totals, and for the lanes of one loop.
     START = 40  # For each workgroup.
 
@@ -43,7 +44,7 @@ _SHARERS, _JAMMED = 16, 8
 def candidates(profile: Profile, counts: tuple[int, ...], per_word: int) -> Iterator[Schedule]:
     """`per_word` invocations on the first axis store the elements of one word."""
     loops, free = profile.loops, [axis for axis in AXES if counts[axis] > WHOLE_AXIS]
-    lanes, widths = (1, 16, 64) if loops else (16, 256, 1024), {1, per_word}
+    lanes, widths = (1, 16, 64) if loops else (16, 64, 256, 1024), {1, per_word}
     if profile.only_accumulates:  # Its time goes to atomics, which these estimates know little of.
         lanes, widths = (THREADS,) * 3, {1}
     elif not any(loop.axes for loop in loops):  # Loops of different lengths cannot be jammed.
@@ -183,4 +184,6 @@ class _AcrossInvocations:
         sides = zip(stream.strides, block, strict=True)
         rows = math.prod(size for stride, size in sides if stride > _Core.STREAMS)
         words = footprint(stream.offsets, stream.box(block, self._length))
+        if stream.kind == "store" and rows > 1:
+            words += rows * _Core.ROW_START
         return _Core.WORD * words * (1 + rows / _Core.STREAMS)
