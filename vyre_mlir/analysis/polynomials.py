@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vyre_mlir.ir import Expr
+from vyre_mlir.ir import BinaryOp, Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +87,11 @@ class Polynomial:
 
 
 ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
+ARITHMETIC = {
+    BinaryOp.ADD: Polynomial.__add__,
+    BinaryOp.SUB: Polynomial.__sub__,
+    BinaryOp.MUL: Polynomial.__mul__,
+}
+# For each comparison, the one that holds when it is false.
+OPPOSITES = {BinaryOp.LT: BinaryOp.GE, BinaryOp.LE: BinaryOp.GT, BinaryOp.EQ: BinaryOp.NE}
+OPPOSITES |= {opposite: op for op, opposite in OPPOSITES.items()}

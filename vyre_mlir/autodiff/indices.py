@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from vyre_mlir import ir
 from vyre_mlir.analysis import kinds
 from vyre_mlir.analysis.grid import Grid
-from vyre_mlir.analysis.polynomials import ONE, ZERO, Polynomial, Symbol
+from vyre_mlir.analysis.polynomials import ARITHMETIC, ONE, OPPOSITES, ZERO, Polynomial, Symbol
 from vyre_mlir.autodiff import ssa
 from vyre_mlir.autodiff.code import Code, may_fault
 from vyre_mlir.autodiff.ssa import Branch, Op, Path, Value
@@ -23,13 +23,6 @@ from vyre_mlir.program.bindings import WORDS
 
 _WORDS = (kinds.U32, kinds.I32)
 _MOST_TERMS, _MOST_BOUNDS_TRIED = 12, 16
-_ARITHMETIC = {
-    BinaryOp.ADD: Polynomial.__add__,
-    BinaryOp.SUB: Polynomial.__sub__,
-    BinaryOp.MUL: Polynomial.__mul__,
-}
-_OPPOSITES = {BinaryOp.LT: BinaryOp.GE, BinaryOp.LE: BinaryOp.GT, BinaryOp.EQ: BinaryOp.NE}
-_OPPOSITES |= {opposite: op for op, opposite in _OPPOSITES.items()}
 
 
 @dataclass(frozen=True)
@@ -165,9 +158,9 @@ class Indices:
                 return parts[0]
             case ir.BinOp(BinaryOp.SHL) if parts[1].constant in range(16):
                 return parts[0] * Polynomial.of(1 << (parts[1].constant or 0))
-            case ir.BinOp(BinaryOp() as op) if op in _ARITHMETIC:
+            case ir.BinOp(BinaryOp() as op) if op in ARITHMETIC:
                 degree = sum(len(monomial) for part in parts for monomial, _ in part.terms)
-                return _ARITHMETIC[op](*parts) if degree <= 2 * _MOST_TERMS else None
+                return ARITHMETIC[op](*parts) if degree <= 2 * _MOST_TERMS else None
         return None
 
     def _access(self, value: Value, path: Path) -> Access:
@@ -295,8 +288,8 @@ def implied(test: Value, holds: bool) -> Iterator[tuple[BinaryOp, Value, Value]]
         case ir.BinOp(op) if op is (BinaryOp.AND if holds else BinaryOp.OR):
             for each in test.operands:
                 yield from implied(each, holds)
-        case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in _OPPOSITES:
-            op, (left, right) = op if holds else _OPPOSITES[op], test.operands
+        case ir.BinOp(BinaryOp() as op, Value(kind=kinds.U32)) if op in OPPOSITES:
+            op, (left, right) = op if holds else OPPOSITES[op], test.operands
             if op in (BinaryOp.GT, BinaryOp.GE):
                 yield BinaryOp.LT if op is BinaryOp.GT else BinaryOp.LE, right, left
             elif op is not BinaryOp.NE:

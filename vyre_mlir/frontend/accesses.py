@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from vyre_mlir import ir
 from vyre_mlir.analysis.effects import element_index, own_effects
-from vyre_mlir.analysis.polynomials import ONE, Polynomial, Symbol
+from vyre_mlir.analysis.polynomials import ARITHMETIC, ONE, OPPOSITES, Polynomial, Symbol
 from vyre_mlir.frontend.packing import TYPED_BUFFERS
 from vyre_mlir.frontend.subgroups import SUBGROUP_SIZE
 from vyre_mlir.frontend.types import NumberKind, i64, u64
@@ -19,14 +19,6 @@ from vyre_mlir.ir import BinaryOp, DataType, Expr, Node, UnaryOp
 from vyre_mlir.program.bindings import WORDS
 
 _MOST_FACTORS = 24  # A larger polynomial, such as a hash gives, becomes one symbol.
-_ARITHMETIC = {
-    BinaryOp.ADD: Polynomial.__add__,
-    BinaryOp.SUB: Polynomial.__sub__,
-    BinaryOp.MUL: Polynomial.__mul__,
-}
-# For each comparison, the one that holds when it is false.
-_OPPOSITES = {BinaryOp.LT: BinaryOp.GE, BinaryOp.LE: BinaryOp.GT, BinaryOp.EQ: BinaryOp.NE}
-_OPPOSITES |= {opposite: op for op, opposite in _OPPOSITES.items()}
 
 
 @dataclass(frozen=True)
@@ -171,7 +163,7 @@ class Accesses:
                 return self._low_word(value)
             case ir.Load(buffer) if buffer in (TYPED_BUFFERS[i64], TYPED_BUFFERS[u64]):
                 return Polynomial.of(self._symbol(expr, varies=False))
-            case ir.BinOp(BinaryOp() as op, left, right) if op in _ARITHMETIC:
+            case ir.BinOp(BinaryOp() as op, left, right) if op in ARITHMETIC:
                 a, b = self._low_word(left), self._low_word(right)
                 if a is None and b is None:
                     return None
@@ -220,8 +212,8 @@ class Accesses:
             b = Polynomial.of(1 << (b.constant or 0))
         elif op is BinaryOp.BIT_AND and (mask := b.constant or 0) > 0 and mask & (mask + 1) == 0:
             op, b = BinaryOp.MOD, b + ONE
-        if op in _ARITHMETIC:
-            result = _ARITHMETIC[op](a, b)
+        if op in ARITHMETIC:
+            result = ARITHMETIC[op](a, b)
             if sum(1 + len(monomial) for monomial, _ in result.terms) <= _MOST_FACTORS:
                 return result
         key, varies = (op, a, b, is_signed), bool(a.varying.terms or b.varying.terms)
@@ -242,8 +234,8 @@ class Accesses:
                 return self._implied(left)[0] + self._implied(right)[0], ()
             case ir.BinOp(BinaryOp.OR, left, right):
                 return (), self._implied(left)[1] + self._implied(right)[1]
-            case ir.BinOp(BinaryOp() as op, left, right) if op in _OPPOSITES:
-                return self._compared(op, left, right), self._compared(_OPPOSITES[op], left, right)
+            case ir.BinOp(BinaryOp() as op, left, right) if op in OPPOSITES:
+                return self._compared(op, left, right), self._compared(OPPOSITES[op], left, right)
         return (), ()
 
     def _compared(self, op: BinaryOp, left: Expr, right: Expr) -> Facts:
